@@ -1,0 +1,1 @@
+//! Streams, subscriptions, the replay ring and the cache of the Felix broker.

@@ -1,0 +1,1 @@
+//! Felix: a broker that fans live events out over QUIC.

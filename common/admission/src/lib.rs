@@ -1,0 +1,1 @@
+//! Nested byte budgets with owned permits.

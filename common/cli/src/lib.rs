@@ -1,0 +1,1 @@
+//! What the felix and fila command lines share.

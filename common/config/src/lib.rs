@@ -1,0 +1,1 @@
+//! Layered configuration for Felix and Fila.

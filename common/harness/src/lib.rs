@@ -1,0 +1,1 @@
+//! Runs brokers as real processes for tests and benchmarks.

@@ -1,0 +1,1 @@
+//! The live key-value layer of Felix and Fila.

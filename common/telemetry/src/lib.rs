@@ -1,0 +1,1 @@
+//! Logs, metrics and health endpoints for Felix and Fila.

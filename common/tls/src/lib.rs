@@ -1,0 +1,1 @@
+//! TLS and QUIC set-up for Felix and Fila.

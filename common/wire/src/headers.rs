@@ -1,0 +1,112 @@
+//! The headers of an event or a message, kept in their wire form.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::codec::{DecodeError, Put, Reader};
+
+/// The most headers on one event or message.
+pub const MAX_COUNT: usize = 128;
+/// The longest header name, in bytes.
+pub const MAX_NAME_BYTES: usize = 256;
+/// The most bytes that all headers of one event or message take on the wire.
+pub const MAX_BYTES: usize = 64 * 1024;
+
+/// Text names with text values, in the order given. Cloning is cheap.
+///
+/// On the wire this is a run of sized strings, a name and a value in turn.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Headers(Bytes);
+
+impl Headers {
+    /// Encodes `pairs` and checks them against the limits.
+    pub fn from_pairs<N: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (N, V)>,
+    ) -> Result<Self, DecodeError> {
+        let mut out = Vec::new();
+        for (name, value) in pairs {
+            out.put_sized(name.as_ref().as_bytes());
+            out.put_sized(value.as_ref().as_bytes());
+        }
+        Self::from_wire(out.into())
+    }
+
+    /// Checks that `bytes` are well-formed headers within the limits.
+    #[doc(hidden)]
+    #[inline]
+    pub fn from_wire(bytes: Bytes) -> Result<Self, DecodeError> {
+        within("the size of the headers", bytes.len(), MAX_BYTES)?;
+        let mut reader = Reader::new(&bytes);
+        let mut count = 0;
+        while reader.remaining() > 0 {
+            let name = reader.str()?;
+            if name.is_empty() {
+                return Err(DecodeError::Invalid("a header's name is empty".into()));
+            }
+            within("the length of a header's name", name.len(), MAX_NAME_BYTES)?;
+            reader.str()?;
+            count += 1;
+        }
+        within("the number of headers", count, MAX_COUNT)?;
+        Ok(Self(bytes))
+    }
+
+    /// The wire form.
+    #[doc(hidden)]
+    pub fn as_wire(&self) -> &Bytes {
+        &self.0
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The value of the last header called `name`. Names are case-sensitive.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.iter().filter(|(found, _)| *found == name).map(|(_, value)| value).last()
+    }
+
+    /// Every name and value, in order.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut reader = Reader::new(&self.0);
+        std::iter::from_fn(move || Some((reader.str().ok()?, reader.str().ok()?)))
+    }
+}
+
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+fn within(what: &'static str, size: usize, limit: usize) -> Result<(), DecodeError> {
+    if size > limit {
+        return Err(DecodeError::TooLarge { what, size: size as u64, limit: limit as u64 });
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_of_a_repeated_name_wins() {
+        let headers = Headers::from_pairs([("a", "1"), ("b", ""), ("a", "2")]).unwrap();
+        assert_eq!(
+            (headers.get("a"), headers.get("b"), headers.get("A")),
+            (Some("2"), Some(""), None)
+        );
+    }
+
+    #[test]
+    fn each_limit_is_named() {
+        let error =
+            |pairs: Vec<(String, String)>| Headers::from_pairs(pairs).unwrap_err().to_string();
+        assert!(error(vec![("a".into(), String::new()); 129]).contains("number of headers"));
+        assert!(error(vec![("a".repeat(257), String::new())]).contains("header's name"));
+        assert!(error(vec![("a".into(), "v".repeat(MAX_BYTES))]).contains("size of the headers"));
+    }
+}

@@ -1,0 +1,13 @@
+//! The wire protocols of Felix and Fila.
+//!
+//! Everything here is a pure function over bytes. A length is checked against its limit before
+//! anything is allocated for it.
+
+pub mod codec;
+pub mod frame;
+pub mod headers;
+
+#[cfg(feature = "felix")]
+pub mod felix;
+#[cfg(feature = "fila")]
+pub mod fila;

@@ -1,0 +1,1 @@
+//! The queue state machine and scheduler of the Fila broker.

@@ -1,0 +1,1 @@
+//! The segmented log of the Fila broker.

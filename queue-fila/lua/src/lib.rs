@@ -1,0 +1,1 @@
+//! The Lua hooks of the Fila broker.

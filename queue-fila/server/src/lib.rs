@@ -1,0 +1,1 @@
+//! Fila: a durable work queue that is fair to tenants.

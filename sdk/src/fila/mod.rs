@@ -1,0 +1,1 @@
+//! The Fila client.
