@@ -1,0 +1,231 @@
+//! The admin calls and their results, as JSON. Times are Unix milliseconds.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Cause, MessageId, Reason,
+    settings::{Limit, QueueSettings, Selector},
+};
+
+/// The most items in one page of a listing.
+pub const PAGE: u32 = 1000;
+
+/// One admin call. Where none is named, the result is `null`.
+///
+/// A listing gives a [`Page`], and goes on when its `next` is passed as `after`. The calls on
+/// messages also take a dead-letter queue's name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+#[expect(missing_docs, reason = "each call describes its fields")]
+pub enum Call {
+    /// Makes a queue and its dead-letter queue.
+    CreateQueue {
+        queue: String,
+        #[serde(default)]
+        settings: Box<QueueSettings>,
+    },
+    /// Returns the settings named in `unset` to their defaults, then applies `settings`.
+    UpdateQueue {
+        queue: String,
+        #[serde(default)]
+        settings: Box<QueueSettings>,
+        #[serde(default)]
+        unset: Vec<String>,
+    },
+    /// Deletes a queue, its dead-letter queue and their messages.
+    DeleteQueue { queue: String },
+    /// Gives a page of [`QueueSummary`], by name.
+    ListQueues { after: Option<String> },
+    /// Gives a [`QueueReport`].
+    InspectQueue { queue: String },
+    /// Stops the deliveries of a queue, or of one fairness key.
+    Pause { queue: String, key: Option<String> },
+    /// Undoes the `Pause` with the same fields.
+    Resume { queue: String, key: Option<String> },
+    /// Gives a page of at most `count` [`Peeked`] messages, oldest first, and leases none.
+    Peek { queue: String, count: u32, key: Option<String>, after: Option<String> },
+    /// Deletes the messages that are not leased, and gives their number.
+    Purge { queue: String, key: Option<String> },
+    /// Moves messages from a dead-letter queue back to its queue, and gives their number.
+    Redrive { queue: String, count: Option<u64>, key: Option<String> },
+    /// Gives a [`ThrottleReport`].
+    InspectThrottle { name: String },
+    /// Runs a script on a sample message, and gives a [`Trial`].
+    TryScript { source: String, sample: Box<Sample> },
+    /// Sets a key of the runtime store.
+    SetConfig { key: String, value: String },
+    /// Gives a key's value, or `null`.
+    GetConfig { key: String },
+    /// Removes a key, and gives whether it existed.
+    DeleteConfig { key: String },
+    /// Gives a page of `[key, value]` pairs, by key.
+    ListConfig { prefix: String, after: Option<String> },
+}
+
+/// Part of a listing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Page<T> {
+    /// The items. There may be none although more follow.
+    pub items: Vec<T>,
+    /// Where the listing goes on, if it does.
+    pub next: Option<String>,
+}
+
+/// The counts of one queue.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueSummary {
+    /// Its name.
+    pub name: String,
+    /// Messages that are not leased, the delayed and throttled ones included.
+    pub depth: u64,
+    /// Messages that are leased.
+    pub in_flight: u64,
+    /// Messages that wait for their delay or backoff.
+    pub delayed: u64,
+    /// Messages that wait for a throttle.
+    pub throttled: u64,
+    /// Messages in its dead-letter queue.
+    pub dead_letters: u64,
+    /// Connected consumers.
+    pub consumers: u64,
+    /// Fairness keys that have messages.
+    pub fairness_keys: u64,
+    /// The age of its oldest message.
+    pub oldest_age_ms: Option<u64>,
+    /// Whether all its deliveries are paused.
+    pub paused: bool,
+}
+
+/// One queue in detail.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueReport {
+    /// Its counts.
+    #[serde(flatten)]
+    pub summary: QueueSummary,
+    /// The settings in force, defaults included.
+    pub settings: QueueSettings,
+    /// The names of the throttles in force, whoever declared them.
+    pub throttles: Vec<String>,
+    /// The fairness keys that are paused.
+    pub paused_keys: Vec<String>,
+    /// The ten keys with the most messages.
+    pub largest_keys: Vec<KeyReport>,
+    /// What keeps waiting messages from being delivered.
+    pub held_by: Vec<Hold>,
+}
+
+/// One fairness key of a queue.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyReport {
+    /// The key, or `null` for the messages without one.
+    pub key: Option<String>,
+    /// Its weight.
+    pub weight: u16,
+    /// Its messages that are not leased.
+    pub depth: u64,
+    /// Its messages that are leased.
+    pub in_flight: u64,
+}
+
+/// One thing that holds messages back. A message may be held by several.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    /// `no_consumer`, `no_credit`, `paused`, `key_paused`, `in_flight_cap`, `throttle`,
+    /// `indexing`, `ordering` or `delay`. Later releases may add more.
+    pub reason: String,
+    /// The throttle's name.
+    pub throttle: Option<String>,
+    /// How many messages it holds.
+    pub messages: u64,
+}
+
+/// A message seen without leasing it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peeked {
+    /// Its id.
+    pub id: MessageId,
+    /// Its fairness key.
+    pub fairness_key: Option<String>,
+    /// Whether it is leased.
+    pub in_flight: bool,
+    /// How many attempts have failed.
+    pub attempts: u32,
+    /// When it was enqueued.
+    pub enqueued_at: u64,
+    /// When its delay or backoff ends.
+    pub due_at: Option<u64>,
+    /// When its TTL runs out.
+    pub expires_at: Option<u64>,
+    /// Why it died.
+    pub cause: Option<Cause>,
+    /// Its headers, as `[name, value]` pairs.
+    pub headers: Vec<(String, String)>,
+    /// The attributes that `on_enqueue` gave it.
+    pub attributes: BTreeMap<String, String>,
+    /// Its payload.
+    pub payload_base64: String,
+}
+
+/// One throttle, across all queues.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ThrottleReport {
+    /// Its name.
+    pub name: String,
+    /// Every limit that applies.
+    pub limits: Vec<Limit>,
+    /// What keys its buckets.
+    pub by: Vec<Selector>,
+    /// How long a token lasts. The sustained ceiling is count / (window + lease).
+    pub lease_ms: u64,
+    /// The queues it covers.
+    pub queues: Vec<String>,
+    /// Buckets with deliveries inside a window.
+    pub active_buckets: u64,
+    /// Buckets with no room.
+    pub buckets_at_limit: u64,
+    /// Messages that it holds.
+    pub waiting: u64,
+}
+
+/// The message that a script is tried on.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sample {
+    /// The queue's name as the script sees it. If that queue exists, its Lua limits apply.
+    pub queue: String,
+    /// Its headers, as `[name, value]` pairs.
+    pub headers: Vec<(String, String)>,
+    /// The size of its payload.
+    pub payload_size: u64,
+    /// With a failure `on_failure` runs, otherwise `on_enqueue`.
+    pub failure: Option<SampleFailure>,
+}
+
+/// The failed attempt that `on_failure` is tried on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SampleFailure {
+    /// How many attempts have failed, this one included.
+    pub attempts: u32,
+    /// `nack` or `lease_expired`.
+    pub reason: Reason,
+    /// The nack's text.
+    pub error: Option<String>,
+}
+
+/// What a script returned. `on_enqueue` fills the first three fields, `on_failure` the rest.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trial {
+    /// The fairness key.
+    pub fairness_key: Option<String>,
+    /// The weight.
+    pub weight: Option<u16>,
+    /// The attributes.
+    pub attributes: BTreeMap<String, String>,
+    /// `retry` or `dlq`; `null` leaves it to the retry policy.
+    pub action: Option<String>,
+    /// The wait before the retry.
+    pub delay_ms: Option<u64>,
+}

@@ -1,0 +1,311 @@
+//! The frames that a client sends.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    MessageId, NewMessage,
+    fields::{self, Decoded},
+    limits,
+    settings::Throttle,
+};
+use crate::{
+    codec::{DecodeError, Put, Reader},
+    frame::{self, Frame},
+};
+
+/// One request. On the wire its body starts with an id, which its answer repeats.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Request {
+    /// The first frame, after [`MAGIC`](super::MAGIC). Answered with `Welcome`.
+    Hello(Hello),
+    /// Keeps the connection open. Answered with `Done`.
+    Ping,
+    /// Adds messages. Answered with `Enqueued` once they are on disk.
+    Enqueue(Enqueue),
+    /// Starts or resumes a consumer. Answered with `Consuming`, after the deliveries that could
+    /// be made at once.
+    Consume(Consume),
+    /// Ends a consumer's deliveries. Answered with `Done`.
+    Cancel {
+        /// The consumer's queue.
+        queue: String,
+        /// The consumer.
+        consumer: u64,
+        /// The leases it will still settle. Its others return at once, at no attempt's cost.
+        keep: Vec<u64>,
+    },
+    /// Acts on leases, from any connection. Answered with `Settled` once that is on disk.
+    Settle {
+        /// The queue that delivered them.
+        queue: String,
+        /// What to do with each.
+        settlements: Vec<Settlement>,
+    },
+    /// The JSON of an [`admin::Call`](super::admin::Call). Answered with `Answer`.
+    Admin(Bytes),
+}
+
+/// What a client says about itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    /// The protocol version it speaks.
+    pub version: u32,
+}
+
+/// Messages for one queue, in order.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Enqueue {
+    /// The queue.
+    pub queue: String,
+    /// What makes the request safe to send again.
+    pub sequence: Option<Sequence>,
+    /// The messages.
+    pub messages: Vec<NewMessage>,
+}
+
+/// A request's place among one producer's requests to one queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Sequence {
+    /// A random number other than 0.
+    pub producer: u64,
+    /// This request's number, from 1.
+    pub number: u64,
+    /// The lowest number that the producer may still send or send again.
+    pub oldest: u64,
+}
+
+/// A consumer and what it can take.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Consume {
+    /// The queue.
+    pub queue: String,
+    /// A random number other than 0, kept across reconnects.
+    pub consumer: u64,
+    /// How many deliveries it can hold. Each takes a slot until it is acked, nacked, released or
+    /// abandoned, even if its lease has run out by then.
+    pub prefetch: u32,
+    /// How many more deliveries it wants in all.
+    pub limit: Option<u64>,
+    /// The length of its leases, if not the queue's.
+    pub lease_ms: Option<u64>,
+    /// Its leases run their full length whatever happens to the consumer.
+    pub detached: bool,
+    /// When resuming, the tokens it holds. Its other leases return at once.
+    pub held: Vec<u64>,
+    /// The throttles it declares.
+    pub throttles: Vec<Throttle>,
+}
+
+/// One action on one lease.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Settlement {
+    /// The message.
+    pub id: MessageId,
+    /// The delivery's token.
+    pub token: u64,
+    /// What to do.
+    pub action: Action,
+}
+
+/// What a consumer can do with a lease.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Action {
+    /// The work is done: delete the message.
+    Ack,
+    /// The attempt failed.
+    Nack {
+        /// The wait before the next attempt, if not the queue's.
+        delay_ms: Option<u64>,
+        /// What went wrong.
+        error: Option<String>,
+    },
+    /// Make the lease end this many milliseconds from now.
+    Extend(u64),
+    /// The work was never started: return the message at no attempt's cost.
+    Release,
+    /// Let the lease run out, and free the consumer's slot when it has.
+    Abandon,
+}
+
+impl Consume {
+    /// Checks every field against its limit.
+    pub fn check(&self) -> Result<(), String> {
+        limits::check_range("the consumer id", Some(self.consumer), 1, u64::MAX)?;
+        limits::check_range("the prefetch", Some(self.prefetch), 1, limits::PREFETCH.into())?;
+        limits::check_range("the lease in ms", self.lease_ms, 1, limits::LEASE_MS)?;
+        Throttle::check_all(&self.throttles)
+    }
+}
+
+impl Action {
+    /// Checks every field against its limit.
+    pub fn check(&self) -> Result<(), String> {
+        match *self {
+            Self::Nack { delay_ms, .. } => {
+                limits::check_range("the delay in ms", delay_ms, 0, limits::SPAN_MS)
+            }
+            Self::Extend(ms) => {
+                limits::check_range("the lease in ms", Some(ms), 1, limits::LEASE_MS)
+            }
+            Self::Ack | Self::Release | Self::Abandon => Ok(()),
+        }
+    }
+}
+
+const HELLO: u8 = 0x01;
+const PING: u8 = 0x02;
+const ENQUEUE: u8 = 0x03;
+const CONSUME: u8 = 0x04;
+const CANCEL: u8 = 0x05;
+const SETTLE: u8 = 0x06;
+const ADMIN: u8 = 0x07;
+
+impl Request {
+    /// Appends the request as one frame. `id` is not 0.
+    pub fn encode(&self, id: u64, out: &mut BytesMut) {
+        let mut put = |kind: u8, body: &dyn Fn(&mut BytesMut)| {
+            frame::put(out, kind, |out| {
+                out.put_varint(id);
+                body(out);
+            });
+        };
+        match self {
+            Self::Hello(hello) => put(HELLO, &|out| fields::put_json(out, hello)),
+            Self::Ping => put(PING, &|_| ()),
+            Self::Enqueue(enqueue) => put(ENQUEUE, &|out| enqueue.encode(out)),
+            Self::Consume(consume) => put(CONSUME, &|out| consume.encode(out)),
+            Self::Cancel { queue, consumer, keep } => put(CANCEL, &|out| {
+                out.put_sized(queue.as_bytes());
+                out.put_u64_le(*consumer);
+                fields::put_tokens(out, keep);
+            }),
+            Self::Settle { queue, settlements } => put(SETTLE, &|out| {
+                out.put_sized(queue.as_bytes());
+                fields::put_list(out, settlements, Settlement::encode);
+            }),
+            Self::Admin(json) => put(ADMIN, &|out| out.put_slice(json)),
+        }
+    }
+
+    /// Reads a request and its id.
+    pub fn decode(frame: &Frame) -> Result<(u64, Self), DecodeError> {
+        if !(HELLO..=ADMIN).contains(&frame.kind) {
+            return Err(DecodeError::UnknownKind(frame.kind));
+        }
+        let mut whole = Reader::new(&frame.body);
+        let reader = &mut whole;
+        let id = reader.varint()?;
+        let request = match frame.kind {
+            HELLO => Self::Hello(fields::json(reader)?),
+            PING => Self::Ping,
+            ENQUEUE => Self::Enqueue(Enqueue::decode(reader)?),
+            CONSUME => Self::Consume(Consume::decode(reader)?),
+            CANCEL => Self::Cancel {
+                queue: reader.str()?.to_owned(),
+                consumer: reader.u64()?,
+                keep: fields::tokens(reader)?,
+            },
+            SETTLE => Self::Settle {
+                queue: reader.str()?.to_owned(),
+                settlements: fields::list(
+                    reader,
+                    "the batch's size",
+                    limits::BATCH,
+                    Settlement::decode,
+                )?,
+            },
+            _ => Self::Admin(reader.rest()),
+        };
+        whole.finish()?;
+        Ok((id, request))
+    }
+}
+
+impl Enqueue {
+    fn encode(&self, out: &mut BytesMut) {
+        out.put_sized(self.queue.as_bytes());
+        out.put_u64_le(self.sequence.map_or(0, |sequence| sequence.producer));
+        if let Some(sequence) = self.sequence {
+            out.put_varint(sequence.number);
+            out.put_varint(sequence.oldest);
+        }
+        fields::put_list(out, &self.messages, NewMessage::encode);
+    }
+
+    fn decode(reader: &mut Reader) -> Decoded<Self> {
+        Ok(Self {
+            queue: reader.str()?.to_owned(),
+            sequence: match reader.u64()? {
+                0 => None,
+                producer => {
+                    Some(Sequence { producer, number: reader.varint()?, oldest: reader.varint()? })
+                }
+            },
+            messages: fields::list(reader, "the batch's size", limits::BATCH, NewMessage::decode)?,
+        })
+    }
+}
+
+impl Consume {
+    fn encode(&self, out: &mut BytesMut) {
+        out.put_sized(self.queue.as_bytes());
+        out.put_u64_le(self.consumer);
+        out.put_varint(self.prefetch.into());
+        fields::put_optional(out, self.limit);
+        fields::put_optional(out, self.lease_ms);
+        out.put_u8(self.detached.into());
+        fields::put_tokens(out, &self.held);
+        fields::put_json(out, &self.throttles);
+    }
+
+    fn decode(reader: &mut Reader) -> Decoded<Self> {
+        Ok(Self {
+            queue: reader.str()?.to_owned(),
+            consumer: reader.u64()?,
+            prefetch: fields::narrow(reader, "the prefetch")?,
+            limit: fields::optional(reader)?,
+            lease_ms: fields::optional(reader)?,
+            detached: match reader.u8()? {
+                flags @ (0 | 1) => flags == 1,
+                flags => return Err(fields::unknown("consumer flags", flags)),
+            },
+            held: fields::tokens(reader)?,
+            throttles: fields::json(reader)?,
+        })
+    }
+}
+
+impl Settlement {
+    fn encode(&self, out: &mut BytesMut) {
+        self.id.encode(out);
+        out.put_u64_le(self.token);
+        match &self.action {
+            Action::Ack => out.put_u8(0),
+            Action::Nack { delay_ms, error } => {
+                out.put_u8(1);
+                fields::put_optional(out, *delay_ms);
+                fields::put_text(out, error.as_deref());
+            }
+            Action::Extend(ms) => {
+                out.put_u8(2);
+                out.put_varint(*ms);
+            }
+            Action::Release => out.put_u8(3),
+            Action::Abandon => out.put_u8(4),
+        }
+    }
+
+    fn decode(reader: &mut Reader) -> Decoded<Self> {
+        let (id, token) = (MessageId::decode(reader)?, reader.u64()?);
+        let action = match reader.u8()? {
+            0 => Action::Ack,
+            1 => Action::Nack { delay_ms: fields::optional(reader)?, error: fields::text(reader)? },
+            2 => Action::Extend(reader.varint()?),
+            3 => Action::Release,
+            4 => Action::Abandon,
+            tag => return Err(fields::unknown("action", tag)),
+        };
+        Ok(Self { id, token, action })
+    }
+}

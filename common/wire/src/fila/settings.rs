@@ -1,0 +1,227 @@
+//! The JSON form of a queue's settings and of throttles.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::limits::{self, check_range};
+use crate::headers;
+
+/// Declares each setting once: its field, and its name for `unset`.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {
+        /// What a queue overrides. An absent setting follows the server's default.
+        #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct QueueSettings {
+            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$type>,)*
+            /// Settings that this release does not know. A server refuses them; a client of a
+            /// later server passes over them.
+            #[serde(flatten)]
+            pub unknown: serde_json::Map<String, serde_json::Value>,
+        }
+
+        impl QueueSettings {
+            /// Takes over every setting that `changes` has.
+            pub fn merge(&mut self, changes: Self) {
+                $(self.$name = changes.$name.or(self.$name.take());)*
+            }
+
+            /// Returns the setting called `name` to its default.
+            pub fn unset(&mut self, name: &str) -> Result<(), String> {
+                match name {
+                    $(stringify!($name) => self.$name = None,)*
+                    _ => return Err(format!("a queue has no setting {name:?}")),
+                }
+                Ok(())
+            }
+        }
+    };
+}
+
+settings! {
+    /// The length of a lease.
+    visibility_timeout_ms: u64,
+    /// Messages per unit of weight in one turn.
+    quantum: u32,
+    /// Attempts before a message is dead-lettered; 0 is unlimited.
+    max_attempts: u32,
+    /// The wait after the first failed attempt, doubled after each further one; 0 is none.
+    backoff_ms: u64,
+    /// The longest wait between attempts.
+    max_backoff_ms: u64,
+    /// The TTL of messages that name none.
+    ttl_ms: u64,
+    /// What happens to a message when its TTL runs out.
+    on_expiry: OnExpiry,
+    /// How long an idempotency key is remembered.
+    dedup_window_ms: u64,
+    /// The most leases of one fairness key at a time.
+    max_in_flight_per_key: u32,
+    /// The most messages of one fairness key, leased ones included.
+    max_backlog_per_key: u64,
+    /// The most messages in the queue, leased ones included.
+    max_backlog: u64,
+    /// What puts messages in one ordering group. Set at creation only.
+    order_by: Selector,
+    /// The source of the Lua hook for new messages.
+    on_enqueue: String,
+    /// The source of the Lua hook for failed attempts.
+    on_failure: String,
+    /// How long one run of a hook may take.
+    lua_timeout_ms: u64,
+    /// How much memory one run of a hook may use.
+    lua_memory_bytes: u64,
+    /// The throttles that the operator set. A new list replaces the old.
+    throttles: Vec<Throttle>,
+}
+
+impl QueueSettings {
+    /// Checks every setting against its limit.
+    pub fn check(&self) -> Result<(), String> {
+        if let Some(name) = self.unknown.keys().next() {
+            return Err(format!("a queue has no setting {name:?}"));
+        }
+        check_range(
+            "the visibility timeout in ms",
+            self.visibility_timeout_ms,
+            1,
+            limits::LEASE_MS,
+        )?;
+        check_range("the quantum", self.quantum, 1, 1_000_000)?;
+        check_range("the backoff in ms", self.backoff_ms, 0, limits::SPAN_MS)?;
+        check_range("the longest backoff in ms", self.max_backoff_ms, 0, limits::SPAN_MS)?;
+        check_range("the TTL in ms", self.ttl_ms, 1, limits::SPAN_MS)?;
+        check_range("the dedup window in ms", self.dedup_window_ms, 1, limits::SPAN_MS)?;
+        check_range("the cap in flight per key", self.max_in_flight_per_key, 1, u32::MAX.into())?;
+        check_range("the cap on a key's backlog", self.max_backlog_per_key, 1, 1 << 48)?;
+        check_range("the cap on the backlog", self.max_backlog, 1, 1 << 48)?;
+        check_range("the Lua timeout in ms", self.lua_timeout_ms, 1, 10_000)?;
+        check_range("the Lua memory in bytes", self.lua_memory_bytes, 16_000, 1 << 28)?;
+        self.order_by.iter().try_for_each(Selector::check)?;
+        Throttle::check_all(self.throttles.as_deref().unwrap_or_default())
+    }
+}
+
+/// What happens to a message when its TTL runs out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnExpiry {
+    /// It moves to the dead-letter queue.
+    DeadLetter,
+    /// It is deleted.
+    Delete,
+}
+
+/// One value of a message. Its text form is `key`, `header:NAME` or `attribute:NAME`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Selector {
+    /// Its fairness key.
+    Key,
+    /// One of its headers.
+    Header(String),
+    /// An attribute that `on_enqueue` gave it.
+    Attribute(String),
+}
+
+impl Selector {
+    fn check(&self) -> Result<(), String> {
+        let (Self::Header(name) | Self::Attribute(name)) = self else { return Ok(()) };
+        let (len, max) = (Some(name.len() as u64), headers::MAX_NAME_BYTES as u64);
+        check_range("the length of a header's or attribute's name", len, 1, max)
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Key => f.write_str("key"),
+            Self::Header(name) => write!(f, "header:{name}"),
+            Self::Attribute(name) => write!(f, "attribute:{name}"),
+        }
+    }
+}
+
+impl FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once(':') {
+            None if text == "key" => Ok(Self::Key),
+            Some(("header", name)) if !name.is_empty() => Ok(Self::Header(name.to_owned())),
+            Some(("attribute", name)) if !name.is_empty() => Ok(Self::Attribute(name.to_owned())),
+            _ => Err(format!("{text:?} is not key, header:NAME or attribute:NAME")),
+        }
+    }
+}
+
+impl From<Selector> for String {
+    fn from(selector: Selector) -> Self {
+        selector.to_string()
+    }
+}
+
+impl TryFrom<String> for Selector {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// A named rate limit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Throttle {
+    /// One name is one limit, on every queue.
+    pub name: String,
+    /// All of these hold at once.
+    pub limits: Vec<Limit>,
+    /// The values that make up a bucket's key. With none, there is one bucket.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by: Vec<Selector>,
+    /// A message that lacks one of those values goes unthrottled, instead of sharing one bucket.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skip_missing: bool,
+}
+
+/// At most `count` deliveries in any window of `window_ms`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limit {
+    /// How many.
+    pub count: u32,
+    /// In how long.
+    pub window_ms: u64,
+}
+
+impl Throttle {
+    /// Checks the throttles of one queue or consumer against their limits.
+    pub fn check_all(throttles: &[Self]) -> Result<(), String> {
+        let count = |len: usize| Some(len as u64);
+        check_range(
+            "the number of throttles",
+            count(throttles.len()),
+            0,
+            limits::THROTTLES as u64,
+        )?;
+        for throttle in throttles {
+            limits::check_name("throttle", &throttle.name)?;
+            let most = limits::THROTTLE_LIMITS as u64;
+            check_range("a throttle's number of limits", count(throttle.limits.len()), 1, most)?;
+            check_range("the number of parts in a throttle's key", count(throttle.by.len()), 0, 8)?;
+            throttle.by.iter().try_for_each(Selector::check)?;
+            for limit in &throttle.limits {
+                check_range("a throttle's count", Some(limit.count), 1, u32::MAX.into())?;
+                check_range(
+                    "a throttle's window in ms",
+                    Some(limit.window_ms),
+                    1,
+                    limits::SPAN_MS,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

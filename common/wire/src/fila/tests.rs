@@ -1,0 +1,1 @@
+//! Round trips, the documented byte vectors, and arbitrary input.
