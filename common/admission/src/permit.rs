@@ -1,0 +1,54 @@
+//! Bytes taken from a budget.
+
+use crate::Budget;
+
+/// Bytes taken from a [`Budget`] and its parents, given back on drop.
+///
+/// The default permit holds nothing and merges with any other.
+#[derive(Debug, Default)]
+#[must_use = "dropping a permit gives its bytes back"]
+pub struct Permit {
+    budget: Option<Budget>,
+    bytes: usize,
+}
+
+impl Permit {
+    pub(crate) fn new(budget: Budget, bytes: usize) -> Self {
+        Self { budget: Some(budget), bytes }
+    }
+
+    /// The bytes held.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Moves `bytes`, or all that is held if that is less, into a permit of their own.
+    pub fn split(&mut self, bytes: usize) -> Self {
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
+        Self { budget: self.budget.clone(), bytes }
+    }
+
+    /// Takes over the bytes of `other`.
+    ///
+    /// # Panics
+    ///
+    /// If both hold bytes, of different budgets.
+    pub fn merge(&mut self, mut other: Self) {
+        if self.bytes == 0 {
+            *self = other;
+        } else if other.bytes > 0 {
+            let same = matches!((&self.budget, &other.budget), (Some(a), Some(b)) if a.is(b));
+            assert!(same, "merged permits of different budgets");
+            self.bytes += std::mem::take(&mut other.bytes);
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        if let Some(budget) = self.budget.as_ref().filter(|_| self.bytes > 0) {
+            budget.release(self.bytes);
+        }
+    }
+}
