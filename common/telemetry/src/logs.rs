@@ -1,0 +1,128 @@
+//! Text logs on stderr, one line for each event.
+
+use std::fmt::{self, Write};
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+
+use tracing::level_filters::LevelFilter;
+use tracing::{Subscriber, field::Field};
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::layer::SubscriberExt;
+
+/// Consensus reports every routine step at `info`.
+const DEFAULT_FILTER: &str = "info,openraft=warn";
+
+/// Sends logs to stderr, filtered by `RUST_LOG` (`debug`, `warn,fila_server=trace`), in colour only
+/// on a terminal. Later calls do nothing.
+pub fn init_logs() {
+    let wanted = std::env::var("RUST_LOG").unwrap_or_default();
+    let (filter, complaint) = filter(&wanted);
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let subscriber = subscriber(filter, colour, std::io::stderr);
+    if tracing::subscriber::set_global_default(subscriber).is_ok()
+        && let Some(why) = complaint
+    {
+        tracing::warn!("RUST_LOG={wanted} is ignored: {why}");
+    }
+}
+
+/// Logs the address that the listener configured by `key` really has, which tells the port when
+/// `key` asked for port 0. Tools wait for this line: `listening key=quic_bind addr=127.0.0.1:5000`.
+pub fn listening(key: &str, addr: SocketAddr) {
+    tracing::info!(target: "listening", key = %key, %addr, "listening");
+}
+
+/// What `wanted` does not mention still logs its warnings, so a misspelt level hides no fault.
+fn filter(wanted: &str) -> (Targets, Option<String>) {
+    let default = || DEFAULT_FILTER.parse().expect("a valid filter");
+    let directives: Vec<_> = wanted.split(',').map(str::trim).filter(|d| !d.is_empty()).collect();
+    if directives.is_empty() {
+        return (default(), None);
+    }
+    match directives.join(",").parse::<Targets>() {
+        Ok(filter) if filter.default_level().is_some() => (filter, None),
+        Ok(filter) => (filter.with_default(LevelFilter::WARN), None),
+        Err(error) => (default(), Some(error.to_string())),
+    }
+}
+
+fn subscriber(
+    filter: Targets,
+    colour: bool,
+    writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+) -> impl Subscriber + Send + Sync {
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(writer)
+        .with_ansi(colour)
+        .with_target(false)
+        // Reporting a closed stderr on stderr would panic.
+        .log_internal_errors(false)
+        .fmt_fields(debug_fn(write_field).delimited(" "));
+    tracing_subscriber::registry().with(filter).with(lines)
+}
+
+fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(line, "{field}=")?;
+    }
+    write!(Escaped(line), "{value:?}")
+}
+
+/// Escapes control characters, so that users' text cannot forge a line or drive a terminal.
+struct Escaped<W>(W);
+
+impl<W: Write> Write for Escaped<W> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.chars().try_for_each(|c| {
+            if c.is_control() {
+                write!(self.0, "{}", c.escape_default())
+            } else {
+                self.0.write_char(c)
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+
+    fn logged(wanted: &str, events: impl FnOnce()) -> Vec<String> {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let subscriber = subscriber(filter(wanted).0, false, Mutex::new(writer));
+        tracing::subscriber::with_default(subscriber, events);
+        let text = std::io::read_to_string(reader).unwrap();
+        text.lines().map(|line| line.split_once(' ').unwrap().1.trim().into()).collect()
+    }
+
+    #[test]
+    fn each_event_is_one_line_of_plain_text() {
+        let lines = logged("", || {
+            let name = "a\nERROR b\x1b[2J";
+            tracing::warn!(queue = %name, "no {name}");
+            tracing::debug!("hidden");
+            listening("quic_bind", ([127, 0, 0, 1], 5000).into());
+        });
+        assert_eq!(
+            lines,
+            [
+                r"WARN no a\nERROR b\u{1b}[2J queue=a\nERROR b\u{1b}[2J",
+                "INFO listening key=quic_bind addr=127.0.0.1:5000"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_slip_in_the_filter_hides_no_warning() {
+        for wanted in ["inof", "app=loud", " , "] {
+            assert!(filter(wanted).0.would_enable("app", &tracing::Level::WARN), "{wanted}");
+        }
+        assert!(filter("warn, app=debug").0.would_enable("app", &tracing::Level::DEBUG));
+        assert!(!filter("error").0.would_enable("app", &tracing::Level::WARN));
+    }
+}
