@@ -1,1 +1,22 @@
-//! What the felix and fila command lines share.
+//! What the `felix` and `fila` command lines share.
+//!
+//! Data goes to stdout and everything else to stderr. A failure is one line and a non-zero exit.
+//! A closed pipe ends a command quietly.
+
+mod args;
+mod exit;
+pub mod json;
+mod lines;
+mod output;
+mod serve;
+mod signal;
+mod table;
+
+pub use args::{ConfigCommand, Shell, completions, parse_header, print_entries};
+pub use exit::{exit, note, run};
+pub use felix_fila_config::{parse_duration, parse_size};
+pub use lines::{Lines, LinesError};
+pub use output::{Output, OutputError, print};
+pub use serve::{BindError, ServeArgs, bind_tcp};
+pub use signal::shutdown_signal;
+pub use table::{escape, table};
