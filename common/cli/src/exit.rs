@@ -27,6 +27,16 @@ pub fn exit(outcome: anyhow::Result<()>) -> ExitCode {
     }
 }
 
+/// Makes a panic on any thread end the process. A server with a dead task would look alive while
+/// part of it did nothing.
+pub fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
 /// Writes one line on stderr. Unlike `eprintln!`, it escapes control characters and survives a
 /// closed pipe.
 pub fn note(line: impl Display) {

@@ -13,7 +13,7 @@ mod signal;
 mod table;
 
 pub use args::{ConfigCommand, Shell, completions, parse_header, print_entries};
-pub use exit::{exit, note, run};
+pub use exit::{abort_on_panic, exit, note, run};
 pub use felix_fila_config::{parse_duration, parse_size};
 pub use lines::{Lines, LinesError};
 pub use output::{Output, OutputError, print};

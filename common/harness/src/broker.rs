@@ -13,7 +13,7 @@ use crate::wait::poll;
 use crate::{Command, Process, Signal, http_get, metric};
 
 /// The names that tell one broker from the other.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Kind {
     /// The binary.
     pub name: &'static str,
