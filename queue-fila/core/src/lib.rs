@@ -1,1 +1,40 @@
-//! The queue state machine and scheduler of the Fila broker.
+//! One Fila queue, with no I/O and no clock.
+//!
+//! A queue has two layers. The [`Ledger`] is what Raft replicates: the messages, their leases and
+//! the memory of past requests. It changes only by applying a [`Batch`], and makes no decisions.
+//!
+//! The [`Leader`] makes every decision (what to admit, whose turn it is, when to retry) and writes
+//! each down as a [`Command`]. It exists only on the node that leads the queue, is rebuilt from the
+//! ledger after an election, and runs ahead of it: a message can be leased in the batch that
+//! enqueues it. Because the log holds decisions rather than their inputs, a later release may
+//! schedule differently and still replay an old log to the same state.
+//!
+//! The [`Grantor`] hands out throttle tokens to the leaders of all queues.
+
+mod command;
+mod leader;
+mod ledger;
+mod line;
+mod message;
+mod policy;
+mod table;
+mod throttle;
+mod time;
+
+pub use command::{Admission, Batch, Command, Receipt, Refusal, Seen, Submission};
+pub use leader::{
+    Action, Bulk, Candidate, Consumer, Delivery, Failure, Leader, Misordered, Outputs, Report,
+    Sequence, Verdict,
+};
+pub use ledger::{Image, Ledger, Producer};
+pub use line::Obstacle;
+pub use message::{Body, Cause, ConsumerId, Extra, Key, Lease, Message, Reason, Seq, Side, Token};
+pub use policy::{Fields, Policy, Retry, Selector};
+pub use table::Table;
+pub use throttle::{
+    Bucket, Class, Draw, Grant, Grantor, Limit, Room, Rule, Stamp, Terms, Usage, Want,
+};
+pub use time::{Clock, Micros, Millis, Now};
+
+#[cfg(test)]
+mod tests;

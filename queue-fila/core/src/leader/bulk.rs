@@ -1,0 +1,55 @@
+//! Purges and redrives, a slice at a time between other work.
+
+use super::{Leader, SLICE};
+use crate::{Command, Fields, Key, Ledger, Seq, Side};
+
+/// A change to many messages. It covers those that wait when their turn comes, oldest first, and
+/// none that were enqueued after it began.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Bulk {
+    /// Deletes the messages of one side, or those of one key.
+    Purge(Side, Option<Key>),
+    /// Moves dead letters, or those of one key, back to the main side, up to a number.
+    Redrive(Option<Key>, Option<u64>),
+}
+
+#[derive(Debug)]
+pub(super) struct Job {
+    id: u64,
+    bulk: Bulk,
+    next: Seq,
+    last: Seq,
+    done: u64,
+}
+
+impl<B: Fields> Leader<B> {
+    /// Starts a bulk job. Its end is put out under `id`.
+    pub fn start(&mut self, id: u64, bulk: Bulk) {
+        self.jobs.push_back(Job { id, bulk, next: 0, last: self.pending.confirmed(), done: 0 });
+    }
+
+    /// Does one slice of the job whose turn it is.
+    pub(super) fn run_job(&mut self, ledger: &Ledger) {
+        let Some(mut job) = self.jobs.pop_front() else { return };
+        let (side, key, most, command): (_, _, _, fn(Seq) -> Command<B>) = match &job.bulk {
+            Bulk::Purge(side, key) => (*side, key, u64::MAX, Command::Remove),
+            Bulk::Redrive(key, most) => {
+                (Side::Dead, key, most.unwrap_or(u64::MAX), Command::Redrive)
+            }
+        };
+        let mut messages =
+            ledger.messages(side).from(job.next).take_while(|(seq, _)| *seq <= job.last);
+        for _ in 0..SLICE {
+            let Some((seq, message)) = messages.next().filter(|_| job.done < most) else {
+                return self.outputs.finished.push((job.id, job.done));
+            };
+            job.next = seq + 1;
+            let waits = !self.holds.contains_key(&seq) && !self.moving.contains_key(&seq);
+            if waits && key.as_ref().is_none_or(|key| *key == message.key) {
+                self.discharge(ledger, seq, |_| command(seq));
+                job.done += 1;
+            }
+        }
+        self.jobs.push_back(job);
+    }
+}

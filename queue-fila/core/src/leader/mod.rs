@@ -1,0 +1,322 @@
+//! The decisions of one queue, on the node that leads it.
+//!
+//! The driver feeds it requests, calls [`Leader::step`], proposes what [`Leader::seal`] gives, and
+//! reports each applied batch with [`Leader::committed`]. The answer to a request may be sent once
+//! every batch sealed or open at that time has been applied.
+//!
+//! Every message is in exactly one of three hands: waiting in a [`Line`], held for a consumer, or
+//! moving, which is to say that a command about it has not been applied yet.
+
+mod bulk;
+mod consumers;
+mod dispatch;
+mod enqueue;
+mod hold;
+mod indexing;
+mod report;
+mod settle;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use foldhash::HashMap;
+
+pub use self::{
+    bulk::Bulk,
+    consumers::Consumer,
+    dispatch::Delivery,
+    enqueue::{Candidate, Misordered, Sequence},
+    report::Report,
+    settle::{Action, Failure, Verdict},
+};
+use self::{bulk::Job, consumers::Session, dispatch::Desk, enqueue::Pending, hold::Hold};
+use crate::{
+    Batch, Clock, Command, ConsumerId, Draw, Fields, Ledger, Message, Micros, Millis, Now, Policy,
+    Seq, Side, Token,
+    line::{Arrival, Line},
+    table::trim,
+};
+
+/// How many items each kind of work handles in one step, so that none holds up the others.
+const SLICE: usize = 1024;
+/// How long past its time the ledger may remember a producer or idempotency key on an idle queue.
+const FORGETTING_SLACK: Millis = 10_000;
+
+/// The leader of one queue and its dead-letter queue. `B` is a message's contents.
+#[derive(Debug)]
+pub struct Leader<B> {
+    clock: Clock,
+    now: Now,
+    time: Millis,
+    rng: fastrand::Rng,
+    /// Where the scan of the ledger stands, until it is done.
+    loading: Option<Seq>,
+    lines: [Line; 2],
+    desks: [Desk; 2],
+    holds: HashMap<Seq, Hold>,
+    lease_ends: BTreeSet<(Micros, Seq)>,
+    last_token: Token,
+    sessions: HashMap<ConsumerId, Session>,
+    grace_ends: BTreeSet<(Micros, ConsumerId)>,
+    /// Leases that ended while their consumer still had the message, and so still take a slot.
+    lapsed: HashMap<Token, ConsumerId>,
+    moving: HashMap<Seq, Fate>,
+    pending: Pending,
+    jobs: VecDeque<Job>,
+    serial: u64,
+    commands: Vec<Command<B>>,
+    /// What to do when the open batch, and each sealed one, has been applied.
+    sequels: Vec<Sequel>,
+    sealed: VecDeque<Vec<Sequel>>,
+    /// A step ran out of its slice.
+    unfinished: bool,
+    outputs: Outputs,
+}
+
+/// What the driver must act on.
+#[derive(Debug, Default)]
+pub struct Outputs {
+    /// Messages to send to consumers.
+    pub deliveries: Vec<Delivery>,
+    /// Requests for the grantor, each to be answered with [`Leader::granted`].
+    pub draws: Vec<(Side, Draw)>,
+    /// Failed attempts, each to be answered with [`Leader::judge`].
+    pub failures: Vec<Failure>,
+    /// Bulk jobs whose last command is in the open batch, and how many messages each moved.
+    pub finished: Vec<(u64, u64)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Deleted,
+    Waiting,
+}
+
+#[derive(Debug)]
+enum Sequel {
+    /// The messages up to this one are in the ledger.
+    Enqueued(Seq),
+    /// This producer's oldest pending receipt is in the ledger.
+    Receipted(u64),
+    Leased(Seq, Token),
+    Moved(Seq),
+}
+
+impl<B: Fields> Leader<B> {
+    /// Takes over a queue whose log is fully applied. Call [`load`](Self::load) until it is done
+    /// before anything else.
+    pub fn new(ledger: &Ledger, policies: [Policy; 2], now: Now, seed: u64) -> Self {
+        let image = ledger.image();
+        let mut clock = Clock::new(image.time, now);
+        let time = clock.read(now);
+        let mut leader = Self {
+            clock,
+            now,
+            time,
+            rng: fastrand::Rng::with_seed(seed),
+            loading: Some(0),
+            lines: Default::default(),
+            desks: Default::default(),
+            holds: HashMap::default(),
+            lease_ends: BTreeSet::new(),
+            // Starting from the time keeps tokens unique even after a restore from a backup.
+            last_token: image.last_token.max(time << 20),
+            sessions: HashMap::default(),
+            grace_ends: BTreeSet::new(),
+            lapsed: HashMap::default(),
+            moving: HashMap::default(),
+            pending: Pending::after(image.last_seq),
+            jobs: VecDeque::new(),
+            serial: image.serial,
+            commands: Vec::new(),
+            sequels: Vec::new(),
+            sealed: VecDeque::new(),
+            unfinished: false,
+            outputs: Outputs::default(),
+        };
+        for (side, policy) in Side::BOTH.into_iter().zip(policies) {
+            leader.set_policy(ledger, side, policy, now);
+        }
+        for seq in image.leases.keys() {
+            let Some(message) = ledger.message(*seq) else { continue };
+            leader.lines[message.side() as usize].reserve_group(*seq, message);
+        }
+        leader
+    }
+
+    /// Lines up the next slice of the backlog, and says whether that was the last.
+    pub fn load(&mut self, ledger: &Ledger, now: Now) -> bool {
+        let Some(start) = self.loading else { return true };
+        self.observe(now);
+        let slice_end =
+            |side| ledger.messages(side).from(start).nth(16 * SLICE).map(|(seq, _)| seq);
+        self.loading = Side::BOTH.into_iter().filter_map(slice_end).min();
+        for side in Side::BOTH {
+            let slice = ledger.messages(side).from(start);
+            for (seq, message) in
+                slice.take_while(|(seq, _)| self.loading.is_none_or(|end| *seq < end))
+            {
+                if !ledger.image().leases.contains_key(&seq) {
+                    let weight = || ledger.weight(&message.key);
+                    let arrival = Arrival { seq, message, fields: None, weight: &weight };
+                    self.lines[side as usize].admit(arrival, self.time);
+                }
+            }
+        }
+        if self.loading.is_none() {
+            self.inherit_leases(ledger);
+        }
+        self.loading.is_none()
+    }
+
+    /// Changes one side's policy.
+    pub fn set_policy(&mut self, ledger: &Ledger, side: Side, policy: Policy, now: Now) {
+        self.observe(now);
+        if policy.throttles != self.lines[side as usize].policy().throttles {
+            // These were picked under the old throttles, and must not slip past the new.
+            let undelivered = |hold: &Hold| hold.side == side && hold.stage.is_undelivered();
+            let picked = self.holds.iter().filter(|(_, hold)| undelivered(hold));
+            let picked: BTreeSet<Seq> = picked.map(|(seq, _)| *seq).collect();
+            picked.into_iter().for_each(|seq| self.give_back(ledger, seq));
+        }
+        let leases = self.holds.iter().filter(|(_, hold)| hold.side == side);
+        self.lines[side as usize].set_policy(
+            policy,
+            leases.map(|(seq, hold)| (*seq, &hold.key)),
+            now.mono,
+        );
+    }
+
+    /// Does a slice of whatever is due: timers, bulk jobs, and leases for consumers with credit.
+    pub fn step(&mut self, ledger: &Ledger, now: Now) {
+        self.observe(now);
+        self.unfinished = false;
+        self.in_slices(|leader| leader.end_grace(ledger));
+        self.in_slices(|leader| leader.end_lease(ledger));
+        for side in Side::BOTH {
+            self.in_slices(|leader| leader.end_ttl(ledger, side));
+            self.in_slices(|leader| leader.end_delay(ledger, side));
+            self.in_slices(|leader| leader.lines[side as usize].open_gate(now.mono));
+            self.index_from_memory(ledger, side);
+        }
+        self.run_job(ledger);
+        Side::BOTH.into_iter().for_each(|side| self.dispatch(ledger, side));
+    }
+
+    /// How long until [`step`](Self::step) has work, if nothing else happens.
+    pub fn idle_for(&self, ledger: &Ledger) -> Option<Micros> {
+        if self.unfinished || !self.jobs.is_empty() {
+            return Some(0);
+        }
+        let ends = [self.lease_ends.first(), self.grace_ends.first()].into_iter().flatten();
+        let alarms = ends.map(|(at, _)| *at).chain(self.lines.iter().filter_map(Line::next_alarm));
+        let times = self.lines.iter().filter_map(Line::next_time).chain(self.forgetting_at(ledger));
+        let until_time = times.map(|at| at.saturating_sub(self.time).saturating_mul(1000));
+        alarms.map(|at| at.saturating_sub(self.now.mono)).chain(until_time).min()
+    }
+
+    /// Closes the open batch, if there is anything to write.
+    pub fn seal(&mut self, ledger: &Ledger) -> Option<Batch<B>> {
+        let forgetting = self.forgetting_at(ledger).is_some_and(|at| at <= self.time);
+        if self.commands.is_empty() && !forgetting {
+            return None;
+        }
+        self.serial += 1;
+        self.sealed.push_back(std::mem::take(&mut self.sequels));
+        Some(Batch {
+            serial: self.serial,
+            time: self.time,
+            commands: std::mem::take(&mut self.commands),
+        })
+    }
+
+    /// Tells it that the oldest sealed batch has been applied. The ledger may be further on.
+    pub fn committed(&mut self, ledger: &Ledger, now: Now) {
+        self.observe(now);
+        for sequel in self.sealed.pop_front().unwrap_or_default() {
+            match sequel {
+                Sequel::Enqueued(seq) => self.pending.confirm_messages(seq),
+                Sequel::Receipted(producer) => self.pending.confirm_receipt(producer),
+                Sequel::Leased(seq, token) => self.leased(ledger, seq, token),
+                Sequel::Moved(seq) => {
+                    if self.moving.remove(&seq) == Some(Fate::Waiting) {
+                        self.line_up(ledger, seq, None, Line::admit);
+                    }
+                }
+            }
+        }
+        trim(&mut self.moving);
+    }
+
+    /// What the driver must act on. It takes what it handles.
+    pub fn outputs(&mut self) -> &mut Outputs {
+        &mut self.outputs
+    }
+
+    fn observe(&mut self, now: Now) {
+        (self.now, self.time) = (now, self.clock.read(now));
+    }
+
+    fn in_slices(&mut self, mut one: impl FnMut(&mut Self) -> bool) {
+        self.unfinished |= (0..SLICE).all(|_| one(self));
+    }
+
+    fn forgetting_at(&self, ledger: &Ledger) -> Option<Millis> {
+        ledger.next_forgetting().filter(|_| self.sealed.is_empty()).map(|at| at + FORGETTING_SLACK)
+    }
+
+    fn end_delay(&mut self, ledger: &Ledger, side: Side) -> bool {
+        let due = self.lines[side as usize].pop_due(self.time);
+        due.map(|seq| self.line_up(ledger, seq, None, Line::advance)).is_some()
+    }
+
+    fn end_ttl(&mut self, ledger: &Ledger, side: Side) -> bool {
+        let expired = self.lines[side as usize].pop_expired(self.time);
+        expired.map(|seq| self.expire(ledger, seq)).is_some()
+    }
+
+    /// Hands a message to its side's line through `door`.
+    fn line_up(
+        &mut self,
+        ledger: &Ledger,
+        seq: Seq,
+        fields: Option<&dyn Fields>,
+        door: impl FnOnce(&mut Line, Arrival, Millis),
+    ) {
+        let Some(message) = self.pending.message(ledger, seq) else { return };
+        let weight = || self.pending.weight(ledger, &message.key);
+        let arrival = Arrival { seq, message, fields, weight: &weight };
+        door(&mut self.lines[message.side() as usize], arrival, self.time);
+    }
+
+    /// Takes a message off its side for good, by the command that `command` makes of it.
+    fn discharge(
+        &mut self,
+        ledger: &Ledger,
+        seq: Seq,
+        command: impl FnOnce(&Message) -> Command<B>,
+    ) {
+        let Some(message) = self.pending.message(ledger, seq) else { return };
+        let next = self.lines[message.side() as usize].discharge(seq, message);
+        let command = command(message);
+        self.set_moving(seq, command);
+        if let Some(next) = next {
+            self.line_up(ledger, next, None, Line::advance);
+        }
+    }
+
+    /// Writes a command that ends in the message's deletion, or in its waiting again.
+    fn set_moving(&mut self, seq: Seq, command: Command<B>) {
+        let fate =
+            if matches!(command, Command::Remove(_)) { Fate::Deleted } else { Fate::Waiting };
+        self.moving.insert(seq, fate);
+        self.commands.push(command);
+        self.sequels.push(Sequel::Moved(seq));
+    }
+
+    /// Every message that it accounts for, once for each hand that it is in.
+    #[cfg(test)]
+    pub(crate) fn members(&self) -> Vec<Seq> {
+        let waiting = self.lines.iter().flat_map(Line::members);
+        waiting.chain(self.holds.keys().copied()).chain(self.moving.keys().copied()).collect()
+    }
+}

@@ -1,0 +1,163 @@
+//! How a lease ends, and what follows a failed attempt.
+
+use super::{Fate, Leader, enqueue::after, hold::Stage};
+use crate::{Cause, Command, Fields, Ledger, Message, Millis, Now, Reason, Seq, Side, Token};
+
+/// What a consumer can do with a lease.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Action {
+    /// Delete the message.
+    Ack,
+    /// The attempt failed.
+    Nack {
+        /// The wait before the next, if not the policy's.
+        delay: Option<Millis>,
+        /// What went wrong.
+        error: Option<String>,
+    },
+    /// Make the lease end this long from now.
+    Extend(Millis),
+    /// Return the message at no attempt's cost.
+    Release,
+    /// Let the lease run out, and free the consumer's slot when it has.
+    Abandon,
+}
+
+/// A failed attempt.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    /// The message.
+    pub seq: Seq,
+    /// The lease that it failed under.
+    pub token: Token,
+    /// How many attempts have failed, this one included.
+    pub attempts: u32,
+    /// How it failed.
+    pub reason: Reason,
+    /// The nack's text.
+    pub error: Option<String>,
+    /// The wait that the nack asked for.
+    pub delay: Option<Millis>,
+}
+
+/// What follows a failed attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// Another attempt, after this wait or else the usual one.
+    Retry(Option<Millis>),
+    /// The dead-letter queue.
+    Bury,
+}
+
+impl<B: Fields> Leader<B> {
+    /// Acts on a lease, and says whether that succeeded. It does not if the lease is lost, except
+    /// for an ack of a message that no longer exists.
+    pub fn settle(
+        &mut self,
+        ledger: &Ledger,
+        seq: Seq,
+        token: Token,
+        action: Action,
+        now: Now,
+    ) -> bool {
+        self.observe(now);
+        let Some(hold) = self.delivered(seq, token) else {
+            if !matches!(action, Action::Extend(_))
+                && let Some(holder) = self.lapsed.remove(&token)
+            {
+                self.free_slot(holder, token, false);
+            }
+            return action == Action::Ack && self.is_deleted(ledger, seq);
+        };
+        let (lease, stage) = (hold.lease, hold.stage);
+        match action {
+            Action::Ack => {
+                self.end_hold(seq);
+                self.free_slot(lease.holder, token, false);
+                self.discharge(ledger, seq, |_| Command::Remove(seq));
+            }
+            Action::Nack { delay, error } => {
+                self.free_slot(lease.holder, token, false);
+                self.fail(ledger, seq, Reason::Nack, error, delay);
+            }
+            Action::Extend(length) => {
+                self.set_stage(
+                    seq,
+                    Stage::Delivered { ends: now.mono + length * 1000, abandoned: false },
+                );
+                self.holds.entry(seq).and_modify(|hold| hold.lease.length = length);
+                self.commands.push(Command::Lease(seq, crate::Lease { length, ..lease }));
+            }
+            Action::Release => self.give_back(ledger, seq),
+            Action::Abandon => {
+                if let Stage::Delivered { ends, .. } = stage {
+                    self.set_stage(seq, Stage::Delivered { ends, abandoned: true });
+                }
+            }
+        }
+        true
+    }
+
+    /// Ends a failed attempt as a hook decided or, without a verdict, as the retry policy does.
+    pub fn judge(&mut self, ledger: &Ledger, failure: Failure, verdict: Option<Verdict>, now: Now) {
+        self.observe(now);
+        let Failure { seq, token, attempts, reason, error, delay } = failure;
+        let Some(hold) = self.holds.get(&seq).filter(|hold| hold.lease.token == token) else {
+            return;
+        };
+        let retry = self.lines[hold.side as usize].policy().retry;
+        // A dead letter has nowhere further to go.
+        let spent =
+            hold.side == Side::Main && retry.max_attempts.is_some_and(|max| attempts >= max);
+        self.end_hold(seq);
+        match verdict.unwrap_or(if spent { Verdict::Bury } else { Verdict::Retry(None) }) {
+            Verdict::Retry(wait) => {
+                let wait = wait.or(delay).unwrap_or_else(|| retry.wait(attempts, &mut self.rng));
+                self.set_moving(seq, Command::Retry(seq, after(self.time, wait)));
+            }
+            Verdict::Bury => {
+                let cause = Box::new(Cause { reason, attempts, at: self.time, error });
+                self.discharge(ledger, seq, |_| Command::Bury(seq, cause));
+            }
+        }
+    }
+
+    /// Counts a delivered lease as a failed attempt.
+    pub(super) fn fail(
+        &mut self,
+        ledger: &Ledger,
+        seq: Seq,
+        reason: Reason,
+        error: Option<String>,
+        delay: Option<Millis>,
+    ) {
+        let (Some(hold), Some(message)) = (self.holds.get(&seq), ledger.message(seq)) else {
+            unreachable!("a delivered message is held, and is in the ledger");
+        };
+        let attempts = message.attempts.saturating_add(1);
+        let failure = Failure { seq, token: hold.lease.token, attempts, reason, error, delay };
+        if self.lines[hold.side as usize].policy().ask_on_failure {
+            self.set_stage(seq, Stage::Judging);
+            self.outputs.failures.push(failure);
+        } else {
+            self.judge(ledger, failure, None, self.now);
+        }
+    }
+
+    /// Ends the wait of a message whose TTL has run out.
+    pub(super) fn expire(&mut self, ledger: &Ledger, seq: Seq) {
+        let (delete, at) = (self.lines[Side::Main as usize].policy().delete_expired, self.time);
+        self.discharge(ledger, seq, |&Message { attempts, .. }| match delete {
+            true => Command::Remove(seq),
+            false => Command::Bury(
+                seq,
+                Box::new(Cause { reason: Reason::TtlExpired, attempts, at, error: None }),
+            ),
+        });
+    }
+
+    fn is_deleted(&self, ledger: &Ledger, seq: Seq) -> bool {
+        let gone = seq <= self.pending.confirmed() && ledger.message(seq).is_none();
+        gone || self.moving.get(&seq) == Some(&Fate::Deleted)
+    }
+}

@@ -1,0 +1,210 @@
+//! The replicated state of a queue. Applying reads no clock, random number or hash order.
+
+mod census;
+mod recall;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use self::{census::Census, recall::Recall};
+pub use recall::Producer;
+
+use crate::{
+    Batch, Body, Command, Key, Lease, Message, Millis, Seen, Seq, Side, Submission, Table, Token,
+};
+
+/// Weights other than 1 outlive their key's messages, up to this many.
+const REMEMBERED_WEIGHTS: usize = 100_000;
+
+/// Everything that a checkpoint or snapshot holds. A clone shares the large parts.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Image {
+    /// The serial of the last batch.
+    pub serial: u64,
+    /// The time of the last batch.
+    pub time: Millis,
+    /// The highest message number given out.
+    pub last_seq: Seq,
+    /// The highest token given out.
+    pub last_token: Token,
+    /// The messages of each [`Side`].
+    pub messages: [Table<Message>; 2],
+    /// The live leases.
+    pub leases: HashMap<Seq, Lease>,
+    /// The weights other than 1.
+    pub weights: Arc<HashMap<Key, u16>>,
+    /// The producers, the longest silent first.
+    pub producers: Table<Producer>,
+    /// The idempotency keys, by the message that first had each.
+    pub seen: Table<Seen>,
+}
+
+/// An [`Image`] and the indexes derived from it.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    image: Image,
+    census: [Census; 2],
+    recall: Recall,
+    live_bytes: u64,
+}
+
+impl Ledger {
+    /// The ledger that `image` was taken of.
+    pub fn restore(image: Image) -> Self {
+        let mut ledger = Self { recall: Recall::of(&image), ..Self::default() };
+        for (census, messages) in ledger.census.iter_mut().zip(&image.messages) {
+            for (_, message) in messages.iter() {
+                census.add(message.key.clone());
+                ledger.live_bytes += u64::from(message.body.len);
+            }
+        }
+        Self { image, ..ledger }
+    }
+
+    /// Its state, to read or to clone.
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// The length of all bodies.
+    pub fn live_bytes(&self) -> u64 {
+        self.live_bytes
+    }
+
+    /// The messages of one side.
+    pub fn messages(&self, side: Side) -> &Table<Message> {
+        &self.image.messages[side as usize]
+    }
+
+    /// A message, on whichever side it is.
+    pub fn message(&self, seq: Seq) -> Option<&Message> {
+        self.image.messages.iter().find_map(|messages| messages.get(seq))
+    }
+
+    /// The weight last given for `key`.
+    pub fn weight(&self, key: &Key) -> u16 {
+        self.image.weights.get(key).copied().unwrap_or(1)
+    }
+
+    /// How many messages `key` has on one side, leased ones included.
+    pub fn backlog(&self, side: Side, key: &Key) -> u64 {
+        self.census[side as usize].count(key)
+    }
+
+    /// Each key of one side and its number of messages, in no order.
+    pub fn keys(&self, side: Side) -> impl ExactSizeIterator<Item = (&Key, u64)> {
+        self.census[side as usize].iter()
+    }
+
+    /// Notes that compaction moved a body. This is the one change that is not replicated.
+    pub fn relocate(&mut self, seq: Seq, from: Body, to: Body) {
+        if let Some(message) = self.message_mut(seq).filter(|message| message.body == from) {
+            message.body = to;
+        }
+    }
+
+    /// Applies a batch, unless it was planned on top of another that never came.
+    ///
+    /// A command about a message that is not there does nothing, so that no log can stop a replica.
+    #[must_use = "the leader that planned a skipped batch is out of step"]
+    pub fn apply(&mut self, batch: Batch<Body>) -> bool {
+        let follows = batch.serial == self.image.serial + 1;
+        if follows {
+            self.apply_unchecked(batch);
+        }
+        follows
+    }
+
+    /// Applies a batch even across a hole in the log, as a repair must.
+    pub fn apply_unchecked(&mut self, batch: Batch<Body>) {
+        self.image.serial = batch.serial;
+        self.image.time = self.image.time.max(batch.time);
+        self.recall.forget_old(&mut self.image, batch.commands.len());
+        batch.commands.into_iter().for_each(|command| self.execute(command));
+    }
+
+    fn execute(&mut self, command: Command<Body>) {
+        match command {
+            Command::Enqueue(seq, submission) => self.enqueue(seq, submission),
+            Command::Receipt { producer, oldest, receipt } => {
+                self.recall.note_receipt(&mut self.image, producer, oldest, receipt);
+            }
+            Command::Lease(seq, lease) => {
+                self.image.last_token = self.image.last_token.max(lease.token);
+                if self.message(seq).is_some() {
+                    self.image.leases.insert(seq, lease);
+                }
+            }
+            Command::Remove(seq) => {
+                if let Some(message) = self.take(seq) {
+                    self.forget_weight(&message.key);
+                }
+            }
+            Command::Return(seq) => drop(self.image.leases.remove(&seq)),
+            Command::Retry(seq, due) => {
+                self.image.leases.remove(&seq);
+                if let Some(message) = self.message_mut(seq) {
+                    message.attempts = message.attempts.saturating_add(1);
+                    message.edit(|extra| extra.due = due);
+                }
+            }
+            Command::Bury(seq, cause) => self.change_side(seq, Some(cause)),
+            Command::Redrive(seq) => self.change_side(seq, None),
+        }
+    }
+
+    fn enqueue(&mut self, seq: Seq, submission: Submission<Body>) {
+        if seq <= self.image.last_seq {
+            return;
+        }
+        self.image.last_seq = seq;
+        let Submission { key, weight, extra, seen, body } = submission;
+        if let Some(weight) = weight.filter(|weight| *weight != self.weight(&key)) {
+            let weights = Arc::make_mut(&mut self.image.weights);
+            match weight {
+                1 => weights.remove(&key),
+                _ => weights.insert(key.clone(), weight),
+            };
+        }
+        if let Some(seen) = seen {
+            self.recall.note_seen(&mut self.image, seq, *seen);
+        }
+        self.put(seq, Message { key, enqueued_at: self.image.time, attempts: 0, body, extra });
+    }
+
+    fn change_side(&mut self, seq: Seq, cause: Option<Box<crate::Cause>>) {
+        let Some(mut message) = self.take(seq) else { return };
+        message.attempts = 0;
+        message.edit(|extra| (extra.due, extra.expires, extra.cause) = (None, None, cause));
+        self.put(seq, message);
+    }
+
+    fn put(&mut self, seq: Seq, mut message: Message) {
+        let side = message.side() as usize;
+        message.key = self.census[side].add(message.key);
+        self.live_bytes += u64::from(message.body.len);
+        self.image.messages[side].insert(seq, message);
+    }
+
+    fn take(&mut self, seq: Seq) -> Option<Message> {
+        let message = self.image.messages.iter_mut().find_map(|messages| messages.remove(seq))?;
+        self.image.leases.remove(&seq);
+        self.census[message.side() as usize].remove(&message.key);
+        self.live_bytes -= u64::from(message.body.len);
+        Some(message)
+    }
+
+    fn forget_weight(&mut self, key: &Key) {
+        if self.image.weights.len() > REMEMBERED_WEIGHTS
+            && self.census.iter().all(|census| census.count(key) == 0)
+            && self.image.weights.contains_key(key)
+        {
+            Arc::make_mut(&mut self.image.weights).remove(key);
+        }
+    }
+
+    fn message_mut(&mut self, seq: Seq) -> Option<&mut Message> {
+        self.image.messages.iter_mut().find_map(|messages| messages.get_mut(seq))
+    }
+}

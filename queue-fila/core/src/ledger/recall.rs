@@ -1,0 +1,99 @@
+//! The memory that keeps a repeated enqueue from making a second message.
+
+use foldhash::HashMap;
+
+use super::{Image, Ledger};
+use crate::{Millis, Receipt, Seen, Seq, table::trim};
+
+/// How long a silent producer is remembered. Clients stop resending long before.
+const PRODUCER_MEMORY: Millis = 15 * 60 * 1000;
+/// How much one batch forgets beyond what it adds.
+const SLICE: usize = 4096;
+
+/// What is remembered of one producer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Producer {
+    /// The number it chose for itself.
+    pub id: u64,
+    /// When it last sent a request.
+    pub heard_at: Millis,
+    /// The answers it may ask for again, the latest last.
+    pub receipts: Vec<Receipt>,
+}
+
+/// The indexes into an image's `producers` and `seen`.
+#[derive(Debug, Default)]
+pub(super) struct Recall {
+    producers: HashMap<u64, u64>,
+    last_place: u64,
+    seen: HashMap<[u8; 16], Seq>,
+}
+
+impl Recall {
+    pub(super) fn of(image: &Image) -> Self {
+        Self {
+            producers: image.producers.iter().map(|(place, one)| (one.id, place)).collect(),
+            last_place: image.producers.iter().last().map_or(0, |(place, _)| place),
+            seen: image.seen.iter().map(|(seq, seen)| (seen.fingerprint, seq)).collect(),
+        }
+    }
+
+    pub(super) fn note_receipt(&mut self, image: &mut Image, id: u64, oldest: u64, new: Receipt) {
+        self.last_place += 1;
+        let known = self.producers.insert(id, self.last_place);
+        let known = known.and_then(|place| image.producers.remove(place));
+        let mut receipts = known.map_or_else(|| Vec::with_capacity(1), |known| known.receipts);
+        receipts.retain(|receipt| receipt.number >= oldest);
+        receipts.push(new);
+        image.producers.insert(self.last_place, Producer { id, heard_at: image.time, receipts });
+    }
+
+    pub(super) fn note_seen(&mut self, image: &mut Image, seq: Seq, seen: Seen) {
+        if let Some(earlier) = self.seen.insert(seen.fingerprint, seq) {
+            image.seen.remove(earlier);
+        }
+        image.seen.insert(seq, seen);
+    }
+
+    /// Forgets a slice of what is past its time, ahead of a batch of `commands`.
+    pub(super) fn forget_old(&mut self, image: &mut Image, commands: usize) {
+        for _ in 0..SLICE + commands {
+            let old = |(_, one): &(u64, &Producer)| one.heard_at + PRODUCER_MEMORY <= image.time;
+            let Some((place, producer)) = image.producers.first().filter(old) else { break };
+            self.producers.remove(&producer.id);
+            image.producers.remove(place);
+        }
+        for _ in 0..SLICE + commands {
+            let old = |(_, seen): &(Seq, &Seen)| seen.until <= image.time;
+            let Some((seq, seen)) = image.seen.first().filter(old) else { break };
+            self.seen.remove(&seen.fingerprint);
+            image.seen.remove(seq);
+        }
+        if image.producers.is_empty() {
+            self.last_place = 0;
+        }
+        trim(&mut self.producers);
+        trim(&mut self.seen);
+    }
+}
+
+impl Ledger {
+    /// The answers remembered for a producer, the latest last.
+    pub(crate) fn receipts(&self, producer: u64) -> &[Receipt] {
+        let place = self.recall.producers.get(&producer);
+        place.and_then(|place| self.image.producers.get(*place)).map_or(&[], |one| &one.receipts)
+    }
+
+    /// The message that had this idempotency key, if it is still remembered at `time`.
+    pub(crate) fn first_with(&self, fingerprint: &[u8; 16], time: Millis) -> Option<Seq> {
+        let seq = *self.recall.seen.get(fingerprint)?;
+        self.image.seen.get(seq).filter(|seen| time < seen.until).map(|_| seq)
+    }
+
+    /// From when an empty batch would free some memory.
+    pub(crate) fn next_forgetting(&self) -> Option<Millis> {
+        let producer = self.image.producers.first().map(|(_, one)| one.heard_at + PRODUCER_MEMORY);
+        let seen = self.image.seen.first().map(|(_, seen)| seen.until);
+        producer.into_iter().chain(seen).min()
+    }
+}

@@ -1,0 +1,228 @@
+//! The waiting messages of one side of a queue.
+//!
+//! A waiting message is in exactly one place, and moves on through them in this order: behind
+//! another of its ordering group, delayed, waiting for its throttle buckets to be read from disk,
+//! in the scheduler.
+
+mod fifo;
+mod gates;
+mod obstacle;
+mod ordering;
+mod rota;
+mod scheduler;
+
+use std::collections::BTreeSet;
+
+pub use obstacle::Obstacle;
+
+use self::{
+    ordering::Groups,
+    scheduler::{InFlight, Scheduler},
+};
+use crate::{
+    Bucket, Class, Fields, Key, Message, Micros, Millis, Policy, Room, Rule, Seq, Table,
+    table::trim,
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Line {
+    policy: Policy,
+    /// The buckets of the throttles that have no key.
+    shared: Class,
+    groups: Groups,
+    delayed: BTreeSet<(Millis, Seq)>,
+    unindexed: Table<()>,
+    scheduler: Scheduler,
+    /// The waiting messages that have a TTL, wherever they are.
+    expiries: BTreeSet<(Millis, Seq)>,
+    in_flight: InFlight,
+}
+
+/// A message on its way into a [`Line`].
+#[derive(Clone, Copy)]
+pub(crate) struct Arrival<'a> {
+    pub(crate) seq: Seq,
+    pub(crate) message: &'a Message,
+    /// Its headers and attributes, if they are at hand.
+    pub(crate) fields: Option<&'a dyn Fields>,
+    /// Looks up its key's weight.
+    pub(crate) weight: &'a dyn Fn() -> u16,
+}
+
+impl Line {
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub(crate) fn shared(&self) -> &Class {
+        &self.shared
+    }
+
+    /// Changes the policy. `leases` are the live leases of this side.
+    pub(crate) fn set_policy<'a>(
+        &mut self,
+        policy: Policy,
+        leases: impl Iterator<Item = (Seq, &'a Key)>,
+        now: Micros,
+    ) {
+        let old = std::mem::replace(&mut self.policy, policy);
+        let unkeyed = self.policy.throttles.iter().filter(|rule| rule.by.is_empty());
+        self.shared = unkeyed.map(Rule::shared_bucket).collect();
+        let keying = |policy: &Policy| -> Vec<Rule> {
+            let keyed = policy.throttles.iter().filter(|rule| !rule.by.is_empty());
+            keyed.map(|rule| Rule { limits: Vec::new(), ..rule.clone() }).collect()
+        };
+        if keying(&old) != keying(&self.policy) {
+            std::mem::take(&mut self.scheduler).placed.add_keys_to(&mut self.unindexed);
+        } else if old.throttles != self.policy.throttles {
+            self.scheduler.gates.reconsider(now);
+        }
+        let mut were_held: BTreeSet<Key> =
+            std::mem::take(&mut self.in_flight).into_keys().collect();
+        were_held.extend(old.paused_keys);
+        were_held.iter().for_each(|key| self.scheduler.wake(key));
+        leases.for_each(|(seq, key)| self.lease_began(seq, key));
+    }
+
+    /// Adds a message that is new, or back from a lease.
+    pub(crate) fn admit(&mut self, arrival: Arrival, time: Millis) {
+        let Arrival { seq, message, .. } = arrival;
+        if let Some(expires) = message.expires() {
+            self.expiries.insert((expires, seq));
+        }
+        if message.group().is_none_or(|group| self.groups.enter(group, seq)) {
+            self.advance(arrival, time);
+        }
+    }
+
+    /// Moves on a message that its group, its delay or the index has let go.
+    pub(crate) fn advance(&mut self, arrival: Arrival, time: Millis) {
+        let Arrival { seq, message, fields, weight } = arrival;
+        if let Some(due) = message.due().filter(|due| time < *due) {
+            self.delayed.insert((due, seq));
+        } else if fields.is_none() && self.reads_bodies() {
+            self.unindexed.insert(seq, ());
+        } else {
+            let class = Class::of(&self.policy.throttles, &message.key, fields.unwrap_or(&()));
+            self.scheduler.insert(seq, &message.key, class, weight);
+        }
+    }
+
+    /// Makes a leased message its group's active one, ahead of a new leader's scan.
+    pub(crate) fn reserve_group(&mut self, seq: Seq, message: &Message) {
+        message.group().map(|group| self.groups.enter(group, seq));
+    }
+
+    /// Takes a message out for good, whether it waits or not. Gives the next of its ordering group,
+    /// which the caller must [`advance`](Self::advance).
+    #[must_use]
+    pub(crate) fn discharge(&mut self, seq: Seq, message: &Message) -> Option<Seq> {
+        message.expires().map(|expires| self.expiries.remove(&(expires, seq)));
+        message.due().map(|due| self.delayed.remove(&(due, seq)));
+        self.unindexed.remove(seq);
+        self.scheduler.remove(seq);
+        self.groups.leave(message.group()?, seq)
+    }
+
+    /// The message whose turn it is.
+    pub(crate) fn peek(&mut self) -> Option<Seq> {
+        if self.policy.paused || self.closed_shared().is_some() {
+            return None;
+        }
+        self.scheduler.peek(&self.policy, &self.in_flight)
+    }
+
+    /// Takes out the message that [`peek`](Self::peek) gave, and gives its keyed buckets.
+    pub(crate) fn take(&mut self, seq: Seq, message: &Message) -> Class {
+        message.expires().map(|expires| self.expiries.remove(&(expires, seq)));
+        self.shared.buckets().iter().for_each(|bucket| self.scheduler.gates.pass(bucket));
+        self.scheduler.take(seq, self.policy.quantum)
+    }
+
+    /// Undoes [`take`](Self::take) for a message that got no token.
+    pub(crate) fn put_back(&mut self, arrival: Arrival, class: Class) {
+        let Arrival { seq, message, weight, .. } = arrival;
+        message.expires().map(|expires| self.expiries.insert((expires, seq)));
+        self.scheduler.insert(seq, &message.key, class, weight);
+        self.scheduler.refund(seq);
+    }
+
+    pub(crate) fn set_weight(&mut self, key: &Key, weight: u16) {
+        self.scheduler.set_weight(key, weight);
+    }
+
+    pub(crate) fn lease_began(&mut self, seq: Seq, key: &Key) {
+        if self.policy.max_in_flight_per_key.is_some() {
+            self.in_flight.entry(key.clone()).or_default().insert(seq);
+        }
+    }
+
+    pub(crate) fn lease_ended(&mut self, seq: Seq, key: &Key) {
+        let Some(leases) = self.in_flight.get_mut(key) else { return };
+        leases.remove(&seq);
+        if leases.is_empty() {
+            self.in_flight.remove(key);
+            trim(&mut self.in_flight);
+        }
+        self.scheduler.wake(key);
+    }
+
+    /// Takes out a message whose delay is over, for the caller to [`advance`](Self::advance).
+    pub(crate) fn pop_due(&mut self, time: Millis) -> Option<Seq> {
+        self.delayed.first().filter(|(due, _)| *due <= time)?;
+        self.delayed.pop_first().map(|(_, seq)| seq)
+    }
+
+    /// Names a message whose TTL is over, for the caller to [`discharge`](Self::discharge).
+    pub(crate) fn pop_expired(&mut self, time: Millis) -> Option<Seq> {
+        self.expiries.first().filter(|(expires, _)| *expires <= time)?;
+        self.expiries.pop_first().map(|(_, seq)| seq)
+    }
+
+    /// Whether a message's buckets depend on what is kept on disk.
+    pub(crate) fn reads_bodies(&self) -> bool {
+        self.policy.throttles.iter().any(Rule::reads_body)
+    }
+
+    /// The messages whose buckets are not known, oldest first.
+    pub(crate) fn unindexed(&self) -> impl Iterator<Item = Seq> {
+        self.unindexed.iter().map(|(seq, ())| seq)
+    }
+
+    /// Takes a message out of the unindexed ones, for the caller to [`advance`](Self::advance).
+    pub(crate) fn claim_unindexed(&mut self, seq: Seq) -> bool {
+        self.unindexed.remove(seq).is_some()
+    }
+
+    /// Takes in what the grantor said of a bucket.
+    pub(crate) fn hear(&mut self, bucket: &Bucket, room: Room, now: Micros) {
+        self.scheduler.gates.update(bucket, room, now);
+    }
+
+    /// Opens one bucket whose time has come, if there is one.
+    pub(crate) fn open_gate(&mut self, now: Micros) -> bool {
+        self.scheduler.open_gate(now, &self.shared)
+    }
+
+    /// When a bucket next opens.
+    pub(crate) fn next_alarm(&self) -> Option<Micros> {
+        self.scheduler.gates.next_alarm()
+    }
+
+    /// When a delay or TTL next ends.
+    pub(crate) fn next_time(&self) -> Option<Millis> {
+        [self.delayed.first(), self.expiries.first()].into_iter().flatten().map(|(at, _)| *at).min()
+    }
+
+    fn closed_shared(&self) -> Option<&Bucket> {
+        self.shared.buckets().iter().find(|bucket| self.scheduler.gates.is_closed(bucket))
+    }
+
+    /// Every waiting message, once for each place that it is in.
+    #[cfg(test)]
+    pub(crate) fn members(&self) -> impl Iterator<Item = Seq> {
+        let delayed = self.delayed.iter().map(|(_, seq)| *seq);
+        let ready = self.scheduler.placed.iter().map(|(seq, _)| seq);
+        self.groups.behind().chain(delayed).chain(self.unindexed()).chain(ready)
+    }
+}

@@ -1,0 +1,57 @@
+//! What holds waiting messages back, for an operator to see.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Line, scheduler::is_capped};
+
+/// One reason why messages are not being delivered.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    /// The queue is paused.
+    Paused,
+    /// Nobody consumes.
+    NoConsumer,
+    /// Every consumer holds all it can.
+    NoCredit,
+    /// Their key is paused.
+    KeyPaused,
+    /// Their key has as many in flight as it may.
+    InFlightCap,
+    /// A bucket of this throttle is full.
+    Throttle(Arc<str>),
+    /// Their buckets are still being read from disk.
+    Indexing,
+    /// An earlier message of their group is not done.
+    Ordering,
+    /// Their delay or backoff is not over.
+    Delay,
+}
+
+impl Line {
+    /// How many messages each obstacle holds. `demand` is what is wrong with the consumers.
+    pub(crate) fn obstacles(&self, demand: Option<Obstacle>) -> BTreeMap<Obstacle, u64> {
+        let (policy, scheduler) = (&self.policy, &self.scheduler);
+        let ready = scheduler.placed.len();
+        let paused_keys = policy.paused_keys.iter().map(|key| scheduler.waiting(key));
+        let capped = self.in_flight.keys().filter(|key| is_capped(policy, &self.in_flight, key));
+        let mut all = BTreeMap::from([
+            (Obstacle::Paused, if policy.paused { ready } else { 0 }),
+            (Obstacle::KeyPaused, paused_keys.sum()),
+            (Obstacle::InFlightCap, capped.map(|key| scheduler.waiting(key)).sum()),
+            (Obstacle::Indexing, self.unindexed.len()),
+            (Obstacle::Ordering, self.groups.behind().len() as u64),
+            (Obstacle::Delay, self.delayed.len() as u64),
+        ]);
+        all.extend(demand.map(|obstacle| (obstacle, ready)));
+        let mut unparked = ready;
+        for (bucket, parked) in scheduler.parked() {
+            *all.entry(Obstacle::Throttle(bucket.throttle.clone())).or_default() += parked;
+            unparked -= parked;
+        }
+        if let Some(bucket) = self.closed_shared() {
+            all.insert(Obstacle::Throttle(bucket.throttle.clone()), unparked);
+        }
+        all.retain(|_, messages| *messages > 0);
+        all
+    }
+}

@@ -1,0 +1,235 @@
+//! The messages that are due, and which of them goes next.
+//!
+//! Each fairness key has a *lane*. Within a lane, the messages that draw from the same throttle
+//! buckets form a *run*, so a full bucket parks a whole run in one step and holds up no other.
+
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
+use slab::Slab;
+
+use super::{
+    gates::{Gates, Parking},
+    rota::{QUIET_LIMIT, Rota, Standing},
+};
+use crate::{Bucket, Class, Key, Micros, Policy, Seq, Table, table::trim};
+
+#[derive(Debug, Default)]
+pub(super) struct Scheduler {
+    lanes: Slab<Lane>,
+    lane_of: HashMap<Key, usize>,
+    runs: Slab<Run>,
+    run_of: HashMap<(usize, Class), usize>,
+    /// The run that each message is in.
+    pub(super) placed: Table<u32>,
+    rota: Rota,
+    pub(super) gates: Gates,
+}
+
+#[derive(Debug)]
+struct Lane {
+    key: Key,
+    weight: u16,
+    waiting: u64,
+    /// Its runs that are not parked, by their oldest message.
+    open: BTreeSet<(Seq, usize)>,
+    standing: Standing,
+}
+
+#[derive(Debug)]
+struct Run {
+    lane: usize,
+    class: Class,
+    /// Never empty.
+    messages: BTreeSet<Seq>,
+    parking: Option<Parking>,
+    /// Deliveries since it last went to the back of a bucket's waiters.
+    drawn: u64,
+}
+
+impl Run {
+    fn head(&self) -> Seq {
+        self.messages.first().copied().unwrap_or_default()
+    }
+}
+
+/// The leases of each key, kept only while the queue caps them.
+pub(super) type InFlight = HashMap<Key, HashSet<Seq>>;
+
+pub(super) fn is_capped(policy: &Policy, in_flight: &InFlight, key: &Key) -> bool {
+    let reached = |cap: u32| in_flight.get(key).is_some_and(|leases| leases.len() >= cap as usize);
+    policy.max_in_flight_per_key.is_some_and(reached)
+}
+
+impl Scheduler {
+    /// Adds a message. `weight` is asked only when its key was idle.
+    pub(super) fn insert(
+        &mut self,
+        seq: Seq,
+        key: &Key,
+        class: Class,
+        weight: impl FnOnce() -> u16,
+    ) {
+        let lane_id = self.lane_of.get(key).copied().unwrap_or_else(|| {
+            let (key, open, standing) = (key.clone(), BTreeSet::new(), Standing::default());
+            let id = self.lanes.insert(Lane {
+                key: key.clone(),
+                weight: weight(),
+                waiting: 0,
+                open,
+                standing,
+            });
+            self.lane_of.insert(key, id);
+            id
+        });
+        let run_id = *self.run_of.entry((lane_id, class)).or_insert_with_key(|(_, class)| {
+            let (class, messages) = (class.clone(), BTreeSet::new());
+            self.runs.insert(Run { lane: lane_id, class, messages, parking: None, drawn: 0 })
+        });
+        self.placed.insert(seq, run_id as u32);
+        let (lane, run) = (&mut self.lanes[lane_id], &mut self.runs[run_id]);
+        let head = run.messages.first().copied();
+        run.messages.insert(seq);
+        lane.waiting += 1;
+        if lane.waiting > QUIET_LIMIT {
+            self.rota.mark_backlogged(lane_id, &mut lane.standing);
+        }
+        if run.parking.is_none() && head.is_none_or(|head| seq < head) {
+            head.map(|head| lane.open.remove(&(head, run_id)));
+            lane.open.insert((seq, run_id));
+            self.rota.join(lane_id, &mut lane.standing);
+        }
+    }
+
+    /// Takes a message out, if it is here.
+    pub(super) fn remove(&mut self, seq: Seq) {
+        let Some(run_id) = self.placed.remove(seq).map(|id| id as usize) else { return };
+        let run = &mut self.runs[run_id];
+        let lane_id = run.lane;
+        let lane = &mut self.lanes[lane_id];
+        run.messages.remove(&seq);
+        lane.waiting -= 1;
+        if lane.open.remove(&(seq, run_id)) && !run.messages.is_empty() {
+            lane.open.insert((run.head(), run_id));
+        }
+        if run.messages.is_empty() {
+            let run = self.runs.remove(run_id);
+            run.parking.inspect(|parking| self.gates.unpark(parking));
+            self.run_of.remove(&(lane_id, run.class));
+            trim(&mut self.run_of);
+        }
+        if lane.open.is_empty() {
+            self.rota.leave(&mut lane.standing);
+        }
+        if lane.waiting == 0 {
+            self.lane_of.remove(&self.lanes.remove(lane_id).key);
+            trim(&mut self.lane_of);
+            if self.lanes.is_empty() && self.runs.capacity() > 4096 {
+                (self.lanes, self.runs) = Default::default();
+            }
+        }
+    }
+
+    /// The message whose turn it is. Keys and runs that cannot go step aside until they are woken,
+    /// so each costs one step, however many messages it has.
+    pub(super) fn peek(&mut self, policy: &Policy, in_flight: &InFlight) -> Option<Seq> {
+        loop {
+            let lane = &mut self.lanes[self.rota.front()?];
+            let held =
+                policy.paused_keys.contains(&lane.key) || is_capped(policy, in_flight, &lane.key);
+            let Some(&(seq, run_id)) = lane.open.first().filter(|_| !held) else {
+                self.rota.leave(&mut lane.standing);
+                continue;
+            };
+            let run = &mut self.runs[run_id];
+            let Some(bucket) = run.class.buckets().iter().find(|one| self.gates.is_closed(one))
+            else {
+                return Some(seq);
+            };
+            // A backlogged key stays first at a bucket for a whole turn, so weights hold there too.
+            let backlogged = lane.standing.is_backlogged();
+            let first =
+                backlogged && run.drawn < u64::from(lane.weight) * u64::from(policy.quantum);
+            run.drawn = if first { run.drawn } else { 0 };
+            run.parking = Some(self.gates.park(bucket, run_id, backlogged, first));
+            lane.open.pop_first();
+        }
+    }
+
+    /// Takes out the message that [`peek`](Self::peek) gave, at its key's cost.
+    pub(super) fn take(&mut self, seq: Seq, quantum: u32) -> Class {
+        let Some(run) = self.placed.get(seq).map(|id| &mut self.runs[*id as usize]) else {
+            return Class::default();
+        };
+        let lane = &mut self.lanes[run.lane];
+        run.drawn += 1;
+        self.rota.charge(run.lane, &mut lane.standing, u64::from(lane.weight) * u64::from(quantum));
+        let class = run.class.clone();
+        class.buckets().iter().for_each(|bucket| self.gates.pass(bucket));
+        self.remove(seq);
+        class
+    }
+
+    /// Takes back what [`take`](Self::take) charged for a message that has been put back.
+    pub(super) fn refund(&mut self, seq: Seq) {
+        if let Some(run) = self.placed.get(seq).map(|id| &mut self.runs[*id as usize]) {
+            run.drawn = run.drawn.saturating_sub(1);
+            Rota::refund(&mut self.lanes[run.lane].standing);
+        }
+    }
+
+    pub(super) fn set_weight(&mut self, key: &Key, weight: u16) {
+        if let Some(lane) = self.lane_of.get(key) {
+            self.lanes[*lane].weight = weight;
+        }
+    }
+
+    /// Gives a key that was paused or capped another try.
+    pub(super) fn wake(&mut self, key: &Key) {
+        if let Some(&lane) = self.lane_of.get(key) {
+            self.rota.join(lane, &mut self.lanes[lane].standing);
+        }
+    }
+
+    /// Opens one gate whose time has come, if there is one. `in_use` gates are kept although no run
+    /// is parked at them.
+    pub(super) fn open_gate(&mut self, now: Micros, in_use: &Class) -> bool {
+        let Some((bucket, count)) = self.gates.open_next(now) else { return false };
+        let mut had_waiters = in_use.buckets().contains(&bucket) && !self.placed.is_empty();
+        for list in 0..2 {
+            let mut left = count as usize;
+            while let Some(run) = self.first_waiter(&bucket, list).filter(|_| left > 0) {
+                left = left.saturating_sub(self.unpark(run));
+                had_waiters = true;
+            }
+        }
+        self.gates.opened(&bucket, count, had_waiters, now);
+        true
+    }
+
+    fn first_waiter(&self, bucket: &Bucket, list: usize) -> Option<usize> {
+        self.gates.get(bucket)?.waiters[list].front().map(|(_, run)| run)
+    }
+
+    fn unpark(&mut self, run_id: usize) -> usize {
+        let run = &mut self.runs[run_id];
+        run.parking.take().inspect(|parking| self.gates.unpark(parking));
+        let lane = &mut self.lanes[run.lane];
+        lane.open.insert((run.head(), run_id));
+        self.rota.join(run.lane, &mut lane.standing);
+        run.messages.len()
+    }
+
+    /// How many messages of `key` are here.
+    pub(super) fn waiting(&self, key: &Key) -> u64 {
+        self.lane_of.get(key).map_or(0, |lane| self.lanes[*lane].waiting)
+    }
+
+    /// How many messages are parked at each bucket.
+    pub(super) fn parked(&self) -> impl Iterator<Item = (&Bucket, u64)> {
+        self.gates.iter().map(|(bucket, gate)| {
+            let runs = gate.waiters.iter().flat_map(|waiters| waiters.iter());
+            (bucket, runs.map(|run| self.runs[run].messages.len() as u64).sum())
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! What is kept in memory about a message. Its headers and payload stay on disk.
+
+use std::sync::Arc;
+
+use crate::Millis;
+
+/// A message's number in its queue, from 1. It keeps it in the dead-letter queue.
+pub type Seq = u64;
+/// The proof of one lease. A queue never gives the same one twice.
+pub type Token = u64;
+/// The number that a consumer chose for itself.
+pub type ConsumerId = u64;
+
+/// A queue and its dead-letter queue are two sides of one ledger, so a move is atomic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Side {
+    /// The queue itself.
+    Main = 0,
+    /// Its dead-letter queue.
+    Dead = 1,
+}
+
+impl Side {
+    /// Both, in index order.
+    pub const BOTH: [Self; 2] = [Self::Main, Self::Dead];
+}
+
+/// A fairness key, or the lack of one, which is a group that no real key collides with.
+///
+/// The extra box keeps this one word wide, in each of millions of messages.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(Option<Arc<Box<str>>>);
+
+impl Key {
+    /// The key with this name, or the group without one.
+    pub fn new(name: Option<impl Into<Box<str>>>) -> Self {
+        Self(name.map(|name| Arc::new(name.into())))
+    }
+
+    /// Its name.
+    pub fn name(&self) -> Option<&str> {
+        self.0.as_deref().map(Box::as_ref)
+    }
+}
+
+/// Where this node keeps a message's headers and payload. The core only carries it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[repr(Rust, packed(4))]
+pub struct Body {
+    /// Its address.
+    pub at: u64,
+    /// Its length.
+    pub len: u32,
+}
+
+/// One message.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Message {
+    /// Whose share it uses.
+    pub key: Key,
+    /// When it was enqueued.
+    pub enqueued_at: Millis,
+    /// How many attempts have failed on this side.
+    pub attempts: u32,
+    /// Where its contents are.
+    pub body: Body,
+    /// What most messages do not have.
+    pub extra: Option<Box<Extra>>,
+}
+
+const _: () = assert!(size_of::<Message>() <= 40, "a backlog's memory is sized by this");
+
+/// The parts of a message that a plain one does not pay for.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Extra {
+    /// When its delay or backoff ends.
+    pub due: Option<Millis>,
+    /// When its TTL runs out.
+    pub expires: Option<Millis>,
+    /// A hash of its ordering key.
+    pub group: Option<u64>,
+    /// Why it is on the dead side.
+    pub cause: Option<Box<Cause>>,
+}
+
+impl Extra {
+    /// Boxes it, unless there is nothing in it.
+    pub fn boxed(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| Box::new(self))
+    }
+}
+
+impl Message {
+    /// When its delay or backoff ends.
+    pub fn due(&self) -> Option<Millis> {
+        self.extra.as_ref()?.due
+    }
+
+    /// When its TTL runs out.
+    pub fn expires(&self) -> Option<Millis> {
+        self.extra.as_ref()?.expires
+    }
+
+    /// Why it died.
+    pub fn cause(&self) -> Option<&Cause> {
+        self.extra.as_ref()?.cause.as_deref()
+    }
+
+    /// Which side it is on.
+    pub fn side(&self) -> Side {
+        if self.cause().is_some() { Side::Dead } else { Side::Main }
+    }
+
+    /// Its ordering group. Dead letters have no order, but get theirs back when redriven.
+    pub(crate) fn group(&self) -> Option<u64> {
+        self.extra.as_ref().filter(|extra| extra.cause.is_none())?.group
+    }
+
+    pub(crate) fn edit(&mut self, change: impl FnOnce(&mut Extra)) {
+        let mut extra = self.extra.take().map(|extra| *extra).unwrap_or_default();
+        change(&mut extra);
+        self.extra = extra.boxed();
+    }
+}
+
+/// What made an attempt fail, or a message die.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    /// A consumer nacked it.
+    Nack,
+    /// Its lease ran out.
+    LeaseExpired,
+    /// Its TTL ran out.
+    TtlExpired,
+}
+
+/// Why a message died.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cause {
+    /// The last thing that went wrong.
+    pub reason: Reason,
+    /// How many attempts had failed.
+    pub attempts: u32,
+    /// When it died.
+    pub at: Millis,
+    /// The last nack's text.
+    pub error: Option<String>,
+}
+
+/// The replicated part of a lease. It has a length but no deadline: a new leader starts it afresh.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lease {
+    /// Its proof.
+    pub token: Token,
+    /// Who has it.
+    pub holder: ConsumerId,
+    /// How long it lasts.
+    pub length: Millis,
+    /// It runs its length even when its holder is gone.
+    pub detached: bool,
+}

@@ -1,0 +1,117 @@
+//! The settings that a leader decides by.
+
+use std::collections::BTreeSet;
+
+use crate::{Key, Millis, Rule};
+
+/// The settings in force on one side of a queue.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Policy {
+    /// The length of a lease whose consumer names none.
+    pub visibility_timeout: Millis,
+    /// Messages per unit of weight in one turn.
+    pub quantum: u32,
+    /// What follows a failed attempt.
+    pub retry: Retry,
+    /// Failed attempts are put out as [`Failure`](crate::Failure)s, and wait for a verdict.
+    pub ask_on_failure: bool,
+    /// The TTL of messages that name none.
+    pub ttl: Option<Millis>,
+    /// Expired messages are deleted rather than buried.
+    pub delete_expired: bool,
+    /// How long an idempotency key is remembered.
+    pub dedup_window: Millis,
+    /// The most leases of one key.
+    pub max_in_flight_per_key: Option<u32>,
+    /// The most messages of one key.
+    pub max_backlog_per_key: Option<u64>,
+    /// The most messages.
+    pub max_backlog: Option<u64>,
+    /// Nothing is delivered.
+    pub paused: bool,
+    /// Nothing of these keys is delivered.
+    pub paused_keys: BTreeSet<Key>,
+    /// The throttles that cover it.
+    pub throttles: Vec<Rule>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            visibility_timeout: 30_000,
+            quantum: 1000,
+            retry: Retry { max_attempts: Some(5), backoff: 1000, max_backoff: 60_000 },
+            ask_on_failure: false,
+            ttl: None,
+            delete_expired: false,
+            dedup_window: 600_000,
+            max_in_flight_per_key: None,
+            max_backlog_per_key: None,
+            max_backlog: None,
+            paused: false,
+            paused_keys: BTreeSet::new(),
+            throttles: Vec::new(),
+        }
+    }
+}
+
+/// How often a message is tried, and how long it waits in between.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Retry {
+    /// The attempts it gets, if they are limited.
+    pub max_attempts: Option<u32>,
+    /// The wait after the first failure, doubled after each further one.
+    pub backoff: Millis,
+    /// The longest wait.
+    pub max_backoff: Millis,
+}
+
+impl Retry {
+    /// The wait after `failed` attempts, within a quarter either way so that retries spread out.
+    pub(crate) fn wait(&self, failed: u32, rng: &mut fastrand::Rng) -> Millis {
+        let factor = 2u64.saturating_pow(failed.saturating_sub(1));
+        let wait = self.backoff.saturating_mul(factor).min(self.max_backoff);
+        rng.u64(wait - wait / 4..=(wait + wait / 4).min(self.max_backoff))
+    }
+}
+
+/// One value of a message.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Selector {
+    /// Its fairness key.
+    Key,
+    /// One of its headers.
+    Header(String),
+    /// One of the attributes that a hook gave it.
+    Attribute(String),
+}
+
+impl Selector {
+    /// The value, if the message has it.
+    pub fn select<'a>(&self, key: &'a Key, fields: &'a dyn Fields) -> Option<&'a str> {
+        match self {
+            Self::Key => key.name(),
+            Self::Header(name) => fields.header(name),
+            Self::Attribute(name) => fields.attribute(name),
+        }
+    }
+}
+
+/// The values of a message that are kept on disk.
+pub trait Fields {
+    /// The header called `name`.
+    fn header(&self, name: &str) -> Option<&str>;
+    /// The attribute called `name`.
+    fn attribute(&self, name: &str) -> Option<&str>;
+}
+
+/// A message with no headers and no attributes.
+impl Fields for () {
+    fn header(&self, _: &str) -> Option<&str> {
+        None
+    }
+
+    fn attribute(&self, _: &str) -> Option<&str> {
+        None
+    }
+}

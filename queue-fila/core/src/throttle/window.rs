@@ -1,0 +1,88 @@
+//! The recent grants of one bucket, and which queue is next in line for it.
+
+use std::collections::VecDeque;
+
+use crate::Micros;
+
+/// At most `count` grants in any `span`, which is a limit's window plus the token lease.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Quota {
+    pub(super) count: u64,
+    pub(super) span: Micros,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Window {
+    /// Each grant's time, and the running total before it.
+    grants: VecDeque<(Micros, u64)>,
+    total: u64,
+    /// The queues that found it full, in that order, each with the time its claim lapses.
+    line: Vec<(u64, Micros)>,
+}
+
+impl Window {
+    /// How many tokens can be granted at `now`.
+    pub(super) fn room(&self, quotas: &[Quota], now: Micros) -> u64 {
+        let room = |quota: &Quota| {
+            let first = self.grants.partition_point(|(at, _)| at + quota.span <= now);
+            let used = self.grants.get(first).map_or(0, |(_, before)| self.total - before);
+            quota.count.saturating_sub(used)
+        };
+        quotas.iter().map(room).min().unwrap_or(u64::MAX)
+    }
+
+    /// When it will next have room.
+    pub(super) fn opens_at(&self, quotas: &[Quota]) -> Micros {
+        let opens = |quota: &Quota| {
+            let over =
+                self.grants.partition_point(|(_, before)| self.total - before >= quota.count);
+            over.checked_sub(1).map_or(0, |last| self.grants[last].0 + quota.span)
+        };
+        quotas.iter().map(opens).max().unwrap_or(0)
+    }
+
+    /// Counts `count` tokens from `at`, or from the last grant's time if that is later.
+    pub(super) fn record(&mut self, at: Micros, count: u64) {
+        if self.grants.back().is_none_or(|(last, _)| *last < at) {
+            self.grants.push_back((at, self.total));
+        }
+        self.total += count;
+    }
+
+    /// Takes back `count` unused tokens that were recorded from `at`, if they still count.
+    pub(super) fn refund(&mut self, at: Micros, count: u64) -> bool {
+        let Ok(index) = self.grants.binary_search_by_key(&at, |(at, _)| *at) else { return false };
+        let after = self.grants.get(index + 1).map_or(self.total, |(_, before)| *before);
+        if after - self.grants[index].1 < count {
+            return false;
+        }
+        self.grants.range_mut(index + 1..).for_each(|(_, before)| *before -= count);
+        self.total -= count;
+        true
+    }
+
+    /// Drops the grants that no quota counts any more, and says when the last of the rest goes.
+    pub(super) fn forget(&mut self, longest: Micros, now: Micros) -> Option<Micros> {
+        while self.grants.pop_front_if(|(at, _)| *at + longest <= now).is_some() {}
+        self.line.retain(|(_, lapses)| now < *lapses);
+        let claims = self.line.iter().map(|(_, lapses)| *lapses);
+        self.grants.back().map(|(at, _)| at + longest).into_iter().chain(claims).max()
+    }
+
+    /// Whether no other queue has waited longer. Without this, the queue whose timer fires first
+    /// would take every token.
+    pub(super) fn is_turn_of(&self, queue: u64) -> bool {
+        self.line.first().is_none_or(|(first, _)| *first == queue)
+    }
+
+    pub(super) fn join_line(&mut self, queue: u64, lapses: Micros) {
+        match self.line.iter_mut().find(|(waiting, _)| *waiting == queue) {
+            Some(claim) => claim.1 = lapses,
+            None => self.line.push((queue, lapses)),
+        }
+    }
+
+    pub(super) fn leave_line(&mut self, queue: u64) {
+        self.line.retain(|(waiting, _)| *waiting != queue);
+    }
+}
