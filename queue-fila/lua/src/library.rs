@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use mlua::{Lua, StdLib, Table, Value};
+use mlua::{Either, Lua, StdLib, Table, Value};
 
 use crate::limits::MAX_SEARCH_STEPS;
 use crate::meter::Meter;
 use crate::raised::Raised;
+use crate::returned::describe;
 
 /// The runtime store, as `fila.get` reads it.
 pub trait Store: Send + Sync {
@@ -30,11 +31,13 @@ pub(crate) fn new_vm() -> mlua::Result<Lua> {
 /// Makes the table for a script's globals. It is empty, and reads fall through to the frozen
 /// library, so clearing it undoes all that a script can change.
 pub(crate) fn globals(lua: &Lua, meter: &Meter, store: Arc<dyn Store>) -> mlua::Result<Table> {
-    let get = lua.create_function(move |_, key: Value| match key {
-        Value::String(key) => Ok(key.to_str().ok().and_then(|key| store.get(&key))),
-        other => Err(mlua::Error::runtime(format!(
+    let get = lua.create_function(move |_, key: Either<String, Value>| match key {
+        Either::Left(key) => Ok(store.get(&key)),
+        // The store's keys are UTF-8, and this one is not.
+        Either::Right(Value::String(_)) => Ok(None),
+        Either::Right(other) => Err(mlua::Error::runtime(format!(
             "fila.get takes a string key, not {}",
-            crate::returned::describe(&other)
+            describe(&other)
         ))),
     })?;
     let meter = meter.clone();

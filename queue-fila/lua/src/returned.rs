@@ -1,6 +1,6 @@
 //! Checks the values that a hook returns. Reading them never runs the script's code.
 
-use mlua::{Table, Value};
+use mlua::{Either, FromLua, Table, Value};
 
 use crate::error::ScriptError;
 
@@ -20,30 +20,32 @@ pub(crate) fn fields<const N: usize>(
         )));
     };
     let mut values = [const { Value::Nil }; N];
-    for_each("the returned table", table, |key, value| {
-        let known = key.as_string().and_then(|key| {
-            let key = key.as_bytes();
-            names.iter().position(|name| name.as_bytes() == &*key)
-        });
-        let Some(index) = known else {
-            return Err(ScriptError::bad_result(format!(
-                "{hook} returned the unknown field {}; the fields are {}",
-                describe(&key),
-                names.join(", ")
-            )));
+    // Copying a name costs less than holding a reference to it in the VM.
+    for_each("the returned table", table, |key: Either<String, Value>, value| {
+        let unknown = match key {
+            Either::Left(key) => match names.iter().position(|name| *name == key) {
+                Some(index) => {
+                    values[index] = value;
+                    return Ok(());
+                }
+                None => quote(key.as_bytes()),
+            },
+            Either::Right(other) => describe(&other),
         };
-        values[index] = value;
-        Ok(())
+        Err(ScriptError::bad_result(format!(
+            "{hook} returned the unknown field {unknown}; the fields are {}",
+            names.join(", ")
+        )))
     })?;
     Ok(values)
 }
 
 /// Visits the entries of `table` until one is refused. A table with a metatable is refused whole,
 /// since to ignore its `__index` would drop fields that its author counts on.
-pub(crate) fn for_each(
+pub(crate) fn for_each<K: FromLua>(
     what: &str,
     table: &Table,
-    mut visit: impl FnMut(Value, Value) -> Result<(), ScriptError>,
+    mut visit: impl FnMut(K, Value) -> Result<(), ScriptError>,
 ) -> Result<(), ScriptError> {
     if table.has_metatable() {
         return Err(ScriptError::bad_result(format!("{what} must not have a metatable")));
@@ -88,12 +90,13 @@ pub(crate) fn describe(value: &Value) -> String {
         Value::Boolean(value) => value.to_string(),
         Value::Integer(number) => number.to_string(),
         Value::Number(number) => format!("{number:?}"),
-        Value::String(text) => {
-            let bytes = text.as_bytes();
-            let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_QUOTED_BYTES)]);
-            let rest = if bytes.len() > MAX_QUOTED_BYTES { "..." } else { "" };
-            format!("\"{shown}{rest}\"")
-        }
+        Value::String(text) => quote(&text.as_bytes()),
         other => format!("a {}", other.type_name()),
     }
+}
+
+fn quote(bytes: &[u8]) -> String {
+    let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_QUOTED_BYTES)]);
+    let rest = if bytes.len() > MAX_QUOTED_BYTES { "..." } else { "" };
+    format!("\"{shown}{rest}\"")
 }

@@ -212,5 +212,6 @@ fn locate(lua: &Lua, raised: Value) -> mlua::Result<Value> {
 
 /// The headers as a plain table of the call's own. The last of a repeated name wins.
 pub(crate) fn headers_table(lua: &Lua, headers: &Headers) -> mlua::Result<Table> {
-    lua.create_table_from(headers.iter())
+    // Collected first, so that the table is made at its full size.
+    lua.create_table_from(headers.iter().collect::<Vec<_>>())
 }

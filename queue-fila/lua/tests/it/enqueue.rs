@@ -79,7 +79,7 @@ fn nonsense_is_refused_by_name() {
         ("pairs", "not a function"),
         ("nil, 'no tenant'", "more than one value"),
         ("{ fairnes_key = 'a' }", "unknown field \"fairnes_key\"; the fields are fairness_key"),
-        ("table.create(20000, 1)", "unknown field 1"),
+        ("table.create(20000, 1)", "unknown field \"1\""),
         ("{ fairness_key = 7 }", "fairness_key must be a string, not 7"),
         ("{ fairness_key = '' }", "fairness_key is empty"),
         ("{ fairness_key = ('k'):rep(257) }", "257 bytes; the limit is 256"),

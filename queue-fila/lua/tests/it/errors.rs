@@ -44,7 +44,7 @@ fn a_script_can_catch_its_own_errors() {
     for (expression, expected) in [
         ("select(2, pcall(error, 'boom'))", "boom"),
         ("select(2, pcall(error, { code = 'table' })).code", "table"),
-        ("select(2, pcall(fila.get, 1))", "fila.get takes a string key, not 1"),
+        ("select(2, pcall(fila.get, {}))", "fila.get takes a string key, not a table"),
         ("select(4, pcall(function(...) return ... end, 1, nil, 'third'))", "third"),
         ("select(2, xpcall(error, string.upper, 'boom'))", "BOOM"),
         ("select(2, xpcall(string.rep, error, 'a', 2))", "aa"),

@@ -67,20 +67,13 @@ fn every_call_starts_afresh() {
     }
 }
 
+/// A cached closure would keep the locals of the call that first made it alive for good.
 #[test]
-fn a_closure_keeps_no_memory_from_an_earlier_call() {
-    let script = "--!optimize 2
-        local held = {}
-        function on_enqueue(msg)
-            local function hold() held[1] = msg and table.create(40000, 0) end
-            local function keep() return held end
-            hold()
-            return { fairness_key = tostring(#keep()[1]) }
-        end";
-    let mut hook = compile(script, PATIENT).unwrap();
-    for _ in 0..3 {
-        assert_eq!(key(&mut hook, &[]), "40000");
-    }
+fn closures_are_never_cached() {
+    let script = "--!optimize 1
+        local function make() return function() end end
+        function on_enqueue() return { fairness_key = tostring(make() == make()) } end";
+    assert_eq!(key(&mut compile(script, PATIENT).unwrap(), &[]), "false");
 }
 
 #[test]

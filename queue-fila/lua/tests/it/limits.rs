@@ -158,6 +158,20 @@ fn garbage_does_not_count() {
 }
 
 #[test]
+fn collecting_in_mid_expression_loses_no_value() {
+    let body = "local function spread(...) return ('x'):rep(9000) .. math.random(), ... end
+                local function count(...) return select('#', ...), ... end
+                for i = 1, 300 do
+                    local n, _, _, list, text = count(spread(spread({ i }, `v{i}`)))
+                    assert(n == 4 and list[1] == i and text == `v{i}`)
+                    local doubled = text:gsub('.', function(c) return c .. select(2, spread(c)) end)
+                    assert(#doubled == 2 * #text and doubled:sub(1, 2) == 'vv')
+                end
+                return { fairness_key = 'ok' }";
+    assert_eq!(key(&mut hook(body, Limits { memory: 200_000, ..PATIENT }), &[]), "ok");
+}
+
+#[test]
 fn headers_do_not_count() {
     let mut hook = compile(SAMPLE, Limits { memory: 1000, ..PATIENT }).unwrap();
     for round in 0..300 {
