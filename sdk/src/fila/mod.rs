@@ -1,1 +1,44 @@
-//! The Fila client.
+//! The client for Fila, the durable work queue.
+//!
+//! | To | Call |
+//! |---|---|
+//! | add messages | [`Client::enqueue`], [`Client::enqueue_batch`] |
+//! | run a function on each message | [`Client::worker`] |
+//! | read a stream and settle each message yourself | [`Client::consume`] |
+//! | take a few messages once | [`Client::lease`], [`Client::settle`] |
+//! | manage queues and the runtime store | [`Client::admin`] |
+//!
+//! Delivery is at least once: a message comes back until it is acked or dead-lettered, so make
+//! handlers safe to repeat.
+
+mod admin;
+mod client;
+mod consume;
+mod enqueue;
+mod error;
+mod link;
+mod message;
+mod throttle;
+mod time;
+mod worker;
+
+pub use felix_fila_wire::fila::MessageId;
+
+pub use self::admin::{
+    Admin, Hold, HoldReason, KeyReport, OnExpiry, Peek, Peeked, Purge, QueueReport, QueueSettings,
+    QueueSummary, Redrive, Sample, Setting, ThrottleReport, Trial, Verdict,
+};
+pub use self::client::{Client, ClientBuilder};
+pub use self::consume::{
+    Consume, Consumer, Delivery, Lease, LeaseRequest, LeaseToken, Nack, Settling,
+};
+pub use self::enqueue::{Enqueue, Enqueued, NewMessage, PendingEnqueue};
+pub use self::error::{AdminError, ConnectError, ConsumeError, EnqueueError, SettleError};
+pub use self::message::{Cause, Message, Reason};
+pub use self::throttle::{Limit, Selector, Throttle};
+pub use self::worker::{Job, Worker, WorkerReport};
+
+/// Where a broker with no configuration listens.
+pub const DEFAULT_ADDR: &str = "localhost:5555";
+/// The largest payload, in bytes.
+pub const MAX_PAYLOAD_BYTES: usize = felix_fila_wire::fila::limits::PAYLOAD_BYTES;

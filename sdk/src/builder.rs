@@ -1,0 +1,129 @@
+//! Connects a [`Client`] to the brokers that it is given.
+
+use crate::Client;
+#[cfg(feature = "felix")]
+use crate::felix;
+#[cfg(feature = "fila")]
+use crate::fila;
+
+/// The addresses and options of a [`Client`].
+///
+/// An address is `HOST:PORT`, or several with commas between them. Every address of every name is
+/// tried.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct ClientBuilder {
+    #[cfg(feature = "felix")]
+    felix: FelixOptions,
+    #[cfg(feature = "fila")]
+    fila: FilaOptions,
+}
+
+/// Why a [`Client`] could not connect.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// The builder was given no address.
+    #[error("the client has no broker to connect to: give Client::builder() an address")]
+    NoAddress,
+    /// Felix could not be reached, or its client is wrongly configured.
+    #[cfg(feature = "felix")]
+    #[error(transparent)]
+    Felix(#[from] felix::ConnectError),
+    /// Fila could not be reached, or its client is wrongly configured.
+    #[cfg(feature = "fila")]
+    #[error(transparent)]
+    Fila(#[from] fila::ConnectError),
+}
+
+impl ClientBuilder {
+    /// Connects to Felix at `addr`.
+    #[cfg(feature = "felix")]
+    pub fn felix(mut self, addr: impl Into<String>) -> Self {
+        self.felix.seeds.push(addr.into());
+        self
+    }
+
+    /// The Felix client's settings, instead of [`felix::ClientConfig::from_env`].
+    #[cfg(feature = "felix")]
+    pub fn felix_config(mut self, config: felix::ClientConfig) -> Self {
+        self.felix.config = Some(config);
+        self
+    }
+
+    /// How long to try to get a connection to Felix back.
+    #[cfg(feature = "felix")]
+    pub fn felix_reconnect(mut self, policy: felix::ReconnectPolicy) -> Self {
+        self.felix.policy = policy;
+        self
+    }
+
+    /// Connects to Fila at `addr`.
+    #[cfg(feature = "fila")]
+    pub fn fila(mut self, addr: impl Into<String>) -> Self {
+        self.fila = FilaOptions { builder: self.fila.builder.addr(addr), has_addr: true };
+        self
+    }
+
+    /// How long a call to Fila goes on trying. See [`fila::ClientBuilder::timeout`].
+    #[cfg(feature = "fila")]
+    pub fn fila_timeout(mut self, timeout: std::time::Duration) -> Self {
+        self.fila.builder = self.fila.builder.timeout(timeout);
+        self
+    }
+
+    /// Connects to each broker that has an address, or fails if one cannot be reached now.
+    pub async fn connect(self) -> Result<Client, ConnectError> {
+        let has_addr = [
+            #[cfg(feature = "felix")]
+            !self.felix.seeds.is_empty(),
+            #[cfg(feature = "fila")]
+            self.fila.has_addr,
+        ];
+        if !has_addr.contains(&true) {
+            return Err(ConnectError::NoAddress);
+        }
+        Ok(Client {
+            #[cfg(feature = "fila")]
+            fila: self.fila.connect().await?,
+            #[cfg(feature = "felix")]
+            felix: self.felix.connect().await?,
+        })
+    }
+}
+
+#[cfg(feature = "felix")]
+#[derive(Debug, Clone, Default)]
+struct FelixOptions {
+    seeds: Vec<String>,
+    config: Option<felix::ClientConfig>,
+    policy: felix::ReconnectPolicy,
+}
+
+#[cfg(feature = "felix")]
+impl FelixOptions {
+    async fn connect(self) -> Result<felix::ClusterClient, felix::ConnectError> {
+        if self.seeds.is_empty() {
+            return Ok(felix::ClusterClient::unconfigured());
+        }
+        let config = self.config.map_or_else(felix::ClientConfig::from_env, Ok)?;
+        felix::ClusterClient::connect(self.seeds, config, self.policy).await
+    }
+}
+
+#[cfg(feature = "fila")]
+#[derive(Debug, Clone, Default)]
+struct FilaOptions {
+    builder: fila::ClientBuilder,
+    has_addr: bool,
+}
+
+#[cfg(feature = "fila")]
+impl FilaOptions {
+    async fn connect(self) -> Result<fila::Client, fila::ConnectError> {
+        match self.has_addr {
+            true => self.builder.connect().await,
+            false => Ok(fila::Client::unconfigured()),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Managing queues and the runtime store.
+
+mod messages;
+mod report;
+mod script;
+mod session;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use felix_fila_wire::fila::admin::{Call, Page};
+use felix_fila_wire::fila::limits;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+
+pub use self::messages::{Peek, Peeked, Purge, Redrive};
+pub use self::report::{Hold, HoldReason, KeyReport, QueueReport, QueueSummary, ThrottleReport};
+pub use self::script::{Sample, Trial, Verdict};
+pub(super) use self::session::Calls;
+use self::session::Pending;
+pub use self::settings::{OnExpiry, QueueSettings, Setting};
+use super::error::Failure;
+use super::link::Link;
+use super::{AdminError, Client};
+
+/// Room for a frame's kind and id.
+const CALL_BYTES: usize = limits::FRAME_BYTES - 16;
+
+/// Manages queues and the runtime store. Clones are cheap.
+///
+/// A call that is safe to repeat is sent again after a lost connection. The others (creating,
+/// deleting, purging and redriving) then fail with [`AdminError::OutcomeUnknown`].
+///
+/// ```no_run
+/// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+/// use felix_fila::fila::QueueSettings;
+///
+/// let admin = fila.admin();
+/// admin.create_queue("emails", QueueSettings::new().max_attempts(3)).await?;
+/// println!("{} waiting", admin.inspect_queue("emails").await?.summary.depth);
+///
+/// admin.set_config("routing.default_region", "eu").await?;
+/// let region = admin.get_config("routing.default_region").await?;
+/// let all = admin.list_config("routing.").await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Admin(Arc<Link<Calls>>);
+
+impl Admin {
+    pub(super) fn new(client: &Client) -> Self {
+        Self(client.calls.clone())
+    }
+
+    /// Makes a queue and its dead-letter queue, `<queue>.dlq`. A name has up to 128 letters,
+    /// digits and `_ - . :`.
+    pub async fn create_queue(
+        &self,
+        queue: &str,
+        settings: QueueSettings,
+    ) -> Result<(), AdminError> {
+        let (settings, _) = settings.into_wire();
+        self.call(Call::CreateQueue { queue: queue.into(), settings }).await
+    }
+
+    /// Changes the settings that `changes` sets or [unsets](QueueSettings::unset), and no others.
+    pub async fn update_queue(
+        &self,
+        queue: &str,
+        changes: QueueSettings,
+    ) -> Result<(), AdminError> {
+        let (settings, unset) = changes.into_wire();
+        self.call(Call::UpdateQueue { queue: queue.into(), settings, unset }).await
+    }
+
+    /// Deletes a queue, its dead-letter queue and all their messages.
+    pub async fn delete_queue(&self, queue: &str) -> Result<(), AdminError> {
+        self.call(Call::DeleteQueue { queue: queue.into() }).await
+    }
+
+    /// The counts of every queue, by name.
+    pub async fn list_queues(&self) -> Result<Vec<QueueSummary>, AdminError> {
+        let queues = self.list(usize::MAX, |after, _| Call::ListQueues { after }).await?;
+        Ok(queues.into_iter().map(QueueSummary::from_wire).collect())
+    }
+
+    /// One queue in detail, with what holds its messages back.
+    pub async fn inspect_queue(&self, queue: &str) -> Result<QueueReport, AdminError> {
+        self.call(Call::InspectQueue { queue: queue.into() }).await.map(QueueReport::from_wire)
+    }
+
+    /// Stops a queue's deliveries. It goes on taking messages.
+    pub async fn pause(&self, queue: &str) -> Result<(), AdminError> {
+        self.call(Call::Pause { queue: queue.into(), key: None }).await
+    }
+
+    /// Undoes [`pause`](Self::pause). Keys that were paused by themselves stay paused.
+    pub async fn resume(&self, queue: &str) -> Result<(), AdminError> {
+        self.call(Call::Resume { queue: queue.into(), key: None }).await
+    }
+
+    /// Stops the deliveries of one fairness key.
+    pub async fn pause_key(&self, queue: &str, key: &str) -> Result<(), AdminError> {
+        self.call(Call::Pause { queue: queue.into(), key: Some(key.into()) }).await
+    }
+
+    /// Undoes [`pause_key`](Self::pause_key).
+    pub async fn resume_key(&self, queue: &str, key: &str) -> Result<(), AdminError> {
+        self.call(Call::Resume { queue: queue.into(), key: Some(key.into()) }).await
+    }
+
+    /// Shows a queue's oldest messages without leasing them.
+    pub fn peek(&self, queue: impl Into<String>) -> Peek {
+        Peek::new(self.clone(), queue.into())
+    }
+
+    /// Deletes a queue's messages that are not leased.
+    pub fn purge(&self, queue: impl Into<String>) -> Purge {
+        Purge::new(self.clone(), queue.into())
+    }
+
+    /// Moves the messages of a dead-letter queue, such as `emails.dlq`, back to its queue.
+    pub fn redrive(&self, dead_letter_queue: impl Into<String>) -> Redrive {
+        Redrive::new(self.clone(), dead_letter_queue.into())
+    }
+
+    /// One throttle, across all queues.
+    pub async fn inspect_throttle(&self, name: &str) -> Result<ThrottleReport, AdminError> {
+        self.call(Call::InspectThrottle { name: name.into() }).await.map(ThrottleReport::from_wire)
+    }
+
+    /// Runs a Lua hook on a sample message, against the live runtime store. Nothing is enqueued.
+    pub async fn try_script(&self, source: &str, sample: Sample) -> Result<Trial, AdminError> {
+        let call = Call::TryScript { source: source.into(), sample: Box::new(sample.0) };
+        self.call(call).await.map(Trial::from_wire)
+    }
+
+    /// Sets a key of the runtime store. The next enqueue's hook sees it through `fila.get`.
+    pub async fn set_config(&self, key: &str, value: &str) -> Result<(), AdminError> {
+        self.call(Call::SetConfig { key: key.into(), value: value.into() }).await
+    }
+
+    /// The value of a key of the runtime store.
+    pub async fn get_config(&self, key: &str) -> Result<Option<String>, AdminError> {
+        self.call(Call::GetConfig { key: key.into() }).await
+    }
+
+    /// Removes a key of the runtime store, and says whether it was set.
+    pub async fn delete_config(&self, key: &str) -> Result<bool, AdminError> {
+        self.call(Call::DeleteConfig { key: key.into() }).await
+    }
+
+    /// Every key of the runtime store that starts with `prefix`, with its value.
+    pub async fn list_config(&self, prefix: &str) -> Result<BTreeMap<String, String>, AdminError> {
+        let page = |after, _| Call::ListConfig { prefix: prefix.into(), after };
+        Ok(self.list(usize::MAX, page).await?.into_iter().collect())
+    }
+
+    /// Follows a listing for up to `most` items. `page` is given the cursor and how many are left.
+    async fn list<T: DeserializeOwned>(
+        &self,
+        most: usize,
+        page: impl Fn(Option<String>, usize) -> Call,
+    ) -> Result<Vec<T>, AdminError> {
+        let (mut items, mut after) = (Vec::new(), None);
+        while items.len() < most {
+            let page: Page<T> = self.call(page(after, most - items.len())).await?;
+            items.extend(page.items);
+            after = page.next;
+            if after.is_none() {
+                break;
+            }
+        }
+        Ok(items)
+    }
+
+    async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, AdminError> {
+        let json = serde_json::to_vec(&call).expect("a call has only string keys");
+        limits::check_range(
+            "the call's size in bytes",
+            Some(json.len() as u64),
+            0,
+            CALL_BYTES as u64,
+        )
+        .map_err(AdminError::Invalid)?;
+        let (sender, answer) = oneshot::channel();
+        let pending = Pending::new(&call, json.into(), sender);
+        self.0.with(|calls, wake| calls.add(pending, wake));
+        let json = answer.await.expect("a call that is awaited is answered")?;
+        serde_json::from_slice(&json).map_err(|_| Failure::misanswered().into())
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").finish_non_exhaustive()
+    }
+}

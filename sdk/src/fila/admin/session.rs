@@ -1,0 +1,98 @@
+//! The session that makes admin calls.
+
+use bytes::Bytes;
+use felix_fila_wire::fila::admin::Call;
+use felix_fila_wire::fila::{Outcome, Request, Response};
+use tokio::sync::oneshot;
+
+use crate::fila::error::Failure;
+use crate::fila::link::{Flight, Outbox, Session, Tick, is_transient};
+
+#[derive(Default)]
+pub(in crate::fila) struct Calls(Vec<Pending>);
+
+pub(super) struct Pending {
+    request: Request,
+    /// Making it twice does what making it once does, and gives the same answer.
+    repeatable: bool,
+    /// It takes as long as the queue is deep, so once sent it has no deadline.
+    long: bool,
+    flight: Flight,
+    answer: oneshot::Sender<Result<Bytes, Failure>>,
+}
+
+impl Pending {
+    pub(super) fn new(
+        call: &Call,
+        json: Bytes,
+        answer: oneshot::Sender<Result<Bytes, Failure>>,
+    ) -> Self {
+        let long = matches!(call, Call::Purge { .. } | Call::Redrive { .. });
+        let repeatable = !long
+            && !matches!(
+                call,
+                Call::CreateQueue { .. } | Call::DeleteQueue { .. } | Call::DeleteConfig { .. }
+            );
+        Self { request: Request::Admin(json), repeatable, long, flight: Flight::new(), answer }
+    }
+}
+
+impl Calls {
+    pub(super) fn add(&mut self, call: Pending, wake: &mut bool) {
+        self.0.push(call);
+        *wake = true;
+    }
+
+    fn fail(&mut self, mut failure: impl FnMut(&mut Pending) -> Option<Failure>) {
+        for mut call in std::mem::take(&mut self.0) {
+            match failure(&mut call) {
+                Some(failure) => drop(call.answer.send(Err(failure))),
+                None => self.0.push(call),
+            }
+        }
+    }
+}
+
+impl Session for Calls {
+    fn is_idle(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn send(&mut self, outbox: &mut Outbox) {
+        // A call that was given up must not take effect long afterwards.
+        self.0.retain(|call| !call.answer.is_closed());
+        for call in self.0.iter_mut().filter(|call| call.flight.is_due()) {
+            call.flight.send(&call.request, outbox);
+        }
+    }
+
+    fn receive(&mut self, id: u64, response: Response, outbox: &mut Outbox) {
+        let Some(at) = self.0.iter().position(|call| call.flight.awaits(id)) else { return };
+        let call = &mut self.0[at];
+        let answer = match response {
+            Response::Answer(json) => Ok(json),
+            Response::Fault(fault)
+                if is_transient(&fault)
+                    && (call.repeatable || fault.outcome != Outcome::Unknown) =>
+            {
+                return call.flight.pause(fault, outbox);
+            }
+            other => Err(Failure::of(other)),
+        };
+        let _ = self.0.remove(at).answer.send(answer);
+    }
+
+    fn disconnected(&mut self, why: &str) {
+        self.fail(|call| {
+            call.flight.rewind();
+            (call.flight.is_doubtful() && !call.repeatable).then(|| Failure::Unknown(why.into()))
+        });
+    }
+
+    fn tick(&mut self, tick: &Tick) {
+        self.fail(|call| match tick {
+            Tick::Regular { .. } if call.long && call.flight.is_sent() => None,
+            _ => call.flight.tick(tick),
+        });
+    }
+}

@@ -1,0 +1,193 @@
+//! The handle on a Fila broker.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use felix_fila_wire::fila::limits::PRODUCER_MEMORY;
+
+use super::admin::Calls;
+use super::consume::Consumers;
+use super::enqueue::Producer;
+use super::error::Failure;
+use super::link::{Dialer, Link};
+use super::{
+    Admin, ConnectError, Consume, Enqueue, EnqueueError, Enqueued, Lease, LeaseRequest, LeaseToken,
+    NewMessage, PendingEnqueue, Worker,
+};
+
+/// A resend must arrive while the broker still remembers the producer.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(PRODUCER_MEMORY.as_secs() / 3);
+
+/// A handle on a Fila broker. Clones are cheap and share its connections, which reopen by
+/// themselves.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let fila = felix_fila::fila::Client::connect("localhost:5555").await?;
+/// fila.enqueue("emails", "hello").await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    // The broker stops reading from a producer that outruns it. Acks must get through meanwhile,
+    // and must not wait behind a large listing, so each kind of call has its own connection.
+    pub(super) producer: Arc<Link<Producer>>,
+    pub(super) consumers: Arc<Link<Consumers>>,
+    pub(super) calls: Arc<Link<Calls>>,
+}
+
+impl Client {
+    /// Connects with the default options. See [`ClientBuilder::addr`] for the address.
+    pub async fn connect(addr: impl Into<String>) -> Result<Self, ConnectError> {
+        Self::builder().addr(addr).connect().await
+    }
+
+    /// Starts a client with options.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// A client whose every call fails with `NotConfigured`.
+    pub(crate) fn unconfigured() -> Self {
+        Self {
+            producer: Arc::new(Link::failing(Failure::NotConfigured)),
+            consumers: Arc::new(Link::failing(Failure::NotConfigured)),
+            calls: Arc::new(Link::failing(Failure::NotConfigured)),
+        }
+    }
+
+    /// Adds a message to `queue`. It is on disk when the call returns.
+    pub fn enqueue<'a>(&'a self, queue: &'a str, payload: impl Into<Bytes>) -> Enqueue<'a> {
+        Enqueue::new(self, queue, NewMessage::new(payload))
+    }
+
+    /// Sends `messages` at once, in order, and gives the result of each. A batch is not atomic:
+    /// one message can be refused while the others are confirmed.
+    ///
+    /// ```no_run
+    /// # async fn example(fila: felix_fila::fila::Client) {
+    /// use felix_fila::fila::NewMessage;
+    ///
+    /// let messages = ["acme", "initech"].map(|key| NewMessage::new("hello").fairness_key(key));
+    /// for result in fila.enqueue_batch("emails", messages).await {
+    ///     println!("{result:?}");
+    /// }
+    /// # }
+    /// ```
+    pub fn enqueue_batch<I: IntoIterator<Item: Into<NewMessage>>>(
+        &self,
+        queue: &str,
+        messages: I,
+    ) -> impl Future<Output = Vec<Result<Enqueued, EnqueueError>>> + Send + use<I> {
+        let pending = PendingEnqueue::start_all(self, queue, messages);
+        async move {
+            let mut results = Vec::with_capacity(pending.len());
+            for message in pending {
+                results.push(message.await);
+            }
+            results
+        }
+    }
+
+    /// Receives the messages of `queue` as a stream. [`worker`](Self::worker) is the shorter way to
+    /// run a function on each.
+    pub fn consume(&self, queue: impl Into<String>) -> Consume {
+        Consume::new(self, queue.into())
+    }
+
+    /// Runs a function on each message of `queue`, and does the acking, retrying and renewing.
+    pub fn worker(&self, queue: impl Into<String>) -> Worker {
+        Worker::new(self.consume(queue))
+    }
+
+    /// Takes a few messages of `queue` once, on leases that do not depend on this client.
+    pub fn lease(&self, queue: impl Into<String>) -> LeaseRequest {
+        LeaseRequest::new(self.consume(queue))
+    }
+
+    /// The lease behind `token`, to ack, nack, extend or release it. Any client may have taken it.
+    pub fn settle(&self, token: &LeaseToken) -> Lease {
+        Lease::from_token(self, token)
+    }
+
+    /// Manages queues and the runtime store.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self)
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}
+
+/// The options of a [`Client`].
+///
+/// ```no_run
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let fila = felix_fila::fila::Client::builder()
+///     .addr("fila.internal:5555")
+///     .timeout(std::time::Duration::from_secs(5))
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    addrs: Vec<String>,
+    timeout: Duration,
+}
+
+impl Default for ClientBuilder {
+    fn default() -> Self {
+        Self { addrs: Vec::new(), timeout: Duration::from_secs(30) }
+    }
+}
+
+impl ClientBuilder {
+    /// Adds `HOST:PORT`, or several with commas between them. The port defaults to 5555. Every
+    /// address of every name is tried in turn. Without any, the client connects to
+    /// [`DEFAULT_ADDR`](super::DEFAULT_ADDR).
+    pub fn addr(mut self, addr: impl Into<String>) -> Self {
+        self.addrs.push(addr.into());
+        self
+    }
+
+    /// About how long a call goes on reconnecting and resending before it fails: 30 seconds by
+    /// default, and at most 5 minutes. A running consumer reconnects for as long as it takes.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Connects, or fails as soon as every address has been tried once.
+    pub async fn connect(mut self) -> Result<Client, ConnectError> {
+        if self.timeout.is_zero() || self.timeout > LONGEST_TIMEOUT {
+            return Err(ConnectError::Invalid(format!(
+                "the timeout is {:?}; it must be above zero and at most {LONGEST_TIMEOUT:?}",
+                self.timeout
+            )));
+        }
+        if self.addrs.is_empty() {
+            self.addrs.push(super::DEFAULT_ADDR.into());
+        }
+        let dialer = Arc::new(Dialer::new(&self.addrs, self.timeout)?);
+        let socket = dialer.dial().await?;
+        Ok(Client {
+            producer: Arc::new(Link::spawn(dialer.clone(), None)),
+            consumers: Arc::new(Link::spawn(dialer.clone(), None)),
+            calls: Arc::new(Link::spawn(dialer, Some(socket))),
+        })
+    }
+}
+
+/// A producer's or consumer's id. Two that collide would be taken for one, so it comes from the
+/// operating system's randomness, which seeds `RandomState`.
+pub(super) fn random_id() -> u64 {
+    RandomState::new().hash_one(0u8).max(1)
+}

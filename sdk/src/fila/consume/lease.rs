@@ -1,0 +1,166 @@
+//! What can be done with a lease.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use felix_fila_wire::fila::{self as wire, Action, Settled, Settlement, limits};
+
+use super::{Consumers, LeaseToken};
+use crate::fila::error::Failure;
+use crate::fila::link::{Link, Ticket};
+use crate::fila::time::millis;
+use crate::fila::{Client, MessageId, SettleError};
+
+/// Where a consumer's leases came from.
+pub(super) struct Origin {
+    pub(super) link: Arc<Link<Consumers>>,
+    pub(super) queue: String,
+    pub(super) consumer: u64,
+    /// No slot of a consumer waits for these leases, so dropping one needs no word to the broker.
+    pub(super) detached: bool,
+}
+
+/// The right to settle one delivery. Dropping it lets the lease run out.
+#[must_use = "a lease that is not settled runs out"]
+pub struct Lease {
+    origin: Arc<Origin>,
+    id: MessageId,
+    token: u64,
+    settled: bool,
+}
+
+impl Lease {
+    pub(super) fn delivered(origin: Arc<Origin>, delivery: &wire::Delivery) -> Self {
+        Self { origin, id: delivery.id, token: delivery.token, settled: false }
+    }
+
+    pub(in crate::fila) fn from_token(client: &Client, token: &LeaseToken) -> Self {
+        let (link, queue) = (client.consumers.clone(), token.queue.clone());
+        let origin = Arc::new(Origin { link, queue, consumer: 0, detached: true });
+        Self { origin, id: token.id, token: token.token, settled: false }
+    }
+
+    /// The work is done: deletes the message. Once this is confirmed, it never returns.
+    pub fn ack(self) -> Settling {
+        self.finish(Action::Ack)
+    }
+
+    /// The attempt failed: the queue retries the message or dead-letters it.
+    pub fn nack(self) -> Nack {
+        Nack { lease: self, delay_ms: None, error: None }
+    }
+
+    /// The work was never started: returns the message at no attempt's cost.
+    pub fn release(self) -> Settling {
+        self.finish(Action::Release)
+    }
+
+    /// Makes the lease end `length` from now, at most 7 days.
+    pub fn extend(&self, length: Duration) -> Settling {
+        self.send(Action::Extend(millis(length)))
+    }
+
+    /// What another client needs to [`settle`](Client::settle) this lease.
+    pub fn token(&self) -> LeaseToken {
+        LeaseToken { queue: self.origin.queue.clone(), id: self.id, token: self.token }
+    }
+
+    pub(in crate::fila) fn is_among(&self, sorted_tokens: &[u64]) -> bool {
+        sorted_tokens.binary_search(&self.token).is_ok()
+    }
+
+    fn finish(mut self, action: Action) -> Settling {
+        let settling = self.send(action);
+        self.settled = settling.0.is_ok();
+        settling
+    }
+
+    fn send(&self, action: Action) -> Settling {
+        let Origin { link, queue, consumer, .. } = &*self.origin;
+        Settling(action.check().map_err(Failure::invalid).map(|()| {
+            let settlement = Settlement { id: self.id, token: self.token, action };
+            link.with(|consumers, wake| consumers.settle(queue, *consumer, settlement, wake))
+        }))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if !self.settled && !self.origin.detached {
+            drop(self.send(Action::Abandon));
+        }
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Lease({} in {})", self.id, self.origin.queue)
+    }
+}
+
+/// A nack about to be sent. Chain its options, then await it.
+#[derive(Debug)]
+#[must_use = "nothing is sent until this is awaited"]
+pub struct Nack {
+    lease: Lease,
+    delay_ms: Option<u64>,
+    error: Option<String>,
+}
+
+impl Nack {
+    /// What went wrong, for the `on_failure` hook and the dead-letter queue. The first 1024 bytes
+    /// are kept.
+    pub fn error(mut self, error: impl fmt::Display) -> Self {
+        // The alternate form has the whole chain of an `anyhow::Error`.
+        let mut text = format!("{error:#}");
+        text.truncate(text.floor_char_boundary(limits::ERROR_BYTES));
+        self.error = Some(text);
+        self
+    }
+
+    /// The wait before the next attempt, instead of the queue's backoff.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.delay_ms = Some(millis(delay));
+        self
+    }
+
+    /// Sends the nack now, and returns its confirmation to await later.
+    pub fn send(self) -> Settling {
+        self.lease.finish(Action::Nack { delay_ms: self.delay_ms, error: self.error })
+    }
+}
+
+impl IntoFuture for Nack {
+    type Output = Result<(), SettleError>;
+    type IntoFuture = Settling;
+
+    fn into_future(self) -> Settling {
+        self.send()
+    }
+}
+
+/// The confirmation that an ack, nack, extension or release is on disk. The request is already on
+/// its way, and goes on if this is dropped.
+#[must_use = "only its confirmation shows that it took effect"]
+pub struct Settling(Result<Ticket<Settled>, Failure>);
+
+impl Future for Settling {
+    type Output = Result<(), SettleError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        let ticket = self.0.as_mut().map_err(|failure| failure.clone())?;
+        Poll::Ready(match ready!(ticket.poll(cx))? {
+            Settled::Done => Ok(()),
+            Settled::LeaseLost => Err(SettleError::LeaseLost),
+        })
+    }
+}
+
+impl fmt::Debug for Settling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settling").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,99 @@
+//! Consuming: subscribing to a queue, and settling what it delivers.
+
+mod consumer;
+mod delivery;
+mod lease;
+mod request;
+mod session;
+mod settlements;
+mod subscription;
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use felix_fila_wire::fila::{self as wire, limits};
+
+pub use self::consumer::Consumer;
+pub use self::delivery::{Delivery, LeaseToken};
+pub use self::lease::{Lease, Nack, Settling};
+pub use self::request::LeaseRequest;
+pub(super) use self::session::Consumers;
+pub(super) use self::subscription::Event;
+use super::client::random_id;
+use super::error::Failure;
+use super::time::millis;
+use super::{Client, ConsumeError, Throttle};
+
+/// A consumer about to start. Chain its options, then await it.
+///
+/// ```no_run
+/// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+/// let mut emails = fila.consume("emails").prefetch(10).await?;
+/// while let Some(delivery) = emails.next().await {
+///     let delivery = delivery?;
+///     println!("{:?}", delivery.payload());
+///     delivery.ack().await?;
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "nothing is consumed until this is awaited"]
+pub struct Consume {
+    client: Client,
+    terms: wire::Consume,
+}
+
+impl Consume {
+    pub(super) fn new(client: &Client, queue: String) -> Self {
+        let terms = wire::Consume {
+            queue,
+            consumer: random_id(),
+            prefetch: 16,
+            limit: None,
+            lease_ms: None,
+            detached: false,
+            held: Vec::new(),
+            throttles: Vec::new(),
+        };
+        Self { client: client.clone(), terms }
+    }
+
+    /// How many unsettled deliveries the consumer may have, read or not: 16 by default, and at
+    /// most 65,536. Their leases run while they wait to be read.
+    pub fn prefetch(mut self, deliveries: u32) -> Self {
+        self.terms.prefetch = deliveries;
+        self
+    }
+
+    /// Ends the stream after this many deliveries, and never leases more.
+    pub fn limit(mut self, deliveries: u64) -> Self {
+        self.terms.limit = Some(deliveries);
+        self
+    }
+
+    /// The length of each lease, instead of the queue's visibility timeout.
+    pub fn lease(mut self, length: Duration) -> Self {
+        self.terms.lease_ms = Some(millis(length));
+        self
+    }
+
+    /// Declares a rate limit. It covers the whole queue, and outlasts the consumer by its window.
+    pub fn throttle(mut self, throttle: Throttle) -> Self {
+        self.terms.throttles.push(throttle.into_wire());
+        self
+    }
+
+    async fn start(self) -> Result<Consumer, ConsumeError> {
+        limits::check_queue(&self.terms.queue).and(self.terms.check()).map_err(Failure::invalid)?;
+        Consumer::start(&self.client, self.terms).await
+    }
+}
+
+impl IntoFuture for Consume {
+    type Output = Result<Consumer, ConsumeError>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.start())
+    }
+}

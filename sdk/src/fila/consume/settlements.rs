@@ -1,0 +1,115 @@
+//! The unanswered acks, nacks, extensions and releases of a client, in batches by queue.
+
+use std::collections::VecDeque;
+
+use felix_fila_wire::fila::{Action, Request, Response, Settled, Settlement, limits};
+
+use crate::fila::error::Failure;
+use crate::fila::link::{Flight, Outbox, Reply, Tick, Ticket, is_transient};
+
+#[derive(Default)]
+pub(super) struct Settlements {
+    batches: VecDeque<Batch>,
+    /// How many batches at the back have not been sent and are younger than a tick. A batch has
+    /// one deadline, so only these take more.
+    open: usize,
+}
+
+struct Batch {
+    request: Request,
+    flight: Flight,
+    reply: Reply<Settled>,
+}
+
+impl Settlements {
+    pub(super) fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
+    pub(super) fn add(
+        &mut self,
+        queue: &str,
+        item: Settlement,
+        wake: &mut bool,
+    ) -> Ticket<Settled> {
+        let open = self.batches.iter_mut().rev().take(self.open);
+        for batch in open {
+            if let Request::Settle { queue: name, settlements } = &mut batch.request
+                && name == queue
+                && settlements.len() < limits::BATCH
+            {
+                settlements.push(item);
+                return batch.reply.ticket();
+            }
+        }
+        let request = Request::Settle { queue: queue.to_owned(), settlements: vec![item] };
+        let mut reply = Reply::new();
+        let ticket = reply.ticket();
+        self.batches.push_back(Batch { request, flight: Flight::new(), reply });
+        self.open += 1;
+        *wake = true;
+        ticket
+    }
+
+    /// Whether a settlement on `queue` is being sent again. Until it is answered, a request that
+    /// lists the leases to keep could overtake it and return its message.
+    pub(super) fn is_retrying(&self, queue: &str) -> bool {
+        self.batches.iter().any(|batch| batch.flight.is_retry() && batch.parts().0 == queue)
+    }
+
+    /// Sends all that are due, whatever room there is, so that no later request overtakes one.
+    pub(super) fn send(&mut self, outbox: &mut Outbox) {
+        self.open = 0;
+        for batch in self.batches.iter_mut().filter(|batch| batch.flight.is_due()) {
+            batch.flight.send(&batch.request, outbox);
+        }
+    }
+
+    pub(super) fn receive(&mut self, id: u64, response: Response, outbox: &mut Outbox) {
+        let Some(at) = self.batches.iter().position(|batch| batch.flight.awaits(id)) else {
+            return;
+        };
+        let answer = match response {
+            Response::Settled(results) => Ok(self.batches[at].forgive_repeats(results)),
+            Response::Fault(fault) if is_transient(&fault) => {
+                return self.batches[at].flight.pause(fault, outbox);
+            }
+            other => Err(Failure::of(other)),
+        };
+        self.batches.remove(at).expect("it was just found").reply.complete(answer);
+    }
+
+    pub(super) fn disconnected(&mut self) {
+        self.batches.iter_mut().for_each(|batch| batch.flight.rewind());
+    }
+
+    pub(super) fn tick(&mut self, tick: &Tick) {
+        self.open = 0;
+        for mut batch in std::mem::take(&mut self.batches) {
+            match batch.flight.tick(tick) {
+                Some(failure) => batch.reply.complete(Err(failure)),
+                None => self.batches.push_back(batch),
+            }
+        }
+    }
+}
+
+impl Batch {
+    fn parts(&self) -> (&str, &[Settlement]) {
+        let Request::Settle { queue, settlements } = &self.request else { unreachable!() };
+        (queue, settlements)
+    }
+
+    /// A nack or release that took effect before its answer was lost finds no lease when it is
+    /// sent again. Either way the lease is over, which is what it asked for.
+    fn forgive_repeats(&self, mut results: Vec<Settled>) -> Vec<Settled> {
+        if self.flight.is_doubtful() {
+            for (result, settlement) in results.iter_mut().zip(self.parts().1) {
+                if matches!(settlement.action, Action::Nack { .. } | Action::Release) {
+                    *result = Settled::Done;
+                }
+            }
+        }
+        results
+    }
+}

@@ -1,0 +1,127 @@
+//! One queue's unanswered batches, numbered so that the broker recognises a resend.
+
+use std::collections::VecDeque;
+
+use felix_fila_admission::Permit;
+use felix_fila_wire::fila::limits::{BATCH, PRODUCER_WINDOW};
+use felix_fila_wire::fila::{Accepted, Enqueue, Fault, NewMessage, Request, Response, Sequence};
+
+use crate::fila::error::Failure;
+use crate::fila::link::{Flight, Outbox, Reply, Tick, Ticket, is_transient};
+
+/// A batch takes no more messages beyond this size.
+const BATCH_BYTES: usize = 256 * 1024;
+
+pub(super) type Receipt = Ticket<Result<Accepted, Fault>>;
+
+/// A message that has its share of the byte budget.
+pub(super) struct Admitted {
+    pub(super) message: NewMessage,
+    pub(super) permit: Permit,
+    /// How many ticks had passed when its call was made. A batch has one deadline, so only calls
+    /// of the same era share it.
+    pub(super) era: u64,
+}
+
+pub(super) struct Lane {
+    queue: String,
+    /// Never reset, or the broker would take a new batch for a repeat.
+    last_number: u64,
+    batches: VecDeque<Batch>,
+}
+
+struct Batch {
+    request: Request,
+    /// Given at its first send.
+    number: Option<u64>,
+    era: u64,
+    permit: Permit,
+    flight: Flight,
+    reply: Reply<Result<Accepted, Fault>>,
+}
+
+impl Lane {
+    pub(super) fn new(queue: &str) -> Self {
+        Self { queue: queue.to_owned(), last_number: 0, batches: VecDeque::new() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
+    /// Adds a message to the last batch, or to a new one with the deadline of `flight`.
+    pub(super) fn add(&mut self, admitted: Admitted, flight: impl FnOnce() -> Flight) -> Receipt {
+        if !self.batches.back_mut().is_some_and(|batch| batch.takes(&admitted)) {
+            let queue = self.queue.clone();
+            self.batches.push_back(Batch {
+                request: Request::Enqueue(Enqueue { queue, sequence: None, messages: Vec::new() }),
+                number: None,
+                era: admitted.era,
+                permit: Permit::default(),
+                flight: flight(),
+                reply: Reply::new(),
+            });
+        }
+        let batch = self.batches.back_mut().expect("there is an open batch");
+        batch.enqueue().messages.push(admitted.message);
+        batch.permit.merge(admitted.permit);
+        batch.reply.ticket()
+    }
+
+    /// Sends the next batch, if the order and the window allow it, and gives the request's id.
+    pub(super) fn send_next(&mut self, producer: u64, outbox: &mut Outbox) -> Option<u64> {
+        let next = self.last_number + 1;
+        let oldest = self.batches.front()?.number.unwrap_or(next);
+        let batch = self.batches.iter_mut().find(|batch| !batch.flight.is_sent())?;
+        let number = batch.number.unwrap_or(next);
+        if !batch.flight.is_due() || number - oldest >= PRODUCER_WINDOW {
+            return None;
+        }
+        self.last_number = self.last_number.max(number);
+        batch.number = Some(number);
+        batch.enqueue().sequence = Some(Sequence { producer, number, oldest });
+        Some(batch.flight.send(&batch.request, outbox))
+    }
+
+    pub(super) fn receive(&mut self, id: u64, response: Response, outbox: &mut Outbox) {
+        let mut window = self.batches.iter().take(PRODUCER_WINDOW as usize);
+        let Some(at) = window.position(|batch| batch.flight.awaits(id)) else { return };
+        let answer = match response {
+            Response::Enqueued(results) => Ok(results),
+            Response::Fault(fault) if is_transient(&fault) => {
+                self.batches[at].flight.pause(fault, outbox);
+                return self.rewind();
+            }
+            other => Err(Failure::of(other)),
+        };
+        self.batches.remove(at).expect("it was just found").reply.complete(answer);
+    }
+
+    /// Starts again from the oldest unanswered batch.
+    pub(super) fn rewind(&mut self) {
+        self.batches.iter_mut().for_each(|batch| batch.flight.rewind());
+    }
+
+    pub(super) fn tick(&mut self, tick: &Tick) {
+        for mut batch in std::mem::take(&mut self.batches) {
+            match batch.flight.tick(tick) {
+                Some(failure) => batch.reply.complete(Err(failure)),
+                None => self.batches.push_back(batch),
+            }
+        }
+    }
+}
+
+impl Batch {
+    fn enqueue(&mut self) -> &mut Enqueue {
+        let Request::Enqueue(enqueue) = &mut self.request else { unreachable!() };
+        enqueue
+    }
+
+    fn takes(&mut self, admitted: &Admitted) -> bool {
+        self.flight.is_new()
+            && self.era == admitted.era
+            && self.permit.bytes() + admitted.permit.bytes() <= BATCH_BYTES
+            && self.enqueue().messages.len() < BATCH
+    }
+}

@@ -1,0 +1,171 @@
+//! The session that enqueues: a lane per queue, behind one byte budget.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use felix_fila_admission::Budget;
+use felix_fila_wire::fila::{NewMessage, Response, limits};
+use foldhash::HashMap;
+use tokio::sync::oneshot;
+
+use super::lane::{Admitted, Lane, Receipt};
+use crate::fila::client::random_id;
+use crate::fila::error::Failure;
+use crate::fila::link::{Flight, Outbox, Session, Tick};
+
+const UNCONFIRMED_BYTES: usize = 32 << 20;
+
+pub(in crate::fila) struct Producer {
+    id: u64,
+    budget: Budget,
+    era: u64,
+    lanes: Vec<Lane>,
+    by_queue: HashMap<String, usize>,
+    by_request: HashMap<u64, usize>,
+    /// The lanes that have batches, in the order in which they take turns.
+    busy: VecDeque<usize>,
+    /// The calls that wait for the budget, first come first served.
+    line: BTreeMap<u64, Waiter>,
+    last_place: u64,
+}
+
+struct Waiter {
+    lane: usize,
+    message: NewMessage,
+    era: u64,
+    flight: Flight,
+    admitted: oneshot::Sender<Result<Receipt, Failure>>,
+}
+
+pub(super) enum Admission {
+    Batched(Receipt),
+    Waiting { place: u64, admitted: oneshot::Receiver<Result<Receipt, Failure>> },
+}
+
+impl Default for Producer {
+    fn default() -> Self {
+        Self {
+            id: random_id(),
+            budget: Budget::new("the client's unconfirmed messages", UNCONFIRMED_BYTES),
+            era: 0,
+            lanes: Vec::new(),
+            by_queue: HashMap::default(),
+            by_request: HashMap::default(),
+            busy: VecDeque::new(),
+            line: BTreeMap::new(),
+            last_place: 0,
+        }
+    }
+}
+
+impl Producer {
+    /// Fixes the message's place in the order, whether or not there is room for it yet.
+    pub(super) fn add(
+        &mut self,
+        queue: &str,
+        message: NewMessage,
+        wake: &mut bool,
+    ) -> Result<Admission, Failure> {
+        let (lane, era) = (self.lane(queue)?, self.era);
+        if self.line.is_empty()
+            && let Ok(permit) = self.budget.try_acquire(message.size_bound())
+        {
+            // The driver already knows of a batch that is open.
+            let flight = || {
+                *wake = true;
+                Flight::new()
+            };
+            return Ok(Admission::Batched(self.batch(
+                lane,
+                Admitted { message, permit, era },
+                flight,
+            )));
+        }
+        let (sender, admitted) = oneshot::channel();
+        self.last_place += 1;
+        let waiter = Waiter { lane, message, era, flight: Flight::new(), admitted: sender };
+        self.line.insert(self.last_place, waiter);
+        Ok(Admission::Waiting { place: self.last_place, admitted })
+    }
+
+    pub(super) fn give_up(&mut self, place: u64) {
+        self.line.remove(&place);
+    }
+
+    fn lane(&mut self, queue: &str) -> Result<usize, Failure> {
+        if let Some(&lane) = self.by_queue.get(queue) {
+            return Ok(lane);
+        }
+        limits::check_queue(queue).map_err(Failure::invalid)?;
+        self.by_queue.insert(queue.to_owned(), self.lanes.len());
+        self.lanes.push(Lane::new(queue));
+        Ok(self.lanes.len() - 1)
+    }
+
+    fn batch(
+        &mut self,
+        lane: usize,
+        message: Admitted,
+        flight: impl FnOnce() -> Flight,
+    ) -> Receipt {
+        if self.lanes[lane].is_empty() {
+            self.busy.push_back(lane);
+        }
+        self.lanes[lane].add(message, flight)
+    }
+
+    fn admit_waiters(&mut self) {
+        while let Some(first) = self.line.first_entry()
+            && let Ok(permit) = self.budget.try_acquire(first.get().message.size_bound())
+        {
+            let Waiter { lane, message, era, flight, admitted } = first.remove();
+            let receipt = self.batch(lane, Admitted { message, permit, era }, || flight);
+            let _ = admitted.send(Ok(receipt));
+        }
+    }
+}
+
+impl Session for Producer {
+    fn is_idle(&self) -> bool {
+        self.busy.is_empty() && self.line.is_empty()
+    }
+
+    fn send(&mut self, outbox: &mut Outbox) {
+        self.admit_waiters();
+        let mut passes = 0;
+        while passes < self.busy.len() && outbox.has_room() {
+            let lane = self.busy[0];
+            self.busy.rotate_left(1);
+            passes += 1;
+            if let Some(id) = self.lanes[lane].send_next(self.id, outbox) {
+                self.by_request.insert(id, lane);
+                passes = 0;
+            }
+        }
+    }
+
+    fn receive(&mut self, id: u64, response: Response, outbox: &mut Outbox) {
+        let Some(lane) = self.by_request.remove(&id) else { return };
+        self.lanes[lane].receive(id, response, outbox);
+        if self.lanes[lane].is_empty() {
+            self.busy.retain(|&busy| busy != lane);
+        }
+    }
+
+    fn disconnected(&mut self, _: &str) {
+        self.by_request.clear();
+        self.busy.iter().for_each(|&lane| self.lanes[lane].rewind());
+    }
+
+    fn tick(&mut self, tick: &Tick) {
+        self.era += 1;
+        self.busy.retain(|&lane| {
+            self.lanes[lane].tick(tick);
+            !self.lanes[lane].is_empty()
+        });
+        while let Some(mut first) = self.line.first_entry()
+            && let Some(failure) = first.get_mut().flight.tick(tick)
+        {
+            let _ = first.remove().admitted.send(Err(failure));
+        }
+    }
+}

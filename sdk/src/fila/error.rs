@@ -1,0 +1,159 @@
+//! What can go wrong, one type per operation.
+
+use felix_fila_wire::fila::{Code, Fault, Outcome, Response};
+
+/// A failed call, before it is given its operation's type.
+#[derive(Debug, Clone)]
+pub(super) enum Failure {
+    Refused(Code, String),
+    Unavailable(String),
+    Unknown(String),
+    NotConfigured,
+}
+
+impl Failure {
+    pub(super) fn invalid(why: impl ToString) -> Self {
+        Self::Refused(Code::INVALID, why.to_string())
+    }
+
+    pub(super) fn misanswered() -> Self {
+        Self::Unknown("the broker's answer does not fit the request".into())
+    }
+
+    /// The failure in an answer that is not the expected one.
+    pub(super) fn of(response: Response) -> Self {
+        match response {
+            Response::Fault(fault) => fault.into(),
+            _ => Self::misanswered(),
+        }
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        match fault.outcome {
+            Outcome::Unknown => Self::Unknown(fault.message),
+            Outcome::Refused | Outcome::Redirect(_) => Self::Refused(fault.code, fault.message),
+        }
+    }
+}
+
+/// Why a client could not connect.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// An address or an option is not valid.
+    #[error("{0}")]
+    Invalid(String),
+    /// No address answered. The text has the cause for each.
+    #[error("cannot reach Fila at {0}")]
+    Unreachable(String),
+    /// Something answered, but not a broker that takes this client.
+    #[error("{0}")]
+    Incompatible(String),
+}
+
+/// Declares an operation's error: its own refusals, then the failures that every call has.
+macro_rules! operation_error {
+    (
+        $(#[$doc:meta])* $name:ident, unknown => $unknown:ident,
+        codes { $($(#[$code_doc:meta])* $code:ident => $variant:ident,)* }
+        $($extra:tt)*
+    ) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+        #[non_exhaustive]
+        pub enum $name {
+            /// A name or value is not allowed, or is over its limit.
+            #[error("{0}")]
+            Invalid(String),
+            $($(#[$code_doc])* #[error("{0}")] $variant(String),)*
+            /// The broker refused for another reason. Nothing happened.
+            #[error("{0}")]
+            Refused(String),
+            /// No broker took the call within the client's timeout. Nothing happened.
+            #[error("{0}")]
+            Unavailable(String),
+            $($extra)*
+            /// The [`Client`](crate::Client) was built without an address for Fila.
+            #[error("this client has no Fila address: give one with Client::builder().fila(..)")]
+            NotConfigured,
+        }
+
+        #[doc(hidden)]
+        impl From<Failure> for $name {
+            fn from(failure: Failure) -> Self {
+                match failure {
+                    Failure::Refused(Code::INVALID, why) => Self::Invalid(why),
+                    $(Failure::Refused(Code::$code, why) => Self::$variant(why),)*
+                    Failure::Refused(_, why) => Self::Refused(why),
+                    Failure::Unavailable(why) => Self::Unavailable(why),
+                    Failure::Unknown(why) => Self::$unknown(why),
+                    Failure::NotConfigured => Self::NotConfigured,
+                }
+            }
+        }
+    };
+}
+
+operation_error! {
+    /// Why a message was not confirmed. Only after `OutcomeUnknown` may it be in the queue.
+    EnqueueError, unknown => OutcomeUnknown,
+    codes {
+        /// The queue does not exist.
+        NOT_FOUND => QueueNotFound,
+        /// The backlog of the queue, or of the message's fairness key, is at its cap.
+        BACKLOG_FULL => BacklogFull,
+        /// The broker's disk is nearly full.
+        DISK_FULL => DiskFull,
+        /// The queue's `on_enqueue` hook failed.
+        SCRIPT => Script,
+    }
+    /// The message was sent and no answer came. An idempotency key makes it safe to enqueue again.
+    #[error("the message may or may not be enqueued: {0}")]
+    OutcomeUnknown(String),
+}
+
+operation_error! {
+    /// Why a consumer or worker did not start, or cannot go on.
+    ConsumeError, unknown => Unavailable,
+    codes {
+        /// The queue does not exist, or was deleted.
+        NOT_FOUND => QueueNotFound,
+        /// A throttle of the same name is in force with another key.
+        CONFLICT => ThrottleConflict,
+    }
+}
+
+operation_error! {
+    /// Why an ack, nack, extension or release was not confirmed.
+    SettleError, unknown => OutcomeUnknown,
+    codes {
+        /// The queue was deleted.
+        NOT_FOUND => QueueNotFound,
+    }
+    /// The lease has run out or was taken back, and another consumer may have the message.
+    #[error("the lease is lost, and the message may be delivered again")]
+    LeaseLost,
+    /// The request was sent and no answer came.
+    #[error("the message may or may not be delivered again: {0}")]
+    OutcomeUnknown(String),
+}
+
+operation_error! {
+    /// Why an admin call failed.
+    AdminError, unknown => OutcomeUnknown,
+    codes {
+        /// The queue or throttle does not exist.
+        NOT_FOUND => NotFound,
+        /// The queue exists already.
+        EXISTS => AlreadyExists,
+        /// A script does not compile, or failed.
+        SCRIPT => Script,
+        /// A throttle of the same name is in force with another key.
+        CONFLICT => ThrottleConflict,
+    }
+    /// The call was sent and no answer came.
+    #[error("the call may or may not have taken effect: {0}")]
+    OutcomeUnknown(String),
+}

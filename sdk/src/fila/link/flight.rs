@@ -1,0 +1,119 @@
+//! The progress of one request, across resends.
+
+use std::time::{Duration, Instant};
+
+use felix_fila_wire::fila::{Code, Fault, Outcome, Request};
+
+use super::Outbox;
+use crate::fila::error::Failure;
+
+/// The passing of time, as a session sees it.
+pub(in crate::fila) enum Tick<'a> {
+    /// Calls older than `timeout` fail. `outage` says why there is no connection, if there is none.
+    Regular { now: Instant, timeout: Duration, outage: Option<&'a str> },
+    /// There is no driver: every call fails.
+    Last(&'a Failure),
+}
+
+/// Whether the same request may succeed a little later.
+pub(in crate::fila) fn is_transient(fault: &Fault) -> bool {
+    matches!(fault.code, Code::UNAVAILABLE | Code::OUT_OF_SEQUENCE)
+}
+
+pub(in crate::fila) struct Flight {
+    started: Instant,
+    stage: Stage,
+    /// An earlier send may have taken effect.
+    doubtful: bool,
+    /// What the server said when it last put the request off.
+    excuse: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    New,
+    Sent(u64),
+    Paused,
+    Due,
+}
+
+impl Flight {
+    pub(in crate::fila) fn new() -> Self {
+        Self { started: Instant::now(), stage: Stage::New, doubtful: false, excuse: None }
+    }
+
+    /// Whether it has never been sent, so its request may still change.
+    pub(in crate::fila) fn is_new(&self) -> bool {
+        self.stage == Stage::New
+    }
+
+    pub(in crate::fila) fn is_due(&self) -> bool {
+        matches!(self.stage, Stage::New | Stage::Due)
+    }
+
+    pub(in crate::fila) fn is_sent(&self) -> bool {
+        matches!(self.stage, Stage::Sent(_))
+    }
+
+    /// Whether a send has failed or gone unanswered.
+    pub(in crate::fila) fn is_retry(&self) -> bool {
+        self.doubtful || self.excuse.is_some()
+    }
+
+    /// Whether a send before the current one may have taken effect.
+    pub(in crate::fila) fn is_doubtful(&self) -> bool {
+        self.doubtful
+    }
+
+    /// Whether `id` answers its current send.
+    pub(in crate::fila) fn awaits(&self, id: u64) -> bool {
+        self.stage == Stage::Sent(id)
+    }
+
+    pub(in crate::fila) fn send(&mut self, request: &Request, outbox: &mut Outbox) -> u64 {
+        let id = outbox.put(request);
+        self.stage = Stage::Sent(id);
+        id
+    }
+
+    /// Gives up on an answer to the current send, and makes the request due again.
+    pub(in crate::fila) fn rewind(&mut self) {
+        if self.is_sent() {
+            self.doubtful = true;
+            self.stage = Stage::Due;
+        }
+    }
+
+    /// The server put the current send off with `fault`: it is due again after a pause.
+    pub(in crate::fila) fn pause(&mut self, fault: Fault, outbox: &mut Outbox) {
+        self.doubtful |= fault.outcome == Outcome::Unknown;
+        self.excuse = Some(fault.message);
+        self.stage = Stage::Paused;
+        outbox.paused = true;
+    }
+
+    /// Ends a pause.
+    pub(in crate::fila) fn resume(&mut self) {
+        if self.stage == Stage::Paused {
+            self.stage = Stage::Due;
+        }
+    }
+
+    /// Ends a pause, and says how the call fails if its time is up.
+    pub(in crate::fila) fn tick(&mut self, tick: &Tick) -> Option<Failure> {
+        self.resume();
+        let why = match *tick {
+            Tick::Regular { now, timeout, .. } if now < self.started + timeout => return None,
+            Tick::Regular { timeout, outage, .. } => match outage.or(self.excuse.as_deref()) {
+                Some(cause) => format!("gave up after {timeout:?}: {cause}"),
+                None => format!("the broker did not answer within {timeout:?}"),
+            },
+            Tick::Last(Failure::Unavailable(why)) => why.clone(),
+            Tick::Last(failure) => return Some(failure.clone()),
+        };
+        Some(match self.doubtful || self.is_sent() {
+            true => Failure::Unknown(why),
+            false => Failure::Unavailable(why),
+        })
+    }
+}

@@ -1,0 +1,151 @@
+//! Rate limits, and the values of a message that key them.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use felix_fila_wire::fila::settings as wire;
+
+use super::time::millis;
+
+/// A named rate limit on deliveries. One name is one limit, across queues and consumers.
+///
+/// A message that it holds back takes no lease and no attempt, and delays no other bucket.
+///
+/// ```
+/// use felix_fila::fila::{Selector, Throttle};
+/// use std::time::Duration;
+///
+/// let per_tenant = Throttle::named("crm-api")
+///     .limit(10, Duration::from_secs(1))
+///     .limit(5000, Duration::from_secs(3600))
+///     .by(Selector::Key);
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Throttle {
+    /// Its name.
+    pub name: String,
+    /// The limits, which all hold at once.
+    pub limits: Vec<Limit>,
+    /// The values that make up a bucket's key. With none, there is one bucket.
+    pub by: Vec<Selector>,
+    /// Whether a message that lacks one of those values goes unthrottled.
+    pub skip_missing: bool,
+}
+
+/// At most `count` deliveries in any `window`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limit {
+    /// How many.
+    pub count: u32,
+    /// In how long.
+    pub window: Duration,
+}
+
+impl Throttle {
+    /// A throttle that still needs at least one [`limit`](Self::limit).
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), limits: Vec::new(), by: Vec::new(), skip_missing: false }
+    }
+
+    /// Allows at most `count` deliveries in any `window`. A throttle has up to 8 limits.
+    pub fn limit(mut self, count: u32, window: Duration) -> Self {
+        self.limits.push(Limit { count, window });
+        self
+    }
+
+    /// Gives each value of `part` its own bucket. With several parts, each combination has one.
+    pub fn by(mut self, part: Selector) -> Self {
+        self.by.push(part);
+        self
+    }
+
+    /// Lets messages that lack a part of the key go unthrottled. By default they share one bucket.
+    pub fn skip_missing(mut self) -> Self {
+        self.skip_missing = true;
+        self
+    }
+
+    pub(super) fn into_wire(self) -> wire::Throttle {
+        let limit =
+            |limit: Limit| wire::Limit { count: limit.count, window_ms: millis(limit.window) };
+        wire::Throttle {
+            name: self.name,
+            limits: self.limits.into_iter().map(limit).collect(),
+            by: self.by.into_iter().map(Selector::into_wire).collect(),
+            skip_missing: self.skip_missing,
+        }
+    }
+
+    pub(super) fn from_wire(throttle: wire::Throttle) -> Self {
+        Self {
+            name: throttle.name,
+            limits: throttle.limits.into_iter().map(Limit::from_wire).collect(),
+            by: throttle.by.into_iter().map(Selector::from_wire).collect(),
+            skip_missing: throttle.skip_missing,
+        }
+    }
+}
+
+impl Limit {
+    pub(super) fn from_wire(limit: wire::Limit) -> Self {
+        Self { count: limit.count, window: Duration::from_millis(limit.window_ms) }
+    }
+}
+
+/// One value of a message. Its text form is `key`, `header:NAME` or `attribute:NAME`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Selector {
+    /// Its fairness key.
+    Key,
+    /// One of its headers.
+    Header(String),
+    /// An attribute that the queue's `on_enqueue` hook gave it.
+    Attribute(String),
+}
+
+impl Selector {
+    /// The header called `name`.
+    pub fn header(name: impl Into<String>) -> Self {
+        Self::Header(name.into())
+    }
+
+    /// The attribute called `name`.
+    pub fn attribute(name: impl Into<String>) -> Self {
+        Self::Attribute(name.into())
+    }
+
+    pub(super) fn into_wire(self) -> wire::Selector {
+        match self {
+            Self::Key => wire::Selector::Key,
+            Self::Header(name) => wire::Selector::Header(name),
+            Self::Attribute(name) => wire::Selector::Attribute(name),
+        }
+    }
+
+    pub(super) fn from_wire(selector: wire::Selector) -> Self {
+        match selector {
+            wire::Selector::Key => Self::Key,
+            wire::Selector::Header(name) => Self::Header(name),
+            wire::Selector::Attribute(name) => Self::Attribute(name),
+        }
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.clone().into_wire().fmt(f)
+    }
+}
+
+impl FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self::from_wire)
+    }
+}

@@ -1,0 +1,117 @@
+//! The worker: a consumer that runs a function on each message.
+
+mod job;
+mod pool;
+mod renewal;
+
+use std::fmt::Display;
+use std::time::Duration;
+
+pub use self::job::Job;
+use self::pool::Pool;
+use super::{Consume, ConsumeError, Throttle};
+
+/// A worker about to start. Chain its options, then [`run`](Self::run) it.
+///
+/// Each job is a task of its own. When the handler returns `Ok` its message is acked. When it
+/// returns `Err` or panics the message is nacked with that text, and the queue retries it or
+/// dead-letters it. The lease is renewed while the handler runs.
+///
+/// ```no_run
+/// # async fn send(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+/// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+/// let stop = async { tokio::signal::ctrl_c().await.unwrap() };
+/// fila.worker("emails")
+///     .concurrency(32)
+///     .run_until(stop, |job| async move { send(job.payload()).await })
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker {
+    consume: Consume,
+    max_run_time: Duration,
+}
+
+/// What a worker did.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WorkerReport {
+    /// Jobs that succeeded, and whose ack was confirmed.
+    pub acked: u64,
+    /// Jobs that failed, and whose nack was confirmed.
+    pub nacked: u64,
+    /// Jobs that lost their lease, or whose ack or nack got no answer. They may run again.
+    pub unconfirmed: u64,
+}
+
+impl Worker {
+    pub(super) fn new(consume: Consume) -> Self {
+        Self { consume, max_run_time: Duration::from_secs(3600) }.concurrency(1)
+    }
+
+    /// How many jobs run at once: 1 by default. The worker leases no more messages than that.
+    pub fn concurrency(mut self, jobs: u32) -> Self {
+        self.consume = self.consume.prefetch(jobs);
+        self
+    }
+
+    /// Stops after this many jobs.
+    pub fn limit(mut self, jobs: u64) -> Self {
+        self.consume = self.consume.limit(jobs);
+        self
+    }
+
+    /// The length of each lease and of each renewal, instead of the queue's visibility timeout.
+    pub fn lease(mut self, length: Duration) -> Self {
+        self.consume = self.consume.lease(length);
+        self
+    }
+
+    /// Declares a rate limit. It covers the whole queue, and outlasts the worker by its window.
+    pub fn throttle(mut self, throttle: Throttle) -> Self {
+        self.consume = self.consume.throttle(throttle);
+        self
+    }
+
+    /// Renews no lease beyond this time from its delivery: 1 hour by default. The handler is then
+    /// [told](Job::lease_lost) that it has lost its lease, and keeps its slot until it returns.
+    pub fn max_run_time(mut self, time: Duration) -> Self {
+        self.max_run_time = time;
+        self
+    }
+
+    /// Runs `handler` on each message, through reconnects, until the [`limit`](Self::limit) or an
+    /// error such as the queue's deletion. Dropping the future aborts the running jobs.
+    pub async fn run<H, F, E>(self, handler: H) -> Result<WorkerReport, ConsumeError>
+    where
+        H: FnMut(Job) -> F,
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        self.run_until(std::future::pending(), handler).await
+    }
+
+    /// Like [`run`](Self::run), and stops gracefully once `shutdown` is ready: it starts no more
+    /// jobs, returns unstarted messages at no attempt's cost, and waits for the running jobs and
+    /// their acks. A job that has lost its lease is not waited for.
+    pub async fn run_until<H, F, E>(
+        self,
+        shutdown: impl Future<Output = ()>,
+        handler: H,
+    ) -> Result<WorkerReport, ConsumeError>
+    where
+        H: FnMut(Job) -> F,
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        let mut shutdown = std::pin::pin!(shutdown);
+        let consumer = tokio::select! {
+            biased;
+            () = &mut shutdown => return Ok(WorkerReport::default()),
+            consumer = self.consume => consumer?,
+        };
+        Pool::new(consumer, self.max_run_time).run(shutdown, handler).await
+    }
+}

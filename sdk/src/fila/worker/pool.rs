@@ -1,0 +1,187 @@
+//! The worker's loop: it starts jobs, settles them, and has one timer for all their leases.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use felix_fila_wire::fila::limits::GRACE;
+use foldhash::HashMap;
+use tokio::task::{self, JoinSet};
+use tokio::time::{Sleep, sleep, timeout};
+
+use super::renewal::Renewal;
+use super::{Job, WorkerReport};
+use crate::fila::consume::Event;
+use crate::fila::{ConsumeError, Consumer, Delivery, Lease, Settling};
+
+pub(super) struct Pool {
+    consumer: Consumer,
+    max_run_time: Duration,
+    tasks: JoinSet<Result<(), String>>,
+    running: HashMap<task::Id, Renewal>,
+    /// Acks and nacks that await their confirmation, and whether each is an ack.
+    settling: VecDeque<(Settling, bool)>,
+    timer: Pin<Box<Sleep>>,
+    report: WorkerReport,
+    /// The consumer has no more to give, and why if that is an error.
+    ended: Option<Result<(), ConsumeError>>,
+    stopping: bool,
+}
+
+impl Pool {
+    pub(super) fn new(consumer: Consumer, max_run_time: Duration) -> Self {
+        Self {
+            consumer,
+            max_run_time,
+            tasks: JoinSet::new(),
+            running: HashMap::default(),
+            settling: VecDeque::new(),
+            timer: Box::pin(sleep(Duration::ZERO)),
+            report: WorkerReport::default(),
+            ended: None,
+            stopping: false,
+        }
+    }
+
+    pub(super) async fn run<F, E>(
+        mut self,
+        mut shutdown: Pin<&mut impl Future<Output = ()>>,
+        mut handler: impl FnMut(Job) -> F,
+    ) -> Result<WorkerReport, ConsumeError>
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        poll_fn(|cx| {
+            if !self.stopping && shutdown.as_mut().poll(cx).is_ready() {
+                self.stopping = true;
+                self.consumer.drain();
+            }
+            self.poll_consumer(cx, &mut handler);
+            self.poll_jobs(cx);
+            self.poll_timer(cx);
+            self.poll_settlements(cx);
+            if self.is_done() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+        self.report.unconfirmed += self.running.len() as u64;
+        self.tasks.abort_all();
+        self.running.clear();
+        // A broker that stays away for longer takes the consumer's leases back by itself.
+        let _ = timeout(GRACE, self.consumer.close()).await;
+        self.ended.unwrap_or(Ok(())).map(|()| self.report)
+    }
+
+    fn is_done(&self) -> bool {
+        let waited_for = |job: &Renewal| !(self.stopping && job.is_lost());
+        self.ended.is_some() && self.settling.is_empty() && !self.running.values().any(waited_for)
+    }
+
+    fn poll_consumer<F, E>(&mut self, cx: &Context, handler: &mut impl FnMut(Job) -> F)
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        while let Poll::Ready(event) = self.consumer.poll_event(cx) {
+            match event {
+                Event::Delivery { delivery, arrived } => {
+                    self.start(delivery, arrived, &mut *handler)
+                }
+                Event::Lost(tokens) => {
+                    let jobs = self.running.values();
+                    jobs.filter(|job| job.lease.is_among(&tokens)).for_each(Renewal::lose);
+                }
+                Event::Exhausted => {
+                    self.ended.get_or_insert(Ok(()));
+                    return;
+                }
+                Event::Failed(failure) => {
+                    self.ended = Some(Err(failure.into()));
+                    return;
+                }
+            }
+        }
+    }
+
+    fn start<F, E>(&mut self, delivery: Delivery, arrived: Instant, handler: impl FnOnce(Job) -> F)
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display,
+    {
+        let (message, lease) = delivery.into_parts();
+        let renewal = Renewal::new(lease, message.lease_duration(), arrived);
+        let job = Job { message, lost: renewal.signal() };
+        let work = match catch_unwind(AssertUnwindSafe(|| handler(job))) {
+            Ok(work) => work,
+            Err(panic) => return self.settle(renewal.lease, Err(panicked(&*panic))),
+        };
+        let first_check = (arrived + renewal.period()).into();
+        if self.timer.is_elapsed() && self.running.is_empty() || first_check < self.timer.deadline()
+        {
+            self.timer.as_mut().reset(first_check);
+        }
+        let task = self.tasks.spawn(async { work.await.map_err(|error| format!("{error:#}")) });
+        self.running.insert(task.id(), renewal);
+    }
+
+    fn poll_jobs(&mut self, cx: &mut Context) {
+        while let Poll::Ready(Some(joined)) = self.tasks.poll_join_next_with_id(cx) {
+            let (task, outcome) = joined.unwrap_or_else(|error| {
+                let task = error.id();
+                (
+                    task,
+                    Err(error.try_into_panic().map_or_else(|e| e.to_string(), |p| panicked(&*p))),
+                )
+            });
+            let job = self.running.remove(&task).expect("every task is a running job");
+            self.settle(job.lease, outcome);
+        }
+    }
+
+    fn settle(&mut self, lease: Lease, outcome: Result<(), String>) {
+        self.settling.push_back(match outcome {
+            Ok(()) => (lease.ack(), true),
+            Err(error) => (lease.nack().error(error).send(), false),
+        });
+    }
+
+    fn poll_timer(&mut self, cx: &mut Context) {
+        while !self.running.is_empty() && self.timer.as_mut().poll(cx).is_ready() {
+            let (now, mut period) = (Instant::now(), Duration::from_secs(1));
+            for job in self.running.values_mut() {
+                job.check(now, self.max_run_time);
+                period = period.min(job.period());
+            }
+            self.timer.as_mut().reset((now + period).into());
+        }
+    }
+
+    fn poll_settlements(&mut self, cx: &mut Context) {
+        while let Some((settling, is_ack)) = self.settling.front_mut()
+            && let Poll::Ready(answer) = Pin::new(settling).poll(cx)
+        {
+            match answer {
+                Ok(()) if *is_ack => self.report.acked += 1,
+                Ok(()) => self.report.nacked += 1,
+                Err(error) => {
+                    tracing::warn!("a finished job was not confirmed: {error}");
+                    self.report.unconfirmed += 1;
+                }
+            }
+            self.settling.pop_front();
+        }
+    }
+}
+
+fn panicked(panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    match text.or_else(|| panic.downcast_ref::<&str>().copied()) {
+        Some(text) => format!("the handler panicked: {text}"),
+        None => "the handler panicked".into(),
+    }
+}
