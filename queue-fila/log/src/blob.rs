@@ -1,0 +1,22 @@
+//! Blobs: runs of bytes that carry their own checksum, so that they can be read without the entry
+//! around them. A blob's [`Location`](crate::Location) covers the checksum and the content.
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+
+/// The bytes that a blob adds in front of its content.
+pub const OVERHEAD: usize = 4;
+
+/// Appends a blob to `out`. Its content is whatever `write` appends.
+pub fn put(out: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
+    let start = out.len();
+    out.put_u32_le(0);
+    write(out);
+    let (checksum, content) = out[start..].split_at_mut(OVERHEAD);
+    checksum.copy_from_slice(&crc32fast::hash(content).to_le_bytes());
+}
+
+/// The content of a whole blob, if it matches its checksum.
+pub fn content(mut blob: Bytes) -> Option<Bytes> {
+    let checksum = blob.try_get_u32_le().ok()?;
+    (crc32fast::hash(&blob) == checksum).then_some(blob)
+}

@@ -1,0 +1,77 @@
+//! How much disk the log takes, and how much more it may.
+
+use std::time::{Duration, Instant};
+
+use crate::Result;
+use crate::shared::{Memory, Shared};
+
+/// How long a measurement stands. Appends since then are subtracted from it.
+const FRESH_FOR: Duration = Duration::from_millis(20);
+
+/// The log's footprint, in bytes unless a field says otherwise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Segments, spares and the checkpoint together.
+    pub disk_bytes: u64,
+    /// The number of segments.
+    pub segments: usize,
+    pub segment_bytes: u64,
+    pub spare_bytes: u64,
+    /// Both copies.
+    pub checkpoint_bytes: u64,
+    pub cache_bytes: u64,
+    pub unsynced_bytes: u64,
+    /// What the filesystem has left.
+    pub free_bytes: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    taken: Instant,
+    /// `Memory::synced` at the time.
+    synced: u64,
+    pub(crate) free: u64,
+    /// What could be appended without touching the reserve.
+    pub(crate) room: u64,
+}
+
+impl Shared {
+    /// The space kept from enqueues: the next checkpoint, and four segments for the acks of a
+    /// drain, for compaction's copies and for what was admitted before the space ran short.
+    fn reserve(&self, memory: &Memory) -> u64 {
+        memory.schedule.next_checkpoint_bound(memory.appended) + 4 * self.segment_bytes
+    }
+
+    pub(crate) fn measure(&self) -> Result<Reading> {
+        let synced = self.memory.lock().synced;
+        let free = self.dir.space()?.free;
+        let mut memory = self.memory.lock();
+        let usable = free + memory.stock.files() * self.segment_bytes;
+        let room = usable.saturating_sub(self.reserve(&memory));
+        Ok(*memory.space.insert(Reading { taken: Instant::now(), synced, free, room }))
+    }
+
+    pub(crate) fn room(&self) -> u64 {
+        let recent = self.memory.lock().space.filter(|last| last.taken.elapsed() < FRESH_FOR);
+        let Some(reading) = recent.or_else(|| self.measure().ok()) else { return 0 };
+        reading.room.saturating_sub(self.memory.lock().appended - reading.synced)
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let free_bytes = self.measure().map_or(0, |reading| reading.free);
+        let memory = self.memory.lock();
+        let segment_bytes = memory.segments.iter().map(|(_, segment)| segment.bytes).sum();
+        let spare_bytes = memory.stock.files() * self.segment_bytes;
+        let checkpoint_bytes = memory.schedule.checkpoint_bytes();
+        Usage {
+            disk_bytes: segment_bytes + spare_bytes + checkpoint_bytes,
+            segments: memory.segments.iter().count(),
+            segment_bytes,
+            spare_bytes,
+            checkpoint_bytes,
+            cache_bytes: memory.cache.bytes() as u64,
+            unsynced_bytes: memory.appended - memory.synced,
+            free_bytes,
+        }
+    }
+}
