@@ -1,1 +1,62 @@
 //! Streams, subscriptions, the replay ring and the cache of the Felix broker.
+//!
+//! Nothing here does I/O, reads a clock or knows a runtime. Time is an argument, and whoever has
+//! to wait leaves a [`Waker`](std::task::Waker). Locks are taken in one order: the [`Hub`], then a
+//! [`Stream`], then a [`Subscriber`].
+
+#![warn(missing_docs)]
+
+mod cache;
+mod frame;
+mod hub;
+mod limits;
+mod patterns;
+mod ring;
+mod rules;
+mod stream;
+mod subscriber;
+
+pub use cache::Cache;
+pub use felix_fila_backlog::Item;
+pub use frame::Frame;
+pub use hub::{Hub, HubError};
+pub use limits::Limits;
+pub use rules::{Rule, Rules};
+pub use stream::{Progress, Stream};
+pub use subscriber::{Subscriber, Waiting, WriteLimits};
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+/// What every part of one hub shares: its limits and its running totals.
+#[derive(Debug)]
+struct Shared {
+    limits: Limits,
+    /// The weight of every live frame, whoever holds it.
+    frame_bytes: Arc<AtomicUsize>,
+    ring_bytes: AtomicUsize,
+    published: AtomicU64,
+    delivered: AtomicU64,
+    dropped_at_queue: AtomicU64,
+    dropped_at_lane: AtomicU64,
+}
+
+impl Shared {
+    fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            frame_bytes: Arc::default(),
+            ring_bytes: 0.into(),
+            published: 0.into(),
+            delivered: 0.into(),
+            dropped_at_queue: 0.into(),
+            dropped_at_lane: 0.into(),
+        }
+    }
+
+    /// Whether subscribers together hold more than they may.
+    fn is_short_of_memory(&self) -> bool {
+        let held = self.frame_bytes.load(Relaxed).saturating_sub(self.ring_bytes.load(Relaxed));
+        held > self.limits.subscriber_total_bytes
+    }
+}

@@ -1,0 +1,50 @@
+//! The bounds and default policies of a hub.
+
+use felix_fila_wire::felix::Policy;
+
+/// What a subscriber may still queue while the hub is short of memory, so that those who keep up
+/// do not pay for those who do not.
+pub(crate) const RESERVED_QUEUE_BYTES: usize = 256 * 1024;
+
+/// The bounds and default policies of a [`Hub`](crate::Hub). Every size is at least 1, except
+/// those of the replay ring.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// The most events in a frame or a batch.
+    pub batch_events: usize,
+    /// The most bytes of events in a frame or a batch. A larger event goes alone.
+    pub batch_bytes: usize,
+    /// The most events that one pass takes through fanout.
+    pub pass_events: usize,
+    /// The batches that a subscriber's queue holds.
+    pub queue_batches: usize,
+    /// The bytes that a subscriber's queue holds.
+    pub queue_bytes: usize,
+    /// What a full queue does.
+    pub queue_policy: Policy,
+    /// The batches that a lane holds for one subscriber.
+    pub lane_batches: usize,
+    /// What a full lane does while its writer is stalled.
+    pub lane_policy: Policy,
+    /// The bytes that all subscribers hold, each frame counted once.
+    pub subscriber_total_bytes: usize,
+    /// The events that a stream keeps for replay.
+    pub replay_events: usize,
+    /// The bytes that a stream keeps for replay.
+    pub replay_bytes: usize,
+    /// The bytes that all streams keep for replay.
+    pub replay_total_bytes: usize,
+    /// The most streams. More are refused.
+    pub max_streams: usize,
+    /// How many idle streams without a subscriber are remembered.
+    pub max_idle_streams: usize,
+    /// How long a stream must go unused to count as idle, in milliseconds.
+    pub idle_ms: u64,
+}
+
+impl Limits {
+    pub(crate) fn backlog(&self, batches: usize, bytes: usize) -> felix_fila_backlog::Limits {
+        let (batch_events, batch_bytes) = (self.batch_events, self.batch_bytes);
+        felix_fila_backlog::Limits { batches, bytes, batch_events, batch_bytes }
+    }
+}

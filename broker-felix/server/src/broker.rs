@@ -1,0 +1,120 @@
+//! What every connection of one broker shares.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, UNIX_EPOCH};
+
+use felix_core::Hub;
+use felix_fila_admission::Budget;
+use felix_fila_tls::quic::{Runtimes, Transport};
+use felix_fila_wire::felix::VERSION;
+use felix_fila_wire::felix::control::Welcome;
+use felix_fila_wire::felix::stats::Stats;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::egress::Lanes;
+use crate::meters::Meters;
+use crate::store::Store;
+use crate::{Config, Error, config, limits};
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+/// Expired cache entries freed under one hold of the lock.
+const EXPIRIES_AT_ONCE: usize = 1024;
+
+pub(crate) struct Broker {
+    pub(crate) config: Config,
+    pub(crate) hub: Hub,
+    pub(crate) cache: Mutex<felix_core::Cache>,
+    pub(crate) store: Store,
+    pub(crate) budget: Budget,
+    pub(crate) lanes: Lanes,
+    pub(crate) meters: Meters,
+    /// Where connections and lanes run.
+    pub(crate) io: Runtimes,
+    /// Where publish workers run under `core_shards`.
+    pub(crate) shards: Runtimes,
+    /// Everything that reads publishes or holds admitted ones.
+    pub(crate) publishing: TaskTracker,
+    /// The first step of a shutdown: no more requests are read.
+    pub(crate) stopping: CancellationToken,
+    /// The second: nothing more will be published, so subscriptions end once they are empty.
+    pub(crate) draining: CancellationToken,
+    started: Instant,
+}
+
+impl Broker {
+    pub(crate) fn new(config: Config, transport: &Transport) -> Result<Self, Error> {
+        // Streams are made far less often than once a microsecond, so no epoch of an earlier
+        // life is this high. It also stays exact in JSON.
+        let first_epoch = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
+        let hub = Hub::new(config.hub_limits(), first_epoch);
+        let threads = transport.io_runtime_threads.unwrap_or((config::cores() / 2).clamp(1, 8));
+        let io = Runtimes::start("felix-io", threads, |_| ())?;
+        Ok(Self {
+            store: Store::open(&config.state_path().join("runtime"), &hub)?,
+            hub,
+            cache: Mutex::new(felix_core::Cache::new(config.cache_max_bytes)),
+            budget: Budget::new("pub_inflight_bytes", config.pub_inflight_bytes),
+            lanes: Lanes::start(&config, &io, threads),
+            meters: Meters::new(&config),
+            io,
+            shards: Runtimes::start("felix-shard", config.core_shards, pin)?,
+            publishing: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            draining: CancellationToken::new(),
+            started: Instant::now(),
+            config,
+        })
+    }
+
+    /// The clock of the hub and the cache.
+    pub(crate) fn now_ms(&self) -> u64 {
+        self.started.elapsed().as_millis() as u64
+    }
+
+    pub(crate) fn welcome(&self) -> Welcome {
+        let config = &self.config;
+        Welcome {
+            version: VERSION,
+            max_request_streams: limits::REQUEST_STREAMS,
+            max_frame_bytes: config.max_frame_bytes,
+            pub_inflight_bytes: config.pub_inflight_bytes,
+            pub_conn_inflight_bytes: config.pub_conn_inflight_bytes,
+            event_batch_max_events: config.event_batch_max_events,
+            event_batch_max_bytes: config.event_batch_max_bytes,
+        }
+    }
+
+    /// The totals, and up to `rows` streams and subscribers.
+    pub(crate) fn stats(&self, rows: usize) -> Stats {
+        let mut stats = self.hub.stats(rows);
+        stats.connections = self.meters.connections.get();
+        stats.shed = self.meters.shed.load(Relaxed);
+        stats.ingress_bytes = self.budget.in_use() as u64;
+        stats.cache = self.cache.lock().stats();
+        (stats.subscriber_count, stats.subscribers) = self.lanes.stats(rows);
+        stats
+    }
+
+    /// Frees idle streams and expired cache entries. Never returns.
+    pub(crate) async fn tidy(&self) {
+        loop {
+            tokio::time::sleep(TIDY_INTERVAL).await;
+            self.hub.sweep(self.now_ms());
+            while self.cache.lock().sweep(self.now_ms(), EXPIRIES_AT_ONCE) {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+}
+
+/// Pins the calling thread to one of the cores that the process may use.
+fn pin(shard: usize) {
+    let cores = core_affinity::get_core_ids().unwrap_or_default();
+    let core = shard.checked_rem(cores.len()).map(|index| cores[index]);
+    if !core.is_some_and(core_affinity::set_for_current) {
+        tracing::warn!(shard, "cannot pin a core shard; it runs wherever the system puts it");
+    }
+}

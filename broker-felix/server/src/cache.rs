@@ -1,0 +1,48 @@
+//! One stream of cache requests.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use felix_core::Cache;
+use felix_fila_tls::quic::FrameReader;
+use felix_fila_wire::felix::cache::{Operation, put_value};
+use felix_fila_wire::felix::control::check_size;
+use felix_fila_wire::felix::error::Failure;
+use quinn::{RecvStream, SendStream};
+
+use crate::broker::Broker;
+use crate::replies::{End, Replies, converse};
+
+pub(crate) async fn serve(broker: Arc<Broker>, (send, recv): (SendStream, RecvStream)) {
+    let replies = Replies::default();
+    let requests =
+        broker.stopping.run_until_cancelled(read(&broker, FrameReader::new(recv), &replies));
+    converse(&broker, send, &replies, async { requests.await.unwrap_or(Ok(())) }).await;
+}
+
+async fn read(broker: &Broker, mut reader: FrameReader, replies: &Replies) -> Result<(), End> {
+    let limit = ("max_frame_bytes", broker.config.max_frame_bytes);
+    while let Some((head, id)) = replies.next_request(&mut reader, limit).await? {
+        match apply(broker, head.kind, &reader.body().await?) {
+            Ok(value) => replies.send(id, |out| put_value(out, id, value.as_deref())),
+            Err(failure) => replies.fail(id, failure)?,
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+    Ok(())
+}
+
+fn apply(broker: &Broker, kind: u8, body: &Bytes) -> Result<Option<Bytes>, Failure> {
+    let (key, operation) = Operation::decode(kind, body)?;
+    let now_ms = broker.now_ms();
+    Ok(match operation {
+        Operation::Get => broker.cache.lock().get(&key, now_ms),
+        Operation::Delete => broker.cache.lock().delete(&key, now_ms).then(Bytes::new),
+        Operation::Put { value, ttl_ms } => {
+            let cap = ("the broker's cache_max_bytes", broker.config.cache_max_bytes);
+            check_size("the entry", Cache::weight(&key, &value), [cap])?;
+            broker.cache.lock().put(key, value, Some(ttl_ms).filter(|&ms| ms > 0), now_ms);
+            Some(Bytes::new())
+        }
+    })
+}

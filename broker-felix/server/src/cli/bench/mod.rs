@@ -1,0 +1,109 @@
+//! `felix bench`: one publisher and some subscribers, against a running broker.
+
+mod latency;
+mod throughput;
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use felix_fila::felix::{Client, Subscription};
+use felix_fila_cli::{note, parse_duration, print, table};
+use hdrhistogram::Histogram;
+use serde_json::Value;
+
+/// How long the subscribers may stay silent while events are still due.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Bench {
+    /// What to measure
+    #[arg(value_enum, default_value_t = Mode::Throughput)]
+    mode: Mode,
+    /// The bytes in each event
+    #[arg(long, value_name = "BYTES", default_value_t = 256)]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=1 << 30))]
+    size: u32,
+    /// How many subscribers get each event
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    subscribers: u16,
+    /// How long to publish for
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = parse_duration)]
+    duration: Duration,
+    /// Events in each throughput call [default: as many as make 64 KiB]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    batch: Option<u32>,
+    /// Print one JSON object instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Mode {
+    /// Un-acked batches as fast as they go, counted at the subscribers
+    Throughput,
+    /// One event at a time, from publish to the last subscriber
+    Latency,
+}
+
+/// The figures of a run, in the order shown.
+type Report = Vec<(&'static str, Value)>;
+
+impl Bench {
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
+        ensure!(
+            self.mode == Mode::Throughput || self.batch.is_none(),
+            "--batch is for throughput only"
+        );
+        let stream = format!("bench.{}", std::process::id());
+        let mut subscriptions = Vec::<Subscription>::new();
+        for _ in 0..self.subscribers {
+            subscriptions.push(client.subscribe(&stream).await?);
+        }
+        if std::io::stderr().is_terminal() {
+            note(format_args!("publishing to {stream} for {:?}", self.duration));
+        }
+        let payload = vec![b'x'; self.size as usize].into();
+        let (mode, figures) = match self.mode {
+            Mode::Throughput => (
+                "throughput",
+                throughput::run(&self, client, &stream, payload, subscriptions).await?,
+            ),
+            Mode::Latency => {
+                ("latency", latency::run(&self, client, &stream, payload, subscriptions).await?)
+            }
+        };
+        let setup = [
+            ("mode", mode.into()),
+            ("size", self.size.into()),
+            ("subscribers", self.subscribers.into()),
+        ];
+        let report = setup.into_iter().chain(figures);
+        if self.json {
+            return Ok(print(format!("{}\n", report.collect::<Value>()))?);
+        }
+        let row = |(name, value): (&str, Value)| [name.into(), value.to_string().replace('"', "")];
+        Ok(print(table(["FIGURE", "VALUE"], report.map(row)))?)
+    }
+}
+
+/// Latencies, to three figures.
+#[derive(Debug)]
+struct Latencies(Histogram<u64>);
+
+impl Latencies {
+    fn new() -> Self {
+        Self(Histogram::new(3).expect("three figures are allowed"))
+    }
+
+    fn record(&mut self, latency: Duration) {
+        let _ = self.0.record(latency.as_micros() as u64);
+    }
+
+    fn report(&self) -> Report {
+        let figure = |(name, quantile)| (name, self.0.value_at_quantile(quantile).into());
+        let quantiles = [("p50_us", 0.5), ("p99_us", 0.99), ("p999_us", 0.999), ("max_us", 1.0)];
+        quantiles.into_iter().filter(|_| !self.0.is_empty()).map(figure).collect()
+    }
+}

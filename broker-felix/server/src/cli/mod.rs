@@ -1,0 +1,106 @@
+//! The command line. Every command but `serve` and `cert` uses only the public SDK.
+
+mod bench;
+mod cache;
+mod config;
+mod publish;
+mod serve;
+mod stats;
+mod subscribe;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use felix_fila::felix::{Client, ClientConfig, ClusterClient, DEFAULT_ADDR, ReconnectPolicy};
+use felix_fila_cli::{ConfigCommand, ServeArgs, Shell};
+
+/// Felix fans live events out over QUIC, and tells each subscriber exactly what it missed.
+#[derive(Debug, Parser)]
+#[command(name = "felix", version)]
+pub(crate) struct Cli {
+    #[command(flatten)]
+    target: Target,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run the broker
+    Serve(ServeArgs),
+    /// Publish an event, or one for each line of stdin
+    Pub(publish::Pub),
+    /// Print the events of a stream or a pattern
+    Sub(subscribe::Sub),
+    /// Use the cache
+    #[command(subcommand)]
+    Cache(cache::CacheCommand),
+    /// Use the runtime store, which holds streams.<pattern>.queue_policy and .replay
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    /// Show streams, subscribers, backlog and drops
+    Stats(stats::Show),
+    /// Print this machine's development certificate, for other machines to trust
+    Cert {
+        /// Take state_dir from this configuration file instead of looking for one
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
+    /// Measure a running broker
+    Bench(bench::Bench),
+    /// Print a script that completes this command line
+    Completions {
+        /// The shell to write it for
+        shell: Shell,
+    },
+}
+
+/// The broker that client commands talk to.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Client options")]
+struct Target {
+    /// The broker's HOST:PORT, or several with commas between [default: localhost:5000]
+    #[arg(long, global = true, env = "FELIX_ADDR", hide_env_values = true)]
+    addr: Option<String>,
+    /// Trust the certificates in this PEM file, instead of the local development one [env: FELIX_CA]
+    #[arg(long, global = true, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+impl Cli {
+    pub(crate) fn run(self) -> Result<()> {
+        let target = &self.target;
+        match self.command {
+            Command::Serve(args) => serve::serve(&args),
+            Command::Pub(args) => target.with(async |client| args.run(client).await),
+            Command::Sub(args) => target.with(async |client| args.run(client).await),
+            Command::Cache(command) => target.with(async |client| command.run(client).await),
+            Command::Config(command) => {
+                target.with(async |client| config::run(command, client).await)
+            }
+            Command::Stats(args) => target.with(async |client| args.run(client).await),
+            Command::Cert { config } => serve::cert(config.as_deref()),
+            Command::Bench(args) => target.with(async |client| args.run(client).await),
+            Command::Completions { shell } => Ok(felix_fila_cli::completions::<Self>(shell)?),
+        }
+    }
+}
+
+impl Target {
+    /// Runs `command` with a client, and tells the broker when it is done.
+    fn with(&self, command: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
+        felix_fila_cli::run(async {
+            let mut config = ClientConfig::from_env()?;
+            if let Some(ca) = &self.ca {
+                config = config.ca_file(ca);
+            }
+            let addr = self.addr.as_deref().filter(|addr| !addr.trim().is_empty());
+            let seeds = [addr.unwrap_or(DEFAULT_ADDR)];
+            let client = ClusterClient::connect(seeds, config, ReconnectPolicy::default()).await?;
+            let outcome = command(&client).await;
+            client.close().await;
+            outcome
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! `felix serve` and `felix cert`.
+
+use std::net::UdpSocket;
+use std::path::Path;
+
+use anyhow::Result;
+use felix_fila::felix::ClientConfig;
+use felix_fila_cli::{BindError, ServeArgs, bind_tcp, print};
+use felix_fila_config::{Env, Loaded};
+use felix_server::config::PREFIX;
+use felix_server::{Config, Listeners, Transport};
+
+pub(super) fn serve(args: &ServeArgs) -> Result<()> {
+    let env = Env::process();
+    let loaded = load(&env, args.config.as_deref())?;
+    let transport = Transport::load(&env)?.config;
+    if args.only_reports() {
+        return Ok(args.report(&loaded)?);
+    }
+    felix_fila_cli::abort_on_panic();
+    felix_fila_telemetry::init_logs();
+    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let config = loaded.config;
+    let listeners = Listeners {
+        quic: UdpSocket::bind(config.quic_bind)
+            .map_err(|cause| BindError::new(config.quic_bind, PREFIX, "quic_bind", cause))?,
+        metrics: bind_tcp(config.metrics_bind, PREFIX, "metrics_bind")?,
+    };
+    felix_fila_cli::run(async {
+        let shutdown = felix_fila_cli::shutdown_signal()?;
+        Ok(felix_server::serve(config, transport, listeners, shutdown).await?)
+    })
+}
+
+pub(super) fn cert(config: Option<&Path>) -> Result<()> {
+    let loaded = load(&Env::process(), config)?;
+    Ok(print(felix_server::identity(&loaded.config)?.certificate_pem())?)
+}
+
+/// A broker often shares its environment with its clients, whose variables pass in silence.
+fn load(env: &Env, path: Option<&Path>) -> Result<Loaded<Config>> {
+    let mut others = felix_fila_config::variables::<ClientConfig>(PREFIX);
+    others.extend(
+        ["FELIX_ADDR", "FELIX_API_KEY", "FELIX_CA", "FELIX_CLIENT_CONFIG"].map(String::from),
+    );
+    Ok(Config::load(env, path, others)?)
+}

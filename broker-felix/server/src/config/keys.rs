@@ -1,0 +1,162 @@
+//! Every key of the broker, declared once.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use felix_fila_config::{choice, settings};
+use felix_fila_wire::felix::Policy;
+
+choice! {
+    /// How a subscription is given its writer lane.
+    pub enum LaneShard {
+        /// The least used lane on its connection's thread.
+        Auto = "auto",
+        /// By a hash of the subscription's id.
+        SubscriberIdHash = "subscriber_id_hash",
+        /// By a hash of its connection's id.
+        ConnectionIdHash = "connection_id_hash",
+        /// Each lane in turn.
+        RoundRobinPin = "round_robin_pin",
+    }
+}
+
+choice! {
+    /// Which QUIC stream carries a subscription.
+    pub enum StreamMode {
+        /// One of its own.
+        PerSubscriber = "per_subscriber",
+        /// One of a few that its connection's subscriptions share.
+        HashedPool = "hashed_pool",
+    }
+}
+
+settings! {
+    /// A broker's settings.
+    pub struct Config {
+        /// The UDP address for clients.
+        quic_bind: SocketAddr = "0.0.0.0:5000";
+        /// The address of plain HTTP, for `/metrics`, `/live` and `/ready`.
+        metrics_bind: SocketAddr = "0.0.0.0:8080", aliases = &["FELIX_BROKER_METRICS_BIND"];
+        /// Where the development certificate and the runtime store are kept. Unset, it is `felix`
+        /// in the user's data directory.
+        state_dir: Option<PathBuf> = "";
+        /// Must be null: this version runs as one broker, and refuses to start otherwise.
+        controlplane_url: Option<String> = "";
+        /// How often a broker would consult `controlplane_url`. A lone broker consults nothing,
+        /// and warns if this is changed.
+        controlplane_sync_interval_ms: u32 = 2000, min = 1;
+        /// Connections open or shaking hands. More are refused.
+        max_connections: usize = 10000, min = 1;
+        /// When a publish is acked. False: once it is admitted, after which it is never shed.
+        /// True: once it has been offered to every subscriber, with its sequence number.
+        ack_on_commit: bool = false;
+        /// The longest publish or cache frame. A longer one is refused at once.
+        max_frame_bytes: usize = 16777216, min = 64, max = 1073741824;
+        /// How long an acked publish waits for budget and a place in its worker's queue before it
+        /// is refused.
+        publish_queue_wait_timeout_ms: u32 = 2000, aliases = &["FELIX_PUBLISH_QUEUE_WAIT_MS"];
+        /// How long an admitted publish may wait for its commit ack before its outcome is
+        /// reported as unknown.
+        ack_wait_timeout_ms: u32 = 2000, min = 1;
+        /// Turns off the sampled `felix_stage_seconds` histograms.
+        disable_timings: bool = false;
+        /// How long pending replies are waited for after a client finishes a request stream.
+        control_stream_drain_timeout_ms: u32 = 50;
+        /// The QUIC receive window of a cache connection.
+        cache_conn_recv_window: u64 = 268435456, min = 1024;
+        /// The QUIC receive window of each stream of a cache connection.
+        cache_stream_recv_window: u64 = 67108864, min = 1024;
+        /// The QUIC send window of a cache connection.
+        cache_send_window: u64 = 268435456, min = 1024;
+        /// The size of the cache, counting 256 bytes an entry on top of its key and value. The
+        /// entries used longest ago make room.
+        cache_max_bytes: usize = 268435456, min = 1024;
+        /// The most events in a delivery frame, and in a batch of any queue.
+        event_batch_max_events: usize = 64, min = 1, max = 1048576;
+        /// The most bytes of events in a delivery frame or a batch. A larger event goes alone.
+        event_batch_max_bytes: usize = 65536, min = 1, max = 1073741824;
+        /// How long the last, partly filled batch of a backlog waits for more events. A lone event
+        /// never waits. Under 1000, the wait also ends as soon as events stop arriving.
+        event_batch_max_delay_us: u32 = 250;
+        /// Events that a worker takes through fanout in one pass, while other publishers to the
+        /// stream wait. No frame is encoded from more.
+        fanout_batch_size: usize = 64, min = 1, aliases = &["FELIX_FANOUT_BATCH"];
+        /// Workers that a connection's publishes are spread over, by stream name. A blocked stream
+        /// holds up those that share its worker.
+        pub_workers_per_conn: usize = 4, min = 1, max = 1024,
+            aliases = &["FELIX_BROKER_PUB_WORKERS_PER_CONN"];
+        /// Batches that wait in each worker's queue.
+        pub_queue_depth: usize = 64, min = 1, max = 1048576,
+            aliases = &["FELIX_BROKER_PUB_QUEUE_DEPTH"];
+        /// Bytes of publishes being read, queued or fanned out, over all connections.
+        pub_inflight_bytes: usize = 67108864, min = 64,
+            aliases = &["FELIX_BROKER_PUBLISH_INFLIGHT_BYTES"];
+        /// One connection's share of `pub_inflight_bytes`.
+        pub_conn_inflight_bytes: usize = 16777216, min = 64,
+            aliases = &["FELIX_BROKER_PUBLISH_CONN_INFLIGHT_BYTES"];
+        /// Has an un-acked publish wait for room until its connection ends. Otherwise it is shed
+        /// once ingress has been full for 100 ms.
+        pub_ingress_wait: bool = false;
+        /// Threads, each pinned to a core, among which streams are divided for numbering and
+        /// fanout. Each connection then has one worker on each. With 0 the I/O threads do it.
+        core_shards: usize = 0, max = 1024;
+        /// Batches that wait for each subscriber's credit.
+        subscriber_queue_capacity: usize = 512, min = 1, aliases = &["FELIX_SUB_QUEUE_CAPACITY"];
+        /// Bytes that wait in each subscriber's queue, and at most as many again in its lane.
+        subscriber_queue_bytes: usize = 33554432, min = 1;
+        /// Bytes that wait for all subscribers together, each event counted once. Past it, every
+        /// queue counts as full at 256 KiB.
+        subscriber_total_bytes: usize = 1073741824, min = 1;
+        /// Subscriptions on one connection. More are refused.
+        max_subscriptions_per_conn: usize = 4096, min = 1, max = 1048576;
+        /// What a full subscriber queue does. `block` is also the policy of a client that chose
+        /// none.
+        subscriber_queue_policy: Policy = "drop_new", aliases = &["FELIX_SUB_QUEUE_POLICY"];
+        /// Tasks that write to subscribers.
+        subscriber_writer_lanes: usize = 4, min = 1,
+            aliases = &["FELIX_SUB_EGRESS_LANES", "FELIX_SUB_WRITER_LANES"];
+        /// Batches that a lane holds for each subscription, while QUIC takes no more.
+        subscriber_lane_queue_depth: usize = 64, min = 1,
+            aliases = &["FELIX_SUB_QUEUE_BOUND", "FELIX_SUB_LANE_QUEUE_DEPTH"];
+        /// What a full lane does once a write has been stuck for 100 ms. `block` leaves events in
+        /// the subscriber queue.
+        subscriber_lane_queue_policy: Policy = "drop_new",
+            aliases = &["FELIX_SUB_QUEUE_MODE", "FELIX_SUB_LANE_QUEUE_POLICY"];
+        /// The cap on `subscriber_writer_lanes`.
+        max_subscriber_writer_lanes: usize = 8, min = 1, max = 1024,
+            aliases = &["FELIX_MAX_SUB_WRITER_LANES"];
+        /// How a subscription is given its lane. `auto` takes the least used one on its
+        /// connection's thread.
+        subscriber_lane_shard: LaneShard = "auto", aliases = &["FELIX_SUB_LANE_SHARD"];
+        /// Puts all of a connection's subscriptions on one lane.
+        subscriber_single_writer_per_conn: bool = false,
+            aliases = &["FELIX_SUB_SINGLE_WRITER_PER_CONN"];
+        /// The most batches joined into one write.
+        subscriber_flush_max_items: usize = 16, min = 1, aliases = &["FELIX_SUB_FLUSH_MAX_ITEMS"];
+        /// How long a backlog too small to fill a write waits for more. Under 1000, the wait also
+        /// ends as soon as events stop arriving.
+        subscriber_flush_max_delay_us: u32 = 50, aliases = &["FELIX_SUB_FLUSH_MAX_DELAY_US"];
+        /// The most bytes joined into one write. A larger frame goes alone.
+        subscriber_max_bytes_per_write: usize = 65536, min = 1,
+            aliases = &["FELIX_SUB_MAX_BYTES_PER_WRITE"];
+        /// The QUIC send window of an event connection: bytes written and not yet acknowledged.
+        subscriber_send_window: u64 = 16777216, min = 1024;
+        /// The QUIC streams that a connection's subscriptions share under `hashed_pool`.
+        sub_streams_per_conn: usize = 4, min = 1, max = 64;
+        /// Whether each subscription has its own QUIC stream, or they share a few.
+        sub_stream_mode: StreamMode = "per_subscriber";
+        /// Events that each stream keeps for replay; 0 keeps none.
+        replay_events: usize = 1024;
+        /// Bytes that each stream keeps for replay.
+        replay_bytes: usize = 8388608;
+        /// Bytes that all streams keep for replay. The quietest streams give theirs up first.
+        replay_total_bytes: usize = 67108864;
+        /// Streams in memory. A publish or subscription that needs another is refused.
+        max_streams: usize = 262144, min = 1;
+        /// Idle streams that are remembered. The rest are forgotten, and start a new epoch when
+        /// next used.
+        max_idle_streams: usize = 1024;
+        /// How long a stream must have had no subscriber and no event to count as idle.
+        stream_idle_timeout_ms: u32 = 5000, min = 1;
+    }
+}

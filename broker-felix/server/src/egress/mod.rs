@@ -1,0 +1,122 @@
+//! Events on their way out: a connection's subscriptions, and the lanes that write to them.
+
+mod courier;
+mod lanes;
+mod outlet;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use courier::Courier;
+use felix_core::{HubError, Subscriber};
+use felix_fila_wire::felix::control::Origin;
+use felix_fila_wire::felix::delivery::Credit;
+use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::name::Pattern;
+pub(crate) use lanes::Lanes;
+use outlet::Outlet;
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+
+use crate::config::StreamMode;
+use crate::connection::Connection;
+
+/// One connection's subscriptions, by the ids that its client gave them. They end with this.
+pub(crate) struct Subscriptions {
+    connection: Connection,
+    open: Mutex<HashMap<u64, Arc<Subscriber>>>,
+    /// The streams that they share under `hashed_pool`.
+    pool: Mutex<Vec<Arc<Outlet>>>,
+    couriers: TaskTracker,
+}
+
+impl Subscriptions {
+    pub(crate) fn new(connection: Connection) -> Self {
+        let config = &connection.broker.config;
+        let pooled = config.sub_stream_mode == StreamMode::HashedPool;
+        let shared = if pooled { config.sub_streams_per_conn } else { 0 };
+        let pool = Mutex::new((0..shared).map(|_| Outlet::new(connection.quic.clone())).collect());
+        Self { connection, open: Mutex::default(), pool, couriers: TaskTracker::new() }
+    }
+
+    pub(crate) fn open(
+        &self,
+        id: u64,
+        pattern: &str,
+        from: Origin,
+        credit: u64,
+    ) -> Result<(), Failure> {
+        let Connection { broker, quic, .. } = &self.connection;
+        let mut open = self.open.lock();
+        let limit = broker.config.max_subscriptions_per_conn;
+        // A courier outlives its subscription while a client leaves its last write unread.
+        if open.len() >= limit || self.couriers.len() >= 2 * limit + 1024 {
+            let why = format!("this connection has max_subscriptions_per_conn ({limit}) already");
+            return Err(Failure::refused(Code::LimitReached, why));
+        }
+        if open.contains_key(&id) {
+            return Err(Failure::refused(
+                Code::Invalid,
+                format!("subscription {id} is open already"),
+            ));
+        }
+        let (subscriber, start) =
+            broker.hub.subscribe(Pattern::parse(pattern)?, from).map_err(refusal)?;
+        subscriber.grant(credit);
+        if self.couriers.is_closed() {
+            subscriber.finish();
+        }
+        let pool = self.pool.lock();
+        let shared = (id as usize).checked_rem(pool.len()).map(|index| pool[index].clone());
+        let outlet = shared.unwrap_or_else(|| Outlet::new(quic.clone()));
+        let courier = Courier::new(broker.clone(), id, subscriber.clone(), outlet);
+        broker.lanes.add(
+            self.connection.id,
+            &subscriber,
+            self.couriers.track_future(courier.run(start)),
+        );
+        open.insert(id, subscriber);
+        Ok(())
+    }
+
+    /// Credit may cross an unsubscribe on the wire, so an unknown id is no fault.
+    pub(crate) fn grant(&self, credit: Credit) {
+        self.open.lock().get(&credit.subscription).inspect(|found| found.grant(credit.bytes));
+    }
+
+    pub(crate) fn close(&self, id: u64) {
+        let mut open = self.open.lock();
+        open.remove(&id).inspect(|subscriber| self.end(subscriber));
+        if open.len() < open.capacity() / 4 {
+            open.shrink_to_fit();
+        }
+    }
+
+    /// Returns once the client has acknowledged everything that waits for it.
+    pub(crate) async fn finish(&self) {
+        self.open.lock().values().for_each(|subscriber| subscriber.finish());
+        self.couriers.close();
+        self.couriers.wait().await;
+        let pool = std::mem::take(&mut *self.pool.lock());
+        futures_util::future::join_all(pool.into_iter().map(Outlet::release)).await;
+    }
+
+    fn end(&self, subscriber: &Subscriber) {
+        self.connection.broker.hub.unsubscribe(subscriber);
+        self.connection.broker.lanes.remove(subscriber);
+    }
+}
+
+impl Drop for Subscriptions {
+    fn drop(&mut self) {
+        self.open.lock().values().for_each(|subscriber| self.end(subscriber));
+    }
+}
+
+fn refusal(error: HubError) -> Failure {
+    let code = match error {
+        HubError::TooManyStreams(_) => Code::LimitReached,
+        HubError::FuturePosition { .. } => Code::Invalid,
+    };
+    Failure::refused(code, error.to_string())
+}

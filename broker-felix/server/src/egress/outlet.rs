@@ -1,0 +1,126 @@
+//! A QUIC stream that carries one subscription, or several in turn.
+
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use felix_core::{Frame, Item};
+use felix_fila_wire::felix::delivery::{Start, put_select};
+use quinn::{SendStream, WriteError};
+use tokio::sync::Mutex;
+
+use crate::Config;
+
+/// A frame under this size is copied next to its neighbours. quinn looks through a stream's
+/// buffers one by one for each packet, so many small ones cost more than the copy.
+const COPY_BYTES: usize = 8 * 1024;
+
+/// Opens on first use. No method is cancel safe: half a frame would spoil the stream for all.
+pub(super) struct Outlet {
+    quic: quinn::Connection,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    stream: Option<SendStream>,
+    selected: Option<u64>,
+    items: Vec<Item<Frame>>,
+    chunks: Vec<Bytes>,
+}
+
+impl Outlet {
+    pub(super) fn new(quic: quinn::Connection) -> Arc<Self> {
+        Arc::new(Self { quic, state: Mutex::default() })
+    }
+
+    /// Sends the first frame of subscription `id`.
+    pub(super) async fn start(&self, id: u64, start: Start) -> Result<(), WriteError> {
+        let state = &mut *self.state.lock().await;
+        let stream = match &mut state.stream {
+            Some(stream) => stream,
+            none => none.insert(self.quic.open_uni().await?),
+        };
+        let mut out = BytesMut::new();
+        put_select(&mut out, id);
+        start.put(&mut out);
+        state.selected = Some(id);
+        stream.write_chunk(out.freeze()).await
+    }
+
+    /// Writes what `take` gives once it is the turn of subscription `id`, which has started.
+    pub(super) async fn write(
+        &self,
+        id: u64,
+        config: &Config,
+        take: impl FnOnce(&mut Vec<Item<Frame>>),
+    ) -> Result<(), WriteError> {
+        let State { stream, selected, items, chunks } = &mut *self.state.lock().await;
+        take(items);
+        let select = (selected.replace(id) != Some(id)).then_some(id);
+        encode(
+            select,
+            items,
+            (config.event_batch_max_events, config.event_batch_max_bytes),
+            chunks,
+        );
+        items.clear();
+        let written =
+            stream.as_mut().ok_or(WriteError::ClosedStream)?.write_all_chunks(chunks).await;
+        chunks.clear();
+        written
+    }
+
+    /// Lets go of it. The last to do so ends the stream, and waits until the client has it all.
+    pub(super) async fn release(self: Arc<Self>) {
+        if let Some(mut stream) =
+            Arc::into_inner(self).and_then(|last| last.state.into_inner().stream)
+            && stream.finish().is_ok()
+        {
+            let _ = stream.stopped().await;
+        }
+    }
+}
+
+/// Turns `items` into buffers. Large frames are shared as they are. Small ones are copied, and
+/// those that follow each other become one, within the `batch` limits on events and bytes.
+fn encode(
+    select: Option<u64>,
+    items: &[Item<Frame>],
+    batch: (usize, usize),
+    chunks: &mut Vec<Bytes>,
+) {
+    let small = |item| match item {
+        &Item::<Frame>::Events(ref frame) if frame.encoded().len() < COPY_BYTES => Some(frame),
+        _ => None,
+    };
+    let mut copied = BytesMut::new();
+    if items.len() > 1 {
+        copied
+            .reserve(items.iter().filter_map(small).map(|frame| frame.encoded().len() + 16).sum());
+    }
+    select.inspect(|&id| put_select(&mut copied, id));
+    let mut rest = items;
+    while let Some((item, after)) = rest.split_first() {
+        rest = after;
+        match item {
+            Item::Gap(gap) => gap.put(&mut copied),
+            Item::Events(frame) if items.len() > 1 && small(item).is_some() => {
+                let mut last = frame.events();
+                let mut size = (last.records.count(), last.records.bytes().len());
+                let absorbed =
+                    after.iter().map_while(small).map(Frame::events).take_while(|&next| {
+                        size = (size.0 + next.records.count(), size.1 + next.records.bytes().len());
+                        size.0 <= batch.0
+                            && size.1 <= batch.1
+                            && std::mem::replace(&mut last, next).is_followed_by(next)
+                    });
+                frame.events().put(&mut copied, absorbed.inspect(|_| rest = &rest[1..]));
+            }
+            Item::Events(frame) => {
+                chunks.extend((!copied.is_empty()).then(|| copied.split().freeze()));
+                chunks.push(frame.encoded().clone());
+            }
+        }
+    }
+    chunks.extend((!copied.is_empty()).then(|| copied.freeze()));
+}

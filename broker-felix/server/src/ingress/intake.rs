@@ -1,0 +1,165 @@
+//! Reads one publish stream, and admits, refuses or sheds each frame.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use felix_core::{Progress, Stream};
+use felix_fila_admission::{Permit, TryAcquireError};
+use felix_fila_tls::quic::{FrameReader, Head};
+use felix_fila_wire::codec::DecodeError;
+use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::publish::{Ack, Flushed, Publish};
+use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
+
+use super::Ingress;
+use super::gate::Gate;
+use super::worker::{Job, Turn};
+use crate::broker::Broker;
+use crate::limits;
+use crate::meters::Stage;
+use crate::replies::{End, Replies};
+
+/// Why a publish was not admitted.
+enum Stop {
+    /// It may be admitted another time. If it is un-acked, it counts as shed.
+    NoRoom(Failure),
+    /// It will never be.
+    Bad(Failure),
+    End(End),
+}
+
+impl<E: Into<End>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::End(error.into())
+    }
+}
+
+pub(super) struct Intake<'a> {
+    ingress: &'a Ingress,
+    broker: &'a Broker,
+    reader: FrameReader,
+    replies: &'a Arc<Replies>,
+    gate: Gate<'a>,
+    turn: Turn,
+    /// The last stream published to, and its worker's index.
+    recent: Option<(Arc<Stream>, usize)>,
+    unreported: Flushed,
+    sampled: u32,
+}
+
+impl<'a> Intake<'a> {
+    pub(super) fn new(
+        ingress: &'a Ingress,
+        reader: FrameReader,
+        replies: &'a Arc<Replies>,
+    ) -> Self {
+        let broker = &*ingress.connection.broker;
+        let (gate, turn) = (Gate::new(&ingress.connection), Turn::new(&broker.config));
+        let unreported = Flushed::default();
+        Self { ingress, broker, reader, replies, gate, turn, recent: None, unreported, sampled: 0 }
+    }
+
+    /// Cancel safe: an admitted publish is never held across an `await`.
+    pub(super) async fn run(mut self) -> Result<(), End> {
+        let limit = ("max_frame_bytes", self.broker.config.max_frame_bytes);
+        while let Some((head, id)) = self.replies.next_request(&mut self.reader, limit).await? {
+            match head.kind {
+                kind::PUBLISH | kind::PUBLISH_JSON => self.publish(head, id).await?,
+                kind::FLUSH => self.replies.send(id, |out| {
+                    put_json(out, kind::REPLY, id, &std::mem::take(&mut self.unreported));
+                }),
+                other => self.replies.fail(id, DecodeError::UnknownKind(other).into())?,
+            }
+            self.turn.give_way().await;
+        }
+        Ok(())
+    }
+
+    async fn publish(&mut self, head: Head, id: u32) -> Result<(), End> {
+        let count = self.reader.u32().await?;
+        if self.reader.take_waited() {
+            self.gate.renew();
+        }
+        match self.admit(head, id, count).await {
+            Ok(()) => self.gate.renew(),
+            Err(Stop::NoRoom(_)) if id == NO_REPLY => {
+                // Each event takes a byte at least, whatever the frame claims.
+                let count = u64::from(count).min(head.len as u64);
+                self.unreported.shed += count;
+                self.broker.meters.shed.fetch_add(count, Relaxed);
+            }
+            Err(Stop::NoRoom(failure) | Stop::Bad(failure)) => self.replies.fail(id, failure)?,
+            Err(Stop::End(end)) => return Err(end),
+        }
+        Ok(())
+    }
+
+    async fn admit(&mut self, head: Head, id: u32, count: u32) -> Result<(), Stop> {
+        let (broker, acked) = (self.broker, id != NO_REPLY);
+        let mut stopwatch = broker.meters.sample(&mut self.sampled);
+        let budget = self.budget(head.len, acked).await?;
+        let body = tokio::time::timeout(limits::frame_timeout(head.len), self.reader.body()).await;
+        let late =
+            || End::Fault(Failure::refused(Code::Timeout, "a frame took too long to arrive"));
+        let publish = Publish::decode(head.kind, count, &body.map_err(|_| late())??);
+        let publish = publish.map_err(|error| Stop::Bad(error.into()))?;
+        let (stream, index) = self.stream(publish.stream())?;
+        let worker = self.ingress.worker(index);
+        let place = match worker.try_reserve(&publish.records) {
+            Some(place) => place,
+            None => (self.gate.wait(acked, worker.reserve(&publish.records)).await?)
+                .ok_or_else(|| overloaded("pub_queue_depth"))?,
+        };
+        broker.meters.lap(&mut stopwatch, Stage::Admit);
+
+        let commits = acked && broker.config.ack_on_commit;
+        if !commits {
+            self.replies.send(id, |out| Ack::default().put(out, id));
+        }
+        let progress = Progress { rest: publish.records, ack: commits.then(Ack::default) };
+        let mut job = Job { stream, progress, promise: None, stopwatch, _room: (budget, place) };
+        if worker.is_idle() {
+            self.gate.relax();
+            if broker.config.core_shards == 0 && job.try_finish(broker, &mut self.turn) {
+                job.progress.ack.inspect(|ack| self.replies.send(id, |out| ack.put(out, id)));
+                return Ok(());
+            }
+        }
+        let patience = Duration::from_millis(broker.config.ack_wait_timeout_ms.into());
+        job.promise = commits.then(|| self.replies.promise(id, patience));
+        worker.push(job);
+        Ok(())
+    }
+
+    async fn budget(&mut self, len: usize, acked: bool) -> Result<Permit, Stop> {
+        let budget = &self.ingress.budget;
+        match budget.try_acquire(len) {
+            Ok(permit) => Ok(permit),
+            Err(TryAcquireError::TooLarge(error)) => {
+                Err(Stop::Bad(Failure::refused(Code::TooLarge, error.to_string())))
+            }
+            Err(TryAcquireError::Full { setting }) => {
+                let room = async { budget.acquire(len).await.ok() };
+                self.gate.wait(acked, room).await?.ok_or_else(|| overloaded(setting))
+            }
+        }
+    }
+
+    fn stream(&mut self, name: &str) -> Result<(Arc<Stream>, usize), Stop> {
+        if let Some(recent) = self.recent.as_ref().filter(|(stream, _)| stream.name() == name) {
+            return Ok(recent.clone());
+        }
+        let too_many =
+            |error: felix_core::HubError| Failure::refused(Code::LimitReached, error.to_string());
+        let stream = self.broker.hub.stream(name).map_err(|error| Stop::NoRoom(too_many(error)))?;
+        let index = self.ingress.place(&stream);
+        Ok(self.recent.insert((stream, index)).clone())
+    }
+}
+
+fn overloaded(setting: &str) -> Stop {
+    let why =
+        format!("the broker's {setting} was still used up after publish_queue_wait_timeout_ms");
+    Stop::NoRoom(Failure::refused(Code::Overloaded, why))
+}

@@ -1,0 +1,41 @@
+//! The limits that no setting changes.
+
+use std::time::Duration;
+
+/// Streams that a client may open on a publish or cache connection, besides the control stream.
+/// QUIC makes it wait for more. Each holds at most one frame that no budget has admitted.
+pub(crate) const REQUEST_STREAMS: usize = 16;
+
+/// How long a new connection has for its handshake and hello before it is closed.
+pub(crate) const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The longest first frame, and the window of a connection until then.
+pub(crate) const HELLO_BYTES: usize = 4096;
+
+/// The windows for what is only requests or only replies. QUIC makes the sender wait.
+pub(crate) const CONTROL_WINDOW: u64 = 1024 * 1024;
+
+/// The smallest and largest receive window of a publish stream. Between them it is a connection's
+/// budget divided among its streams.
+pub(crate) const PUBLISH_WINDOW: (u64, u64) = (64 * 1024, 16 * 1024 * 1024);
+
+/// Unsent replies on one stream, past which its requests are left unread.
+pub(crate) const REPLY_BACKLOG_BYTES: usize = 256 * 1024;
+
+/// How long a publish of `len` bytes may take to arrive while it holds budget: 10 s, and 1 s for
+/// each 256 KiB. Then its stream is ended.
+pub(crate) fn frame_timeout(len: usize) -> Duration {
+    Duration::from_secs(10 + len as u64 / (256 * 1024))
+}
+
+/// How much a publisher fans out before the lanes get the thread: this many batches or bytes.
+pub(crate) const TURN: (usize, usize) = (32, 256 * 1024);
+
+/// Per-stream rules in the runtime store. Each new stream is tested against all; more are refused.
+pub(crate) const MAX_RULES: usize = 1024;
+
+/// How long a shutdown waits for admitted events to reach subscribers. The rest are dropped.
+pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a closing connection waits for its last reply to be acknowledged.
+pub(crate) const LAST_REPLY_TIMEOUT: Duration = Duration::from_secs(1);

@@ -1,0 +1,95 @@
+//! The QUIC endpoint: who gets in, and the order of a shutdown.
+
+use std::net::UdpSocket;
+use std::sync::Arc;
+
+use felix_fila_tls::Identity;
+use felix_fila_tls::quic::{self, Transport, Windows};
+use felix_fila_wire::felix::hints::Hints;
+use felix_fila_wire::felix::{ALPN, close};
+use quinn::{Endpoint, ServerConfig};
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use crate::broker::Broker;
+use crate::limits::{CONTROL_WINDOW, HELLO_BYTES, LAST_REPLY_TIMEOUT, SHUTDOWN_TIMEOUT};
+use crate::{Error, connection};
+
+pub(crate) struct Listener {
+    broker: Arc<Broker>,
+    endpoint: Endpoint,
+    /// By [`Hints::cache`], then by [`Hints::no_alpn`].
+    configs: [[Arc<ServerConfig>; 2]; 2],
+    connections: TaskTracker,
+}
+
+impl Listener {
+    pub(crate) fn new(
+        broker: Arc<Broker>,
+        transport: &Transport,
+        identity: &Identity,
+        socket: UdpSocket,
+    ) -> Result<Self, Error> {
+        let server = |stream, alpn| -> Result<_, Error> {
+            // Until its hello, a connection gets one stream and next to no memory.
+            let windows = Windows { connection: HELLO_BYTES as u64, stream, send: CONTROL_WINDOW };
+            let mut settings = transport.connection(windows);
+            settings.max_concurrent_bidi_streams(1u8.into());
+            let mut server = quic::server(identity.server(alpn)?)?;
+            server.transport_config(Arc::new(settings));
+            Ok(Arc::new(server))
+        };
+        let pair = |stream| Ok::<_, Error>([server(stream, Some(ALPN))?, server(stream, None)?]);
+        let config = &broker.config;
+        let configs =
+            [pair(connection::publish_window(config))?, pair(config.cache_stream_recv_window)?];
+        let endpoint = {
+            let runtime = broker.io.pick(0);
+            let _inside = runtime.enter();
+            transport.server_endpoint(socket, (*configs[0][0]).clone(), identity.reset_key())?
+        };
+        Ok(Self { broker, endpoint, configs, connections: TaskTracker::new() })
+    }
+
+    /// Spreads new connections over the I/O threads.
+    pub(crate) async fn accept(&self) {
+        let mut id = 0;
+        while let Some(incoming) = self.endpoint.accept().await {
+            if self.connections.len() >= self.broker.config.max_connections {
+                incoming.refuse();
+                continue;
+            }
+            id += 1;
+            let Hints { cache, no_alpn } = Hints::read(&incoming.orig_dst_cid());
+            let config = self.configs[usize::from(cache)][usize::from(no_alpn)].clone();
+            let served = connection::serve(self.broker.clone(), id, incoming, config);
+            self.connections.spawn_on(served, &self.broker.io.pick(id as usize));
+        }
+    }
+
+    /// Stops reading, gets what was admitted to its subscribers, and closes every connection.
+    pub(crate) async fn drain(&self) {
+        let broker = &self.broker;
+        let refuse = async {
+            while let Some(incoming) = self.endpoint.accept().await {
+                incoming.refuse();
+            }
+        };
+        let drained = async {
+            broker.stopping.cancel();
+            broker.publishing.close();
+            broker.publishing.wait().await;
+            broker.draining.cancel();
+            self.connections.close();
+            self.connections.wait().await;
+        };
+        tokio::select! {
+            () = refuse => {}
+            outcome = timeout(SHUTDOWN_TIMEOUT, drained) => if outcome.is_err() {
+                tracing::warn!("some subscribers did not take their last events in time");
+            },
+        }
+        self.endpoint.close(close::SHUTDOWN.into(), connection::SHUTTING_DOWN.as_bytes());
+        let _ = timeout(LAST_REPLY_TIMEOUT, self.endpoint.wait_idle()).await;
+    }
+}

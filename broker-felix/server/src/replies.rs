@@ -1,0 +1,203 @@
+//! The replies to one stream of requests, and how such a stream ends.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use felix_fila_tls::quic::{FrameReader, Head, ReadError};
+use felix_fila_wire::codec::DecodeError;
+use felix_fila_wire::felix::NO_REPLY;
+use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::publish::Ack;
+use parking_lot::Mutex;
+use quinn::SendStream;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::broker::Broker;
+use crate::limits::{LAST_REPLY_TIMEOUT, REPLY_BACKLOG_BYTES};
+
+/// Why no more requests are read from a stream.
+#[derive(Debug)]
+pub(crate) enum End {
+    /// The client is told this, with no id.
+    Fault(Failure),
+    /// There is nobody to tell.
+    Lost,
+}
+
+impl From<DecodeError> for End {
+    fn from(error: DecodeError) -> Self {
+        Self::Fault(error.into())
+    }
+}
+
+impl From<ReadError> for End {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Malformed(error) => error.into(),
+            ReadError::Lost(_) => Self::Lost,
+        }
+    }
+}
+
+/// Replies that wait to be written. Those made during one turn of a task share a write.
+#[derive(Debug, Default)]
+pub(crate) struct Replies {
+    state: Mutex<State>,
+    changed: Notify,
+    written: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    out: BytesMut,
+    /// The id and the deadline of each commit ack that is owed, oldest first.
+    owed: BTreeMap<u64, (u32, Instant)>,
+    promised: u64,
+    finished: bool,
+}
+
+/// A commit ack that is owed.
+#[derive(Debug)]
+pub(crate) struct Promise(Arc<Replies>, u64);
+
+impl Promise {
+    /// Sends the ack, unless the client has been told that it took too long.
+    pub(crate) fn keep(self, ack: &Ack) {
+        let state = &mut *self.0.state.lock();
+        if let Some((id, _)) = state.owed.remove(&self.1) {
+            ack.put(&mut state.out, id);
+            self.0.changed.notify_one();
+        }
+    }
+}
+
+impl Replies {
+    /// Starts the next request, once the client has read enough replies: its head and its id.
+    /// `limit` names a setting and gives its value.
+    pub(crate) async fn next_request(
+        &self,
+        reader: &mut FrameReader,
+        (setting, limit): (&str, usize),
+    ) -> Result<Option<(Head, u32)>, End> {
+        while self.state.lock().out.len() > REPLY_BACKLOG_BYTES {
+            self.written.notified().await;
+        }
+        match reader.head(limit).await {
+            Ok(Some(head)) => Ok(Some((head, reader.u32().await?))),
+            Ok(None) => Ok(None),
+            Err(ReadError::Malformed(DecodeError::TooLarge { size, .. })) => {
+                let why = format!("a frame claims {size} bytes, and {setting} is {limit}");
+                Err(End::Fault(Failure::refused(Code::TooLarge, why)))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Sends the reply that `put` writes, if request `id` wants one.
+    pub(crate) fn send(&self, id: u32, put: impl FnOnce(&mut BytesMut)) {
+        if id != NO_REPLY {
+            self.append(put);
+        }
+    }
+
+    /// Fails request `id`. One that wants no reply can only be failed by ending its stream.
+    pub(crate) fn fail(&self, id: u32, failure: Failure) -> Result<(), End> {
+        if id == NO_REPLY {
+            return Err(End::Fault(failure));
+        }
+        self.append(|out| failure.put(out, id));
+        Ok(())
+    }
+
+    /// Owes request `id` a commit ack within `patience`, which is the same for every request.
+    pub(crate) fn promise(self: &Arc<Self>, id: u32, patience: Duration) -> Promise {
+        let state = &mut *self.state.lock();
+        state.promised += 1;
+        state.owed.insert(state.promised, (id, Instant::now() + patience));
+        self.changed.notify_one();
+        Promise(self.clone(), state.promised)
+    }
+
+    fn append(&self, put: impl FnOnce(&mut BytesMut)) {
+        let mut state = self.state.lock();
+        if state.out.is_empty() {
+            self.changed.notify_one();
+        }
+        put(&mut state.out);
+    }
+
+    /// Writes replies until the requests have ended and nothing is owed.
+    async fn write(&self, send: &mut SendStream) {
+        loop {
+            let (out, deadline, finished) = {
+                let mut state = self.state.lock();
+                let deadline = state.expire();
+                (std::mem::take(&mut state.out), deadline, state.finished)
+            };
+            if !out.is_empty() {
+                self.written.notify_one();
+                // A client may stop listening and go on sending.
+                let _ = send.write_chunk(out.freeze()).await;
+            } else if let Some(deadline) = deadline {
+                let _ = timeout_at(deadline, self.changed.notified()).await;
+            } else if finished {
+                return;
+            } else {
+                self.changed.notified().await;
+            }
+        }
+    }
+}
+
+impl State {
+    /// Answers for the commit acks that are overdue, and returns when the next will be.
+    fn expire(&mut self) -> Option<Instant> {
+        while let Some(oldest) = self.owed.first_entry() {
+            let (id, deadline) = *oldest.get();
+            if deadline > Instant::now() {
+                return Some(deadline);
+            }
+            oldest.remove();
+            let why = "it was admitted, and was still waiting for a slow subscriber after \
+                       ack_wait_timeout_ms";
+            Failure::unknown(Code::Timeout, why).put(&mut self.out, id);
+        }
+        None
+    }
+}
+
+/// Writes `replies` to `send` while `requests` runs, and for the drain timeout after. Returns the
+/// fault that ended the requests, which the client has been sent.
+pub(crate) async fn converse(
+    broker: &Broker,
+    mut send: SendStream,
+    replies: &Replies,
+    requests: impl Future<Output = Result<(), End>>,
+) -> Option<Failure> {
+    let fault = {
+        let mut writing = pin!(replies.write(&mut send));
+        let outcome = tokio::select! {
+            biased;
+            outcome = requests => outcome,
+            () = &mut writing => Ok(()),
+        };
+        let fault = match outcome {
+            Ok(()) => None,
+            Err(End::Fault(failure)) => Some(failure),
+            Err(End::Lost) => return None,
+        };
+        fault.iter().for_each(|failure| replies.append(|out| failure.put(out, NO_REPLY)));
+        replies.state.lock().finished = true;
+        replies.changed.notify_one();
+        let patience = Duration::from_millis(broker.config.control_stream_drain_timeout_ms.into());
+        let _ = timeout(patience, writing).await;
+        fault
+    };
+    let _ = send.finish();
+    let _ = timeout(LAST_REPLY_TIMEOUT, send.stopped()).await;
+    fault
+}

@@ -1,0 +1,116 @@
+//! The runtime store, and the per-stream rules in it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use felix_core::{Hub, Rule, Rules};
+use felix_fila_config::{Settings, Value};
+use felix_fila_runtime_store::{Error, RuntimeStore};
+use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::name::Pattern;
+use parking_lot::Mutex;
+
+use crate::Config;
+use crate::limits::MAX_RULES;
+
+/// Keys that start with this are the broker's. Others are kept for whoever reads them.
+const OWN: &str = "felix.";
+const RULES: &str = "felix.streams.";
+const FORMS: &str = "felix.streams.<pattern>.queue_policy and felix.streams.<pattern>.replay";
+
+/// Changes block on the disk, and are in effect in the hub when they return.
+pub(crate) struct Store {
+    entries: RuntimeStore,
+    /// Held through a change, so that the hub ends up with the latest rules.
+    changing: Mutex<()>,
+}
+
+impl Store {
+    pub(crate) fn open(dir: &Path, hub: &Hub) -> Result<Self, Error> {
+        let store = Self { entries: RuntimeStore::open(dir)?, changing: Mutex::default() };
+        hub.set_rules(store.rules());
+        Ok(store)
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<String> {
+        self.entries.get(&qualify(key)).map(|value| value.to_string())
+    }
+
+    pub(crate) fn list(&self, prefix: &str) -> BTreeMap<String, String> {
+        let (snapshot, own) = (self.entries.snapshot(), format!("{OWN}{prefix}"));
+        let found = snapshot.list(prefix).chain(snapshot.list(&own));
+        found.map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
+    pub(crate) fn set(&self, key: &str, value: &str, hub: &Hub) -> Result<(), Failure> {
+        let key = qualify(key);
+        let name = key.strip_prefix(OWN).unwrap_or(&key);
+        if Config::keys().iter().any(|setting| setting.name() == name) {
+            let why = format!(
+                "{name} is read at start, from the file or the environment; the live keys are {FORMS}"
+            );
+            return Err(Failure::refused(Code::Invalid, why));
+        }
+        let _changing = self.changing.lock();
+        if key.starts_with(OWN) {
+            rule(&key, value).map_err(|why| Failure::refused(Code::Invalid, why))?;
+            let snapshot = self.entries.snapshot();
+            if snapshot.get(&key).is_none() && snapshot.list(RULES).count() >= MAX_RULES {
+                let why = format!("there are already {MAX_RULES} stream rules; use patterns");
+                return Err(Failure::refused(Code::LimitReached, why));
+            }
+        }
+        self.entries.set(&key, value).map_err(failure)?;
+        self.apply(&key, hub);
+        Ok(())
+    }
+
+    pub(crate) fn delete(&self, key: &str, hub: &Hub) -> Result<bool, Failure> {
+        let (key, _changing) = (qualify(key), self.changing.lock());
+        let found = self.entries.delete(&key).map_err(failure)?;
+        self.apply(&key, hub);
+        Ok(found)
+    }
+
+    fn apply(&self, changed: &str, hub: &Hub) {
+        if changed.starts_with(RULES) {
+            hub.set_rules(self.rules());
+        }
+    }
+
+    fn rules(&self) -> Rules {
+        let snapshot = self.entries.snapshot();
+        let parse = |(key, value)| {
+            rule(key, value)
+                .inspect_err(|why| tracing::warn!("a stored rule is ignored: {why}"))
+                .ok()
+        };
+        snapshot.list(RULES).filter_map(parse).collect()
+    }
+}
+
+/// A rule may be named without the broker's prefix.
+fn qualify(key: &str) -> Cow<'_, str> {
+    if key.starts_with(&RULES[OWN.len()..]) { format!("{OWN}{key}").into() } else { key.into() }
+}
+
+fn rule(key: &str, value: &str) -> Result<(Pattern, Rule), String> {
+    let unknown = || format!("{key} is not a live setting; those are {FORMS}");
+    let parts = key.strip_prefix(RULES).and_then(|rest| rest.rsplit_once('.'));
+    let (pattern, setting) = parts.ok_or_else(unknown)?;
+    let rule = match setting {
+        "queue_policy" => Value::parse(value.trim()).map(Rule::Policy),
+        "replay" => Value::parse(value.trim()).map(Rule::Replay),
+        _ => return Err(unknown()),
+    };
+    let pattern = Pattern::parse(pattern).map_err(|why| format!("{key}: {why}"))?;
+    Ok((pattern, rule.map_err(|why| format!("{key}: {why}"))?))
+}
+
+fn failure(error: Error) -> Failure {
+    match error {
+        Error::Refused(refused) => Failure::refused(Code::Invalid, refused.to_string()),
+        other => Failure::unknown(Code::Internal, other.to_string()),
+    }
+}

@@ -1,0 +1,132 @@
+//! Frames off a QUIC stream.
+
+use std::future::poll_fn;
+use std::pin::pin;
+
+use bytes::{Buf, Bytes};
+use felix_fila_wire::codec::DecodeError;
+use felix_fila_wire::frame::{self, PREFIX};
+use quinn::RecvStream;
+
+/// How many packets' worth is taken from quinn under one lock.
+const CHUNKS: usize = 12;
+
+/// Why no frame could be read.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ReadError {
+    /// The peer sent something that is not a frame.
+    #[error(transparent)]
+    Malformed(#[from] DecodeError),
+    /// The stream or its connection is gone.
+    #[error(transparent)]
+    Lost(#[from] quinn::ReadError),
+}
+
+/// The start of a frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Head {
+    /// The frame's kind.
+    pub kind: u8,
+    /// The frame's length, which limits apply to. It counts the kind byte.
+    pub len: usize,
+}
+
+/// Reads a frame in two steps, so that its reader can decide on its size before holding it.
+///
+/// A body is copied once, into a buffer of its own, so keeping it keeps nothing else alive. An
+/// idle reader holds no buffer. No method is cancel safe.
+#[derive(Debug)]
+pub struct FrameReader {
+    stream: RecvStream,
+    chunks: [Bytes; CHUNKS],
+    next: usize,
+    filled: usize,
+    /// What is left of the current frame.
+    rest: usize,
+    waited: bool,
+}
+
+impl FrameReader {
+    /// Reads `stream` from where it is.
+    pub fn new(stream: RecvStream) -> Self {
+        Self { stream, chunks: Default::default(), next: 0, filled: 0, rest: 0, waited: false }
+    }
+
+    /// Skips what is left of the current frame and starts the next, unless it is longer than
+    /// `limit`. `None` is a clean end.
+    pub async fn head(&mut self, limit: usize) -> Result<Option<Head>, ReadError> {
+        self.copy(self.rest, |_| ()).await?;
+        if self.next == self.filled && !self.fill().await? {
+            return Ok(None);
+        }
+        self.rest = PREFIX;
+        let prefix: [u8; PREFIX] = self.array().await?;
+        self.rest = frame::size(&prefix, limit)?.unwrap_or(PREFIX) - PREFIX;
+        let len = self.rest;
+        let [kind] = self.array().await?;
+        Ok(Some(Head { kind, len }))
+    }
+
+    /// The next four bytes of the frame, little-endian.
+    pub async fn u32(&mut self) -> Result<u32, ReadError> {
+        self.array().await.map(u32::from_le_bytes)
+    }
+
+    /// The rest of the frame. Check its length first.
+    pub async fn body(&mut self) -> Result<Bytes, ReadError> {
+        let mut body = Vec::with_capacity(self.rest);
+        self.copy(self.rest, |part| body.extend_from_slice(part)).await?;
+        Ok(body.into())
+    }
+
+    /// Whether it has had to wait for the peer since this was last called.
+    pub fn take_waited(&mut self) -> bool {
+        std::mem::take(&mut self.waited)
+    }
+
+    async fn array<const N: usize>(&mut self) -> Result<[u8; N], ReadError> {
+        if self.rest < N {
+            return Err(DecodeError::Truncated.into());
+        }
+        let (mut array, mut at) = ([0; N], 0);
+        self.copy(N, |part| {
+            array[at..at + part.len()].copy_from_slice(part);
+            at += part.len();
+        })
+        .await?;
+        Ok(array)
+    }
+
+    async fn copy(&mut self, mut len: usize, mut sink: impl FnMut(&[u8])) -> Result<(), ReadError> {
+        while len > 0 {
+            if self.next == self.filled && !self.fill().await? {
+                let why = format!("the stream ended {} bytes before the end of a frame", self.rest);
+                return Err(DecodeError::Invalid(why).into());
+            }
+            let chunk = &mut self.chunks[self.next];
+            let part = len.min(chunk.len());
+            sink(&chunk[..part]);
+            chunk.advance(part);
+            if chunk.is_empty() {
+                *chunk = Bytes::new();
+                self.next += 1;
+            }
+            len -= part;
+            self.rest -= part;
+        }
+        Ok(())
+    }
+
+    /// Takes more from quinn, unless the stream has ended.
+    async fn fill(&mut self) -> Result<bool, ReadError> {
+        let mut read = pin!(self.stream.read_chunks(&mut self.chunks));
+        let filled = poll_fn(|cx| {
+            let polled = read.as_mut().poll(cx);
+            self.waited |= polled.is_pending();
+            polled
+        })
+        .await?;
+        (self.next, self.filled) = (0, filled.unwrap_or(0));
+        Ok(filled.is_some())
+    }
+}

@@ -1,0 +1,110 @@
+//! Control requests and their replies, which are JSON.
+
+use serde::{Deserialize, Serialize};
+
+use super::Position;
+use super::error::{Code, Failure};
+
+/// The longest frame that a broker accepts on a control stream.
+pub const MAX_REQUEST_BYTES: usize = 1024 * 1024;
+/// The longest control reply or error that a client has to accept.
+pub const MAX_REPLY_BYTES: usize = 16 * 1024 * 1024;
+
+/// What a connection is for. It decides the connection's windows and what its streams carry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Role {
+    Publish,
+    Event,
+    Cache,
+}
+
+/// Where a subscription begins.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// With the next event published.
+    #[default]
+    Latest,
+    /// With the oldest event kept.
+    Earliest,
+    /// With this event.
+    Position(Position),
+}
+
+/// The body of a `CONTROL` frame.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Request {
+    /// The first frame of a connection. The reply is [`Welcome`].
+    Hello { version: u32, role: Role },
+    /// Opens a subscription under an id that the client has not used on this connection.
+    Subscribe {
+        subscription: u64,
+        pattern: String,
+        #[serde(default)]
+        from: Origin,
+        credit: u64,
+    },
+    /// Ends a subscription.
+    Unsubscribe { subscription: u64 },
+    /// The reply is [`Stats`](super::stats::Stats).
+    Stats,
+    /// Stores a value in the runtime store.
+    SetConfig { key: String, value: String },
+    /// The reply is the value, or `null`.
+    GetConfig { key: String },
+    /// The reply is an object of keys and values.
+    ListConfig { prefix: String },
+    /// The reply tells whether the key was there.
+    DeleteConfig { key: String },
+}
+
+/// The part of a hello that every version of the protocol has.
+#[derive(Debug, Deserialize)]
+pub struct Versioned {
+    /// The client's protocol version.
+    pub version: u32,
+}
+
+/// The broker's limits, named for its settings.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Welcome {
+    pub version: u32,
+    /// How many streams a client may open besides the control stream.
+    pub max_request_streams: usize,
+    pub max_frame_bytes: usize,
+    pub pub_inflight_bytes: usize,
+    pub pub_conn_inflight_bytes: usize,
+    pub event_batch_max_events: usize,
+    pub event_batch_max_bytes: usize,
+}
+
+impl Welcome {
+    /// The settings that bound a publish frame, with their values.
+    pub fn publish_limits(&self) -> [(&'static str, usize); 3] {
+        [
+            ("the broker's max_frame_bytes", self.max_frame_bytes),
+            ("the broker's pub_conn_inflight_bytes", self.pub_conn_inflight_bytes),
+            ("the broker's pub_inflight_bytes", self.pub_inflight_bytes),
+        ]
+    }
+}
+
+/// Refuses a frame of `len` bytes that is over one of `limits`, naming the smallest.
+pub fn check_size(
+    what: &str,
+    len: usize,
+    limits: impl IntoIterator<Item = (&'static str, usize)>,
+) -> Result<(), Failure> {
+    match limits.into_iter().min_by_key(|&(_, limit)| limit) {
+        Some((setting, limit)) if len > limit => Err(Failure::refused(
+            Code::TooLarge,
+            format!("{what} takes {len} bytes, and {setting} is {limit}"),
+        )),
+        _ => Ok(()),
+    }
+}

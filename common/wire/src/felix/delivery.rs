@@ -1,0 +1,230 @@
+//! What the broker sends to a subscriber, and the credit that allows it.
+
+use std::sync::Arc;
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+use super::records::Records;
+use super::{NO_REPLY, Policy, Position, kind, name};
+use crate::codec::{DecodeError, Put, Reader};
+use crate::frame;
+
+/// How much longer than the publish it came from an `EVENTS` frame can be.
+pub const MAX_GROWTH: usize = 16;
+
+/// The policies, by their number on the wire.
+const POLICIES: [Policy; 3] = [Policy::Block, Policy::DropNew, Policy::DropOld];
+
+/// Consecutive events of one stream.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Events {
+    /// The stream's name.
+    pub stream: Arc<str>,
+    /// The place of the first event.
+    pub first: Position,
+    /// The policy of a subscription that chose none.
+    pub policy: Policy,
+    /// The events.
+    pub records: Records,
+}
+
+impl Events {
+    /// The place of the event after the last one.
+    #[inline]
+    pub fn end(&self) -> Position {
+        Position::new(self.first.epoch, self.first.seq + self.records.count() as u64)
+    }
+
+    /// Whether `next` could be sent in the same frame.
+    pub fn is_followed_by(&self, next: &Self) -> bool {
+        self.end() == next.first && self.stream == next.stream && self.policy == next.policy
+    }
+
+    /// Appends one frame with these events and then `more`, each of which follows the last.
+    pub fn put<'a>(&self, out: &mut BytesMut, more: impl IntoIterator<Item = &'a Self>) {
+        frame::put(out, kind::EVENTS, |out| {
+            put_place(out, &self.stream, self.first);
+            out.put_u8(POLICIES.iter().take_while(|&&other| other != self.policy).count() as u8);
+            out.put_slice(self.records.bytes());
+            more.into_iter().for_each(|events| out.put_slice(events.records.bytes()));
+        });
+    }
+
+    /// Encodes the frame, and lets go of the buffer that the events were in before.
+    pub fn freeze(&mut self) -> Bytes {
+        let mut out = BytesMut::with_capacity(self.stream.len() + self.records.bytes().len() + 26);
+        self.put(&mut out, []);
+        let frame = out.freeze();
+        self.records = self.records.within(&frame);
+        frame
+    }
+}
+
+impl AsRef<Self> for Events {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+/// Events that a subscriber will not get.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Gap {
+    /// Consecutive events of one stream.
+    Counted {
+        /// The stream's name.
+        stream: Arc<str>,
+        /// The place of the first.
+        first: Position,
+        /// How many.
+        count: u64,
+    },
+    /// Any number of events, of any stream that the subscription matches.
+    Unknown,
+}
+
+impl Gap {
+    /// Appends the `GAP` frame.
+    pub fn put(&self, out: &mut BytesMut) {
+        frame::put(out, kind::GAP, |out| {
+            if let Self::Counted { stream, first, count } = self {
+                put_place(out, stream, *first);
+                out.put_varint(*count);
+            }
+        });
+    }
+}
+
+impl From<&Events> for Gap {
+    fn from(events: &Events) -> Self {
+        let count = events.records.count() as u64;
+        Self::Counted { stream: events.stream.clone(), first: events.first, count }
+    }
+}
+
+/// The first thing that a subscription is sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Start {
+    /// Where delivery begins. Adding each event received or counted in a gap gives the place to
+    /// resume from. For a pattern this is a tally that only the broker can interpret.
+    pub position: Position,
+    /// Whether an unknown number of events lie between the place asked for and this one.
+    pub after_gap: bool,
+}
+
+impl Start {
+    /// Appends the `START` frame.
+    pub fn put(&self, out: &mut BytesMut) {
+        frame::put(out, kind::START, |out| {
+            put_position(out, self.position);
+            out.put_u8(self.after_gap.into());
+        });
+    }
+}
+
+/// One frame of a delivery stream.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Delivery {
+    /// The frames that follow are for this subscription.
+    Select(u64),
+    /// See [`Start`].
+    Start(Start),
+    /// See [`Events`].
+    Events(Events),
+    /// See [`Gap`].
+    Gap(Gap),
+}
+
+/// Appends a `SELECT` frame.
+pub fn put_select(out: &mut BytesMut, subscription: u64) {
+    frame::put(out, kind::SELECT, |out| out.put_varint(subscription));
+}
+
+/// Decodes delivery frames. Consecutive frames of one stream share its name.
+#[derive(Debug, Default)]
+pub struct Decoder {
+    stream: Option<Arc<str>>,
+}
+
+impl Decoder {
+    /// Decodes one frame.
+    pub fn decode(&mut self, kind: u8, body: &Bytes) -> Result<Delivery, DecodeError> {
+        let mut reader = Reader::new(body);
+        let delivery = match kind {
+            kind::SELECT => Delivery::Select(reader.varint()?),
+            kind::START => Delivery::Start(Start {
+                position: position(&mut reader)?,
+                after_gap: reader.u8()? != 0,
+            }),
+            kind::EVENTS => Delivery::Events(Events {
+                stream: self.stream(reader.str()?)?,
+                first: position(&mut reader)?,
+                policy: POLICIES[reader.bounded("the policy", POLICIES.len() - 1)?],
+                records: Records::decode(reader.rest())?,
+            }),
+            kind::GAP if body.is_empty() => Delivery::Gap(Gap::Unknown),
+            kind::GAP => Delivery::Gap(Gap::Counted {
+                stream: self.stream(reader.str()?)?,
+                first: position(&mut reader)?,
+                count: sequence(&mut reader)?,
+            }),
+            other => return Err(DecodeError::UnknownKind(other)),
+        };
+        reader.finish().map(|()| delivery)
+    }
+
+    fn stream(&mut self, name: &str) -> Result<Arc<str>, DecodeError> {
+        match &self.stream {
+            Some(last) if **last == *name => Ok(last.clone()),
+            _ => name::check_stream(name).map(|()| self.stream.insert(name.into()).clone()),
+        }
+    }
+}
+
+/// Leave to send one subscription more.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Credit {
+    /// The subscription's id.
+    pub subscription: u64,
+    /// What to add, in the unit of [`Records::cost`].
+    pub bytes: u64,
+}
+
+impl Credit {
+    /// Appends the `CREDIT` frame.
+    pub fn put(&self, out: &mut BytesMut) {
+        super::put(out, kind::CREDIT, NO_REPLY, |out| {
+            out.put_varint(self.subscription);
+            out.put_varint(self.bytes);
+        });
+    }
+
+    /// Decodes the body of a `CREDIT` frame.
+    pub fn decode(body: &Bytes) -> Result<Self, DecodeError> {
+        let mut reader = Reader::new(body);
+        let credit = Self { subscription: reader.varint()?, bytes: reader.varint()? };
+        reader.finish().map(|()| credit)
+    }
+}
+
+fn put_place(out: &mut BytesMut, stream: &str, position: Position) {
+    out.put_sized(stream.as_bytes());
+    put_position(out, position);
+}
+
+fn put_position(out: &mut BytesMut, position: Position) {
+    out.put_u64_le(position.epoch);
+    out.put_varint(position.seq);
+}
+
+fn position(reader: &mut Reader) -> Result<Position, DecodeError> {
+    Ok(Position::new(reader.u64()?, sequence(reader)?))
+}
+
+/// A sequence number or a count, small enough that adding two cannot overflow.
+fn sequence(reader: &mut Reader) -> Result<u64, DecodeError> {
+    const LIMIT: u64 = 1 << 62;
+    match reader.varint()? {
+        size @ ..=LIMIT => Ok(size),
+        size => Err(DecodeError::TooLarge { what: "a sequence number", size, limit: LIMIT }),
+    }
+}

@@ -1,0 +1,78 @@
+//! The body of an `ERROR` frame.
+
+use bytes::BytesMut;
+use serde::{Deserialize, Serialize};
+
+use super::{kind, put_json};
+use crate::codec::DecodeError;
+
+/// Why a request failed. The names on the wire never change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    /// The request is malformed, or one of its values is not allowed.
+    Invalid,
+    /// The broker does not speak the client's protocol version.
+    UnsupportedVersion,
+    /// The request can never fit a limit.
+    TooLarge,
+    /// A limit on the number of streams or subscriptions is reached.
+    LimitReached,
+    /// The broker had no room in time.
+    Overloaded,
+    /// The work was accepted and did not finish in time.
+    Timeout,
+    /// The broker failed.
+    Internal,
+    /// A code from a later version.
+    #[serde(other)]
+    Other,
+}
+
+/// What became of a failed request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// Nothing happened.
+    Refused,
+    /// Nothing happened, and the request belongs with another broker.
+    Redirect,
+    /// It may have taken effect, or may yet.
+    #[serde(other)]
+    Unknown,
+}
+
+/// A failed request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    /// For programs.
+    pub code: Code,
+    /// Whether it is safe to try again.
+    pub outcome: Outcome,
+    /// For people.
+    pub message: String,
+}
+
+impl Failure {
+    /// A request that had no effect.
+    pub fn refused(code: Code, message: impl Into<String>) -> Self {
+        Self { code, outcome: Outcome::Refused, message: message.into() }
+    }
+
+    /// A request that may have had its effect.
+    pub fn unknown(code: Code, message: impl Into<String>) -> Self {
+        Self { code, outcome: Outcome::Unknown, message: message.into() }
+    }
+
+    /// Appends the `ERROR` frame.
+    pub fn put(&self, out: &mut BytesMut, id: u32) {
+        put_json(out, kind::ERROR, id, self);
+    }
+}
+
+impl From<DecodeError> for Failure {
+    fn from(error: DecodeError) -> Self {
+        Self::refused(Code::Invalid, error.to_string())
+    }
+}

@@ -1,0 +1,149 @@
+//! A run of events in wire form. Publishes and deliveries share it, so the broker never
+//! re-encodes an event.
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+
+use crate::codec::{DecodeError, Put, Reader, varint_len};
+use crate::headers::Headers;
+
+/// The credit that an event costs on top of its bytes.
+pub const EVENT_COST: u64 = 16;
+
+/// Well-formed events, back to back.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Records {
+    count: usize,
+    bytes: Bytes,
+}
+
+/// The bytes that [`put`] writes.
+#[inline]
+pub fn encoded_len(headers: &Headers, payload: usize) -> usize {
+    let headers = match headers.as_wire().len() {
+        0 => 0,
+        len => varint_len(len as u64) + len,
+    };
+    varint_len((payload as u64) << 1) + headers + payload
+}
+
+/// Appends one event.
+#[inline]
+pub fn put(out: &mut BytesMut, headers: &Headers, payload: &[u8]) {
+    out.put_varint((payload.len() as u64) << 1 | u64::from(!headers.is_empty()));
+    if !headers.is_empty() {
+        out.put_sized(headers.as_wire());
+    }
+    out.put_slice(payload);
+}
+
+/// The headers and payload of the event at `reader`.
+#[inline]
+fn read<'a>(reader: &mut Reader<'a>) -> Result<(&'a [u8], &'a [u8]), DecodeError> {
+    let lead = reader.varint()?;
+    let headers = if lead & 1 == 1 { reader.slice()? } else { &[] };
+    let len = usize::try_from(lead >> 1).map_err(|_| DecodeError::Truncated)?;
+    Ok((headers, reader.take(len)?))
+}
+
+impl Records {
+    /// Checks and counts the events in `bytes`, of which there must be one or more.
+    pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
+        let mut reader = Reader::new(&bytes);
+        let mut count = 0;
+        while count == 0 || reader.remaining() > 0 {
+            let (headers, _) = read(&mut reader)?;
+            if !headers.is_empty() {
+                Headers::from_wire(bytes.slice_ref(headers))?;
+            }
+            count += 1;
+        }
+        Ok(Self { count, bytes })
+    }
+
+    /// Encodes `events`.
+    pub fn encode<'a>(events: impl IntoIterator<Item = (&'a Headers, &'a [u8])>) -> Self {
+        let mut out = BytesMut::new();
+        let count = events.into_iter().map(|(headers, body)| put(&mut out, headers, body)).count();
+        Self { count, bytes: out.freeze() }
+    }
+
+    /// The same events, held by the end of `frame`, which must be a copy of them.
+    pub(super) fn within(&self, frame: &Bytes) -> Self {
+        Self { count: self.count, bytes: frame.slice(frame.len() - self.bytes.len()..) }
+    }
+
+    /// How many events there are.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The wire form.
+    #[inline]
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The credit that delivering them takes, however they are split into frames.
+    #[inline]
+    pub fn cost(&self) -> u64 {
+        self.bytes.len() as u64 + EVENT_COST * self.count as u64
+    }
+
+    /// Takes the first event, and as many more as keep within both limits.
+    pub fn split_front(&mut self, max_events: usize, max_bytes: usize) -> Self {
+        if self.count <= max_events && self.bytes.len() <= max_bytes {
+            return std::mem::take(self);
+        }
+        let mut reader = Reader::new(&self.bytes);
+        let (mut count, mut end) = (0, 0);
+        while read(&mut reader).is_ok()
+            && (count == 0 || (count < max_events && reader.position() <= max_bytes))
+        {
+            (count, end) = (count + 1, reader.position());
+        }
+        self.count -= count;
+        Self { count, bytes: self.bytes.split_to(end) }
+    }
+
+    /// Takes the first event.
+    #[inline]
+    pub fn pop(&mut self) -> Option<(Headers, Bytes)> {
+        let mut reader = Reader::new(&self.bytes);
+        let (headers, payload) = read(&mut reader).ok()?;
+        let headers = match headers {
+            [] => Headers::default(),
+            _ => Headers::from_wire(self.bytes.slice_ref(headers)).ok()?,
+        };
+        let (start, len) = (reader.position() - payload.len(), payload.len());
+        self.count -= 1;
+        self.bytes.advance(start);
+        Some((headers, self.bytes.split_to(len)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_split_keeps_within_both_limits_but_never_comes_back_empty() {
+        let none = Headers::default();
+        let mut records = Records::encode([3, 3, 3, 50, 3].map(|len| (&none, &[7u8; 50][..len])));
+        let counts: Vec<_> = (0..4).map(|_| records.split_front(2, 20).count()).collect();
+        assert_eq!((counts, records.count()), (vec![2, 1, 1, 1], 0));
+    }
+
+    #[test]
+    fn events_come_back_as_they_were_put() {
+        let (none, some) = (Headers::default(), Headers::from_pairs([("k", "v")]).unwrap());
+        let events = [(&some, &b""[..]), (&none, &[1; 64][..])];
+        let encoded = Records::encode(events);
+        assert_eq!(encoded.bytes().len(), encoded_len(&some, 0) + encoded_len(&none, 64));
+        let mut records = Records::decode(encoded.bytes().clone()).unwrap();
+        for (headers, payload) in events {
+            assert_eq!(records.pop(), Some((headers.clone(), Bytes::copy_from_slice(payload))));
+        }
+        assert_eq!(records.pop(), None);
+    }
+}

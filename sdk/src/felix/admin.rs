@@ -1,0 +1,65 @@
+//! The runtime store and statistics.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use felix_fila_wire::felix::control::Request;
+use serde::de::DeserializeOwned;
+
+use super::error::Fault;
+use super::subscribe::EventPool;
+use super::{AdminError, Stats};
+
+/// Changes and inspects a running broker.
+///
+/// The runtime store holds text under text keys, and survives a restart. The broker acts on
+/// `felix.streams.<pattern>.queue_policy` and `felix.streams.<pattern>.replay`; the `felix.` may
+/// be left out.
+///
+/// ```no_run
+/// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+/// let admin = client.admin();
+/// admin.set_config("felix.streams.orders.>.queue_policy", "block").await?;
+/// for subscriber in admin.stats().await?.subscribers {
+///     println!("{} is {} events behind", subscriber.pattern, subscriber.backlog);
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Admin(Arc<EventPool>);
+
+impl Admin {
+    pub(super) fn new(pool: Arc<EventPool>) -> Self {
+        Self(pool)
+    }
+
+    /// Sets a key. It is on disk and in effect when this returns.
+    pub async fn set_config(&self, key: &str, value: &str) -> Result<(), AdminError> {
+        self.call(Request::SetConfig { key: key.into(), value: value.into() }).await
+    }
+
+    /// The value of a key, if it is set.
+    pub async fn get_config(&self, key: &str) -> Result<Option<String>, AdminError> {
+        self.call(Request::GetConfig { key: key.into() }).await
+    }
+
+    /// The keys that start with `prefix`, and their values.
+    pub async fn list_config(&self, prefix: &str) -> Result<BTreeMap<String, String>, AdminError> {
+        self.call(Request::ListConfig { prefix: prefix.into() }).await
+    }
+
+    /// Removes a key, and tells whether it was set.
+    pub async fn delete_config(&self, key: &str) -> Result<bool, AdminError> {
+        self.call(Request::DeleteConfig { key: key.into() }).await
+    }
+
+    /// The broker's streams, subscribers, backlog and drops.
+    pub async fn stats(&self) -> Result<Stats, AdminError> {
+        self.call(Request::Stats).await
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, AdminError> {
+        let router = self.0.link.for_call(|| self.0.router(0)).await.map_err(Fault::from)?;
+        Ok(router.connection.control.request(&request).await?)
+    }
+}

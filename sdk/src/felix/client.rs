@@ -1,0 +1,110 @@
+//! The handle that every Felix call starts from.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::link::Link;
+use super::subscribe::EventPool;
+use super::{
+    Admin, Cache, ClientConfig, ConnectError, Flushed, Publish, PublishError, Publisher, Subscribe,
+};
+
+/// A client of one Felix broker. It never reconnects; [`ClusterClient`](super::ClusterClient)
+/// does.
+///
+/// Clones share their connections, which close when the last clone and the last subscription are
+/// dropped.
+#[derive(Debug, Clone)]
+pub struct Client {
+    events: Arc<EventPool>,
+    publisher: Publisher,
+    cache: Cache,
+}
+
+impl Client {
+    /// Connects to the broker at `addr`, which is `HOST:PORT`.
+    ///
+    /// ```no_run
+    /// use felix_fila::felix::{Client, ClientConfig};
+    ///
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = Client::connect("localhost:5000", ClientConfig::from_env()?).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn connect(
+        addr: impl AsRef<str>,
+        config: ClientConfig,
+    ) -> Result<Self, ConnectError> {
+        Self::open(Link::new([addr], config, None)).await
+    }
+
+    pub(super) async fn open(link: Link) -> Result<Self, ConnectError> {
+        felix_fila_config::validate(&link.config).map_err(super::ConfigError::from)?;
+        let client = Self::over(link);
+        client.events.router(0).await?;
+        Ok(client)
+    }
+
+    pub(super) fn over(link: Link) -> Self {
+        let link = Arc::new(link);
+        let events = Arc::new(EventPool::new(link.clone()));
+        Self { events, publisher: Publisher::new(link.clone()), cache: Cache::new(link) }
+    }
+
+    /// Publishes one event, as [`Publisher::publish`] does.
+    pub fn publish<'a>(&'a self, stream: &'a str, payload: impl Into<Bytes>) -> Publish<'a> {
+        self.publisher.publish(stream, payload)
+    }
+
+    /// Publishes several events together, as [`Publisher::publish_batch`] does.
+    pub fn publish_batch<'a>(
+        &'a self,
+        stream: &'a str,
+        payloads: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Publish<'a> {
+        self.publisher.publish_batch(stream, payloads)
+    }
+
+    /// Waits until the broker has everything published so far, as [`Publisher::flush`] does.
+    pub async fn flush(&self) -> Result<Flushed, PublishError> {
+        self.publisher.flush().await
+    }
+
+    /// The publishing half of this client.
+    pub fn publisher(&self) -> Publisher {
+        self.publisher.clone()
+    }
+
+    /// Subscribes to a stream, or to a pattern in which `*` stands for one part of a name and a
+    /// final `>` for the rest. The subscription is live when the `await` returns.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let live = client.subscribe("prices.*").await?;
+    /// let replayed = client.subscribe("prices.eur").from_earliest().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn subscribe<'a>(&'a self, pattern: &'a str) -> Subscribe<'a> {
+        Subscribe::new(&self.events, pattern)
+    }
+
+    /// The broker's cache.
+    pub fn cache(&self) -> Cache {
+        self.cache.clone()
+    }
+
+    /// The broker's runtime store and statistics.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.events.clone())
+    }
+
+    /// Closes every connection of this client and its clones, and tells the broker so.
+    /// Subscriptions end. [`flush`](Self::flush) first, if un-acked publishes matter.
+    ///
+    /// Call this before a process exits. A broker that is not told waits out its idle timeout,
+    /// and under `block` its publishers wait with it.
+    pub async fn close(&self) {
+        self.events.link.close().await;
+    }
+}

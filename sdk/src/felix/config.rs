@@ -1,0 +1,142 @@
+//! The client's settings.
+
+use std::path::{Path, PathBuf};
+
+use felix_fila_config::{Env, File, Loader, choice, settings};
+use felix_fila_wire::felix::Policy;
+
+use super::ConfigError;
+
+choice! {
+    /// How publishes are spread over a client's publish streams.
+    #[non_exhaustive]
+    pub enum Sharding {
+        /// In turn. Two publishes to one stream may arrive in either order.
+        RoundRobin = "rr",
+        /// By stream name, which keeps each stream's publishes in order.
+        HashStream = "hash_stream",
+    }
+}
+
+settings! {
+    /// A client's settings. Pools are upper bounds: a connection opens on first use.
+    ///
+    /// ```
+    /// let mut config = felix_fila::felix::ClientConfig::default();
+    /// config.publish_conn_pool = 1;
+    /// ```
+    #[non_exhaustive]
+    pub struct ClientConfig {
+        /// Connections that carry publishes.
+        publish_conn_pool: usize = 4, min = 1, max = 1024, env = "FELIX_PUB_CONN_POOL";
+        /// Publish streams on each of those, each with its own worker and queue.
+        publish_streams_per_conn: usize = 2, min = 1, max = 16, env = "FELIX_PUB_STREAMS_PER_CONN";
+        /// The most bytes handed to QUIC at once. Larger publishes go in pieces, and smaller ones
+        /// are joined up to this size.
+        publish_chunk_bytes: usize = 16384, min = 1;
+        /// Batches that wait in each worker's queue. Callers wait when it is full.
+        publish_queue_depth: usize = 64, min = 1;
+        /// Bytes that all workers together hold: an un-acked publish until it is written, an acked
+        /// one until its ack. Callers wait for room, and a larger publish is refused.
+        publish_inflight_bytes: usize = 4194304, min = 64;
+        /// How publishes are spread over the workers. Only `hash_stream` keeps a stream's order.
+        publish_sharding: Sharding = "hash_stream", env = "FELIX_PUB_SHARDING";
+        /// Connections that carry cache requests.
+        cache_conn_pool: usize = 8, min = 1, max = 1024;
+        /// Request streams on each of those. A key always takes the same one.
+        cache_streams_per_conn: usize = 4, min = 1, max = 16;
+        /// Connections that subscriptions are spread over, in turn.
+        event_conn_pool: usize = 8, min = 1, max = 1024;
+        /// Batches that wait in a subscription until they are read.
+        client_sub_queue_capacity: usize = 256, min = 1;
+        /// Bytes that wait in a subscription. The broker may send a quarter as much again, which
+        /// is the subscription's credit.
+        client_sub_queue_bytes: usize = 16777216, min = 1024;
+        /// What a subscription does when its queue stays full. Unset, it is `drop_new`, unless the
+        /// broker's `subscriber_queue_policy` is `block` or the stream has a policy of its own.
+        client_sub_queue_policy: Option<Policy> = "";
+        /// The QUIC receive window of an event connection.
+        event_conn_recv_window: u64 = 268435456, min = 1024;
+        /// The QUIC receive window of each stream of an event connection.
+        event_stream_recv_window: u64 = 67108864, min = 1024;
+        /// The QUIC send window of an event connection.
+        event_send_window: u64 = 268435456, min = 1024;
+        /// The QUIC receive window of a cache connection.
+        cache_conn_recv_window: u64 = 268435456, min = 1024;
+        /// The QUIC receive window of each stream of a cache connection.
+        cache_stream_recv_window: u64 = 67108864, min = 1024;
+        /// The QUIC send window of a cache connection.
+        cache_send_window: u64 = 268435456, min = 1024;
+        /// Subscriptions that may be waiting for the broker to confirm them. More are refused.
+        event_router_max_pending: usize = 16384, min = 1, max = 16777216;
+        /// The longest publish, delivery or cache frame that the client sends or accepts.
+        max_frame_bytes: usize = 16777216, min = 64, max = 1073741824;
+        /// Appends the time to each payload published, in 12 bytes, and takes it off each payload
+        /// received. For benchmarks: a subscriber without this setting sees those bytes.
+        bench_embed_ts: bool = false;
+    }
+    extra {
+        pub(super) trust: Trust,
+    }
+}
+
+/// Whose certificates a client accepts.
+#[derive(Debug, Clone)]
+pub(super) enum Trust {
+    /// The development certificate of a broker on this machine.
+    Development,
+    File(PathBuf),
+    Custom(quinn::ClientConfig),
+}
+
+impl Default for ClientConfig {
+    fn default() -> Self {
+        Self::with_defaults(Trust::Development)
+    }
+}
+
+impl ClientConfig {
+    /// The defaults, then the environment, then the YAML file that `FELIX_CLIENT_CONFIG` names.
+    ///
+    /// The client trusts the certificates in the file that `FELIX_CA` names. Without one, it
+    /// trusts a local broker's development certificate, for loopback addresses only.
+    pub fn from_env() -> Result<Self, ConfigError> {
+        let env = Env::process();
+        let trust = env.get("FELIX_CA").map_or(Trust::Development, |ca| Trust::File(ca.into()));
+        Self::load(&env, trust, None)
+    }
+
+    /// The defaults, then the environment, then the YAML file at `path` or else the one that
+    /// `FELIX_CLIENT_CONFIG` names.
+    ///
+    /// `quinn` says whom to trust, and must set no ALPN protocol. Its transport settings are
+    /// replaced by these.
+    ///
+    /// ```no_run
+    /// use felix_fila::felix::{ClientConfig, quinn};
+    ///
+    /// # fn example(roots: quinn::rustls::RootCertStore) -> Result<(), Box<dyn std::error::Error>> {
+    /// let quinn = quinn::ClientConfig::with_root_certificates(roots.into())?;
+    /// let config = ClientConfig::from_env_or_yaml(quinn, Some("client.yml"))?;
+    /// # Ok(()) }
+    /// ```
+    pub fn from_env_or_yaml(
+        quinn: quinn::ClientConfig,
+        path: Option<&str>,
+    ) -> Result<Self, ConfigError> {
+        Self::load(&Env::process(), Trust::Custom(quinn), path)
+    }
+
+    /// Trusts the certificates in a PEM file, and no others.
+    #[must_use]
+    pub fn ca_file(self, path: impl AsRef<Path>) -> Self {
+        Self { trust: Trust::File(path.as_ref().into()), ..self }
+    }
+
+    fn load(env: &Env, trust: Trust, path: Option<&str>) -> Result<Self, ConfigError> {
+        // A client shares its environment with programs that it knows nothing of.
+        let loader = Loader::new("FELIX_", env).allow_unknown().file_overrides_env();
+        let file = File::yaml().named(path).variable("FELIX_CLIENT_CONFIG");
+        Ok(loader.file(file).load(Self::with_defaults(trust))?.config)
+    }
+}

@@ -1,0 +1,191 @@
+//! Why a call to Felix failed.
+
+use felix_fila_wire::codec::DecodeError;
+use felix_fila_wire::felix::error::{Code, Failure, Outcome};
+
+/// A setting that could not be read or is out of range. It names the file and line or the
+/// variable.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl From<felix_fila_config::Error> for ConfigError {
+    fn from(error: felix_fila_config::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Why there is no connection to a broker. Nothing was sent.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// The client was given no address.
+    #[error("this client has no Felix address: give one with Client::builder().felix(..)")]
+    NotConfigured,
+    /// A setting is wrong.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// No broker answered.
+    #[error("cannot reach a Felix broker at {addr}: {reason}")]
+    #[non_exhaustive]
+    Unreachable {
+        /// The address as it was given.
+        addr: String,
+        /// What happened.
+        reason: String,
+    },
+    /// The broker's certificate could not be verified.
+    #[error("cannot trust the Felix broker at {addr}: {reason}")]
+    #[non_exhaustive]
+    Untrusted {
+        /// The address as it was given.
+        addr: String,
+        /// What is wrong.
+        reason: String,
+    },
+    /// The broker answered and would not have this client.
+    #[error("the Felix broker refused the connection: {0}")]
+    Refused(Refusal),
+    /// The connection was lost, and this client does not reconnect.
+    #[error("the connection to the Felix broker was lost: {0}")]
+    Lost(String),
+    /// The client was closed.
+    #[error("the client is closed")]
+    Closed,
+}
+
+/// A request that had no effect, and why.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    kind: RefusalKind,
+    message: String,
+}
+
+/// The reason for a [`Refusal`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RefusalKind {
+    /// A name or a value is not allowed.
+    Invalid,
+    /// The request can never fit a limit, which the message names.
+    TooLarge,
+    /// There are already as many streams or subscriptions as a limit allows.
+    LimitReached,
+    /// The broker had no room in time. It may have later.
+    Overloaded,
+    /// Anything else.
+    Other,
+}
+
+impl Refusal {
+    /// The reason, for programs.
+    pub fn kind(&self) -> RefusalKind {
+        self.kind
+    }
+}
+
+/// Any failure, before it is given its operation's type.
+#[derive(Debug, Clone, thiserror::Error)]
+pub(super) enum Fault {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Refused(Refusal),
+    /// The broker said that it does not know the outcome.
+    #[error("{0}")]
+    Unknown(String),
+    /// The connection ended with the request on it.
+    #[error("the connection was lost: {0}")]
+    Lost(String),
+}
+
+impl From<Failure> for Fault {
+    fn from(Failure { code, outcome, message }: Failure) -> Self {
+        let kind = match code {
+            Code::Invalid => RefusalKind::Invalid,
+            Code::TooLarge => RefusalKind::TooLarge,
+            Code::LimitReached => RefusalKind::LimitReached,
+            Code::Overloaded => RefusalKind::Overloaded,
+            _ => RefusalKind::Other,
+        };
+        match outcome {
+            Outcome::Refused | Outcome::Redirect => Self::Refused(Refusal { kind, message }),
+            Outcome::Unknown => Self::Unknown(message),
+        }
+    }
+}
+
+impl Fault {
+    /// Something that the caller gave is not allowed.
+    pub(super) fn invalid(error: DecodeError) -> Self {
+        Failure::from(error).into()
+    }
+
+    /// A reply that makes no sense.
+    pub(super) fn garbled(error: DecodeError) -> Self {
+        Self::Unknown(format!("the broker's reply is malformed: {error}"))
+    }
+}
+
+macro_rules! request_error {
+    ($(#[$doc:meta] $name:ident, $what:literal;)+) => {$(
+        #[$doc]
+        #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+        #[non_exhaustive]
+        pub enum $name {
+            /// There is no connection, and nothing was sent.
+            #[error(transparent)]
+            Connect(ConnectError),
+            /// It was refused, and had no effect.
+            #[error("the {what} was refused: {0}", what = $what)]
+            Refused(Refusal),
+            /// It may or may not have had its effect.
+            #[error("the outcome of the {what} is unknown: {0}", what = $what)]
+            OutcomeUnknown(String),
+        }
+
+        impl From<Fault> for $name {
+            fn from(fault: Fault) -> Self {
+                match fault {
+                    Fault::Connect(error) => Self::Connect(error),
+                    Fault::Refused(refusal) => Self::Refused(refusal),
+                    Fault::Unknown(_) | Fault::Lost(_) => Self::OutcomeUnknown(fault.to_string()),
+                }
+            }
+        }
+    )+};
+}
+
+request_error! {
+    /// Why a publish or a flush failed.
+    PublishError, "publish";
+    /// Why a cache request failed.
+    CacheError, "cache request";
+    /// Why an administrative request failed.
+    AdminError, "request";
+}
+
+/// Why a subscription could not start, or has ended.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SubscribeError {
+    /// There is no connection, and the client has given up on making one.
+    #[error(transparent)]
+    Connect(ConnectError),
+    /// The broker, or a limit of the client, refused.
+    #[error("the subscription was refused: {0}")]
+    Refused(Refusal),
+}
+
+impl From<Fault> for SubscribeError {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Connect(error) => Self::Connect(error),
+            Fault::Refused(refusal) => Self::Refused(refusal),
+            Fault::Unknown(reason) | Fault::Lost(reason) => {
+                Self::Connect(ConnectError::Lost(reason))
+            }
+        }
+    }
+}

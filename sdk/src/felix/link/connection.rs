@@ -1,0 +1,71 @@
+//! One QUIC connection that a broker has welcomed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use felix_fila_wire::felix::close::DONE;
+use felix_fila_wire::felix::control::Welcome;
+use quinn::{ConnectionError, RecvStream, SendStream};
+use tokio::runtime::Handle;
+
+use super::{Exchange, Pooled};
+use crate::felix::ConnectError;
+
+/// A connection and its control stream. Dropping it closes it.
+#[derive(Debug)]
+pub(in crate::felix) struct Connection {
+    pub(in crate::felix) quic: Arc<quinn::Connection>,
+    pub(in crate::felix) control: Exchange,
+    pub(in crate::felix) welcome: Welcome,
+    /// Where its I/O runs.
+    pub(in crate::felix) runtime: Handle,
+}
+
+impl Connection {
+    /// Opens a stream for requests.
+    pub(in crate::felix) async fn open(&self) -> Result<(SendStream, RecvStream), ConnectError> {
+        self.quic.open_bi().await.map_err(|error| ConnectError::Lost(describe(&error)))
+    }
+}
+
+impl Pooled for Connection {
+    fn lost(&self) -> Option<String> {
+        self.quic.close_reason().as_ref().map(describe)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.quic.close(DONE.into(), b"");
+    }
+}
+
+/// Closes `quic`, and waits until the packet that says so has left.
+pub(super) async fn close(quic: &quinn::Connection) {
+    if quic.close_reason().is_some() {
+        return;
+    }
+    let sent = || quic.stats().udp_tx.datagrams;
+    let before = sent();
+    quic.close(DONE.into(), b"");
+    // quinn's own wait lasts three round-trip timeouts, in case the packet must be sent again.
+    for _ in 0..200 {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        if sent() > before {
+            return;
+        }
+    }
+}
+
+/// Why a connection ended, in a user's words.
+pub(in crate::felix) fn describe(error: &ConnectionError) -> String {
+    match error {
+        ConnectionError::ApplicationClosed(close) if !close.reason.is_empty() => {
+            String::from_utf8_lossy(&close.reason).into()
+        }
+        ConnectionError::TimedOut => "nothing was heard for the idle timeout".into(),
+        ConnectionError::Reset => "the broker has restarted, or given up on it".into(),
+        ConnectionError::LocallyClosed => "the client closed it".into(),
+        other => other.to_string(),
+    }
+}

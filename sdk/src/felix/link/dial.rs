@@ -1,0 +1,242 @@
+//! From an address to a welcomed connection.
+
+use std::io::ErrorKind::ConnectionRefused;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use felix_fila_config::{Env, HostPort, Value};
+use felix_fila_tls::dev;
+use felix_fila_tls::quic::{self, Runtimes, Transport, Windows};
+use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, Request, Role};
+use felix_fila_wire::felix::hints::Hints;
+use felix_fila_wire::felix::{ALPN, VERSION};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use quinn::rustls::crypto::SecureRandom;
+use quinn::{ConnectionError, ConnectionId, TransportErrorCode};
+
+use super::{Connection, Exchange, describe};
+use crate::felix::config::Trust;
+use crate::felix::error::Fault;
+use crate::felix::{ClientConfig, ConfigError, ConnectError};
+
+const DEFAULT_PORT: u16 = 5000;
+/// How long a seed has to resolve, shake hands and say welcome.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// How long one address of a name has to itself before the next is tried too.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// The receive windows of a publish connection, which is sent only acks.
+const ACK_WINDOW: u64 = 4 * 1024 * 1024;
+
+/// The transport settings and I/O threads of this process.
+static PROCESS: LazyLock<Result<(Transport, Runtimes), ConfigError>> = LazyLock::new(|| {
+    let transport = Transport::load(&Env::process())?.config;
+    let threads = Runtimes::start("felix-io", transport.io_runtime_threads.unwrap_or(0), |_| ());
+    let failed =
+        |error| felix_fila_config::Error::new(format!("FELIX_IO_RUNTIME_THREADS: {error}"));
+    Ok((transport, threads.map_err(failed)?))
+});
+
+/// Connects to `seed` at the first of its addresses that answers.
+pub(super) async fn dial(
+    seed: &str,
+    role: Role,
+    config: &ClientConfig,
+) -> Result<Connection, ConnectError> {
+    let dial = Dial { seed, role, config };
+    let silent = || dial.unreachable(format!("no answer in {TIMEOUT:?}; is UDP allowed there?"));
+    tokio::time::timeout(TIMEOUT, dial.any_address()).await.map_err(|_| silent())?
+}
+
+struct Dial<'a> {
+    seed: &'a str,
+    role: Role,
+    config: &'a ClientConfig,
+}
+
+impl Dial<'_> {
+    async fn any_address(&self) -> Result<Connection, ConnectError> {
+        let HostPort { host, port } = HostPort::parse(self.seed)
+            .or_else(|why| HostPort::parse(&format!("{}:{DEFAULT_PORT}", self.seed)).or(Err(why)))
+            .map_err(|why| self.unreachable(why))?;
+        let found = tokio::net::lookup_host((host.as_str(), port)).await;
+        let found = found.map_err(|error| self.unreachable(error))?;
+        let mut addresses = found.collect::<Vec<_>>().into_iter();
+        let mut attempts = FuturesUnordered::new();
+        let mut failure = self.unreachable("the name has no address");
+        loop {
+            attempts.extend(addresses.next().map(|address| self.address(&host, address)));
+            match tokio::time::timeout(HEAD_START, attempts.next()).await {
+                Ok(Some(Ok(connection))) => return Ok(connection),
+                Ok(Some(Err(error))) if super::is_silence(&failure) => failure = error,
+                Ok(None) => return Err(failure),
+                Ok(Some(Err(_))) | Err(_) => {}
+            }
+        }
+    }
+
+    async fn address(&self, host: &str, mut to: SocketAddr) -> Result<Connection, ConnectError> {
+        if to.ip().is_unspecified() {
+            to.set_ip(if to.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        let mut refused = std::pin::pin!(refused(to));
+        let nothing_there = || self.unreachable("nothing listens there; is `felix serve` running?");
+        let failure = tokio::select! {
+            () = &mut refused => return Err(nothing_there()),
+            outcome = self.handshake(host, to) => match outcome {
+                Ok(connection) => return Ok(connection),
+                Err(failure) => failure,
+            },
+        };
+        // With no broker there is no certificate either, and the first is what matters.
+        if matches!(failure, ConnectError::Untrusted { .. })
+            && tokio::time::timeout(Duration::from_millis(50), refused).await.is_ok()
+        {
+            return Err(nothing_there());
+        }
+        Err(failure)
+    }
+
+    async fn handshake(&self, host: &str, to: SocketAddr) -> Result<Connection, ConnectError> {
+        static TURN: AtomicUsize = AtomicUsize::new(0);
+        let (transport, runtimes) = PROCESS.as_ref().map_err(Clone::clone)?;
+        let (mut quinn, name) = self.trust(host, to.ip())?;
+        quinn.transport_config(Arc::new(transport.connection(self.windows())));
+        let no_alpn = matches!(self.config.trust, Trust::Custom(_));
+        let hints = Hints { cache: self.role == Role::Cache, no_alpn };
+        let random = felix_fila_tls::provider().secure_random;
+        quinn.initial_dst_cid_provider(Arc::new(move || connection_id(random, hints)));
+        let runtime = runtimes.pick(TURN.fetch_add(1, Relaxed));
+        let connecting = {
+            let _inside = runtime.enter();
+            // A socket of its own gives each connection its own buffer, and a source port that
+            // no stale NAT entry can swallow.
+            let endpoint = bind(to).and_then(|socket| transport.client_endpoint(socket));
+            let endpoint = endpoint.map_err(|error| self.unreachable(error))?;
+            endpoint.connect_with(quinn, to, name).map_err(|error| self.unreachable(error))?
+        };
+        let quic = connecting.await.map_err(|error| self.failed(&error))?;
+        let stream = quic.open_bi().await.map_err(|error| self.failed(&error))?;
+        let control = Exchange::start(&runtime, stream, ("the limit of a reply", MAX_REPLY_BYTES));
+        let mut unwelcomed = CloseOnDrop(Some(&quic));
+        let welcome =
+            match control.request(&Request::Hello { version: VERSION, role: self.role }).await {
+                Ok(welcome) => welcome,
+                Err(Fault::Refused(refusal)) => return Err(ConnectError::Refused(refusal)),
+                Err(other) => return Err(self.unreachable(other)),
+            };
+        unwelcomed.0 = None;
+        Ok(Connection { quic: Arc::new(quic.clone()), control, welcome, runtime })
+    }
+
+    /// Whom to trust at `ip`, and the name that its certificate must have.
+    fn trust<'a>(
+        &self,
+        host: &'a str,
+        ip: IpAddr,
+    ) -> Result<(quinn::ClientConfig, &'a str), ConnectError> {
+        let read = |path: &_| felix_fila_tls::client(path, ALPN).and_then(quic::client);
+        let is_address = host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+        let name = if is_address { dev::SERVER_NAME } else { host };
+        match &self.config.trust {
+            Trust::Custom(quinn) => Ok((quinn.clone(), name)),
+            Trust::File(path) => Ok((read(path).map_err(|error| self.untrusted(error))?, name)),
+            Trust::Development if ip.to_canonical().is_loopback() => {
+                let state_dir = dev::state_dir(&Env::process(), "FELIX_STATE_DIR", "felix");
+                let quinn = read(&dev::certificate_path(&state_dir));
+                Ok((quinn.map_err(|error| self.untrusted(error))?, dev::SERVER_NAME))
+            }
+            Trust::Development => Err(self.untrusted("it is not on this machine")),
+        }
+    }
+
+    fn windows(&self) -> Windows {
+        let config = self.config;
+        let (connection, stream, send) = match self.role {
+            Role::Publish => (ACK_WINDOW, ACK_WINDOW, config.publish_inflight_bytes as u64),
+            Role::Event => (
+                config.event_conn_recv_window,
+                config.event_stream_recv_window,
+                config.event_send_window,
+            ),
+            Role::Cache => (
+                config.cache_conn_recv_window,
+                config.cache_stream_recv_window,
+                config.cache_send_window,
+            ),
+        };
+        Windows { connection, stream, send }
+    }
+
+    fn failed(&self, error: &ConnectionError) -> ConnectError {
+        match error {
+            // Codes 0x100 to 0x1ff are TLS alerts, and this one is our own.
+            ConnectionError::TransportError(error) if u64::from(error.code) >> 8 == 1 => {
+                self.untrusted(&error.reason)
+            }
+            ConnectionError::ConnectionClosed(close)
+                if close.error_code == TransportErrorCode::CONNECTION_REFUSED =>
+            {
+                self.unreachable("it has max_connections already, or is shutting down")
+            }
+            other => self.unreachable(describe(other)),
+        }
+    }
+
+    fn unreachable(&self, reason: impl ToString) -> ConnectError {
+        ConnectError::Unreachable { addr: self.seed.into(), reason: reason.to_string() }
+    }
+
+    fn untrusted(&self, reason: impl ToString) -> ConnectError {
+        let mut reason = reason.to_string();
+        if matches!(self.config.trust, Trust::Development) {
+            reason +=
+                "; save what `felix cert` prints there, and name the file in FELIX_CA or --ca";
+        }
+        ConnectError::Untrusted { addr: self.seed.into(), reason }
+    }
+}
+
+/// Closes a connection whose hello was given up on, which its control stream would keep open.
+struct CloseOnDrop<'a>(Option<&'a quinn::Connection>);
+
+impl Drop for CloseOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|quic| quic.close(0u8.into(), b""));
+    }
+}
+
+fn bind(to: SocketAddr) -> std::io::Result<UdpSocket> {
+    let any: IpAddr =
+        if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    UdpSocket::bind((any, 0))
+}
+
+/// Returns if the host says that nothing listens at `to`. QUIC takes no notice of that, and
+/// would wait out its timeout.
+async fn refused(to: SocketAddr) {
+    let probe = async {
+        let socket = bind(to)?;
+        socket.connect(to)?;
+        socket.set_nonblocking(true)?;
+        let socket = tokio::net::UdpSocket::from_std(socket)?;
+        socket.send(&[0]).await?;
+        socket.recv(&mut [0]).await
+    };
+    if !probe.await.is_err_and(|error| error.kind() == ConnectionRefused) {
+        std::future::pending().await
+    }
+}
+
+fn connection_id(random: &dyn SecureRandom, hints: Hints) -> ConnectionId {
+    let mut id = [0; 20];
+    random.fill(&mut id).expect("the handshake needs randomness too");
+    hints.mark(&mut id);
+    ConnectionId::new(&id)
+}

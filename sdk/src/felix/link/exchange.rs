@@ -1,0 +1,173 @@
+//! Requests and their replies on one QUIC stream.
+
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use felix_fila_tls::quic::{FrameReader, ReadError};
+use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Request, check_size};
+use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::{NO_REPLY, from_json, kind, next_id, put_json};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use quinn::{RecvStream, SendStream};
+use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, Semaphore, oneshot};
+
+use super::describe;
+use crate::felix::error::Fault;
+
+/// The bytes of requests that may await their replies. Callers wait for room.
+const MAX_PENDING_BYTES: usize = 4 * 1024 * 1024;
+/// What a pending request counts for at the least.
+const MIN_REQUEST_BYTES: usize = 256;
+
+/// A setting's name and value.
+type Limit = (&'static str, usize);
+
+/// Sends requests from any number of tasks. Those made while a write is under way share the next.
+#[derive(Debug, Clone)]
+pub(in crate::felix) struct Exchange(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    state: Mutex<State>,
+    unsent: Notify,
+    room: Semaphore,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    out: BytesMut,
+    last_id: u32,
+    /// Who waits for each reply, and the room that its request holds.
+    pending: HashMap<u32, (oneshot::Sender<Result<Bytes, Fault>>, usize)>,
+    lost: Option<String>,
+}
+
+impl Exchange {
+    /// Serves `stream` until it or its connection ends. A reply over `limit` fails its request.
+    pub(in crate::felix) fn start(
+        runtime: &Handle,
+        (send, recv): (SendStream, RecvStream),
+        limit: Limit,
+    ) -> Self {
+        let room = Semaphore::new(MAX_PENDING_BYTES);
+        let shared = Arc::new(Shared { state: Mutex::default(), unsent: Notify::new(), room });
+        let exchange = Self(shared.clone());
+        runtime.spawn(async move {
+            let reason = tokio::select! {
+                () = shared.write(send) => unreachable!("the writer leaves the end to the reader"),
+                reason = shared.read(FrameReader::new(recv), limit) => reason,
+            };
+            let mut state = shared.state.lock();
+            *state = State { lost: Some(reason), ..State::default() };
+            shared.room.close();
+        });
+        exchange
+    }
+
+    /// Why the stream has ended, if it has.
+    pub(in crate::felix) fn lost(&self) -> Option<String> {
+        self.0.state.lock().lost.clone()
+    }
+
+    /// Sends the frame of about `len` bytes that `put` writes, and returns its reply's body.
+    /// Once polled, the request may be made even if this is dropped.
+    pub(in crate::felix) async fn call(
+        &self,
+        len: usize,
+        put: impl FnOnce(&mut BytesMut, u32),
+    ) -> Result<Bytes, Fault> {
+        let lost = || Fault::Lost(self.lost().unwrap_or_else(|| "its runtime stopped".into()));
+        let room = len.clamp(MIN_REQUEST_BYTES, MAX_PENDING_BYTES);
+        self.0.room.acquire_many(room as u32).await.map_err(|_| lost())?.forget();
+        let (sender, reply) = oneshot::channel();
+        self.with_state(|state| {
+            state.last_id = next_id(state.last_id);
+            state.pending.insert(state.last_id, (sender, room));
+            put(&mut state.out, state.last_id);
+        });
+        reply.await.map_err(|_| lost())?
+    }
+
+    /// Makes a control request.
+    pub(in crate::felix) async fn request<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> Result<T, Fault> {
+        let mut frame = BytesMut::new();
+        put_json(&mut frame, kind::CONTROL, NO_REPLY, request);
+        check_size("it", frame.len(), [("the limit of a control request", MAX_REQUEST_BYTES)])?;
+        let reply = self.call(frame.len(), |out, id| put_json(out, kind::CONTROL, id, request));
+        from_json(&reply.await?).map_err(Fault::garbled)
+    }
+
+    /// Sends the frame that `put` writes, which wants no reply.
+    pub(in crate::felix) fn tell(&self, put: impl FnOnce(&mut BytesMut)) {
+        self.with_state(|state| put(&mut state.out));
+    }
+
+    fn with_state(&self, write: impl FnOnce(&mut State)) {
+        let mut state = self.0.state.lock();
+        if state.lost.is_none() {
+            if state.out.is_empty() {
+                self.0.unsent.notify_one();
+            }
+            write(&mut state);
+        }
+    }
+}
+
+impl Shared {
+    /// Never returns. If the stream breaks, the reader will learn why.
+    async fn write(&self, mut send: SendStream) {
+        loop {
+            self.unsent.notified().await;
+            let out = std::mem::take(&mut self.state.lock().out);
+            if send.write_chunk(out.freeze()).await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    async fn read(&self, mut reader: FrameReader, limit: Limit) -> String {
+        loop {
+            match read_reply(&mut reader, limit).await {
+                Ok((id, reply)) => {
+                    let pending = self.state.lock().pending.remove(&id);
+                    if let Some((sender, room)) = pending {
+                        self.room.add_permits(room);
+                        let _ = sender.send(reply);
+                    }
+                }
+                Err(reason) => return reason,
+            }
+        }
+    }
+}
+
+/// The next reply's id and body, or why there will be no more.
+pub(in crate::felix) async fn read_reply(
+    reader: &mut FrameReader,
+    limit: Limit,
+) -> Result<(u32, Result<Bytes, Fault>), String> {
+    let ended = |error| match error {
+        ReadError::Lost(quinn::ReadError::ConnectionLost(error)) => describe(&error),
+        other => other.to_string(),
+    };
+    let head =
+        reader.head(usize::MAX).await.map_err(ended)?.ok_or("the broker ended the stream")?;
+    let id = reader.u32().await.map_err(ended)?;
+    let is_error = head.kind == kind::ERROR;
+    let limit = if is_error { ("the limit of an error", MAX_REPLY_BYTES) } else { limit };
+    if let Err(failure) = check_size("its reply", head.len, [limit]) {
+        return Ok((id, Err(failure.into())));
+    }
+    let body = reader.body().await.map_err(ended)?;
+    if !is_error {
+        return Ok((id, Ok(body)));
+    }
+    let fault = from_json::<Failure>(&body).map_or_else(Fault::garbled, Fault::from);
+    if id == NO_REPLY { Err(fault.to_string()) } else { Ok((id, Err(fault))) }
+}

@@ -1,0 +1,72 @@
+//! One place in a pool.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::Link;
+use crate::felix::ConnectError;
+
+/// How long one failed attempt answers for everyone. Thousands of subscriptions may be waiting
+/// for the same connection.
+const FAILURE_HOLDS: Duration = Duration::from_millis(50);
+
+/// Something that a pool holds.
+pub(in crate::felix) trait Pooled {
+    /// Why it no longer works, if it does not.
+    fn lost(&self) -> Option<String>;
+}
+
+/// A connection or a stream that opens on first use.
+#[derive(Debug)]
+pub(in crate::felix) struct Slot<T> {
+    held: parking_lot::Mutex<Option<Arc<T>>>,
+    /// Locked while opening, and holds the latest failure to.
+    opening: Mutex<Option<(Instant, ConnectError)>>,
+}
+
+impl<T: Pooled> Slot<T> {
+    pub(in crate::felix) fn pool(size: usize) -> Vec<Self> {
+        (0..size).map(|_| Self { held: None.into(), opening: None.into() }).collect()
+    }
+
+    /// What it holds, after calling `open` if that is nothing or, where the link reconnects,
+    /// something lost.
+    pub(in crate::felix) async fn get<F>(
+        &self,
+        link: &Link,
+        open: impl FnOnce() -> F,
+    ) -> Result<Arc<T>, ConnectError>
+    where
+        F: Future<Output = Result<T, ConnectError>>,
+    {
+        if let Some(held) = self.working(link)? {
+            return Ok(held);
+        }
+        let asked = Instant::now();
+        let mut failure = self.opening.lock().await;
+        if let Some(held) = self.working(link)? {
+            return Ok(held);
+        }
+        if let Some((_, error)) = failure.as_ref().filter(|(at, _)| asked < *at + FAILURE_HOLDS) {
+            return Err(error.clone());
+        }
+        let opened = Box::pin(open()).await.map(Arc::new);
+        match &opened {
+            Ok(value) => *self.held.lock() = Some(value.clone()),
+            Err(error) => *failure = Some((Instant::now(), error.clone())),
+        }
+        opened
+    }
+
+    fn working(&self, link: &Link) -> Result<Option<Arc<T>>, ConnectError> {
+        let Some(held) = self.held.lock().clone() else { return Ok(None) };
+        match held.lost() {
+            None => Ok(Some(held)),
+            Some(_) if link.reconnects() => Ok(None),
+            Some(reason) => link.check_open().and(Err(ConnectError::Lost(reason))),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Publishing: calls fill the queues of a pool of workers, each with a QUIC stream.
+
+mod chunker;
+mod draft;
+mod outbox;
+mod request;
+mod worker;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+use draft::Body;
+use felix_fila_admission::Budget;
+use felix_fila_wire::felix::from_json;
+use outbox::Outbox;
+pub use request::{PendingPublish, Publish, PublishFuture, Receipt};
+
+use super::error::Fault;
+use super::link::{Link, Slot};
+use super::{Flushed, PublishError, Sharding, place};
+
+/// Publishes events. Clones share their connections and their in-flight budget.
+///
+/// Calls that are made while earlier ones wait to be written are sent as one batch, whichever
+/// tasks they come from. No timer is involved: a lone event leaves at once.
+#[derive(Debug, Clone)]
+pub struct Publisher(Arc<Pool>);
+
+#[derive(Debug)]
+struct Pool {
+    link: Arc<Link>,
+    outboxes: Vec<Arc<Outbox>>,
+    turn: AtomicUsize,
+}
+
+impl Publisher {
+    pub(super) fn new(link: Arc<Link>) -> Self {
+        let config = &link.config;
+        let budget = Budget::new("publish_inflight_bytes", config.publish_inflight_bytes);
+        let slots: Vec<_> =
+            Slot::pool(config.publish_conn_pool).into_iter().map(Arc::new).collect();
+        let outboxes = (slots.iter().cycle().take(slots.len() * config.publish_streams_per_conn))
+            .map(|slot| Arc::new(Outbox::new(link.clone(), slot.clone(), budget.clone())))
+            .collect();
+        Self(Arc::new(Pool { link, outboxes, turn: 0.into() }))
+    }
+
+    /// Publishes one event. Awaited as it is, this returns once the broker has confirmed it.
+    ///
+    /// ```no_run
+    /// # async fn example(publisher: felix_fila::felix::Publisher) -> Result<(), Box<dyn std::error::Error>> {
+    /// publisher.publish("prices.eur", "1.08").await?;
+    /// publisher.publish("prices.eur", "1.09").header("source", "ecb").no_ack().await?;
+    /// # Ok(()) }
+    /// ```
+    #[inline]
+    pub fn publish<'a>(&'a self, stream: &'a str, payload: impl Into<Bytes>) -> Publish<'a> {
+        Publish::new(self, stream, Body::One(payload.into()), false)
+    }
+
+    /// Publishes several events to one stream, in order. The broker takes all of them or none.
+    ///
+    /// ```no_run
+    /// # async fn example(publisher: felix_fila::felix::Publisher) -> Result<(), Box<dyn std::error::Error>> {
+    /// publisher.publish_batch("prices.eur", ["1.08", "1.09"]).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn publish_batch<'a>(
+        &'a self,
+        stream: &'a str,
+        payloads: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Publish<'a> {
+        Publish::new(self, stream, Body::many(stream, payloads), false)
+    }
+
+    /// As [`publish`](Self::publish), but the request travels as JSON, which is slower.
+    /// Subscribers get the same bytes either way.
+    pub fn publish_json<'a>(&'a self, stream: &'a str, payload: impl Into<Bytes>) -> Publish<'a> {
+        Publish::new(self, stream, Body::One(payload.into()), true)
+    }
+
+    /// As [`publish_batch`](Self::publish_batch), but the request travels as JSON.
+    pub fn publish_batch_json<'a>(
+        &'a self,
+        stream: &'a str,
+        payloads: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Publish<'a> {
+        Publish::new(self, stream, Body::many(stream, payloads), true)
+    }
+
+    /// Waits until the broker has admitted or shed everything published so far, and reports how
+    /// many un-acked events it shed since the last flush.
+    ///
+    /// It fails if un-acked events since the last flush may have been lost with a connection.
+    ///
+    /// ```no_run
+    /// # async fn example(publisher: felix_fila::felix::Publisher) -> Result<(), Box<dyn std::error::Error>> {
+    /// publisher.publish("ticks", "1").no_ack().await?;
+    /// assert_eq!(publisher.flush().await?.shed, 0);
+    /// # Ok(()) }
+    /// ```
+    pub async fn flush(&self) -> Result<Flushed, PublishError> {
+        self.0.link.check_publish(1)?;
+        let replies: Vec<_> = self.0.outboxes.iter().filter_map(|outbox| outbox.flush()).collect();
+        let mut total = Flushed::default();
+        for reply in replies {
+            let body = reply.wait().await.clone()?;
+            total.shed += from_json::<Flushed>(&body).map_err(Fault::garbled)?.shed;
+        }
+        Ok(total)
+    }
+
+    #[inline]
+    fn outbox(&self, stream: &str) -> &Arc<Outbox> {
+        let Pool { link, outboxes, turn } = &*self.0;
+        &outboxes[match link.config.publish_sharding {
+            Sharding::HashStream => place(stream.as_bytes(), outboxes.len()),
+            Sharding::RoundRobin => turn.fetch_add(1, Relaxed) % outboxes.len(),
+        }]
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.outboxes.iter().for_each(|outbox| outbox.finish());
+    }
+}

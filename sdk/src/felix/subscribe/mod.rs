@@ -1,0 +1,102 @@
+//! Subscribing: routers drain the connections into one inbox for each subscription.
+
+mod inbox;
+mod keeper;
+mod received;
+mod router;
+mod subscription;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use felix_fila_wire::felix::control::{Origin, Role};
+use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::name::Pattern;
+use keeper::Keeper;
+pub use received::{Event, Gap, Received};
+use router::Router;
+pub use subscription::Subscription;
+use tokio::sync::Semaphore;
+
+use super::error::Fault;
+use super::link::{Link, Slot};
+use super::{BoxFuture, ConnectError, Policy, Position, SubscribeError};
+
+/// A client's event connections. The first also carries its administrative requests.
+#[derive(Debug)]
+pub(super) struct EventPool {
+    pub(super) link: Arc<Link>,
+    routers: Vec<Slot<Router>>,
+    turn: AtomicUsize,
+    unconfirmed: Semaphore,
+}
+
+impl EventPool {
+    pub(super) fn new(link: Arc<Link>) -> Self {
+        let routers = Slot::pool(link.config.event_conn_pool);
+        let unconfirmed = Semaphore::new(link.config.event_router_max_pending);
+        Self { link, routers, turn: 0.into(), unconfirmed }
+    }
+
+    /// The connection that `turn` falls to.
+    pub(super) async fn router(&self, turn: usize) -> Result<Arc<Router>, ConnectError> {
+        let link = &self.link;
+        let open = || async {
+            Ok(Router::start(link.dial(Role::Event).await?, link.config.max_frame_bytes))
+        };
+        self.routers[turn % self.routers.len()].get(link, open).await
+    }
+}
+
+/// A subscription that is made when it is awaited.
+#[derive(Debug)]
+#[must_use = "a subscription is not made until it is awaited"]
+pub struct Subscribe<'a> {
+    pool: &'a Arc<EventPool>,
+    pattern: &'a str,
+    from: Origin,
+    policy: Option<Policy>,
+}
+
+impl<'a> Subscribe<'a> {
+    pub(super) fn new(pool: &'a Arc<EventPool>, pattern: &'a str) -> Self {
+        let policy = pool.link.config.client_sub_queue_policy;
+        Self { pool, pattern, from: Origin::Latest, policy }
+    }
+
+    /// Starts with the oldest event that the broker still has, instead of the next one published.
+    pub fn from_earliest(self) -> Self {
+        Self { from: Origin::Earliest, ..self }
+    }
+
+    /// Starts with the event at `position` of one stream. What the broker no longer has comes as
+    /// a gap, of unknown size if the position is from another epoch.
+    pub fn from(self, position: Position) -> Self {
+        Self { from: Origin::Position(position), ..self }
+    }
+
+    /// Says what happens when events go unread, in place of `client_sub_queue_policy`.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy: Some(policy), ..self }
+    }
+
+    async fn run(self) -> Result<Subscription, Fault> {
+        let Self { pool, pattern, from, policy } = self;
+        let pattern = Pattern::parse(pattern).map_err(Fault::invalid)?;
+        let _unconfirmed = pool.unconfirmed.try_acquire().map_err(|_| {
+            let limit = pool.link.config.event_router_max_pending;
+            let why = format!("event_router_max_pending ({limit}) subscriptions are being made");
+            Failure::refused(Code::LimitReached, why)
+        })?;
+        Keeper::start(pool.clone(), pool.turn.fetch_add(1, Relaxed), pattern, from, policy).await
+    }
+}
+
+impl<'a> IntoFuture for Subscribe<'a> {
+    type Output = Result<Subscription, SubscribeError>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async { Ok(self.run().await?) })
+    }
+}

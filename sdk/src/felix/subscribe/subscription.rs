@@ -1,0 +1,81 @@
+//! The reading end of a subscription.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use felix_fila_backlog::Item;
+use felix_fila_wire::felix::delivery::{self, Events};
+use felix_fila_wire::felix::name::Pattern;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::inbox::Inbox;
+use super::{Event, Gap, Received};
+use crate::felix::{SubscribeError, stamp};
+
+/// The events of a stream or a pattern, and a gap wherever any were dropped.
+///
+/// Dropping it unsubscribes. It ends when its client is closed, or after an error.
+#[derive(Debug)]
+pub struct Subscription {
+    pub(super) pattern: Pattern,
+    pub(super) inbox: Arc<Inbox>,
+    /// The frame being read, which takes no lock.
+    pub(super) current: Option<Events>,
+    pub(super) stamped: bool,
+    pub(super) _keeper: AbortOnDropHandle<()>,
+}
+
+impl Subscription {
+    /// The next event or gap. Cancel safe.
+    #[inline]
+    pub fn next(&mut self) -> impl Future<Output = Option<Result<Received, SubscribeError>>> {
+        poll_fn(|cx| self.poll(cx))
+    }
+
+    /// How many events this client has dropped because they went unread. Gaps count these, and
+    /// those that the broker dropped.
+    pub fn dropped(&self) -> u64 {
+        self.inbox.dropped()
+    }
+
+    #[inline]
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Received, SubscribeError>>> {
+        loop {
+            if let Some(events) = &mut self.current
+                && let Some((headers, mut payload)) = events.records.pop()
+            {
+                let (stream, position) = (events.stream.clone(), events.first);
+                events.first.seq += 1;
+                let published_at = if self.stamped { stamp::take(&mut payload) } else { None };
+                let event = Event { stream, position, headers, payload, published_at };
+                return Poll::Ready(Some(Ok(Received::Event(event))));
+            }
+            self.current = None;
+            let gap = match ready!(self.inbox.poll_pop(cx)?) {
+                None => return Poll::Ready(None),
+                Some(Item::Events(events)) => {
+                    self.current = Some(events);
+                    continue;
+                }
+                Some(Item::Gap(delivery::Gap::Counted { stream, first, count })) => {
+                    Gap { stream: Some(stream), counted: Some((first, count)) }
+                }
+                Some(Item::Gap(delivery::Gap::Unknown)) => {
+                    Gap { stream: self.pattern.stream().cloned(), counted: None }
+                }
+            };
+            return Poll::Ready(Some(Ok(Received::Gap(gap))));
+        }
+    }
+}
+
+impl futures_core::Stream for Subscription {
+    type Item = Result<Received, SubscribeError>;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll(cx)
+    }
+}
