@@ -1,4 +1,6 @@
 //! Cold segments: blobs packed end to end, written by compaction and by imports.
+//!
+//! Reads go straight to a blob. The frame before it is only for a salvage that has no index.
 
 use std::io;
 use std::sync::Arc;
@@ -16,6 +18,23 @@ use crate::shared::{STRIDE_BYTES, Shared};
 use crate::{Error, Location, MAX_ENTRY_BYTES, Result, blob};
 
 const MAGIC: &[u8] = b"FILACOLD";
+pub(crate) const FRAME_BYTES: usize = 8;
+
+/// What precedes a blob: its length, and a checksum of its location.
+fn frame(blob: Location) -> [u8; FRAME_BYTES] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&blob.at.to_le_bytes());
+    hasher.update(&blob.len.to_le_bytes());
+    (u64::from(hasher.finalize()) << 32 | u64::from(blob.len)).to_le_bytes()
+}
+
+/// The blob that follows, if `bytes` at `address` start with a frame.
+pub(crate) fn framed(bytes: &[u8], address: u64) -> Option<Location> {
+    let len = u32::from_le_bytes(*bytes.first_chunk()?);
+    let blob = Location { at: address + FRAME_BYTES as u64, len };
+    let plausible = (blob::OVERHEAD..=blob::OVERHEAD + MAX_ENTRY_BYTES).contains(&(len as usize));
+    (plausible && bytes.starts_with(&frame(blob))).then_some(blob)
+}
 
 /// Writes blobs outside any entry. Dropping it before [`finish`](Self::finish) discards them.
 pub struct BlobWriter {
@@ -71,7 +90,9 @@ impl BlobWriter {
                 Some(current) => current,
                 None => this.begin()?,
             };
-            let at = current.id.address(current.offset + this.buffer.len() as u64);
+            let at = current.id.address(current.offset + (this.buffer.len() + FRAME_BYTES) as u64);
+            let location = Location { at, len: (blob::OVERHEAD + content.len()) as u32 };
+            this.buffer.put_slice(&frame(location));
             blob::put(&mut this.buffer, |out| out.put_slice(content));
             let full =
                 current.offset + this.buffer.len() as u64 >= this.written.shared.segment_bytes;
@@ -79,7 +100,7 @@ impl BlobWriter {
                 this.write_out(&mut current)?;
             }
             this.current = (!full).then_some(current);
-            Ok(Location { at, len: (blob::OVERHEAD + content.len()) as u32 })
+            Ok(location)
         })
     }
 

@@ -56,7 +56,10 @@ impl Shared {
         };
         let data = self.fill(cached, whole, |i, bytes| {
             let tag = record::tag(self.identity.salt, whole(i).at);
-            let header = Header::decode(&bytes, tag).or_else(|| Header::mend(&bytes, tag))?;
+            let header = Header::decode(&bytes, tag).or_else(|| {
+                let error = self.damaged(whole(i), "have a flipped bit in their header");
+                Header::mend(&bytes, tag).inspect(|_| tracing::warn!(%error, "read past a fault"))
+            })?;
             let data = bytes.slice(HEADER_BYTES..);
             (header.op == Op::Entry(slots[i].id) && header.covers(&data)).then_some(data)
         });

@@ -124,3 +124,60 @@ impl Header {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    fn arbitrary(rng: &mut Rng) -> Header {
+        let [term, node, index] = [(); 3].map(|()| rng.u64(..));
+        let ops = [
+            Op::Entry(EntryId { term, node, index }),
+            Op::Vote(Vote { term, node, committed: rng.bool() }),
+            Op::Truncate(index),
+            Op::RemoveGroup,
+            Op::Seal,
+        ];
+        let data = vec![rng.u8(..); rng.usize(..99)];
+        Header::new(rng.u64(..), ops[rng.usize(..ops.len())], rng.u32(..).into(), &data)
+    }
+
+    #[test]
+    fn a_header_decodes_only_whole_unchanged_and_at_its_own_address() {
+        for seed in 0..300 {
+            let mut rng = Rng::with_seed(seed);
+            let (header, salt, address) = (arbitrary(&mut rng), rng.u64(..), rng.u64(..1 << 60));
+            let here = tag(salt, address);
+            let mut bytes = header.encode(here);
+            assert_eq!(Header::decode(&bytes, here), Some(header), "seed {seed}");
+            assert_eq!(Header::decode(&bytes, tag(salt, address + (2 << 32))), None, "seed {seed}");
+            assert_eq!(Header::decode(&bytes[..rng.usize(..HEADER_BYTES)], here), None);
+
+            let bit = rng.usize(..HEADER_BYTES * 8);
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(Header::decode(&bytes, here), None, "seed {seed}");
+            assert_eq!(Header::mend(&bytes, here), Some(header), "seed {seed}");
+            bytes[(bit / 8 + rng.usize(1..HEADER_BYTES)) % HEADER_BYTES] ^= 1;
+            assert_eq!(Header::mend(&bytes, here), None, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_valid_checksum_does_not_admit_an_unknown_version_kind_or_length() {
+        for (at, byte) in [(8, 2), (12, 0), (12, 6), (55, 0xff)] {
+            let mut bytes = arbitrary(&mut Rng::with_seed(1)).encode(7);
+            bytes[at] = byte;
+            let checksum = crc32fast::hash(&bytes[..CHECKED_BYTES]);
+            bytes[CHECKED_BYTES..].copy_from_slice(&checksum.to_le_bytes());
+            assert_eq!(Header::decode(&bytes, 7), None, "byte {at}");
+        }
+    }
+
+    #[test]
+    fn a_stale_header_is_not_mended_into_a_new_one() {
+        let stale = arbitrary(&mut Rng::with_seed(1)).encode(tag(7, 2 << 32));
+        assert_eq!(Header::mend(&stale, tag(7, 6 << 32)), None);
+    }
+}

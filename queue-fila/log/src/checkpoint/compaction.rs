@@ -19,6 +19,7 @@ const MOVES_PER_SLICE: usize = 1024;
 /// The blobs that the images name in one segment.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Live {
+    /// What they would take in a cold segment.
     pub(super) bytes: u64,
     pub(super) blobs: u64,
     /// Where the last one ends.

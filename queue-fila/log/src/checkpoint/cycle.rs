@@ -8,6 +8,7 @@ use super::compaction::{self, Candidate, Live, Moves, Plan};
 use super::schedule::Outcome;
 use super::{Draft, Image, Manifest, Report, SavedGroup, State, Stored};
 use crate::address::SegmentId;
+use crate::cold::FRAME_BYTES;
 use crate::segments::{Life, Segment};
 use crate::shared::Shared;
 use crate::{Error, GroupId, Result};
@@ -126,12 +127,12 @@ impl<'a> Cycle<'a> {
         for image in self.images.values() {
             image.blobs(&mut |_, location| {
                 let live = segments.entry(location.segment()).or_default();
-                live.bytes += u64::from(location.len);
+                live.bytes += u64::from(location.len) + FRAME_BYTES as u64;
+                self.manifest.live_bytes += u64::from(location.len);
                 live.blobs += 1;
                 live.end = live.end.max(location.end_offset());
             });
         }
-        self.manifest.live_bytes = segments.values().map(|live| live.bytes).sum();
         segments
     }
 

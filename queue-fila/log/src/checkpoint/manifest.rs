@@ -122,3 +122,59 @@ fn get_slot(input: &mut &[u8]) -> Option<Slot> {
     let location = Location { at, len: len as u32 };
     plausible.then_some(Slot { id: EntryId { term, node, index }, location })
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    fn arbitrary(rng: &mut Rng) -> Manifest {
+        let id =
+            |rng: &mut Rng| EntryId { term: rng.u64(..), node: rng.u64(..), index: rng.u64(..) };
+        let mut manifest = Manifest { live_bytes: rng.u64(..), ..Manifest::default() };
+        for _ in 0..rng.usize(..5) {
+            let location = Location { at: rng.u64(..) | 64, len: rng.u32(..1 << 20) };
+            manifest.need(location);
+            let group = SavedGroup {
+                applied: rng.bool().then(|| id(rng)),
+                vote: rng.bool().then(|| Vote {
+                    term: rng.u64(..),
+                    node: 3,
+                    committed: rng.bool(),
+                }),
+                state: rng.bool().then(|| rng.u64(..99)..rng.u64(99..)),
+                entries: (0..rng.usize(..3)).map(|_| Slot { id: id(rng), location }).collect(),
+            };
+            manifest.groups.insert(rng.u64(..), group);
+        }
+        manifest
+    }
+
+    #[test]
+    fn a_manifest_decodes_only_at_its_full_length() {
+        for seed in 0..500 {
+            let mut rng = Rng::with_seed(seed);
+            let manifest = arbitrary(&mut rng);
+            let mut bytes = manifest.encode();
+            assert_eq!(Manifest::decode(&bytes), Some(manifest), "seed {seed}");
+            assert_eq!(Manifest::decode(&bytes[..rng.usize(..bytes.len())]), None, "seed {seed}");
+            bytes.push(0);
+            assert_eq!(Manifest::decode(&bytes), None, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn garbage_never_decodes_to_more_than_its_own_size() {
+        for seed in 0..3000 {
+            let mut rng = Rng::with_seed(seed);
+            let mut bytes = arbitrary(&mut rng).encode();
+            let at = rng.usize(..bytes.len());
+            bytes[at] = rng.u8(..);
+            if let Some(manifest) = Manifest::decode(&bytes) {
+                assert!(manifest.encode().len() <= bytes.len(), "seed {seed}");
+                assert_eq!(Manifest::decode(&manifest.encode()), Some(manifest), "seed {seed}");
+            }
+        }
+    }
+}

@@ -25,7 +25,7 @@ use crate::reader::OpenFiles;
 use crate::record::Op;
 use crate::segments::{Life, Segment, Segments};
 use crate::shared::{Memory, Shared};
-use crate::{Entry, EntryId, Error, GroupId, Options, Result, StateReader};
+use crate::{Entry, EntryId, Error, GroupId, Location, Options, Result, StateReader};
 
 /// What opening a log found.
 #[derive(Default)]
@@ -37,6 +37,9 @@ pub struct Recovery {
     pub rebuilt: Vec<PathBuf>,
     /// What [`Log::salvage`](crate::Log::salvage) could not save. Otherwise empty.
     pub lost: Vec<Loss>,
+    /// If a salvage lost a group's state, every intact blob in the cold segments, since no entry
+    /// leads to them. Among them are those that other states name, and some no longer needed.
+    pub cold_blobs: Vec<Location>,
 }
 
 /// A group as of the last checkpoint. Its entries after `applied` are in the log.

@@ -73,7 +73,11 @@ pub(crate) fn open(dir: Directory, options: Options, threaded: bool) -> Result<O
     if let Some(torn) = &trimmed {
         tracing::warn!(file = ?torn.file, torn.offset, torn.bytes, "trimmed an unconfirmed write");
     }
-    Ok(Opened { shared, lock, recovery: Recovery { groups, trimmed, rebuilt, lost: Vec::new() } })
+    Ok(Opened {
+        shared,
+        lock,
+        recovery: Recovery { groups, trimmed, rebuilt, ..Recovery::default() },
+    })
 }
 
 /// A directory begins with an empty checkpoint, so that a missing one always means damage. The

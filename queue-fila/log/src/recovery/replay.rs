@@ -83,7 +83,7 @@ impl Replay<'_> {
         Ok(known)
     }
 
-    fn scanner(&self, id: SegmentId) -> Result<Scanner> {
+    pub(super) fn scanner(&self, id: SegmentId) -> Result<Scanner> {
         let len = self.listing.files[&Name::Segment(id)].len;
         Scanner::open(self.dir, id, len, self.salt, self.lost.is_some())
     }

@@ -27,7 +27,6 @@ pub(crate) fn salvage(dir: Directory) -> Result<Opened> {
     let has_checkpoint = checkpoint.is_ok();
     let identity = found.format.or(found.copies.as_ref().map(|copies| copies.header().identity));
     let identity = identity.unwrap_or_else(|| identity_from_records(&dir, &found));
-    let hot = || found.listing.segments().map(|(id, _)| id).filter(|id| id.is_hot());
     let mut stored = checkpoint.unwrap_or_else(|()| Stored {
         copies: Copies::new(dir.clone(), Default::default(), [None, None]),
         manifest: Manifest::default(),
@@ -46,9 +45,14 @@ pub(crate) fn salvage(dir: Directory) -> Result<Opened> {
         from = from.max(last);
     }
     let older = |group, address| address < from && (!has_checkpoint || stateless.contains(&group));
+    let mut cold_blobs = Vec::new();
     if !has_checkpoint || !stateless.is_empty() {
-        for id in hot().filter(|id| id.address(0) < from) {
-            replay.segment(id, 0, id < SegmentId::of(from), older)?;
+        for (id, _) in found.listing.segments() {
+            if !id.is_hot() {
+                cold_blobs.extend(replay.scanner(id)?.blobs()?);
+            } else if id.address(0) < from {
+                replay.segment(id, 0, id < SegmentId::of(from), older)?;
+            }
         }
     }
     let trimmed = replay.run(from)?.and_then(|tail| tail.trimmed);
@@ -66,7 +70,11 @@ pub(crate) fn salvage(dir: Directory) -> Result<Opened> {
     let mut shared = recovered.into_shared(dir, options, segment_bytes);
     shared.memory.get_mut().stop = Some(Stop::ReadOnly);
     drop_damaged_entries(&shared, &mut lost);
-    Ok(Opened { shared, lock, recovery: Recovery { groups, trimmed, rebuilt: Vec::new(), lost } })
+    Ok(Opened {
+        shared,
+        lock,
+        recovery: Recovery { groups, trimmed, rebuilt: Vec::new(), lost, cold_blobs },
+    })
 }
 
 /// The salt follows from any segment's first tag. The incarnation is gone.

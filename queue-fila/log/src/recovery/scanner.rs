@@ -1,10 +1,11 @@
-//! Finds the records in a hot segment's file.
+//! Finds the records in a hot segment's file, or the blobs in a cold one's.
 
-use crate::Result;
 use crate::address::SegmentId;
+use crate::cold::{self, FRAME_BYTES};
 use crate::directory::{Directory, Handle, Name};
 use crate::disk::Mode;
 use crate::record::{self, ALIGN, HEADER_BYTES, Header};
+use crate::{Location, Result, blob};
 
 const WINDOW_BYTES: usize = 256 << 10;
 const PAGE_BYTES: usize = 4096;
@@ -73,6 +74,22 @@ impl Scanner {
                 offset += ALIGN as u64;
             }
         }
+    }
+
+    /// Every intact blob in a cold segment.
+    pub(super) fn blobs(&mut self) -> Result<Vec<Location>> {
+        let (mut blobs, mut offset) = (Vec::new(), 0);
+        while offset < self.len {
+            let address = self.id.address(offset);
+            let Some(location) = cold::framed(self.bytes(offset, FRAME_BYTES)?, address) else {
+                offset += 1;
+                continue;
+            };
+            let bytes = self.bytes(offset + FRAME_BYTES as u64, location.len as usize)?;
+            blobs.extend(blob::content(bytes.to_vec().into()).map(|_| location));
+            offset = location.end_offset();
+        }
+        Ok(blobs)
     }
 
     /// Up to `len` bytes. Afterwards the window starts at or before `offset`.

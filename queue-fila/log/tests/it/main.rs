@@ -1,0 +1,10 @@
+//! The log through its public API, on real files and on the simulated disk.
+
+mod compaction;
+mod damage;
+mod directory;
+mod groups;
+mod model;
+mod power_loss;
+mod salvage;
+mod space;
