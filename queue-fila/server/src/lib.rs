@@ -1,1 +1,21 @@
 //! Fila: a durable work queue that is fair to tenants.
+//!
+//! [`serve`] runs a node on listeners that the caller has bound; [`run`] is `fila serve`.
+//! `docs/architecture.md` follows a message through the modules.
+
+mod admin;
+mod clock;
+pub mod config;
+mod format;
+mod housekeeping;
+mod limits;
+mod meta;
+mod node;
+mod queue;
+mod raft;
+mod server;
+mod session;
+mod tokens;
+
+pub use config::Config;
+pub use server::{Listeners, run, serve};

@@ -203,15 +203,19 @@ impl<B: Fields> Leader<B> {
     }
 
     /// How long until [`step`](Self::step) has work, if nothing else happens.
-    pub fn idle_for(&self, ledger: &Ledger) -> Option<Micros> {
+    ///
+    /// The system's clock can step past the end of a delay or TTL meanwhile, so a wait for one of
+    /// those is at most `recheck`.
+    pub fn idle_for(&self, ledger: &Ledger, recheck: Micros) -> Option<Micros> {
         if self.unfinished || !self.jobs.is_empty() {
             return Some(0);
         }
         let ends = [self.lease_ends.first(), self.grace_ends.first()].into_iter().flatten();
         let alarms = ends.map(|(at, _)| *at).chain(self.lines.iter().filter_map(Line::next_alarm));
-        let times = self.lines.iter().filter_map(Line::next_time).chain(self.forgetting_at(ledger));
-        let until_time = times.map(|at| at.saturating_sub(self.time).saturating_mul(1000));
-        alarms.map(|at| at.saturating_sub(self.now.mono)).chain(until_time).min()
+        let until = |at: Millis| at.saturating_sub(self.time).saturating_mul(1000);
+        let times = self.lines.iter().filter_map(Line::next_time).map(|at| until(at).min(recheck));
+        let waits = alarms.map(|at| at.saturating_sub(self.now.mono)).chain(times);
+        waits.chain(self.forgetting_at(ledger).map(until)).min()
     }
 
     /// Closes the open batch, if there is anything to write.

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use foldhash::HashMap;
 
 use super::{Leader, consumers::Presence};
-use crate::{Fields, Key, Ledger, Millis, Obstacle, Side};
+use crate::{Fields, Key, Ledger, Millis, Now, Obstacle, Side};
 
 /// The counts of one side.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,8 +25,9 @@ pub struct Report {
 }
 
 impl<B: Fields> Leader<B> {
-    /// The counts of one side, as of the last call that gave the time.
-    pub fn report(&self, ledger: &Ledger, side: Side) -> Report {
+    /// The counts of one side.
+    pub fn report(&mut self, ledger: &Ledger, side: Side, now: Now) -> Report {
+        self.observe(now);
         let messages = ledger.messages(side);
         let in_flight = leased_keys(ledger, side).count() as u64;
         let sessions = self.sessions.values().filter(|session| session.wants.side == side);

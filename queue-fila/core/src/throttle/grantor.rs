@@ -114,9 +114,9 @@ impl Grantor {
         account.window(&bucket.key, EPOCH + now).record(at, count);
     }
 
-    /// Drops the throttles for which `keep` is false.
-    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
-        self.throttles.retain(|name, _| keep(name));
+    /// Forgets a throttle.
+    pub fn withdraw(&mut self, name: &str) {
+        self.throttles.remove(name);
     }
 
     /// Answers the leader of `queue`. A throttle that it does not know has no room.

@@ -1,0 +1,119 @@
+//! Showing queues and throttles, and what holds their messages back.
+
+use felix_fila_wire::fila::{
+    Code, Fault,
+    admin::{Hold, KeyReport, PAGE, Page, QueueReport, QueueSummary, ThrottleReport},
+    limits,
+};
+use fila_core::{Obstacle, Report, Side};
+
+use super::storage;
+use crate::{node::Node, queue::Queue};
+
+const LARGEST_KEYS: usize = 10;
+
+pub(super) async fn list(node: &Node, after: Option<String>) -> Result<Page<QueueSummary>, Fault> {
+    let mut names = node.meta.read(|registry| registry.names(after.as_deref().unwrap_or_default()));
+    let page: Vec<String> =
+        names.by_ref().take(PAGE as usize).collect::<Result<_, _>>().map_err(storage)?;
+    let next = page.last().filter(|_| names.next().is_some()).cloned();
+    let mut items = Vec::with_capacity(page.len());
+    // A queue that is being made or deleted just now is left out.
+    for (queue, side) in page.iter().filter_map(|name| node.queue(name).ok()) {
+        items.extend(queue.report(side).await.map(|report| summary(&queue, side, &report)));
+    }
+    Ok(Page { items, next })
+}
+
+pub(super) async fn queue(node: &Node, name: &str) -> Result<QueueReport, Fault> {
+    let (queue, side) = node.queue(name)?;
+    let (report, profile) = (queue.report(side).await?, queue.profile());
+    let largest_keys = queue.read(|ledger| {
+        let row = |(key, depth, in_flight)| KeyReport {
+            weight: ledger.weight(&key),
+            key: key.name().map(str::to_owned),
+            depth,
+            in_flight,
+        };
+        ledger.largest_keys(side, LARGEST_KEYS).into_iter().map(row).collect()
+    });
+    Ok(QueueReport {
+        summary: summary(&queue, side, &report),
+        settings: profile.settings(side),
+        throttles: profile.policies[side as usize]
+            .throttles
+            .iter()
+            .map(|rule| rule.name.to_string())
+            .collect(),
+        paused_keys: profile.definition.controls(side).paused_keys.iter().cloned().collect(),
+        largest_keys,
+        held_by: report.obstacles.into_iter().map(hold).collect(),
+    })
+}
+
+pub(super) async fn throttle(node: &Node, name: String) -> Result<ThrottleReport, Fault> {
+    limits::check_name("throttle", &name).map_err(Fault::invalid)?;
+    let Some(named) = node.meta.read(|registry| registry.throttles().get(&name).cloned()) else {
+        let message = format!("no queue or consumer has a throttle called \"{name}\"");
+        return Err(Fault::refused(Code::NOT_FOUND, message));
+    };
+    let (mut queues, mut waiting) = (Vec::new(), 0);
+    for (queue, _) in named.queues().filter_map(|queue| node.queue(queue).ok()) {
+        let profile = queue.profile();
+        let covered =
+            |side: &Side| profile.definition.throttles(*side).any(|(one, _)| one.name == name);
+        for side in Side::BOTH.into_iter().filter(covered) {
+            let obstacles =
+                queue.report(side).await.map(|report| report.obstacles).unwrap_or_default();
+            waiting += obstacles.get(&Obstacle::Throttle(name.as_str().into())).unwrap_or(&0);
+            queues.push(queue.name_of(side));
+        }
+    }
+    let usage = node.tokens.usage(&name);
+    Ok(ThrottleReport {
+        name,
+        limits: named.limits(),
+        lease_ms: named.terms().lease,
+        by: named.by,
+        queues,
+        active_buckets: usage.active,
+        buckets_at_limit: usage.at_limit,
+        waiting,
+    })
+}
+
+fn summary(queue: &Queue, side: Side, report: &Report) -> QueueSummary {
+    let throttled =
+        report.obstacles.iter().filter(|(obstacle, _)| matches!(obstacle, Obstacle::Throttle(_)));
+    QueueSummary {
+        name: queue.name_of(side),
+        depth: report.waiting,
+        in_flight: report.in_flight,
+        delayed: report.obstacles.get(&Obstacle::Delay).copied().unwrap_or(0),
+        throttled: throttled.map(|(_, messages)| messages).sum(),
+        dead_letters: if side == Side::Main {
+            queue.read(|ledger| ledger.messages(Side::Dead).len())
+        } else {
+            0
+        },
+        consumers: report.consumers,
+        fairness_keys: report.keys,
+        oldest_age_ms: report.oldest_age,
+        paused: queue.profile().definition.controls(side).paused,
+    }
+}
+
+fn hold((obstacle, messages): (Obstacle, u64)) -> Hold {
+    let (reason, throttle) = match obstacle {
+        Obstacle::Paused => ("paused", None),
+        Obstacle::NoConsumer => ("no_consumer", None),
+        Obstacle::NoCredit => ("no_credit", None),
+        Obstacle::KeyPaused => ("key_paused", None),
+        Obstacle::InFlightCap => ("in_flight_cap", None),
+        Obstacle::Throttle(name) => ("throttle", Some(name.to_string())),
+        Obstacle::Indexing => ("indexing", None),
+        Obstacle::Ordering => ("ordering", None),
+        Obstacle::Delay => ("delay", None),
+    };
+    Hold { reason: reason.into(), throttle, messages }
+}

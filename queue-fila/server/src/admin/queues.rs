@@ -1,0 +1,156 @@
+//! Making, changing and deleting queues.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use felix_fila_wire::fila::{Code, Fault, limits as wire, settings::QueueSettings};
+use fila_core::Side;
+
+use super::{scripts, storage};
+use crate::{
+    clock, limits,
+    meta::{Change, Controls, Definition, Registry},
+    node::{Node, no_such_queue, split_name},
+};
+
+pub(super) async fn create(
+    node: &Arc<Node>,
+    name: String,
+    settings: QueueSettings,
+) -> Result<(), Fault> {
+    main_side(&name, "created")?;
+    settings.check().map_err(Fault::invalid)?;
+    scripts::check(node, settings.clone()).await?;
+    let token_lease_ms = clock::millis(node.config.throttle.min_lease);
+    node.change(move |registry| {
+        if registry.queue(&name).map_err(storage)?.is_some() {
+            return Err(Fault::refused(Code::EXISTS, format!("queue \"{name}\" already exists")));
+        }
+        within("the number of queues", registry.queue_count() + 1, limits::QUEUES)?;
+        let (main, dead) = (Controls::default(), Controls::default());
+        put(
+            registry,
+            Definition {
+                name,
+                number: registry.next_number(),
+                settings,
+                token_lease_ms,
+                main,
+                dead,
+            },
+        )
+    })
+    .await
+}
+
+pub(super) async fn update(
+    node: &Arc<Node>,
+    name: &str,
+    changes: QueueSettings,
+    unset: Vec<String>,
+) -> Result<(), Fault> {
+    main_side(name, "changed")?;
+    changes.check().map_err(Fault::invalid)?;
+    let (sets_script, sets_throttles) =
+        (changes.on_enqueue.is_some() || changes.on_failure.is_some(), changes.throttles.is_some());
+    let apply = move |settings: &mut QueueSettings| {
+        let order_by = settings.order_by.clone();
+        unset.iter().try_for_each(|name| settings.unset(name)).map_err(Fault::invalid)?;
+        settings.merge(changes.clone());
+        let fixed = || Fault::invalid("a queue's ordering is fixed when it is created");
+        (settings.order_by == order_by).then_some(()).ok_or_else(fixed)
+    };
+    if sets_script {
+        let mut settings = node.queue(name)?.0.profile().definition.settings.clone();
+        apply(&mut settings)?;
+        scripts::check(node, settings).await?;
+    }
+    let token_lease_ms = clock::millis(node.config.throttle.min_lease);
+    edit_queue(node, name, move |definition, _| {
+        if sets_throttles {
+            definition.token_lease_ms = token_lease_ms;
+        }
+        apply(&mut definition.settings)
+    })
+    .await
+}
+
+pub(super) async fn delete(node: &Arc<Node>, name: String) -> Result<(), Fault> {
+    main_side(&name, "deleted")?;
+    node.change(move |registry| match registry.queue(&name).map_err(storage)? {
+        Some(_) => Ok((Some(Change::DeleteQueue(name)), ())),
+        None => Err(Fault::refused(Code::NOT_FOUND, format!("queue \"{name}\" does not exist"))),
+    })
+    .await
+}
+
+pub(super) async fn set_paused(
+    node: &Arc<Node>,
+    name: &str,
+    key: Option<String>,
+    paused: bool,
+) -> Result<(), Fault> {
+    key.iter().try_for_each(|key| wire::check_key("fairness key", key)).map_err(Fault::invalid)?;
+    edit_queue(node, name, move |definition, side| {
+        let controls = definition.controls_mut(side);
+        match key {
+            None => controls.paused = paused,
+            Some(key) if paused => drop(controls.paused_keys.insert(key)),
+            Some(key) => drop(controls.paused_keys.remove(&key)),
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Commits what `edit` makes of a queue's definition. It is told which side `name` names.
+pub(crate) async fn edit_queue(
+    node: &Arc<Node>,
+    name: &str,
+    edit: impl FnOnce(&mut Definition, Side) -> Result<(), Fault> + Send + 'static,
+) -> Result<(), Fault> {
+    let (name, side) = split_name(name).map(|(name, side)| (name.to_owned(), side))?;
+    node.change(move |registry| {
+        let old = registry.queue(&name).map_err(storage)?.ok_or_else(|| no_such_queue(&name))?;
+        let mut new = old.clone();
+        edit(&mut new, side)?;
+        if new == old { Ok((None, ())) } else { put(registry, new) }
+    })
+    .await
+}
+
+/// Checks what depends on the whole definition, or on other queues.
+fn put(registry: &Registry, definition: Definition) -> Result<(Option<Change>, ()), Fault> {
+    for side in Side::BOTH {
+        let controls = definition.controls(side);
+        let names: BTreeSet<&String> =
+            definition.throttles(side).map(|(one, _)| &one.name).collect();
+        within("the number of throttles on the queue", names.len(), wire::THROTTLES)?;
+        within(
+            "the number of different declarations on the queue",
+            controls.declarations.len(),
+            limits::DECLARATIONS,
+        )?;
+        within("the number of paused keys", controls.paused_keys.len(), limits::PAUSED_KEYS)?;
+    }
+    if let Some(name) = registry.throttles().conflict(&definition).map(|throttle| &throttle.name) {
+        let message = format!(
+            "throttle \"{name}\" is already in force with another key; see `fila throttle inspect {name}`"
+        );
+        return Err(Fault::refused(Code::CONFLICT, message));
+    }
+    Ok((Some(Change::PutQueue(Box::new(definition))), ()))
+}
+
+fn within(what: &str, count: usize, limit: usize) -> Result<(), Fault> {
+    let over = || Fault::refused(Code::LIMIT, format!("{what} would pass its limit of {limit}"));
+    (count <= limit).then_some(()).ok_or_else(over)
+}
+
+fn main_side(name: &str, verb: &str) -> Result<(), Fault> {
+    match split_name(name)? {
+        (_, Side::Main) => Ok(()),
+        (base, Side::Dead) => Err(Fault::invalid(format!(
+            "\"{name}\" is the dead-letter queue of \"{base}\", and is {verb} with it"
+        ))),
+    }
+}

@@ -1,0 +1,104 @@
+//! Compiling and trying scripts.
+
+use std::{sync::Arc, time::Duration};
+
+use felix_fila_wire::{
+    fila::{
+        self as wire, Code, Fault,
+        admin::{Sample, SampleFailure, Trial},
+        settings::QueueSettings,
+    },
+    headers::Headers,
+};
+use fila_lua::{EnqueueHook, EnqueueInput, FailureHook, FailureInput, Reason, Verdict};
+
+use super::storage;
+use crate::{
+    clock,
+    node::Node,
+    queue::{Hook, check_attributes, lua_limits},
+};
+
+/// Refuses settings whose scripts do not compile.
+pub(super) async fn check(node: &Node, settings: QueueSettings) -> Result<(), Fault> {
+    let (limits, store) = (lua_limits(&settings, &node.config), node.runtime_store.clone());
+    blocking(move || {
+        if let Some(source) = &settings.on_enqueue {
+            EnqueueHook::build(source, limits, &store).map_err(|why| refused("on_enqueue", why))?;
+        }
+        if let Some(source) = &settings.on_failure {
+            FailureHook::build(source, limits, &store).map_err(|why| refused("on_failure", why))?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Runs a script once, and changes nothing.
+pub(super) async fn trial(
+    node: &Arc<Node>,
+    source: String,
+    sample: Sample,
+) -> Result<Trial, Fault> {
+    let Sample { queue, headers, payload_size, failure } = sample;
+    let headers = Headers::from_pairs(headers).map_err(|why| Fault::invalid(why.to_string()))?;
+    let limits = match node.queue(&queue) {
+        Ok((queue, _)) => queue.profile().lua,
+        Err(_) => lua_limits(&QueueSettings::default(), &node.config),
+    };
+    let (store, payload_size) = (node.runtime_store.clone(), payload_size as usize);
+    blocking(move || match failure {
+        None => {
+            let input = EnqueueInput { queue: &queue, headers: &headers, payload_size };
+            let output =
+                EnqueueHook::build(&source, limits, &store).and_then(|mut hook| hook.run(input));
+            let output = output.map_err(|why| refused("on_enqueue", why))?;
+            check_attributes(&output.attributes).map_err(|why| refused("on_enqueue", why))?;
+            let attributes =
+                output.attributes.iter().map(|(name, value)| (name.into(), value.into())).collect();
+            Ok(Trial {
+                fairness_key: output.fairness_key,
+                weight: output.weight,
+                attributes,
+                ..Trial::default()
+            })
+        }
+        Some(SampleFailure { attempts, reason, error }) => {
+            let reason = match reason {
+                wire::Reason::Nack => Reason::Nack,
+                wire::Reason::LeaseExpired => Reason::LeaseExpired,
+                wire::Reason::TtlExpired => {
+                    return Err(Fault::invalid("on_failure does not run when a TTL ends"));
+                }
+            };
+            let input = FailureInput {
+                id: "1-1",
+                queue: &queue,
+                headers: &headers,
+                attempts,
+                reason,
+                error: error.as_deref(),
+            };
+            let verdict =
+                FailureHook::build(&source, limits, &store).and_then(|mut hook| hook.run(input));
+            let (action, delay): (_, Option<Duration>) =
+                match verdict.map_err(|why| refused("on_failure", why))? {
+                    None => (None, None),
+                    Some(Verdict::Retry { delay }) => (Some("retry".into()), delay),
+                    Some(Verdict::DeadLetter) => (Some("dlq".into()), None),
+                };
+            Ok(Trial { action, delay_ms: delay.map(clock::millis), ..Trial::default() })
+        }
+    })
+    .await
+}
+
+fn refused(hook: &str, why: impl std::fmt::Display) -> Fault {
+    Fault::refused(Code::SCRIPT, format!("{hook}: {why}"))
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
+    tokio::task::spawn_blocking(work).await.map_err(storage)?
+}

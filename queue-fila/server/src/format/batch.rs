@@ -1,0 +1,115 @@
+//! The log entry of a queue: a batch of commands, with the contents of new messages inside.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use felix_fila_wire::codec::{Put, Reader};
+use fila_core::{Batch, Body, Command, Key, Submission};
+
+use super::{Decoded, content::Content, entry, fields};
+
+const ENQUEUE: u8 = 1;
+const ENQUEUE_ONCE: u8 = 2;
+const RECEIPT: u8 = 3;
+const LEASE: u8 = 4;
+const REMOVE: u8 = 5;
+const RETURN: u8 = 6;
+const RETRY: u8 = 7;
+const BURY: u8 = 8;
+const REDRIVE: u8 = 9;
+
+/// The entry for a batch that was planned in Raft term `term`.
+pub(crate) fn encode(term: u64, batch: &Batch<Content>) -> Bytes {
+    let size = |command: &Command<Content>| match command {
+        Command::Enqueue(_, new) => 64 + new.key.name().map_or(0, str::len) + new.body.blob_len(),
+        _ => 32,
+    };
+    let mut out = BytesMut::with_capacity(32 + batch.commands.iter().map(size).sum::<usize>());
+    out.put_u8(entry::BATCH);
+    for number in [term, batch.serial, batch.time, batch.commands.len() as u64] {
+        out.put_varint(number);
+    }
+    batch.commands.iter().for_each(|command| put_command(&mut out, command));
+    out.freeze()
+}
+
+fn put_command(out: &mut BytesMut, command: &Command<Content>) {
+    let mut begin = |tag: u8, subject: u64| {
+        out.put_u8(tag);
+        out.put_varint(subject);
+    };
+    match command {
+        Command::Enqueue(seq, Submission { key, weight, extra, seen, body }) => {
+            begin(if seen.is_some() { ENQUEUE_ONCE } else { ENQUEUE }, *seq);
+            fields::put_key(out, key);
+            out.put_varint(weight.unwrap_or(0).into());
+            fields::put_extra(out, extra.as_deref());
+            seen.iter().for_each(|seen| fields::put_seen(out, seen));
+            out.put_varint(body.blob_len() as u64);
+            body.put_blob(out);
+        }
+        Command::Receipt { producer, oldest, receipt } => {
+            begin(RECEIPT, *producer);
+            out.put_varint(*oldest);
+            fields::put_receipt(out, receipt);
+        }
+        Command::Lease(seq, lease) => {
+            begin(LEASE, *seq);
+            fields::put_lease(out, lease);
+        }
+        Command::Remove(seq) => begin(REMOVE, *seq),
+        Command::Return(seq) => begin(RETURN, *seq),
+        Command::Retry(seq, due) => {
+            begin(RETRY, *seq);
+            out.put_varint(due.unwrap_or(0));
+        }
+        Command::Bury(seq, cause) => {
+            begin(BURY, *seq);
+            fields::put_cause(out, cause);
+        }
+        Command::Redrive(seq) => begin(REDRIVE, *seq),
+    }
+}
+
+/// The batch in an entry that the log keeps at `at`, and the term it was planned in.
+pub(crate) fn decode(data: &Bytes, at: u64) -> Decoded<(u64, Batch<Body>)> {
+    let mut reader = Reader::new(data);
+    match reader.u8()? {
+        entry::BATCH => {}
+        kind => return Err(fields::unknown("kind of entry", kind)),
+    }
+    let (term, serial, time) = (reader.varint()?, reader.varint()?, reader.varint()?);
+    let count = reader.count("the number of commands", usize::MAX)?;
+    let (mut commands, mut last_key) = (Vec::with_capacity(count), Key::default());
+    for _ in 0..count {
+        commands.push(command(&mut reader, at, &mut last_key)?);
+    }
+    reader.finish()?;
+    Ok((term, Batch { serial, time, commands }))
+}
+
+fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<Body>> {
+    let (tag, subject) = (reader.u8()?, reader.varint()?);
+    Ok(match tag {
+        ENQUEUE | ENQUEUE_ONCE => {
+            let key = fields::key(reader, last_key)?;
+            let weight = Some(fields::narrow(reader)?).filter(|weight| *weight != 0);
+            let extra = fields::extra(reader)?;
+            let seen =
+                (tag == ENQUEUE_ONCE).then(|| fields::seen(reader)).transpose()?.map(Box::new);
+            let len = reader.slice()?.len();
+            let body = Body { at: at + (reader.position() - len) as u64, len: len as u32 };
+            Command::Enqueue(subject, Submission { key, weight, extra, seen, body })
+        }
+        RECEIPT => Command::Receipt {
+            producer: subject,
+            oldest: reader.varint()?,
+            receipt: fields::receipt(reader)?,
+        },
+        LEASE => Command::Lease(subject, fields::lease(reader)?),
+        REMOVE => Command::Remove(subject),
+        RETURN => Command::Return(subject),
+        RETRY => Command::Retry(subject, Some(reader.varint()?).filter(|due| *due != 0)),
+        BURY => Command::Bury(subject, fields::cause(reader)?),
+        REDRIVE => Command::Redrive(subject),
+        tag => return Err(fields::unknown("command", tag)),
+    })
+}

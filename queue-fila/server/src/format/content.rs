@@ -1,0 +1,65 @@
+//! A message's contents: one self-checking blob inside the entry that enqueued it.
+
+use std::io;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use felix_fila_wire::{
+    codec::{Put, Reader, varint_len},
+    headers::Headers,
+};
+use fila_core::Fields;
+
+use super::Decoded;
+
+/// What stays on disk of a message.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Content {
+    pub(crate) headers: Headers,
+    pub(crate) attributes: Headers,
+    pub(crate) payload: Bytes,
+}
+
+impl Content {
+    /// The length of its blob.
+    pub(crate) fn blob_len(&self) -> usize {
+        let sized = |headers: &Headers| {
+            let len = headers.as_wire().len();
+            varint_len(len as u64) + len
+        };
+        fila_log::blob::OVERHEAD
+            + sized(&self.headers)
+            + sized(&self.attributes)
+            + self.payload.len()
+    }
+
+    pub(super) fn put_blob(&self, out: &mut BytesMut) {
+        fila_log::blob::put(out, |out| {
+            out.put_sized(self.headers.as_wire());
+            out.put_sized(self.attributes.as_wire());
+            out.put_slice(&self.payload);
+        });
+    }
+
+    /// Reads what the log gives for a blob.
+    pub(crate) fn decode(bytes: &Bytes) -> io::Result<Self> {
+        fn headers(reader: &mut Reader) -> Decoded<Headers> {
+            Headers::from_wire(reader.bytes()?)
+        }
+        let mut reader = Reader::new(bytes);
+        let mut read = || -> Decoded<Self> {
+            let (headers, attributes) = (headers(&mut reader)?, headers(&mut reader)?);
+            Ok(Self { headers, attributes, payload: reader.rest() })
+        };
+        read().map_err(|error| super::unreadable("a message", error))
+    }
+}
+
+impl Fields for Content {
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)
+    }
+
+    fn attribute(&self, name: &str) -> Option<&str> {
+        self.attributes.get(name)
+    }
+}

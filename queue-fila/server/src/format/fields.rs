@@ -1,0 +1,145 @@
+//! The values that both batches and images hold.
+
+use bytes::{BufMut, BytesMut};
+use felix_fila_wire::codec::{DecodeError, Put, Reader};
+use fila_core::{Admission, Cause, Extra, Key, Lease, Reason, Receipt, Refusal, Seen};
+
+use super::Decoded;
+
+pub(super) fn unknown(what: &str, tag: u8) -> DecodeError {
+    DecodeError::Invalid(format!("unknown {what} {tag}"))
+}
+
+pub(super) fn narrow<N: TryFrom<u64>>(reader: &mut Reader) -> Decoded<N> {
+    N::try_from(reader.varint()?).map_err(|_| DecodeError::Invalid("a number is too large".into()))
+}
+
+pub(super) fn put_key(out: &mut BytesMut, key: &Key) {
+    out.put_sized(key.name().unwrap_or_default().as_bytes());
+}
+
+/// Reads a key, sharing `last` if it is the same, as neighbours' keys often are.
+pub(super) fn key(reader: &mut Reader, last: &mut Key) -> Decoded<Key> {
+    let name = Some(reader.str()?).filter(|name| !name.is_empty());
+    if name != last.name() {
+        *last = Key::new(name);
+    }
+    Ok(last.clone())
+}
+
+pub(super) fn put_extra(out: &mut BytesMut, extra: Option<&Extra>) {
+    let Some(Extra { due, expires, group, cause }) = extra else { return out.put_u8(0) };
+    let present = [due.is_some(), expires.is_some(), group.is_some(), cause.is_some()];
+    out.put_u8((0..).zip(present).map(|(bit, present)| u8::from(present) << bit).sum());
+    [due, expires, group].into_iter().flatten().for_each(|number| out.put_varint(*number));
+    if let Some(cause) = cause {
+        put_cause(out, cause);
+    }
+}
+
+pub(super) fn extra(reader: &mut Reader) -> Decoded<Option<Box<Extra>>> {
+    let flags = match reader.u8()? {
+        0 => return Ok(None),
+        flags @ 1..16 => flags,
+        flags => return Err(unknown("message flags", flags)),
+    };
+    let mut number = |bit: u8| (flags & bit != 0).then(|| reader.varint()).transpose();
+    let (due, expires, group) = (number(1)?, number(2)?, number(4)?);
+    let cause = (flags & 8 != 0).then(|| cause(reader)).transpose()?;
+    Ok(Some(Box::new(Extra { due, expires, group, cause })))
+}
+
+pub(super) fn put_cause(out: &mut BytesMut, cause: &Cause) {
+    out.put_u8(match cause.reason {
+        Reason::Nack => 1,
+        Reason::LeaseExpired => 2,
+        Reason::TtlExpired => 3,
+    });
+    out.put_varint(cause.attempts.into());
+    out.put_varint(cause.at);
+    out.put_sized(cause.error.as_deref().unwrap_or_default().as_bytes());
+}
+
+pub(super) fn cause(reader: &mut Reader) -> Decoded<Box<Cause>> {
+    let reason = match reader.u8()? {
+        1 => Reason::Nack,
+        2 => Reason::LeaseExpired,
+        3 => Reason::TtlExpired,
+        tag => return Err(unknown("reason", tag)),
+    };
+    let (attempts, at) = (narrow(reader)?, reader.varint()?);
+    let error = Some(reader.str()?).filter(|text| !text.is_empty()).map(str::to_owned);
+    Ok(Box::new(Cause { reason, attempts, at, error }))
+}
+
+pub(super) fn put_lease(out: &mut BytesMut, lease: &Lease) {
+    out.put_u64_le(lease.token);
+    out.put_u64_le(lease.holder);
+    out.put_varint(lease.length << 1 | u64::from(lease.detached));
+}
+
+pub(super) fn lease(reader: &mut Reader) -> Decoded<Lease> {
+    let (token, holder, length) = (reader.u64()?, reader.u64()?, reader.varint()?);
+    Ok(Lease { token, holder, length: length >> 1, detached: length & 1 == 1 })
+}
+
+pub(super) fn put_seen(out: &mut BytesMut, seen: &Seen) {
+    out.put_slice(&seen.fingerprint);
+    out.put_varint(seen.until);
+}
+
+pub(super) fn seen(reader: &mut Reader) -> Decoded<Seen> {
+    Ok(Seen { fingerprint: reader.array()?, until: reader.varint()? })
+}
+
+/// A refusal's tag is its place here, plus 2.
+const REFUSALS: [Refusal; 6] = [
+    Refusal::Invalid,
+    Refusal::Script,
+    Refusal::DiskFull,
+    Refusal::QueueFull,
+    Refusal::KeyFull,
+    Refusal::DedupFull,
+];
+
+pub(super) fn put_receipt(out: &mut BytesMut, receipt: &Receipt) {
+    out.put_varint(receipt.number);
+    out.put_varint(receipt.count.into());
+    out.put_varint(receipt.first);
+    out.put_varint(receipt.exceptions.len() as u64);
+    for (position, admission) in &receipt.exceptions {
+        out.put_varint((*position).into());
+        match *admission {
+            Admission::Added(seq) | Admission::Duplicate(seq) => {
+                out.put_u8(u8::from(*admission == Admission::Duplicate(seq)));
+                out.put_varint(seq);
+            }
+            Admission::Refused(refusal) => {
+                let place = REFUSALS.iter().position(|known| *known == refusal);
+                out.put_u8(2 + place.expect("every refusal has a tag") as u8);
+            }
+        }
+    }
+}
+
+pub(super) fn receipt(reader: &mut Reader) -> Decoded<Receipt> {
+    let (number, count, first) = (reader.varint()?, narrow(reader)?, reader.varint()?);
+    let len = reader.count("the number of exceptions", count as usize)?;
+    let exception = |_| {
+        let position = narrow(reader)?;
+        let admission = match reader.u8()? {
+            0 => Admission::Added(reader.varint()?),
+            1 => Admission::Duplicate(reader.varint()?),
+            tag => Admission::Refused(
+                *REFUSALS.get(usize::from(tag - 2)).ok_or_else(|| unknown("refusal", tag))?,
+            ),
+        };
+        Ok((position, admission))
+    };
+    Ok(Receipt {
+        number,
+        count,
+        first,
+        exceptions: (0..len).map(exception).collect::<Decoded<_>>()?,
+    })
+}

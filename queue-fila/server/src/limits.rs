@@ -1,0 +1,40 @@
+//! The server's own limits. Those that clients also know are in the protocol's `limits`.
+
+use std::time::Duration;
+
+/// The most queues. More are refused.
+pub(crate) const QUEUES: usize = 100_000;
+/// The most consumers of one queue. More are refused.
+pub(crate) const CONSUMERS: usize = 10_000;
+/// The most paused keys of one queue. More are refused.
+pub(crate) const PAUSED_KEYS: usize = 1000;
+/// The most different throttle declarations on one queue. More are refused.
+pub(crate) const DECLARATIONS: usize = 64;
+/// The most bytes of attributes that a hook may give a message, which is otherwise refused. This
+/// keeps a full batch within one log entry.
+pub(crate) const ATTRIBUTE_BYTES: usize = 2048;
+/// The most bytes of an admin call. A larger one is refused.
+pub(crate) const ADMIN_BYTES: usize = 1 << 20;
+/// The bytes of messages or values after which a page of a listing ends.
+pub(crate) const PAGE_BYTES: usize = 512 << 10;
+
+/// The enqueued bytes that one connection may have uncommitted. Past it, it is not read.
+pub(crate) const CONNECTION_BYTES: usize = 32 << 20;
+/// The answers that one connection may have pending, in units of about 16 results. Past it, it is
+/// not read, so a client that does not read cannot make the server hoard answers.
+pub(crate) const ANSWER_UNITS: u32 = 8192;
+/// The units that one admin call takes, since its answer can be large.
+pub(crate) const ADMIN_UNITS: u32 = 512;
+/// The time a new connection has to say hello. Then it is closed.
+pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
+/// The time that a stopping server gives its connections to take their answers.
+pub(crate) const DRAIN: Duration = Duration::from_secs(5);
+
+/// The size at which a queue's open batch takes no more requests. They wait.
+pub(crate) const BATCH_BYTES: usize = 2 << 20;
+/// The batches that one queue has in the log and not yet applied. Requests join the open one.
+pub(crate) const BATCHES_IN_FLIGHT: usize = 2;
+/// The time that one request may lose to hooks that time out. The rest of its messages are refused.
+pub(crate) const HOOK_TIMEOUTS: Duration = Duration::from_secs(2);
+/// The bytes of messages that are read from disk at a time.
+pub(crate) const READ_BYTES: usize = 1 << 20;

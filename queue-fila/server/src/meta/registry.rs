@@ -1,0 +1,199 @@
+//! The state of the meta group: queues and the runtime store, applied to sled.
+//!
+//! sled's syncs cannot be relied on, so it is never the only copy of anything. It is rebuilt at
+//! each start from the checkpoint and the log, which also does away with any damage to it.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, Read, Write},
+    ops::Bound,
+    path::Path,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use felix_fila_runtime_store::{RuntimeStore, Snapshot};
+use fila_log::Location;
+
+use super::{
+    Definition,
+    change::{Change, Granted},
+    throttles::{Grants, Throttles},
+};
+use crate::{
+    format::{entry, unreadable},
+    raft::{Machine, View},
+};
+
+pub(crate) struct Registry {
+    _db: sled::Db,
+    /// Each definition as JSON, by name.
+    queues: sled::Tree,
+    queue_count: usize,
+    last_number: u64,
+    config: RuntimeStore,
+    throttles: Throttles,
+    /// The values of `queues`, until one changes.
+    captured: Option<Arc<[sled::IVec]>>,
+    news: News,
+}
+
+/// What has changed since the node last caught up with the registry.
+#[derive(Debug, Default)]
+pub(crate) struct News {
+    pub(crate) queues: BTreeSet<String>,
+    pub(crate) throttles: BTreeSet<String>,
+}
+
+impl Registry {
+    /// An empty registry in `dir`, in place of whatever was there.
+    pub(crate) fn create(dir: &Path) -> io::Result<Self> {
+        match std::fs::remove_dir_all(dir) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let db =
+            sled::Config::new().path(dir).cache_capacity(8 << 20).flush_every_ms(None).open()?;
+        Ok(Self {
+            queues: db.open_tree("queues")?,
+            queue_count: 0,
+            last_number: 0,
+            config: RuntimeStore::over(db.open_tree("config")?).map_err(io::Error::other)?,
+            throttles: Throttles::default(),
+            captured: None,
+            news: News::default(),
+            _db: db,
+        })
+    }
+
+    pub(crate) fn queue(&self, name: &str) -> io::Result<Option<Definition>> {
+        self.queues.get(name)?.map(|value| definition(&value)).transpose()
+    }
+
+    /// The names of the queues that sort after `after`.
+    pub(crate) fn names(&self, after: &str) -> impl Iterator<Item = io::Result<String>> + use<> {
+        let names = self.queues.range::<&str, _>((Bound::Excluded(after), Bound::Unbounded)).keys();
+        names.map(|name| Ok(String::from_utf8_lossy(&name?).into_owned()))
+    }
+
+    pub(crate) fn queue_count(&self) -> usize {
+        self.queue_count
+    }
+
+    pub(crate) fn next_number(&self) -> u64 {
+        self.last_number + 1
+    }
+
+    pub(crate) fn config(&self) -> &RuntimeStore {
+        &self.config
+    }
+
+    pub(crate) fn throttles(&self) -> &Throttles {
+        &self.throttles
+    }
+
+    pub(crate) fn take_news(&mut self) -> News {
+        std::mem::take(&mut self.news)
+    }
+
+    fn execute(&mut self, change: Change) -> io::Result<()> {
+        match change {
+            Change::Numbered(number) => self.last_number = self.last_number.max(number),
+            Change::PutQueue(new) => self.replace(&new.name.clone(), Some(*new))?,
+            Change::DeleteQueue(name) => self.replace(&name, None)?,
+            Change::SetConfig { key, value } => {
+                self.config.set(&key, &value).map_err(io::Error::other)?
+            }
+            Change::DeleteConfig(key) => drop(self.config.delete(&key).map_err(io::Error::other)?),
+            Change::Grants { time, grants } => {
+                grants.into_iter().for_each(|granted| self.throttles.record(time, granted));
+            }
+        }
+        Ok(())
+    }
+
+    fn replace(&mut self, name: &str, new: Option<Definition>) -> io::Result<()> {
+        let old = match &new {
+            Some(new) if !new.settings.unknown.is_empty() => {
+                return Err(unreadable("a queue's definition", "unknown setting"));
+            }
+            Some(new) => self.queues.insert(name, serde_json::to_vec(new)?)?,
+            None => self.queues.remove(name)?,
+        };
+        let old = old.map(|value| definition(&value)).transpose()?;
+        self.queue_count =
+            self.queue_count + usize::from(new.is_some()) - usize::from(old.is_some());
+        self.last_number = self.last_number.max(new.as_ref().map_or(0, |new| new.number));
+        self.news.throttles.extend(self.throttles.replace(old.as_ref(), new.as_ref()));
+        self.news.queues.insert(name.to_owned());
+        self.captured = None;
+        Ok(())
+    }
+}
+
+fn definition(json: &[u8]) -> io::Result<Definition> {
+    serde_json::from_slice(json).map_err(|error| unreadable("a queue's definition", error))
+}
+
+impl Machine for Registry {
+    fn apply(&mut self, _: u64, data: &Bytes, _: u64) -> io::Result<bool> {
+        self.execute(entry::decode(entry::CHANGE, data)?).map(|()| true)
+    }
+
+    fn capture(&mut self) -> Box<dyn View> {
+        let queues =
+            self.captured.clone().map_or_else(|| self.queues.iter().values().collect(), Ok);
+        self.captured = queues.as_ref().ok().cloned();
+        let grants =
+            self.throttles.iter().map(|(name, named)| (name.clone(), named.grants.clone()));
+        let (last_number, config) = (self.last_number, self.config.snapshot());
+        Box::new(Contents { last_number, queues, config, grants: grants.collect() })
+    }
+
+    fn load(&mut self, input: &mut dyn Read) -> io::Result<()> {
+        for name in self.names("").collect::<io::Result<Vec<String>>>()? {
+            self.replace(&name, None)?;
+        }
+        self.config.replace(Vec::<(&str, &str)>::new()).map_err(io::Error::other)?;
+        let mut outcome = Ok(());
+        entry::read_json(input, |change| {
+            if outcome.is_ok() {
+                outcome = self.execute(change);
+            }
+        })?;
+        outcome
+    }
+}
+
+struct Contents {
+    last_number: u64,
+    queues: sled::Result<Arc<[sled::IVec]>>,
+    config: Snapshot,
+    grants: Vec<(String, Grants)>,
+}
+
+impl View for Contents {
+    fn blobs(&self, _: &mut dyn FnMut(u64, Location)) {}
+
+    fn write(&self, out: &mut dyn Write, _: &dyn Fn(Location) -> Location) -> io::Result<()> {
+        let queues = self.queues.clone()?;
+        let queues = queues.iter().map(|json| Ok(Change::PutQueue(Box::new(definition(json)?))));
+        let config = self
+            .config
+            .list("")
+            .map(|(key, value)| Change::SetConfig { key: key.into(), value: value.into() });
+        let grants = self.grants.iter().flat_map(|(throttle, grants)| {
+            grants.iter().map(|((at, key), count)| {
+                let granted = Granted {
+                    throttle: throttle.clone(),
+                    key: key.clone(),
+                    at: *at,
+                    count: *count,
+                };
+                Change::Grants { time: 0, grants: vec![granted] }
+            })
+        });
+        let numbered = std::iter::once(Change::Numbered(self.last_number));
+        entry::write_json(out, queues.chain(numbered.chain(config).chain(grants).map(Ok)))
+    }
+}

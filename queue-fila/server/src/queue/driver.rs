@@ -1,0 +1,260 @@
+//! The task that leads a queue: it feeds the core, proposes its batches, and holds each answer
+//! until what it reports is on disk.
+
+use std::{collections::VecDeque, future::poll_fn, pin::pin, sync::Arc, task::Poll};
+
+use felix_fila_wire::fila::{Code, Fault};
+use fila_core::{ConsumerId, Leader, Micros, Side};
+use foldhash::HashMap;
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, sleep_until},
+};
+
+use super::{Order, Profile, Queue, declarations::Declarations, errands::Errands};
+use crate::{
+    clock,
+    format::{batch, content::Content},
+    limits,
+    node::{self, Node},
+    raft::Deposed,
+    session::Outbox,
+};
+
+/// How many orders are taken between two steps of the scheduler.
+const ORDERS: usize = 1024;
+
+/// Sends an answer. Dropping it instead tells the client that the outcome is unknown.
+pub(super) type Answer = Box<dyn FnOnce() + Send>;
+
+/// Leads `queue` whenever this node may, until the queue is stopped.
+pub(super) async fn run(node: Arc<Node>, queue: Arc<Queue>, mut orders: mpsc::Receiver<Order>) {
+    loop {
+        let mut driver =
+            match queue.stop.run_until_cancelled(Driver::take_over(&node, &queue)).await {
+                None => return,
+                Some(Err(error)) => {
+                    return drop(
+                        node.fail(anyhow::anyhow!("queue {} cannot go on: {error}", queue.name)),
+                    );
+                }
+                Some(Ok(driver)) => Box::new(driver),
+            };
+        let fault = match queue.stop.run_until_cancelled(driver.lead(&mut orders)).await {
+            Some(deposed) => Fault::refused(Code::UNAVAILABLE, deposed.to_string()),
+            None if node.stopping.is_cancelled() => node::stopping(),
+            None => {
+                Fault::refused(Code::NOT_FOUND, format!("queue \"{}\" was deleted", queue.name))
+            }
+        };
+        driver
+            .subscribers
+            .drain()
+            .for_each(|(consumer, outbox)| outbox.end(consumer, fault.clone()));
+    }
+}
+
+/// One term of leading one queue.
+pub(super) struct Driver {
+    pub(super) node: Arc<Node>,
+    pub(super) queue: Arc<Queue>,
+    pub(super) leader: Leader<Content>,
+    pub(super) profile: Arc<Profile>,
+    profiles: watch::Receiver<Arc<Profile>>,
+    term: u64,
+    /// The connection of each consumer that the leader knows.
+    pub(super) subscribers: HashMap<ConsumerId, Outbox>,
+    pub(super) declarations: Declarations,
+    pub(super) errands: Errands,
+    /// The bulk jobs under way, and the last one's id.
+    pub(super) jobs: (HashMap<u64, oneshot::Sender<u64>>, u64),
+    /// The answers to each side's new consumers, which go out behind their first deliveries.
+    pub(super) greetings: [Vec<Answer>; 2],
+    /// The answers that wait for the open batch, and the bytes of its messages.
+    pub(super) open: Vec<Answer>,
+    pub(super) open_bytes: usize,
+    flights: VecDeque<Flight>,
+}
+
+/// A batch that has been proposed.
+struct Flight {
+    applied: BoxFuture<'static, Result<(), Deposed>>,
+    answers: Vec<Answer>,
+}
+
+impl Driver {
+    async fn take_over(node: &Arc<Node>, queue: &Arc<Queue>) -> Result<Self, Deposed> {
+        let term = queue.group.lead().await?;
+        let mut profiles = queue.profile.subscribe();
+        let profile = profiles.borrow_and_update().clone();
+        let mut leader = queue.read(|ledger| {
+            Leader::new(ledger, profile.policies.clone(), clock::now(), fastrand::u64(..))
+        });
+        while !queue.read(|ledger| leader.load(ledger, clock::now())) {
+            tokio::task::yield_now().await;
+        }
+        let mut declarations = Declarations::default();
+        declarations.follow(&profile.definition, clock::mono());
+        Ok(Self {
+            node: node.clone(),
+            queue: queue.clone(),
+            leader,
+            profile,
+            profiles,
+            term,
+            subscribers: HashMap::default(),
+            declarations,
+            errands: Errands::default(),
+            jobs: Default::default(),
+            greetings: Default::default(),
+            open: Vec::new(),
+            open_bytes: 0,
+            flights: VecDeque::new(),
+        })
+    }
+
+    /// Runs until a batch fails to commit.
+    async fn lead(&mut self, orders: &mut mpsc::Receiver<Order>) -> Deposed {
+        let stopping = self.node.stopping.clone();
+        let mut stopping = pin!(stopping.cancelled().fuse());
+        let mut alarm = pin!(sleep_until(Instant::now()));
+        let mut alarm_at: Option<Micros> = None;
+        loop {
+            let wake_at = self.turn().await;
+            // Most turns only push the deadline back, and waking early is cheaper than resetting.
+            if let Some(at) = wake_at.filter(|at| *at > 0 && alarm_at.is_none_or(|set| *at < set)) {
+                alarm.as_mut().reset(clock::instant(at));
+                alarm_at = Some(at);
+            }
+            tokio::select! {
+                biased;
+                Some(()) = changed(&mut self.profiles) => self.redefine(),
+                applied = landing(&mut self.flights) => if let Err(deposed) = self.land(applied) {
+                    return deposed;
+                },
+                done = self.errands.next() => self.finish_errand(done),
+                Some(order) = orders.recv(), if self.open_bytes < limits::BATCH_BYTES => self.take(order),
+                () = alarm.as_mut(), if alarm_at.is_some() => alarm_at = None,
+                () = &mut stopping => self.jobs.0.clear(),
+                () = tokio::task::yield_now(), if wake_at == Some(0) => {}
+            }
+            for _ in 0..ORDERS {
+                let Some(order) = (self.open_bytes < limits::BATCH_BYTES)
+                    .then(|| orders.try_recv().ok())
+                    .flatten()
+                else {
+                    break;
+                };
+                self.take(order);
+            }
+        }
+    }
+
+    /// Does what is due and proposes the open batch, if the log has room for another. Says when to
+    /// come again, with 0 for at once.
+    async fn turn(&mut self) -> Option<Micros> {
+        self.deliver();
+        if self.flights.len() >= limits::BATCHES_IN_FLIGHT {
+            self.start_errands();
+            return None;
+        }
+        self.admit_prepared();
+        // A stopping node only finishes what it was asked: it starts no lease and ends none.
+        let (active, now) = (!self.node.stopping.is_cancelled(), clock::now());
+        let dispatched = Side::BOTH.map(|side| !self.leader.is_drawing(side));
+        let recheck = self.node.config.scheduler.idle_timeout.as_micros() as Micros;
+        let (batch, idle_for) = self.queue.read(|ledger| {
+            if active {
+                self.leader.step(ledger, now);
+            }
+            (self.leader.seal(ledger), self.leader.idle_for(ledger, recheck))
+        });
+        for side in Side::BOTH.into_iter().filter(|side| dispatched[*side as usize]) {
+            let greetings = &mut self.greetings[side as usize];
+            match self.leader.is_drawing(side) {
+                true => self.errands.after_draw[side as usize].append(greetings),
+                false => self.open.append(greetings),
+            }
+        }
+        for (job, count) in self.leader.outputs().finished.drain(..) {
+            let answer = self.jobs.0.remove(&job);
+            self.open
+                .extend(answer.map(|answer| Box::new(move || _ = answer.send(count)) as Answer));
+        }
+
+        let answers = std::mem::take(&mut self.open);
+        self.open_bytes = 0;
+        if let Some(batch) = batch {
+            let applied = self.queue.group.propose(batch::encode(self.term, &batch)).await.boxed();
+            self.flights.push_back(Flight { applied, answers });
+        } else if let Some(last) = self.flights.back_mut() {
+            last.answers.extend(answers);
+        } else {
+            answers.into_iter().for_each(|answer| answer());
+        }
+        self.start_errands();
+
+        let idle_for =
+            if self.errands.has_prepared() { Some(0) } else { idle_for.filter(|_| active) };
+        let wake_at = idle_for.map(|wait| if wait == 0 { 0 } else { now.mono + wait });
+        wake_at.into_iter().chain(self.declarations.next_end()).min()
+    }
+
+    /// Follows up on the oldest batch in flight.
+    fn land(&mut self, applied: Result<(), Deposed>) -> Result<(), Deposed> {
+        applied?;
+        self.queue.read(|ledger| self.leader.committed(ledger, clock::now()));
+        self.deliver();
+        self.flights
+            .pop_front()
+            .into_iter()
+            .flat_map(|flight| flight.answers)
+            .for_each(|answer| answer());
+        Ok(())
+    }
+
+    /// Hands released messages to their consumers' connections.
+    fn deliver(&mut self) {
+        let mut deliveries = std::mem::take(&mut self.leader.outputs().deliveries);
+        deliveries.sort_by_key(|delivery| std::cmp::Reverse(delivery.lease.holder));
+        while let Some(consumer) = deliveries.last().map(|delivery| delivery.lease.holder) {
+            let theirs =
+                match deliveries.partition_point(|delivery| delivery.lease.holder != consumer) {
+                    0 => std::mem::take(&mut deliveries),
+                    first => deliveries.split_off(first),
+                };
+            if let Some(outbox) = self.subscribers.get(&consumer) {
+                outbox.deliver(self.queue.clone(), consumer, theirs);
+            }
+        }
+    }
+
+    /// Takes on a new profile, if there is one, so that no later order is served under the old.
+    pub(super) fn refresh_profile(&mut self) {
+        if self.profiles.has_changed().unwrap_or(false) {
+            self.redefine();
+        }
+    }
+
+    fn redefine(&mut self) {
+        self.profile = self.profiles.borrow_and_update().clone();
+        let now = clock::now();
+        self.queue.read(|ledger| {
+            for (side, policy) in Side::BOTH.into_iter().zip(&self.profile.policies) {
+                self.leader.set_policy(ledger, side, policy.clone(), now);
+            }
+        });
+        self.declarations.follow(&self.profile.definition, now.mono);
+    }
+}
+
+async fn changed(profiles: &mut watch::Receiver<Arc<Profile>>) -> Option<()> {
+    profiles.changed().await.ok()
+}
+
+/// The outcome of the oldest batch in flight. Cancel-safe.
+async fn landing(flights: &mut VecDeque<Flight>) -> Result<(), Deposed> {
+    poll_fn(|cx| flights.front_mut().map_or(Poll::Pending, |flight| flight.applied.poll_unpin(cx)))
+        .await
+}

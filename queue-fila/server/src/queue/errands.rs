@@ -1,0 +1,221 @@
+//! The slow things that a queue's driver has done elsewhere: hooks, disk reads and token draws.
+//!
+//! At most one errand of each kind is out at a time. What arrives meanwhile makes up the next one,
+//! so a busy queue pays for the change of thread once per batch.
+
+use std::{collections::VecDeque, io, sync::Arc};
+
+use felix_fila_admission::Permit;
+use felix_fila_wire::fila as wire;
+use fila_core::{Failure, Grant, Seq, Side, Verdict};
+use fila_lua::{EnqueueHook, FailureHook};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+
+use super::{
+    Queue, declarations,
+    driver::{Answer, Driver},
+    hooks::{self, Compiled},
+    intake::{self, Prepared},
+    portion,
+};
+use crate::{clock, format::content::Content, limits, node::Node, session::Reply};
+
+/// How many messages of each side are indexed at a time.
+const INDEX_SLICE: usize = 1024;
+
+pub(super) struct Errands {
+    out: FuturesUnordered<BoxFuture<'static, Done>>,
+    /// Each hook, unless it is out on an errand.
+    on_enqueue: Option<Compiled<EnqueueHook>>,
+    on_failure: Option<Compiled<FailureHook>>,
+    indexing: bool,
+    pub(super) to_prepare: Vec<(wire::Enqueue, Permit, Reply)>,
+    /// Requests that are back from the hook, and wait for room in the open batch.
+    prepared: VecDeque<Prepared>,
+    /// The answers to nacks that have not been judged.
+    pub(super) after_verdicts: Vec<Answer>,
+    /// The answers that wait for each side's draw.
+    pub(super) after_draw: [Vec<Answer>; 2],
+}
+
+pub(super) enum Done {
+    Prepared(Compiled<EnqueueHook>, Vec<Prepared>),
+    Judged(Compiled<FailureHook>, Vec<(Failure, Option<Verdict>)>, Vec<Answer>),
+    Indexed(Vec<(Seq, Content)>),
+    Granted(Side, Grant),
+    Nothing,
+}
+
+impl Default for Errands {
+    fn default() -> Self {
+        Self {
+            out: FuturesUnordered::new(),
+            on_enqueue: Some(Compiled::default()),
+            on_failure: Some(Compiled::default()),
+            indexing: false,
+            to_prepare: Vec::new(),
+            prepared: VecDeque::new(),
+            after_verdicts: Vec::new(),
+            after_draw: Default::default(),
+        }
+    }
+}
+
+impl Errands {
+    /// The next errand to come back. Cancel-safe.
+    pub(super) async fn next(&mut self) -> Done {
+        match self.out.next().await {
+            Some(done) => done,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Whether an enqueue request is anywhere between the inbox and the leader.
+    pub(super) fn is_preparing(&self) -> bool {
+        self.on_enqueue.is_none() || !self.to_prepare.is_empty() || self.has_prepared()
+    }
+
+    pub(super) fn has_prepared(&self) -> bool {
+        !self.prepared.is_empty()
+    }
+}
+
+impl Driver {
+    pub(super) fn start_errands(&mut self) {
+        for (side, draw) in std::mem::take(&mut self.leader.outputs().draws) {
+            let (node, asker) = (self.node.clone(), self.queue.number * 2 + side as u64);
+            let draw = async move {
+                Done::Granted(side, node.tokens.draw(&node.meta, asker, &draw).await)
+            };
+            self.errands.out.push(draw.boxed());
+        }
+        let ended = self.declarations.take_ended(clock::mono());
+        if !ended.is_empty() {
+            let withdrawal = declarations::withdraw(self.node.clone(), self.queue.clone(), ended);
+            self.errands.out.push(withdrawal.map(|()| Done::Nothing).boxed());
+        }
+        self.start_preparing();
+        self.start_judging();
+        self.start_indexing();
+    }
+
+    pub(super) fn finish_errand(&mut self, done: Done) {
+        let now = clock::now();
+        match done {
+            Done::Prepared(hook, prepared) => {
+                self.errands.on_enqueue = Some(hook);
+                self.errands.prepared.extend(prepared);
+            }
+            Done::Judged(hook, verdicts, answers) => {
+                self.errands.on_failure = Some(hook);
+                let judge = |ledger: &_| {
+                    verdicts.into_iter().for_each(|(failure, verdict)| {
+                        self.leader.judge(ledger, failure, verdict, now)
+                    })
+                };
+                self.queue.read(judge);
+                self.open.extend(answers);
+            }
+            Done::Indexed(contents) => {
+                self.errands.indexing = false;
+                self.queue.read(|ledger| {
+                    contents
+                        .iter()
+                        .for_each(|(seq, content)| self.leader.index(ledger, *seq, content, now))
+                });
+            }
+            Done::Granted(side, grant) => {
+                self.queue.read(|ledger| self.leader.granted(ledger, side, &grant, now));
+                self.open.append(&mut self.errands.after_draw[side as usize]);
+            }
+            Done::Nothing => {}
+        }
+    }
+
+    /// Moves requests that are back from the hook into the open batch, while it has room.
+    pub(super) fn admit_prepared(&mut self) {
+        while let Some(prepared) =
+            self.errands.prepared.pop_front_if(|_| self.open_bytes < limits::BATCH_BYTES)
+        {
+            self.enqueue(prepared);
+        }
+    }
+
+    fn start_preparing(&mut self) {
+        let Some(mut hook) =
+            self.errands.on_enqueue.take_if(|_| !self.errands.to_prepare.is_empty())
+        else {
+            return;
+        };
+        let (requests, profile) =
+            (std::mem::take(&mut self.errands.to_prepare), self.profile.clone());
+        self.block(move |node, queue| {
+            let source = profile.definition.settings.on_enqueue.as_deref();
+            let prepare = |request| {
+                let hook = source.map(|source| hook.get(source, profile.lua, &node.runtime_store));
+                intake::prepare(request, &profile, hook)
+            };
+            let prepared = requests
+                .into_iter()
+                .take_while(|_| !queue.stop.is_cancelled())
+                .map(prepare)
+                .collect();
+            Ok(Done::Prepared(hook, prepared))
+        });
+    }
+
+    fn start_judging(&mut self) {
+        let failures = &mut self.leader.outputs().failures;
+        let Some(mut hook) = self.errands.on_failure.take_if(|_| !failures.is_empty()) else {
+            return;
+        };
+        let (failures, answers) =
+            (std::mem::take(failures), std::mem::take(&mut self.errands.after_verdicts));
+        let profile = self.profile.clone();
+        self.block(move |node, queue| {
+            let (mut verdicts, mut last_error) = (Vec::with_capacity(failures.len()), None);
+            for failure in failures.into_iter().take_while(|_| !queue.stop.is_cancelled()) {
+                let body = queue.read(|ledger| ledger.message(failure.seq).map(|one| (failure.seq, one.body)));
+                let content = queue.contents(&node.log, body.as_slice())?.pop().flatten();
+                let verdict = profile.definition.settings.on_failure.as_deref().zip(content).and_then(|(source, content)| {
+                    let hook = hook.get(source, profile.lua, &node.runtime_store);
+                    let verdict = hook.and_then(|hook| hooks::verdict(hook, queue, &failure, &content.headers));
+                    verdict.unwrap_or_else(|error| last_error.replace(error).and(None))
+                });
+                verdicts.push((failure, verdict));
+            }
+            if let Some(error) = last_error {
+                tracing::warn!(queue = queue.name, %error, "on_failure failed, so the retry policy decides");
+            }
+            Ok(Done::Judged(hook, verdicts, answers))
+        });
+    }
+
+    fn start_indexing(&mut self) {
+        if self.errands.indexing {
+            return;
+        }
+        let mut bodies = self.queue.read(|ledger| self.leader.unindexed(ledger, INDEX_SLICE));
+        bodies.truncate(portion(bodies.iter().map(|(_, body)| *body), limits::READ_BYTES));
+        self.errands.indexing = !bodies.is_empty();
+        if self.errands.indexing {
+            self.block(move |node, queue| {
+                let contents = bodies.iter().zip(queue.contents(&node.log, &bodies)?);
+                Ok(Done::Indexed(
+                    contents.filter_map(|((seq, _), content)| Some((*seq, content?))).collect(),
+                ))
+            });
+        }
+    }
+
+    /// Runs `work` on a thread that may block. It fails only when the disk does.
+    fn block(&mut self, work: impl FnOnce(&Node, &Queue) -> io::Result<Done> + Send + 'static) {
+        let (node, queue): (Arc<Node>, Arc<Queue>) = (self.node.clone(), self.queue.clone());
+        let work = tokio::task::spawn_blocking(move || {
+            work(&node, &queue).map_err(|error| node.fail(error))
+        });
+        self.errands
+            .out
+            .push(work.map(|done| done.ok().and_then(Result::ok).unwrap_or(Done::Nothing)).boxed());
+    }
+}

@@ -1,0 +1,87 @@
+//! A queue's Lua hooks. Everything here blocks, and runs away from the scheduler and the sockets.
+
+use std::sync::Arc;
+
+use felix_fila_runtime_store::RuntimeStore;
+use felix_fila_wire::headers::Headers;
+use fila_core::{Failure, Reason, Verdict};
+use fila_lua::{EnqueueHook, FailureHook, FailureInput, Limits, ScriptError, Store};
+
+use super::Queue;
+use crate::clock;
+
+/// One kind of hook.
+pub(crate) trait Hook: Sized {
+    /// Compiles `source`, whose `fila.get` reads `store`.
+    fn build(source: &str, limits: Limits, store: &RuntimeStore) -> Result<Self, ScriptError>;
+}
+
+impl Hook for EnqueueHook {
+    fn build(source: &str, limits: Limits, store: &RuntimeStore) -> Result<Self, ScriptError> {
+        Self::compile(source, limits, Arc::new(Live(store.clone())))
+    }
+}
+
+impl Hook for FailureHook {
+    fn build(source: &str, limits: Limits, store: &RuntimeStore) -> Result<Self, ScriptError> {
+        Self::compile(source, limits, Arc::new(Live(store.clone())))
+    }
+}
+
+struct Live(RuntimeStore);
+
+impl Store for Live {
+    fn get(&self, key: &str) -> Option<String> {
+        self.0.get(key).map(|value| value.to_string())
+    }
+}
+
+/// A hook that is compiled on first use, and again when its source or limits change.
+pub(super) struct Compiled<H>(Option<(String, Limits, H)>);
+
+impl<H> Default for Compiled<H> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<H: Hook> Compiled<H> {
+    pub(super) fn get(
+        &mut self,
+        source: &str,
+        limits: Limits,
+        store: &RuntimeStore,
+    ) -> Result<&mut H, ScriptError> {
+        let is_current =
+            |(known, under, _): &(String, Limits, H)| known == source && *under == limits;
+        let compiled = match self.0.take().filter(is_current) {
+            Some(compiled) => compiled,
+            None => (source.to_owned(), limits, H::build(source, limits, store)?),
+        };
+        Ok(&mut self.0.insert(compiled).2)
+    }
+}
+
+/// What `on_failure` makes of a failed attempt, if it has an opinion.
+pub(super) fn verdict(
+    hook: &mut FailureHook,
+    queue: &Queue,
+    failure: &Failure,
+    headers: &Headers,
+) -> Result<Option<Verdict>, ScriptError> {
+    let verdict = hook.run(FailureInput {
+        id: &queue.id(failure.seq).to_string(),
+        queue: &queue.name,
+        headers,
+        attempts: failure.attempts,
+        reason: match failure.reason {
+            Reason::Nack => fila_lua::Reason::Nack,
+            Reason::LeaseExpired | Reason::TtlExpired => fila_lua::Reason::LeaseExpired,
+        },
+        error: failure.error.as_deref(),
+    })?;
+    Ok(verdict.map(|verdict| match verdict {
+        fila_lua::Verdict::Retry { delay } => Verdict::Retry(delay.map(clock::millis)),
+        fila_lua::Verdict::DeadLetter => Verdict::Bury,
+    }))
+}

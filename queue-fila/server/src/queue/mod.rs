@@ -1,0 +1,146 @@
+//! One queue on this node: its Raft group, and the task that leads it.
+
+mod contents;
+mod declarations;
+mod driver;
+mod errands;
+mod hooks;
+mod intake;
+mod machine;
+mod profile;
+mod requests;
+pub(crate) mod translate;
+
+use std::sync::Arc;
+
+use felix_fila_admission::Permit;
+use felix_fila_wire::fila::{self as wire, Code, Fault};
+use fila_core::{Bulk, ConsumerId, Ledger, Report, Seq, Side, Token};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    task::JoinHandle,
+};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::{
+    contents::portion,
+    declarations::declare,
+    hooks::Hook,
+    intake::check_attributes,
+    machine::QueueMachine,
+    profile::{Profile, lua_limits},
+};
+use crate::{
+    node::Node,
+    raft::Group,
+    session::{Outbox, Reply},
+};
+
+pub(crate) struct Queue {
+    pub(crate) name: String,
+    pub(crate) number: u64,
+    pub(crate) group: Group<QueueMachine>,
+    inbox: mpsc::Sender<Order>,
+    profile: watch::Sender<Arc<Profile>>,
+    stop: CancellationToken,
+    task: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// What a queue's leader is asked to do. Orders from one sender are taken in order.
+pub(crate) enum Order {
+    /// The permit covers the messages until they are on disk.
+    Enqueue(wire::Enqueue, Permit, Reply),
+    Consume(Side, Box<wire::Consume>, Reply),
+    Cancel(ConsumerId, Vec<Token>, Reply),
+    Settle(Vec<wire::Settlement>, Reply),
+    /// A connection has closed.
+    Disconnect(Outbox),
+    /// A delivery was never sent, because its message was gone by then.
+    Unsent(Seq, Token),
+    Report(Side, oneshot::Sender<Report>),
+    Bulk(Bulk, oneshot::Sender<u64>),
+}
+
+impl Queue {
+    pub(crate) fn start(
+        node: Arc<Node>,
+        group: Group<QueueMachine>,
+        profile: Profile,
+    ) -> Arc<Self> {
+        let (inbox, orders) = mpsc::channel(node.config.scheduler.command_channel_capacity);
+        let queue = Arc::new(Self {
+            name: profile.definition.name.clone(),
+            number: profile.definition.number,
+            group,
+            inbox,
+            profile: watch::Sender::new(Arc::new(profile)),
+            stop: CancellationToken::new(),
+            task: Mutex::default(),
+        });
+        *queue.task.lock() = Some(tokio::spawn(driver::run(node, queue.clone(), orders)));
+        queue
+    }
+
+    /// The name of one side.
+    pub(crate) fn name_of(&self, side: Side) -> String {
+        match side {
+            Side::Main => self.name.clone(),
+            Side::Dead => format!("{}{}", self.name, wire::limits::DLQ_SUFFIX),
+        }
+    }
+
+    pub(crate) fn id(&self, seq: Seq) -> wire::MessageId {
+        wire::MessageId { queue: self.number, seq }
+    }
+
+    pub(crate) fn profile(&self) -> Arc<Profile> {
+        self.profile.borrow().clone()
+    }
+
+    /// Changes its settings for every order sent from now on.
+    pub(crate) fn redefine(&self, profile: Profile) {
+        self.profile.send_replace(Arc::new(profile));
+    }
+
+    /// Looks at what has been applied. The queue waits meanwhile.
+    pub(crate) fn read<T>(&self, look: impl FnOnce(&Ledger) -> T) -> T {
+        look(&self.group.replica().lock().machine.ledger)
+    }
+
+    /// Hands an order to the leader, waiting while its inbox is full. If the queue has stopped, the
+    /// order is dropped, which tells whoever waits for its answer.
+    pub(crate) async fn send(&self, order: Order) {
+        _ = self.inbox.send(order).await;
+    }
+
+    pub(crate) async fn report(&self, side: Side) -> Result<Report, Fault> {
+        self.ask(|answer| Order::Report(side, answer)).await
+    }
+
+    /// Runs a purge or redrive, and gives the number of messages once they are all on disk.
+    pub(crate) async fn bulk(&self, bulk: Bulk) -> Result<u64, Fault> {
+        self.ask(|answer| Order::Bulk(bulk, answer)).await
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    /// Stops the leader and the group, and waits for both.
+    pub(crate) async fn stop(&self) {
+        self.stop.cancel();
+        let task = self.task.lock().take();
+        if let Some(task) = task {
+            _ = task.await;
+        }
+        self.group.stop().await;
+    }
+
+    async fn ask<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> Result<T, Fault> {
+        let (answer, answered) = oneshot::channel();
+        self.send(order(answer)).await;
+        let message = || format!("queue \"{}\" stopped before it was done", self.name);
+        answered.await.map_err(|_| Fault::unknown(Code::UNAVAILABLE, message()))
+    }
+}

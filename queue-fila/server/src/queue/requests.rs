@@ -1,0 +1,162 @@
+//! What a queue's driver does with each order.
+
+use felix_fila_wire::fila::{self as wire, Accepted, Code, Fault, Response, Settled};
+use fila_core::{Action, Admission, ConsumerId, Refusal, Side};
+
+use super::{
+    Order,
+    driver::{Answer, Driver},
+    intake::{self, Prepared},
+    translate,
+};
+use crate::{
+    clock, limits, node,
+    session::{Outbox, Reply},
+};
+
+fn answer(reply: Reply, response: Response) -> Answer {
+    Box::new(move || reply.send(response))
+}
+
+impl Driver {
+    pub(super) fn take(&mut self, order: Order) {
+        self.refresh_profile();
+        match order {
+            // Even once the hook is gone, a request stays behind those that still wait for it.
+            Order::Enqueue(request, permit, reply) => {
+                if self.profile.definition.settings.on_enqueue.is_some()
+                    || self.errands.is_preparing()
+                {
+                    self.errands.to_prepare.push((request, permit, reply));
+                } else {
+                    self.enqueue(intake::prepare((request, permit, reply), &self.profile, None));
+                }
+            }
+            Order::Consume(side, consume, reply) => self.consume(side, &consume, reply),
+            Order::Cancel(consumer, keep, reply) => {
+                let now = clock::now();
+                self.queue.read(|ledger| self.leader.cancel(ledger, consumer, &keep, now));
+                self.declarations.leave(consumer, now.mono);
+                match self.leader.knows(consumer) {
+                    true => self.subscribers.insert(consumer, reply.outbox().clone()),
+                    false => self.subscribers.remove(&consumer),
+                };
+                self.open.push(answer(reply, Response::Done));
+            }
+            Order::Settle(settlements, reply) => self.settle(settlements, reply),
+            Order::Disconnect(outbox) => self.disconnect(&outbox),
+            Order::Unsent(seq, token) => {
+                self.queue.read(|ledger| {
+                    self.leader.settle(ledger, seq, token, Action::Release, clock::now())
+                });
+            }
+            Order::Report(side, answer) => {
+                _ = answer
+                    .send(self.queue.read(|ledger| self.leader.report(ledger, side, clock::now())));
+            }
+            Order::Bulk(..) if self.node.stopping.is_cancelled() => {}
+            Order::Bulk(bulk, answer) => {
+                let (answers, last) = &mut self.jobs;
+                *last += 1;
+                answers.insert(*last, answer);
+                self.leader.start(*last, bulk);
+            }
+        }
+    }
+
+    pub(super) fn enqueue(&mut self, prepared: Prepared) {
+        let Prepared { sequence, candidates, details, permit, reply } = prepared;
+        let room = self.node.log.room();
+        let candidates = candidates.into_iter().map(|candidate| {
+            let candidate = candidate?;
+            let bytes = self.open_bytes + candidate.body.blob_len() + 64;
+            (bytes as u64 <= room)
+                .then(|| self.open_bytes = bytes)
+                .map(|()| candidate)
+                .ok_or(Refusal::DiskFull)
+        });
+        let admissions = self
+            .queue
+            .read(|ledger| self.leader.enqueue(ledger, sequence, candidates, clock::now()));
+        let mut details = details.into_iter().peekable();
+        let result = |(at, admission): (usize, Admission)| {
+            let detail = details.next_if(|(refused, _)| *refused == at).map(|(_, detail)| detail);
+            match admission {
+                Admission::Added(seq) => Ok(Accepted { id: self.queue.id(seq), duplicate: false }),
+                Admission::Duplicate(seq) => {
+                    Ok(Accepted { id: self.queue.id(seq), duplicate: true })
+                }
+                Admission::Refused(refusal) => Err(translate::refusal(refusal, detail)),
+            }
+        };
+        let response = match admissions {
+            Ok(admissions) => {
+                Response::Enqueued(admissions.into_iter().enumerate().map(result).collect())
+            }
+            Err(misordered) => Response::Fault(translate::misordered(misordered)),
+        };
+        self.open.push(Box::new(move || {
+            drop(permit);
+            reply.send(response);
+        }));
+    }
+
+    fn consume(&mut self, side: Side, consume: &wire::Consume, reply: Reply) {
+        let (id, now) = (consume.consumer, clock::now());
+        if self.node.stopping.is_cancelled() {
+            return reply.fail(node::stopping());
+        }
+        if self.subscribers.len() >= limits::CONSUMERS {
+            self.subscribers.retain(|id, _| self.leader.knows(*id));
+        }
+        if self.subscribers.len() >= limits::CONSUMERS && !self.subscribers.contains_key(&id) {
+            let message =
+                format!("the queue has {} consumers, which is its limit", limits::CONSUMERS);
+            return reply.fail(Fault::refused(Code::LIMIT, message));
+        }
+        self.declarations.leave(id, now.mono);
+        if !self.declarations.join(id, side, &consume.throttles) {
+            return reply.fail(Fault::refused(
+                Code::UNAVAILABLE,
+                "a throttle was withdrawn just as it was declared",
+            ));
+        }
+        let wants = translate::consumer(side, consume);
+        let lost =
+            self.queue.read(|ledger| self.leader.consume(ledger, id, wants, &consume.held, now));
+        self.subscribers.insert(id, reply.outbox().clone());
+        self.greetings[side as usize].push(answer(reply, Response::Consuming { lost }));
+    }
+
+    fn settle(&mut self, settlements: Vec<wire::Settlement>, reply: Reply) {
+        let (now, failures) = (clock::now(), self.leader.outputs().failures.len());
+        let results = self.queue.read(|ledger| {
+            let settle = |wire::Settlement { id, token, action }| {
+                let done = match id.queue == self.queue.number {
+                    true => {
+                        self.leader.settle(ledger, id.seq, token, translate::action(action), now)
+                    }
+                    // It was in an earlier queue of this name, unless the client names the wrong one.
+                    false => action == wire::Action::Ack && !self.node.has_queue(id.queue),
+                };
+                if done { Settled::Done } else { Settled::LeaseLost }
+            };
+            settlements.into_iter().map(settle).collect()
+        });
+        let answer = answer(reply, Response::Settled(results));
+        match self.leader.outputs().failures.len() > failures {
+            true => self.errands.after_verdicts.push(answer),
+            false => self.open.push(answer),
+        }
+    }
+
+    fn disconnect(&mut self, outbox: &Outbox) {
+        let now = clock::now();
+        let gone: Vec<ConsumerId> =
+            self.subscribers.extract_if(|_, theirs| theirs == outbox).map(|(id, _)| id).collect();
+        for consumer in gone {
+            self.queue.read(|ledger| self.leader.disconnect(ledger, consumer, now));
+            self.declarations.leave(consumer, now.mono);
+        }
+    }
+}

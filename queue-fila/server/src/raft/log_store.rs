@@ -1,0 +1,133 @@
+//! openraft's view of one group's share of the log.
+
+use std::{
+    fmt::Debug,
+    io,
+    ops::{Bound, Range, RangeBounds},
+};
+
+use futures_util::{Stream, TryStreamExt, stream};
+use openraft::{
+    LogState, RaftLogReader,
+    storage::{IOFlushed, RaftLogStorage},
+};
+use tokio::{sync::oneshot, task::spawn_blocking};
+
+use super::types::{self, Entry, LogId, Types, Vote};
+
+/// How much is read at a time, so that replaying a long log takes little memory.
+const READ_BYTES: usize = 4 << 20;
+
+#[derive(Clone)]
+pub(super) struct LogStore(fila_log::Group);
+
+impl LogStore {
+    pub(super) fn new(group: fila_log::Group) -> Self {
+        Self(group)
+    }
+
+    /// The indexes of `range` that the log has.
+    fn present(&self, range: &impl RangeBounds<u64>) -> Range<u64> {
+        let start = match range.start_bound() {
+            Bound::Included(start) => *start,
+            Bound::Excluded(start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(end) => end.saturating_add(1),
+            Bound::Excluded(end) => *end,
+            Bound::Unbounded => u64::MAX,
+        };
+        let after = |id: Option<fila_log::EntryId>| id.map_or(0, |id| id.index + 1);
+        start.max(after(self.0.purged()))..end.min(after(self.0.last()))
+    }
+
+    /// The first few entries of `range`.
+    async fn read(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
+        if range.is_empty() {
+            return Ok(Vec::new());
+        }
+        let stored = match self.0.cached_entries(range.clone(), READ_BYTES) {
+            Some(stored) => stored,
+            None => {
+                let group = self.0.clone();
+                spawn_blocking(move || group.entries(range, READ_BYTES))
+                    .await?
+                    .map_err(io::Error::other)?
+            }
+        };
+        stored.into_iter().map(types::load_entry).collect()
+    }
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        self.entries_stream(range).await.try_collect().await
+    }
+
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let store = &*self;
+        let parts = stream::try_unfold(self.present(&range), move |range| async move {
+            let entries = store.read(range.clone()).await?;
+            let rest = entries.last().map(|last| last.log_id.index + 1..range.end);
+            io::Result::Ok(rest.map(|rest| (stream::iter(entries.into_iter().map(Ok)), rest)))
+        });
+        parts.try_flatten()
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(self.present(&(start..end))).await
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.0.vote().map(types::load_vote))
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let (purged, last) = (self.0.purged(), self.0.last());
+        Ok(LogState {
+            last_purged_log_id: purged.map(types::log_id),
+            last_log_id: last.or(purged).map(types::log_id),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        let (done, synced) = oneshot::channel();
+        self.0.save_vote(types::store_vote(vote), move |result| drop(done.send(result)));
+        synced.await.map_err(io::Error::other)?
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        self.0.append(entries.into_iter().map(types::store_entry), move |result| {
+            callback.io_completed(result)
+        });
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.0.truncate_after(last.map(|id| id.index));
+        Ok(())
+    }
+
+    async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        self.0.purge(types::entry_id(last));
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+//! A group's applied state, as openraft drives it and as checkpoints see it.
+
+use std::{
+    io::{self, Read, Write},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use fila_log::{EntryId, Location};
+use futures_util::{Stream, TryStreamExt};
+use openraft::{
+    EntryPayload, RaftSnapshotBuilder,
+    storage::{EntryResponder, RaftStateMachine},
+};
+use parking_lot::Mutex;
+
+use super::types::{self, Entry, LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
+use crate::format::entry::Preface;
+
+/// The state that a group replicates.
+pub(crate) trait Machine: Send + 'static {
+    /// Applies an entry of Raft term `term` that this node's log keeps at `at`, and says whether it
+    /// took effect. The same entries must give the same state on every node. An error stops the
+    /// node.
+    fn apply(&mut self, term: u64, data: &Bytes, at: u64) -> io::Result<bool>;
+
+    /// The state as it is now. Traffic waits while this runs, so it must share rather than copy.
+    fn capture(&mut self) -> Box<dyn View>;
+
+    /// Becomes the state that a [`View`] wrote.
+    fn load(&mut self, input: &mut dyn Read) -> io::Result<()>;
+}
+
+/// A machine's state at one moment.
+pub(crate) trait View: Send + Sync {
+    /// Names each blob that it needs, under a key of its own.
+    fn blobs(&self, visit: &mut dyn FnMut(u64, Location));
+
+    /// Writes it out, with each blob at the place that `locate` gives.
+    fn write(&self, out: &mut dyn Write, locate: &dyn Fn(Location) -> Location) -> io::Result<()>;
+}
+
+/// A machine, and how far through the log it is.
+pub(crate) struct Replica<M> {
+    meta: SnapshotMeta,
+    pub(crate) machine: M,
+}
+
+pub(crate) type Shared<M> = Arc<Mutex<Replica<M>>>;
+
+impl<M: Machine> Replica<M> {
+    /// A machine that has applied nothing.
+    pub(crate) fn new(machine: M) -> Self {
+        Self { meta: SnapshotMeta::default(), machine }
+    }
+
+    /// Becomes what a [`Captured`] wrote after the entry `applied`.
+    pub(crate) fn load(
+        &mut self,
+        applied: Option<EntryId>,
+        input: &mut dyn Read,
+    ) -> io::Result<()> {
+        let last_membership = types::load_membership(Preface::read(input)?);
+        self.meta = SnapshotMeta { last_log_id: applied.map(types::log_id), last_membership };
+        self.machine.load(input)
+    }
+
+    pub(crate) fn applied(&self) -> Option<EntryId> {
+        self.meta.last_log_id.map(types::entry_id)
+    }
+
+    pub(crate) fn capture(&mut self) -> Captured {
+        Captured { meta: self.meta.clone(), view: self.machine.capture() }
+    }
+
+    fn apply(&mut self, entry: Entry) -> io::Result<bool> {
+        self.meta.last_log_id = Some(entry.log_id);
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Membership(members) => {
+                self.meta.last_membership = StoredMembership::new(Some(entry.log_id), members);
+            }
+            EntryPayload::Normal(proposal) => {
+                let at =
+                    proposal.at.ok_or_else(|| io::Error::other("an entry bypassed the log"))?;
+                return self.machine.apply(entry.log_id.leader_id.term, &proposal.data, at);
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// A replica at one moment: its part of a checkpoint, and its Raft snapshot. The blobs that it
+/// names stay in this node's log.
+pub(crate) struct Captured {
+    meta: SnapshotMeta,
+    view: Box<dyn View>,
+}
+
+impl fila_log::Image for Captured {
+    fn applied(&self) -> Option<EntryId> {
+        self.meta.last_log_id.map(types::entry_id)
+    }
+
+    fn blobs(&self, visit: &mut dyn FnMut(u64, Location)) {
+        self.view.blobs(visit);
+    }
+
+    fn write(&self, out: &mut dyn Write, locate: &dyn Fn(Location) -> Location) -> io::Result<()> {
+        types::store_membership(&self.meta.last_membership).write(out)?;
+        self.view.write(out, locate)
+    }
+}
+
+/// Keeps no snapshot: capturing is cheap, so the current one is always taken afresh.
+pub(super) struct StateMachine<M> {
+    replica: Shared<M>,
+    has_snapshot: bool,
+}
+
+impl<M: Machine> StateMachine<M> {
+    pub(super) fn new(replica: Shared<M>) -> Self {
+        Self { replica, has_snapshot: false }
+    }
+
+    fn snapshot(&self) -> Snapshot<Captured> {
+        let snapshot = self.replica.lock().capture();
+        Snapshot { meta: snapshot.meta.clone(), snapshot }
+    }
+}
+
+impl<M: Machine> RaftSnapshotBuilder<Types> for StateMachine<M> {
+    type SnapshotData = Captured;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot<Captured>> {
+        Ok(self.snapshot())
+    }
+}
+
+impl<M: Machine> RaftStateMachine<Types> for StateMachine<M> {
+    type SnapshotData = Captured;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        let meta = self.replica.lock().meta.clone();
+        Ok((meta.last_log_id, meta.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let took_effect = self.replica.lock().apply(entry)?;
+            if let Some(responder) = responder {
+                responder.send(took_effect);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.has_snapshot = true;
+        Self::new(self.replica.clone())
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMeta,
+        snapshot: Captured,
+    ) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        snapshot.view.write(&mut bytes, &|location| location)?;
+        let mut replica = self.replica.lock();
+        (replica.meta, self.has_snapshot) = (meta.clone(), true);
+        replica.machine.load(&mut bytes.as_slice())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot<Captured>>> {
+        Ok(self.has_snapshot.then(|| self.snapshot()))
+    }
+}

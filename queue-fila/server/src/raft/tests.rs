@@ -1,0 +1,1 @@
+//! The storage suite of openraft, run on our log.

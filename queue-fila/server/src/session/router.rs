@@ -1,0 +1,167 @@
+//! Checking a connection's requests, and handing each to whoever answers it.
+
+use std::sync::Arc;
+
+use felix_fila_admission::Permit;
+use felix_fila_wire::fila::{self as wire, Code, Fault, Request, Response};
+use fila_core::Side;
+use foldhash::HashMap;
+use tokio::{io::AsyncRead, sync::Semaphore, task::JoinSet};
+
+use super::{
+    inlet::{Closed, Inlet},
+    outbox::{Outbox, Reply},
+};
+use crate::{
+    admin, limits,
+    node::Node,
+    queue::{self, Order, Queue},
+};
+
+pub(super) struct Router {
+    node: Arc<Node>,
+    outbox: Outbox,
+    /// Room for answers that have not been written.
+    room: Arc<Semaphore>,
+    /// The queues that it has had consumers on, by name.
+    consumed: HashMap<String, Arc<Queue>>,
+    admin_calls: JoinSet<()>,
+}
+
+impl Router {
+    pub(super) fn new(node: Arc<Node>, outbox: Outbox) -> Self {
+        let room = Arc::new(Semaphore::new(limits::ANSWER_UNITS as usize));
+        Self { node, outbox, room, consumed: HashMap::default(), admin_calls: JoinSet::new() }
+    }
+
+    /// Takes requests until the connection ends. If this is cancelled, the request in hand is
+    /// answered as of unknown outcome.
+    pub(super) async fn run(&mut self, inlet: &mut Inlet<impl AsyncRead + Unpin>) -> Closed {
+        let budget =
+            self.node.budget.child("the limit of one connection", limits::CONNECTION_BYTES);
+        loop {
+            let (id, request, permit) = match inlet.next(&budget).await {
+                Ok(next) => next,
+                Err(closed) => return closed,
+            };
+            let Ok(room) = self.room.clone().acquire_many_owned(answer_units(&request)).await
+            else {
+                return Closed::Gone;
+            };
+            self.route(request, permit, self.outbox.reply(id, room)).await;
+        }
+    }
+
+    /// Tells its queues that the connection is gone, and waits for its admin calls.
+    pub(super) async fn close(mut self) {
+        for queue in self.consumed.values() {
+            queue.send(Order::Disconnect(self.outbox.clone())).await;
+        }
+        while self.admin_calls.join_next().await.is_some() {}
+    }
+
+    async fn route(&mut self, request: Request, permit: Permit, reply: Reply) {
+        match request {
+            Request::Hello(_) => {
+                reply.fail(Fault::refused(Code::MALFORMED, "the handshake is already done"))
+            }
+            Request::Ping => reply.send(Response::Done),
+            Request::Enqueue(enqueue) => {
+                let queue = self.for_enqueue(&enqueue);
+                forward(queue, reply, |_, reply| Order::Enqueue(enqueue, permit, reply)).await;
+            }
+            Request::Consume(consume) => {
+                let queue = self.for_consume(&consume).await;
+                forward(queue, reply, |side, reply| Order::Consume(side, Box::new(consume), reply))
+                    .await;
+            }
+            Request::Cancel { queue, consumer, keep } => {
+                forward(self.consumed_queue(&queue), reply, |_, reply| {
+                    Order::Cancel(consumer, keep, reply)
+                })
+                .await;
+            }
+            Request::Settle { queue, settlements } => {
+                let checked = settlements
+                    .iter()
+                    .try_for_each(|one| one.action.check())
+                    .map_err(Fault::invalid);
+                let queue = checked.and_then(|()| self.node.queue(&queue));
+                forward(queue, reply, |_, reply| Order::Settle(settlements, reply)).await;
+            }
+            Request::Admin(json) => {
+                while self.admin_calls.try_join_next().is_some() {}
+                let node = self.node.clone();
+                self.admin_calls.spawn(async move {
+                    reply.send(
+                        admin::answer(&node, &json)
+                            .await
+                            .map_or_else(Response::Fault, Response::Answer),
+                    );
+                });
+            }
+        }
+    }
+
+    fn for_enqueue(&self, enqueue: &wire::Enqueue) -> Result<(Arc<Queue>, Side), Fault> {
+        if let Some(wire::Sequence { number, oldest, .. }) = enqueue.sequence
+            && (oldest == 0
+                || number
+                    .checked_sub(oldest)
+                    .is_none_or(|ahead| ahead >= wire::limits::PRODUCER_WINDOW))
+        {
+            let window = wire::limits::PRODUCER_WINDOW;
+            return Err(Fault::invalid(format!(
+                "sequence number {number} is not among the {window} from {oldest}, or that is 0"
+            )));
+        }
+        match self.node.queue(&enqueue.queue)? {
+            (queue, Side::Dead) => Err(Fault::invalid(format!(
+                "only failures enter a dead-letter queue; enqueue to \"{}\"",
+                queue.name
+            ))),
+            main => Ok(main),
+        }
+    }
+
+    async fn for_consume(&mut self, consume: &wire::Consume) -> Result<(Arc<Queue>, Side), Fault> {
+        consume.check().map_err(Fault::invalid)?;
+        if !consume.throttles.is_empty() {
+            queue::declare(&self.node, &consume.queue, consume.throttles.clone()).await?;
+        }
+        self.consumed_queue(&consume.queue)
+    }
+
+    fn consumed_queue(&mut self, name: &str) -> Result<(Arc<Queue>, Side), Fault> {
+        let (queue, side) = self.node.queue(name)?;
+        if self.consumed.len() == self.consumed.capacity() {
+            self.consumed.retain(|_, queue| !queue.is_stopped());
+        }
+        self.consumed.insert(queue.name.clone(), queue.clone());
+        Ok((queue, side))
+    }
+}
+
+async fn forward(
+    queue: Result<(Arc<Queue>, Side), Fault>,
+    reply: Reply,
+    order: impl FnOnce(Side, Reply) -> Order,
+) {
+    match queue {
+        Ok((queue, side)) => queue.send(order(side, reply)).await,
+        Err(fault) => reply.fail(fault),
+    }
+}
+
+/// How much room the answer to `request` may need.
+fn answer_units(request: &Request) -> u32 {
+    let results = match request {
+        Request::Enqueue(enqueue) => enqueue.messages.len(),
+        Request::Settle { settlements, .. } => settlements.len(),
+        Request::Consume(consume) => consume.held.len() / 4,
+        Request::Cancel { keep, .. } => keep.len() / 4,
+        Request::Admin(_) => return limits::ADMIN_UNITS,
+        Request::Hello(_) | Request::Ping => 0,
+    };
+    1 + results as u32 / 16
+}
