@@ -22,12 +22,7 @@ impl Env {
         self.0.get(name).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
-    pub(crate) fn layer(
-        &self,
-        prefix: &str,
-        keys: &[Key],
-        warnings: &mut Vec<String>,
-    ) -> Result<Layer, Error> {
+    pub(crate) fn layer(&self, prefix: &str, keys: &[Key]) -> Result<Layer, Error> {
         let mut layer = Layer::new("env");
         for key in keys {
             let (blank, given): (Vec<_>, Vec<_>) = (key.variables(prefix).into_iter())
@@ -36,7 +31,7 @@ impl Env {
             if let Some(((text, name), others)) = given.split_first() {
                 layer.set(key, text, name.clone())?;
                 for (_, other) in others.iter().filter(|(other, _)| other != text) {
-                    warnings.push(format!("{other} is ignored, because {name} is set too"));
+                    layer.warn(&format!("{other} is ignored, because {name} is set too"));
                 }
             } else if let Some((_, name)) = blank.into_iter().next() {
                 layer.set_blank(key, name)?;

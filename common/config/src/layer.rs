@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use figment::value::{Dict, Map};
 use figment::{Metadata, Profile, Provider};
 
-use crate::error::quoted;
+use crate::error::{one_line, quoted};
 use crate::{Error, Key};
 
 pub(crate) const DEFAULT: &str = "default";
@@ -16,11 +16,12 @@ pub(crate) struct Layer {
     name: &'static str,
     values: Dict,
     places: BTreeMap<String, String>,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Layer {
     pub(crate) fn new(name: &'static str) -> Self {
-        Self { name, values: Dict::new(), places: BTreeMap::new() }
+        Self { name, values: Dict::new(), places: BTreeMap::new(), warnings: Vec::new() }
     }
 
     /// Records that `place`, a variable or a file and line, gives `text` to `key`.
@@ -41,9 +42,17 @@ impl Layer {
     }
 
     /// Records a null or an empty variable: it clears a key that may be empty, and leaves any
-    /// other key to the layers below.
+    /// other key to the layers below, with a warning.
     pub(crate) fn set_blank(&mut self, key: &Key, place: String) -> Result<(), Error> {
-        if key.check("").is_ok() { self.set(key, "", place) } else { Ok(()) }
+        if key.check("").is_ok() {
+            return self.set(key, "", place);
+        }
+        self.warn(&format!("{place}: {} has no value there, which is ignored", key.name));
+        Ok(())
+    }
+
+    pub(crate) fn warn(&mut self, warning: &str) {
+        self.warnings.push(one_line(warning));
     }
 }
 

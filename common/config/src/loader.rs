@@ -59,9 +59,9 @@ impl<'a> Loader<'a> {
     /// Sets each key of `config` that a layer names. The others keep the value they came with.
     pub fn load<T: Settings>(self, mut config: T) -> Result<Loaded<T>, Error> {
         let keys = T::keys();
-        let mut warnings = Vec::new();
         let (file, file_variable) = self.file_layer(&keys)?;
-        let env = self.env.layer(self.prefix, &keys, &mut warnings)?;
+        let env = self.env.layer(self.prefix, &keys)?;
+        let mut warnings = [&file.warnings[..], &env.warnings].concat();
         if self.check_unknown {
             let mut known = variables::<T>(self.prefix);
             known.extend(self.allowed.into_iter().chain(file_variable.map(String::from)));

@@ -27,7 +27,8 @@ fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> String {
     bytes.as_chunks().0.iter().map(|&four| char::from_u32(unit(four)).unwrap_or(BAD)).collect()
 }
 
-/// Undoes, outside quotes, the invisible characters that pasting from a page leaves behind.
+/// Undoes what pasting from a page leaves behind: Markdown's fences and, outside quotes, invisible
+/// characters.
 pub(super) fn tidy(text: &str) -> String {
     let mut quote = None;
     let tidied = |c| {
@@ -41,5 +42,7 @@ pub(super) fn tidy(text: &str) -> String {
         }
         Some(c)
     };
-    text.chars().filter_map(tidied).collect()
+    let lines =
+        text.split_inclusive('\n').map(|line| if line.starts_with("```") { "\n" } else { line });
+    lines.flat_map(str::chars).filter_map(tidied).collect()
 }

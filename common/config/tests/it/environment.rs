@@ -1,4 +1,4 @@
-use felix_fila_config::{Env, File, Loader};
+use felix_fila_config::{Env, File, Loaded, Loader};
 
 use crate::{Flat, Policy, flat, nested};
 
@@ -55,7 +55,8 @@ fn older_names_are_read_in_order_and_a_conflict_is_reported() {
 #[test]
 fn an_empty_variable_clears_an_optional_key_and_leaves_any_other() {
     let variables = [("APP_URL", ""), ("APP_QUEUE_DEPTH", ""), ("APP_WAIT", "\"true\"\r")];
-    let config = flat("url: a\nqueue_depth: 2", &variables).unwrap().config;
+    let Loaded { config, warnings, .. } = flat("url: a\nqueue_depth: 2", &variables).unwrap();
+    assert_eq!(warnings, ["APP_QUEUE_DEPTH: queue_depth has no value there, which is ignored"]);
     assert_eq!((config.url, config.queue_depth, config.wait), (None, 2, true));
 }
 

@@ -19,6 +19,7 @@ fn files_as_people_save_them_load_like_a_clean_one() {
         CLEAN.replace(' ', "\t").into(),
         [b"# caf\xe9\n", CLEAN.as_bytes(), b"\x1a"].concat(),
         format!("---\n{CLEAN}---\n").into(),
+        format!("```yaml\n{CLEAN}```").into(),
         "bind: “localhost:7”\nwait: Yes\nqueue_depth: '1_000'\npolicy: BLOCK # why".into(),
         r#"{"bind": "127.0.0.1:7", "wait": "True", "queue_depth": 1e3, "policy": "Block"}"#.into(),
     ];
