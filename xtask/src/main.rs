@@ -1,2 +1,48 @@
-//! Development tasks.
-fn main() {}
+//! Development tasks: `cargo xtask --help`.
+
+mod bench;
+mod cargo;
+mod checks;
+mod dev_cluster;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Development tasks for Felix and Fila
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build both brokers and run them on loopback until Ctrl-C
+    DevCluster(dev_cluster::Options),
+    /// Run every test
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Check formatting, lints, features and documentation, then run every test
+    Ci {
+        /// Stop before the tests
+        #[arg(long)]
+        no_test: bool,
+    },
+    /// Measure release builds against NATS and Valkey
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Passed on to the benchmark; --help lists them
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+}
+
+fn main() -> ExitCode {
+    felix_fila_cli::exit(match Task::parse() {
+        Task::DevCluster(options) => dev_cluster::run(&options),
+        Task::Test { args } => checks::test(&args),
+        Task::Ci { no_test: true } => checks::lint(),
+        Task::Ci { no_test: false } => checks::lint().and_then(|()| checks::test(&[])),
+        Task::Bench { args } => bench::run(&args),
+    })
+}

@@ -79,6 +79,18 @@ impl BrokerBuilder {
         self
     }
 
+    /// Passes on this process's variables with the broker's prefix, but for its ports and files.
+    pub fn inherit_settings(mut self) -> Self {
+        let prefix = self.kind.variable("");
+        for (name, value) in std::env::vars_os() {
+            let name = name.to_string_lossy();
+            if name.starts_with(&prefix) && !name.ends_with("_DIR") {
+                self.env.entry(name.into()).or_insert(value);
+            }
+        }
+        self
+    }
+
     /// Adds arguments after `serve`.
     pub fn args(mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         self.args.extend(args.into_iter().map(|arg| arg.as_ref().into()));

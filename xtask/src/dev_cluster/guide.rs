@@ -1,0 +1,52 @@
+//! What the user is told once the brokers are up.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use felix_fila_cli::table;
+
+use super::node::Node;
+
+pub(super) fn addresses(nodes: &[Node]) -> String {
+    let row = |node: &Node| {
+        let kind = node.plan.kind;
+        let metrics = format!("http://{}/metrics", node.addr(kind.http_key));
+        [kind.name.into(), node.addr(kind.client_key).to_string(), metrics]
+    };
+    format!("\n{}\n", table(["BROKER", "ADDRESS", "METRICS"], nodes.iter().map(row)))
+}
+
+pub(super) fn commands(nodes: &[Node]) -> String {
+    let binaries = nodes[0].plan.program.parent().unwrap_or(Path::new("."));
+    let variables = nodes.iter().flat_map(Node::client_env);
+    let variables: Vec<_> =
+        variables.map(|(name, value)| format!("{name}={}", word(&value))).collect();
+    format!(
+        "Paste into another terminal:
+
+  export PATH={}:\"$PATH\"
+  export {}
+
+  felix pub prices.eur 1.08
+  felix sub 'prices.*' --from earliest --count 1
+
+  fila queue create emails
+  fila enqueue emails welcome --key acme
+  fila consume emails --count 1
+
+Ctrl-C stops both brokers.
+",
+        word(binaries.as_os_str()),
+        variables.join(" "),
+    )
+}
+
+/// `text` as one word of a POSIX shell.
+fn word(text: &OsStr) -> String {
+    let text = text.to_string_lossy();
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/.:_-".contains(c)) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}

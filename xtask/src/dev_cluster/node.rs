@@ -1,0 +1,130 @@
+//! One running broker, with its log relayed under its name.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use felix_fila_cli::note;
+use felix_fila_harness::{Kind, PATIENCE, http_get, parse_listening};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::plan::Plan;
+
+/// How long a broker may drain before it is killed.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+
+type Listeners = HashMap<String, SocketAddr>;
+
+#[derive(Debug)]
+pub(super) struct Node {
+    pub(super) plan: Plan,
+    child: Child,
+    /// By key, as the log announces them. Closed when the log ends.
+    listeners: watch::Receiver<Listeners>,
+}
+
+impl Node {
+    /// Starts the broker in this process's environment, so that any setting can be tried.
+    pub(super) fn spawn(plan: Plan) -> Result<Self> {
+        let kind = plan.kind;
+        let mut command = Command::new(&plan.program);
+        command.arg("serve").stdin(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
+        for (key, port) in [(kind.client_key, plan.client_port), (kind.http_key, plan.http_port)] {
+            command.env(kind.variable(key), format!("127.0.0.1:{port}"));
+        }
+        command.envs(plan.dir.iter().map(|dir| (kind.dir_variable, dir)));
+        if let Some(filter) = std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty()) {
+            command.env("RUST_LOG", filter + ",listening=info");
+        }
+        let mut child =
+            command.spawn().with_context(|| format!("cannot run {}", plan.program.display()))?;
+        let (announce, listeners) = watch::channel(Listeners::new());
+        tokio::spawn(relay(kind.name, child.stderr.take().expect("piped"), announce));
+        Ok(Self { plan, child, listeners })
+    }
+
+    /// Waits for both listeners, and for `/ready`.
+    pub(super) async fn ready(&mut self) -> Result<()> {
+        let (kind, mut listeners) = (self.plan.kind, self.listeners.clone());
+        let ready = async {
+            let both =
+                |up: &Listeners| up.contains_key(kind.client_key) && up.contains_key(kind.http_key);
+            let http = listeners.wait_for(both).await.ok()?[kind.http_key];
+            let probe = move || http_get(http, "/ready").is_ok_and(|(status, _)| status == 200);
+            while !tokio::task::spawn_blocking(probe).await.ok()? {
+                sleep(Duration::from_millis(20)).await;
+            }
+            Some(())
+        };
+        tokio::select! {
+            Some(()) = ready => Ok(()),
+            error = self.death() => Err(error),
+            () = sleep(PATIENCE) => Err(anyhow!("{} did not become ready", kind.name)),
+        }
+    }
+
+    /// The address of a listener of a broker that is ready.
+    pub(super) fn addr(&self, key: &str) -> SocketAddr {
+        self.listeners.borrow()[key]
+    }
+
+    /// The variables that point a client at this broker.
+    pub(super) fn client_env(&self) -> Vec<(String, OsString)> {
+        let kind = self.plan.kind;
+        let mut env = vec![(kind.variable("addr"), self.addr(kind.client_key).to_string().into())];
+        // Felix's clients trust the development certificate that they find there.
+        if let Some(dir) = self.plan.dir.as_ref().filter(|_| kind == Kind::FELIX) {
+            env.push((kind.dir_variable.into(), dir.into()));
+        }
+        env
+    }
+
+    /// Ends when the broker has exited and its last words are relayed. Cancel safe.
+    pub(super) async fn death(&mut self) -> Error {
+        let name = self.plan.kind.name;
+        match self.exit().await {
+            Ok(status) => anyhow!("{name} stopped unexpectedly ({status}); its log is above"),
+            Err(error) => error.into(),
+        }
+    }
+
+    /// Asks the broker to drain, unless its death has been seen.
+    pub(super) async fn stop(mut self) -> Result<()> {
+        let name = self.plan.kind.name;
+        let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id as i32)) else {
+            return Ok(());
+        };
+        kill_process(pid, Signal::TERM)?;
+        let Ok(status) = timeout(STOP_TIMEOUT, self.exit()).await else {
+            self.child.kill().await?;
+            return Err(anyhow!("{name} ignored SIGTERM and was killed"));
+        };
+        // A signal that comes before the broker can handle it just ends the broker.
+        let status = status?;
+        ensure!(status.code().unwrap_or(0) == 0, "{name} did not stop cleanly ({status})");
+        Ok(())
+    }
+
+    async fn exit(&mut self) -> std::io::Result<std::process::ExitStatus> {
+        while self.listeners.changed().await.is_ok() {}
+        self.child.wait().await
+    }
+}
+
+async fn relay(name: &str, log: ChildStderr, announce: watch::Sender<Listeners>) {
+    let mut lines = BufReader::new(log).split(b'\n');
+    while let Ok(Some(line)) = lines.next_segment().await {
+        let line = String::from_utf8_lossy(&line);
+        note(format_args!("{name:5} | {line}"));
+        if let Some((key, addr)) = parse_listening(&line) {
+            announce.send_modify(|up| _ = up.entry(key.into()).or_insert(addr));
+        }
+    }
+}
