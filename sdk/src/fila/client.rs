@@ -191,3 +191,17 @@ impl ClientBuilder {
 pub(super) fn random_id() -> u64 {
     RandomState::new().hash_one(0u8).max(1)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fila::{AdminError, ConsumeError};
+
+    #[tokio::test]
+    async fn every_call_of_a_client_without_an_address_says_so() {
+        let client = Client::unconfigured();
+        assert_eq!(client.enqueue("jobs", "").await, Err(EnqueueError::NotConfigured));
+        assert_eq!(client.consume("jobs").await.unwrap_err(), ConsumeError::NotConfigured);
+        assert_eq!(client.admin().list_queues().await, Err(AdminError::NotConfigured));
+    }
+}

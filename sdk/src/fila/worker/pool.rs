@@ -101,6 +101,7 @@ impl Pool {
                     return;
                 }
                 Event::Failed(failure) => {
+                    self.running.values().for_each(Renewal::lose);
                     self.ended = Some(Err(failure.into()));
                     return;
                 }
