@@ -1,0 +1,105 @@
+//! The command line. Every command but `serve` is a client that uses only the public SDK.
+
+mod bench;
+mod config;
+mod connection;
+mod consume;
+mod enqueue;
+mod queue;
+mod redrive;
+mod script;
+mod show;
+mod throttle;
+
+use anyhow::{Result, bail};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use felix_fila_cli::{ConfigCommand, ServeArgs, Shell, completions};
+
+use self::connection::Connection;
+
+const EXAMPLES: &str = "\
+Examples:
+  fila serve
+  fila queue create emails
+  fila enqueue emails 'Welcome!' --key acme
+  fila consume emails -- ./send-email
+  fila queue inspect emails";
+
+/// A durable work queue that is fair to tenants
+#[derive(Debug, Parser)]
+#[command(name = "fila", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run the broker
+    Serve(ServeArgs),
+    /// Create, change and look into queues
+    #[command(subcommand)]
+    Queue(Box<queue::Command>),
+    /// Add messages to a queue
+    Enqueue(enqueue::Args),
+    /// Print a queue's messages, or run a command on each
+    Consume(consume::Args),
+    /// Move dead letters back to their queue
+    Redrive(redrive::Args),
+    /// Look into a throttle
+    #[command(subcommand)]
+    Throttle(throttle::Command),
+    /// Read and change the runtime store, which Lua hooks read with fila.get
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    /// Try out a Lua hook
+    #[command(subcommand)]
+    Script(script::Command),
+    /// Measure enqueue, delivery and ack on a scratch queue
+    Bench(bench::Args),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+}
+
+pub(crate) fn run() -> Result<()> {
+    // The connection's flags may stand anywhere on the line, so these two inherit them as well.
+    let matches = Cli::command()
+        .mut_subcommand("serve", Connection::hide)
+        .mut_subcommand("completions", Connection::hide)
+        .get_matches();
+    let Cli { command, connection } = Cli::from_arg_matches(&matches)?;
+    let given = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
+    let connection = &connection;
+    match command {
+        Command::Serve(_) if given("addr") || given("timeout") => bail!(
+            "--addr and --timeout are for client commands; the broker listens on \
+             server.listen_addr (FILA_SERVER_LISTEN_ADDR)"
+        ),
+        Command::Serve(args) => fila_server::run(args),
+        Command::Queue(command) => felix_fila_cli::run(command.run(connection)),
+        Command::Enqueue(args) => felix_fila_cli::run(args.run(connection)),
+        Command::Consume(args) => felix_fila_cli::run(args.run(connection)),
+        Command::Redrive(args) => felix_fila_cli::run(args.run(connection)),
+        Command::Throttle(command) => felix_fila_cli::run(command.run(connection)),
+        Command::Config(command) => felix_fila_cli::run(config::run(command, connection)),
+        Command::Script(command) => felix_fila_cli::run(command.run(connection)),
+        Command::Bench(args) => felix_fila_cli::run(args.run(connection)),
+        Command::Completions { shell } => Ok(completions::<Cli>(shell)?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

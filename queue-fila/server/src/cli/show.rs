@@ -1,0 +1,92 @@
+//! How values are spelled in output.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::pin::pin;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use felix_fila::fila::Cause;
+use felix_fila_cli::{escape, print};
+use serde_json::{Value, json};
+
+/// Exact, and readable by the flags: `1m30s`.
+pub(super) fn duration(span: Duration) -> String {
+    humantime::format_duration(span).to_string().replace(' ', "")
+}
+
+/// An age, to its two largest units.
+pub(super) fn age(span: Duration) -> String {
+    let span = if span.as_secs() > 0 { Duration::from_secs(span.as_secs()) } else { span };
+    let span = Duration::from_millis(millis(span));
+    humantime::format_duration(span).to_string().split(' ').take(2).collect()
+}
+
+pub(super) fn millis(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// JSON has times as Unix milliseconds.
+pub(super) fn unix_millis(time: SystemTime) -> u64 {
+    millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}
+
+pub(super) fn cause_json(cause: Cause) -> Value {
+    json!({
+        "reason": cause.reason.to_string(),
+        "attempts": cause.attempts,
+        "at": unix_millis(cause.at),
+        "error": cause.error,
+    })
+}
+
+/// `1 message`, `2 messages`.
+pub(super) fn messages(count: u64) -> String {
+    format!("{count} message{}", if count == 1 { "" } else { "s" })
+}
+
+pub(super) fn joined(items: impl IntoIterator<Item: Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// One indented line for each name and value, aligned. Empty values are left out.
+pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let fields: Vec<_> = fields.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+    let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    fields.iter().map(|(name, value)| format!("  {name:width$}  {}\n", escape(value))).collect()
+}
+
+pub(super) fn print_json(value: &Value) -> Result<()> {
+    Ok(print(format!("{value}\n"))?)
+}
+
+/// Awaits `work`. On a terminal, one line shows meanwhile how long it has been `doing` it.
+pub(super) async fn with_progress<T>(doing: &str, work: impl IntoFuture<Output = T>) -> T {
+    const CLEAR_LINE: &str = "\r\x1b[K";
+    let (mut work, mut stderr) = (pin!(work.into_future()), io::stderr());
+    if !stderr.is_terminal() {
+        return work.await;
+    }
+    let mut seconds = 0;
+    loop {
+        let finished = tokio::time::timeout(Duration::from_secs(1), &mut work).await;
+        let _ = write!(stderr, "{CLEAR_LINE}");
+        if let Ok(value) = finished {
+            return value;
+        }
+        seconds += 1;
+        let _ = write!(stderr, "{doing}... {seconds}s");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_age_is_short_and_a_setting_is_exact() {
+        let spans = [0, 250, 1999, 3_723_004].map(Duration::from_millis);
+        assert_eq!(spans.map(age), ["0s", "250ms", "1s", "1h2m"]);
+        assert_eq!(spans.map(duration), ["0s", "250ms", "1s999ms", "1h2m3s4ms"]);
+    }
+}
