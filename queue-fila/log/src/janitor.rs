@@ -15,8 +15,8 @@ use crate::shared::{Memory, STRIDE_BYTES, Shared};
 pub(crate) const MAX_SPARES: usize = 6;
 /// Zeros go out in small writes, or the page cache makes large pages that slow every later sync.
 const ZEROS: [u8; 16 << 10] = [0; _];
-/// Above this mean size of a commit, writing everything twice costs more than it saves.
-const LARGE_COMMIT_BYTES: u64 = 128 << 10;
+/// From this mean size of a commit, writing zeros takes as many slow syncs as it saves.
+const LARGE_COMMIT_BYTES: u64 = STRIDE_BYTES as u64;
 
 /// The segment that the writer will begin next, and its file if that is in place.
 pub(crate) struct NextSegment {

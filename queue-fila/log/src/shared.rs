@@ -26,7 +26,7 @@ use crate::{Error, GroupId, Options, Result};
 
 /// Background work writes and syncs this much at a time, which bounds how long it can hold up a
 /// sync of the hot log.
-pub(crate) const STRIDE_BYTES: usize = 512 << 10;
+pub(crate) const STRIDE_BYTES: usize = 128 << 10;
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Shared {
@@ -155,14 +155,15 @@ impl Shared {
     }
 
     /// Ends a stride of background work that used the disk for `took`. It leaves the disk to a
-    /// busy log for as long again, and fails before the work takes the log's last free segment.
+    /// busy log for as long again, unless the log is outgrowing its checkpoints, and fails before
+    /// the work takes the log's last free segment.
     pub(crate) fn pause(&self, took: Duration) -> Result<()> {
-        let idle = {
+        let hurry = {
             let memory = self.memory.lock();
             memory.running()?;
-            memory.idle
+            memory.idle || memory.schedule.is_behind(memory.appended, self.segment_bytes)
         };
-        if self.threaded && !idle {
+        if self.threaded && !hurry {
             std::thread::sleep(took.min(LONGEST_PAUSE));
         }
         match self.make_free(self.segment_bytes)? >= self.segment_bytes {

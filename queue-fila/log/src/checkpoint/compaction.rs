@@ -8,7 +8,7 @@ use crate::address::SegmentId;
 use crate::shared::{STRIDE_BYTES, Shared};
 use crate::{BlobWriter, GroupId, Imported, Location, Result};
 
-/// Bounds the memory of one cycle, at 48 bytes a blob, unless one segment alone has more.
+/// One cycle moves this many blobs, or a quarter of all, or one segment's. Each takes 48 bytes.
 const MAX_MOVES: u64 = 1 << 19;
 /// Small segments are merged once there are more than this.
 const MAX_SMALL_SEGMENTS: usize = 16;
@@ -44,6 +44,7 @@ pub(super) struct Plan {
 pub(super) fn plan(mut all: Vec<Candidate>, segment_bytes: u64, budget: u64, short: bool) -> Plan {
     let small = |c: &Candidate| c.disk_bytes < segment_bytes / 8;
     let merge = all.iter().filter(|c| small(c)).count() > MAX_SMALL_SEGMENTS;
+    let max_moves = MAX_MOVES.max(all.iter().map(|c| c.live.blobs).sum::<u64>() / 4);
     let eighths = if short { 7 } else { 4 };
     all.retain(|c| c.live.bytes * 8 < c.disk_bytes * eighths || (merge && small(c)));
     all.sort_by_key(|c| c.live.bytes * 1024 / c.disk_bytes.max(1));
@@ -51,7 +52,7 @@ pub(super) fn plan(mut all: Vec<Candidate>, segment_bytes: u64, budget: u64, sho
     let mut victims = BTreeSet::new();
     let (mut bytes, mut blobs) = (0, 0);
     for Candidate { id, live, .. } in &all {
-        if bytes + live.bytes <= budget && (blobs + live.blobs <= MAX_MOVES || blobs == 0) {
+        if bytes + live.bytes <= budget && (blobs + live.blobs <= max_moves || blobs == 0) {
             bytes += live.bytes;
             blobs += live.blobs;
             victims.insert(*id);

@@ -13,7 +13,7 @@ use crate::segments::{Life, Segment};
 use crate::shared::Shared;
 use crate::{Error, GroupId, Result};
 
-/// The most that one cycle copies, in segments.
+/// One cycle copies at most this many segments' worth, or a quarter of the live bytes.
 const MAX_COPIED_SEGMENTS: u64 = 16;
 
 pub(crate) fn run(shared: &Arc<Shared>, state: &mut dyn State) -> Result<Report> {
@@ -172,7 +172,8 @@ impl<'a> Cycle<'a> {
         // The copies must leave space for the checkpoint and for the hot log.
         let others = checkpoint_bytes + 2 * segment_bytes;
         let free = self.shared.make_free(others + 2 * segment_bytes)?;
-        let budget = free.saturating_sub(others).min(MAX_COPIED_SEGMENTS * segment_bytes);
+        let most = (MAX_COPIED_SEGMENTS * segment_bytes).max(self.manifest.live_bytes / 4);
+        let budget = free.saturating_sub(others).min(most);
         Ok(compaction::plan(candidates, *segment_bytes, budget, short))
     }
 

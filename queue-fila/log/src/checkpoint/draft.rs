@@ -12,8 +12,8 @@ use crate::format::Identity;
 use crate::shared::STRIDE_BYTES;
 use crate::{Error, Result};
 
-/// The stream that goes into both copies at once is written in strides of half the usual size.
-const BUFFER_BYTES: usize = STRIDE_BYTES / 2 / BLOCK_BYTES * PAYLOAD_BYTES;
+/// What fills the blocks of one stride.
+const BUFFER_BYTES: usize = STRIDE_BYTES / BLOCK_BYTES * PAYLOAD_BYTES;
 
 pub(crate) struct Draft<'a> {
     dir: &'a Directory,
@@ -88,8 +88,10 @@ impl<'a> Draft<'a> {
         }
         self.written = self.position();
         self.buffer.clear();
-        self.files.iter().try_for_each(|file| file.write(first * BLOCK_BYTES as u64, &blocks))?;
-        self.files.iter().try_for_each(|file| file.sync(Barrier::Checkpoint))
+        self.files.iter().try_for_each(|file| {
+            file.write(first * BLOCK_BYTES as u64, &blocks)?;
+            file.sync(Barrier::Checkpoint)
+        })
     }
 }
 

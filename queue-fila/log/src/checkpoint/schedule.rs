@@ -56,6 +56,16 @@ impl Schedule {
         self.last.checkpoint_bytes + (appended - self.last.appended)
     }
 
+    /// Whether the log has grown by three intervals, so that checkpoints are not keeping up.
+    pub(crate) fn is_behind(&self, appended: u64, segment_bytes: u64) -> bool {
+        appended - self.last.appended >= 3 * self.interval(segment_bytes)
+    }
+
+    /// The bytes of log between checkpoints, which then add at most half to what is written.
+    fn interval(&self, segment_bytes: u64) -> u64 {
+        (SLACK_SEGMENTS * segment_bytes).max(2 * self.last.checkpoint_bytes)
+    }
+
     pub(super) fn back_off(&mut self) {
         self.failed = Some(Instant::now());
     }
@@ -76,7 +86,7 @@ impl Schedule {
         };
 
         last.unfinished
-            || written >= slack.max(2 * last.checkpoint_bytes)
+            || written >= self.interval(now.segment_bytes)
             // A pause is a cheap time to shorten the next restart.
             || (now.idle && written >= now.segment_bytes.max(last.checkpoint_bytes / 4))
             || new_waste(2, true) >= slack.max(cost)

@@ -9,6 +9,8 @@ pub(super) struct Inode {
     visible: Contents,
     durable: Contents,
     unsynced: Vec<Change>,
+    /// Any read that covers this offset fails.
+    pub(super) unreadable: Option<usize>,
 }
 
 /// The bytes up to the furthest write. From there to `len` is a hole.
@@ -47,7 +49,7 @@ impl Contents {
 impl Inode {
     pub(super) fn holding(bytes: &[u8]) -> Self {
         let contents = Contents { bytes: bytes.to_vec(), len: bytes.len() };
-        Self { visible: contents.clone(), durable: contents, unsynced: Vec::new() }
+        Self { visible: contents.clone(), durable: contents, ..Self::default() }
     }
 
     pub(super) fn len(&self) -> u64 {

@@ -96,6 +96,11 @@ impl SimDisk {
         machine.names.iter().map(|(name, file)| (name.clone(), file.lock().contents())).collect()
     }
 
+    /// Makes every read fail that covers this byte of a file, which must exist.
+    pub fn set_unreadable(&self, name: &str, offset: usize) {
+        self.0.lock().names[name].lock().unreadable = Some(offset);
+    }
+
     /// Overwrites or creates a file durably, or with `None` deletes it, as damage would.
     pub fn replace(&self, name: &str, contents: Option<&[u8]>) {
         self.0.lock().replace(name, contents);

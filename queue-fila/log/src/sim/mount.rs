@@ -98,7 +98,11 @@ struct SimFile {
 impl File for SimFile {
     fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
         let _machine = self.mount.machine()?;
-        Ok(self.node.lock().read(buf, offset as usize))
+        let (node, offset) = (self.node.lock(), offset as usize);
+        match node.unreadable {
+            Some(bad) if (offset..offset + buf.len()).contains(&bad) => Err(Fault::Error.into()),
+            _ => Ok(node.read(buf, offset)),
+        }
     }
 
     fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<()> {

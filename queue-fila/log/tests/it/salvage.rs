@@ -106,6 +106,22 @@ fn a_state_that_is_lost_in_both_copies_costs_no_other_group() {
 }
 
 #[test]
+fn a_bad_sector_costs_only_its_page() {
+    let mut node = Node::new(1 << 16);
+    node.flow(0..50, 1000, 1);
+    node.log.close().unwrap();
+    let (name, at) = find(&node.disk.files(), message(25, 1000));
+    node.disk.set_unreadable(&name, at);
+    node.disk.set_unreadable("checkpoint.a", 5000);
+    assert!(matches!(Log::open_on(node.disk.mount(), Default::default()), Err(Error::Io { .. })));
+
+    let (log, mut recovery) = Log::salvage_on(node.disk.mount()).unwrap();
+    let queues = Queues::recover(&log, &mut recovery).unwrap();
+    assert!((45..50).contains(&queues.0[&1].messages.len()) && !recovery.lost.is_empty());
+    queues.verify(&log).unwrap();
+}
+
+#[test]
 fn no_damage_makes_a_salvage_fail_or_yield_wrong_bytes() {
     let (files, _) = sample();
     let mut read = 0;

@@ -5,7 +5,13 @@
 mod history;
 mod run;
 
+use std::sync::mpsc;
+
+use fila_log::Log;
 use fila_log::disk::Barrier;
+use fila_log::sim::SimDisk;
+
+use crate::model::{Command, Queues, encode, id, message, options};
 
 const BARRIERS: [Barrier; 11] = [
     Barrier::Append,
@@ -53,5 +59,30 @@ fn leaving_out_any_kind_of_sync_fails_a_run() {
         let (seed, error) = failure.unwrap_or_else(|| panic!("no run needs {barrier:?}"));
         println!("without {barrier:?}, seed {seed}: {error}");
         run::run(seed, None).expect("the seed passes with every sync in place");
+    }
+}
+
+#[test]
+fn the_real_threads_confirm_only_what_survives() {
+    for seed in 0..40 {
+        let disk = SimDisk::new(seed);
+        let (log, _) = Log::open_on(disk.mount(), options(2048)).unwrap();
+        disk.halt_after(seed * 5);
+        let (done, outcomes) = mpsc::channel();
+        let mut confirmed = 0;
+        for round in (0..).step_by(4).take_while(|_| log.failure().is_none()) {
+            for index in round..round + 4 {
+                let entry = (id(1, index), encode(&[Command::Enqueue(message(index, 300))]));
+                let done = done.clone();
+                log.group(1).append([entry], move |result| done.send(result).unwrap());
+            }
+            confirmed += outcomes.iter().take(4).filter(Result::is_ok).count();
+        }
+        disk.power_loss();
+        let (log, mut recovery) = Log::open_on(disk.mount(), options(2048)).unwrap();
+        let queues = Queues::recover(&log, &mut recovery).unwrap();
+        queues.verify(&log).unwrap();
+        let found = queues.0.get(&1).map_or(0, |queue| queue.messages.len());
+        assert!(found >= confirmed, "seed {seed}: {found} of {confirmed}");
     }
 }
