@@ -1,0 +1,9 @@
+//! Fila through real processes and sockets.
+
+mod cli_admin;
+mod cli_messages;
+mod sdk_client;
+mod sdk_consume;
+mod sdk_enqueue;
+mod sdk_support;
+mod sdk_worker;
