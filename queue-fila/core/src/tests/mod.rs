@@ -1,1 +1,8 @@
+//! The core under a driver that has no I/O: scenarios, and a seeded simulation.
 
+mod fairness;
+mod leases;
+mod life;
+mod simulation;
+mod throttles;
+mod world;

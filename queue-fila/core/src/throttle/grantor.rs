@@ -75,7 +75,7 @@ struct Account {
 }
 
 /// Times are kept this far ahead, so that grants from before the clock's zero have one.
-const EPOCH: Micros = 1 << 50;
+const EPOCH: Micros = 10u64.pow(15);
 
 impl Grantor {
     /// A grantor with no throttles.
