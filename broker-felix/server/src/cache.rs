@@ -14,6 +14,7 @@ use crate::broker::Broker;
 use crate::replies::{End, Replies, converse};
 
 pub(crate) async fn serve(broker: Arc<Broker>, (send, recv): (SendStream, RecvStream)) {
+    let _counted = broker.meters.cache_streams.enter();
     let replies = Replies::default();
     let requests =
         broker.stopping.run_until_cancelled(read(&broker, FrameReader::new(recv), &replies));

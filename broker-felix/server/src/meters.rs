@@ -19,6 +19,7 @@ const SAMPLE_EVERY: u32 = 64;
 pub(crate) struct Meters {
     pub(crate) connections: Census,
     pub(crate) publish_streams: Census,
+    pub(crate) cache_streams: Census,
     pub(crate) publish_workers: Census,
     pub(crate) shed: AtomicU64,
     pub(crate) writes: AtomicU64,
@@ -46,8 +47,9 @@ impl Meters {
             ["admit", "queue", "fanout", "write"]
                 .map(|stage| histogram!("felix_stage_seconds", "stage" => stage))
         });
-        let (connections, publish_streams, publish_workers, shed, writes) = Default::default();
-        Self { connections, publish_streams, publish_workers, shed, writes, stages }
+        let (connections, publish_streams, cache_streams, publish_workers, shed, writes) =
+            Default::default();
+        Self { connections, publish_streams, cache_streams, publish_workers, shed, writes, stages }
     }
 
     /// Starts a stopwatch that runs if it is `turn`'s time to be sampled.
@@ -90,6 +92,7 @@ pub(crate) fn export(broker: &Broker) {
         ("felix_streams", stats.stream_count, "Streams in memory."),
         ("felix_subscribers", stats.subscriber_count, "Open subscriptions."),
         ("felix_publish_streams", meters.publish_streams.get(), "Open QUIC publish streams."),
+        ("felix_cache_streams", meters.cache_streams.get(), "Open QUIC cache streams."),
         ("felix_publish_workers", meters.publish_workers.get(), "Publish workers in use."),
         ("felix_ingress_bytes", stats.ingress_bytes, "Bytes of pub_inflight_bytes in use."),
         ("felix_event_bytes", stats.event_bytes, "Bytes of events in rings and queues."),

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker, ready};
 
 use felix_fila_backlog::{Backlog, GRACE, Item, Limits};
+use felix_fila_wire::felix::control::Request;
 use felix_fila_wire::felix::delivery::{Credit, Events, Gap, Start};
+use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -75,6 +77,14 @@ impl Inbox {
             Item::Gap(_) => 0,
         });
         state.window.saturating_sub(held.sum())
+    }
+
+    /// Tells the broker to send no more, unless that has been done.
+    pub(super) fn unsubscribe(&self) {
+        if let Some((control, subscription)) = self.state.lock().lender.take() {
+            let request = Request::Unsubscribe { subscription };
+            control.tell(|out| put_json(out, kind::CONTROL, NO_REPLY, &request));
+        }
     }
 
     pub(super) fn position(&self) -> Option<Position> {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use felix_fila_backlog::Item;
 use felix_fila_tls::quic::{FrameReader, ReadError, varint};
-use felix_fila_wire::felix::control::{Request, check_size};
+use felix_fila_wire::felix::control::check_size;
 use felix_fila_wire::felix::delivery::{Decoder, Delivery, MAX_GROWTH};
-use felix_fila_wire::felix::{NO_REPLY, close, kind, name, put_json};
+use felix_fila_wire::felix::{close, kind, name};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
@@ -138,8 +138,7 @@ impl Shared {
 
 impl Drop for Route {
     fn drop(&mut self) {
-        self.router.shared.table.lock().inboxes.remove(&self.id);
-        let request = Request::Unsubscribe { subscription: self.id };
-        self.router.connection.control.tell(|out| put_json(out, kind::CONTROL, NO_REPLY, &request));
+        let inbox = self.router.shared.table.lock().inboxes.remove(&self.id);
+        inbox.inspect(|inbox| inbox.unsubscribe());
     }
 }

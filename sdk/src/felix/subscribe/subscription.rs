@@ -71,6 +71,13 @@ impl Subscription {
     }
 }
 
+impl Drop for Subscription {
+    /// The keeper would do this too, but later: after a subscription that needs this one's place.
+    fn drop(&mut self) {
+        self.inbox.unsubscribe();
+    }
+}
+
 impl futures_core::Stream for Subscription {
     type Item = Result<Received, SubscribeError>;
 

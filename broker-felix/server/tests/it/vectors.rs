@@ -1,0 +1,147 @@
+//! The examples in `docs/felix-protocol.md`, and that no damage to them panics a decoder.
+
+use bytes::{Bytes, BytesMut};
+use felix_fila_wire::codec::DecodeError;
+use felix_fila_wire::felix::cache::{self, Operation};
+use felix_fila_wire::felix::control::{Origin, Request, Role};
+use felix_fila_wire::felix::delivery::{self, Credit, Decoder, Delivery, Events, Gap, Start};
+use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::publish::{self, Ack, Flushed, Publish};
+use felix_fila_wire::felix::records::Records;
+use felix_fila_wire::felix::{Policy, Position, from_json, kind, put, put_json};
+use felix_fila_wire::frame;
+use felix_fila_wire::headers::Headers;
+
+use crate::support::repository;
+
+/// Each example's title, and the frame as the code writes it.
+fn examples() -> Vec<(&'static str, BytesMut)> {
+    let (none, some) = (Headers::default(), Headers::from_pairs([("k", "v")]).unwrap());
+    let records = Records::encode([(&none, &b"hi"[..]), (&some, b"yo")]);
+    let (stream, first) = (std::sync::Arc::<str>::from("a.b"), Position::new(9, 300));
+    let example = |title, write: &dyn Fn(&mut BytesMut)| {
+        let mut frame = BytesMut::new();
+        write(&mut frame);
+        (title, frame)
+    };
+    let hello = Request::Hello { version: 1, role: Role::Event };
+    let subscribe = Request::Subscribe {
+        subscription: 5,
+        pattern: "a.*".into(),
+        from: Origin::Latest,
+        credit: 4096,
+    };
+    vec![
+        example("hello", &|out| put_json(out, kind::CONTROL, 1, &hello)),
+        example("subscribe", &|out| put_json(out, kind::CONTROL, 2, &subscribe)),
+        example("publish", &|out| {
+            publish::open(out, &stream);
+            out.extend_from_slice(records.bytes());
+            publish::seal(out, 7, 2);
+        }),
+        example("publish_json", &|out| {
+            publish::open_json(out, &stream, records.clone());
+            publish::seal(out, 7, 2);
+        }),
+        example("ack", &|out| Ack::default().put(out, 7)),
+        example("commit ack", &|out| {
+            let mut ack = Ack::default();
+            ack.push(first, 2);
+            ack.put(out, 7);
+        }),
+        example("flush", &|out| put(out, kind::FLUSH, 8, |_| ())),
+        example("flushed", &|out| put_json(out, kind::REPLY, 8, &Flushed::default())),
+        example("error", &|out| Failure::refused(Code::Overloaded, "full").put(out, 7)),
+        example("select", &|out| delivery::put_select(out, 5)),
+        example("start", &|out| Start { position: first, after_gap: false }.put(out)),
+        example("events", &|out| {
+            let (stream, records) = (stream.clone(), records.clone());
+            Events { stream, first, policy: Policy::DropNew, records }.put(out, []);
+        }),
+        example("gap", &|out| Gap::Counted { stream: stream.clone(), first, count: 2 }.put(out)),
+        example("unknown gap", &|out| Gap::Unknown.put(out)),
+        example("credit", &|out| Credit { subscription: 5, bytes: 4096 }.put(out)),
+        example("put", &|out| Operation::Put { value: "v".into(), ttl_ms: 1000 }.put(out, 3, b"k")),
+        example("get", &|out| Operation::Get.put(out, 4, b"k")),
+        example("delete", &|out| Operation::Delete.put(out, 5, b"k")),
+        example("value", &|out| cache::put_value(out, 4, Some(b"v"))),
+        example("miss", &|out| cache::put_value(out, 4, None)),
+    ]
+}
+
+/// The frames of the page's `frame` blocks: a title, then lines of hex or of quoted text, each of
+/// which may end in a comment.
+fn documented() -> Vec<(String, Vec<u8>)> {
+    let page = std::fs::read_to_string(repository("docs/felix-protocol.md")).unwrap();
+    let blocks = page.split("```frame ").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let bytes = |line: &str| -> Vec<u8> {
+        let line = line.split(" # ").next().unwrap().trim();
+        match line.strip_prefix('\'') {
+            Some(text) => text.trim_end_matches('\'').into(),
+            None => {
+                line.split_whitespace().map(|hex| u8::from_str_radix(hex, 16).unwrap()).collect()
+            }
+        }
+    };
+    let frame =
+        |(title, lines): (&str, &str)| (title.into(), lines.lines().flat_map(bytes).collect());
+    blocks.map(|block| frame(block.split_once('\n').unwrap())).collect()
+}
+
+/// Decodes a whole frame with the decoder for its kind.
+fn decode(bytes: &[u8]) -> Result<(), DecodeError> {
+    let frame::Frame { kind, body } =
+        frame::split(&mut bytes.into(), 1 << 20)?.ok_or(DecodeError::Truncated)?;
+    if kind >= kind::SELECT {
+        if let Delivery::Events(mut events) = Decoder::default().decode(kind, &body)? {
+            assert_eq!(events.records.count(), std::iter::from_fn(|| events.records.pop()).count());
+        }
+        return Ok(());
+    }
+    let after =
+        |skip: usize| body.get(skip..).map(Bytes::copy_from_slice).ok_or(DecodeError::Truncated);
+    match kind {
+        kind::CONTROL => from_json::<Request>(&after(4)?).map(drop),
+        kind::PUBLISH | kind::PUBLISH_JSON => Publish::decode(kind, 2, &after(8)?).map(drop),
+        kind::FLUSH => Ok(()),
+        kind::CREDIT => Credit::decode(&after(4)?).map(drop),
+        kind::REPLY => from_json::<Flushed>(&after(4)?).map(drop),
+        kind::ERROR => from_json::<Failure>(&after(4)?).map(drop),
+        kind::ACK => Ack::decode(&after(4)?).map(|ack| _ = ack.position(1)),
+        kind::VALUE => cache::decode_value(&after(4)?).map(drop),
+        _ => Operation::decode(kind, &after(4)?).map(drop),
+    }
+}
+
+#[test]
+fn the_page_shows_the_bytes_that_the_code_writes_and_reads() {
+    let (mut documented, mut examples) = (documented(), examples());
+    documented.sort();
+    examples.sort();
+    assert_eq!(documented.len(), examples.len());
+    for ((title, shown), (expected_title, written)) in documented.into_iter().zip(examples) {
+        assert_eq!(
+            (title.as_str(), Bytes::from(shown)),
+            (expected_title, written.clone().freeze())
+        );
+        assert_eq!(decode(&written), Ok(()), "{title}");
+    }
+}
+
+#[test]
+fn damage_is_refused_or_decoded_and_never_panics() {
+    for (title, frame) in examples() {
+        let mut refused = 0;
+        for index in 0..frame.len() {
+            for byte in [0, 1, 0x7f, 0x80, 0xff, frame[index] ^ 1] {
+                let mut damaged = frame.clone();
+                damaged[index] = byte;
+                refused += usize::from(decode(&damaged).is_err());
+            }
+            let mut cut = frame[..index.max(4)].to_vec();
+            cut[0] = index.saturating_sub(4) as u8;
+            refused += usize::from(decode(&cut).is_err());
+        }
+        assert!(refused > 0, "{title}");
+    }
+}
