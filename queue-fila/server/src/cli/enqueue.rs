@@ -37,7 +37,7 @@ pub(super) struct Args {
     #[arg(long)]
     key: Option<String>,
     /// The size of that key's share, from 1 to 1000
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
     weight: Option<u16>,
     /// A header; may be repeated
     #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = parse_header)]

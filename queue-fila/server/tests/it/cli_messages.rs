@@ -181,6 +181,18 @@ fn sigterm_lets_a_running_command_finish_past_its_lease() {
 }
 
 #[test]
+fn a_consumer_whose_broker_is_gone_says_so_and_can_still_be_stopped() {
+    let mut broker = start("");
+    enqueue(&broker, "a\n");
+    let mut consumer = broker.client(["consume", "jobs"]).spawn();
+    wait_until("the message is acked", || counts(&broker) == (0, 0));
+    assert!(broker.terminate().success());
+    consumer.wait_for_stderr("the connection to Fila was lost");
+    consumer.signal(Signal::TERM);
+    assert_eq!(consumer.finish().success(), "a\n");
+}
+
+#[test]
 fn a_consumers_throttle_is_declared() {
     let broker = start("");
     enqueue(&broker, "a\nb\nc\n");

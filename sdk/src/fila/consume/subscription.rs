@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use felix_fila_wire::fila::limits::GRACE;
 use felix_fila_wire::fila::{Action, Consume, Delivery, Fault, Request, Response, Settlement};
 use foldhash::HashSet;
 
@@ -217,6 +218,10 @@ impl Subscription {
 
     pub(super) fn tick(&mut self, tick: &Tick) {
         let failure = match (&mut self.phase, tick) {
+            // After the grace the broker has ended the consumer by itself.
+            (Phase::Cancelling(flight, _), &Tick::Regular { now, timeout, outage: Some(why) }) => {
+                flight.tick(&Tick::Regular { now, timeout: timeout.min(GRACE), outage: Some(why) })
+            }
             (Phase::Starting(flight, _) | Phase::Cancelling(flight, _), _) => flight.tick(tick),
             (Phase::Live | Phase::Resuming(_), Tick::Last(failure)) => Some((*failure).clone()),
             (Phase::Resuming(flight), _) => return flight.resume(),

@@ -9,10 +9,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use felix_fila_wire::fila::limits::GRACE;
 use foldhash::HashMap;
 use tokio::task::{self, JoinSet};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::{Sleep, sleep};
 
 use super::renewal::Renewal;
 use super::{Job, WorkerReport};
@@ -72,8 +71,8 @@ impl Pool {
         self.report.unconfirmed += self.running.len() as u64;
         self.tasks.abort_all();
         self.running.clear();
-        // A broker that stays away for longer takes the consumer's leases back by itself.
-        let _ = timeout(GRACE, self.consumer.close()).await;
+        // If this fails, the broker takes the consumer's leases back by itself.
+        let _ = self.consumer.close().await;
         self.ended.unwrap_or(Ok(())).map(|()| self.report)
     }
 

@@ -61,6 +61,8 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
+        // The SDK warns there when it loses the broker, which would otherwise look like no messages.
+        felix_fila_telemetry::init_logs();
         let client = connection.client().await?;
         let (signal, stop) = (shutdown_signal()?, CancellationToken::new());
         let stopper = stop.clone();

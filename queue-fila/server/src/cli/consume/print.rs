@@ -37,7 +37,11 @@ pub(super) async fn run(args: Args, client: &Client, stop: &CancellationToken) -
 
     let mut printer = Printer { args, stop, output, settling: VecDeque::new(), unconfirmed: 0 };
     let outcome = printer.print_all(&mut consumer).await;
-    let closed = consumer.close().await;
+    // This loses no message if it fails, but it shows that what looked idle was an outage.
+    let closed = consumer.close().await.or_else(|error| match stop.is_cancelled() {
+        true => Ok(()),
+        false => Err(error),
+    });
     for settling in printer.settling {
         printer.unconfirmed += u64::from(settling.await.is_err());
     }
