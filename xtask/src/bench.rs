@@ -6,13 +6,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::cargo::{SERVERS, build};
+use crate::cargo::build_brokers;
 
 const DRIVER: &str = "xtask-bench";
 
 /// Becomes the benchmark, which finds the brokers beside itself.
 pub(crate) fn run(args: &[OsString]) -> Result<()> {
-    let driver = build(&[&SERVERS[..], &[DRIVER]].concat(), true)?.join(DRIVER);
+    let build = ["--release", "--package", DRIVER, "--features", "xtask-bench/nats"];
+    let driver = build_brokers(build)?.join(DRIVER);
     Err(Command::new(&driver).args(args).exec())
         .with_context(|| format!("cannot run {}", driver.display()))
 }

@@ -6,9 +6,6 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use felix_fila_cli::note;
 
-/// The packages that hold the two brokers.
-pub(crate) const SERVERS: [&str; 2] = ["felix-server", "fila-server"];
-
 /// `cargo ARGS` in the workspace's root.
 pub(crate) fn cargo(args: &str) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
@@ -32,11 +29,13 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Builds the binaries of `packages`, and gives the directory they are in.
-pub(crate) fn build(packages: &[&str], release: bool) -> Result<PathBuf> {
+/// Builds both brokers, with these further arguments, and gives the directory they are in.
+pub(crate) fn build_brokers<'a>(args: impl IntoIterator<Item = &'a str>) -> Result<PathBuf> {
     let mut command = cargo("build --message-format=json-render-diagnostics");
-    command.args(packages.iter().flat_map(|package| ["--package", package]));
-    command.args(release.then_some("--release")).stderr(Stdio::inherit());
+    command
+        .args(["--package=felix-server", "--package=fila-server"])
+        .args(args)
+        .stderr(Stdio::inherit());
     let output = command.output().context("cannot run cargo")?;
     ensure!(output.status.success(), "the build failed; it needs Rust and a C++ compiler");
     let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter().flatten();

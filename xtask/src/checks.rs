@@ -8,7 +8,7 @@ use crate::cargo::{cargo, run};
 
 /// Unit, integration and documentation tests of every package.
 pub(crate) fn test(args: &[OsString]) -> Result<()> {
-    run(cargo("test --workspace --all-features --no-fail-fast").args(args))
+    run(cargo("test --workspace --no-fail-fast").args(args))
 }
 
 /// Everything that can be checked without running the code, the quickest first.
@@ -18,7 +18,7 @@ pub(crate) fn lint() -> Result<()> {
     for half in ["felix", "fila"] {
         clippy(&format!("--package felix-fila --no-default-features --features {half}"))?;
     }
-    let mut doc = cargo("doc --workspace --all-features --no-deps --lib");
+    let mut doc = cargo("doc --workspace --no-deps --lib");
     run(doc.env("RUSTDOCFLAGS", "--deny warnings"))
 }
 

@@ -54,7 +54,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     plan::check_ports(options)?;
     let binaries = match &options.binaries {
         Some(dir) => std::path::absolute(dir)?,
-        None => cargo::build(&cargo::SERVERS, options.release)?,
+        None => cargo::build_brokers(options.release.then_some("--release"))?,
     };
     plan::check_ports(options)?;
     let scratch = tempfile::TempDir::with_prefix("dev-cluster-").context("no scratch directory")?;

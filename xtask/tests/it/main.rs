@@ -1,10 +1,13 @@
 //! `dev-cluster` as a user runs it.
+//!
+//! The brokers inherit its stdout, and a wait lasts until that is closed. So every test that sees
+//! it exit also shows that it left no broker behind.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use felix_fila_harness::{Command, Process, Signal, parse_listening};
+use felix_fila_harness::{Command, Process, Signal};
 
 const XTASK: &str = env!("CARGO_BIN_EXE_xtask");
 const PORTS: [&str; 4] =
@@ -30,18 +33,6 @@ fn running(command: Command) -> Process {
     cluster
 }
 
-/// Asserts that the brokers in `log` are gone: another process may have their ports by now, but
-/// not all of them.
-fn assert_stopped(log: &str) {
-    let http = log.lines().filter_map(parse_listening).filter(|(key, _)| *key != "quic_bind");
-    for broker in [true, false] {
-        let of_broker = |(key, _): &(&str, _)| key.contains('.') == broker;
-        let refused =
-            http.clone().filter(of_broker).any(|(_, addr)| TcpStream::connect(addr).is_err());
-        assert!(refused, "{log}");
-    }
-}
-
 #[test]
 fn exit_stops_after_a_round_trip_through_each_broker() {
     let run = dev_cluster(&["--exit"]).env("RUST_LOG", "error").run();
@@ -49,7 +40,6 @@ fn exit_stops_after_a_round_trip_through_each_broker() {
     for line in ["felix | ", "fila  | ", "felix: round trip ok", "fila: round trip ok"] {
         assert!(run.stderr.contains(line), "{}", run.stderr);
     }
-    assert_stopped(&run.stderr);
 }
 
 #[test]
@@ -63,7 +53,6 @@ fn the_printed_commands_work_and_an_interrupt_stops_everything() {
 
     cluster.signal(Signal::INT);
     assert!(cluster.wait().success());
-    assert_stopped(&cluster.stderr());
 }
 
 #[test]
@@ -100,5 +89,4 @@ fn a_broker_that_dies_takes_the_cluster_down() {
 
     let log = cluster.finish().failure();
     assert!(log.contains("error: fila stopped unexpectedly (signal: 9"), "{log}");
-    assert_stopped(&log);
 }

@@ -2,6 +2,7 @@
 
 mod felix;
 mod fila;
+#[cfg(feature = "nats")]
 mod nats;
 mod resp;
 mod valkey;
@@ -14,6 +15,9 @@ use felix_fila_harness::{Broker, BrokerBuilder, Process};
 use tempfile::TempDir;
 
 use crate::flow::Flow;
+
+const NATS_SERVER: &str = "nats-server";
+const VALKEY_SERVER: &str = "valkey-server";
 
 /// A run's clients. They run until they are aborted, so any end is a failure.
 pub(crate) type Tasks = tokio::task::JoinSet<Result<()>>;
@@ -41,8 +45,11 @@ impl System {
     pub(crate) fn missing(self) -> Option<String> {
         let (program, install) = match self {
             Self::Felix | Self::Fila => return None,
-            Self::Nats => (nats::PROGRAM, nats::INSTALL),
-            Self::ValkeyStreams => (valkey::PROGRAM, valkey::INSTALL),
+            Self::Nats => (NATS_SERVER, "`apt-get install nats-server` puts it in /usr/sbin"),
+            Self::ValkeyStreams => (
+                VALKEY_SERVER,
+                "`micromamba create -p DIR -c conda-forge valkey-server` puts it in DIR/bin",
+            ),
         };
         let path = std::env::var_os("PATH").unwrap_or_default();
         let found = std::env::split_paths(&path).any(|dir| dir.join(program).is_file());
@@ -59,7 +66,10 @@ impl System {
         match self {
             Self::Felix => felix::fanout(site, flow, tasks).await,
             Self::Fila => fila::queue(site, flow, tasks).await,
+            #[cfg(feature = "nats")]
             Self::Nats => nats::fanout(site, flow, tasks).await,
+            #[cfg(not(feature = "nats"))]
+            Self::Nats => anyhow::bail!("this build has no NATS client: run `cargo xtask bench`"),
             Self::ValkeyStreams => valkey::queue(site, flow, tasks).await,
         }
     }

@@ -7,11 +7,8 @@ use async_nats::{ConnectOptions, Subject};
 use felix_fila_harness::Command;
 use futures_util::StreamExt;
 
-use super::{Server, Site, Tasks};
+use super::{NATS_SERVER, Server, Site, Tasks};
 use crate::flow::Flow;
-
-pub(super) const PROGRAM: &str = "nats-server";
-pub(super) const INSTALL: &str = "run `apt-get install nats-server`, which puts it in /usr/sbin";
 
 const SUBJECT: &str = "bench";
 
@@ -21,7 +18,7 @@ pub(super) async fn fanout(site: &Site, flow: &Arc<Flow>, tasks: &mut Tasks) -> 
     std::fs::write(dir.path().join("cert.pem"), identity.cert.pem())?;
     std::fs::write(dir.path().join("key.pem"), identity.signing_key.serialize_pem())?;
     let args = "--addr 127.0.0.1 --port -1 --tls --tlscert cert.pem --tlskey key.pem";
-    let process = Command::new(PROGRAM).args(args.split(' ')).dir(&dir).try_spawn()?;
+    let process = Command::new(NATS_SERVER).args(args.split(' ')).dir(&dir).try_spawn()?;
     process.wait_for_stderr("Server is ready");
     let log = process.stderr();
     let addr = log.lines().find_map(|line| Some(line.split_once("client connections on ")?.1));

@@ -6,12 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use felix_fila_harness::Command;
 
-use super::{Server, Site, Tasks, resp};
+use super::{Server, Site, Tasks, VALKEY_SERVER, resp};
 use crate::flow::Flow;
-
-pub(super) const PROGRAM: &str = "valkey-server";
-pub(super) const INSTALL: &str =
-    "run `micromamba create -p DIR -c conda-forge valkey-server` and add DIR/bin to the PATH";
 
 /// Snapshots and log rewrites are off, so that they take nothing from the run.
 const SETTINGS: [[&str; 2]; 5] = [
@@ -26,7 +22,7 @@ pub(super) async fn queue(site: &Site, flow: &Arc<Flow>, tasks: &mut Tasks) -> R
     let dir = site.scratch()?;
     // Valkey cannot pick a port itself.
     let addr = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let command = Command::new(PROGRAM).args(["--port", &addr.port().to_string()]);
+    let command = Command::new(VALKEY_SERVER).args(["--port", &addr.port().to_string()]);
     let process = command.args(SETTINGS.as_flattened()).dir(&dir).try_spawn()?;
     process.wait_for_stdout("Ready to accept connections");
 
