@@ -9,7 +9,7 @@ use fila_log::{GroupId, Image, Move, State};
 use foldhash::HashMap;
 use tokio::{task::spawn_blocking, time::sleep};
 
-use crate::{format, meta, node::Node, queue::Queue};
+use crate::{meta, node::Node, queue::Queue, raft::Machine};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// The wait after a checkpoint that could not be written, as on a full disk.
@@ -73,9 +73,7 @@ impl State for Groups {
 
     fn relocate(&mut self, group: GroupId, moves: &[Move]) {
         let Some(queue) = self.queues.get(&group) else { return };
-        let ledger = &mut queue.group.replica().lock().machine.ledger;
-        for one in moves {
-            ledger.relocate(one.key, format::body(one.from), format::body(one.to));
-        }
+        let mut replica = queue.group.replica().lock();
+        moves.iter().for_each(|one| replica.machine.relocate(one.key, one.from, one.to));
     }
 }

@@ -4,9 +4,12 @@
 //! `docs/architecture.md` follows a message through the modules.
 
 mod admin;
+mod archive;
 mod clock;
 pub mod config;
 mod format;
+#[doc(hidden)]
+pub mod fuzz;
 mod housekeeping;
 mod limits;
 mod meta;
@@ -17,5 +20,6 @@ mod server;
 mod session;
 mod tokens;
 
+pub use archive::{Repaired, Totals, repair, restore};
 pub use config::Config;
 pub use server::{Listeners, run, serve};

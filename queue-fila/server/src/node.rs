@@ -21,7 +21,7 @@ use crate::{
     Config,
     meta::{self, Change, Registry},
     queue::{Profile, Queue, QueueMachine},
-    raft::{Group, Machine, Replica, Shared},
+    raft::{Captured, Group, Machine, Replica, Shared},
     tokens::Tokens,
 };
 
@@ -53,6 +53,7 @@ impl Node {
         let (segment_bytes, cache_bytes) =
             (config.storage.segment_size.0 as u32, config.storage.cache_size.as_usize());
         let (log, registry, mut recovered) = spawn_blocking(move || {
+            crate::archive::check_settled(&dir)?;
             let (log, recovery) =
                 Log::open(&dir, Options { segment_bytes, cache_bytes, ..Options::default() })?;
             let mut groups: HashMap<u64, RecoveredGroup> =
@@ -140,6 +141,14 @@ impl Node {
         change
             .await
             .unwrap_or_else(|error| Err(Fault::unknown(Code::UNAVAILABLE, error.to_string())))
+    }
+
+    /// The meta group and then every queue that it names, each as of one moment.
+    pub(crate) async fn capture(&self) -> Vec<(u64, Captured)> {
+        let _no_change = self.changing.lock().await;
+        let capture = |queue: Arc<Queue>| (queue.number, queue.group.replica().lock().capture());
+        let meta = (meta::GROUP, self.meta.replica().lock().capture());
+        [meta].into_iter().chain(self.queues().into_iter().map(capture)).collect()
     }
 
     /// Stops the node because its storage cannot be trusted, and gives the fault to answer with.

@@ -25,8 +25,8 @@ mod worker;
 pub use felix_fila_wire::fila::MessageId;
 
 pub use self::admin::{
-    Admin, Hold, HoldReason, KeyReport, OnExpiry, Peek, Peeked, Purge, QueueReport, QueueSettings,
-    QueueSummary, Redrive, Sample, Setting, ThrottleReport, Trial, Verdict,
+    Admin, Backup, Hold, HoldReason, KeyReport, OnExpiry, Peek, Peeked, Purge, QueueReport,
+    QueueSettings, QueueSummary, Redrive, Sample, Setting, ThrottleReport, Trial, Verdict,
 };
 pub use self::client::{Client, ClientBuilder};
 pub use self::consume::{

@@ -44,6 +44,8 @@ pub enum Request {
     },
     /// The JSON of an [`admin::Call`](super::admin::Call). Answered with `Answer`.
     Admin(Bytes),
+    /// Asks for a backup, on a connection of its own. Answered with `Chunk`s and then `Done`.
+    Backup,
 }
 
 /// What a client says about itself.
@@ -160,6 +162,7 @@ const CONSUME: u8 = 0x04;
 const CANCEL: u8 = 0x05;
 const SETTLE: u8 = 0x06;
 const ADMIN: u8 = 0x07;
+const BACKUP: u8 = 0x08;
 
 impl Request {
     /// Appends the request as one frame. `id` is not 0.
@@ -173,6 +176,7 @@ impl Request {
         match self {
             Self::Hello(hello) => put(HELLO, &|out| fields::put_json(out, hello)),
             Self::Ping => put(PING, &|_| ()),
+            Self::Backup => put(BACKUP, &|_| ()),
             Self::Enqueue(enqueue) => put(ENQUEUE, &|out| enqueue.encode(out)),
             Self::Consume(consume) => put(CONSUME, &|out| consume.encode(out)),
             Self::Cancel { queue, consumer, keep } => put(CANCEL, &|out| {
@@ -190,7 +194,7 @@ impl Request {
 
     /// Reads a request and its id.
     pub fn decode(frame: &Frame) -> Result<(u64, Self), DecodeError> {
-        if !(HELLO..=ADMIN).contains(&frame.kind) {
+        if !(HELLO..=BACKUP).contains(&frame.kind) {
             return Err(DecodeError::UnknownKind(frame.kind));
         }
         let mut whole = Reader::new(&frame.body);
@@ -215,7 +219,8 @@ impl Request {
                     Settlement::decode,
                 )?,
             },
-            _ => Self::Admin(reader.rest()),
+            ADMIN => Self::Admin(reader.rest()),
+            _ => Self::Backup,
         };
         whole.finish()?;
         Ok((id, request))

@@ -32,6 +32,8 @@ pub enum Response {
     Settled(Vec<Settled>),
     /// The JSON result of an admin call.
     Answer(Bytes),
+    /// The next bytes of a backup.
+    Chunk(Bytes),
     /// Leased messages. Its id is 0.
     Deliver {
         /// Whose they are.
@@ -83,6 +85,7 @@ const ENQUEUED: u8 = 0x83;
 const CONSUMING: u8 = 0x84;
 const SETTLED: u8 = 0x86;
 const ANSWER: u8 = 0x87;
+const CHUNK: u8 = 0x88;
 const DELIVER: u8 = 0xc0;
 const ENDED: u8 = 0xc1;
 const FAULT: u8 = 0xff;
@@ -107,6 +110,7 @@ impl Response {
                 fields::put_list(out, results, |settled, out| out.put_u8(*settled as u8));
             }),
             Self::Answer(json) => put(ANSWER, &|out| out.put_slice(json)),
+            Self::Chunk(bytes) => put(CHUNK, &|out| out.put_slice(bytes)),
             Self::Deliver { consumer, deliveries } => put(DELIVER, &|out| {
                 out.put_u64_le(*consumer);
                 fields::put_list(out, deliveries, Delivery::encode);
@@ -132,6 +136,7 @@ impl Response {
             CONSUMING => Self::Consuming { lost: fields::tokens(reader)? },
             SETTLED => Self::Settled(fields::list(reader, BATCH, limits::BATCH, settled)?),
             ANSWER => Self::Answer(reader.rest()),
+            CHUNK => Self::Chunk(reader.rest()),
             DELIVER => Self::Deliver {
                 consumer: reader.u64()?,
                 deliveries: fields::list(reader, BATCH, limits::BATCH, Delivery::decode)?,

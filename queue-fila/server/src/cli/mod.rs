@@ -1,5 +1,6 @@
 //! The command line. Every command but `serve` is a client that uses only the public SDK.
 
+mod archive;
 mod bench;
 mod config;
 mod connection;
@@ -58,6 +59,12 @@ enum Command {
     /// Try out a Lua hook
     #[command(subcommand)]
     Script(script::Command),
+    /// Copy everything from a running broker into a file
+    Backup(archive::Backup),
+    /// Make an empty data directory hold what a backup has
+    Restore(archive::Restore),
+    /// Check a stopped broker's data directory, and rebuild it from all that is intact
+    Repair(archive::Place),
     /// Measure enqueue, delivery and ack on a scratch queue
     Bench(bench::Args),
     /// Print a shell's completion script
@@ -68,9 +75,11 @@ enum Command {
 }
 
 pub(crate) fn run() -> Result<()> {
-    // The connection's flags may stand anywhere on the line, so these two inherit them as well.
+    // The connection's flags may stand anywhere on the line, so these inherit them as well.
     let matches = Cli::command()
         .mut_subcommand("serve", Connection::hide)
+        .mut_subcommand("restore", Connection::hide)
+        .mut_subcommand("repair", Connection::hide)
         .mut_subcommand("completions", Connection::hide)
         .get_matches();
     let Cli { command, connection } = Cli::from_arg_matches(&matches)?;
@@ -89,6 +98,9 @@ pub(crate) fn run() -> Result<()> {
         Command::Throttle(command) => felix_fila_cli::run(command.run(connection)),
         Command::Config(command) => felix_fila_cli::run(config::run(command, connection)),
         Command::Script(command) => felix_fila_cli::run(command.run(connection)),
+        Command::Backup(args) => felix_fila_cli::run(args.run(connection)),
+        Command::Restore(args) => felix_fila_cli::run(args.run()),
+        Command::Repair(place) => felix_fila_cli::run(place.repair()),
         Command::Bench(args) => felix_fila_cli::run(args.run(connection)),
         Command::Completions { shell } => Ok(completions::<Cli>(shell)?),
     }

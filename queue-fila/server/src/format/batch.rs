@@ -86,6 +86,15 @@ pub(crate) fn decode(data: &Bytes, at: u64) -> Decoded<(u64, Batch<Body>)> {
     Ok((term, Batch { serial, time, commands }))
 }
 
+/// As many commands as can be made out in an entry that fails its checksum.
+pub(crate) fn decode_damaged(data: &Bytes, at: u64) -> impl Iterator<Item = Command<Body>> {
+    let (mut reader, mut last_key) = (Reader::new(data), Key::default());
+    let head = reader.u8().and_then(|_| (0..4).try_for_each(|_| reader.varint().map(drop)));
+    std::iter::from_fn(move || {
+        head.as_ref().ok().and_then(|()| command(&mut reader, at, &mut last_key).ok())
+    })
+}
+
 fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<Body>> {
     let (tag, subject) = (reader.u8()?, reader.varint()?);
     Ok(match tag {

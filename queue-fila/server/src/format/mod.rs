@@ -4,6 +4,7 @@
 //! change a file.
 
 pub(crate) mod batch;
+pub(crate) mod checked;
 pub(crate) mod content;
 pub(crate) mod entry;
 mod fields;

@@ -58,7 +58,7 @@ pub(crate) fn read(
     input: &mut dyn Read,
     mut record: impl FnMut(u8, &mut Reader) -> Decoded<()>,
 ) -> io::Result<()> {
-    let invalid = |error| unreadable("a checkpoint", error);
+    let invalid = |error| unreadable("a record", error);
     loop {
         let mut head = [0; frame::PREFIX + 1];
         input.read_exact(&mut head)?;

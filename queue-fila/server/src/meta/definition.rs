@@ -7,7 +7,7 @@ use fila_core::{Millis, Side};
 use serde::{Deserialize, Serialize};
 
 /// Everything about a queue but its messages.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Definition {
     pub(crate) name: String,

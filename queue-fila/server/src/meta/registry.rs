@@ -140,6 +140,8 @@ impl Machine for Registry {
         self.execute(entry::decode(entry::CHANGE, data)?).map(|()| true)
     }
 
+    fn relocate(&mut self, _: u64, _: Location, _: Location) {}
+
     fn capture(&mut self) -> Box<dyn View> {
         let queues =
             self.captured.clone().map_or_else(|| self.queues.iter().values().collect(), Ok);

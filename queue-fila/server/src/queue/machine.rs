@@ -50,6 +50,10 @@ impl Machine for QueueMachine {
         Ok(planned_in == term && self.change(|ledger| ledger.apply(batch)))
     }
 
+    fn relocate(&mut self, seq: u64, from: Location, to: Location) {
+        self.ledger.relocate(seq, format::body(from), format::body(to));
+    }
+
     fn capture(&mut self) -> Box<dyn View> {
         Box::new(self.ledger.image().clone())
     }

@@ -6,6 +6,7 @@
 mod log_store;
 mod network;
 mod replica;
+mod transfer;
 mod types;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -14,7 +15,7 @@ use anyhow::Context;
 use bytes::Bytes;
 use openraft::{Config, ReadPolicy, ServerState, SnapshotPolicy, impls::ProgressResponder};
 
-pub(crate) use self::replica::{Machine, Replica, Shared, View};
+pub(crate) use self::replica::{Captured, Machine, Replica, Shared, View};
 use self::{
     log_store::LogStore,
     network::Alone,

@@ -29,6 +29,9 @@ pub(crate) trait Machine: Send + 'static {
 
     /// Becomes the state that a [`View`] wrote.
     fn load(&mut self, input: &mut dyn Read) -> io::Result<()>;
+
+    /// Notes that the blob it knows by `key` has moved, unless it has let go of it since.
+    fn relocate(&mut self, key: u64, from: Location, to: Location);
 }
 
 /// A machine's state at one moment.
@@ -71,6 +74,11 @@ impl<M: Machine> Replica<M> {
 
     pub(crate) fn capture(&mut self) -> Captured {
         Captured { meta: self.meta.clone(), view: self.machine.capture() }
+    }
+
+    /// Its state, for a group that has no log and no members yet.
+    pub(crate) fn capture_as_new(&mut self) -> Captured {
+        Captured { meta: SnapshotMeta::default(), view: self.machine.capture() }
     }
 
     fn apply(&mut self, entry: Entry) -> io::Result<bool> {

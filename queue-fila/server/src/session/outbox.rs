@@ -73,6 +73,16 @@ impl Reply {
         &self.outbox
     }
 
+    /// Sends one part of a long answer once there is room for it, and says whether the client is
+    /// still there.
+    pub(crate) async fn part(&self, response: Response) -> bool {
+        let Some(room) = self.room.as_ref().map(|room| room.semaphore().clone()) else {
+            return false;
+        };
+        let room = room.acquire_many_owned(crate::limits::ADMIN_UNITS).await.ok();
+        self.outbox.0.send(Letter::Frame { id: self.id, response, _room: room }).is_ok()
+    }
+
     pub(crate) fn send(mut self, response: Response) {
         self.post(response);
     }

@@ -13,7 +13,7 @@ use super::{
     outbox::{Outbox, Reply},
 };
 use crate::{
-    admin, limits,
+    admin, archive, limits,
     node::Node,
     queue::{self, Order, Queue},
 };
@@ -89,6 +89,13 @@ impl Router {
                 let queue = checked.and_then(|()| self.node.queue(&queue));
                 forward(queue, reply, |_, reply| Order::Settle(settlements, reply)).await;
             }
+            // Its parts need room of their own, which several backups could all wait for.
+            Request::Backup if !self.admin_calls.is_empty() => {
+                reply.fail(Fault::invalid("a backup needs a connection of its own"));
+            }
+            Request::Backup => {
+                _ = self.admin_calls.spawn(archive::stream(self.node.clone(), reply))
+            }
             Request::Admin(json) => {
                 while self.admin_calls.try_join_next().is_some() {}
                 let node = self.node.clone();
@@ -161,7 +168,7 @@ fn answer_units(request: &Request) -> u32 {
         Request::Consume(consume) => consume.held.len() / 4,
         Request::Cancel { keep, .. } => keep.len() / 4,
         Request::Admin(_) => return limits::ADMIN_UNITS,
-        Request::Hello(_) | Request::Ping => 0,
+        Request::Hello(_) | Request::Ping | Request::Backup => 0,
     };
     1 + results as u32 / 16
 }

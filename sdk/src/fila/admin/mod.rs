@@ -1,5 +1,6 @@
 //! Managing queues and the runtime store.
 
+mod backup;
 mod messages;
 mod report;
 mod script;
@@ -15,6 +16,7 @@ use felix_fila_wire::fila::limits;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
+pub use self::backup::Backup;
 pub use self::messages::{Peek, Peeked, Purge, Redrive};
 pub use self::report::{Hold, HoldReason, KeyReport, QueueReport, QueueSummary, ThrottleReport};
 pub use self::script::{Sample, Trial, Verdict};

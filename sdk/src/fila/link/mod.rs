@@ -46,6 +46,7 @@ pub(super) trait Session: Default + Send + 'static {
 pub(super) struct Link<S>(Arc<Shared<S>>);
 
 struct Shared<S> {
+    dialer: Option<Arc<Dialer>>,
     state: Mutex<State<S>>,
     wake: Notify,
 }
@@ -60,19 +61,23 @@ struct State<S> {
 impl<S: Session> Link<S> {
     /// Starts the driver. Without a `socket` it connects when it first has work.
     pub(super) fn spawn(dialer: Arc<Dialer>, socket: Option<Socket>) -> Self {
-        let link = Self::new(None);
+        let link = Self::new(Some(dialer.clone()), None);
         tokio::spawn(driver::Driver::new(link.0.clone(), dialer).run(socket));
         link
     }
 
     /// A link on which every call fails at once.
     pub(super) fn failing(failure: Failure) -> Self {
-        Self::new(Some(failure))
+        Self::new(None, Some(failure))
     }
 
-    fn new(stopped: Option<Failure>) -> Self {
+    pub(super) fn dialer(&self) -> Option<&Dialer> {
+        self.0.dialer.as_deref()
+    }
+
+    fn new(dialer: Option<Arc<Dialer>>, stopped: Option<Failure>) -> Self {
         let state = Mutex::new(State { session: S::default(), dropped: false, stopped });
-        Self(Arc::new(Shared { state, wake: Notify::new() }))
+        Self(Arc::new(Shared { dialer, state, wake: Notify::new() }))
     }
 
     /// Changes the session. `change` sets its second argument if the driver has something new to

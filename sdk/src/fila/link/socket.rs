@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::fila::{Response, limits};
 use felix_fila_wire::frame;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
@@ -30,6 +30,20 @@ impl Socket {
         let (reader, writer) = stream.into_split();
         let inbox = Inbox { reader, buffer: BytesMut::new(), limit: limits::HELLO_BYTES };
         Ok(Self { inbox, writer })
+    }
+
+    pub(in crate::fila) async fn send(&mut self, frames: &[u8]) -> io::Result<()> {
+        self.writer.write_all(frames).await
+    }
+
+    /// Waits for the next frame. Cancel safe.
+    pub(in crate::fila) async fn receive(&mut self) -> io::Result<(u64, Response)> {
+        loop {
+            match self.inbox.next().map_err(io::Error::other)? {
+                Some(frame) => return Ok(frame),
+                None => self.inbox.fill().await?,
+            }
+        }
     }
 }
 

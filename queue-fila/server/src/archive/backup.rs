@@ -1,0 +1,112 @@
+//! The backup file: writing one from a running node, and restoring one.
+//!
+//! After the magic and the version, everything is in checksummed pieces: the list of groups, then
+//! each group with its blobs, the meta group first.
+
+use std::{
+    io::{self, Read, Write},
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use felix_fila_wire::fila::{Code, Fault, Response};
+use tokio::{runtime::Handle, task::spawn_blocking};
+
+use super::staging::{Staging, Totals};
+use crate::{
+    format::{
+        checked::{CheckedReader, CheckedWriter},
+        entry,
+    },
+    meta,
+    node::{self, Node},
+    queue::QueueMachine,
+    raft::{Captured, Replica},
+    session::Reply,
+};
+
+const MAGIC: &[u8; 8] = b"FILABACK";
+const VERSION: u32 = 1;
+
+/// Answers `reply` with a backup, in chunks, as fast as its client takes them.
+pub(crate) async fn stream(node: Arc<Node>, reply: Reply) {
+    let pin = node.log.pin();
+    let groups = node.capture().await;
+    let runtime = Handle::current();
+    let send = move || {
+        let chunk = |bytes: &[u8]| {
+            let chunk = node
+                .stopping
+                .run_until_cancelled(reply.part(Response::Chunk(Bytes::copy_from_slice(bytes))));
+            runtime
+                .block_on(chunk)
+                .filter(|sent| *sent)
+                .map(drop)
+                .ok_or(io::ErrorKind::BrokenPipe.into())
+        };
+        match write(&node.log, &groups, Chunks(chunk)) {
+            Ok(()) => reply.send(Response::Done),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => reply.fail(node::stopping()),
+            Err(error) => reply.fail(Fault::refused(Code::STORAGE, error.to_string())),
+        }
+        drop(pin);
+    };
+    // Should this fail, dropping the reply tells the client.
+    _ = spawn_blocking(send).await;
+}
+
+struct Chunks<F>(F);
+
+impl<F: FnMut(&[u8]) -> io::Result<()>> Write for Chunks<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn write(log: &fila_log::Log, groups: &[(u64, Captured)], mut out: impl Write) -> io::Result<()> {
+    out.write_all(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
+    let mut out = CheckedWriter::new(out);
+    entry::write_json(&mut out, groups.iter().map(|(id, _)| Ok(id)))?;
+    groups.iter().try_for_each(|(_, group)| group.export(log, &mut out))?;
+    out.finish()
+}
+
+/// Makes `dir`, which must be empty or missing, the data directory that `backup` was taken of. If
+/// the backup is damaged, `dir` stays empty.
+pub fn restore(mut backup: impl Read, dir: &Path) -> anyhow::Result<Totals> {
+    let mut head = [[0; 4]; 3];
+    if backup.read_exact(head.as_flattened_mut()).is_err()
+        || !head.as_flattened().starts_with(MAGIC)
+    {
+        bail!("it is not a Fila backup");
+    }
+    match u32::from_le_bytes(head[2]) {
+        VERSION => {}
+        version => bail!("it has format {version}, and this release reads format {VERSION}"),
+    }
+    let mut staging = Staging::in_empty(dir)?;
+    read(CheckedReader::new(backup, 12), &mut staging)?;
+    staging.install(None)
+}
+
+fn read(mut input: CheckedReader<impl Read>, staging: &mut Staging) -> anyhow::Result<()> {
+    let mut groups: Vec<u64> = Vec::new();
+    entry::read_json(&mut input, |id| groups.push(id))?;
+    let queues =
+        groups.strip_prefix(&[meta::GROUP]).context("it does not start with the meta group")?;
+    staging.registry.import(None, &mut input, &mut staging.blobs)?;
+    for id in queues {
+        let mut replica = Replica::new(QueueMachine::new(Arc::default()));
+        replica.import(None, &mut input, &mut staging.blobs)?;
+        if *id == meta::GROUP || staging.queues.insert(*id, replica).is_some() {
+            bail!("it has group {id} twice");
+        }
+    }
+    Ok(input.finish()?)
+}

@@ -1,0 +1,37 @@
+//! The decoders of what the server stores, for fuzzers and property tests. None may panic.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use fila_core::Ledger;
+
+use crate::{
+    format::{batch, checked::CheckedWriter, content::Content, entry, image},
+    meta::Change,
+};
+
+/// Reads `data` as each kind of log entry, and as a message's contents.
+pub fn entry(data: &[u8]) {
+    let data = Bytes::copy_from_slice(data);
+    if let Ok((_, batch)) = batch::decode(&data, 0) {
+        Ledger::default().apply_unchecked(batch);
+    }
+    batch::decode_damaged(&data, 0).for_each(drop);
+    _ = entry::decode::<Change>(entry::CHANGE, &data);
+    _ = entry::decode::<entry::Members>(entry::MEMBERS, &data);
+    _ = Content::decode(&data);
+}
+
+/// Reads `data` as a queue's part of a checkpoint.
+pub fn image(mut data: &[u8]) {
+    _ = image::read(&mut data).map(Ledger::restore);
+}
+
+/// Restores `data` into the empty directory `dir`: as it is, and then as the inside of a backup
+/// whose checksums are right.
+pub fn backup(data: &[u8], dir: &Path) {
+    let mut sealed = b"FILABACK\x01\0\0\0".to_vec();
+    let mut pieces = CheckedWriter::new(&mut sealed);
+    _ = std::io::Write::write_all(&mut pieces, data).and_then(|()| pieces.finish());
+    _ = crate::restore(data, dir).or_else(|_| crate::restore(sealed.as_slice(), dir));
+}
