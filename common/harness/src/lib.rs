@@ -15,6 +15,8 @@
 //! ```
 
 mod broker;
+#[cfg(feature = "collector")]
+mod collector;
 mod command;
 mod docs;
 mod http;
@@ -23,6 +25,8 @@ mod usage;
 mod wait;
 
 pub use broker::{Broker, BrokerBuilder, Kind, parse_listening};
+#[cfg(feature = "collector")]
+pub use collector::{Collector, MetricKind, Point, SpanRecord, check_metrics};
 pub use command::{Command, Finished};
 pub use docs::check_generated;
 pub use http::{http_get, metric};

@@ -36,12 +36,12 @@ pub fn router_with(
     readiness: Readiness,
     before_scrape: impl Fn() + Send + Sync + 'static,
 ) -> Router {
-    let recorder = crate::prometheus::handle();
+    let registry = crate::registry::global();
     let before_scrape = Arc::new(before_scrape);
     let metrics = async move || {
         let render = move || {
             before_scrape();
-            recorder.render()
+            crate::prometheus::render(&registry.families())
         };
         match tokio::task::spawn_blocking(render).await {
             Ok(text) => Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)),

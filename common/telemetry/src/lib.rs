@@ -1,15 +1,29 @@
-//! Logs, metrics and health endpoints.
+//! Logs, metrics, traces and health endpoints.
 //!
-//! A binary calls [`init_logs`] once. A server calls [`install_metrics`] before it makes any metric
-//! handle, announces each socket with [`listening`], and hands [`router`], merged with any routes
-//! of its own, to [`serve`].
+//! A binary calls [`init_logs_as`] once. A server calls [`install_metrics`] before it makes any
+//! metric handle, announces each socket with [`listening`], hands [`router`], merged with any routes
+//! of its own, to [`serve`], and starts an [`Export`], which gives it a [`Tracer`].
+//!
+//! A metric is recorded once, through the `metrics` macros, under a dotted name. OTLP shows that
+//! name. Prometheus shows it with underscores, then its unit, then `_total` if it is a counter.
 
 mod health;
+mod histogram;
 mod http;
 mod logs;
+mod otlp;
 mod prometheus;
+mod registry;
+mod settings;
+mod traceparent;
+mod tracer;
 
 pub use health::{Readiness, router, router_with};
 pub use http::serve;
-pub use logs::{init_logs, listening};
-pub use prometheus::install_metrics;
+pub use logs::{LogFormat, init_logs, init_logs_as, listening};
+pub use opentelemetry::trace::SpanKind;
+pub use otlp::Export;
+pub use registry::{forget_series, install_metrics};
+pub use settings::{Endpoint, ExportSettings, Ratio};
+pub use traceparent::TRACEPARENT;
+pub use tracer::{Span, Tracer};

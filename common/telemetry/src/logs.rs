@@ -1,4 +1,4 @@
-//! Text logs on stderr, one line for each event.
+//! Logs on stderr, one line of text or JSON for each event.
 
 use std::fmt::{self, Write};
 use std::io::IsTerminal;
@@ -10,18 +10,33 @@ use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
-use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 /// Consensus reports every routine step at `info`.
 const DEFAULT_FILTER: &str = "info,openraft=warn";
 
-/// Sends logs to stderr, filtered by `RUST_LOG` (`debug`, `warn,fila_server=trace`), in colour only
-/// on a terminal. Later calls do nothing.
+felix_fila_config::choice! {
+    /// How a log line is written.
+    pub enum LogFormat {
+        /// For people, in colour on a terminal.
+        Text = "text",
+        /// An object with `timestamp`, `level`, `message`, the event's fields and `target`.
+        Json = "json",
+    }
+}
+
+/// [`init_logs_as`] text.
 pub fn init_logs() {
+    init_logs_as(LogFormat::Text);
+}
+
+/// Sends logs to stderr, filtered by `RUST_LOG` (`debug`, `warn,fila_server=trace`). Later calls do
+/// nothing.
+pub fn init_logs_as(format: LogFormat) {
     let wanted = std::env::var("RUST_LOG").unwrap_or_default();
     let (filter, complaint) = filter(&wanted);
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let subscriber = subscriber(filter, colour, std::io::stderr);
+    let subscriber = subscriber(filter, format, colour, std::io::stderr);
     if tracing::subscriber::set_global_default(subscriber).is_ok()
         && let Some(why) = complaint
     {
@@ -51,16 +66,21 @@ fn filter(wanted: &str) -> (Targets, Option<String>) {
 
 fn subscriber(
     filter: Targets,
+    format: LogFormat,
     colour: bool,
     writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
 ) -> impl Subscriber + Send + Sync {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(writer)
-        .with_ansi(colour)
-        .with_target(false)
         // Reporting a closed stderr on stderr would panic.
-        .log_internal_errors(false)
-        .fmt_fields(debug_fn(write_field).delimited(" "));
+        .log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => {
+            let fields = debug_fn(write_field).delimited(" ");
+            lines.with_ansi(colour).with_target(false).fmt_fields(fields).boxed()
+        }
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    };
     tracing_subscriber::registry().with(filter).with(lines)
 }
 
@@ -92,22 +112,33 @@ mod tests {
 
     use super::*;
 
-    fn logged(wanted: &str, events: impl FnOnce()) -> Vec<String> {
+    fn written(format: LogFormat, events: impl FnOnce()) -> String {
         let (reader, writer) = std::io::pipe().unwrap();
-        let subscriber = subscriber(filter(wanted).0, false, Mutex::new(writer));
+        let subscriber = subscriber(filter("").0, format, false, Mutex::new(writer));
         tracing::subscriber::with_default(subscriber, events);
-        let text = std::io::read_to_string(reader).unwrap();
-        text.lines().map(|line| line.split_once(' ').unwrap().1.trim().into()).collect()
+        std::io::read_to_string(reader).unwrap()
+    }
+
+    #[test]
+    fn each_event_is_one_json_object() {
+        let name = "a\"\n\x1b[2J";
+        let text = written(LogFormat::Json, || tracing::warn!(queue = %name, depth = 3, "full"));
+        assert_eq!(text.lines().count(), 1);
+        let line: serde_json::Value = serde_json::from_str(&text).unwrap();
+        assert_eq!([&line["level"], &line["message"], &line["queue"]], ["WARN", "full", name]);
+        assert_eq!(line["depth"], 3);
+        assert!(line["timestamp"].as_str().unwrap().ends_with('Z'));
     }
 
     #[test]
     fn each_event_is_one_line_of_plain_text() {
-        let lines = logged("", || {
+        let text = written(LogFormat::Text, || {
             let name = "a\nERROR b\x1b[2J";
             tracing::warn!(queue = %name, "no {name}");
             tracing::debug!("hidden");
             listening("quic_bind", ([127, 0, 0, 1], 5000).into());
         });
+        let lines: Vec<_> = text.lines().map(|l| l.split_once(' ').unwrap().1.trim()).collect();
         assert_eq!(
             lines,
             [

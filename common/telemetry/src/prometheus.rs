@@ -1,44 +1,73 @@
-//! The process's one metrics recorder.
+//! The registry in Prometheus's text format.
 
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering::Relaxed;
 
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics::{Label, Unit};
+use metrics_exporter_prometheus::formatting::{
+    sanitize_label_key, sanitize_label_value, sanitize_metric_name, write_help_line,
+    write_type_line,
+};
 
-/// Histograms hold their raw samples until upkeep or a scrape folds them into buckets.
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+use crate::histogram::BOUNDS;
+use crate::registry::{Cell, Family, read_gauge};
 
-/// Every histogram is of seconds, from one stage of a publish to a long wait in a queue.
-const BUCKETS: &[f64] = &[
-    1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
-    0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0, 3600.0,
-];
-
-/// Makes the `metrics` macros record for `/metrics`. A handle made earlier records nothing.
-///
-/// Later calls do nothing, so servers that share a process share their series.
-pub fn install_metrics() {
-    handle();
+pub(crate) fn render(families: &[Family]) -> String {
+    let bounds: Vec<_> = BOUNDS.iter().map(f64::to_string).chain(["+Inf".into()]).collect();
+    let mut page = String::new();
+    for family in families {
+        let (name, kind) = name_and_kind(family);
+        if !family.help.is_empty() {
+            write_help_line(&mut page, &name, None, None, &family.help);
+        }
+        write_type_line(&mut page, &name, None, None, kind);
+        for series in &family.series {
+            let labels = series.labels.iter().map(label).collect::<Vec<_>>().join(",");
+            match &series.cell {
+                Cell::Counter(count) => line(&mut page, &name, "", &labels, count.load(Relaxed)),
+                Cell::Gauge(bits) => line(&mut page, &name, "", &labels, read_gauge(bits)),
+                Cell::Histogram(histogram) => {
+                    let comma = if labels.is_empty() { "" } else { "," };
+                    let mut total = 0;
+                    for (bound, count) in bounds.iter().zip(histogram.counts()) {
+                        total += count;
+                        let _ = writeln!(
+                            page,
+                            "{name}_bucket{{{labels}{comma}le=\"{bound}\"}} {total}"
+                        );
+                    }
+                    line(&mut page, &name, "_sum", &labels, histogram.sum());
+                    line(&mut page, &name, "_count", &labels, total);
+                }
+            }
+        }
+    }
+    page
 }
 
-pub(crate) fn handle() -> &'static PrometheusHandle {
-    static HANDLE: OnceLock<PrometheusHandle> = OnceLock::new();
-    HANDLE.get_or_init(|| {
-        let builder = PrometheusBuilder::new().with_recommended_naming(true);
-        let recorder = builder.set_buckets(BUCKETS).expect("there are buckets").build_recorder();
-        let handle = recorder.handle();
-        if metrics::set_global_recorder(recorder).is_err() {
-            tracing::warn!("another metrics recorder is installed, so /metrics stays empty");
-        }
-        // A thread, because the recorder outlives any one server and its runtime.
-        let kept = handle.clone();
-        let upkeep = move || {
-            loop {
-                std::thread::sleep(UPKEEP_INTERVAL);
-                kept.run_upkeep();
-            }
-        };
-        std::thread::Builder::new().name("metrics".into()).spawn(upkeep).expect("a thread starts");
-        handle
-    })
+fn name_and_kind(family: &Family) -> (String, &'static str) {
+    let mut name = sanitize_metric_name(&family.name);
+    if let Some(unit) = family.unit.filter(|unit| *unit != Unit::Count).map(|unit| unit.as_str())
+        && !name.split('_').any(|word| word == unit)
+    {
+        name = format!("{name}_{unit}");
+    }
+    match family.series[0].cell {
+        Cell::Counter(_) => (format!("{}_total", name.trim_end_matches("_total")), "counter"),
+        Cell::Gauge(_) => (name, "gauge"),
+        Cell::Histogram(_) => (name, "histogram"),
+    }
+}
+
+fn label(label: &Label) -> String {
+    // The sanitizer takes a pair of backslashes for one that is already escaped.
+    let value = sanitize_label_value(&label.value().replace('\\', r"\\"));
+    format!("{}=\"{value}\"", sanitize_label_key(label.key()))
+}
+
+fn line(page: &mut String, name: &str, suffix: &str, labels: &str, value: impl Display) {
+    let _ = match labels {
+        "" => writeln!(page, "{name}{suffix} {value}"),
+        _ => writeln!(page, "{name}{suffix}{{{labels}}} {value}"),
+    };
 }

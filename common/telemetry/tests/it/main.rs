@@ -1,3 +1,5 @@
+mod export;
+
 use std::future::pending;
 use std::net::SocketAddr;
 

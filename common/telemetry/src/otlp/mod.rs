@@ -1,0 +1,148 @@
+//! Export over OTLP/gRPC, on a thread of its own so that no collector can hold up a broker.
+
+mod link;
+mod points;
+
+use std::io;
+use std::time::Duration;
+
+use opentelemetry_sdk::trace::SpanData;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use self::link::Link;
+use crate::{ExportSettings, Tracer, registry};
+
+/// The instrumentation scope of every metric and span.
+pub(crate) const SCOPE: &str = "felix-fila";
+
+/// The most spans that are open or waiting for export. Further ones are dropped and counted.
+const MAX_SPANS: usize = 4096;
+/// How long spans gather before they are sent.
+const SPAN_DELAY: Duration = Duration::from_millis(250);
+const SPANS_PER_REQUEST: usize = 512;
+/// How long a shutdown waits for the last export.
+const LAST_EXPORT: Duration = Duration::from_secs(1);
+
+/// A running export of the process's metrics and of its [`Tracer`]'s spans.
+///
+/// Dropping it starts the last export without waiting for it.
+#[derive(Debug, Default)]
+pub struct Export {
+    tracer: Tracer,
+    /// Closing the first stops the thread, which closes the second when it is done.
+    thread: Option<(watch::Sender<()>, oneshot::Receiver<()>)>,
+}
+
+impl Export {
+    /// Starts exporting, if `settings` name a collector. It need not be up.
+    ///
+    /// `refresh` is called before each export of the metrics, on a thread that may block.
+    pub fn start(
+        settings: ExportSettings,
+        refresh: impl Fn() + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let Some(endpoint) = &settings.endpoint else { return Ok(Self::default()) };
+        crate::install_metrics();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let link = {
+            let _entered = runtime.enter();
+            Link::new(endpoint, &settings.service_name)
+        };
+        let link = match link {
+            Ok(link) => link,
+            Err(why) => {
+                // Dropping a runtime would panic in an asynchronous caller.
+                runtime.shutdown_background();
+                return Err(io::Error::other(format!("cannot export to {endpoint}: {why}")));
+            }
+        };
+        let (spans, ended) = mpsc::channel(MAX_SPANS);
+        let (stop, stopping) = watch::channel(());
+        let (done, finished) = oneshot::channel();
+        let every = settings.metrics_interval;
+        std::thread::Builder::new().name("otlp".into()).spawn(move || {
+            let metrics = export_metrics(&link, every, refresh, stopping.clone());
+            let spans = export_spans(&link, ended, stopping.clone());
+            runtime.block_on(async {
+                tokio::select! {
+                    _ = async { tokio::join!(metrics, spans) } => {}
+                    () = abandon(&link, stopping) => {}
+                }
+            });
+            // A name lookup may still be running.
+            runtime.shutdown_background();
+            drop::<oneshot::Sender<()>>(done);
+        })?;
+        let tracer = Tracer::new(spans, settings.trace_sample_ratio.0);
+        Ok(Self { tracer, thread: Some((stop, finished)) })
+    }
+
+    /// Starts the spans that this exports.
+    pub fn tracer(&self) -> Tracer {
+        self.tracer.clone()
+    }
+
+    /// Exports once more, waiting a second at most, and not at all for a collector that is failing.
+    pub async fn stop(self) {
+        if let Some((stop, finished)) = self.thread {
+            drop(stop);
+            let _ = timeout(LAST_EXPORT, finished).await;
+        }
+    }
+}
+
+/// Ends when a stop should wait for the collector no longer.
+async fn abandon(link: &Link, mut stopping: watch::Receiver<()>) {
+    let _ = stopping.changed().await;
+    if !link.is_down() {
+        sleep(link::TIMEOUT).await;
+    }
+}
+
+/// Values are cumulative, so the next export makes up for one that fails.
+async fn export_metrics(
+    link: &Link,
+    every: Duration,
+    refresh: impl Fn(),
+    mut stopping: watch::Receiver<()>,
+) {
+    let mut ticks = interval(every);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks.reset();
+    let mut last = false;
+    while !last {
+        last = tokio::select! {
+            biased;
+            _ = stopping.changed() => true,
+            _ = ticks.tick() => false,
+        };
+        refresh();
+        link.send_metrics(points::batches(&registry::global().families())).await;
+    }
+}
+
+async fn export_spans(
+    link: &Link,
+    mut ended: mpsc::Receiver<Box<SpanData>>,
+    mut stopping: watch::Receiver<()>,
+) {
+    let mut last = false;
+    while !last {
+        let mut spans = Vec::new();
+        let gather = async {
+            spans.extend(ended.recv().await);
+            sleep(SPAN_DELAY).await;
+        };
+        last = tokio::select! {
+            biased;
+            _ = stopping.changed() => true,
+            () = gather => false,
+        };
+        spans.extend(std::iter::from_fn(|| ended.try_recv().ok()).take(MAX_SPANS));
+        while !spans.is_empty() {
+            let batch = spans.drain(..spans.len().min(SPANS_PER_REQUEST));
+            link.send_spans(batch.map(|span| *span).collect()).await;
+        }
+    }
+}

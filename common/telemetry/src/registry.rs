@@ -1,0 +1,164 @@
+//! The process's one metrics recorder, which both exports read.
+//!
+//! The recorders of the Prometheus exporter and of the OpenTelemetry SDK cannot drop a series on
+//! request, and take a histogram's values one at a time. Here a series is a few atomics that cost
+//! nothing until they are written or read.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
+use std::time::SystemTime;
+
+use metrics::{Key, KeyName, Label, Metadata, Recorder, SharedString, Unit};
+use parking_lot::Mutex;
+
+use crate::histogram::Histogram;
+
+static REGISTRY: Registry = Registry(Mutex::new(BTreeMap::new()));
+
+/// Makes the `metrics` macros record. A handle made earlier records nothing.
+///
+/// Later calls do nothing, so servers that share a process share their series.
+pub fn install_metrics() {
+    global();
+}
+
+/// Removes every series that has the label `key` with `value`, from both exports.
+///
+/// Their handles record nothing from then on. A macro call makes the series again, from zero.
+pub fn forget_series(key: &'static str, value: &str) {
+    let label = Label::new(key, value.to_owned());
+    for entry in REGISTRY.0.lock().values_mut() {
+        entry.forget(&label);
+    }
+}
+
+pub(crate) fn global() -> &'static Registry {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        if metrics::set_global_recorder(&REGISTRY).is_err() {
+            tracing::warn!("another metrics recorder is installed, so no metrics are exported");
+        }
+    });
+    &REGISTRY
+}
+
+pub(crate) struct Registry(Mutex<BTreeMap<String, Entry>>);
+
+#[derive(Default)]
+struct Entry {
+    help: SharedString,
+    unit: Option<Unit>,
+    series: BTreeMap<Arc<[Label]>, Series>,
+}
+
+/// A metric and its series, of which there is at least one, all of one kind.
+pub(crate) struct Family {
+    pub(crate) name: String,
+    pub(crate) help: SharedString,
+    pub(crate) unit: Option<Unit>,
+    pub(crate) series: Vec<Series>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Series {
+    pub(crate) labels: Arc<[Label]>,
+    pub(crate) since: SystemTime,
+    pub(crate) cell: Cell,
+}
+
+#[derive(Clone)]
+pub(crate) enum Cell {
+    Counter(Arc<AtomicU64>),
+    Gauge(Arc<AtomicU64>),
+    Histogram(Arc<Histogram>),
+}
+
+pub(crate) fn read_gauge(bits: &AtomicU64) -> f64 {
+    f64::from_bits(bits.load(Relaxed))
+}
+
+impl Registry {
+    /// The series that exist now, in order. Their values are live, and reading them holds no lock.
+    pub(crate) fn families(&self) -> Vec<Family> {
+        let entries = self.0.lock();
+        let in_use = entries.iter().filter(|(_, entry)| !entry.series.is_empty());
+        in_use
+            .map(|(name, entry)| Family {
+                name: name.clone(),
+                help: entry.help.clone(),
+                unit: entry.unit,
+                series: entry.series.values().cloned().collect(),
+            })
+            .collect()
+    }
+
+    fn describe(&self, name: KeyName, unit: Option<Unit>, help: SharedString) {
+        let mut entries = self.0.lock();
+        let entry = entries.entry(name.as_str().into()).or_default();
+        (entry.unit, entry.help) = (unit, help);
+    }
+
+    fn register(&self, key: &Key, new: fn() -> Cell) -> Cell {
+        let labels: Arc<[Label]> = key.labels().cloned().collect();
+        let mut entries = self.0.lock();
+        let series = &mut entries.entry(key.name().into()).or_default().series;
+        let new = || Series { labels: labels.clone(), since: SystemTime::now(), cell: new() };
+        series.entry(labels.clone()).or_insert_with(new).cell.clone()
+    }
+}
+
+impl Entry {
+    /// A metric's series all have the same label keys. Where `label` comes first they are
+    /// neighbours, so deleting every queue in turn is not quadratic.
+    fn forget(&mut self, label: &Label) {
+        let Some(labels) = self.series.keys().next() else { return };
+        match labels.iter().position(|other| other.key() == label.key()) {
+            Some(0) => {
+                let from: Arc<[Label]> = Arc::new([label.clone()]);
+                while let Some((labels, _)) = self.series.range(from.clone()..).next()
+                    && labels.starts_with(&from)
+                {
+                    self.series.remove(&labels.clone());
+                }
+            }
+            Some(_) => self.series.retain(|labels, _| !labels.contains(label)),
+            None => {}
+        }
+    }
+}
+
+impl Recorder for Registry {
+    fn describe_counter(&self, name: KeyName, unit: Option<Unit>, help: SharedString) {
+        self.describe(name, unit, help);
+    }
+
+    fn describe_gauge(&self, name: KeyName, unit: Option<Unit>, help: SharedString) {
+        self.describe(name, unit, help);
+    }
+
+    fn describe_histogram(&self, name: KeyName, unit: Option<Unit>, help: SharedString) {
+        self.describe(name, unit, help);
+    }
+
+    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> metrics::Counter {
+        match self.register(key, || Cell::Counter(Arc::default())) {
+            Cell::Counter(cell) => cell.into(),
+            _ => metrics::Counter::noop(),
+        }
+    }
+
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> metrics::Gauge {
+        match self.register(key, || Cell::Gauge(Arc::default())) {
+            Cell::Gauge(cell) => cell.into(),
+            _ => metrics::Gauge::noop(),
+        }
+    }
+
+    fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> metrics::Histogram {
+        match self.register(key, || Cell::Histogram(Arc::default())) {
+            Cell::Histogram(cell) => cell.into(),
+            _ => metrics::Histogram::noop(),
+        }
+    }
+}
