@@ -1,0 +1,148 @@
+//! The keys in force, and the way from what a client presents to a session.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use felix_fila_config::Secret;
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use crate::session::Held;
+use crate::{Credential, Digest, Grant, Key, Session, audit, secret};
+
+/// The key id of every session while auth is off.
+pub(crate) const ANONYMOUS: &str = "anonymous";
+/// The key id of the bootstrap key.
+pub(crate) const BOOTSTRAP: &str = "bootstrap";
+
+/// The keys in force. Clones share them.
+#[derive(Debug, Clone)]
+pub struct Keyring(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    enabled: bool,
+    bootstrap: Option<Digest>,
+    superadmin: watch::Sender<Held>,
+    keys: RwLock<Keys>,
+}
+
+#[derive(Debug, Default)]
+struct Keys {
+    by_id: HashMap<String, Live>,
+    /// From a certificate's name to its key's id.
+    by_subject: HashMap<String, String>,
+}
+
+#[derive(Debug)]
+struct Live {
+    credential: Credential,
+    held: watch::Sender<Held>,
+}
+
+/// Why a peer was not let in. It does not tell a key that never was from one that is revoked.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Unauthenticated {
+    /// It presented nothing.
+    #[error("this server needs an API key or a client certificate")]
+    Missing,
+    /// Its secret is that of no key in force.
+    #[error("the API key is wrong, or has been revoked")]
+    WrongKey,
+    /// No key in force is for any of its certificate's names.
+    #[error("the client certificate's names {0:?} have no grants, and no API key was given")]
+    UnknownCertificate(Vec<String>),
+}
+
+impl Keyring {
+    /// Auth is off: everyone is a superadmin, whatever they present.
+    pub fn disabled() -> Self {
+        Self::with(false, None)
+    }
+
+    /// Auth is on. Until [`replace`](Self::replace), only `bootstrap` gets in, as a superadmin.
+    pub fn new(bootstrap: Option<&Secret>) -> Self {
+        Self::with(true, bootstrap.map(|secret| Digest::of(secret.expose().trim())))
+    }
+
+    fn with(enabled: bool, bootstrap: Option<Digest>) -> Self {
+        let superadmin = watch::Sender::new(Some(Grant::everything()));
+        Self(Arc::new(Shared { enabled, bootstrap, superadmin, keys: RwLock::default() }))
+    }
+
+    /// Whether auth is on.
+    pub fn is_enabled(&self) -> bool {
+        self.0.enabled
+    }
+
+    /// Whether anyone could get in, given whether the server asks for client `certificates`.
+    pub fn has_way_in(&self, certificates: bool) -> bool {
+        let keys = self.0.keys.read();
+        let usable = keys.by_id.len() - if certificates { 0 } else { keys.by_subject.len() };
+        !self.0.enabled || self.0.bootstrap.is_some() || usable > 0
+    }
+
+    /// Puts `keys` in force in place of those that were. When this returns, every session
+    /// answers by them, and those of a key that is gone or has a new credential are revoked.
+    pub fn replace(&self, keys: impl IntoIterator<Item = Key>) {
+        let mut current = self.0.keys.write();
+        let mut old = std::mem::take(&mut *current).by_id;
+        for Key { id, credential, grants, .. } in keys {
+            if current.by_id.contains_key(&id) {
+                continue;
+            }
+            if let Credential::Certificate(subject) = &credential {
+                current.by_subject.insert(subject.clone(), id.clone());
+            }
+            let same = old.get(&id).is_some_and(|live| live.credential == credential);
+            let live = same.then(|| old.remove(&id)).flatten();
+            let live = live.unwrap_or_else(|| Live { credential, held: watch::Sender::new(None) });
+            let grants = Some(grants);
+            if *live.held.borrow() != grants {
+                live.held.send_replace(grants);
+            }
+            current.by_id.insert(id, live);
+        }
+        for revoked in old.into_values() {
+            revoked.held.send_replace(None);
+        }
+    }
+
+    /// Lets `peer` in by its `api_key` or, if it gave none, by the first name of its verified
+    /// client certificate that has a key. A refusal is logged.
+    pub fn authenticate(
+        &self,
+        api_key: Option<&str>,
+        certificate_names: &[String],
+        peer: SocketAddr,
+    ) -> Result<Session, Unauthenticated> {
+        let superadmin = |id| Ok(Session::new(id, peer, self.0.superadmin.subscribe()));
+        if !self.0.enabled {
+            return superadmin(ANONYMOUS);
+        }
+        let keys = self.0.keys.read();
+        let refuse = |id: Option<&str>, why| {
+            audit::refused(id, peer, "authenticate", &why);
+            Err(why)
+        };
+        if let Some(secret) = api_key.map(str::trim).filter(|secret| !secret.is_empty()) {
+            let digest = Digest::of(secret);
+            if self.0.bootstrap.as_ref() == Some(&digest) {
+                return superadmin(BOOTSTRAP);
+            }
+            // Only the id of a real key is logged: anything else may be someone's secret.
+            return match secret::id_of(secret).and_then(|id| keys.by_id.get_key_value(id)) {
+                Some((id, live)) if live.credential == Credential::Sha256(digest) => {
+                    Ok(Session::new(id, peer, live.held.subscribe()))
+                }
+                other => refuse(other.map(|(id, _)| id.as_str()), Unauthenticated::WrongKey),
+            };
+        }
+        match certificate_names.iter().find_map(|name| keys.by_subject.get(name)) {
+            Some(id) => Ok(Session::new(id, peer, keys.by_id[id].held.subscribe())),
+            None if certificate_names.is_empty() => refuse(None, Unauthenticated::Missing),
+            None => refuse(None, Unauthenticated::UnknownCertificate(certificate_names.into())),
+        }
+    }
+}

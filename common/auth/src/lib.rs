@@ -1,0 +1,44 @@
+//! Who may do what, for both brokers.
+//!
+//! A [`Key`] is what is stored: a hashed secret or a certificate's name, with its [`Grant`]s. A
+//! [`Keyring`] holds the current keys and turns what a client presents into a [`Session`], which
+//! follows its key from then on. A [`Lobby`] bounds the peers that have not got that far.
+//!
+//! ```
+//! use felix_fila_auth::{Key, Keyring, Kind};
+//!
+//! let (key, secret) = Key::mint("billing", vec!["produce:invoices.*".parse()?], 0)?;
+//! let keyring = Keyring::new(None);
+//! keyring.replace([key]);
+//!
+//! let session = keyring.authenticate(Some(secret.expose()), &[], "127.0.0.1:1".parse()?)?;
+//! assert!(session.check("enqueue", Kind::Produce, "invoices.eu").is_ok());
+//! keyring.replace([]);
+//! assert!(session.check("enqueue", Kind::Produce, "invoices.eu").is_err());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![warn(missing_docs)]
+
+pub mod audit;
+mod grant;
+mod key;
+mod keyring;
+pub mod limits;
+mod lobby;
+mod pattern;
+mod secret;
+mod session;
+
+pub use felix_fila_config::Secret;
+pub use grant::{Grant, Kind};
+pub use key::{Credential, Key};
+pub use keyring::{Keyring, Unauthenticated};
+pub use lobby::{Dismissed, Lobby, Seat};
+pub use secret::{Digest, configured_secret, read_secret};
+pub use session::{Denied, Session};
+
+/// Why a grant, a key or a secret is not acceptable. It never quotes a secret.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
