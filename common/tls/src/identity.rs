@@ -9,7 +9,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::{Error, certificates, dev, provider};
+use crate::{Contents, Error, dev, provider};
 
 const FILE: &str = "dev-identity.pem";
 const FORMAT: &str = "Format: 1";
@@ -58,7 +58,7 @@ impl Identity {
                 .map_err(|_| damaged("has no private key"))?,
             certificate_pem: text[certificate.ok_or_else(|| damaged("has no certificate"))?..]
                 .into(),
-            chain: certificates(path, text.as_bytes())?,
+            chain: Contents { path: path.into(), text: text.into() }.certificates()?,
         })
     }
 

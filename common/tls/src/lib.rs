@@ -1,26 +1,45 @@
 //! TLS and QUIC set-up for Felix and Fila.
 //!
-//! `ring` is the only cryptography provider, and verification is never skipped.
+//! `ring` is the only cryptography provider, and verification is never skipped. The same
+//! configurations serve QUIC and TCP; the feature `quic` brings in quinn.
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "server")]
+mod certificate;
+mod client;
 pub mod dev;
+mod explain;
 #[cfg(feature = "generate")]
 mod identity;
+mod pem;
 #[cfg(feature = "quic")]
 pub mod quic;
+#[cfg(feature = "server")]
+mod reload;
+#[cfg(feature = "server")]
+mod server;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+#[cfg(feature = "server")]
+pub use certificate::names;
+pub use client::ClientTls;
+pub use explain::{explain, explain_io, is_tls};
 #[cfg(feature = "generate")]
 pub use identity::Identity;
-use rustls::RootCertStore;
+pub use pem::Contents;
+#[cfg(feature = "server")]
+pub use reload::Reloaded;
+pub use rustls;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+#[cfg(feature = "server")]
+pub use server::ServerTls;
 
 /// Why TLS could not be set up.
 #[derive(Debug, thiserror::Error)]
@@ -70,27 +89,5 @@ pub fn provider() -> Arc<CryptoProvider> {
 
 /// A TLS 1.3 client that trusts the certificates in the PEM file `ca`, and nothing else.
 pub fn client(ca: &Path, alpn: &[u8]) -> Result<rustls::ClientConfig, Error> {
-    let pem = std::fs::read(ca).map_err(Error::io(ca))?;
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(ca, &pem)? {
-        let unusable = |error| Error::content(ca, format!("has an unusable certificate: {error}"));
-        roots.add(certificate).map_err(unusable)?;
-    }
-    let mut config = rustls::ClientConfig::builder_with_provider(provider())
-        .with_protocol_versions(&[&rustls::version::TLS13])
-        .map_err(Error::library)?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    config.alpn_protocols = vec![alpn.into()];
-    Ok(config)
-}
-
-/// The certificates in `pem`, which was read from `path`. There is at least one.
-fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
-    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
-        Ok(found) if found.is_empty() => Err(Error::content(path, "holds no PEM certificate")),
-        Ok(found) => Ok(found),
-        Err(error) => Err(Error::content(path, format!("is not valid PEM: {error}"))),
-    }
+    ClientTls { ca: Some(ca.into()), identity: None }.config(Some(alpn))
 }

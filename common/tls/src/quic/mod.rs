@@ -7,6 +7,7 @@ mod transport;
 use std::sync::Arc;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::{ConnectionError, TransportErrorCode};
 pub use reader::{FrameReader, Head, ReadError};
 pub use runtimes::Runtimes;
 pub use transport::{Transport, Windows};
@@ -23,6 +24,20 @@ pub fn client(tls: rustls::ClientConfig) -> Result<quinn::ClientConfig, Error> {
 pub fn server(tls: rustls::ServerConfig) -> Result<quinn::ServerConfig, Error> {
     let crypto = QuicServerConfig::try_from(tls).map_err(Error::library)?;
     Ok(quinn::ServerConfig::with_crypto(Arc::new(crypto)))
+}
+
+/// Why TLS ended a handshake, on this side or the peer's, if it was TLS that did.
+pub fn explain(error: &ConnectionError) -> Option<String> {
+    // Codes 0x100 to 0x1ff are TLS alerts.
+    let alert = |code: TransportErrorCode| u8::try_from(u64::from(code).checked_sub(0x100)?).ok();
+    match error {
+        ConnectionError::TransportError(ours) => {
+            alert(ours.code).map(|_| crate::explain::reword(&ours.reason))
+        }
+        ConnectionError::ConnectionClosed(theirs) => alert(theirs.error_code)
+            .map(|alert| crate::explain(&rustls::Error::AlertReceived(alert.into()))),
+        _ => None,
+    }
 }
 
 /// `value` as QUIC counts it, or the most that QUIC can count.
