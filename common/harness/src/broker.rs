@@ -47,8 +47,12 @@ impl Kind {
     }
 }
 
-/// The key and address in a broker's `listening key=… addr=…` log line.
+/// The key and address in a broker's `listening key=… addr=…` log line, or in its JSON form.
 pub fn parse_listening(line: &str) -> Option<(&str, SocketAddr)> {
+    if let Some((_, fields)) = line.split_once(r#""message":"listening","key":""#) {
+        let (key, rest) = fields.split_once(r#"","addr":""#)?;
+        return Some((key, rest.split('"').next()?.parse().ok()?));
+    }
     let (key, addr) = line.split_once(" listening key=")?.1.split_once(" addr=")?;
     Some((key, addr.trim_end().parse().ok()?))
 }

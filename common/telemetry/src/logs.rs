@@ -149,6 +149,15 @@ mod tests {
     }
 
     #[test]
+    fn tools_find_a_listener_in_either_format() {
+        let addr = "[::1]:5000".parse().unwrap();
+        for format in [LogFormat::Text, LogFormat::Json] {
+            let line = written(format, || listening("quic_bind", addr));
+            assert_eq!(felix_fila_harness::parse_listening(&line), Some(("quic_bind", addr)));
+        }
+    }
+
+    #[test]
     fn a_slip_in_the_filter_hides_no_warning() {
         for wanted in ["inof", "app=loud", " , "] {
             assert!(filter(wanted).0.would_enable("app", &tracing::Level::WARN), "{wanted}");

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{InstrumentationScope, KeyValue, Value};
-use opentelemetry_sdk::trace::SpanData;
+use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, SpanData};
 use tokio::sync::mpsc;
 
 use crate::traceparent::{Parent, Traceparent};
@@ -68,7 +68,6 @@ impl Tracer {
 
 /// From the system's entropy: `fastrand` has 64 bits of state, and ids must differ across a fleet.
 fn new_trace_id() -> u128 {
-    use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator};
     u128::from_be_bytes(RandomIdGenerator::default().new_trace_id().to_bytes())
 }
 
@@ -81,15 +80,9 @@ impl Outlet {
             return None;
         };
         let id = Traceparent { trace: parent.trace, span: fastrand::u64(1..) };
-        let (flags, now) = (TraceFlags::SAMPLED, SystemTime::now());
+        let now = SystemTime::now();
         let data = Box::new(SpanData {
-            span_context: SpanContext::new(
-                id.trace.into(),
-                id.span.into(),
-                flags,
-                false,
-                TraceState::NONE,
-            ),
+            span_context: context(id),
             parent_span_id: SpanId::from(parent.span),
             parent_span_is_remote: parent.span != 0,
             span_kind: kind,
@@ -105,6 +98,10 @@ impl Outlet {
         });
         Some(Span { id, open: Some((data, place)) })
     }
+}
+
+fn context(id: Traceparent) -> SpanContext {
+    SpanContext::new(id.trace.into(), id.span.into(), TraceFlags::SAMPLED, false, TraceState::NONE)
 }
 
 /// A sampled span, which ends when it is dropped.
@@ -128,6 +125,17 @@ impl Span {
     /// Says that the work began before the span was made.
     pub fn set_start(&mut self, start: SystemTime) {
         self.data().start_time = start;
+    }
+
+    /// Replaces the random id, for a caller that must work it out again later. Zero counts as one.
+    pub fn set_id(&mut self, id: u64) {
+        self.id.span = id.max(1);
+        self.data().span_context = context(self.id);
+    }
+
+    /// Makes the span with this id, in the same trace, the parent. Zero counts as one.
+    pub fn set_parent_id(&mut self, id: u64) {
+        self.data().parent_span_id = id.max(1).into();
     }
 
     /// The header that makes this span the parent of the next.
