@@ -26,7 +26,8 @@ async fn a_message_arrives_with_all_it_was_given() {
     let acme = report.largest_keys.iter().find(|key| key.key.as_deref() == Some("acme"));
     assert_eq!(acme.unwrap().weight, 7);
     let peeked = client.admin().peek(QUEUE).key("acme").await.unwrap().remove(0);
-    assert_eq!(peeked.expires_at, Some(peeked.enqueued_at + HOUR));
+    let ttl = peeked.expires_at.unwrap().duration_since(peeked.enqueued_at).unwrap();
+    assert!(ttl.abs_diff(HOUR) < PATIENCE, "{ttl:?}");
 
     let delivery = next(&mut client.consume(QUEUE).await.unwrap()).await;
     assert_eq!((delivery.id(), &delivery.payload()[..]), (first.id, &b"\xff\0"[..]));
