@@ -1,6 +1,5 @@
 # Felix for small events that must arrive soon. An acked publish is never lost: behind a slow
-# subscriber it is refused within a second. An un-acked one can be shed, which the broker warns of
-# at start.
+# subscriber it is refused within a second. An un-acked one can be shed.
 
 # An ack carries the sequence number, and means that every subscriber's queue has the event.
 ack_on_commit: true

@@ -93,9 +93,11 @@ impl Hub {
 
     /// Replaces the per-stream rules. They apply to events published from now on.
     pub fn set_rules(&self, rules: Rules) {
-        self.registry.write().rules = rules;
+        let before = std::mem::replace(&mut self.registry.write().rules, rules);
         let registry = self.registry.read();
-        registry.streams.values().for_each(|stream| stream.apply(&registry.rules));
+        for pattern in registry.rules.differences(&before) {
+            registry.matching(pattern).for_each(|stream| stream.apply(&registry.rules));
+        }
     }
 
     /// Forgets surplus idle streams, and makes room for replay at the cost of the quietest
@@ -103,15 +105,15 @@ impl Hub {
     pub fn sweep(&self, now_ms: u64) {
         let limits = &self.shared.limits;
         let crowded = || self.shared.ring_bytes.load(Relaxed) > limits.replay_total_bytes / 4 * 3;
-        let registry = self.registry.read();
+        let count = self.registry.read().streams.len();
         // Near the limit on streams, none is kept merely for being among the last used.
-        let near_limit = registry.streams.len() > limits.max_streams / 4 * 3;
+        let near_limit = count > limits.max_streams / 4 * 3;
         let allowance = if near_limit { 0 } else { limits.max_idle_streams };
-        if registry.streams.len() <= allowance && !crowded() {
+        if count <= allowance && !crowded() {
             return;
         }
         let mut streams: Vec<_> =
-            registry.streams.values().map(|stream| (stream.observe(now_ms), stream)).collect();
+            self.streams().into_iter().map(|stream| (stream.observe(now_ms), stream)).collect();
         streams.sort_by_key(|((quiet_ms, _), _)| Reverse(*quiet_ms));
         for (_, stream) in streams.iter().take_while(|((quiet, _), _)| *quiet > 0 && crowded()) {
             stream.clear_ring();
@@ -120,10 +122,7 @@ impl Hub {
             |(quiet_ms, subscribed): (u64, bool)| quiet_ms >= limits.idle_ms && !subscribed;
         streams.retain(|(state, _)| is_idle(*state));
         streams.truncate(streams.len().saturating_sub(allowance));
-        let surplus: Vec<_> = streams.into_iter().map(|(_, stream)| stream.clone()).collect();
-        drop(registry);
-
-        for stream in surplus {
+        for (_, stream) in streams {
             let mut registry = self.registry.write();
             // A third holder is a publish that has been admitted.
             if Arc::strong_count(&stream) == 2 && is_idle(stream.observe(now_ms)) {
@@ -135,20 +134,24 @@ impl Hub {
 
     /// The totals, and the `rows` streams that have had the most events.
     pub fn stats(&self, rows: usize) -> Stats {
-        let registry = self.registry.read();
         let mut stats = Stats::default();
-        stats.stream_count = registry.streams.len() as u64;
+        stats.stream_count = self.registry.read().streams.len() as u64;
         stats.published = self.shared.published.load(Relaxed);
         stats.delivered = self.shared.delivered.load(Relaxed);
         stats.dropped_at_queue = self.shared.dropped_at_queue.load(Relaxed);
         stats.dropped_at_lane = self.shared.dropped_at_lane.load(Relaxed);
         stats.event_bytes = self.shared.frame_bytes.load(Relaxed) as u64;
         if rows > 0 {
-            let mut streams: Vec<_> = registry.streams.values().collect();
+            let mut streams = self.streams();
             streams.sort_by_cached_key(|stream| Reverse(stream.events()));
             stats.streams = streams.iter().take(rows).map(|stream| stream.stats()).collect();
         }
         stats
+    }
+
+    /// Every stream, to go through without keeping new ones from being made.
+    fn streams(&self) -> Vec<Arc<Stream>> {
+        self.registry.read().streams.values().cloned().collect()
     }
 }
 

@@ -18,6 +18,14 @@ pub enum Rule {
 pub struct Rules(Vec<(Pattern, Rule)>);
 
 impl Rules {
+    /// The patterns of the rules that only one of `self` and `other` has.
+    pub(crate) fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Pattern> {
+        let only = |these: &'a Self, those: &'a Self| {
+            these.0.iter().filter(|rule| !those.0.contains(rule))
+        };
+        only(self, other).chain(only(other, self)).map(|(pattern, _)| pattern)
+    }
+
     /// The policy and the ring size that rules give `stream`.
     pub(crate) fn of(&self, stream: &str) -> (Option<Policy>, Option<usize>) {
         let (mut policy, mut replay) = (None, None);

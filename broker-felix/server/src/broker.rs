@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use crate::egress::Lanes;
 use crate::meters::Meters;
 use crate::store::Store;
-use crate::{Config, Error, config, limits};
+use crate::{Config, Error, config};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// Expired cache entries freed under one hold of the lock.
@@ -52,6 +52,17 @@ impl Broker {
         let hub = Hub::new(config.hub_limits(), first_epoch);
         let threads = transport.io_runtime_threads.unwrap_or((config::cores() / 2).clamp(1, 8));
         let io = Runtimes::start("felix-io", threads, |_| ())?;
+        let shards = Runtimes::start("felix-shard", config.core_shards, pin)?;
+        for runtime in
+            (0..threads).map(|n| io.pick(n)).chain((0..config.core_shards).map(|n| shards.pick(n)))
+        {
+            runtime.spawn(async {
+                loop {
+                    tokio::time::sleep(TIDY_INTERVAL).await;
+                    return_memory();
+                }
+            });
+        }
         Ok(Self {
             store: Store::open(&config.state_path().join("runtime"), &hub)?,
             hub,
@@ -60,7 +71,7 @@ impl Broker {
             lanes: Lanes::start(&config, &io, threads),
             meters: Meters::new(&config),
             io,
-            shards: Runtimes::start("felix-shard", config.core_shards, pin)?,
+            shards,
             publishing: TaskTracker::new(),
             stopping: CancellationToken::new(),
             draining: CancellationToken::new(),
@@ -78,7 +89,7 @@ impl Broker {
         let config = &self.config;
         Welcome {
             version: VERSION,
-            max_request_streams: limits::REQUEST_STREAMS,
+
             max_frame_bytes: config.max_frame_bytes,
             pub_inflight_bytes: config.pub_inflight_bytes,
             pub_conn_inflight_bytes: config.pub_conn_inflight_bytes,
@@ -106,8 +117,15 @@ impl Broker {
             while self.cache.lock().sweep(self.now_ms(), EXPIRIES_AT_ONCE) {
                 tokio::task::yield_now().await;
             }
+            return_memory();
         }
     }
+}
+
+/// Gives the calling thread's free pages back to the system. The allocator would do that only
+/// while the thread goes on allocating, so a broker that fell quiet would stay at its peak.
+fn return_memory() {
+    mimalloc::collect(true);
 }
 
 /// Pins the calling thread to one of the cores that the process may use.

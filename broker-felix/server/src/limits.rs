@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// Streams that a client may open on a publish or cache connection, besides the control stream.
 /// QUIC makes it wait for more. Each holds at most one frame that no budget has admitted.
-pub(crate) const REQUEST_STREAMS: usize = 16;
+pub(crate) const REQUEST_STREAMS: usize = felix_fila_wire::felix::control::MAX_REQUEST_STREAMS;
 
 /// How long a new connection has for its handshake and hello before it is closed.
 pub(crate) const HELLO_TIMEOUT: Duration = Duration::from_secs(10);

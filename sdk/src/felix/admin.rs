@@ -35,31 +35,39 @@ impl Admin {
 
     /// Sets a key. It is on disk and in effect when this returns.
     pub async fn set_config(&self, key: &str, value: &str) -> Result<(), AdminError> {
-        self.call(Request::SetConfig { key: key.into(), value: value.into() }).await
+        self.change(Request::SetConfig { key: key.into(), value: value.into() }).await
     }
 
     /// The value of a key, if it is set.
     pub async fn get_config(&self, key: &str) -> Result<Option<String>, AdminError> {
-        self.call(Request::GetConfig { key: key.into() }).await
+        self.read(Request::GetConfig { key: key.into() }).await
     }
 
     /// The keys that start with `prefix`, and their values.
     pub async fn list_config(&self, prefix: &str) -> Result<BTreeMap<String, String>, AdminError> {
-        self.call(Request::ListConfig { prefix: prefix.into() }).await
+        self.read(Request::ListConfig { prefix: prefix.into() }).await
     }
 
     /// Removes a key, and tells whether it was set.
     pub async fn delete_config(&self, key: &str) -> Result<bool, AdminError> {
-        self.call(Request::DeleteConfig { key: key.into() }).await
+        self.change(Request::DeleteConfig { key: key.into() }).await
     }
 
     /// The broker's streams, subscribers, backlog and drops.
     pub async fn stats(&self) -> Result<Stats, AdminError> {
-        self.call(Request::Stats).await
+        self.read(Request::Stats).await
     }
 
-    async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, AdminError> {
-        let router = self.0.link.for_call(|| self.0.router(0)).await.map_err(Fault::from)?;
-        Ok(router.connection.control.request(&request).await?)
+    async fn read<T: DeserializeOwned>(&self, request: Request) -> Result<T, AdminError> {
+        Ok(self.0.link.read(|| self.call(&request)).await?)
+    }
+
+    async fn change<T: DeserializeOwned>(&self, request: Request) -> Result<T, AdminError> {
+        Ok(self.call(&request).await?)
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Fault> {
+        let router = self.0.link.for_call(|| self.0.router(0)).await?;
+        router.connection.control.request(request).await
     }
 }

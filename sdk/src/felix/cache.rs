@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::cache::{self, Operation};
-use felix_fila_wire::felix::control::{Role, check_size};
+use felix_fila_wire::felix::control::{MAX_REQUEST_STREAMS, Role, check_size};
 
 use super::error::Fault;
 use super::link::{Connection, Exchange, Link, Pooled, Slot};
@@ -53,7 +53,8 @@ impl Cache {
     pub(super) fn new(link: Arc<Link>) -> Self {
         let config = &link.config;
         let connections = Slot::pool(config.cache_conn_pool);
-        let streams = Slot::pool(config.cache_conn_pool * config.cache_streams_per_conn);
+        let each = config.cache_streams_per_conn.min(MAX_REQUEST_STREAMS);
+        let streams = Slot::pool(config.cache_conn_pool * each);
         Self(Arc::new(Pool { link, connections, streams }))
     }
 
@@ -64,7 +65,7 @@ impl Cache {
 
     /// The key's value, if it has one.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Bytes>, CacheError> {
-        Ok(self.0.call(key.as_ref(), Operation::Get).await?)
+        Ok(self.0.link.read(|| self.0.call(key.as_ref(), Operation::Get)).await?)
     }
 
     /// Removes a key, and tells whether it had a value.

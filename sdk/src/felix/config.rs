@@ -29,8 +29,9 @@ settings! {
     pub struct ClientConfig {
         /// Connections that carry publishes.
         publish_conn_pool: usize = 4, min = 1, max = 1024, env = "FELIX_PUB_CONN_POOL";
-        /// Publish streams on each of those, each with its own worker and queue.
-        publish_streams_per_conn: usize = 2, min = 1, max = 16, env = "FELIX_PUB_STREAMS_PER_CONN";
+        /// Publish streams on each of those, each with its own worker and queue. A connection has
+        /// at most 16.
+        publish_streams_per_conn: usize = 2, min = 1, env = "FELIX_PUB_STREAMS_PER_CONN";
         /// The most bytes handed to QUIC at once. Larger publishes go in pieces, and smaller ones
         /// are joined up to this size.
         publish_chunk_bytes: usize = 16384, min = 1;
@@ -43,8 +44,8 @@ settings! {
         publish_sharding: Sharding = "hash_stream", env = "FELIX_PUB_SHARDING";
         /// Connections that carry cache requests.
         cache_conn_pool: usize = 8, min = 1, max = 1024;
-        /// Request streams on each of those. A key always takes the same one.
-        cache_streams_per_conn: usize = 4, min = 1, max = 16;
+        /// Request streams on each of those, up to 16. A key always takes the same one.
+        cache_streams_per_conn: usize = 4, min = 1;
         /// Connections that subscriptions are spread over, in turn.
         event_conn_pool: usize = 8, min = 1, max = 1024;
         /// Batches that wait in a subscription until they are read.

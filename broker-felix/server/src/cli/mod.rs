@@ -81,7 +81,11 @@ impl Cli {
             }
             Command::Stats(args) => target.with(async |client| args.run(client).await),
             Command::Cert { config } => serve::cert(config.as_deref()),
-            Command::Bench(args) => target.with(async |client| args.run(client).await),
+            Command::Bench(args) => {
+                // A warning that the kernel limits socket buffers explains a poor figure.
+                felix_fila_telemetry::init_logs();
+                target.with(async |client| args.run(client).await)
+            }
             Command::Completions { shell } => Ok(felix_fila_cli::completions::<Self>(shell)?),
         }
     }

@@ -112,7 +112,7 @@ impl Config {
                 "sub_streams_per_conn is ignored unless sub_stream_mode is hashed_pool",
             ),
             (
-                blocks && !self.pub_ingress_wait,
+                blocks && !self.pub_ingress_wait && !self.ack_on_commit,
                 "subscriber_queue_policy is block without pub_ingress_wait, so a slow subscriber \
                  gets un-acked publishes shed",
             ),

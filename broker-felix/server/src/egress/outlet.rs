@@ -89,10 +89,6 @@ fn encode(
     batch: (usize, usize),
     chunks: &mut Vec<Bytes>,
 ) {
-    let small = |item| match item {
-        &Item::<Frame>::Events(ref frame) if frame.encoded().len() < COPY_BYTES => Some(frame),
-        _ => None,
-    };
     let mut copied = BytesMut::new();
     if items.len() > 1 {
         copied
@@ -123,4 +119,12 @@ fn encode(
         }
     }
     chunks.extend((!copied.is_empty()).then(|| copied.freeze()));
+}
+
+/// The frame of `item`, if it is one to copy.
+fn small(item: &Item<Frame>) -> Option<&Frame> {
+    match item {
+        Item::Events(frame) if frame.encoded().len() < COPY_BYTES => Some(frame),
+        _ => None,
+    }
 }

@@ -37,6 +37,7 @@ fn the_general_and_client_profiles_are_the_defaults() {
     assert_eq!(Config::keys().iter().filter(|key| general.is_set(key.name())).count(), 37);
     assert_eq!(format!("{:?}", general.config), format!("{:?}", Config::default()));
     load(Some("deploy/felix-throughput.yml"));
+    load(Some("deploy/felix-latency.yml"));
 
     let file = felix_fila_config::File::yaml().named(Some(repository("deploy/felix-client.yml")));
     let client = felix_fila_config::Loader::new("FELIX_", &Env::default())

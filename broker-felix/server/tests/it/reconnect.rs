@@ -32,9 +32,11 @@ async fn after_a_restart_subscribers_come_back_and_are_told() {
     let (mut exact, mut pattern) =
         (client.subscribe("a.b").await.unwrap(), client.subscribe("a.*").await.unwrap());
     for signal in [Signal::KILL, Signal::TERM] {
+        client.cache().put("k", "v").await.unwrap();
         broker.signal(signal);
         broker.wait();
         broker.restart();
+        assert_eq!(client.cache().get("k").await, Ok(None));
         assert_eq!(unknown_gap(next(&mut exact).await).as_deref(), Some("a.b"));
         assert_eq!(unknown_gap(next(&mut pattern).await), None);
         client.publish("a.b", "x").at_least_once().await.unwrap();

@@ -1,6 +1,6 @@
 //! The replay ring, and the live rules of the runtime store.
 
-use felix_fila::felix::{AdminError, Client, Position};
+use felix_fila::felix::{AdminError, Client};
 
 use crate::support::*;
 
@@ -13,22 +13,15 @@ async fn earliest(client: &Client, stream: &str, last: u64) -> String {
 async fn a_ring_keeps_what_each_of_its_limits_allows() {
     for (yaml, expected) in [
         ("", "1-10"),
-        ("replay_events: 3", "8-10"),
-        ("replay_bytes: 45000", "7-10"),
-        ("replay_total_bytes: 25000\nstream_idle_timeout_ms: 600000", "9-10"),
+        ("replay_events: 3", "(1-7) 8-10"),
+        ("replay_bytes: 45000", "(1-6) 7-10"),
+        ("replay_total_bytes: 29000", "(1-8) 9-10"),
     ] {
         let broker = start(&format!("{SINGLES}ack_on_commit: true\n{yaml}"));
         let client = connect(&broker).await;
         let ack = client.publish_batch("s", vec![vec![0; 10_000]; 10]).await.unwrap();
-        let mut resumed = client
-            .subscribe("s")
-            .from(Position::new(ack.position().unwrap().epoch, 9))
-            .await
-            .unwrap();
-        assert_eq!(Ledger::read(&mut resumed, 10).await.to_string(), "9-10");
-        if !yaml.contains("total") {
-            assert_eq!(earliest(&client, "s", 10).await, expected);
-        }
+        let mut resumed = client.subscribe("s").from(ack.position().unwrap()).await.unwrap();
+        assert_eq!(Ledger::read(&mut resumed, 10).await.to_string(), expected);
     }
 }
 

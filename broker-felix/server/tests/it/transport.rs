@@ -61,18 +61,26 @@ async fn each_window_bounds_its_own_traffic() {
 #[tokio::test(flavor = "multi_thread")]
 async fn packets_grow_as_far_as_the_variables_allow() {
     let broker = start("");
-    let largest = async |env: &[(&str, &str)]| {
-        let packets = watch(&broker, &["sub", "s", "--idle", "500ms"], env).await;
+    for (env, sizes) in [
+        (&[][..], [6400..=6500, 6400..=6500]),
         (
-            packets[0].iter().copied().find(|&size| size > 1).unwrap(),
-            packets.map(|sizes| sizes.into_iter().max().unwrap()),
-        )
-    };
-    let (first, [up, down]) = largest(&[]).await;
-    assert!(first == 1200 && up > 3000 && down > 3000, "{first} {up} {down}");
-    let (_, [up, down]) =
-        largest(&[("FELIX_MTU_UPPER_BOUND", "1452"), ("FELIX_MAX_UDP_PAYLOAD", "2000")]).await;
-    assert!((1201..=1452).contains(&up) && (1453..=2000).contains(&down), "{up} {down}");
+            &[("FELIX_MTU_UPPER_BOUND", "1452"), ("FELIX_MAX_UDP_PAYLOAD", "2000")],
+            [1400..=1452, 1950..=2000],
+        ),
+    ] {
+        let relay = Relay::start(broker.addr()).await;
+        let _probing = subscriber(&broker, &["s", "--addr", &relay.addr], env);
+        let mut largest = [0; 2];
+        until(async || {
+            let traffic = relay.take();
+            for (size, seen) in largest.iter_mut().zip([traffic.up, traffic.down]) {
+                *size = seen.into_iter().fold(*size, usize::max);
+            }
+            largest[0] >= *sizes[0].start() && largest[1] >= *sizes[1].start()
+        })
+        .await;
+        assert!(sizes[0].contains(&largest[0]) && sizes[1].contains(&largest[1]), "{largest:?}");
+    }
 
     // With nothing left to discover, only the first size can make large packets.
     let env = [("FELIX_INITIAL_MTU", "5000"), ("FELIX_MTU_UPPER_BOUND", "1200")];

@@ -200,6 +200,15 @@ mod tests {
     }
 
     #[test]
+    fn the_ack_threshold_and_a_workable_mtu_reach_quinn() {
+        let variables =
+            [("FELIX_ACK_ELICITING_THRESHOLD", "23"), ("FELIX_MTU_UPPER_BOUND", "9000")];
+        let windows = Windows { connection: 1, stream: 1, send: 1 };
+        let shown = format!("{:?}", load(&variables).unwrap().connection(windows));
+        assert!(shown.contains("threshold: 23") && shown.contains("upper_bound: 6550"), "{shown}");
+    }
+
+    #[test]
     fn keep_alives_always_come_before_the_idle_timeout() {
         let idle = ("FELIX_MAX_IDLE_TIMEOUT_MS", "900");
         assert_eq!(load(&[idle]).unwrap().keepalive_ms, 300);

@@ -10,6 +10,9 @@ pub const MAX_REQUEST_BYTES: usize = 1024 * 1024;
 /// The longest control reply or error that a client has to accept.
 pub const MAX_REPLY_BYTES: usize = 16 * 1024 * 1024;
 
+/// The streams that a client may open on a publish or cache connection, besides the control stream.
+pub const MAX_REQUEST_STREAMS: usize = 16;
+
 /// What a connection is for. It decides the connection's windows and what its streams carry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -74,8 +77,7 @@ pub struct Versioned {
 #[allow(missing_docs)]
 pub struct Welcome {
     pub version: u32,
-    /// How many streams a client may open besides the control stream.
-    pub max_request_streams: usize,
+
     pub max_frame_bytes: usize,
     pub pub_inflight_bytes: usize,
     pub pub_conn_inflight_bytes: usize,

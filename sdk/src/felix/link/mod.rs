@@ -127,6 +127,17 @@ impl Link {
         self.retry(self.reconnect.map(ReconnectPolicy::for_call), attempt).await
     }
 
+    /// Makes a request that changes nothing, and makes it once more if its connection is lost.
+    pub(super) async fn read<T, F>(&self, request: impl Fn() -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        match request().await {
+            Err(Fault::Lost(_)) if self.reconnects() => Box::pin(request()).await,
+            outcome => outcome,
+        }
+    }
+
     /// Repeats `attempt` for as long as the policy lets a live subscription wait.
     pub(super) async fn for_subscription<T, F>(
         &self,

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use draft::Body;
 use felix_fila_admission::Budget;
+use felix_fila_wire::felix::control::MAX_REQUEST_STREAMS;
 use felix_fila_wire::felix::from_json;
 use outbox::Outbox;
 pub use request::{PendingPublish, Publish, PublishFuture, Receipt};
@@ -40,7 +41,8 @@ impl Publisher {
         let budget = Budget::new("publish_inflight_bytes", config.publish_inflight_bytes);
         let slots: Vec<_> =
             Slot::pool(config.publish_conn_pool).into_iter().map(Arc::new).collect();
-        let outboxes = (slots.iter().cycle().take(slots.len() * config.publish_streams_per_conn))
+        let streams = config.publish_streams_per_conn.min(MAX_REQUEST_STREAMS);
+        let outboxes = (slots.iter().cycle().take(slots.len() * streams))
             .map(|slot| Arc::new(Outbox::new(link.clone(), slot.clone(), budget.clone())))
             .collect();
         Self(Arc::new(Pool { link, outboxes, turn: 0.into() }))

@@ -30,8 +30,8 @@ pub struct Subscription {
 impl Subscription {
     /// The next event or gap. Cancel safe.
     #[inline]
-    pub fn next(&mut self) -> impl Future<Output = Option<Result<Received, SubscribeError>>> {
-        poll_fn(|cx| self.poll(cx))
+    pub async fn next(&mut self) -> Option<Result<Received, SubscribeError>> {
+        poll_fn(|cx| self.poll(cx)).await
     }
 
     /// How many events this client has dropped because they went unread. Gaps count these, and

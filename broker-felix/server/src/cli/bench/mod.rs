@@ -56,6 +56,7 @@ impl Bench {
             self.mode == Mode::Throughput || self.batch.is_none(),
             "--batch is for throughput only"
         );
+
         let stream = format!("bench.{}", std::process::id());
         let mut subscriptions = Vec::<Subscription>::new();
         for _ in 0..self.subscribers {
