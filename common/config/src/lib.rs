@@ -44,15 +44,17 @@ mod layer;
 mod loaded;
 mod loader;
 mod reference;
+mod text;
 mod value;
 
 pub use env::Env;
 pub use error::Error;
 #[cfg(any(feature = "toml", feature = "yaml"))]
-pub use file::{File, decode_text};
+pub use file::File;
 pub use key::{Field, Key, Settings, validate, variables};
 pub use loaded::Loaded;
 pub use loader::Loader;
 pub use reference::reference;
 pub use serde_json::Value as Json;
+pub use text::decode_text;
 pub use value::{HostPort, Secret, Size, Value, parse_choice, parse_duration, parse_size};

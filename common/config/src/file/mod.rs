@@ -10,11 +10,9 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub use text::decode_text;
-
 use crate::error::{nearest, quoted};
 use crate::layer::Layer;
-use crate::{Env, Error, Key};
+use crate::{Env, Error, Key, decode_text};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
