@@ -18,6 +18,7 @@ mod line;
 mod message;
 mod policy;
 mod table;
+mod tally;
 mod throttle;
 mod time;
 
@@ -31,6 +32,7 @@ pub use line::Obstacle;
 pub use message::{Body, Cause, ConsumerId, Extra, Key, Lease, Message, Reason, Seq, Side, Token};
 pub use policy::{Fields, Policy, Retry, Selector};
 pub use table::Table;
+pub use tally::{ByThrottle, Tally};
 pub use throttle::{
     Bucket, Class, Draw, Grant, Grantor, Limit, Room, Rule, Stamp, Terms, Usage, Want,
 };

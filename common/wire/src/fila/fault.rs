@@ -38,6 +38,10 @@ impl Code {
     pub const CONFLICT: Self = Self(12);
     /// Stored data could not be read or written.
     pub const STORAGE: Self = Self(13);
+    /// The credentials are missing, wrong or revoked. The connection closes.
+    pub const UNAUTHENTICATED: Self = Self(14);
+    /// The caller lacks a grant.
+    pub const DENIED: Self = Self(15);
 }
 
 /// What became of a request that failed.

@@ -10,8 +10,8 @@ use super::{
     hold::{Hold, Stage},
 };
 use crate::{
-    Command, ConsumerId, Draw, Fields, Grant, Lease, Ledger, Message, Micros, Millis, Now, Seq,
-    Side, Token, Want,
+    Class, Command, ConsumerId, Draw, Fields, Grant, Lease, Ledger, Message, Micros, Millis, Now,
+    Seq, Side, Token, Want, tally,
 };
 
 /// A leased message, released to its consumer.
@@ -65,7 +65,10 @@ impl<B: Fields> Leader<B> {
                 self.lines[side as usize].hear(bucket, *room, now.mono);
             }
             for (place, (seq, token)) in (0..want.count).zip(&mut holds) {
-                let Some(stage) = self.stage(seq, token) else { continue };
+                let Some(stage) = self.stage(seq, token) else {
+                    self.waste(side, &want.class, usize::from(place < *granted));
+                    continue;
+                };
                 if place >= *granted {
                     self.give_back(ledger, seq);
                     continue;
@@ -97,7 +100,8 @@ impl<B: Fields> Leader<B> {
         if let Some((_, stamp)) = tokens.filter(|(until, _)| *until <= self.now.mono) {
             hold.stage = Stage::Redrawing(stamp);
             self.desks[hold.side as usize].to_draw.push((seq, token));
-            return;
+            let (side, class) = (hold.side, hold.class.clone());
+            return self.waste(side, &class, 1);
         }
         let (lease, ends) = (hold.lease, self.now.mono + hold.lease.length * 1000);
         self.set_stage(seq, Stage::Delivered { ends, abandoned: false });
@@ -107,6 +111,13 @@ impl<B: Fields> Leader<B> {
             message: message.clone(),
             at: self.now.wall,
         });
+    }
+
+    /// Counts the tokens of `count` messages as never spent.
+    pub(super) fn waste(&mut self, side: Side, class: &Class, count: usize) {
+        for bucket in self.lines[side as usize].shared().buckets().iter().chain(class.buckets()) {
+            tally::add(&mut self.outputs.wasted, &bucket.throttle, count);
+        }
     }
 
     /// Sets the next message aside for the next consumer, if there are both.

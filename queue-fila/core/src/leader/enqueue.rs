@@ -181,6 +181,7 @@ impl<B: Fields> Leader<B> {
         };
         let admissions: Vec<Admission> = candidates.into_iter().map(admit).collect();
         if self.pending.next_seq() > first {
+            self.outputs.tallies[Side::Main as usize].enqueued += self.pending.next_seq() - first;
             self.sequels.push(Sequel::Enqueued(self.pending.next_seq() - 1));
         }
         if let Some(Sequence { producer, number, oldest }) = sequence {

@@ -66,6 +66,9 @@ impl<B: Fields> Leader<B> {
     pub(super) fn give_back(&mut self, ledger: &Ledger, seq: Seq) {
         let Some(hold) = self.end_hold(seq) else { return };
         self.free_slot(hold.lease.holder, hold.lease.token, hold.stage.is_undelivered());
+        if let Stage::Leasing(Some(_)) = hold.stage {
+            self.waste(hold.side, &hold.class, 1);
+        }
         if hold.stage == Stage::Drawing {
             let put_back = |line: &mut Line, arrival: crate::line::Arrival, _| {
                 line.put_back(arrival, hold.class)

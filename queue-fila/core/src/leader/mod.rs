@@ -30,8 +30,8 @@ pub use self::{
 };
 use self::{bulk::Job, consumers::Session, dispatch::Desk, enqueue::Pending, hold::Hold};
 use crate::{
-    Batch, Clock, Command, ConsumerId, Draw, Fields, Ledger, Message, Micros, Millis, Now, Policy,
-    Seq, Side, Token,
+    Batch, ByThrottle, Clock, Command, ConsumerId, Draw, Fields, Ledger, Message, Micros, Millis,
+    Now, Policy, Seq, Side, Tally, Token,
     line::{Arrival, Line},
     table::trim,
 };
@@ -83,6 +83,12 @@ pub struct Outputs {
     pub failures: Vec<Failure>,
     /// Bulk jobs whose last command is in the open batch, and how many messages each moved.
     pub finished: Vec<(u64, u64)>,
+    /// What the open batch does to each side.
+    pub tallies: [Tally; 2],
+    /// Messages that a full bucket has begun to hold.
+    pub limited: ByThrottle,
+    /// Tokens that were granted and never spent.
+    pub wasted: ByThrottle,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -199,7 +205,10 @@ impl<B: Fields> Leader<B> {
             self.index_from_memory(ledger, side);
         }
         self.run_job(ledger);
-        Side::BOTH.into_iter().for_each(|side| self.dispatch(ledger, side));
+        for side in Side::BOTH {
+            self.dispatch(ledger, side);
+            self.lines[side as usize].count_limited(&mut self.outputs.limited);
+        }
     }
 
     /// How long until [`step`](Self::step) has work, if nothing else happens.
@@ -302,6 +311,12 @@ impl<B: Fields> Leader<B> {
         let Some(message) = self.pending.message(ledger, seq) else { return };
         let next = self.lines[message.side() as usize].discharge(seq, message);
         let command = command(message);
+        let tally = &mut self.outputs.tallies[Side::Main as usize];
+        match command {
+            Command::Bury(..) => tally.dead_lettered += 1,
+            Command::Redrive(_) => tally.redriven += 1,
+            _ => {}
+        }
         self.set_moving(seq, command);
         if let Some(next) = next {
             self.line_up(ledger, next, None, Line::advance);

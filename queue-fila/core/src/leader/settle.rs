@@ -69,9 +69,10 @@ impl<B: Fields> Leader<B> {
             }
             return action == Action::Ack && self.is_deleted(ledger, seq);
         };
-        let (lease, stage) = (hold.lease, hold.stage);
+        let (lease, stage, side) = (hold.lease, hold.stage, hold.side);
         match action {
             Action::Ack => {
+                self.outputs.tallies[side as usize].acked += 1;
                 self.end_hold(seq);
                 self.free_slot(lease.holder, token, false);
                 self.discharge(ledger, seq, |_| Command::Remove(seq));
@@ -134,6 +135,8 @@ impl<B: Fields> Leader<B> {
         let (Some(hold), Some(message)) = (self.holds.get(&seq), ledger.message(seq)) else {
             unreachable!("a delivered message is held, and is in the ledger");
         };
+        let tally = &mut self.outputs.tallies[hold.side as usize];
+        *(if reason == Reason::Nack { &mut tally.nacked } else { &mut tally.expired }) += 1;
         let attempts = message.attempts.saturating_add(1);
         let failure = Failure { seq, token: hold.lease.token, attempts, reason, error, delay };
         if self.lines[hold.side as usize].policy().ask_on_failure {

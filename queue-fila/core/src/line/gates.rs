@@ -31,7 +31,7 @@ pub(super) struct Gate {
 /// Where a run is parked.
 #[derive(Debug)]
 pub(super) struct Parking {
-    bucket: Bucket,
+    pub(super) bucket: Bucket,
     list: usize,
     ticket: Ticket,
 }

@@ -36,6 +36,8 @@ pub(crate) struct Line {
     /// The waiting messages that have a TTL, wherever they are.
     expiries: BTreeSet<(Millis, Seq)>,
     in_flight: InFlight,
+    /// The messages before this one have been counted as limited by a bucket of `shared`.
+    uncounted: Seq,
 }
 
 /// A message on its way into a [`Line`].

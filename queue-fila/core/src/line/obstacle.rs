@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Line, scheduler::is_capped};
+use crate::{ByThrottle, tally};
 
 /// One reason why messages are not being delivered.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +29,18 @@ pub enum Obstacle {
 }
 
 impl Line {
+    /// Adds the messages that a full bucket has begun to hold since the last call.
+    pub(crate) fn count_limited(&mut self, limited: &mut ByThrottle) {
+        while let Some((throttle, count)) = self.scheduler.limited.pop_first() {
+            tally::add(limited, &throttle, count as usize);
+        }
+        let Some(throttle) = self.closed_shared().map(|bucket| bucket.throttle.clone()) else {
+            return;
+        };
+        let new = self.scheduler.placed.from(self.uncounted);
+        tally::add(limited, &throttle, new.map(|(seq, _)| self.uncounted = seq + 1).count());
+    }
+
     /// How many messages each obstacle holds. `demand` is what is wrong with the consumers.
     pub(crate) fn obstacles(&self, demand: Option<Obstacle>) -> BTreeMap<Obstacle, u64> {
         let (policy, scheduler) = (&self.policy, &self.scheduler);

@@ -12,7 +12,7 @@ use super::{
     gates::{Gates, Parking},
     rota::{QUIET_LIMIT, Rota, Standing},
 };
-use crate::{Bucket, Class, Key, Micros, Policy, Seq, Table, table::trim};
+use crate::{Bucket, ByThrottle, Class, Key, Micros, Policy, Seq, Table, table::trim, tally};
 
 #[derive(Debug, Default)]
 pub(super) struct Scheduler {
@@ -24,6 +24,8 @@ pub(super) struct Scheduler {
     pub(super) placed: Table<u32>,
     rota: Rota,
     pub(super) gates: Gates,
+    /// Messages that have joined a parked run, or were in one when it first parked.
+    pub(super) limited: ByThrottle,
 }
 
 #[derive(Debug)]
@@ -45,11 +47,20 @@ struct Run {
     parking: Option<Parking>,
     /// Deliveries since it last went to the back of a bucket's waiters.
     drawn: u64,
+    /// Its messages before this one have been counted as limited.
+    uncounted: Seq,
 }
 
 impl Run {
     fn head(&self) -> Seq {
         self.messages.first().copied().unwrap_or_default()
+    }
+
+    fn count_limited(&mut self, limited: &mut ByThrottle) {
+        let (Some(parking), Some(last)) = (&self.parking, self.messages.last()) else { return };
+        let new = self.messages.range(self.uncounted..).count();
+        tally::add(limited, &parking.bucket.throttle, new);
+        self.uncounted = self.uncounted.max(last + 1);
     }
 }
 
@@ -84,12 +95,22 @@ impl Scheduler {
         });
         let run_id = *self.run_of.entry((lane_id, class)).or_insert_with_key(|(_, class)| {
             let (class, messages) = (class.clone(), BTreeSet::new());
-            self.runs.insert(Run { lane: lane_id, class, messages, parking: None, drawn: 0 })
+            self.runs.insert(Run {
+                lane: lane_id,
+                class,
+                messages,
+                parking: None,
+                drawn: 0,
+                uncounted: 0,
+            })
         });
         self.placed.insert(seq, run_id as u32);
         let (lane, run) = (&mut self.lanes[lane_id], &mut self.runs[run_id]);
         let head = run.messages.first().copied();
         run.messages.insert(seq);
+        if run.parking.is_some() {
+            run.count_limited(&mut self.limited);
+        }
         lane.waiting += 1;
         if lane.waiting > QUIET_LIMIT {
             self.rota.mark_backlogged(lane_id, &mut lane.standing);
@@ -152,6 +173,7 @@ impl Scheduler {
                 backlogged && run.drawn < u64::from(lane.weight) * u64::from(policy.quantum);
             run.drawn = if first { run.drawn } else { 0 };
             run.parking = Some(self.gates.park(bucket, run_id, backlogged, first));
+            run.count_limited(&mut self.limited);
             lane.open.pop_first();
         }
     }

@@ -4,5 +4,6 @@ mod fairness;
 mod leases;
 mod life;
 mod simulation;
+mod tallies;
 mod throttles;
 mod world;
