@@ -1,5 +1,7 @@
 //! Connects a [`Client`] to the brokers that it is given.
 
+use std::path::PathBuf;
+
 use crate::Client;
 #[cfg(feature = "felix")]
 use crate::felix;
@@ -69,6 +71,45 @@ impl ClientBuilder {
     #[cfg(feature = "fila")]
     pub fn fila_timeout(mut self, timeout: std::time::Duration) -> Self {
         self.fila.builder = self.fila.builder.timeout(timeout);
+        self
+    }
+
+    /// The API key to present to the brokers.
+    pub fn api_key(mut self, secret: impl Into<String>) -> Self {
+        let secret = secret.into();
+        #[cfg(feature = "fila")]
+        (self.fila.builder = self.fila.builder.api_key(secret));
+        self
+    }
+
+    /// Takes the API key from a file, such as a container secret.
+    pub fn api_key_file(mut self, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        #[cfg(feature = "fila")]
+        (self.fila.builder = self.fila.builder.api_key_file(path));
+        self
+    }
+
+    /// Trusts only the CAs in this PEM file. It turns TLS on for Fila.
+    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        #[cfg(feature = "fila")]
+        (self.fila.builder = self.fila.builder.ca_file(path));
+        self
+    }
+
+    /// Presents the certificate chain and private key in these PEM files. It turns TLS on for Fila.
+    pub fn client_cert(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        let (cert, key) = (cert.into(), key.into());
+        #[cfg(feature = "fila")]
+        (self.fila.builder = self.fila.builder.client_cert(cert, key));
+        self
+    }
+
+    /// Turns TLS on for Fila, trusting the system's CAs.
+    #[cfg(feature = "fila")]
+    pub fn fila_tls(mut self) -> Self {
+        self.fila.builder = self.fila.builder.tls();
         self
     }
 

@@ -9,11 +9,20 @@ use std::{
 use felix_fila_config::{
     Env, Error, File, Json, Loaded, Loader, Secret, Size, Value, sections, settings,
 };
+use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
 
 /// What every variable's name starts with.
 pub const PREFIX: &str = "FILA_";
 /// The variables of the client commands.
-const CLIENT_VARIABLES: [&str; 3] = ["FILA_ADDR", "FILA_API_KEY", "FILA_CA"];
+const CLIENT_VARIABLES: [&str; 7] = [
+    "FILA_ADDR",
+    "FILA_API_KEY",
+    "FILA_API_KEY_FILE",
+    "FILA_TLS",
+    "FILA_CA",
+    "FILA_CERT",
+    "FILA_CERT_KEY",
+];
 const HTTP_PORT: u16 = 5556;
 
 sections! {
@@ -37,7 +46,7 @@ sections! {
         tls: Tls,
         /// Rate limits.
         throttle: Throttle,
-        /// Export over OTLP.
+        /// Logs, and export over OTLP.
         telemetry: Telemetry,
     }
 }
@@ -47,7 +56,7 @@ settings! {
     pub struct Server {
         /// Where clients connect.
         listen_addr: SocketAddr = "0.0.0.0:5555";
-        /// The most client connections. Further ones are told so and closed.
+        /// The most client connections that have finished their handshake. Further ones are told so and closed.
         max_connections: usize = 10_000, min = 1, max = 1_000_000;
         /// The most bytes of enqueues that have been read and are not yet on disk. Past it,
         /// producers are slowed down.
@@ -111,21 +120,24 @@ settings! {
 settings! {
     /// The `[auth]` section.
     pub struct Auth {
-        /// Whether clients must authenticate. This release refuses to turn it on.
+        /// Whether every client needs an API key, or a client certificate that has a key.
         enabled: bool = false;
-        /// The credential for making the first keys. This release refuses one.
+        /// A key with every grant, for making the first real ones. Remove it afterwards.
         bootstrap_apikey: Option<Secret> = "";
+        /// A file that holds that key instead, such as a container secret. It is read at the start.
+        bootstrap_apikey_file: Option<PathBuf> = "";
     }
 }
 
 settings! {
     /// The `[tls]` section.
     pub struct Tls {
-        /// The server's certificate, as PEM. This release refuses one.
+        /// The server's certificate and its chain, as PEM. It turns TLS on. The three files are read
+        /// again when they change.
         cert_file: Option<PathBuf> = "";
-        /// That certificate's private key, as PEM. This release refuses one.
+        /// That certificate's private key, as PEM.
         key_file: Option<PathBuf> = "";
-        /// The CAs that clients' certificates must come from, as PEM. This release refuses them.
+        /// The CAs of clients, as PEM. With it, every client must show a certificate from one of them.
         client_ca_file: Option<PathBuf> = "";
     }
 }
@@ -142,12 +154,17 @@ settings! {
 settings! {
     /// The `[telemetry]` section.
     pub struct Telemetry {
-        /// The collector to export to, over OTLP/gRPC. This release refuses one.
-        otlp_endpoint: Option<String> = "";
+        /// The collector to export to, over OTLP/gRPC, such as `http://localhost:4317`.
+        otlp_endpoint: Option<Endpoint> = "";
         /// The service's name in what is exported.
         service_name: String = "fila";
         /// How often metrics are exported.
         metrics_interval: Duration = "10s", min = "10ms", max = "1h";
+        /// The share of messages without a `traceparent` header that start a trace. The others are
+        /// traced if their header says so.
+        trace_sample_ratio: Ratio = "0.001";
+        /// How log lines are written.
+        log_format: LogFormat = "text";
     }
 }
 
@@ -191,19 +208,24 @@ impl Config {
             File::toml().named(file).or_default("fila.toml").or_default("/etc/fila/fila.toml");
         let loaded =
             Loader::new(PREFIX, env).file(file).allow(CLIENT_VARIABLES).load(Self::default())?;
-        let Self { auth, tls, telemetry, .. } = &loaded.config;
-        let unsupported = [
-            ("auth.enabled", auth.enabled, "authentication"),
-            ("auth.bootstrap_apikey", auth.bootstrap_apikey.is_some(), "authentication"),
-            ("tls.cert_file", tls.cert_file.is_some(), "TLS"),
-            ("tls.key_file", tls.key_file.is_some(), "TLS"),
-            ("tls.client_ca_file", tls.client_ca_file.is_some(), "TLS"),
-            ("telemetry.otlp_endpoint", telemetry.otlp_endpoint.is_some(), "export over OTLP"),
+        let Self { auth, tls, .. } = &loaded.config;
+        let (cert, key) = (tls.cert_file.is_some(), tls.key_file.is_some());
+        let incomplete = [
+            ("tls.cert_file", cert && !key, "needs tls.key_file as well"),
+            ("tls.key_file", key && !cert, "needs tls.cert_file as well"),
+            (
+                "tls.client_ca_file",
+                tls.client_ca_file.is_some() && !cert,
+                "needs tls.cert_file and tls.key_file",
+            ),
+            (
+                "auth.bootstrap_apikey_file",
+                auth.bootstrap_apikey.is_some() && auth.bootstrap_apikey_file.is_some(),
+                "cannot be set together with auth.bootstrap_apikey",
+            ),
         ];
-        match unsupported.into_iter().find(|(_, set, _)| *set) {
-            Some((key, _, what)) => {
-                Err(loaded.error(key, format_args!("this release has no {what}")))
-            }
+        match incomplete.into_iter().find(|(_, is, _)| *is) {
+            Some((key, _, why)) => Err(loaded.error(key, why)),
             None => Ok(loaded),
         }
     }

@@ -3,6 +3,7 @@
 //! [`serve`] runs a node on listeners that the caller has bound; [`run`] is `fila serve`.
 //! `docs/architecture.md` follows a message through the modules.
 
+mod access;
 mod admin;
 mod archive;
 mod clock;
@@ -13,6 +14,7 @@ pub mod fuzz;
 mod housekeeping;
 mod limits;
 mod meta;
+mod meters;
 mod node;
 mod queue;
 mod raft;

@@ -25,6 +25,9 @@ pub(crate) const CONNECTION_BYTES: usize = 32 << 20;
 pub(crate) const ANSWER_UNITS: u32 = 8192;
 /// The units that one admin call takes, since its answer can be large.
 pub(crate) const ADMIN_UNITS: u32 = 512;
+/// The most connections that have not finished their handshake. A newcomer then takes the place of
+/// the oldest from the address that has most.
+pub(crate) const STRANGERS: usize = 1024;
 /// The time a new connection has to say hello. Then it is closed.
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// The time that a stopping server gives its connections to take their answers.

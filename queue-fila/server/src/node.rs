@@ -7,7 +7,9 @@ use std::{
 
 use anyhow::Context;
 use felix_fila_admission::Budget;
+use felix_fila_auth::Keyring;
 use felix_fila_runtime_store::RuntimeStore;
+use felix_fila_telemetry::Tracer;
 use felix_fila_wire::fila::{Code, Fault, limits};
 use fila_core::Side;
 use fila_log::{Log, Options, RecoveredGroup};
@@ -20,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Config,
     meta::{self, Change, Registry},
+    meters::{self, ThrottleMeters},
     queue::{Profile, Queue, QueueMachine},
     raft::{Captured, Group, Machine, Replica, Shared},
     tokens::Tokens,
@@ -33,7 +36,10 @@ pub(crate) struct Node {
     pub(crate) log: Log,
     pub(crate) meta: Group<Registry>,
     pub(crate) runtime_store: RuntimeStore,
+    pub(crate) keyring: Keyring,
     pub(crate) tokens: Tokens,
+    pub(crate) throttle_meters: ThrottleMeters,
+    pub(crate) tracer: Tracer,
     /// Enqueues that have been read and are not on disk.
     pub(crate) budget: Budget,
     /// The length of all queues' bodies.
@@ -48,14 +54,17 @@ pub(crate) struct Node {
 
 impl Node {
     /// Opens the data directory and starts every group in it.
-    pub(crate) async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
+    pub(crate) async fn open(config: Config, tracer: Tracer) -> anyhow::Result<Arc<Self>> {
+        let keyring = crate::access::keyring(&config)?;
         let dir = config.storage.data_dir.clone();
         let (segment_bytes, cache_bytes) =
             (config.storage.segment_size.0 as u32, config.storage.cache_size.as_usize());
         let (log, registry, mut recovered) = spawn_blocking(move || {
             crate::archive::check_settled(&dir)?;
-            let (log, recovery) =
-                Log::open(&dir, Options { segment_bytes, cache_bytes, ..Options::default() })?;
+            let (log, recovery) = Log::open(
+                &dir,
+                Options { segment_bytes, cache_bytes, on_sync: Some(meters::on_sync()) },
+            )?;
             let mut groups: HashMap<u64, RecoveredGroup> =
                 recovery.groups.into_iter().map(|group| (group.id, group)).collect();
             let registry =
@@ -68,6 +77,9 @@ impl Node {
         let term = meta.lead().await.context("cannot replay the meta group")?;
         let node = Arc::new(Self {
             runtime_store: meta.read(|registry| registry.config().clone()),
+            throttle_meters: ThrottleMeters::default(),
+            keyring,
+            tracer,
             tokens: meta.read(|registry| Tokens::inherit(term, registry)),
             budget: Budget::new("server.max_inflight", config.server.max_inflight.as_usize()),
             live_bytes: Arc::default(),
@@ -181,6 +193,9 @@ impl Node {
     ) -> anyhow::Result<()> {
         let mut news = self.meta.replica().lock().machine.take_news();
         let profiles = self.meta.read(|registry| {
+            if news.keys {
+                self.keyring.replace(registry.keys().values().cloned());
+            }
             self.tokens.follow(registry, &news.throttles);
             let throttles = news.throttles.iter().filter_map(|name| registry.throttles().get(name));
             news.queues.extend(throttles.flat_map(|named| named.queues().cloned()));

@@ -5,11 +5,20 @@ use std::{net, sync::Arc, time::Duration};
 use anyhow::Context;
 use felix_fila_cli::{ServeArgs, abort_on_panic, bind_tcp, shutdown_signal};
 use felix_fila_config::Env;
-use felix_fila_telemetry::{Readiness, init_logs, install_metrics, listening, router};
-use tokio::{net::TcpListener, sync::Semaphore, task::JoinSet};
+use felix_fila_telemetry::{Readiness, init_logs_as, listening, router_with};
+use felix_fila_tls::ServerTls;
+use futures_util::future::OptionFuture;
+use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Config, config::PREFIX, housekeeping, limits, node::Node, session};
+use crate::{
+    Config, access,
+    config::PREFIX,
+    housekeeping, limits,
+    meters::Gauges,
+    node::Node,
+    session::{self, Door},
+};
 
 /// A node's sockets.
 #[derive(Debug)]
@@ -32,12 +41,15 @@ impl Listeners {
 /// `fila serve`: loads the configuration, and runs a node until SIGTERM or SIGINT.
 pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     let loaded = Config::load(args.config.as_deref(), &Env::process())?;
+    if args.check {
+        access::keyring(&loaded.config)?;
+        access::tls(&loaded.config)?;
+    }
     if args.only_reports() {
         return Ok(args.report(&loaded)?);
     }
     abort_on_panic();
-    init_logs();
-    install_metrics();
+    init_logs_as(loaded.config.telemetry.log_format);
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     raise_file_limit();
     let listeners = Listeners::bind(&loaded.config)?;
@@ -60,21 +72,27 @@ pub async fn serve(
     listeners: Listeners,
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
+    let tls = access::tls(&config)?;
+    let gauges = Gauges::new();
+    let export = gauges.export(&config)?;
     let clients = listen("server.listen_addr", listeners.clients)?;
-    if !clients.local_addr()?.ip().is_loopback() {
-        tracing::warn!(
-            "anyone who can reach server.listen_addr may read, change and delete every queue"
-        );
-    }
+    let exposed = !clients.local_addr()?.ip().is_loopback();
     let (readiness, stopped) = (Readiness::default(), CancellationToken::new());
     let http = listeners.http.map(|http| listen("http.listen_addr", http)).transpose()?;
     let http = http.map(|http| {
-        let (router, stopped) = (router(readiness.clone()), stopped.clone().cancelled_owned());
-        tokio::spawn(felix_fila_telemetry::serve(http, router, stopped))
+        let router = router_with(readiness.clone(), gauges.refresher());
+        tokio::spawn(felix_fila_telemetry::serve(http, router, stopped.clone().cancelled_owned()))
     });
 
     let outcome = async {
-        let node = Node::open(config).await?;
+        let node = Node::open(config, export.tracer()).await?;
+        let door = access::review(&node.config, &node.keyring, exposed)
+            .and_then(|()| Door::new(node.clone(), tls.as_ref()));
+        let door = match door {
+            Ok(door) => door,
+            Err(error) => return node.close().await.and(Err(error)),
+        };
+        gauges.follow(&node);
         let housekeeping = tokio::spawn(housekeeping::run(node.clone()));
         let mut sessions = JoinSet::new();
         let announce = async {
@@ -86,7 +104,8 @@ pub async fn serve(
         tokio::select! {
             () = shutdown => tracing::info!("stopping"),
             () = announce => {}
-            () = accept(&node, &clients, &mut sessions) => {}
+            () = accept(&door, &clients, &mut sessions) => {}
+            Some(()) = OptionFuture::from(tls.as_ref().map(ServerTls::watch)) => {}
         }
         readiness.set(false);
         drop(clients);
@@ -97,6 +116,8 @@ pub async fn serve(
         .await;
         sessions.shutdown().await;
         housekeeping.await?;
+        // While the queues still have their series.
+        export.stop().await;
         node.close().await
     }
     .await;
@@ -114,16 +135,12 @@ fn listen(key: &str, listener: net::TcpListener) -> anyhow::Result<TcpListener> 
     TcpListener::from_std(listener).with_context(|| format!("cannot listen on {key}"))
 }
 
-async fn accept(node: &Arc<Node>, listener: &TcpListener, sessions: &mut JoinSet<()>) {
-    let places = Arc::new(Semaphore::new(node.config.server.max_connections));
+async fn accept(door: &Arc<Door>, listener: &TcpListener, sessions: &mut JoinSet<()>) {
     loop {
         tokio::select! {
             Some(_) = sessions.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok((socket, peer)) => {
-                    let place = places.clone().try_acquire_owned().ok();
-                    sessions.spawn(session::serve(node.clone(), socket, peer, place));
-                }
+                Ok((socket, peer)) => _ = sessions.spawn(session::serve(door.clone(), socket, peer)),
                 // Usually the process is out of files, which only a closing connection mends.
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");

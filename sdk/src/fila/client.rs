@@ -2,17 +2,19 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use felix_fila_wire::fila::keys::Secret;
 use felix_fila_wire::fila::limits::PRODUCER_MEMORY;
 
 use super::admin::Calls;
 use super::consume::Consumers;
 use super::enqueue::Producer;
 use super::error::Failure;
-use super::link::{Dialer, Link};
+use super::link::{ApiKey, Credentials, Dialer, Link};
 use super::{
     Admin, ConnectError, Consume, Enqueue, EnqueueError, Enqueued, Lease, LeaseRequest, LeaseToken,
     NewMessage, PendingEnqueue, Worker,
@@ -141,11 +143,16 @@ impl fmt::Debug for Client {
 pub struct ClientBuilder {
     addrs: Vec<String>,
     timeout: Duration,
+    credentials: Credentials,
 }
 
 impl Default for ClientBuilder {
     fn default() -> Self {
-        Self { addrs: Vec::new(), timeout: Duration::from_secs(30) }
+        Self {
+            addrs: Vec::new(),
+            timeout: Duration::from_secs(30),
+            credentials: Credentials::default(),
+        }
     }
 }
 
@@ -165,6 +172,39 @@ impl ClientBuilder {
         self
     }
 
+    /// The API key to present, whose grants say what the client may do.
+    pub fn api_key(mut self, secret: impl Into<String>) -> Self {
+        self.credentials.api_key = Some(ApiKey::Given(Secret(secret.into())));
+        self
+    }
+
+    /// Takes the API key from a file, such as a container secret. It is read for each new
+    /// connection, so the key can be replaced without a restart.
+    pub fn api_key_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.credentials.api_key = Some(ApiKey::File(path.into()));
+        self
+    }
+
+    /// Uses TLS, and trusts the system's CAs. The broker's certificate must be for the host in the
+    /// address.
+    pub fn tls(mut self) -> Self {
+        self.credentials.tls.get_or_insert_default();
+        self
+    }
+
+    /// Uses TLS, and trusts only the CAs in this PEM file. It is read for each new connection.
+    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.credentials.tls.get_or_insert_default().ca = Some(path.into());
+        self
+    }
+
+    /// Uses TLS, and presents the certificate chain and private key in these PEM files. They are
+    /// read for each new connection, so a renewal needs no restart.
+    pub fn client_cert(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.credentials.tls.get_or_insert_default().identity = Some((cert.into(), key.into()));
+        self
+    }
+
     /// Connects, or fails as soon as every address has been tried once.
     pub async fn connect(mut self) -> Result<Client, ConnectError> {
         if self.timeout.is_zero() || self.timeout > LONGEST_TIMEOUT {
@@ -176,7 +216,9 @@ impl ClientBuilder {
         if self.addrs.is_empty() {
             self.addrs.push(super::DEFAULT_ADDR.into());
         }
-        let dialer = Arc::new(Dialer::new(&self.addrs, self.timeout)?);
+        let mut dialer = Dialer::new(&self.addrs, self.timeout)?;
+        dialer.credentials = self.credentials;
+        let dialer = Arc::new(dialer);
         let socket = dialer.dial().await?;
         Ok(Client {
             producer: Arc::new(Link::spawn(dialer.clone(), None)),

@@ -51,6 +51,12 @@ pub enum ConnectError {
     /// Something answered, but not a broker that takes this client.
     #[error("{0}")]
     Incompatible(String),
+    /// A certificate was not accepted, or only one side speaks TLS.
+    #[error("{0}")]
+    Tls(String),
+    /// The API key or certificate is missing, wrong or revoked.
+    #[error("{0}")]
+    Unauthenticated(String),
 }
 
 /// Declares an operation's error: its own refusals, then the failures that every call has.
@@ -68,6 +74,12 @@ macro_rules! operation_error {
             #[error("{0}")]
             Invalid(String),
             $($(#[$code_doc])* #[error("{0}")] $variant(String),)*
+            /// The client's API key or certificate is no longer accepted. Nothing happened.
+            #[error("{0}")]
+            Unauthenticated(String),
+            /// The client's key lacks a grant. Nothing happened.
+            #[error("{0}")]
+            Denied(String),
             /// The broker refused for another reason. Nothing happened.
             #[error("{0}")]
             Refused(String),
@@ -85,6 +97,8 @@ macro_rules! operation_error {
             fn from(failure: Failure) -> Self {
                 match failure {
                     Failure::Refused(Code::INVALID, why) => Self::Invalid(why),
+                    Failure::Refused(Code::UNAUTHENTICATED, why) => Self::Unauthenticated(why),
+                    Failure::Refused(Code::DENIED, why) => Self::Denied(why),
                     $(Failure::Refused(Code::$code, why) => Self::$variant(why),)*
                     Failure::Refused(_, why) => Self::Refused(why),
                     Failure::Unavailable(why) => Self::Unavailable(why),
@@ -144,9 +158,9 @@ operation_error! {
     /// Why an admin call failed.
     AdminError, unknown => OutcomeUnknown,
     codes {
-        /// The queue or throttle does not exist.
+        /// The queue, throttle or key does not exist.
         NOT_FOUND => NotFound,
-        /// The queue exists already.
+        /// The queue, or a key for the certificate, exists already.
         EXISTS => AlreadyExists,
         /// A script does not compile, or failed.
         SCRIPT => Script,

@@ -6,7 +6,7 @@
 //! | run a function on each message | [`Client::worker`] |
 //! | read a stream and settle each message yourself | [`Client::consume`] |
 //! | take a few messages once | [`Client::lease`], [`Client::settle`] |
-//! | manage queues and the runtime store | [`Client::admin`] |
+//! | manage queues, keys and the runtime store | [`Client::admin`] |
 //!
 //! Delivery is at least once: a message comes back until it is acked or dead-lettered, so make
 //! handlers safe to repeat.
@@ -20,13 +20,15 @@ mod link;
 mod message;
 mod throttle;
 mod time;
+mod trace;
 mod worker;
 
 pub use felix_fila_wire::fila::MessageId;
 
 pub use self::admin::{
-    Admin, Backup, Hold, HoldReason, KeyReport, OnExpiry, Peek, Peeked, Purge, QueueReport,
-    QueueSettings, QueueSummary, Redrive, Sample, Setting, ThrottleReport, Trial, Verdict,
+    Admin, Backup, Hold, HoldReason, KeyReport, KeySummary, NewKey, OnExpiry, Peek, Peeked, Purge,
+    QueueReport, QueueSettings, QueueSummary, Redrive, Sample, Setting, ThrottleReport, Trial,
+    Verdict,
 };
 pub use self::client::{Client, ClientBuilder};
 pub use self::consume::{

@@ -62,6 +62,28 @@ pub enum Call {
     DeleteConfig { key: String },
     /// Gives a page of `[key, value]` pairs, by key.
     ListConfig { prefix: String, after: Option<String> },
+    /// Makes a key, and gives a [`NewKey`](super::keys::NewKey). With `certificate` it has no
+    /// secret, and stands for the client certificates that bear `name`.
+    CreateKey {
+        name: String,
+        #[serde(default)]
+        grants: Vec<String>,
+        #[serde(default)]
+        certificate: bool,
+    },
+    /// Gives a page of [`KeySummary`](super::keys::KeySummary), by id.
+    ListKeys { after: Option<String> },
+    /// Takes the grants in `remove` from a key and gives it those in `add`, also for its open
+    /// connections.
+    GrantKey {
+        id: String,
+        #[serde(default)]
+        add: Vec<String>,
+        #[serde(default)]
+        remove: Vec<String>,
+    },
+    /// Deletes a key, and closes its connections.
+    RevokeKey { id: String },
 }
 
 /// Part of a listing.

@@ -42,6 +42,8 @@ impl Code {
     pub const UNAUTHENTICATED: Self = Self(14);
     /// The caller lacks a grant.
     pub const DENIED: Self = Self(15);
+    /// The port takes only TLS. This is sent in plaintext, and the connection closes.
+    pub const TLS_REQUIRED: Self = Self(16);
 }
 
 /// What became of a request that failed.

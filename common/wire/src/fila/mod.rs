@@ -5,6 +5,7 @@
 pub mod admin;
 mod fault;
 mod fields;
+pub mod keys;
 pub mod limits;
 mod message;
 mod request;

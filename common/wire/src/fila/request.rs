@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     MessageId, NewMessage,
     fields::{self, Decoded},
+    keys::Secret,
     limits,
     settings::Throttle,
 };
@@ -53,6 +54,9 @@ pub enum Request {
 pub struct Hello {
     /// The protocol version it speaks.
     pub version: u32,
+    /// Its API key. Without one, it is known by its certificate, if at all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_key: Option<Secret>,
 }
 
 /// Messages for one queue, in order.

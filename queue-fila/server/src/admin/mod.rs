@@ -2,6 +2,7 @@
 
 mod config;
 mod inspect;
+mod keys;
 mod messages;
 mod queues;
 mod scripts;
@@ -9,6 +10,7 @@ mod scripts;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use felix_fila_auth::Session;
 use felix_fila_wire::fila::{
     Code, Fault,
     admin::{Call, Page},
@@ -16,10 +18,14 @@ use felix_fila_wire::fila::{
 use serde::Serialize;
 
 pub(crate) use self::queues::edit_queue;
-use crate::{limits, node::Node};
+use crate::{access::Operation, limits, node::Node};
 
-/// The JSON result of the call in `json`.
-pub(crate) async fn answer(node: &Arc<Node>, json: &[u8]) -> Result<Bytes, Fault> {
+/// The JSON result of the call in `json`, if `caller` may make it.
+pub(crate) async fn answer(
+    node: &Arc<Node>,
+    caller: &Session,
+    json: &[u8],
+) -> Result<Bytes, Fault> {
     if json.len() > limits::ADMIN_BYTES {
         let message =
             format!("the call has {} bytes, over the limit of {}", json.len(), limits::ADMIN_BYTES);
@@ -27,6 +33,13 @@ pub(crate) async fn answer(node: &Arc<Node>, json: &[u8]) -> Result<Bytes, Fault
     }
     let call = serde_json::from_slice(json)
         .map_err(|error| Fault::invalid(format!("bad admin call: {error}")))?;
+    let operation = Operation::of_call(&call);
+    operation.check(caller)?;
+    let audit = operation.audit(caller);
+    execute(node, caller, call).await.inspect(|_| audit())
+}
+
+async fn execute(node: &Arc<Node>, caller: &Session, call: Call) -> Result<Bytes, Fault> {
     // Whatever the call reads is then at least as new as the call.
     node.meta.confirm().await.map_err(|why| Fault::refused(Code::UNAVAILABLE, why.to_string()))?;
     match call {
@@ -54,6 +67,14 @@ pub(crate) async fn answer(node: &Arc<Node>, json: &[u8]) -> Result<Bytes, Fault
         Call::GetConfig { key } => encode(node.runtime_store.get(&key).as_deref()),
         Call::DeleteConfig { key } => encode(config::delete(node, key).await?),
         Call::ListConfig { prefix, after } => encode(config::list(node, &prefix, after)),
+        Call::CreateKey { name, grants, certificate } => {
+            encode(keys::create(node, caller, &name, &grants, certificate).await?)
+        }
+        Call::ListKeys { after } => encode(keys::list(node, after)),
+        Call::GrantKey { id, add, remove } => {
+            encode(keys::grant(node, caller, id, &add, &remove).await?)
+        }
+        Call::RevokeKey { id } => encode(keys::revoke(node, caller, id).await?),
     }
 }
 

@@ -141,7 +141,7 @@ fn put(registry: &Registry, definition: Definition) -> Result<(Option<Change>, (
     Ok((Some(Change::PutQueue(Box::new(definition))), ()))
 }
 
-fn within(what: &str, count: usize, limit: usize) -> Result<(), Fault> {
+pub(super) fn within(what: &str, count: usize, limit: usize) -> Result<(), Fault> {
     let over = || Fault::refused(Code::LIMIT, format!("{what} would pass its limit of {limit}"));
     (count <= limit).then_some(()).ok_or_else(over)
 }

@@ -1,6 +1,7 @@
 //! The command line. Every command but `serve` is a client that uses only the public SDK.
 
 mod archive;
+mod auth;
 mod bench;
 mod config;
 mod connection;
@@ -13,7 +14,6 @@ mod show;
 mod throttle;
 
 use anyhow::{Result, bail};
-use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use felix_fila_cli::{ConfigCommand, ServeArgs, Shell, completions};
 
@@ -56,6 +56,9 @@ enum Command {
     /// Read and change the runtime store, which Lua hooks read with fila.get
     #[command(subcommand)]
     Config(ConfigCommand),
+    /// Make, list and revoke API keys
+    #[command(subcommand)]
+    Auth(auth::Command),
     /// Try out a Lua hook
     #[command(subcommand)]
     Script(script::Command),
@@ -83,12 +86,11 @@ pub(crate) fn run() -> Result<()> {
         .mut_subcommand("completions", Connection::hide)
         .get_matches();
     let Cli { command, connection } = Cli::from_arg_matches(&matches)?;
-    let given = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
     let connection = &connection;
     match command {
-        Command::Serve(_) if given("addr") || given("timeout") => bail!(
-            "--addr and --timeout are for client commands; the broker listens on \
-             server.listen_addr (FILA_SERVER_LISTEN_ADDR)"
+        Command::Serve(_) if let Some(flag) = Connection::typed(&matches) => bail!(
+            "--{flag} is for client commands; the broker takes keys such as server.listen_addr \
+             (FILA_SERVER_LISTEN_ADDR), which `fila serve --print-config` lists"
         ),
         Command::Serve(args) => fila_server::run(args),
         Command::Queue(command) => felix_fila_cli::run(command.run(connection)),
@@ -97,6 +99,7 @@ pub(crate) fn run() -> Result<()> {
         Command::Redrive(args) => felix_fila_cli::run(args.run(connection)),
         Command::Throttle(command) => felix_fila_cli::run(command.run(connection)),
         Command::Config(command) => felix_fila_cli::run(config::run(command, connection)),
+        Command::Auth(command) => felix_fila_cli::run(command.run(connection)),
         Command::Script(command) => felix_fila_cli::run(command.run(connection)),
         Command::Backup(args) => felix_fila_cli::run(args.run(connection)),
         Command::Restore(args) => felix_fila_cli::run(args.run()),

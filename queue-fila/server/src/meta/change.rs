@@ -3,6 +3,7 @@
 //! Each is an outcome that the leader has already checked, so applying one cannot be refused. A
 //! checkpoint is the list of changes that rebuilds the state.
 
+use felix_fila_auth::Key;
 use fila_core::Millis;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,8 @@ pub(crate) enum Change {
         value: String,
     },
     DeleteConfig(String),
+    PutKey(Key),
+    DeleteKey(String),
     /// Tokens of long windows. Those too old to count at `time` are forgotten.
     Grants {
         time: Millis,

@@ -1,4 +1,4 @@
-//! The meta group: which queues exist, their settings and throttles, and the runtime store.
+//! The meta group: which queues exist, their settings and throttles, the keys, and the runtime store.
 
 mod change;
 mod definition;

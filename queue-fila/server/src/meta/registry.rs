@@ -4,7 +4,7 @@
 //! each start from the checkpoint and the log, which also does away with any damage to it.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     io::{self, Read, Write},
     ops::Bound,
     path::Path,
@@ -12,6 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use felix_fila_auth::Key;
 use felix_fila_runtime_store::{RuntimeStore, Snapshot};
 use fila_log::Location;
 
@@ -33,16 +34,21 @@ pub(crate) struct Registry {
     last_number: u64,
     config: RuntimeStore,
     throttles: Throttles,
+    keys: Keys,
     /// The values of `queues`, until one changes.
     captured: Option<Arc<[sled::IVec]>>,
     news: News,
 }
+
+/// The keys by id. A checkpoint shares them.
+type Keys = Arc<BTreeMap<String, Key>>;
 
 /// What has changed since the node last caught up with the registry.
 #[derive(Debug, Default)]
 pub(crate) struct News {
     pub(crate) queues: BTreeSet<String>,
     pub(crate) throttles: BTreeSet<String>,
+    pub(crate) keys: bool,
 }
 
 impl Registry {
@@ -60,6 +66,7 @@ impl Registry {
             last_number: 0,
             config: RuntimeStore::over(db.open_tree("config")?).map_err(io::Error::other)?,
             throttles: Throttles::default(),
+            keys: Keys::default(),
             captured: None,
             news: News::default(),
             _db: db,
@@ -92,6 +99,15 @@ impl Registry {
         &self.throttles
     }
 
+    pub(crate) fn keys(&self) -> &Keys {
+        &self.keys
+    }
+
+    fn keys_mut(&mut self) -> &mut BTreeMap<String, Key> {
+        self.news.keys = true;
+        Arc::make_mut(&mut self.keys)
+    }
+
     pub(crate) fn take_news(&mut self) -> News {
         std::mem::take(&mut self.news)
     }
@@ -105,6 +121,8 @@ impl Registry {
                 self.config.set(&key, &value).map_err(io::Error::other)?
             }
             Change::DeleteConfig(key) => drop(self.config.delete(&key).map_err(io::Error::other)?),
+            Change::PutKey(key) => drop(self.keys_mut().insert(key.id.clone(), key)),
+            Change::DeleteKey(id) => drop(self.keys_mut().remove(&id)),
             Change::Grants { time, grants } => {
                 grants.into_iter().for_each(|granted| self.throttles.record(time, granted));
             }
@@ -148,8 +166,9 @@ impl Machine for Registry {
         self.captured = queues.as_ref().ok().cloned();
         let grants =
             self.throttles.iter().map(|(name, named)| (name.clone(), named.grants.clone()));
-        let (last_number, config) = (self.last_number, self.config.snapshot());
-        Box::new(Contents { last_number, queues, config, grants: grants.collect() })
+        let (last_number, config, keys) =
+            (self.last_number, self.config.snapshot(), self.keys.clone());
+        Box::new(Contents { last_number, queues, config, keys, grants: grants.collect() })
     }
 
     fn load(&mut self, input: &mut dyn Read) -> io::Result<()> {
@@ -157,6 +176,7 @@ impl Machine for Registry {
             self.replace(&name, None)?;
         }
         self.config.replace(Vec::<(&str, &str)>::new()).map_err(io::Error::other)?;
+        self.keys_mut().clear();
         let mut outcome = Ok(());
         entry::read_json(input, |change| {
             if outcome.is_ok() {
@@ -171,6 +191,7 @@ struct Contents {
     last_number: u64,
     queues: sled::Result<Arc<[sled::IVec]>>,
     config: Snapshot,
+    keys: Keys,
     grants: Vec<(String, Grants)>,
 }
 
@@ -196,6 +217,10 @@ impl View for Contents {
             })
         });
         let numbered = std::iter::once(Change::Numbered(self.last_number));
-        entry::write_json(out, queues.chain(numbered.chain(config).chain(grants).map(Ok)))
+        let keys = self.keys.values().cloned().map(Change::PutKey);
+        entry::write_json(
+            out,
+            queues.chain(numbered.chain(config).chain(keys).chain(grants).map(Ok)),
+        )
     }
 }

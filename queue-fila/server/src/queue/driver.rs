@@ -1,10 +1,16 @@
 //! The task that leads a queue: it feeds the core, proposes its batches, and holds each answer
 //! until what it reports is on disk.
 
-use std::{collections::VecDeque, future::poll_fn, pin::pin, sync::Arc, task::Poll};
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::Poll,
+};
 
 use felix_fila_wire::fila::{Code, Fault};
-use fila_core::{ConsumerId, Leader, Micros, Side};
+use fila_core::{ConsumerId, Leader, Micros, Side, Tally};
 use foldhash::HashMap;
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{
@@ -17,6 +23,7 @@ use crate::{
     clock,
     format::{batch, content::Content},
     limits,
+    meters::QueueMeters,
     node::{self, Node},
     raft::Deposed,
     session::Outbox,
@@ -75,12 +82,14 @@ pub(super) struct Driver {
     pub(super) open: Vec<Answer>,
     pub(super) open_bytes: usize,
     flights: VecDeque<Flight>,
+    pub(super) meters: QueueMeters,
 }
 
 /// A batch that has been proposed.
 struct Flight {
     applied: BoxFuture<'static, Result<(), Deposed>>,
     answers: Vec<Answer>,
+    tallies: [Tally; 2],
 }
 
 impl Driver {
@@ -94,6 +103,7 @@ impl Driver {
         while !queue.read(|ledger| leader.load(ledger, clock::now())) {
             tokio::task::yield_now().await;
         }
+        queue.at_rest.store(false, Relaxed);
         let mut declarations = Declarations::default();
         declarations.follow(&profile.definition, clock::mono());
         Ok(Self {
@@ -111,6 +121,7 @@ impl Driver {
             open: Vec::new(),
             open_bytes: 0,
             flights: VecDeque::new(),
+            meters: QueueMeters::new(queue),
         })
     }
 
@@ -185,9 +196,11 @@ impl Driver {
 
         let answers = std::mem::take(&mut self.open);
         self.open_bytes = 0;
+        self.node.throttle_meters.take(self.leader.outputs());
         if let Some(batch) = batch {
+            let tallies = std::mem::take(&mut self.leader.outputs().tallies);
             let applied = self.queue.group.propose(batch::encode(self.term, &batch)).await.boxed();
-            self.flights.push_back(Flight { applied, answers });
+            self.flights.push_back(Flight { applied, answers, tallies });
         } else if let Some(last) = self.flights.back_mut() {
             last.answers.extend(answers);
         } else {
@@ -204,19 +217,20 @@ impl Driver {
     /// Follows up on the oldest batch in flight.
     fn land(&mut self, applied: Result<(), Deposed>) -> Result<(), Deposed> {
         applied?;
+        self.queue.at_rest.store(false, Relaxed);
         self.queue.read(|ledger| self.leader.committed(ledger, clock::now()));
         self.deliver();
-        self.flights
-            .pop_front()
-            .into_iter()
-            .flat_map(|flight| flight.answers)
-            .for_each(|answer| answer());
+        if let Some(Flight { answers, tallies, .. }) = self.flights.pop_front() {
+            self.meters.committed(tallies);
+            answers.into_iter().for_each(|answer| answer());
+        }
         Ok(())
     }
 
     /// Hands released messages to their consumers' connections.
     fn deliver(&mut self) {
         let mut deliveries = std::mem::take(&mut self.leader.outputs().deliveries);
+        self.meters.delivered(&deliveries);
         deliveries.sort_by_key(|delivery| std::cmp::Reverse(delivery.lease.holder));
         while let Some(consumer) = deliveries.last().map(|delivery| delivery.lease.holder) {
             let theirs =

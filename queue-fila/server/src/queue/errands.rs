@@ -18,7 +18,9 @@ use super::{
     intake::{self, Prepared},
     portion,
 };
-use crate::{clock, format::content::Content, limits, node::Node, session::Reply};
+use crate::{
+    clock, format::content::Content, limits, meters::HookRuns, node::Node, session::Reply,
+};
 
 /// How many messages of each side are indexed at a time.
 const INDEX_SLICE: usize = 1024;
@@ -40,7 +42,7 @@ pub(super) struct Errands {
 
 pub(super) enum Done {
     Prepared(Compiled<EnqueueHook>, Vec<Prepared>),
-    Judged(Compiled<FailureHook>, Vec<(Failure, Option<Verdict>)>, Vec<Answer>),
+    Judged(Compiled<FailureHook>, Vec<(Failure, Option<Verdict>)>, HookRuns, Vec<Answer>),
     Indexed(Vec<(Seq, Content)>),
     Granted(Side, Grant),
     Nothing,
@@ -106,7 +108,8 @@ impl Driver {
                 self.errands.on_enqueue = Some(hook);
                 self.errands.prepared.extend(prepared);
             }
-            Done::Judged(hook, verdicts, answers) => {
+            Done::Judged(hook, verdicts, runs, answers) => {
+                self.meters.ran("on_failure", &runs);
                 self.errands.on_failure = Some(hook);
                 let judge = |ledger: &_| {
                     verdicts.into_iter().for_each(|(failure, verdict)| {
@@ -174,20 +177,21 @@ impl Driver {
         let profile = self.profile.clone();
         self.block(move |node, queue| {
             let (mut verdicts, mut last_error) = (Vec::with_capacity(failures.len()), None);
+            let mut runs = HookRuns::default();
             for failure in failures.into_iter().take_while(|_| !queue.stop.is_cancelled()) {
                 let body = queue.read(|ledger| ledger.message(failure.seq).map(|one| (failure.seq, one.body)));
                 let content = queue.contents(&node.log, body.as_slice())?.pop().flatten();
                 let verdict = profile.definition.settings.on_failure.as_deref().zip(content).and_then(|(source, content)| {
                     let hook = hook.get(source, profile.lua, &node.runtime_store);
                     let verdict = hook.and_then(|hook| hooks::verdict(hook, queue, &failure, &content.headers));
-                    verdict.unwrap_or_else(|error| last_error.replace(error).and(None))
+                    runs.count(verdict).unwrap_or_else(|error| last_error.replace(error).and(None))
                 });
                 verdicts.push((failure, verdict));
             }
             if let Some(error) = last_error {
                 tracing::warn!(queue = queue.name, %error, "on_failure failed, so the retry policy decides");
             }
-            Ok(Done::Judged(hook, verdicts, answers))
+            Ok(Done::Judged(hook, verdicts, runs, answers))
         });
     }
 

@@ -12,7 +12,7 @@ use fila_lua::{EnqueueHook, EnqueueInput, EnqueueOutput, ErrorKind, ScriptError}
 use ring::digest::{SHA256, digest};
 
 use super::Profile;
-use crate::{format::content::Content, limits, session::Reply};
+use crate::{format::content::Content, limits, meters::HookRuns, session::Reply};
 
 /// An enqueue request that is ready for the leader.
 pub(super) struct Prepared {
@@ -20,6 +20,7 @@ pub(super) struct Prepared {
     pub(super) candidates: Vec<Result<Candidate<Content>, Refusal>>,
     /// The position of each refused one, and why it was.
     pub(super) details: Vec<(usize, String)>,
+    pub(super) runs: HookRuns,
     pub(super) permit: Permit,
     pub(super) reply: Reply,
 }
@@ -35,7 +36,8 @@ pub(super) fn prepare(
     profile: &Profile,
     hook: OnEnqueue,
 ) -> Prepared {
-    let mut intake = Intake { profile, hook, lost: Duration::ZERO, last_key: Key::default() };
+    let (runs, last_key) = Default::default();
+    let mut intake = Intake { profile, hook, runs, lost: Duration::ZERO, last_key };
     let mut details = Vec::new();
     let candidate = |(position, message)| {
         intake.candidate(message).map_err(|(refusal, detail)| {
@@ -49,12 +51,13 @@ pub(super) fn prepare(
         number,
         oldest,
     });
-    Prepared { sequence, candidates, details, permit, reply }
+    Prepared { sequence, candidates, details, runs: intake.runs, permit, reply }
 }
 
 struct Intake<'a> {
     profile: &'a Profile,
     hook: OnEnqueue<'a>,
+    runs: HookRuns,
     /// The time that this request's hooks ran only to be stopped.
     lost: Duration,
     last_key: Key,
@@ -93,12 +96,13 @@ impl Intake<'_> {
         payload_size: usize,
     ) -> Result<EnqueueOutput, String> {
         let Some(hook) = &mut self.hook else { return Ok(EnqueueOutput::default()) };
-        let hook = hook.as_mut().map_err(|error| error.to_string())?;
         if self.lost >= limits::HOOK_TIMEOUTS {
             return Err("it ran out of time on too many messages sent with this one".into());
         }
         let queue = &self.profile.definition.name;
-        let output = hook.run(EnqueueInput { queue, headers, payload_size }).map_err(|error| {
+        let hook = hook.as_mut().map_err(|error| error.clone());
+        let output = hook.and_then(|hook| hook.run(EnqueueInput { queue, headers, payload_size }));
+        let output = self.runs.count(output).map_err(|error| {
             if error.kind() == ErrorKind::Timeout {
                 self.lost += self.profile.lua.timeout;
             }

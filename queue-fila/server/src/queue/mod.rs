@@ -11,7 +11,10 @@ mod profile;
 mod requests;
 pub(crate) mod translate;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use felix_fila_admission::Permit;
 use felix_fila_wire::fila::{self as wire, Code, Fault};
@@ -32,6 +35,7 @@ pub(crate) use self::{
     profile::{Profile, lua_limits},
 };
 use crate::{
+    meters::Waiting,
     node::Node,
     raft::Group,
     session::{Outbox, Reply},
@@ -43,6 +47,8 @@ pub(crate) struct Queue {
     pub(crate) group: Group<QueueMachine>,
     inbox: mpsc::Sender<Order>,
     profile: watch::Sender<Arc<Profile>>,
+    /// Its gauges are all zero, and its leader has done nothing since they were set.
+    at_rest: AtomicBool,
     stop: CancellationToken,
     task: Mutex<Option<JoinHandle<()>>>,
 }
@@ -53,12 +59,14 @@ pub(crate) enum Order {
     Enqueue(wire::Enqueue, Permit, Reply),
     Consume(Side, Box<wire::Consume>, Reply),
     Cancel(ConsumerId, Vec<Token>, Reply),
-    Settle(Vec<wire::Settlement>, Reply),
-    /// A connection has closed.
-    Disconnect(Outbox),
+    Settle(Side, Vec<wire::Settlement>, Reply),
+    /// A connection has closed. With a fault it was expelled, and its leases return at once.
+    Disconnect(Outbox, Option<Fault>),
     /// A delivery was never sent, because its message was gone by then.
     Unsent(Seq, Token),
     Report(Side, oneshot::Sender<Report>),
+    /// Brings its gauges up to date.
+    Measure(Waiting),
     Bulk(Bulk, oneshot::Sender<u64>),
 }
 
@@ -75,6 +83,7 @@ impl Queue {
             group,
             inbox,
             profile: watch::Sender::new(Arc::new(profile)),
+            at_rest: AtomicBool::new(false),
             stop: CancellationToken::new(),
             task: Mutex::default(),
         });
@@ -116,6 +125,13 @@ impl Queue {
 
     pub(crate) async fn report(&self, side: Side) -> Result<Report, Fault> {
         self.ask(|answer| Order::Report(side, answer)).await
+    }
+
+    /// Has the leader set its gauges, unless they cannot have changed or its inbox is full.
+    pub(crate) fn measure(&self, waiting: &Waiting) {
+        if !self.at_rest.load(Ordering::Relaxed) {
+            _ = self.inbox.try_send(Order::Measure(waiting.clone()));
+        }
     }
 
     /// Runs a purge or redrive, and gives the number of messages once they are all on disk.

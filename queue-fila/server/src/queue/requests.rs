@@ -1,7 +1,9 @@
 //! What a queue's driver does with each order.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use felix_fila_wire::fila::{self as wire, Accepted, Code, Fault, Response, Settled};
-use fila_core::{Action, Admission, ConsumerId, Refusal, Side};
+use fila_core::{Action, Admission, ConsumerId, Ledger, Refusal, Seq, Side, Token};
 
 use super::{
     Order,
@@ -10,12 +12,19 @@ use super::{
     translate,
 };
 use crate::{
-    clock, limits, node,
+    clock, limits,
+    meters::spans::Enqueues,
+    node,
     session::{Outbox, Reply},
 };
 
 fn answer(reply: Reply, response: Response) -> Answer {
     Box::new(move || reply.send(response))
+}
+
+fn is_main_lease(ledger: &Ledger, seq: Seq, token: Token) -> bool {
+    ledger.image().leases.get(&seq).is_some_and(|lease| lease.token == token)
+        && ledger.messages(Side::Main).get(seq).is_some()
 }
 
 impl Driver {
@@ -43,8 +52,8 @@ impl Driver {
                 };
                 self.open.push(answer(reply, Response::Done));
             }
-            Order::Settle(settlements, reply) => self.settle(settlements, reply),
-            Order::Disconnect(outbox) => self.disconnect(&outbox),
+            Order::Settle(side, settlements, reply) => self.settle(side, settlements, reply),
+            Order::Disconnect(outbox, expelled) => self.disconnect(&outbox, expelled),
             Order::Unsent(seq, token) => {
                 self.queue.read(|ledger| {
                     self.leader.settle(ledger, seq, token, Action::Release, clock::now())
@@ -53,6 +62,14 @@ impl Driver {
             Order::Report(side, answer) => {
                 _ = answer
                     .send(self.queue.read(|ledger| self.leader.report(ledger, side, clock::now())));
+            }
+            Order::Measure(waiting) => {
+                let empty = Side::BOTH.map(|side| {
+                    let report =
+                        self.queue.read(|ledger| self.leader.report(ledger, side, clock::now()));
+                    self.meters.show(side, report, &waiting)
+                });
+                self.queue.at_rest.store(empty == [true; 2], Relaxed);
             }
             Order::Bulk(..) if self.node.stopping.is_cancelled() => {}
             Order::Bulk(bulk, answer) => {
@@ -65,7 +82,12 @@ impl Driver {
     }
 
     pub(super) fn enqueue(&mut self, prepared: Prepared) {
-        let Prepared { sequence, candidates, details, permit, reply } = prepared;
+        let Prepared { sequence, mut candidates, details, runs, permit, reply } = prepared;
+        self.meters.ran("on_enqueue", &runs);
+        let admissible = candidates.iter_mut().enumerate();
+        let headers =
+            admissible.filter_map(|(at, one)| Some((at, &mut one.as_mut().ok()?.body.headers)));
+        let spans = Enqueues::start(&self.node.tracer, &self.queue, headers);
         let room = self.node.log.room();
         let candidates = candidates.into_iter().map(|candidate| {
             let candidate = candidate?;
@@ -97,6 +119,7 @@ impl Driver {
         };
         self.open.push(Box::new(move || {
             drop(permit);
+            spans.end(&response);
             reply.send(response);
         }));
     }
@@ -121,6 +144,7 @@ impl Driver {
                 "a throttle was withdrawn just as it was declared",
             ));
         }
+        self.queue.at_rest.store(false, Relaxed);
         let wants = translate::consumer(side, consume);
         let lost =
             self.queue.read(|ledger| self.leader.consume(ledger, id, wants, &consume.held, now));
@@ -128,11 +152,13 @@ impl Driver {
         self.greetings[side as usize].push(answer(reply, Response::Consuming { lost }));
     }
 
-    fn settle(&mut self, settlements: Vec<wire::Settlement>, reply: Reply) {
+    fn settle(&mut self, side: Side, settlements: Vec<wire::Settlement>, reply: Reply) {
         let (now, failures) = (clock::now(), self.leader.outputs().failures.len());
         let results = self.queue.read(|ledger| {
             let settle = |wire::Settlement { id, token, action }| {
                 let done = match id.queue == self.queue.number {
+                    // A grant for the dead letters alone must not reach the queue's own leases.
+                    true if side == Side::Dead && is_main_lease(ledger, id.seq, token) => false,
                     true => {
                         self.leader.settle(ledger, id.seq, token, translate::action(action), now)
                     }
@@ -150,11 +176,15 @@ impl Driver {
         }
     }
 
-    fn disconnect(&mut self, outbox: &Outbox) {
+    fn disconnect(&mut self, outbox: &Outbox, expelled: Option<Fault>) {
         let now = clock::now();
         let gone: Vec<ConsumerId> =
             self.subscribers.extract_if(|_, theirs| theirs == outbox).map(|(id, _)| id).collect();
         for consumer in gone {
+            if let Some(fault) = &expelled {
+                self.queue.read(|ledger| self.leader.cancel(ledger, consumer, &[], now));
+                outbox.end(consumer, fault.clone());
+            }
             self.queue.read(|ledger| self.leader.disconnect(ledger, consumer, now));
             self.declarations.leave(consumer, now.mono);
         }

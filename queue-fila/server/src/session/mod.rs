@@ -1,5 +1,6 @@
 //! One client's connection, from its handshake to its last answer.
 
+mod door;
 mod inlet;
 mod outbox;
 mod router;
@@ -8,112 +9,141 @@ mod writer;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::BytesMut;
-use felix_fila_wire::fila::{Code, Fault, Request, Response, VERSION, Welcome};
+use felix_fila_auth::{Dismissed, Seat, Session};
+use felix_fila_wire::fila::{Code, Fault, Response};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
-    sync::OwnedSemaphorePermit,
-    time::timeout,
+    time::{sleep, timeout},
 };
 
-pub(crate) use self::outbox::{Outbox, Reply};
+pub(crate) use self::{
+    door::Door,
+    outbox::{Outbox, Reply},
+};
 use self::{
+    door::Transport,
     inlet::{Closed, Inlet},
     router::Router,
     writer::Writer,
 };
-use crate::{limits, node::Node};
+use crate::{
+    access, limits,
+    node::{self, Node},
+};
 
 /// How long a closing connection is still read, so that its last frames are not lost to a reset.
 const LINGER: Duration = Duration::from_millis(500);
 
-/// Serves a connection that has a `place` among the allowed ones, or tells it that it has none.
-pub(crate) async fn serve(
-    node: Arc<Node>,
-    mut socket: TcpStream,
+/// Seats a new connection in the lobby, and gives the task that serves it.
+pub(crate) fn serve(
+    door: Arc<Door>,
+    socket: TcpStream,
     peer: SocketAddr,
-    place: Option<OwnedSemaphorePermit>,
-) {
-    _ = socket.set_nodelay(true);
-    let (input, mut output) = socket.split();
+) -> impl Future<Output = ()> {
+    let mut seat = door.lobby.enter(peer.ip());
+    async move {
+        _ = socket.set_nodelay(true);
+        let opening = door.node.stopping.run_until_cancelled(seat.run(door.open(socket, peer)));
+        let Some(Ok(Some(transport))) = opening.await else { return };
+        let closed = match transport {
+            Transport::Plain(mut socket) => talk(&door, socket.split(), seat, peer, None).await,
+            Transport::Tls(stream, names) => {
+                Box::pin(talk(&door, tokio::io::split(stream), seat, peer, Some(&names))).await
+            }
+        };
+        match closed {
+            // The audit log has these, at a pace that strangers cannot raise.
+            Closed::Fault(fault) if fault.code == Code::UNAUTHENTICATED => {}
+            Closed::Fault(fault) if fault.code != Code::UNAVAILABLE => {
+                felix_fila_auth::audit::refused(None, peer, "connect", &fault)
+            }
+            _ => tracing::debug!(%peer, "a connection closed"),
+        }
+    }
+}
+
+async fn talk(
+    door: &Door,
+    (input, mut output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+    mut seat: Seat,
+    peer: SocketAddr,
+    names: Option<&[String]>,
+) -> Closed {
     let mut inlet = Inlet::new(input);
-    let closed = match place {
-        Some(_) => converse(&node, &mut inlet, &mut output).await,
-        None => {
-            let most = node.config.server.max_connections;
-            let message =
-                format!("the server has {most} connections, which is its server.max_connections");
-            Closed::Fault(Fault::refused(Code::LIMIT, message))
+    let admission = seat.run(door.admit(&mut inlet, &mut output, peer, names));
+    let closed = match door.node.stopping.run_until_cancelled(admission).await {
+        Some(Ok(Ok((caller, _place)))) => {
+            drop(seat);
+            let closed = converse(&door.node, &caller, &mut inlet, &mut output).await;
+            farewell(&mut inlet, &mut output, &closed).await;
+            return closed;
+        }
+        Some(Ok(Err(closed))) => closed,
+        Some(Err(Dismissed::Evicted)) => Closed::Gone,
+        Some(Err(Dismissed::TimedOut)) => {
+            let message = format!("no handshake within {:?}", limits::HANDSHAKE);
+            Fault::refused(Code::MALFORMED, message).into()
+        }
+        None => node::stopping().into(),
+    };
+    // A stranger keeps its seat to the end, so those that linger are bounded too.
+    _ = seat.run(farewell(&mut inlet, &mut output, &closed)).await;
+    closed
+}
+
+async fn converse(
+    node: &Arc<Node>,
+    caller: &Session,
+    inlet: &mut Inlet<impl AsyncRead + Unpin>,
+    output: &mut (impl AsyncWrite + Unpin),
+) -> Closed {
+    let (outbox, letters) = Outbox::new();
+    let hang_up = node.stopping.child_token();
+    let read = async {
+        let mut router = Router::new(node.clone(), caller.clone(), outbox);
+        let closed = tokio::select! {
+            biased;
+            revoked = caller.revoked() => access::refusal(revoked).into(),
+            () = hang_up.cancelled() => node::stopping().into(),
+            closed = router.run(inlet) => closed,
+        };
+        router.close().await;
+        closed
+    };
+    let cut_off = async {
+        caller.revoked().await;
+        sleep(LINGER).await;
+    };
+    // The writer ends when the router and every pending answer have let go of the outbox.
+    let write = async {
+        tokio::select! {
+            biased;
+            () = cut_off => false,
+            written = Writer::new(node, output).run(letters) => {
+                written.inspect_err(|_| hang_up.cancel()).is_ok()
+            }
         }
     };
+    match tokio::join!(read, write) {
+        (closed, true) => closed,
+        (_, false) => Closed::Gone,
+    }
+}
+
+async fn farewell(
+    inlet: &mut Inlet<impl AsyncRead + Unpin>,
+    output: &mut (impl AsyncWrite + Unpin),
+    closed: &Closed,
+) {
     let farewell = async {
-        if let Closed::Fault(fault) = &closed {
-            send(&mut output, 0, &Response::Fault(fault.clone())).await?;
+        if let Closed::Fault(fault) = closed {
+            send(output, 0, &Response::Fault(fault.clone())).await?;
         }
         output.shutdown().await?;
         inlet.discard().await
     };
     _ = timeout(LINGER, farewell).await;
-    match closed {
-        Closed::Fault(fault) if fault.code != Code::UNAVAILABLE => {
-            tracing::info!(%peer, "closed a connection: {fault}")
-        }
-        _ => tracing::debug!(%peer, "a connection closed"),
-    }
-}
-
-async fn converse(
-    node: &Arc<Node>,
-    inlet: &mut Inlet<impl AsyncRead + Unpin>,
-    output: &mut (impl AsyncWrite + Unpin),
-) -> Closed {
-    let late =
-        || Fault::refused(Code::MALFORMED, format!("no handshake within {:?}", limits::HANDSHAKE));
-    match node
-        .stopping
-        .run_until_cancelled(timeout(limits::HANDSHAKE, handshake(inlet, output)))
-        .await
-    {
-        Some(Ok(Ok(()))) => {}
-        Some(Ok(Err(closed))) => return closed,
-        Some(Err(_)) => return Closed::Fault(late()),
-        None => return Closed::Fault(crate::node::stopping()),
-    }
-    let (outbox, letters) = Outbox::new();
-    let hang_up = node.stopping.child_token();
-    let read = async {
-        let mut router = Router::new(node.clone(), outbox);
-        let closed = hang_up.run_until_cancelled(router.run(inlet)).await;
-        router.close().await;
-        closed.unwrap_or_else(|| Closed::Fault(crate::node::stopping()))
-    };
-    // The writer ends when the router and every pending answer have let go of the outbox.
-    let write =
-        async { Writer::new(node, output).run(letters).await.inspect_err(|_| hang_up.cancel()) };
-    match tokio::join!(read, write) {
-        (closed, Ok(())) => closed,
-        (_, Err(_)) => Closed::Gone,
-    }
-}
-
-async fn handshake(
-    inlet: &mut Inlet<impl AsyncRead + Unpin>,
-    output: &mut (impl AsyncWrite + Unpin),
-) -> Result<(), Closed> {
-    let (id, Request::Hello(hello)) = inlet.first_request().await? else {
-        return Err(Fault::refused(Code::MALFORMED, "the first frame must be a hello").into());
-    };
-    if hello.version != VERSION {
-        let message = format!(
-            "the client speaks protocol version {}, and this server version {VERSION}",
-            hello.version
-        );
-        return Err(Fault::refused(Code::UNSUPPORTED_VERSION, message).into());
-    }
-    let server = concat!("fila ", env!("CARGO_PKG_VERSION")).to_owned();
-    send(output, id, &Response::Welcome(Welcome { version: VERSION, server }))
-        .await
-        .map_err(|_| Closed::Gone)
 }
 
 async fn send(
@@ -123,5 +153,6 @@ async fn send(
 ) -> std::io::Result<()> {
     let mut frame = BytesMut::new();
     response.encode(id, &mut frame);
-    output.write_all(&frame).await
+    output.write_all(&frame).await?;
+    output.flush().await
 }

@@ -1,8 +1,9 @@
 //! Checking a connection's requests, and handing each to whoever answers it.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use felix_fila_admission::Permit;
+use felix_fila_auth::Session;
 use felix_fila_wire::fila::{self as wire, Code, Fault, Request, Response};
 use fila_core::Side;
 use foldhash::HashMap;
@@ -13,6 +14,7 @@ use super::{
     outbox::{Outbox, Reply},
 };
 use crate::{
+    access::Operation,
     admin, archive, limits,
     node::Node,
     queue::{self, Order, Queue},
@@ -20,6 +22,7 @@ use crate::{
 
 pub(super) struct Router {
     node: Arc<Node>,
+    caller: Session,
     outbox: Outbox,
     /// Room for answers that have not been written.
     room: Arc<Semaphore>,
@@ -29,9 +32,16 @@ pub(super) struct Router {
 }
 
 impl Router {
-    pub(super) fn new(node: Arc<Node>, outbox: Outbox) -> Self {
+    pub(super) fn new(node: Arc<Node>, caller: Session, outbox: Outbox) -> Self {
         let room = Arc::new(Semaphore::new(limits::ANSWER_UNITS as usize));
-        Self { node, outbox, room, consumed: HashMap::default(), admin_calls: JoinSet::new() }
+        Self {
+            node,
+            caller,
+            outbox,
+            room,
+            consumed: HashMap::default(),
+            admin_calls: JoinSet::new(),
+        }
     }
 
     /// Takes requests until the connection ends. If this is cancelled, the request in hand is
@@ -39,28 +49,50 @@ impl Router {
     pub(super) async fn run(&mut self, inlet: &mut Inlet<impl AsyncRead + Unpin>) -> Closed {
         let budget =
             self.node.budget.child("the limit of one connection", limits::CONNECTION_BYTES);
+        let (room, outbox) = (self.room.clone(), self.outbox.clone());
         loop {
-            let (id, request, permit) = match inlet.next(&budget).await {
-                Ok(next) => next,
+            let mut next = pin!(async {
+                let (id, request, permit) = inlet.next(&budget).await?;
+                let room = room.clone().acquire_many_owned(answer_units(&request)).await;
+                Ok((request, permit, outbox.reply(id, room.map_err(|_| Closed::Gone)?)))
+            });
+            let next = loop {
+                tokio::select! {
+                    biased;
+                    () = self.caller.changed() => self.expel_denied().await,
+                    next = &mut next => break next,
+                }
+            };
+            match next {
+                Ok((request, permit, reply)) => self.route(request, permit, reply).await,
                 Err(closed) => return closed,
-            };
-            let Ok(room) = self.room.clone().acquire_many_owned(answer_units(&request)).await
-            else {
-                return Closed::Gone;
-            };
-            self.route(request, permit, self.outbox.reply(id, room)).await;
+            }
+        }
+    }
+
+    /// Ends the consumers that the caller's key no longer allows. They get no grace.
+    async fn expel_denied(&mut self) {
+        for (name, queue) in self.consumed.clone() {
+            if let Err(fault) = Operation::consuming(&name).check(&self.caller) {
+                queue.send(Order::Disconnect(self.outbox.clone(), Some(fault))).await;
+                self.consumed.remove(&name);
+            }
         }
     }
 
     /// Tells its queues that the connection is gone, and waits for its admin calls.
     pub(super) async fn close(mut self) {
+        self.expel_denied().await;
         for queue in self.consumed.values() {
-            queue.send(Order::Disconnect(self.outbox.clone())).await;
+            queue.send(Order::Disconnect(self.outbox.clone(), None)).await;
         }
         while self.admin_calls.join_next().await.is_some() {}
     }
 
     async fn route(&mut self, request: Request, permit: Permit, reply: Reply) {
+        if let Err(fault) = Operation::of_request(&request).check(&self.caller) {
+            return reply.fail(fault);
+        }
         match request {
             Request::Hello(_) => {
                 reply.fail(Fault::refused(Code::MALFORMED, "the handshake is already done"))
@@ -87,21 +119,22 @@ impl Router {
                     .try_for_each(|one| one.action.check())
                     .map_err(Fault::invalid);
                 let queue = checked.and_then(|()| self.node.queue(&queue));
-                forward(queue, reply, |_, reply| Order::Settle(settlements, reply)).await;
+                forward(queue, reply, |side, reply| Order::Settle(side, settlements, reply)).await;
             }
             // Its parts need room of their own, which several backups could all wait for.
             Request::Backup if !self.admin_calls.is_empty() => {
                 reply.fail(Fault::invalid("a backup needs a connection of its own"));
             }
             Request::Backup => {
+                self.caller.audit("backup", "*");
                 _ = self.admin_calls.spawn(archive::stream(self.node.clone(), reply))
             }
             Request::Admin(json) => {
                 while self.admin_calls.try_join_next().is_some() {}
-                let node = self.node.clone();
+                let (node, caller) = (self.node.clone(), self.caller.clone());
                 self.admin_calls.spawn(async move {
                     reply.send(
-                        admin::answer(&node, &json)
+                        admin::answer(&node, &caller, &json)
                             .await
                             .map_or_else(Response::Fault, Response::Answer),
                     );
@@ -144,7 +177,7 @@ impl Router {
         if self.consumed.len() == self.consumed.capacity() {
             self.consumed.retain(|_, queue| !queue.is_stopped());
         }
-        self.consumed.insert(queue.name.clone(), queue.clone());
+        self.consumed.insert(name.into(), queue.clone());
         Ok((queue, side))
     }
 }

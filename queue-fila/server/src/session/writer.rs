@@ -16,6 +16,7 @@ use super::outbox::Letter;
 use crate::{
     format::{self, content::Content},
     limits,
+    meters::spans,
     node::Node,
     queue::{Order, Queue, portion, translate},
 };
@@ -92,6 +93,7 @@ impl<'a, W: AsyncWrite + Unpin> Writer<'a, W> {
                 None => queue.send(Order::Unsent(delivery.seq, delivery.lease.token)).await,
             }
         }
+        spans::deliveries(&self.node.tracer, queue, &mut deliveries);
         self.put_frame(0, &Response::Deliver { consumer, deliveries }).await
     }
 
@@ -109,7 +111,7 @@ impl<'a, W: AsyncWrite + Unpin> Writer<'a, W> {
             }
         }
         self.buffer.clear();
-        Ok(())
+        timeout(wire::SILENCE, self.output.flush()).await?
     }
 }
 

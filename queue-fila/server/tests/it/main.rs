@@ -1,5 +1,8 @@
 //! Fila through real processes and sockets.
 
+mod alone;
+mod auth_grants;
+mod auth_keys;
 mod cli_admin;
 mod cli_messages;
 mod sdk_client;
@@ -7,3 +10,4 @@ mod sdk_consume;
 mod sdk_enqueue;
 mod sdk_support;
 mod sdk_worker;
+mod tls;

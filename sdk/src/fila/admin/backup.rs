@@ -7,6 +7,7 @@ use felix_fila_wire::fila::{Request, Response, limits};
 use tokio::time::timeout;
 
 use super::{Admin, AdminError, Failure};
+use crate::fila::ConnectError;
 use crate::fila::link::Socket;
 
 /// A backup on its way from the broker. Its chunks, joined, are the file that `fila restore` reads.
@@ -16,7 +17,7 @@ pub struct Backup {
 }
 
 impl Admin {
-    /// Starts a backup of every queue, its messages and settings, and the runtime store. Each queue
+    /// Starts a backup of every queue, its messages and settings, the keys, and the runtime store. Each queue
     /// is copied as it was at one moment, while the broker goes on serving.
     ///
     /// ```no_run
@@ -33,7 +34,10 @@ impl Admin {
     pub async fn backup(&self) -> Result<Backup, AdminError> {
         // On a connection of its own, so that other calls do not queue behind it.
         let dialer = self.0.dialer().ok_or(AdminError::NotConfigured)?;
-        let mut socket = dialer.dial().await.map_err(broken)?;
+        let mut socket = dialer.dial().await.map_err(|error| match error {
+            ConnectError::Unauthenticated(why) => AdminError::Unauthenticated(why),
+            other => broken(other),
+        })?;
         let mut request = BytesMut::new();
         Request::Backup.encode(1, &mut request);
         socket.send(&request).await.map_err(broken)?;

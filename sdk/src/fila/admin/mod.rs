@@ -1,6 +1,7 @@
-//! Managing queues and the runtime store.
+//! Managing queues, keys and the runtime store.
 
 mod backup;
+mod keys;
 mod messages;
 mod report;
 mod script;
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 pub use self::backup::Backup;
+pub use self::keys::{KeySummary, NewKey};
 pub use self::messages::{Peek, Peeked, Purge, Redrive};
 pub use self::report::{Hold, HoldReason, KeyReport, QueueReport, QueueSummary, ThrottleReport};
 pub use self::script::{Sample, Trial, Verdict};
@@ -30,10 +32,10 @@ use super::{AdminError, Client};
 /// Room for a frame's kind and id.
 const CALL_BYTES: usize = limits::FRAME_BYTES - 16;
 
-/// Manages queues and the runtime store. Clones are cheap.
+/// Manages queues, keys and the runtime store. Clones are cheap.
 ///
 /// A call that is safe to repeat is sent again after a lost connection. The others (creating,
-/// deleting, purging and redriving) then fail with [`AdminError::OutcomeUnknown`].
+/// deleting, revoking, purging and redriving) then fail with [`AdminError::OutcomeUnknown`].
 ///
 /// ```no_run
 /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {

@@ -31,8 +31,14 @@ impl Pending {
         let repeatable = !long
             && !matches!(
                 call,
-                Call::CreateQueue { .. } | Call::DeleteQueue { .. } | Call::DeleteConfig { .. }
+                Call::CreateQueue { .. }
+                    | Call::DeleteQueue { .. }
+                    | Call::DeleteConfig { .. }
+                    | Call::CreateKey { .. }
+                    | Call::RevokeKey { .. }
             );
+        let repeatable =
+            repeatable && !matches!(call, Call::GrantKey { remove, .. } if !remove.is_empty());
         Self { request: Request::Admin(json), repeatable, long, flight: Flight::new(), answer }
     }
 }

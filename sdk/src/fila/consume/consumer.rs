@@ -54,6 +54,10 @@ impl Consumer {
         Ok(poll_fn(|cx| cancelled.poll(cx)).await?)
     }
 
+    pub(in crate::fila) fn queue(&self) -> &str {
+        &self.origin.queue
+    }
+
     /// Ends the stream and returns the unread messages, but stays subscribed, so that the leases
     /// in hand still survive a reconnect.
     pub(in crate::fila) fn drain(&self) {

@@ -5,6 +5,7 @@ use felix_fila_wire::fila as wire;
 
 use crate::Headers;
 use crate::fila::error::Failure;
+use crate::fila::trace;
 
 /// The options of a message, for a builder with a `draft()` that gives its [`NewMessage`].
 macro_rules! options {
@@ -89,6 +90,7 @@ impl NewMessage {
             self.fields.headers =
                 Headers::from_wire(self.headers.into()).map_err(Failure::invalid)?;
         }
+        trace::inject(&mut self.fields.headers);
         self.fields.check().map_err(Failure::invalid)?;
         Ok(self.fields)
     }

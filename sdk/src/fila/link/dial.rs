@@ -1,15 +1,12 @@
-//! Finds a broker among the given addresses and shakes hands with it.
+//! Finds a broker among the given addresses.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use bytes::BytesMut;
-use felix_fila_wire::fila::{Hello, MAGIC, Request, Response, VERSION};
-use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::lookup_host;
 use tokio::time::timeout;
 
-use super::Socket;
+use super::{Credentials, Socket};
 use crate::fila::ConnectError;
 
 const DEFAULT_PORT: u16 = 5555;
@@ -20,6 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Debug)]
 pub(in crate::fila) struct Dialer {
     seeds: Vec<(String, u16)>,
+    pub(in crate::fila) credentials: Credentials,
     pub(super) timeout: Duration,
 }
 
@@ -31,7 +29,7 @@ impl Dialer {
         if seeds.is_empty() {
             return Err(ConnectError::Invalid("Fila's address is empty; give HOST:PORT".into()));
         }
-        Ok(Self { seeds, timeout })
+        Ok(Self { seeds, credentials: Credentials::default(), timeout })
     }
 
     /// Tries every address of every name once. Names are looked up afresh each time.
@@ -45,7 +43,7 @@ impl Dialer {
                 Err(_) => fail(&mut causes, format!("{host}: the name's look-up timed out")),
             };
             for addr in addrs {
-                match timeout(patience, open(addr)).await {
+                match timeout(patience, self.credentials.open(host, addr)).await {
                     Ok(Ok(socket)) => return Ok(socket),
                     Ok(Err(ConnectError::Unreachable(cause))) => causes.push(cause),
                     Ok(Err(error)) => incompatible = Some(error),
@@ -60,33 +58,6 @@ impl Dialer {
 fn fail(causes: &mut Vec<String>, cause: String) -> Vec<SocketAddr> {
     causes.push(cause);
     Vec::new()
-}
-
-async fn open(addr: SocketAddr) -> Result<Socket, ConnectError> {
-    let unreachable = |error| ConnectError::Unreachable(format!("{addr}: {error}"));
-    let foreign = || ConnectError::Incompatible(format!("{addr} does not speak Fila's protocol"));
-    let stream = TcpStream::connect(addr).await.map_err(unreachable)?;
-    let mut socket = Socket::new(stream).map_err(unreachable)?;
-    let mut hello = BytesMut::from(&MAGIC[..]);
-    Request::Hello(Hello { version: VERSION }).encode(1, &mut hello);
-    socket.writer.write_all(&hello).await.map_err(unreachable)?;
-    loop {
-        socket.inbox.fill().await.map_err(unreachable)?;
-        match socket.inbox.next().map_err(|_| foreign())? {
-            None => {}
-            Some((_, Response::Welcome(_))) => {
-                socket.inbox.welcomed();
-                return Ok(socket);
-            }
-            Some((_, Response::Fault(fault))) if super::is_transient(&fault) => {
-                return Err(ConnectError::Unreachable(format!("{addr}: {fault}")));
-            }
-            Some((_, Response::Fault(fault))) => {
-                return Err(ConnectError::Incompatible(format!("{addr} refused: {fault}")));
-            }
-            Some(_) => return Err(foreign()),
-        }
-    }
 }
 
 fn parse(text: &str) -> Result<(String, u16), ConnectError> {

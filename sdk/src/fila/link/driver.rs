@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use felix_fila_wire::fila::limits::PING_INTERVAL;
-use felix_fila_wire::fila::{Request, Response};
-use tokio::io::AsyncWriteExt;
+use felix_fila_wire::fila::{Code, Request, Response};
 use tokio::time::{Sleep, sleep};
 
 use super::socket::Inbox;
 use super::{Dialer, Outbox, Session, Shared, Socket, Tick};
+use crate::fila::ConnectError;
 use crate::fila::error::Failure;
 
 /// A live broker writes at least once per ping interval.
@@ -92,6 +92,10 @@ impl<S: Session> Driver<S> {
                 () = &mut self.timer => self.tick(),
             }
         };
+        if let Err(ConnectError::Unauthenticated(why)) = &dialed {
+            let failure = Failure::Refused(Code::UNAUTHENTICATED, why.clone());
+            self.shared.state.lock().session.tick(&Tick::Last(&failure));
+        }
         self.outage = dialed.as_ref().err().map(ToString::to_string);
         dialed.ok()
     }
@@ -101,9 +105,9 @@ impl<S: Session> Driver<S> {
         let (mut heard, mut spoke) = (Instant::now(), Instant::now());
         loop {
             self.send()?;
-            let unwritten = &mut self.outbox.buffer;
+            let has_output = !self.outbox.buffer.is_empty() || socket.outlet.is_unflushed();
             tokio::select! {
-                written = socket.writer.write_buf(unwritten), if !unwritten.is_empty() => {
+                written = socket.outlet.write(&mut self.outbox.buffer), if has_output => {
                     written.map_err(lost)?;
                     spoke = Instant::now();
                 }

@@ -11,7 +11,7 @@ use crate::fila::error::Failure;
 pub(in crate::fila) enum Tick<'a> {
     /// Calls older than `timeout` fail. `outage` says why there is no connection, if there is none.
     Regular { now: Instant, timeout: Duration, outage: Option<&'a str> },
-    /// There is no driver: every call fails.
+    /// There is no driver, or the broker turns the client away: every call fails.
     Last(&'a Failure),
 }
 
@@ -109,6 +109,7 @@ impl Flight {
                 None => format!("the broker did not answer within {timeout:?}"),
             },
             Tick::Last(Failure::Unavailable(why)) => why.clone(),
+            Tick::Last(Failure::Refused(_, why)) if self.doubtful => why.clone(),
             Tick::Last(failure) => return Some(failure.clone()),
         };
         Some(match self.doubtful || self.is_sent() {

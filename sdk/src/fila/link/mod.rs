@@ -6,6 +6,7 @@
 mod dial;
 mod driver;
 mod flight;
+mod handshake;
 mod reply;
 mod socket;
 
@@ -19,6 +20,7 @@ use tokio::sync::Notify;
 
 pub(super) use self::dial::Dialer;
 pub(super) use self::flight::{Flight, Tick, is_transient};
+pub(super) use self::handshake::{ApiKey, Credentials};
 pub(super) use self::reply::{Reply, Ticket};
 pub(super) use self::socket::Socket;
 use super::error::Failure;

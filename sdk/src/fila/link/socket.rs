@@ -6,34 +6,42 @@ use bytes::BytesMut;
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::fila::{Response, limits};
 use felix_fila_wire::frame;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 /// Payloads are slices of the read buffer, so one that is kept pins about this much.
 const READ_BYTES: usize = 64 * 1024;
 
 pub(in crate::fila) struct Socket {
     pub(super) inbox: Inbox,
-    pub(super) writer: OwnedWriteHalf,
+    pub(super) outlet: Outlet,
+}
+
+pub(super) struct Outlet {
+    writer: Box<dyn AsyncWrite + Send + Sync + Unpin>,
+    /// TLS may hold back what has been written.
+    unflushed: bool,
 }
 
 pub(super) struct Inbox {
-    reader: OwnedReadHalf,
+    reader: Box<dyn AsyncRead + Send + Sync + Unpin>,
     buffer: BytesMut,
     limit: usize,
 }
 
 impl Socket {
-    pub(super) fn new(stream: TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        let (reader, writer) = stream.into_split();
+    pub(super) fn new<R, W>((reader, writer): (R, W)) -> Self
+    where
+        R: AsyncRead + Send + Sync + Unpin + 'static,
+        W: AsyncWrite + Send + Sync + Unpin + 'static,
+    {
+        let (reader, writer) = (Box::new(reader), Box::new(writer));
         let inbox = Inbox { reader, buffer: BytesMut::new(), limit: limits::HELLO_BYTES };
-        Ok(Self { inbox, writer })
+        Self { inbox, outlet: Outlet { writer, unflushed: false } }
     }
 
     pub(in crate::fila) async fn send(&mut self, frames: &[u8]) -> io::Result<()> {
-        self.writer.write_all(frames).await
+        self.outlet.writer.write_all(frames).await?;
+        self.outlet.writer.flush().await
     }
 
     /// Waits for the next frame. Cancel safe.
@@ -44,6 +52,23 @@ impl Socket {
                 None => self.inbox.fill().await?,
             }
         }
+    }
+}
+
+impl Outlet {
+    pub(super) fn is_unflushed(&self) -> bool {
+        self.unflushed
+    }
+
+    /// Writes some of `bytes`, and flushes once none are left. Cancel safe.
+    pub(super) async fn write(&mut self, bytes: &mut BytesMut) -> io::Result<()> {
+        self.unflushed = true;
+        self.writer.write_buf(bytes).await?;
+        if bytes.is_empty() {
+            self.writer.flush().await?;
+            self.unflushed = false;
+        }
+        Ok(())
     }
 }
 

@@ -16,6 +16,7 @@ use tokio::time::{Sleep, sleep};
 use super::renewal::Renewal;
 use super::{Job, WorkerReport};
 use crate::fila::consume::Event;
+use crate::fila::trace::JobSpan;
 use crate::fila::{ConsumeError, Consumer, Delivery, Lease, Settling};
 
 pub(super) struct Pool {
@@ -115,8 +116,9 @@ impl Pool {
     {
         let (message, lease) = delivery.into_parts();
         let renewal = Renewal::new(lease, message.lease_duration(), arrived);
+        let span = JobSpan::start(self.consumer.queue(), &message);
         let job = Job { message, lost: renewal.signal() };
-        let work = match catch_unwind(AssertUnwindSafe(|| handler(job))) {
+        let work = match catch_unwind(AssertUnwindSafe(|| span.enter(|| handler(job)))) {
             Ok(work) => work,
             Err(panic) => return self.settle(renewal.lease, Err(panicked(&*panic))),
         };
@@ -125,7 +127,8 @@ impl Pool {
         {
             self.timer.as_mut().reset(first_check);
         }
-        let task = self.tasks.spawn(async { work.await.map_err(|error| format!("{error:#}")) });
+        let task =
+            self.tasks.spawn(span.run(async { work.await.map_err(|error| format!("{error:#}")) }));
         self.running.insert(task.id(), renewal);
     }
 

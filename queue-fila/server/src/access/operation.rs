@@ -1,0 +1,134 @@
+//! The grant that each request and admin call needs.
+//!
+//! Both matches name every variant, so a new operation does not compile until it is here.
+
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+
+use felix_fila_auth::{Kind, Session};
+use felix_fila_wire::fila::{
+    Fault, Request,
+    admin::Call,
+    limits::DLQ_SUFFIX,
+    settings::{QueueSettings, Throttle},
+};
+
+/// No valid name is this long. A longer one is cut, so that a refusal does not repeat all of it.
+const NAME_BYTES: usize = 1024;
+
+/// What a client asks for, as grants and the audit log see it.
+pub(crate) struct Operation<'a> {
+    name: &'static str,
+    need: Need<'a>,
+    /// Each needs a grant of its own, since one name binds every queue.
+    throttles: &'a [Throttle],
+    /// It goes into the audit log once it is done.
+    audited: bool,
+}
+
+enum Need<'a> {
+    /// Any key that is in force.
+    Key,
+    /// A grant for a queue. That of a queue covers its dead-letter queue.
+    Queue(Kind, &'a str),
+    /// `admin:*`.
+    Server,
+    Config(&'a str),
+    /// A `config` grant for every key that starts so.
+    ConfigPrefix(&'a str),
+}
+
+impl<'a> Operation<'a> {
+    pub(crate) fn of_request(request: &'a Request) -> Self {
+        let consume = |name, queue| Self::new(name, Need::Queue(Kind::Consume, queue));
+        match request {
+            Request::Hello(_) => Self::new("hello", Need::Key),
+            Request::Ping => Self::new("ping", Need::Key),
+            Request::Enqueue(enqueue) => {
+                Self::new("enqueue", Need::Queue(Kind::Produce, &enqueue.queue))
+            }
+            Request::Consume(terms) => {
+                Self { throttles: &terms.throttles, ..Self::consuming(&terms.queue) }
+            }
+            Request::Cancel { queue, .. } => consume("cancel", queue),
+            Request::Settle { queue, .. } => consume("settle", queue),
+            Request::Backup => Self::new("backup", Need::Server),
+            // The call inside it is checked once it has been read.
+            Request::Admin(_) => Self::new("admin", Need::Key),
+        }
+    }
+
+    pub(crate) fn of_call(call: &'a Call) -> Self {
+        let (admin, read) = (|queue| Need::Queue(Kind::Admin, queue), Self::new);
+        let change = |name, need| Self { audited: true, ..Self::new(name, need) };
+        let define = |name, queue, settings: &'a QueueSettings| Self {
+            throttles: settings.throttles.as_deref().unwrap_or_default(),
+            ..change(name, admin(queue))
+        };
+        match call {
+            Call::CreateQueue { queue, settings } => define("create_queue", queue, settings),
+            Call::UpdateQueue { queue, settings, .. } => define("update_queue", queue, settings),
+            Call::DeleteQueue { queue } => change("delete_queue", admin(queue)),
+            Call::Pause { queue, .. } => change("pause", admin(queue)),
+            Call::Resume { queue, .. } => change("resume", admin(queue)),
+            Call::Purge { queue, .. } => change("purge", admin(queue)),
+            Call::Redrive { queue, .. } => change("redrive", admin(queue)),
+            Call::InspectQueue { queue } => read("inspect_queue", admin(queue)),
+            Call::Peek { queue, .. } => read("peek", admin(queue)),
+            Call::ListQueues { .. } => read("list_queues", Need::Server),
+            Call::InspectThrottle { .. } => read("inspect_throttle", Need::Server),
+            Call::TryScript { .. } => read("try_script", Need::Server),
+            Call::SetConfig { key, .. } => change("set_config", Need::Config(key)),
+            Call::DeleteConfig { key } => change("delete_config", Need::Config(key)),
+            Call::GetConfig { key } => read("get_config", Need::Config(key)),
+            Call::ListConfig { prefix, .. } => read("list_config", Need::ConfigPrefix(prefix)),
+            Call::ListKeys { .. } => read("list_keys", Need::Server),
+            // These write their own audit lines, which name the key and the grants.
+            Call::CreateKey { .. } => Self::new("create_key", Need::Server),
+            Call::GrantKey { .. } => Self::new("grant_key", Need::Server),
+            Call::RevokeKey { .. } => Self::new("revoke_key", Need::Server),
+        }
+    }
+
+    /// Going on consuming from `queue`.
+    pub(crate) fn consuming(queue: &'a str) -> Self {
+        Self::new("consume", Need::Queue(Kind::Consume, queue))
+    }
+
+    fn new(name: &'static str, need: Need<'a>) -> Self {
+        Self { name, need, throttles: &[], audited: false }
+    }
+
+    /// Refuses the operation, and logs that, unless `caller` may do it.
+    pub(crate) fn check(&self, caller: &Session) -> Result<(), Fault> {
+        let check = |kind, name| caller.check(self.name, kind, clip(name));
+        let allowed = match self.need {
+            Need::Key => caller.check_live(self.name),
+            Need::Queue(kind, name) => {
+                let base = name.strip_suffix(DLQ_SUFFIX).map(clip);
+                check(kind, base.filter(|base| caller.allows(kind, base)).unwrap_or(name))
+            }
+            Need::Server => check(Kind::Admin, "*"),
+            Need::Config(key) => check(Kind::Config, key),
+            Need::ConfigPrefix(prefix) => {
+                caller.check(self.name, Kind::Config, format!("{}*", clip(prefix)))
+            }
+        };
+        let throttles =
+            || self.throttles.iter().try_for_each(|one| check(Kind::Throttle, &one.name));
+        allowed.and_then(|()| throttles()).map_err(super::refusal)
+    }
+
+    /// What to call once `caller` has done it.
+    pub(crate) fn audit<'s>(&self, caller: &'s Session) -> impl FnOnce() + use<'s> {
+        let subject = match self.need {
+            Need::Queue(_, name) | Need::Config(name) | Need::ConfigPrefix(name) => clip(name),
+            Need::Key | Need::Server => "*",
+        };
+        let (name, subject) = (self.name, self.audited.then(|| subject.to_owned()));
+        move || subject.into_iter().for_each(|subject| caller.audit(name, subject))
+    }
+}
+
+fn clip(name: &str) -> &str {
+    &name[..name.floor_char_boundary(NAME_BYTES)]
+}

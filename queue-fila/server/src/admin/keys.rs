@@ -1,0 +1,119 @@
+//! Making, listing, changing and revoking keys.
+//!
+//! The caller's standing is checked again when a change is decided, so a key that was revoked
+//! while its call waited leaves no successor behind.
+
+use std::{ops::Bound, sync::Arc};
+
+use felix_fila_auth::{Credential, Grant, Invalid, Key, Session, limits::KEYS};
+use felix_fila_wire::fila::{
+    Code, Fault,
+    admin::Page,
+    keys::{KeySummary, NewKey, Secret},
+};
+
+use super::queues::within;
+use crate::{
+    access::refusal,
+    clock,
+    meta::{Change, Registry},
+    node::Node,
+};
+
+/// Even with the most and the longest grants, this many fit a frame.
+const PAGE: usize = 100;
+
+pub(super) async fn create(
+    node: &Arc<Node>,
+    caller: &Session,
+    name: &str,
+    grants: &[String],
+    certificate: bool,
+) -> Result<NewKey, Fault> {
+    let (grants, now) = (parse(grants)?, clock::now().wall);
+    let (key, secret) = match certificate {
+        true => Key::for_certificate(name, name, grants, now).map(|key| (key, None)),
+        false => Key::mint(name, grants, now).map(|(key, secret)| (key, Some(secret))),
+    }
+    .map_err(invalid)?;
+    let (id, subject, maker) = (key.id.clone(), describe(&key), caller.clone());
+    node.change(move |registry| {
+        maker.check_covers("create_key", &key.grants).map_err(refusal)?;
+        within("the number of keys", registry.keys().len() + 1, KEYS)?;
+        match registry.keys().values().find(|other| other.credential == key.credential) {
+            None => Ok((Some(Change::PutKey(key)), ())),
+            Some(Key { id, name, .. }) => Err(Fault::refused(
+                Code::EXISTS,
+                format!(
+                    "the certificate name {name:?} has a key already; see `fila auth grant {id}`"
+                ),
+            )),
+        }
+    })
+    .await?;
+    caller.audit("create_key", subject);
+    Ok(NewKey { id, secret: secret.map(|secret| Secret(secret.expose().into())) })
+}
+
+pub(super) async fn grant(
+    node: &Arc<Node>,
+    caller: &Session,
+    id: String,
+    add: &[String],
+    remove: &[String],
+) -> Result<(), Fault> {
+    let (add, remove, giver) = (parse(add)?, parse(remove)?, caller.clone());
+    let subject = node.change(move |registry| {
+        giver.check_covers("grant_key", &add).map_err(refusal)?;
+        let old = find(registry, &id)?;
+        let mut key = old.clone();
+        key.regrant(&add, &remove).map_err(invalid)?;
+        let subject = (key != *old).then(|| describe(&key));
+        Ok((subject.is_some().then_some(Change::PutKey(key)), subject))
+    });
+    subject.await?.into_iter().for_each(|subject| caller.audit("grant_key", subject));
+    Ok(())
+}
+
+pub(super) async fn revoke(node: &Arc<Node>, caller: &Session, id: String) -> Result<(), Fault> {
+    let revoker = caller.clone();
+    let subject = node.change(move |registry| {
+        revoker.check_live("revoke_key").map_err(refusal)?;
+        let subject = describe(find(registry, &id)?);
+        Ok((Some(Change::DeleteKey(id)), subject))
+    });
+    subject.await.map(|subject| caller.audit("revoke_key", subject))
+}
+
+pub(super) fn list(node: &Node, after: Option<String>) -> Page<KeySummary> {
+    let keys = node.meta.read(|registry| registry.keys().clone());
+    let after = after.map_or(Bound::Unbounded, Bound::Excluded);
+    let mut keys = keys.range((after, Bound::Unbounded)).map(|(_, key)| KeySummary {
+        id: key.id.clone(),
+        name: key.name.clone(),
+        certificate: matches!(key.credential, Credential::Certificate(_)),
+        grants: key.grants.iter().map(Grant::to_string).collect(),
+        created_at: key.created_at_ms,
+    });
+    let items = keys.by_ref().take(PAGE).collect();
+    super::page(items, keys.next().is_some(), |key| key.id.clone())
+}
+
+/// The id is not repeated, since a secret is easily given in its place.
+fn find<'a>(registry: &'a Registry, id: &str) -> Result<&'a Key, Fault> {
+    let message = "no key has that id; `fila auth list` shows them";
+    registry.keys().get(id).ok_or_else(|| Fault::refused(Code::NOT_FOUND, message))
+}
+
+fn parse(grants: &[String]) -> Result<Vec<Grant>, Fault> {
+    grants.iter().map(|grant| grant.parse().map_err(invalid)).collect()
+}
+
+fn describe(key: &Key) -> String {
+    let grants: String = key.grants.iter().map(|grant| format!(" {grant}")).collect();
+    format!("{} ({}){grants}", key.id, key.name)
+}
+
+fn invalid(why: Invalid) -> Fault {
+    Fault::invalid(why.to_string())
+}

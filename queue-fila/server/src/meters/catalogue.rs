@@ -1,0 +1,45 @@
+//! Every metric's name, type, unit and meaning.
+
+use metrics::{Unit, describe_counter, describe_gauge, describe_histogram};
+
+macro_rules! catalogue {
+    ($($describe:ident { $($id:ident = $name:literal $(in $unit:ident)?: $help:literal;)* })*) => {
+        $($(pub(super) const $id: &str = $name;)*)*
+
+        pub(super) fn describe() {
+            $($($describe!($id, $(Unit::$unit,)? $help);)*)*
+        }
+    };
+}
+
+catalogue! {
+    describe_counter {
+        ENQUEUED = "fila.messages.enqueued": "Messages that producers added.";
+        DELIVERED = "fila.messages.delivered": "Deliveries, repeated ones included.";
+        ACKED = "fila.messages.acked": "Deliveries that were acked.";
+        NACKED = "fila.messages.nacked": "Deliveries that were nacked.";
+        EXPIRED = "fila.messages.expired": "Leases that ended unsettled, at an attempt's cost.";
+        DEAD_LETTERED = "fila.messages.dead_lettered": "Messages that left for the dead-letter queue.";
+        REDRIVEN = "fila.messages.redriven": "Messages that came back from the dead-letter queue.";
+        LUA_EXECUTIONS = "fila.lua.executions": "Runs of a hook.";
+        LIMITED = "fila.throttle.limited": "Messages that had to wait for a full bucket.";
+        TOKENS_EXPIRED = "fila.throttle.tokens_expired": "Tokens that were granted and never spent.";
+    }
+    describe_gauge {
+        DEPTH = "fila.queue.depth": "Messages that are not leased.";
+        IN_FLIGHT = "fila.queue.in_flight": "Messages that are leased.";
+        CONSUMERS = "fila.queue.consumers": "Consumers that are connected.";
+        FAIRNESS_KEYS = "fila.queue.fairness_keys": "Fairness keys that have messages.";
+        THROTTLED = "fila.queue.throttled": "Messages that wait for a full bucket.";
+        OLDEST_AGE = "fila.queue.oldest_age" in Seconds: "The age of the oldest message, or 0.";
+        ACTIVE_BUCKETS = "fila.throttle.active_buckets": "Buckets with a delivery in a window.";
+        BUCKETS_AT_LIMIT = "fila.throttle.buckets_at_limit": "Buckets that are full.";
+        WAITING = "fila.throttle.waiting": "Messages that wait for the throttle, on all queues.";
+        DISK_USED = "fila.storage.disk_used" in Bytes: "The size of the log and its checkpoints.";
+        DISK_FREE = "fila.storage.disk_free" in Bytes: "The space left on their file system.";
+    }
+    describe_histogram {
+        DELIVERY_LATENCY = "fila.delivery.latency" in Seconds: "From a message's enqueue to each delivery.";
+        FSYNC_LATENCY = "fila.storage.fsync_latency" in Seconds: "How long a sync of the log takes.";
+    }
+}

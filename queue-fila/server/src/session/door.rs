@@ -1,0 +1,103 @@
+//! What a connection passes before it is served: the lobby, TLS, its key, and the count.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use felix_fila_auth::{Lobby, Session, audit};
+use felix_fila_tls::{ServerTls, explain_io, is_tls, names};
+use felix_fila_wire::fila::{Code, Fault, Request, Response, VERSION, Welcome};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+
+use super::inlet::{Closed, Inlet};
+use crate::{limits, node::Node};
+
+/// The way into a node. Peers that have not said who they are wait in its lobby, and take none of
+/// the places of `server.max_connections`.
+pub(crate) struct Door {
+    pub(super) node: Arc<Node>,
+    tls: Option<TlsAcceptor>,
+    pub(super) lobby: Lobby,
+    places: Arc<Semaphore>,
+}
+
+pub(super) enum Transport {
+    Plain(TcpStream),
+    /// With the names in the client's certificate.
+    Tls(Box<TlsStream<TcpStream>>, Vec<String>),
+}
+
+impl Door {
+    pub(crate) fn new(node: Arc<Node>, tls: Option<&ServerTls>) -> anyhow::Result<Arc<Self>> {
+        let tls = tls.map(|tls| tls.config(None)).transpose()?.map(|tls| Arc::new(tls).into());
+        let lobby = Lobby::new(limits::STRANGERS, limits::HANDSHAKE);
+        let places = Arc::new(Semaphore::new(node.config.server.max_connections));
+        Ok(Arc::new(Self { node, tls, lobby, places }))
+    }
+
+    /// Does the TLS handshake, if TLS is on. A peer that speaks plaintext instead is passed on, so
+    /// that it can be told so in frames that it understands.
+    pub(super) async fn open(&self, socket: TcpStream, peer: SocketAddr) -> Option<Transport> {
+        let Some(tls) = &self.tls else { return Some(Transport::Plain(socket)) };
+        let mut first = [0];
+        socket.peek(&mut first).await.ok().filter(|read| *read > 0)?;
+        if !is_tls(first[0]) {
+            return Some(Transport::Plain(socket));
+        }
+        match Box::pin(tls.accept(socket).into_fallible()).await {
+            Ok(stream) => {
+                let names = names(stream.get_ref().1.peer_certificates().unwrap_or_default());
+                Some(Transport::Tls(Box::new(stream), names))
+            }
+            Err((error, mut socket)) => {
+                audit::refused(None, peer, "tls", &explain_io(&error)?);
+                // Closing on unread bytes would send a reset, which could overtake the alert.
+                let (input, mut output) = socket.split();
+                super::farewell(&mut Inlet::new(input), &mut output, &Closed::Gone).await;
+                None
+            }
+        }
+    }
+
+    /// Takes the hello of a peer and welcomes it. `names` are those in its certificate, or `None`
+    /// if it speaks plaintext.
+    pub(super) async fn admit(
+        &self,
+        inlet: &mut Inlet<impl AsyncRead + Unpin>,
+        output: &mut (impl AsyncWrite + Unpin),
+        peer: SocketAddr,
+        names: Option<&[String]>,
+    ) -> Result<(Session, OwnedSemaphorePermit), Closed> {
+        if self.tls.is_some() && names.is_none() {
+            let message = "the client speaks plaintext, and this port TLS";
+            return Err(Fault::refused(Code::TLS_REQUIRED, message).into());
+        }
+        let (id, Request::Hello(hello)) = inlet.first_request().await? else {
+            return Err(Fault::refused(Code::MALFORMED, "the first frame must be a hello").into());
+        };
+        if hello.version != VERSION {
+            let message = format!(
+                "the client speaks protocol version {}, and this server version {VERSION}",
+                hello.version
+            );
+            return Err(Fault::refused(Code::UNSUPPORTED_VERSION, message).into());
+        }
+        let api_key = hello.api_key.as_ref().map(|secret| secret.0.as_str());
+        let caller = self.node.keyring.authenticate(api_key, names.unwrap_or_default(), peer);
+        let caller =
+            caller.map_err(|why| Fault::refused(Code::UNAUTHENTICATED, why.to_string()))?;
+        let place = self.places.clone().try_acquire_owned().map_err(|_| {
+            let most = self.node.config.server.max_connections;
+            let message =
+                format!("the server has {most} connections, which is its server.max_connections");
+            Fault::refused(Code::LIMIT, message)
+        })?;
+        let server = concat!("fila ", env!("CARGO_PKG_VERSION")).to_owned();
+        let welcome = Response::Welcome(Welcome { version: VERSION, server });
+        super::send(output, id, &welcome).await.map_err(|_| Closed::Gone)?;
+        Ok((caller, place))
+    }
+}
