@@ -33,6 +33,10 @@
 //!
 //! [`Client`] has the everyday calls of both brokers, and the modules `felix` and `fila` have the
 //! rest. Each is behind a cargo feature of its name, on by default. The SDK runs on tokio.
+//!
+//! With the feature `opentelemetry`, an enqueue puts the current span in the message's
+//! `traceparent` header, and a worker runs each such job in a span of the global tracer. The SDK
+//! uses only OpenTelemetry's API; the application chooses the exporter.
 
 #![warn(missing_docs)]
 

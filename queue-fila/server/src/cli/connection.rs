@@ -1,6 +1,6 @@
 //! The flags that say which broker a client command talks to.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -34,40 +34,41 @@ pub(super) struct Connection {
     api_key: Option<Secret>,
     /// A file that holds the API key
     #[arg(long, global = true, env = "FILA_API_KEY_FILE", value_name = "FILE")]
-    api_key_file: Option<PathBuf>,
+    api_key_file: Option<OsString>,
     /// Use TLS, and trust the system's CAs
     #[arg(long, global = true, env = "FILA_TLS", value_parser = FalseyValueParser::new())]
     tls: bool,
     /// Use TLS, and trust only the CAs in this PEM file
     #[arg(long, global = true, env = "FILA_CA", value_name = "FILE")]
-    ca: Option<PathBuf>,
+    ca: Option<OsString>,
     /// The client certificate, as PEM
     #[arg(long, global = true, env = "FILA_CERT", value_name = "FILE")]
-    cert: Option<PathBuf>,
+    cert: Option<OsString>,
     /// Its private key, as PEM, unless that is in the same file
     #[arg(long, global = true, env = "FILA_CERT_KEY", value_name = "FILE")]
-    cert_key: Option<PathBuf>,
+    cert_key: Option<OsString>,
 }
 
 impl Connection {
     pub(super) async fn client(&self) -> Result<Client> {
         let mut builder = Client::builder().addr(&self.addr).timeout(self.timeout);
-        match (&self.api_key, &self.api_key_file) {
+        let api_key = self.api_key.as_ref().map(Secret::expose).filter(|key| !key.is_empty());
+        match (api_key, given(&self.api_key_file)) {
             (Some(_), Some(_)) => bail!(
                 "give --api-key (FILA_API_KEY) or --api-key-file (FILA_API_KEY_FILE), not both"
             ),
-            (Some(secret), None) => builder = builder.api_key(secret.expose()),
+            (Some(secret), None) => builder = builder.api_key(secret),
             (None, Some(file)) => builder = builder.api_key_file(file),
             (None, None) => {}
         }
         if self.tls {
             builder = builder.tls();
         }
-        if let Some(ca) = &self.ca {
+        if let Some(ca) = given(&self.ca) {
             builder = builder.ca_file(ca);
         }
-        match (&self.cert, &self.cert_key) {
-            (Some(cert), key) => builder = builder.client_cert(cert, key.as_ref().unwrap_or(cert)),
+        match (given(&self.cert), given(&self.cert_key)) {
+            (Some(cert), key) => builder = builder.client_cert(cert, key.unwrap_or(cert)),
             (None, Some(_)) => bail!("--cert-key needs --cert, the certificate that it belongs to"),
             (None, None) => {}
         }
@@ -100,4 +101,9 @@ impl Connection {
         let flags = Self::augment_args(clap::Command::default());
         command.args(flags.get_arguments().map(|flag| flag.clone().hide(true)))
     }
+}
+
+/// An empty variable, as a template leaves one, is not set.
+fn given(file: &Option<OsString>) -> Option<&OsString> {
+    file.as_ref().filter(|file| !file.is_empty())
 }

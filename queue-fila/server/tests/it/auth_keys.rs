@@ -157,7 +157,9 @@ fn secrets_come_from_files_as_editors_save_them() {
     let broker = setup.start();
     let secret = run(&broker, ROOT, "auth create ci --grant admin:*").success();
     fs::write(broker.setup().dir().join("ci.txt"), secret).unwrap();
-    let table = broker.client(["auth", "list", "--api-key-file", "ci.txt"]).run().success();
+    let list = broker.client(["auth", "list", "--api-key-file", "ci.txt"]);
+    let unset = ["FILA_API_KEY", "FILA_TLS", "FILA_CA", "FILA_CERT", "FILA_CERT_KEY"];
+    let table = unset.into_iter().fold(list, |list, name| list.env(name, "")).run().success();
     assert!(table.starts_with("ID") && table.contains("admin:*"), "{table}");
 }
 

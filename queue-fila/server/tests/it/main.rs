@@ -10,4 +10,5 @@ mod sdk_consume;
 mod sdk_enqueue;
 mod sdk_support;
 mod sdk_worker;
+mod telemetry;
 mod tls;
