@@ -6,6 +6,7 @@ mod payload;
 mod report;
 mod rows;
 mod systems;
+mod trials;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -19,6 +20,7 @@ use crate::measure::{Timing, measure};
 use crate::report::{Outcome, Series};
 use crate::rows::{ROWS, Row};
 use crate::systems::{Site, System};
+use crate::trials::TRIALS;
 
 /// Every client library gets the same fast allocator.
 #[global_allocator]
@@ -28,9 +30,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
-    /// Run only these rows
+    /// Run only these rows. Those from backlog-1m on are long, and run only when named
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
+    #[arg(value_parser = PossibleValuesParser::new(row_names()))]
     only: Vec<String>,
     /// Print a line of JSON for each row instead of a table
     #[arg(long)]
@@ -38,6 +40,10 @@ struct Options {
     /// Make three runs of one second instead of five of two
     #[arg(long)]
     quick: bool,
+}
+
+fn row_names() -> impl Iterator<Item = &'static str> {
+    ROWS.iter().map(|row| row.name).chain(TRIALS.iter().map(|trial| trial.name))
 }
 
 fn main() -> ExitCode {
@@ -63,8 +69,15 @@ async fn run(options: &Options) -> Result<()> {
         }
         outcomes.push(outcome);
     }
-    if !options.json {
+    if !options.json && !outcomes.is_empty() {
         print(report::to_table(&outcomes))?;
+    }
+    for trial in TRIALS.iter().filter(|trial| options.only.iter().any(|name| name == trial.name)) {
+        let figures = (trial.run)(&site).await.context(trial.name)?;
+        print(match options.json {
+            true => format!("{}\n", trials::to_json(trial.name, &figures)),
+            false => trials::to_table(trial.name, &figures),
+        })?;
     }
     Ok(())
 }

@@ -102,7 +102,7 @@ impl Site {
         Ok(Self(std::env::current_exe()?.parent().context("no directory")?.into()))
     }
 
-    fn binary(&self, name: &str) -> PathBuf {
+    pub(crate) fn binary(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
 
@@ -111,7 +111,7 @@ impl Site {
     }
 
     /// Starts one of our brokers. Settings in this process's environment reach it, for trying them.
-    fn start(&self, broker: BrokerBuilder, profile: Option<&str>) -> Broker {
+    pub(crate) fn start(&self, broker: BrokerBuilder, profile: Option<&str>) -> Broker {
         let broker = broker.scratch_in(&self.0).inherit_settings();
         profile.into_iter().fold(broker, BrokerBuilder::config).start()
     }

@@ -1,0 +1,100 @@
+//! Fila against itself: how its memory, disk and speed change with what it holds.
+//!
+//! These rows are long, so they run only when they are named.
+
+mod disk;
+mod memory;
+mod node;
+mod scheduling;
+
+use anyhow::Result;
+use felix_fila_cli::table;
+use futures_util::future::LocalBoxFuture;
+use serde_json::{Value, json};
+
+use crate::systems::Site;
+
+pub(crate) struct Trial {
+    /// What `--only` calls it.
+    pub(crate) name: &'static str,
+    pub(crate) run: fn(&Site) -> LocalBoxFuture<'_, Result<Vec<Figure>>>,
+}
+
+pub(crate) const TRIALS: &[Trial] = &[
+    Trial { name: "backlog-1m", run: |site| Box::pin(memory::backlog(site, 1_000_000)) },
+    Trial { name: "backlog-10m", run: |site| Box::pin(memory::backlog(site, 10_000_000)) },
+    Trial { name: "backlog-options", run: |site| Box::pin(memory::options(site)) },
+    Trial { name: "idle-queues", run: |site| Box::pin(memory::idle_queues(site)) },
+    Trial { name: "churn", run: |site| Box::pin(disk::churn(site)) },
+    Trial { name: "restart", run: |site| Box::pin(disk::restart(site)) },
+    Trial { name: "compaction", run: |site| Box::pin(disk::compaction(site)) },
+    Trial { name: "scheduling", run: |site| Box::pin(scheduling::cost(site)) },
+];
+
+/// One result of a trial.
+#[derive(Debug)]
+pub(crate) struct Figure {
+    what: String,
+    value: f64,
+    unit: &'static str,
+    /// The bound, and whether the value keeps to it.
+    target: Option<(String, bool)>,
+}
+
+fn figure(what: impl Into<String>, value: f64, unit: &'static str) -> Figure {
+    Figure { what: what.into(), value, unit, target: None }
+}
+
+impl Figure {
+    fn at_most(self, bound: f64) -> Self {
+        Self { target: Some((format!("<= {bound:.1}"), self.value <= bound)), ..self }
+    }
+
+    fn at_least(self, bound: f64) -> Self {
+        Self { target: Some((format!(">= {bound:.1}"), self.value >= bound)), ..self }
+    }
+}
+
+pub(crate) fn to_json(name: &str, figures: &[Figure]) -> Value {
+    let one = |Figure { what, value, unit, target }: &Figure| {
+        let (target, met) = target.clone().unzip();
+        json!({ "name": what, "value": value, "unit": unit, "target": target, "met": met })
+    };
+    json!({ "name": name, "figures": figures.iter().map(one).collect::<Value>() })
+}
+
+pub(crate) fn to_table(name: &str, figures: &[Figure]) -> String {
+    let line = |Figure { what, value, unit, target }: &Figure| {
+        let verdict = |(bound, met): &(String, bool)| match met {
+            true => format!("{bound}, met"),
+            false => format!("{bound}, MISSED"),
+        };
+        let target = target.as_ref().map(verdict).unwrap_or_default();
+        [name.into(), what.clone(), format!("{value:.2}"), (*unit).into(), target]
+    };
+    table(["ROW", "FIGURE", "VALUE", "UNIT", "TARGET"], figures.iter().map(line))
+}
+
+/// The value that the fraction `rank` of `values` does not exceed.
+fn quantile(mut values: Vec<f64>, rank: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() as f64 * rank).ceil() as usize - 1]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_says_whether_it_meets_its_target() {
+        let values = || (1..=200).rev().map(f64::from).collect();
+        let figures = [
+            figure("p99", quantile(values(), 0.99), "ms").at_most(197.0),
+            figure("median", quantile(values(), 0.5), "ms").at_least(100.0),
+        ];
+        let line = &to_json("row", &figures)["figures"];
+        assert_eq!([&line[0]["value"], &line[1]["value"]], [198.0, 100.0]);
+        assert_eq!([&line[0]["met"], &line[1]["met"]], [false, true]);
+        assert!(to_table("row", &figures).contains("<= 197.0, MISSED"));
+    }
+}
