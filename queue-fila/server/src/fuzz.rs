@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use fila_core::Ledger;
+use fila_core::{Batch, Ledger};
 
 use crate::{
     format::{batch, checked::CheckedWriter, content::Content, entry, image},
@@ -14,9 +14,11 @@ use crate::{
 pub fn entry(data: &[u8]) {
     let data = Bytes::copy_from_slice(data);
     if let Ok((_, batch)) = batch::decode(&data, 0) {
-        Ledger::default().apply_unchecked(batch);
+        let mut ledger = Ledger::default();
+        // The second time, the commands meet what they made.
+        [batch.clone(), batch].into_iter().for_each(|batch| ledger.apply_unchecked(batch));
     }
-    batch::decode_damaged(&data, 0).for_each(drop);
+    batch::salvage(&data, 0);
     _ = entry::decode::<Change>(entry::CHANGE, &data);
     _ = entry::decode::<entry::Members>(entry::MEMBERS, &data);
     _ = Content::decode(&data);
@@ -24,7 +26,10 @@ pub fn entry(data: &[u8]) {
 
 /// Reads `data` as a queue's part of a checkpoint.
 pub fn image(mut data: &[u8]) {
-    _ = image::read(&mut data).map(Ledger::restore);
+    if let Ok(mut ledger) = image::read(&mut data).map(Ledger::restore) {
+        let serial = ledger.image().serial + 1;
+        ledger.apply_unchecked(Batch { serial, time: 0, commands: Vec::new() });
+    }
 }
 
 /// Restores `data` into the empty directory `dir`: as it is, and then as the inside of a backup

@@ -10,6 +10,11 @@ use std::path::Path;
 
 pub(crate) use real::RealDisk;
 
+/// Makes a directory and its parents durably, as opening a log would.
+pub fn create_dir(path: &std::path::Path) -> io::Result<()> {
+    RealDisk::create(path).map(drop)
+}
+
 /// A directory.
 pub trait Disk: Send + Sync {
     /// The directory's path, for messages.

@@ -109,6 +109,11 @@ impl Replay<'_> {
             if let Some(header) = header
                 && header.covers(scanner.data(offset, &header)?)
             {
+                // A salvage must list all that would stop a start, or a repair would leave it be.
+                if self.lost.is_some() && !scanner.is_intact(offset)? {
+                    let what = format!("a flipped bit at offset {offset} was corrected");
+                    self.damage(id, what, None)?;
+                }
                 if wanted(header.group, address) {
                     let location = record::data_location(address, header.data_len);
                     self.index.apply(header.group, header.op, location);

@@ -44,6 +44,12 @@ impl Scanner {
         Ok(Header::decode(bytes, tag).or_else(|| salvaging.then(|| Header::mend(bytes, tag))?))
     }
 
+    /// Whether the header at `offset` is right as it stands.
+    pub(super) fn is_intact(&mut self, offset: u64) -> Result<bool> {
+        let tag = self.tag(offset);
+        Ok(Header::decode(self.bytes(offset, HEADER_BYTES)?, tag).is_some())
+    }
+
     /// The data of the record at `offset`, unverified, and cut short if the file is.
     pub(super) fn data(&mut self, offset: u64, header: &Header) -> Result<&[u8]> {
         self.bytes(offset + HEADER_BYTES as u64, header.data_len as usize)

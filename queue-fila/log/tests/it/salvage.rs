@@ -50,7 +50,8 @@ fn a_flipped_bit_in_a_header_loses_nothing() {
     files.get_mut(&name).unwrap()[middle - 100 - 13 - 30] ^= 4;
     assert!(Node::open(&disk_with(&files), Default::default()).is_err());
     let (_, queues, recovery) = salvage(&files);
-    assert!(recovery.lost.is_empty() && queues == expected);
+    let [finding] = &recovery.lost[..] else { panic!("{:?}", recovery.lost) };
+    assert!(finding.error.to_string().contains("was corrected") && queues == expected);
 }
 
 #[test]

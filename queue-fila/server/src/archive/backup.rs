@@ -7,12 +7,13 @@ use std::{
     io::{self, Read, Write},
     path::Path,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use felix_fila_wire::fila::{Code, Fault, Response};
-use tokio::{runtime::Handle, task::spawn_blocking};
+use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
 
 use super::staging::{Staging, Totals};
 use crate::{
@@ -29,6 +30,8 @@ use crate::{
 
 const MAGIC: &[u8; 8] = b"FILABACK";
 const VERSION: u32 = 1;
+/// How long a client may take no bytes. While a backup runs, no disk space is freed.
+const STALL: Duration = Duration::from_secs(120);
 
 /// Answers `reply` with a backup, in chunks, as fast as its client takes them.
 pub(crate) async fn stream(node: Arc<Node>, reply: Reply) {
@@ -40,11 +43,11 @@ pub(crate) async fn stream(node: Arc<Node>, reply: Reply) {
             let chunk = node
                 .stopping
                 .run_until_cancelled(reply.part(Response::Chunk(Bytes::copy_from_slice(bytes))));
-            runtime
-                .block_on(chunk)
-                .filter(|sent| *sent)
-                .map(drop)
-                .ok_or(io::ErrorKind::BrokenPipe.into())
+            match runtime.block_on(async { timeout(STALL, chunk).await }) {
+                Ok(Some(true)) => Ok(()),
+                Ok(_) => Err(io::ErrorKind::BrokenPipe.into()),
+                Err(_) => Err(io::Error::other(format!("the backup was not read for {STALL:?}"))),
+            }
         };
         match write(&node.log, &groups, Chunks(chunk)) {
             Ok(()) => reply.send(Response::Done),
@@ -90,7 +93,7 @@ pub fn restore(mut backup: impl Read, dir: &Path) -> anyhow::Result<Totals> {
         VERSION => {}
         version => bail!("it has format {version}, and this release reads format {VERSION}"),
     }
-    let mut staging = Staging::in_empty(dir)?;
+    let (mut staging, _lock) = Staging::in_empty(dir)?;
     read(CheckedReader::new(backup, 12), &mut staging)?;
     staging.install(None)
 }

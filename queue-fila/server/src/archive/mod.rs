@@ -2,6 +2,7 @@
 
 mod backup;
 mod repair;
+mod replay;
 mod staging;
 
 pub use self::{

@@ -6,18 +6,20 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, bail, ensure};
-use fila_log::{BlobWriter, GroupId, Image, Log, Move, Options, State};
+use fila_core::Ledger;
+use fila_log::{BlobWriter, GroupId, Image, Log, Move, Options, State, disk};
 
 use crate::{
-    meta::{self, Registry},
+    format::entry,
+    meta::{self, Change, Registry},
     queue::QueueMachine,
-    raft::Replica,
+    raft::{Machine, Replica},
 };
 
 const REBUILDING: &str = "rebuilding";
@@ -25,6 +27,11 @@ const REBUILT: &str = "rebuilt";
 const INSTALLING: &str = "installing";
 /// What the directories that keep a repair's originals are called, before their number.
 const ORIGINALS: &str = "originals-";
+
+/// The message numbers and queue numbers that a new directory skips. The old one may have given
+/// them out after the backup, or in what was lost, and an id must not come to mean another message.
+const SKIPPED_MESSAGES: u64 = 1_000_000_000_000;
+const SKIPPED_QUEUES: u64 = 1_000_000;
 
 /// What a new data directory holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,25 +63,23 @@ impl Drop for Scratch {
 }
 
 impl Staging {
-    /// Starts on a directory that has never been used.
-    pub(super) fn in_empty(dir: &Path) -> anyhow::Result<Self> {
-        fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    /// Starts on a directory that has never been used, and locks it.
+    pub(super) fn in_empty(dir: &Path) -> anyhow::Result<(Self, File)> {
+        disk::create_dir(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+        let lock = lock(dir)?;
         if let Some(name) = names(dir)?.into_iter().find(|name| name != REBUILDING) {
             bail!(
                 "{} is not empty (it has {name:?}); restore into an empty directory",
                 dir.display()
             );
         }
-        Self::begin(dir)
+        Ok((Self::begin(dir)?, lock))
     }
 
+    /// Starts in `dir`, which the caller has locked.
     pub(super) fn begin(dir: &Path) -> anyhow::Result<Self> {
         let path = dir.join(REBUILDING);
         if path.exists() {
-            // Its lock tells a build that was interrupted from one that is still running.
-            if let Err(error @ fila_log::Error::Locked { .. }) = Log::salvage(&path) {
-                return Err(error.into());
-            }
             fs::remove_dir_all(&path)?;
         }
         let (log, _) = Log::open(&path, Options::default())?;
@@ -92,6 +97,13 @@ impl Staging {
             queues: registry.machine.queue_count() as u64,
             messages: messages.map(|side| side.len()).sum(),
         };
+        for ledger in queues.values_mut().map(|queue| &mut queue.machine.ledger) {
+            let mut image = ledger.image().clone();
+            image.last_seq += SKIPPED_MESSAGES;
+            *ledger = Ledger::restore(image);
+        }
+        let numbered = Change::Numbered(registry.machine.next_number() - 1 + SKIPPED_QUEUES);
+        registry.machine.apply(0, &entry::encode(entry::CHANGE, &numbered), 0)?;
         // Without a history, each group is founded anew by the node that opens it.
         let queues = queues.iter_mut().map(|(id, queue)| (*id, queue.capture_as_new()));
         let groups = queues.chain([(meta::GROUP, registry.capture_as_new())]);
@@ -104,6 +116,7 @@ impl Staging {
         let dir = &scratch.dir;
         if let Some(originals) = originals {
             fs::create_dir(originals)?;
+            sync(dir)?;
         }
         rename(dir, REBUILDING, REBUILT)?;
         finish_install(dir)?;
@@ -137,7 +150,17 @@ pub(crate) fn check_settled(dir: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Completes the moves of an install, and says whether any were left.
+/// Takes the lock that a server would hold, until the file is dropped.
+pub(super) fn lock(dir: &Path) -> anyhow::Result<File> {
+    let file = File::open(dir).with_context(|| format!("cannot open {}", dir.display()))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(fila_log::Error::Locked { dir: dir.into() }.into()),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+/// Completes the moves of an install, under the lock, and says whether any were left.
 pub(super) fn finish_install(dir: &Path) -> anyhow::Result<bool> {
     if dir.join(REBUILT).exists() {
         let old =

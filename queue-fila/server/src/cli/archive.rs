@@ -47,6 +47,11 @@ impl Backup {
             return download(connection, &mut io::stdout()).await.map(drop);
         }
         let context = || format!("cannot write {}", self.file.display());
+        // A pipe or a device must be written to, not replaced.
+        if fs::metadata(&self.file).is_ok_and(|found| !found.is_file()) {
+            let mut out = File::options().write(true).open(&self.file).with_context(context)?;
+            return download(connection, &mut out).await.map(drop);
+        }
         let dir = self.file.parent().filter(|dir| *dir != Path::new("")).unwrap_or(Path::new("."));
         let mut draft =
             tempfile::NamedTempFile::with_prefix_in(".fila-backup-", dir).with_context(context)?;
@@ -90,7 +95,7 @@ impl Place {
         let dir = self.dir()?;
         let repair = tokio::task::spawn_blocking(move || fila_server::repair(&dir));
         Ok(print(match show::with_progress("repairing", repair).await?? {
-            Repaired::Nothing => "found no damage, and changed nothing\n".to_owned(),
+            Repaired::Nothing => "found nothing lost, and changed nothing\n".to_owned(),
             Repaired::Resumed => "finished the restore or repair that was interrupted\n".to_owned(),
             Repaired::Rebuilt { saved, findings, originals } => {
                 let (findings, originals) = (findings.join("\n"), originals.display());

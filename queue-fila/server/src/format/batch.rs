@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 use felix_fila_wire::codec::{Put, Reader};
-use fila_core::{Batch, Body, Command, Key, Submission};
+use fila_core::{Batch, Body, Command, Key, Seq, Submission};
 
 use super::{Decoded, content::Content, entry, fields};
 
@@ -28,7 +28,12 @@ pub(crate) fn encode(term: u64, batch: &Batch<Content>) -> Bytes {
         out.put_varint(number);
     }
     batch.commands.iter().for_each(|command| put_command(&mut out, command));
-    out.freeze()
+    // The log's cache counts an entry's length, and would keep all of a buffer that is mostly unused.
+    if out.capacity() - out.len() > out.len() / 8 {
+        Bytes::copy_from_slice(&out)
+    } else {
+        out.freeze()
+    }
 }
 
 fn put_command(out: &mut BytesMut, command: &Command<Content>) {
@@ -76,7 +81,8 @@ pub(crate) fn decode(data: &Bytes, at: u64) -> Decoded<(u64, Batch<Body>)> {
         entry::BATCH => {}
         kind => return Err(fields::unknown("kind of entry", kind)),
     }
-    let (term, serial, time) = (reader.varint()?, reader.varint()?, reader.varint()?);
+    let term = reader.varint()?;
+    let (serial, time) = (fields::counter(&mut reader)?, fields::counter(&mut reader)?);
     let count = reader.count("the number of commands", usize::MAX)?;
     let (mut commands, mut last_key) = (Vec::with_capacity(count), Key::default());
     for _ in 0..count {
@@ -86,17 +92,43 @@ pub(crate) fn decode(data: &Bytes, at: u64) -> Decoded<(u64, Batch<Body>)> {
     Ok((term, Batch { serial, time, commands }))
 }
 
-/// As many commands as can be made out in an entry that fails its checksum.
-pub(crate) fn decode_damaged(data: &Bytes, at: u64) -> impl Iterator<Item = Command<Body>> {
-    let (mut reader, mut last_key) = (Reader::new(data), Key::default());
-    let head = reader.u8().and_then(|_| (0..4).try_for_each(|_| reader.varint().map(drop)));
-    std::iter::from_fn(move || {
-        head.as_ref().ok().and_then(|()| command(&mut reader, at, &mut last_key).ok())
-    })
+/// The new messages in an entry that fails its checksum, with the numbers they claim.
+///
+/// A fault can put any parse out of step, so every offset is tried, and a message counts only if
+/// its blob passes its own checksum.
+pub(crate) fn salvage(data: &Bytes, at: u64) -> Vec<(Seq, Submission<Body>)> {
+    let mut found: Vec<(Seq, Submission<Body>)> = Vec::new();
+    let span = |body: Body| (body.at - at) as usize..(body.at - at) as usize + body.len as usize;
+    let is_intact = |body| {
+        fila_log::blob::content(data.slice(span(body)))
+            .is_some_and(|content| Content::decode(&content).is_ok())
+    };
+    let mut start = 0;
+    while start < data.len() {
+        if let Some(blob) = found.last().map(|(_, new)| span(new.body))
+            && blob.start == start
+        {
+            start = blob.end;
+            continue;
+        }
+        let mut reader = Reader::new(data);
+        if matches!(data[start], ENQUEUE | ENQUEUE_ONCE)
+            && reader.take(start).is_ok()
+            && let Ok(Command::Enqueue(seq, new)) = command(&mut reader, at, &mut Key::default())
+            && is_intact(new.body)
+        {
+            // An earlier parse that led to the same blob took in bytes from before its command.
+            found.pop_if(|(_, earlier)| earlier.body == new.body);
+            found.push((seq, new));
+        }
+        start += 1;
+    }
+    found
 }
 
 fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<Body>> {
-    let (tag, subject) = (reader.u8()?, reader.varint()?);
+    let tag = reader.u8()?;
+    let subject = if tag == RECEIPT { reader.varint()? } else { fields::counter(reader)? };
     Ok(match tag {
         ENQUEUE | ENQUEUE_ONCE => {
             let key = fields::key(reader, last_key)?;

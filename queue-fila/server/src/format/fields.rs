@@ -14,6 +14,14 @@ pub(super) fn narrow<N: TryFrom<u64>>(reader: &mut Reader) -> Decoded<N> {
     N::try_from(reader.varint()?).map_err(|_| DecodeError::Invalid("a number is too large".into()))
 }
 
+/// A time, serial or message number. Real ones are so far below the limit that sums cannot overflow.
+pub(super) fn counter(reader: &mut Reader) -> Decoded<u64> {
+    match reader.varint()? {
+        number if number >> 62 == 0 => Ok(number),
+        _ => Err(DecodeError::Invalid("a number is too large".into())),
+    }
+}
+
 pub(super) fn put_key(out: &mut BytesMut, key: &Key) {
     out.put_sized(key.name().unwrap_or_default().as_bytes());
 }

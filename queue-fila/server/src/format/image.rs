@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::BufMut;
-use felix_fila_wire::codec::{Put, Reader};
+use felix_fila_wire::codec::{DecodeError, Put, Reader};
 use fila_core::{Body, Image, Key, Message, Producer};
 use foldhash::HashSet;
 
@@ -97,11 +97,10 @@ impl Loader {
         let image = &mut self.image;
         match kind {
             HEAD => {
-                for number in
-                    [&mut image.serial, &mut image.time, &mut image.last_seq, &mut image.last_token]
-                {
-                    *number = reader.varint()?;
+                for number in [&mut image.serial, &mut image.time, &mut image.last_seq] {
+                    *number = fields::counter(reader)?;
                 }
+                image.last_token = reader.varint()?;
             }
             MESSAGE => self.message(reader)?,
             LEASE => drop(image.leases.insert(reader.varint()?, fields::lease(reader)?)),
@@ -110,7 +109,8 @@ impl Loader {
                 Arc::make_mut(&mut image.weights).insert(key, fields::narrow(reader)?);
             }
             PRODUCER => {
-                let (place, id, heard_at) = (reader.varint()?, reader.u64()?, reader.varint()?);
+                let (place, id) = (fields::counter(reader)?, reader.u64()?);
+                let heard_at = fields::counter(reader)?;
                 let count = reader.count("the number of receipts", usize::MAX)?;
                 let receipts =
                     (0..count).map(|_| fields::receipt(reader)).collect::<Decoded<_>>()?;
@@ -128,6 +128,9 @@ impl Loader {
             *last = last.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg());
         }
         let [seq, enqueued_at, at] = self.last;
+        if seq > self.image.last_seq {
+            return Err(DecodeError::Invalid(format!("message {seq} is beyond the last")));
+        }
         let (len, attempts) = (fields::narrow(reader)?, fields::narrow(reader)?);
         let key = fields::key(reader, &mut self.last_key)?;
         let key = self.keys.get(&key).cloned().unwrap_or_else(|| {

@@ -43,6 +43,10 @@ impl<'a> RecordWriter<'a> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        // A checkpoint that cannot be read must never replace one that can.
+        if self.block.len() >= LIMIT {
+            return Err(io::Error::other(format!("a record is over the limit of {LIMIT} bytes")));
+        }
         let mut head = Vec::with_capacity(frame::PREFIX + 1);
         head.put_u32_le(self.block.len() as u32 + 1);
         head.put_u8(self.kind);

@@ -73,6 +73,9 @@ impl<M: Machine> Replica<M> {
         blobs: &mut BlobWriter,
     ) -> io::Result<()> {
         self.load(applied, input)?;
+        if !self.every_blob(|location| location.at == 0) {
+            return Err(unreadable("a queue", "a message has an address"));
+        }
         let mut failure = None;
         let outcome = records::read(input, |kind, reader| {
             let (key, content) = (reader.varint()?, reader.slice()?);
@@ -86,8 +89,15 @@ impl<M: Machine> Replica<M> {
                 .map_err(|()| DecodeError::Truncated)
         });
         failure.map_or(outcome, |error| Err(error.into()))?;
-        let mut whole = true;
-        self.capture().blobs(&mut |_, location| whole &= location.at != 0);
-        if whole { Ok(()) } else { Err(unreadable("a queue", "a message has no contents")) }
+        match self.every_blob(|location| location.at != 0) {
+            true => Ok(()),
+            false => Err(unreadable("a queue", "a message has no contents")),
+        }
+    }
+
+    fn every_blob(&mut self, test: fn(Location) -> bool) -> bool {
+        let mut all = true;
+        self.capture().blobs(&mut |_, location| all &= test(location));
+        all
     }
 }

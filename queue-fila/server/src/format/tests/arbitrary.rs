@@ -1,0 +1,101 @@
+//! Seeded batches that use every command and field, and seeded damage to bytes.
+
+use bytes::BytesMut;
+use fastrand::Rng;
+use felix_fila_wire::{codec::Put, headers::Headers};
+use fila_core::{
+    Admission, Batch, Cause, Command, Extra, Image, Key, Lease, Reason, Receipt, Refusal, Seen,
+    Submission,
+};
+
+use crate::format::content::Content;
+
+/// A batch that follows `image`.
+pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
+    let time = image.time.max(1_700_000_000_000) + rng.u64(..1000);
+    let mut last_seq = image.last_seq;
+    let mut known: Vec<u64> =
+        image.messages.iter().flat_map(|side| side.iter()).map(|(seq, _)| seq).collect();
+    let command = |_| {
+        let seq = rng.choice(&known).copied().unwrap_or(1);
+        match rng.u8(..14) {
+            0 => {
+                let (producer, oldest) = (u64::MAX - rng.u64(..3), rng.u64(..9));
+                Command::Receipt { producer, oldest, receipt: receipt(rng) }
+            }
+            1 => {
+                let (token, holder) = (rng.u64(..), rng.u64(..));
+                let (length, detached) = (rng.u64(..1 << 30), rng.bool());
+                Command::Lease(seq, Lease { token, holder, length, detached })
+            }
+            2 => Command::Return(seq),
+            3 => Command::Retry(seq, rng.bool().then_some(time + 1)),
+            4 => {
+                let reasons = [Reason::Nack, Reason::LeaseExpired, Reason::TtlExpired];
+                let (reason, error) = (reasons[rng.usize(..3)], rng.bool().then(|| "ärger".into()));
+                Command::Bury(
+                    seq,
+                    Box::new(Cause { reason, attempts: rng.u32(..), at: time, error }),
+                )
+            }
+            5 => Command::Redrive(seq),
+            6..10 => Command::Remove(seq),
+            _ => {
+                last_seq += 1;
+                known.push(last_seq);
+                Command::Enqueue(last_seq, submission(rng, time))
+            }
+        }
+    };
+    Batch { serial: image.serial + 1, time, commands: (0..12).map(command).collect() }
+}
+
+fn submission(rng: &mut Rng, time: u64) -> Submission<Content> {
+    let mut rarely = || (rng.u8(..4) == 0).then(|| time + rng.u64(1..5000));
+    let extra = Extra { due: rarely(), expires: rarely(), group: rarely(), cause: None }.boxed();
+    let seen = rarely().map(|until| Seen { fingerprint: rng.u128(..).to_le_bytes(), until });
+    let mut headers = || {
+        let pairs = [("a", "1"), ("tenant", "acme")];
+        Headers::from_pairs(pairs.into_iter().take(rng.usize(..3))).unwrap()
+    };
+    let (headers, attributes) = (headers(), headers());
+    let mut payload = vec![0; rng.usize(..200)];
+    rng.fill(&mut payload);
+    Submission {
+        key: Key::new([None, Some("acme"), Some("zoë")][rng.usize(..3)]),
+        weight: rng.bool().then(|| rng.u16(1..=1000)),
+        extra,
+        seen: seen.map(Box::new),
+        body: Content { headers, attributes, payload: payload.into() },
+    }
+}
+
+fn receipt(rng: &mut Rng) -> Receipt {
+    use Refusal::*;
+    let refusals = [Invalid, Script, DiskFull, QueueFull, KeyFull, DedupFull];
+    let all = refusals.map(Admission::Refused).into_iter().chain([Admission::Duplicate(7)]);
+    let exceptions = (0..).zip(all).filter(|_| rng.bool()).collect();
+    Receipt { number: rng.u64(..9), count: 9, first: rng.u64(..1000), exceptions }
+}
+
+/// `bytes` with up to three changes, among them numbers at the edge of their range.
+pub(super) fn mutate(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    for _ in 0..rng.usize(1..=3) {
+        let at = rng.usize(..bytes.len());
+        match rng.u8(..6) {
+            0 | 1 => bytes[at] ^= 1 << rng.u8(..8),
+            2 => bytes[at] = rng.u8(..10),
+            3 => bytes.truncate(at + 1),
+            kind => {
+                let mut number = BytesMut::new();
+                number.put_varint(u64::MAX >> [0, 1, 2, 32][rng.usize(..4)]);
+                // In place of one number, or of as many bytes, which keeps a block's length right.
+                let old = bytes[at..].iter().take_while(|byte| **byte >= 0x80).count() + 1;
+                let end = at + if kind == 4 { old } else { number.len() };
+                bytes.splice(at..end.min(bytes.len()), number);
+            }
+        }
+    }
+    bytes
+}

@@ -1,0 +1,224 @@
+//! Backups, and the files of each format that every later release must open.
+
+use std::cell::RefCell;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use felix_fila::fila::{Client, QueueSettings, Reason, Selector, Throttle};
+use felix_fila_harness::{Broker, BrokerBuilder};
+
+use crate::sdk_support::{HOUR, QUEUE, eventually, next};
+use crate::storage_crash::{Ledger, traffic};
+use crate::storage_support::*;
+
+const SCRIPT: &str = r#"function on_enqueue(msg)
+  return { fairness_key = fila.get("region"), weight = 3, attributes = { via = "hook" } }
+end"#;
+
+/// Makes one of everything that is stored, some of it under a checkpoint and some after.
+async fn furnished() -> Broker {
+    let (broker, client) = start(small()).await;
+    let admin = client.admin();
+    admin.set_config("region", "eu").await.unwrap();
+    furnish(&client, "early").await;
+    fill(&client, 0..300).await;
+    take(&client, 300, |n| n % 100 == 0).await;
+    for _ in 0..3 {
+        fill(&client, 300..400).await;
+        take(&client, 100, |_| false).await;
+    }
+    wait_for_compaction(&broker).await;
+    furnish(&client, "late").await;
+    admin.create_queue("deleted", QueueSettings::new()).await.unwrap();
+    client.enqueue("deleted", "gone").await.unwrap();
+    admin.delete_queue("deleted").await.unwrap();
+    broker.client(["auth", "create", "billing", "--grant", "produce:jobs"]).run().success();
+    broker
+}
+
+fn throttle() -> Throttle {
+    Throttle::named("api").limit(1000, HOUR).by(Selector::header("n"))
+}
+
+async fn furnish(client: &Client, queue: &str) {
+    let settings = QueueSettings::new().max_attempts(1).on_enqueue(SCRIPT).throttles([throttle()]);
+    let settings = settings.lua_timeout(std::time::Duration::from_secs(5));
+    client.admin().create_queue(queue, settings.order_by(Selector::header("n"))).await.unwrap();
+    for name in ["dead", "leased", "waiting"] {
+        client.enqueue(queue, name).header("n", name).idempotency_key(name).await.unwrap();
+    }
+    client.enqueue(queue, "delayed").header("n", "delayed").delay(HOUR).await.unwrap();
+    let mut consumer = client.consume(queue).limit(1).await.unwrap();
+    next(&mut consumer).await.nack().error("no such user").await.unwrap();
+    assert_eq!(client.lease(queue).duration(HOUR).wait(HOUR).await.unwrap().len(), 1);
+    client.admin().pause_key(queue, "us").await.unwrap();
+}
+
+/// Checks what [`furnished`] made, as far as time does not change it.
+async fn check_furnishings(broker: &Broker) {
+    let client = client(broker).await;
+    let admin = client.admin();
+    let names: Vec<_> = admin.list_queues().await.unwrap().into_iter().map(|q| q.name).collect();
+    assert_eq!(names, ["early", "jobs", "late"]);
+    let keys = broker.client(["auth", "list"]).run().success();
+    assert!(keys.contains("billing") && keys.contains("produce:jobs"), "{keys}");
+    let jobs = admin.peek(QUEUE).count(9).await.unwrap();
+    let jobs: Vec<_> = jobs.iter().map(|job| (number(&job.payload), job.attempts)).collect();
+    assert_eq!(jobs, [(0, 1), (100, 1), (200, 1)]);
+    for queue in ["early", "late"] {
+        let report = admin.inspect_queue(queue).await.unwrap();
+        assert_eq!(report.settings.throttles, Some(vec![throttle()]));
+        assert_eq!((report.paused_keys, report.largest_keys[0].weight), (vec!["us".into()], 3));
+        let [dead] = &admin.peek(format!("{queue}.dlq")).await.unwrap()[..] else { panic!() };
+        let cause = dead.cause.clone().unwrap();
+        assert_eq!((cause.reason, cause.error.as_deref()), (Reason::Nack, Some("no such user")));
+
+        // The script still runs, and still reads the runtime store.
+        client.enqueue(queue, "new").header("n", "new").await.unwrap();
+        let messages = admin.peek(queue).count(9).await.unwrap();
+        assert_eq!(messages.len(), 4);
+        for (message, name) in messages.iter().zip(["leased", "waiting", "delayed", "new"]) {
+            assert_eq!(
+                (&message.payload[..], message.headers.get("n")),
+                (name.as_bytes(), Some(name))
+            );
+            assert_eq!(message.fairness_key.as_deref(), Some("eu"));
+            assert_eq!(
+                (&*message.attributes["via"], message.in_flight),
+                ("hook", name == "leased")
+            );
+        }
+    }
+}
+
+fn restore(file: &Path, into: &BrokerBuilder) -> felix_fila_harness::Finished {
+    let command = felix_fila_harness::Command::new(env!("CARGO_BIN_EXE_fila")).args(["restore"]);
+    command.args([file, Path::new("--data-dir"), &into.data_dir()]).run()
+}
+
+fn backup(broker: &Broker) -> PathBuf {
+    broker.client(["backup", "backup"]).run().success();
+    broker.setup().dir().join("backup")
+}
+
+#[tokio::test]
+async fn a_restore_brings_back_everything() {
+    let (original, copy) = (furnished().await, small());
+    let report = restore(&backup(&original), &copy).success();
+    assert_eq!(report, "restored 3 queues with 11 messages\n");
+    let mut copy = copy.start();
+    let (old, new) = (client(&original).await, client(&copy).await);
+    let repeat = new.enqueue("late", "again").header("n", "1").idempotency_key("waiting");
+    assert!(repeat.await.unwrap().duplicate);
+    assert_eq!(new.admin().inspect_queue("late").await.unwrap().summary.delayed, 1);
+
+    // The two go their own ways, and no id means two messages.
+    let mut ids = std::collections::HashSet::new();
+    for client in [&old, &new] {
+        client.admin().create_queue("next", QueueSettings::new()).await.unwrap();
+        for queue in [QUEUE, "next"] {
+            assert!(ids.insert(client.enqueue(queue, payload(1)).await.unwrap().id.to_string()));
+        }
+    }
+    new.admin().delete_queue("next").await.unwrap();
+    take(&new, 1, |_| false).await;
+    copy.restart();
+    check_furnishings(&copy).await;
+}
+
+#[tokio::test]
+async fn a_backup_under_traffic_is_of_one_moment() {
+    let (broker, client) = start(small()).await;
+    let (ledger, admin) = (RefCell::<Ledger>::default(), client.admin());
+    let acked = async |count: usize| {
+        let goal = ledger.borrow().acked.len() + count;
+        eventually(async || (ledger.borrow().acked.len() >= goal).then_some(())).await;
+    };
+    let download = async {
+        acked(4000).await;
+        let before = (ledger.borrow().enqueued.clone(), ledger.borrow().acked.clone());
+        let mut backup = admin.backup().await.unwrap();
+        let mut bytes = backup.chunk().await.unwrap().unwrap().to_vec();
+        let acking = ledger.borrow().acking.clone();
+        acked(2000).await;
+        while let Some(chunk) = backup.chunk().await.unwrap() {
+            bytes.extend(chunk);
+        }
+        (bytes, before, acking)
+    };
+    let (bytes, (enqueued, acked), acking) = tokio::select! {
+        () = traffic(&client, &ledger) => unreachable!(),
+        taken = download => taken,
+    };
+    let copy = small();
+    let restore = broker.client(["restore", "-"]).env("FILA_DATA_DIR", copy.data_dir());
+    restore.stdin(bytes).run().success();
+    let held = held(&copy.start()).await;
+    let is_held = |n: &&u64| held.binary_search(n).is_ok();
+    assert_eq!(enqueued.difference(&acking).find(|n| !is_held(n)), None, "lost");
+    assert_eq!(acked.iter().find(is_held), None, "back after its ack");
+}
+
+#[tokio::test]
+async fn a_damaged_backup_or_a_used_directory_is_refused() {
+    let (mut broker, client) = start(default()).await;
+    fill(&client, 0..1000).await;
+    let (file, copy) = (backup(&broker), default());
+    let sound = fs::read(&file).unwrap();
+    assert!(broker.client(["backup", "-"]).run().stdout == sound);
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(Damage, _); 6] = [
+        (|bytes| bytes[400_000] ^= 1, "a checksum is wrong"),
+        (|bytes| bytes.truncate(400_000), "cut short"),
+        (|bytes| bytes.truncate(bytes.len() - 8), "cut short"),
+        (|bytes| bytes.push(0), "after its end"),
+        (|bytes| bytes[8] = 2, "has format 2"),
+        (Vec::clear, "not a Fila backup"),
+    ];
+    for (damage, why) in damages {
+        edit(&file, damage);
+        let error = restore(&file, &copy).failure();
+        assert!(error.contains(why), "{error}");
+        assert!(!copy.data_dir().exists() || named(&copy.data_dir(), "").is_empty());
+        fs::write(&file, &sound).unwrap();
+    }
+    let dir = stop(&mut broker);
+    let before = files(&dir);
+    assert!(restore(&file, broker.setup()).failure().contains("is not empty"));
+    assert!(files(&dir) == before);
+
+    // What an interrupted restore left is no obstacle to the next.
+    replace(&copy.data_dir().join("rebuilding"), &before);
+    assert!(copy.command().run().failure().contains("interrupted"));
+    restore(&file, &copy).success();
+    assert_eq!(held(&copy.start()).await, Vec::from_iter(0..1000));
+}
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
+}
+
+#[tokio::test]
+async fn the_directory_and_the_backup_of_every_format_open() {
+    let formats = named(&fixtures(), "").into_iter().filter(|path| path.is_dir());
+    let formats: Vec<_> = formats.collect();
+    assert!(!formats.is_empty());
+    for format in formats {
+        let (opened, restored) = (small(), small());
+        replace(&opened.data_dir(), &files(&format.join("directory")));
+        check_furnishings(&opened.start()).await;
+        restore(&format.join("backup"), &restored).success();
+        check_furnishings(&restored.start()).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "rewrites tests/fixtures/1, which must not change once the format is released"]
+async fn write_fixtures() {
+    let (mut broker, format) = (furnished().await, fixtures().join("1"));
+    let backup = fs::read(backup(&broker)).unwrap();
+    let mut all = files(&stop(&mut broker));
+    all.retain(|name, _| !name.starts_with("meta") && name.extension() != Some("spare".as_ref()));
+    replace(&format.join("directory"), &all);
+    fs::write(format.join("backup"), backup).unwrap();
+}
