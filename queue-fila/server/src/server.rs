@@ -52,6 +52,10 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     init_logs_as(loaded.config.telemetry.log_format);
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     raise_file_limit();
+    // openraft reserves large buffers for each group and hardly touches them. Huge pages would make
+    // all of that resident. Where this fails, it only costs memory.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let listeners = Listeners::bind(&loaded.config)?;
     // One core is left to the log's writer. Handing a message between threads costs more than
     // handling it, so with two cores a single worker is the fastest.
