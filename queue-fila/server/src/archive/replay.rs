@@ -56,7 +56,10 @@ pub(super) fn group(
     }
     damaged.iter().rev().for_each(|entry| queue.salvage(entry));
     if !queue.strays.is_empty() {
-        queue.note(format!("{} messages have new ids", queue.strays.len()));
+        let count = queue.strays.len();
+        queue.note(format!(
+            "{count} messages were saved under new ids; their old ones count as lost"
+        ));
         append(queue.ledger, queue.strays.into_iter());
     }
     staging.queues.insert(id, replica);

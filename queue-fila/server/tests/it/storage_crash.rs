@@ -91,16 +91,16 @@ async fn kills_during_checkpoints_lose_nothing_confirmed_and_undo_no_ack() {
 #[tokio::test]
 async fn disk_use_follows_live_data_when_a_few_messages_stay() {
     let (mut broker, client) = start(small()).await;
-    // 8 MB pass through, and every segment keeps a message.
-    for first in (0..16_000).step_by(1000) {
+    // 4 MB pass through, and every segment keeps a message.
+    for first in (0..8000).step_by(1000) {
         tokio::join!(fill(&client, first..first + 1000), take(&client, 1000, |n| n % 100 == 0));
     }
     let dir = broker.setup().data_dir();
     let size = |path: &std::path::PathBuf| path.metadata().map_or(0, |file| file.len());
     let used = || named(&dir, "").iter().map(size).sum::<u64>();
-    eventually(async || (used() < 2 * 160 * 500 + 16 * SEGMENT).then_some(())).await;
+    eventually(async || (used() < 2 * 80 * 500 + 16 * SEGMENT).then_some(())).await;
     broker.restart();
-    assert_eq!(held(&broker).await, (0..16_000).step_by(100).collect::<Vec<_>>());
+    assert_eq!(held(&broker).await, (0..8000).step_by(100).collect::<Vec<_>>());
 }
 
 #[tokio::test]

@@ -114,7 +114,8 @@ async fn no_flipped_bit_between_payloads_goes_unreported() {
         let held = held(&broker).await;
         let (back, kept) = held.split_at(held.partition_point(|n| *n < 50));
         assert!(kept.is_sorted_by(|a, b| a < b) && kept.len() >= 149, "seed {seed}: {report}");
-        assert!(kept.len() == 150 || report.contains(" is lost"), "seed {seed}: {report}");
+        let names_a_loss = report.contains(": message 1-") || report.contains(": messages 1-");
+        assert!(kept.len() == 150 || names_a_loss, "seed {seed}: {report}");
         assert!(back.is_empty() || report.contains("come again"), "seed {seed}: {report}");
         broker.kill();
     }
