@@ -20,6 +20,10 @@ pub(super) fn serve(args: &ServeArgs) -> Result<()> {
     felix_fila_cli::abort_on_panic();
     felix_fila_telemetry::init_logs();
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    // With huge pages, one live allocation keeps 2 MiB resident, and memory does not return after
+    // a burst. Where this fails, it only costs memory.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let config = loaded.config;
     let listeners = Listeners {
         quic: UdpSocket::bind(config.quic_bind)
