@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use felix_fila::fila::{Client, Consumer, Delivery, QueueSettings, QueueSummary};
+use felix_fila::fila::{
+    Client, Consume, Consumer, Delivery, Message, NewMessage, Peeked, QueueSettings, QueueSummary,
+};
 use felix_fila_harness::{Broker, PATIENCE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -42,6 +44,49 @@ pub(crate) async fn fill(client: &Client, count: usize) {
     for result in client.enqueue_batch(QUEUE, (0..count).map(|n| n.to_string())).await {
         result.unwrap();
     }
+}
+
+/// Enqueues `count` messages of one tenant.
+pub(crate) async fn backlog(client: &Client, key: &str, weight: u16, count: usize) {
+    let message = |n: usize| NewMessage::new(n.to_string()).fairness_key(key).weight(weight);
+    for result in client.enqueue_batch(QUEUE, (0..count).map(message)).await {
+        result.unwrap();
+    }
+}
+
+/// Acks the next `count` deliveries, and leases no more than those.
+pub(crate) async fn work(consume: Consume, count: usize) -> Vec<Message> {
+    let mut consumer = consume.limit(count as u64).await.unwrap();
+    let (mut messages, mut acks) = (Vec::new(), Vec::new());
+    for _ in 0..count {
+        let (message, lease) = next(&mut consumer).await.into_parts();
+        messages.push(message);
+        acks.push(lease.ack());
+    }
+    for ack in acks {
+        ack.await.unwrap();
+    }
+    messages
+}
+
+pub(crate) fn keys(messages: &[Message]) -> Vec<&str> {
+    messages.iter().map(|message| message.fairness_key().unwrap_or_default()).collect()
+}
+
+/// Waits until the queue has `count` dead letters.
+pub(crate) async fn dead_letters(client: &Client, count: usize) -> Vec<Peeked> {
+    let peek = || client.admin().peek(format!("{QUEUE}.dlq")).count(count + 1);
+    eventually(async || Some(peek().await.unwrap()).filter(|dead| dead.len() == count)).await
+}
+
+/// Waits until just these hold the queue's messages back, each as `reason: count`.
+pub(crate) async fn wait_for_holds(client: &Client, expected: &[&str]) {
+    eventually(async || {
+        let holds = client.admin().inspect_queue(QUEUE).await.unwrap().held_by;
+        let holds = holds.iter().map(|hold| format!("{}: {}", hold.reason, hold.messages));
+        holds.eq(expected.iter().copied()).then_some(())
+    })
+    .await;
 }
 
 pub(crate) fn number(payload: &[u8]) -> usize {
