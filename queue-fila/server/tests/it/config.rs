@@ -167,7 +167,7 @@ async fn the_visibility_timeout_ends_leases_unless_the_queue_has_its_own() {
     let setup = Broker::fila(FILA).env("FILA_QUEUE_VISIBILITY_TIMEOUT", "50ms");
     let (_broker, client) = start_with(setup, QueueSettings::new().max_attempts(1)).await;
     fill(&client, 1).await;
-    let mut consumer = client.consume(QUEUE).await.unwrap();
+    let _stuck = client.consume(QUEUE).limit(1).await.unwrap();
     assert_eq!(
         dead_letters(&client, 1).await[0].cause.as_ref().unwrap().reason,
         Reason::LeaseExpired
@@ -176,7 +176,7 @@ async fn the_visibility_timeout_ends_leases_unless_the_queue_has_its_own() {
     let own = QueueSettings::new().visibility_timeout(HOUR);
     client.admin().update_queue(QUEUE, own).await.unwrap();
     fill(&client, 1).await;
-    assert_eq!(next(&mut consumer).await.lease_duration(), HOUR);
+    assert_eq!(work(client.consume(QUEUE), 1).await[0].lease_duration(), HOUR);
 }
 
 #[tokio::test]
