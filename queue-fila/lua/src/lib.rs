@@ -44,6 +44,7 @@ mod raised;
 mod returned;
 mod sandbox;
 mod source;
+mod steps;
 
 pub use enqueue::{EnqueueHook, EnqueueInput, EnqueueOutput};
 pub use error::{ErrorKind, ScriptError};

@@ -1,8 +1,8 @@
 //! Holds one call of a script to its time and memory limits.
 //!
 //! Luau interrupts a script at each call, return, loop iteration and pattern step. The meter
-//! checks the clock there, and collects garbage only there: code with no interrupt in it can
-//! therefore allocate, and so copy, no more than the memory limit.
+//! checks the clock there and at the interrupts that [`steps`] adds, and collects garbage only at
+//! Luau's own.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::clock::Deadline;
 use crate::error::ErrorKind;
+use crate::steps;
 
 /// The least growth between two collections in a call that is far from its limit.
 const COLLECTION_STEP_BYTES: usize = 1 << 20;
@@ -28,12 +29,12 @@ struct Call {
 }
 
 impl Meter {
-    pub(crate) fn install(lua: &Lua) -> Self {
+    pub(crate) fn install(lua: &Lua) -> mlua::Result<Self> {
         let meter = Self::default();
         let shared = meter.clone();
         lua.set_interrupt(move |lua| shared.check(lua).map(|()| VmState::Continue));
         lua.gc_stop();
-        meter
+        steps::install(lua).map(|()| meter)
     }
 
     /// Starts a call that may take `timeout`, and grow the VM from `floor` to `ceiling` bytes.
@@ -68,6 +69,7 @@ impl Meter {
 
     /// Once a limit is exceeded this fails every time, so `pcall` cannot keep a script alive.
     fn check(&self, lua: &Lua) -> mlua::Result<()> {
+        let may_collect = !steps::made_this_interrupt();
         let Some(call) = &mut *self.0.lock() else { return Ok(()) };
         if call.exceeded.is_none() && call.deadline.has_passed() {
             call.exceeded = Some(ErrorKind::Timeout);
@@ -75,7 +77,7 @@ impl Meter {
         if call.exceeded.is_some() {
             return Err(mlua::Error::runtime("the script exceeded a limit"));
         }
-        if lua.used_memory() > call.collect_above {
+        if may_collect && lua.used_memory() > call.collect_above {
             call.collect_above = next_collection(collect(lua)?, call.ceiling);
         }
         Ok(())

@@ -72,7 +72,7 @@ impl Sandbox {
         store: Arc<dyn Store>,
     ) -> mlua::Result<(Self, Function)> {
         let lua = library::new_vm()?;
-        let meter = Meter::install(&lua);
+        let meter = Meter::install(&lua)?;
         let globals = library::globals(&lua, &meter, store)?;
         let script = lua.load(bytecode).set_name(CHUNK).set_mode(ChunkMode::Binary);
         let top_level = script.set_environment(globals.clone()).into_function()?;

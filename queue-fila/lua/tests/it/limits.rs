@@ -44,6 +44,14 @@ fn endless_work_runs_out_of_time() {
 }
 
 #[test]
+fn a_straight_run_of_operators_is_stopped_before_its_end() {
+    for run in ["n = s + s ", "n = -s ", "for i = s, 0 do end "] {
+        let body = format!("local s, n = ('1'):rep(400000) {}\nreturn nil", run.repeat(3000));
+        assert_error(&failure(&body, BRIEF), ErrorKind::Timeout, "line 1:");
+    }
+}
+
+#[test]
 fn hoarding_runs_out_of_memory() {
     for body in [
         "local t = {} while true do t[#t + 1] = {} end",
@@ -59,7 +67,7 @@ fn hoarding_runs_out_of_memory() {
         "while true do pcall(string.rep, 'x', 1e7) end",
         "xpcall(string.rep, tostring, 'x', 1e7) return {}",
         "local t while true do pcall(function() t = { t, {}, {} } end) end",
-        // No interrupt falls between these, so only the memory limit bounds their time.
+        // No garbage is collected between these.
         &format!("local s = ('x'):rep(200000) local t {}", "t = s .. s ".repeat(5000)),
     ] {
         let error = failure(body, PATIENT);
