@@ -37,6 +37,8 @@ pub(crate) const DRAIN: Duration = Duration::from_secs(5);
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 /// The batches that one queue has in the log and not yet applied. Requests join the open one.
 pub(crate) const BATCHES_IN_FLIGHT: usize = 2;
+/// How long a queue's `on_enqueue` works on one connection's messages while others wait.
+pub(crate) const HOOK_TURN: Duration = Duration::from_millis(10);
 /// The time that one request may lose to hooks that time out. The rest of its messages are refused.
 pub(crate) const HOOK_TIMEOUTS: Duration = Duration::from_secs(2);
 /// The bytes of messages that are read from disk at a time.

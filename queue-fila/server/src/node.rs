@@ -42,6 +42,10 @@ pub(crate) struct Node {
     pub(crate) tracer: Tracer,
     /// Enqueues that have been read and are not on disk.
     pub(crate) budget: Budget,
+    /// The part of it that may wait for hooks, so that a slow script cannot take it all.
+    pub(crate) hook_room: Budget,
+    /// The part of it that large frames may take while they arrive, for the same reason.
+    pub(crate) frame_room: Budget,
     /// The length of all queues' bodies.
     pub(crate) live_bytes: Arc<AtomicU64>,
     /// The node takes no new work.
@@ -75,13 +79,17 @@ impl Node {
 
         let meta = Group::start(log.group(meta::GROUP), registry).await?;
         let term = meta.lead().await.context("cannot replay the meta group")?;
+        let max_inflight = config.server.max_inflight.as_usize();
+        let budget = |part: usize| Budget::new("server.max_inflight", max_inflight / part);
         let node = Arc::new(Self {
             runtime_store: meta.read(|registry| registry.config().clone()),
             throttle_meters: ThrottleMeters::default(),
             keyring,
             tracer,
             tokens: meta.read(|registry| Tokens::inherit(term, registry)),
-            budget: Budget::new("server.max_inflight", config.server.max_inflight.as_usize()),
+            budget: budget(1),
+            hook_room: budget(2),
+            frame_room: budget(4),
             live_bytes: Arc::default(),
             stopping: CancellationToken::new(),
             queues: RwLock::default(),

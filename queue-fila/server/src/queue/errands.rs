@@ -5,43 +5,42 @@
 
 use std::{collections::VecDeque, io, sync::Arc};
 
-use felix_fila_admission::Permit;
-use felix_fila_wire::fila as wire;
 use fila_core::{Failure, Grant, Seq, Side, Verdict};
-use fila_lua::{EnqueueHook, FailureHook};
+use fila_lua::FailureHook;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
 use super::{
     Queue, declarations,
     driver::{Answer, Driver},
     hooks::{self, Compiled},
-    intake::{self, Prepared},
+    intake::{Intake, Prepared},
     portion,
+    turns::Turns,
 };
-use crate::{
-    clock, format::content::Content, limits, meters::HookRuns, node::Node, session::Reply,
-};
+use crate::{clock, format::content::Content, limits, meters::HookRuns, node::Node};
 
-/// How many messages of each side are indexed at a time.
-const INDEX_SLICE: usize = 1024;
+/// How many failures are judged, and how many messages of each side indexed, at a time.
+const SLICE: usize = 1024;
 
 pub(super) struct Errands {
     out: FuturesUnordered<BoxFuture<'static, Done>>,
     /// Each hook, unless it is out on an errand.
-    on_enqueue: Option<Compiled<EnqueueHook>>,
+    on_enqueue: Option<Turns>,
     on_failure: Option<Compiled<FailureHook>>,
     indexing: bool,
-    pub(super) to_prepare: Vec<(wire::Enqueue, Permit, Reply)>,
+    pub(super) to_prepare: Vec<Intake>,
     /// Requests that are back from the hook, and wait for room in the open batch.
     prepared: VecDeque<Prepared>,
-    /// The answers to nacks that have not been judged.
-    pub(super) after_verdicts: Vec<Answer>,
+    /// How many failures have gone out to be judged.
+    judged: usize,
+    /// The answers to nacks, each with the count of failures that its last one makes.
+    after_verdicts: VecDeque<(usize, Answer)>,
     /// The answers that wait for each side's draw.
     pub(super) after_draw: [Vec<Answer>; 2],
 }
 
 pub(super) enum Done {
-    Prepared(Compiled<EnqueueHook>, Vec<Prepared>),
+    Prepared(Turns, Vec<Prepared>),
     Judged(Compiled<FailureHook>, Vec<(Failure, Option<Verdict>)>, HookRuns, Vec<Answer>),
     Indexed(Vec<(Seq, Content)>),
     Granted(Side, Grant),
@@ -52,12 +51,13 @@ impl Default for Errands {
     fn default() -> Self {
         Self {
             out: FuturesUnordered::new(),
-            on_enqueue: Some(Compiled::default()),
+            on_enqueue: Some(Turns::default()),
             on_failure: Some(Compiled::default()),
             indexing: false,
             to_prepare: Vec::new(),
             prepared: VecDeque::new(),
-            after_verdicts: Vec::new(),
+            judged: 0,
+            after_verdicts: VecDeque::new(),
             after_draw: Default::default(),
         }
     }
@@ -74,7 +74,14 @@ impl Errands {
 
     /// Whether an enqueue request is anywhere between the inbox and the leader.
     pub(super) fn is_preparing(&self) -> bool {
-        self.on_enqueue.is_none() || !self.to_prepare.is_empty() || self.has_prepared()
+        self.on_enqueue.as_ref().is_none_or(|turns| !turns.is_empty())
+            || !self.to_prepare.is_empty()
+            || self.has_prepared()
+    }
+
+    /// Holds an answer until the `waiting` failures that have not gone out are judged.
+    pub(super) fn answer_after_verdicts(&mut self, waiting: usize, answer: Answer) {
+        self.after_verdicts.push_back((self.judged + waiting, answer));
     }
 
     pub(super) fn has_prepared(&self) -> bool {
@@ -104,13 +111,16 @@ impl Driver {
     pub(super) fn finish_errand(&mut self, done: Done) {
         let now = clock::now();
         match done {
-            Done::Prepared(hook, prepared) => {
-                self.errands.on_enqueue = Some(hook);
+            Done::Prepared(turns, prepared) => {
+                self.errands.on_enqueue = Some(turns);
                 self.errands.prepared.extend(prepared);
             }
             Done::Judged(hook, verdicts, runs, answers) => {
                 self.meters.ran("on_failure", &runs);
                 self.errands.on_failure = Some(hook);
+                verdicts
+                    .iter()
+                    .for_each(|(failure, _)| self.count_command(failure.error.as_deref()));
                 let judge = |ledger: &_| {
                     verdicts.into_iter().for_each(|(failure, verdict)| {
                         self.leader.judge(ledger, failure, verdict, now)
@@ -145,35 +155,27 @@ impl Driver {
     }
 
     fn start_preparing(&mut self) {
-        let Some(mut hook) =
-            self.errands.on_enqueue.take_if(|_| !self.errands.to_prepare.is_empty())
+        let arrived = !self.errands.to_prepare.is_empty();
+        let Some(mut turns) = self.errands.on_enqueue.take_if(|turns| arrived || !turns.is_empty())
         else {
             return;
         };
-        let (requests, profile) =
-            (std::mem::take(&mut self.errands.to_prepare), self.profile.clone());
-        self.block(move |node, queue| {
-            let source = profile.definition.settings.on_enqueue.as_deref();
-            let prepare = |request| {
-                let hook = source.map(|source| hook.get(source, profile.lua, &node.runtime_store));
-                intake::prepare(request, &profile, hook)
-            };
-            let prepared = requests
-                .into_iter()
-                .take_while(|_| !queue.stop.is_cancelled())
-                .map(prepare)
-                .collect();
-            Ok(Done::Prepared(hook, prepared))
+        self.errands.to_prepare.drain(..).for_each(|intake| turns.add(intake));
+        let profile = self.profile.clone();
+        self.block(move |node, _| {
+            let prepared = turns.run(&profile, &node.runtime_store);
+            Ok(Done::Prepared(turns, prepared))
         });
     }
 
     fn start_judging(&mut self) {
-        let failures = &mut self.leader.outputs().failures;
-        let Some(mut hook) = self.errands.on_failure.take_if(|_| !failures.is_empty()) else {
-            return;
-        };
-        let (failures, answers) =
-            (std::mem::take(failures), std::mem::take(&mut self.errands.after_verdicts));
+        let (errands, failures) = (&mut self.errands, &mut self.leader.outputs().failures);
+        let is_due = !failures.is_empty() && self.open_bytes < limits::BATCH_BYTES;
+        let Some(mut hook) = errands.on_failure.take_if(|_| is_due) else { return };
+        let failures: Vec<Failure> = failures.drain(..failures.len().min(SLICE)).collect();
+        errands.judged += failures.len();
+        let covered = errands.after_verdicts.partition_point(|(last, _)| *last <= errands.judged);
+        let answers = errands.after_verdicts.drain(..covered).map(|(_, answer)| answer).collect();
         let profile = self.profile.clone();
         self.block(move |node, queue| {
             let (mut verdicts, mut last_error) = (Vec::with_capacity(failures.len()), None);
@@ -199,7 +201,7 @@ impl Driver {
         if self.errands.indexing {
             return;
         }
-        let mut bodies = self.queue.read(|ledger| self.leader.unindexed(ledger, INDEX_SLICE));
+        let mut bodies = self.queue.read(|ledger| self.leader.unindexed(ledger, SLICE));
         bodies.truncate(portion(bodies.iter().map(|(_, body)| *body), limits::READ_BYTES));
         self.errands.indexing = !bodies.is_empty();
         if self.errands.indexing {

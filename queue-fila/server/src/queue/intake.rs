@@ -1,6 +1,6 @@
 //! From a producer's messages to candidates for the queue: the checks, the hook and the hashes.
 
-use std::time::Duration;
+use std::{time::Duration, vec};
 
 use felix_fila_admission::Permit;
 use felix_fila_wire::{
@@ -10,6 +10,7 @@ use felix_fila_wire::{
 use fila_core::{Candidate, Key, Refusal, Sequence};
 use fila_lua::{EnqueueHook, EnqueueInput, EnqueueOutput, ErrorKind, ScriptError};
 use ring::digest::{SHA256, digest};
+use tokio::sync::oneshot;
 
 use super::Profile;
 use crate::{format::content::Content, limits, meters::HookRuns, session::Reply};
@@ -30,43 +31,79 @@ pub(super) type OnEnqueue<'a> = Option<Result<&'a mut EnqueueHook, ScriptError>>
 
 type Refused = (Refusal, String);
 
-/// Blocks while the hook runs, if there is one.
-pub(super) fn prepare(
-    (request, permit, reply): (wire::Enqueue, Permit, Reply),
-    profile: &Profile,
-    hook: OnEnqueue,
-) -> Prepared {
-    let (runs, last_key) = Default::default();
-    let mut intake = Intake { profile, hook, runs, lost: Duration::ZERO, last_key };
-    let mut details = Vec::new();
-    let candidate = |(position, message)| {
-        intake.candidate(message).map_err(|(refusal, detail)| {
-            details.push((position, detail));
-            refusal
-        })
-    };
-    let candidates = request.messages.into_iter().enumerate().map(candidate).collect();
-    let sequence = request.sequence.map(|wire::Sequence { producer, number, oldest }| Sequence {
-        producer,
-        number,
-        oldest,
-    });
-    Prepared { sequence, candidates, details, runs: intake.runs, permit, reply }
+/// What comes with an enqueue request from its connection.
+pub(crate) struct Ticket {
+    /// Covers the messages until they are on disk.
+    pub(crate) permit: Permit,
+    /// Tells the connection from others.
+    pub(crate) connection: u64,
+    /// Its part of the node's room for requests that wait for hooks, and a sender that the
+    /// connection may wait on. Both are dropped once it is prepared.
+    #[expect(dead_code, reason = "it is only held")]
+    pub(crate) hook_room: Option<(Permit, oneshot::Sender<()>)>,
 }
 
-struct Intake<'a> {
-    profile: &'a Profile,
-    hook: OnEnqueue<'a>,
-    runs: HookRuns,
+/// An enqueue request on its way to being [`Prepared`].
+pub(super) struct Intake {
+    messages: vec::IntoIter<NewMessage>,
+    so_far: Prepared,
+    ticket: Ticket,
     /// The time that this request's hooks ran only to be stopped.
     lost: Duration,
     last_key: Key,
 }
 
-impl Intake<'_> {
-    fn candidate(&mut self, message: NewMessage) -> Result<Candidate<Content>, Refused> {
+impl Intake {
+    pub(super) fn new(request: wire::Enqueue, mut ticket: Ticket, reply: Reply) -> Self {
+        let sequence = request.sequence.map(|wire::Sequence { producer, number, oldest }| {
+            Sequence { producer, number, oldest }
+        });
+        let (details, runs, lost, last_key) = Default::default();
+        let candidates = Vec::with_capacity(request.messages.len());
+        let permit = std::mem::take(&mut ticket.permit);
+        let so_far = Prepared { sequence, candidates, details, runs, permit, reply };
+        Self { messages: request.messages.into_iter(), so_far, ticket, lost, last_key }
+    }
+
+    pub(super) fn connection(&self) -> u64 {
+        self.ticket.connection
+    }
+
+    /// Takes in at least one message, and more until `is_over`. Says whether that was all of them.
+    /// Blocks while the hook runs, if there is one.
+    pub(super) fn advance(
+        &mut self,
+        profile: &Profile,
+        mut hook: OnEnqueue,
+        is_over: impl Fn() -> bool,
+    ) -> bool {
+        while let Some(message) = self.messages.next() {
+            let candidate = self.candidate(message, profile, &mut hook);
+            let Prepared { candidates, details, .. } = &mut self.so_far;
+            let position = candidates.len();
+            candidates.push(candidate.map_err(|(refusal, detail)| {
+                details.push((position, detail));
+                refusal
+            }));
+            if is_over() {
+                break;
+            }
+        }
+        self.messages.len() == 0
+    }
+
+    pub(super) fn finish(self) -> Prepared {
+        self.so_far
+    }
+
+    fn candidate(
+        &mut self,
+        message: NewMessage,
+        profile: &Profile,
+        hook: &mut OnEnqueue,
+    ) -> Result<Candidate<Content>, Refused> {
         message.check().map_err(|why| (Refusal::Invalid, why))?;
-        let output = self.run_hook(&message.headers, message.payload.len());
+        let output = self.run_hook(profile, hook, &message.headers, message.payload.len());
         let output =
             output.map_err(|why| (Refusal::Script, format!("on_enqueue failed: {why}")))?;
         let name = output.fairness_key.or(message.fairness_key);
@@ -80,7 +117,7 @@ impl Intake<'_> {
             payload: message.payload,
         };
         Ok(Candidate {
-            group: self.group(&key, &body)?,
+            group: Self::group(profile, &key, &body)?,
             weight: output.weight.or(message.weight),
             delay: message.delay_ms,
             ttl: message.ttl_ms,
@@ -92,28 +129,30 @@ impl Intake<'_> {
 
     fn run_hook(
         &mut self,
+        profile: &Profile,
+        hook: &mut OnEnqueue,
         headers: &Headers,
         payload_size: usize,
     ) -> Result<EnqueueOutput, String> {
-        let Some(hook) = &mut self.hook else { return Ok(EnqueueOutput::default()) };
+        let Some(hook) = hook else { return Ok(EnqueueOutput::default()) };
         if self.lost >= limits::HOOK_TIMEOUTS {
             return Err("it ran out of time on too many messages sent with this one".into());
         }
-        let queue = &self.profile.definition.name;
+        let queue = &profile.definition.name;
         let hook = hook.as_mut().map_err(|error| error.clone());
         let output = hook.and_then(|hook| hook.run(EnqueueInput { queue, headers, payload_size }));
-        let output = self.runs.count(output).map_err(|error| {
+        let output = self.so_far.runs.count(output).map_err(|error| {
             if error.kind() == ErrorKind::Timeout {
-                self.lost += self.profile.lua.timeout;
+                self.lost += profile.lua.timeout;
             }
             error.to_string()
         })?;
         check_attributes(&output.attributes).map(|()| output)
     }
 
-    fn group(&self, key: &Key, body: &Content) -> Result<Option<u64>, Refused> {
+    fn group(profile: &Profile, key: &Key, body: &Content) -> Result<Option<u64>, Refused> {
         let (Some(selector), Some(name)) =
-            (&self.profile.order_by, &self.profile.definition.settings.order_by)
+            (&profile.order_by, &profile.definition.settings.order_by)
         else {
             return Ok(None);
         };

@@ -10,13 +10,13 @@ mod machine;
 mod profile;
 mod requests;
 pub(crate) mod translate;
+mod turns;
 
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
 };
 
-use felix_fila_admission::Permit;
 use felix_fila_wire::fila::{self as wire, Code, Fault};
 use fila_core::{Bulk, ConsumerId, Ledger, Report, Seq, Side, Token};
 use parking_lot::Mutex;
@@ -30,7 +30,7 @@ pub(crate) use self::{
     contents::portion,
     declarations::declare,
     hooks::Hook,
-    intake::check_attributes,
+    intake::{Ticket, check_attributes},
     machine::QueueMachine,
     profile::{Profile, lua_limits},
 };
@@ -55,8 +55,7 @@ pub(crate) struct Queue {
 
 /// What a queue's leader is asked to do. Orders from one sender are taken in order.
 pub(crate) enum Order {
-    /// The permit covers the messages until they are on disk.
-    Enqueue(wire::Enqueue, Permit, Reply),
+    Enqueue(wire::Enqueue, Ticket, Reply),
     Consume(Side, Box<wire::Consume>, Reply),
     Cancel(ConsumerId, Vec<Token>, Reply),
     Settle(Side, Vec<wire::Settlement>, Reply),

@@ -8,7 +8,7 @@ use fila_core::{Action, Admission, ConsumerId, Ledger, Refusal, Seq, Side, Token
 use super::{
     Order,
     driver::{Answer, Driver},
-    intake::{self, Prepared},
+    intake::{Intake, Prepared},
     translate,
 };
 use crate::{
@@ -32,13 +32,15 @@ impl Driver {
         self.refresh_profile();
         match order {
             // Even once the hook is gone, a request stays behind those that still wait for it.
-            Order::Enqueue(request, permit, reply) => {
+            Order::Enqueue(request, ticket, reply) => {
+                let mut intake = Intake::new(request, ticket, reply);
                 if self.profile.definition.settings.on_enqueue.is_some()
                     || self.errands.is_preparing()
                 {
-                    self.errands.to_prepare.push((request, permit, reply));
+                    self.errands.to_prepare.push(intake);
                 } else {
-                    self.enqueue(intake::prepare((request, permit, reply), &self.profile, None));
+                    intake.advance(&self.profile, None, || false);
+                    self.enqueue(intake.finish());
                 }
             }
             Order::Consume(side, consume, reply) => self.consume(side, &consume, reply),
@@ -154,6 +156,12 @@ impl Driver {
 
     fn settle(&mut self, side: Side, settlements: Vec<wire::Settlement>, reply: Reply) {
         let (now, failures) = (clock::now(), self.leader.outputs().failures.len());
+        for settlement in &settlements {
+            self.count_command(match &settlement.action {
+                wire::Action::Nack { error, .. } => error.as_deref(),
+                _ => None,
+            });
+        }
         let results = self.queue.read(|ledger| {
             let settle = |wire::Settlement { id, token, action }| {
                 let done = match id.queue == self.queue.number {
@@ -170,10 +178,15 @@ impl Driver {
             settlements.into_iter().map(settle).collect()
         });
         let answer = answer(reply, Response::Settled(results));
-        match self.leader.outputs().failures.len() > failures {
-            true => self.errands.after_verdicts.push(answer),
-            false => self.open.push(answer),
+        match self.leader.outputs().failures.len() {
+            waiting if waiting > failures => self.errands.answer_after_verdicts(waiting, answer),
+            _ => self.open.push(answer),
         }
+    }
+
+    /// Counts the command that ends a lease, with a nack's text, toward the open batch's size.
+    pub(super) fn count_command(&mut self, error: Option<&str>) {
+        self.open_bytes += 32 + error.map_or(0, str::len);
     }
 
     fn disconnect(&mut self, outbox: &Outbox, expelled: Option<Fault>) {

@@ -1,6 +1,6 @@
 //! Reading requests off a connection, within the byte budgets.
 
-use std::io;
+use std::{io, time::Duration};
 
 use bytes::{Buf, BytesMut};
 use felix_fila_admission::{Budget, Permit};
@@ -14,8 +14,8 @@ use tokio::{
     time::timeout,
 };
 
-/// A frame up to this size is read before its budget is asked for.
-const SMALL_FRAME: usize = 64 << 10;
+/// A frame up to this size is read before its budget is asked for. The SDK's batches fit.
+const SMALL_FRAME: usize = 257 << 10;
 /// The bounds of one read. It grows while reads fill it, so an idle connection holds little.
 const READ: (usize, usize) = (4 << 10, 256 << 10);
 /// What a decoded message takes in memory beyond its bytes.
@@ -77,23 +77,29 @@ impl<R: AsyncRead + Unpin> Inlet<R> {
 
     /// The next request, and for an enqueue its share of `budget`. While that is spent, nothing is
     /// read, which slows the producer down. Small requests of other kinds never wait for it.
-    pub(super) async fn next(&mut self, budget: &Budget) -> Result<(u64, Request, Permit), Closed> {
-        let acquire = async |bytes| {
-            budget
-                .acquire(bytes)
-                .await
-                .map_err(|error| Fault::refused(Code::LIMIT, error.to_string()))
-        };
+    /// A large frame also takes from `frame_room` until it has arrived.
+    pub(super) async fn next(
+        &mut self,
+        budget: &Budget,
+        frame_room: &Budget,
+    ) -> Result<(u64, Request, Permit), Closed> {
         let size = self.frame_size(limits::FRAME_BYTES).await?;
         if size > SMALL_FRAME {
+            let _arriving = acquire(frame_room, size.min(frame_room.limit())).await?;
             // In one piece, since connections that each hold a part could wait for each other.
-            let permit = acquire(size + (size / 2).min(limits::BATCH * MESSAGE_OVERHEAD)).await?;
-            return self.request().await.map(|(id, request)| (id, request, permit));
+            let permit =
+                acquire(budget, size + (size / 2).min(limits::BATCH * MESSAGE_OVERHEAD)).await?;
+            let allowed = Duration::from_secs(10 + 4 * (size as u64 >> 20));
+            let (id, request) = timeout(allowed, self.request()).await.map_err(|_| {
+                let message = format!("a frame of {size} bytes did not arrive within {allowed:?}");
+                Fault::refused(Code::UNAVAILABLE, message)
+            })??;
+            return Ok((id, request, permit));
         }
         let (id, request) = self.request().await?;
         let permit = match &request {
             Request::Enqueue(enqueue) => {
-                acquire(size + enqueue.messages.len() * MESSAGE_OVERHEAD).await?
+                acquire(budget, size + enqueue.messages.len() * MESSAGE_OVERHEAD).await?
             }
             _ => Permit::default(),
         };
@@ -153,4 +159,8 @@ impl<R: AsyncRead + Unpin> Inlet<R> {
             }
         }
     }
+}
+
+async fn acquire(budget: &Budget, bytes: usize) -> Result<Permit, Fault> {
+    budget.acquire(bytes).await.map_err(|error| Fault::refused(Code::LIMIT, error.to_string()))
 }

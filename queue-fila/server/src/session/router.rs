@@ -7,7 +7,11 @@ use felix_fila_auth::Session;
 use felix_fila_wire::fila::{self as wire, Code, Fault, Request, Response};
 use fila_core::Side;
 use foldhash::HashMap;
-use tokio::{io::AsyncRead, sync::Semaphore, task::JoinSet};
+use tokio::{
+    io::AsyncRead,
+    sync::{Semaphore, oneshot},
+    task::JoinSet,
+};
 
 use super::{
     inlet::{Closed, Inlet},
@@ -17,13 +21,15 @@ use crate::{
     access::Operation,
     admin, archive, limits,
     node::Node,
-    queue::{self, Order, Queue},
+    queue::{self, Order, Queue, Ticket},
 };
 
 pub(super) struct Router {
     node: Arc<Node>,
     caller: Session,
     outbox: Outbox,
+    /// Tells it from other connections.
+    id: u64,
     /// Room for answers that have not been written.
     room: Arc<Semaphore>,
     /// The queues that it has had consumers on, by name.
@@ -38,6 +44,7 @@ impl Router {
             node,
             caller,
             outbox,
+            id: fastrand::u64(..),
             room,
             consumed: HashMap::default(),
             admin_calls: JoinSet::new(),
@@ -50,9 +57,10 @@ impl Router {
         let budget =
             self.node.budget.child("the limit of one connection", limits::CONNECTION_BYTES);
         let (room, outbox) = (self.room.clone(), self.outbox.clone());
+        let frame_room = self.node.frame_room.clone();
         loop {
             let mut next = pin!(async {
-                let (id, request, permit) = inlet.next(&budget).await?;
+                let (id, request, permit) = inlet.next(&budget, &frame_room).await?;
                 let room = room.clone().acquire_many_owned(answer_units(&request)).await;
                 Ok((request, permit, outbox.reply(id, room.map_err(|_| Closed::Gone)?)))
             });
@@ -98,10 +106,10 @@ impl Router {
                 reply.fail(Fault::refused(Code::MALFORMED, "the handshake is already done"))
             }
             Request::Ping => reply.send(Response::Done),
-            Request::Enqueue(enqueue) => {
-                let queue = self.for_enqueue(&enqueue);
-                forward(queue, reply, |_, reply| Order::Enqueue(enqueue, permit, reply)).await;
-            }
+            Request::Enqueue(enqueue) => match self.for_enqueue(&enqueue) {
+                Ok((queue, _)) => self.enqueue(&queue, enqueue, permit, reply).await,
+                Err(fault) => reply.fail(fault),
+            },
             Request::Consume(consume) => {
                 let queue = self.for_consume(&consume).await;
                 forward(queue, reply, |side, reply| Order::Consume(side, Box::new(consume), reply))
@@ -140,6 +148,32 @@ impl Router {
                     );
                 });
             }
+        }
+    }
+
+    /// While the room for requests that wait for hooks is half full, each connection gets one at a
+    /// time into it. That slows down those who filled it, and leaves the rest for the others.
+    async fn enqueue(
+        &mut self,
+        queue: &Queue,
+        enqueue: wire::Enqueue,
+        permit: Permit,
+        reply: Reply,
+    ) {
+        let (room, mut hook_room, mut prepared) = (&self.node.hook_room, None, None);
+        if queue.profile().definition.settings.on_enqueue.is_some() {
+            let Ok(part) = room.try_acquire(permit.bytes().min(room.limit())) else {
+                let message = "half of server.max_inflight already waits for on_enqueue hooks";
+                return reply.fail(Fault::refused(Code::UNAVAILABLE, message));
+            };
+            let (sender, receiver) = oneshot::channel();
+            hook_room = Some((part, sender));
+            prepared = (room.in_use() > room.limit() / 2).then_some(receiver);
+        }
+        let ticket = Ticket { permit, connection: self.id, hook_room };
+        queue.send(Order::Enqueue(enqueue, ticket, reply)).await;
+        if let Some(prepared) = prepared {
+            _ = prepared.await;
         }
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use felix_fila::fila::{AdminError, EnqueueError, NewMessage, QueueSettings, Reason};
+use felix_fila_harness::{Broker, PATIENCE};
 
 use crate::sdk_support::*;
 
@@ -124,4 +125,52 @@ async fn on_failure_decides_and_the_policy_does_when_it_fails() {
     let causes: Vec<_> = causes.map(|cause| (cause.reason, cause.attempts)).collect();
     assert_eq!(causes, [(Reason::Nack, 1), (Reason::Nack, 2), (Reason::LeaseExpired, 1)]);
     wait_for_holds(&client, &["delay: 1"]).await;
+}
+
+#[tokio::test]
+async fn producers_that_make_a_hook_slow_hold_up_no_other_and_no_other_queue() {
+    let setup = Broker::fila(env!("CARGO_BIN_EXE_fila")).env("FILA_SERVER_MAX_INFLIGHT", "32MiB");
+    let broker = setup.start();
+    let client = connect(broker.addr(), PATIENCE).await;
+    let slow = on_enqueue("for _ = 1, if msg.headers.slow then 2e4 else 0 do end");
+    client.admin().create_queue(QUEUE, patient().on_enqueue(slow)).await.unwrap();
+    client.admin().create_queue("other", QueueSettings::new()).await.unwrap();
+
+    // Together they would fill the server's budget, and keep the hook busy for minutes.
+    let message = NewMessage::new(vec![0; 4000]).header("slow", "");
+    let mut floods = Vec::new();
+    for _ in 0..6 {
+        let flooder = connect(broker.addr(), PATIENCE).await;
+        floods.push((flooder.enqueue_batch(QUEUE, vec![message.clone(); 2000]), flooder));
+    }
+    for _ in 0..5 {
+        client.enqueue("other", vec![0; 200_000]).await.unwrap();
+        client.enqueue(QUEUE, "0").await.unwrap();
+    }
+    assert!(summary(&client).await.depth < 2000);
+}
+
+#[tokio::test]
+async fn more_verdicts_than_fit_one_log_entry_are_all_committed() {
+    const COUNT: usize = 65_536;
+    let hook = "function on_failure(msg) while not fila.get('go') do end end";
+    let (_broker, client) = start(patient().max_attempts(1).on_failure(hook)).await;
+    fill(&client, COUNT).await;
+    let mut consumer = client.consume(QUEUE).prefetch(COUNT as u32).await.unwrap();
+    let (error, mut nacks) = ("e".repeat(1024), Vec::new());
+    for n in 0..COUNT {
+        nacks.push(next(&mut consumer).await.nack().error(&error).send());
+        // The first goes ahead, and keeps the hook busy.
+        if n == 0 {
+            summary(&client).await;
+        }
+    }
+    // Once as many again are leased, the nacks have all freed their slots and wait for the hook.
+    fill(&client, COUNT).await;
+    wait_for_counts(&client, 0, 2 * COUNT as u64).await;
+    client.admin().set_config("go", "").await.unwrap();
+    for nack in nacks {
+        nack.await.unwrap();
+    }
+    assert_eq!(summary(&client).await.dead_letters, COUNT as u64);
 }

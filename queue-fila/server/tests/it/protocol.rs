@@ -199,6 +199,26 @@ fn a_resent_request_gets_its_first_answer_across_a_sigkill_and_a_gap_is_refused(
 }
 
 #[test]
+fn large_frames_that_never_arrive_hold_up_no_enqueue() {
+    let broker = start("");
+    let stall = |_| {
+        let mut raw = Raw::greeted(&broker);
+        raw.0.write_all(b"\0\0\0\x01\x03").unwrap();
+        raw
+    };
+    let stalled: Vec<Raw> = (0..16).map(stall).collect();
+    let message = NewMessage { payload: vec![0; 200_000].into(), ..NewMessage::default() };
+    Raw::greeted(&broker).ask(enqueue("jobs", None, message));
+    assert_eq!(counts(&broker), (1, 0));
+    // Had the enqueue waited for one of them to be given up on, that one would have heard why.
+    for mut raw in stalled {
+        let mut heard = Vec::new();
+        raw.0.set_nonblocking(true).unwrap();
+        assert!(raw.0.read_to_end(&mut heard).is_err(), "{}", heard.escape_ascii());
+    }
+}
+
+#[test]
 fn a_connection_over_the_limit_is_told_so() {
     let setup = Broker::fila(env!("CARGO_BIN_EXE_fila")).env("FILA_SERVER_MAX_CONNECTIONS", "1");
     let broker = setup.start();

@@ -1,0 +1,61 @@
+//! The enqueue requests that wait for a queue's hook. Connections take turns at it, so that one
+//! whose messages make it slow holds up no other.
+
+use std::{collections::VecDeque, time::Instant};
+
+use felix_fila_runtime_store::RuntimeStore;
+use fila_lua::EnqueueHook;
+use foldhash::HashMap;
+
+use super::{
+    Profile,
+    hooks::Compiled,
+    intake::{Intake, Prepared},
+};
+use crate::limits;
+
+#[derive(Default)]
+pub(super) struct Turns {
+    hook: Compiled<EnqueueHook>,
+    /// The connections that have requests, the next one first.
+    rota: VecDeque<u64>,
+    requests: HashMap<u64, VecDeque<Intake>>,
+}
+
+impl Turns {
+    pub(super) fn is_empty(&self) -> bool {
+        self.rota.is_empty()
+    }
+
+    pub(super) fn add(&mut self, intake: Intake) {
+        let requests = self.requests.entry(intake.connection()).or_default();
+        self.rota.extend(requests.is_empty().then_some(intake.connection()));
+        requests.push_back(intake);
+    }
+
+    /// Runs the hook for one turn, which may end in the middle of a request. Blocks.
+    pub(super) fn run(&mut self, profile: &Profile, store: &RuntimeStore) -> Vec<Prepared> {
+        let (source, mut prepared) =
+            (profile.definition.settings.on_enqueue.as_deref(), Vec::new());
+        let end = Instant::now() + limits::HOOK_TURN;
+        let is_over = || Instant::now() >= end;
+        while let Some(connection) = self.rota.pop_front() {
+            let mut requests = self.requests.remove(&connection).unwrap_or_default();
+            if let Some(mut intake) = requests.pop_front() {
+                let hook = source.map(|source| self.hook.get(source, profile.lua, store));
+                match intake.advance(profile, hook, is_over) {
+                    true => prepared.push(intake.finish()),
+                    false => requests.push_front(intake),
+                }
+            }
+            if !requests.is_empty() {
+                self.requests.insert(connection, requests);
+                self.rota.push_back(connection);
+            }
+            if is_over() {
+                break;
+            }
+        }
+        prepared
+    }
+}
