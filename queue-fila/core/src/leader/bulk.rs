@@ -1,6 +1,6 @@
 //! Purges and redrives, a slice at a time between other work.
 
-use super::{Leader, SLICE};
+use super::{Leader, SLICE, hold::Stage};
 use crate::{Command, Fields, Key, Ledger, Seq, Side};
 
 /// A change to many messages. It covers those that wait when their turn comes, oldest first, and
@@ -44,8 +44,14 @@ impl<B: Fields> Leader<B> {
                 return self.outputs.finished.push((job.id, job.done));
             };
             job.next = seq + 1;
-            let waits = !self.holds.contains_key(&seq) && !self.moving.contains_key(&seq);
-            if waits && key.as_ref().is_none_or(|key| *key == message.key) {
+            if key.as_ref().is_some_and(|key| *key != message.key) {
+                continue;
+            }
+            // One that is only picked has no lease, and its throttle may well deny it one.
+            if self.holds.get(&seq).is_some_and(|hold| hold.stage == Stage::Drawing) {
+                self.give_back(ledger, seq);
+            }
+            if !self.holds.contains_key(&seq) && !self.moving.contains_key(&seq) {
                 self.discharge(ledger, seq, |_| command(seq));
                 job.done += 1;
             }

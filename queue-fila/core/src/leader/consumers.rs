@@ -145,18 +145,17 @@ impl<B: Fields> Leader<B> {
         }
     }
 
-    /// Gives up on one consumer whose grace is over, if there is one.
+    /// Takes one slot from a consumer whose grace is over, or forgets it, if there is one.
     pub(super) fn end_grace(&mut self, ledger: &Ledger) -> bool {
         let Some(&(_, id)) = self.grace_ends.first().filter(|(at, _)| *at <= self.now.mono) else {
             return false;
         };
-        for (token, seq) in self.slots_of(id) {
-            if self.delivered(seq, token).is_some_and(|hold| !hold.lease.detached) {
-                self.lapse(ledger, seq);
-            }
-            self.lapsed.remove(&token);
+        let slot = self.sessions.get_mut(&id).and_then(|session| session.slots.pop_first());
+        let Some((token, seq)) = slot else { return self.remove_session(id).is_some() };
+        if self.delivered(seq, token).is_some_and(|hold| !hold.lease.detached) {
+            self.lapse(ledger, seq);
         }
-        self.remove_session(id);
+        self.lapsed.remove(&token);
         true
     }
 

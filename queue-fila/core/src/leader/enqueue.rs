@@ -91,7 +91,9 @@ impl Pending {
         self.keys.get(key).and_then(|(_, weight)| *weight).unwrap_or_else(|| ledger.weight(key))
     }
 
-    pub(super) fn confirm_messages(&mut self, last: Seq) {
+    /// Lets go of the messages that the ledger has, which may be more than the leader has been told.
+    pub(super) fn confirm_messages(&mut self, ledger: &Ledger) {
+        let last = ledger.image().last_seq;
         for (message, fingerprint) in self.messages.drain(..(last - self.confirmed) as usize) {
             fingerprint.map(|fingerprint| self.seen.remove(&fingerprint));
             if let Entry::Occupied(mut entry) = self.keys.entry(message.key) {
@@ -148,14 +150,10 @@ impl Pending {
 
     /// The messages of `key`, or of all keys, on the main side once everything here is applied.
     fn backlog(&self, ledger: &Ledger, key: Option<&Key>) -> u64 {
-        // The ledger may have applied some of these before the leader has been told.
-        let applied = (ledger.image().last_seq - self.confirmed) as usize;
         let Some(key) = key else {
-            return ledger.messages(Side::Main).len() + (self.messages.len() - applied) as u64;
+            return ledger.messages(Side::Main).len() + self.messages.len() as u64;
         };
-        let counted = self.messages.iter().take(applied).filter(|(message, _)| message.key == *key);
-        let here = self.keys.get(key).map_or(0, |(count, _)| *count);
-        ledger.backlog(Side::Main, key) + here - counted.count() as u64
+        ledger.backlog(Side::Main, key) + self.keys.get(key).map_or(0, |(count, _)| *count)
     }
 }
 
@@ -175,15 +173,13 @@ impl<B: Fields> Leader<B> {
         {
             return Ok(first);
         }
+        self.pending.confirm_messages(ledger);
         let first = self.pending.next_seq();
         let admit = |candidate: Result<Candidate<B>, Refusal>| {
             candidate.and_then(|one| self.admit(ledger, one)).unwrap_or_else(Admission::Refused)
         };
         let admissions: Vec<Admission> = candidates.into_iter().map(admit).collect();
-        if self.pending.next_seq() > first {
-            self.outputs.tallies[Side::Main as usize].enqueued += self.pending.next_seq() - first;
-            self.sequels.push(Sequel::Enqueued(self.pending.next_seq() - 1));
-        }
+        self.outputs.tallies[Side::Main as usize].enqueued += self.pending.next_seq() - first;
         if let Some(Sequence { producer, number, oldest }) = sequence {
             let receipt = Receipt::new(number, first, &admissions);
             self.pending.receipts.entry(producer).or_default().push_back(receipt.clone());

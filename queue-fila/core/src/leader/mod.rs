@@ -99,8 +99,6 @@ enum Fate {
 
 #[derive(Debug)]
 enum Sequel {
-    /// The messages up to this one are in the ledger.
-    Enqueued(Seq),
     /// This producer's oldest pending receipt is in the ledger.
     Receipted(u64),
     Leased(Seq, Token),
@@ -245,9 +243,9 @@ impl<B: Fields> Leader<B> {
     /// Tells it that the oldest sealed batch has been applied. The ledger may be further on.
     pub fn committed(&mut self, ledger: &Ledger, now: Now) {
         self.observe(now);
+        self.pending.confirm_messages(ledger);
         for sequel in self.sealed.pop_front().unwrap_or_default() {
             match sequel {
-                Sequel::Enqueued(seq) => self.pending.confirm_messages(seq),
                 Sequel::Receipted(producer) => self.pending.confirm_receipt(producer),
                 Sequel::Leased(seq, token) => self.leased(ledger, seq, token),
                 Sequel::Moved(seq) => {

@@ -131,3 +131,16 @@ fn cancelling_returns_what_was_not_kept_at_no_cost() {
     assert_eq!((attempts(&world, 2), world.obstacles()), (0, vec![(Obstacle::NoConsumer, 2)]));
     assert!(world.settle(&kept, Action::Ack) && !world.leader.knows(1));
 }
+
+#[test]
+fn the_leases_of_a_large_consumer_fail_a_slice_at_a_time() {
+    let mut world = World::new(Policy::default());
+    world.fill(message("a"), 3000);
+    world.consume(1, wants(3000), &[]);
+    world.leader.disconnect(&world.ledger, 1, world.now);
+    world.pass(5_000_000);
+    assert!(world.propose());
+    assert_eq!(world.log[0].commands.len(), 1024);
+    world.settle_down();
+    assert!(world.ledger.image().leases.is_empty() && !world.leader.knows(1));
+}

@@ -187,3 +187,13 @@ fn a_retry_holds_its_ordering_group_and_no_other() {
     world.wait(101);
     assert_eq!(seqs(&world.work(9)), [1, 2]);
 }
+
+#[test]
+fn a_backlog_cap_is_exact_and_cheap_while_the_ledger_is_ahead_of_the_leader() {
+    let mut world = World::new(Policy { max_backlog_per_key: Some(40_000), ..Policy::default() });
+    let many = |count| std::iter::repeat_n(message("a"), count);
+    world.leader.enqueue(&world.ledger, None, many(20_000).map(Ok), world.now).unwrap();
+    assert!(world.propose() && world.apply());
+    let last = world.enqueue(many(20_001)).split_off(19_999);
+    assert_eq!(last, [Admission::Added(40_000), Admission::Refused(Refusal::KeyFull)]);
+}

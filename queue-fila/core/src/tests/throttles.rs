@@ -144,3 +144,15 @@ fn an_empty_bucket_is_freed() {
     assert_eq!(grantor.sweep(1_000_000), Some(1_020_000));
     assert_eq!(grantor.sweep(1_020_000), None);
 }
+
+#[test]
+fn a_purge_takes_the_messages_that_wait_for_an_answer_from_the_grantor() {
+    let mut world = World::new(throttled([rule("t", 1, 60_000, None)]));
+    world.fill(message("a"), 9);
+    world.leader.consume(&world.ledger, 1, wants(5), &[], world.now);
+    assert!(!world.propose() && world.leader.is_drawing(Side::Main));
+    world.leader.start(7, Bulk::Purge(Side::Main, None));
+    world.settle_down();
+    assert_eq!(world.leader.outputs().finished, [(7, 9)]);
+    assert!(world.inbox.is_empty() && world.ledger.messages(Side::Main).is_empty());
+}
