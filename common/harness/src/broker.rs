@@ -132,9 +132,14 @@ impl BrokerBuilder {
     /// Starts the broker and waits until it is ready.
     #[track_caller]
     pub fn start(self) -> Broker {
-        let mut broker = Broker { process: self.command().spawn(), setup: self };
+        let mut broker = self.spawn();
         broker.wait_until_ready();
         broker
+    }
+
+    /// Starts the broker and does not wait, since one of a cluster needs the others to get ready.
+    pub fn spawn(self) -> Broker {
+        Broker { process: self.command().spawn(), setup: self }
     }
 
     fn binary(&self) -> Command {
@@ -217,6 +222,13 @@ impl Broker {
         self.setup.env.insert(name.into(), value.as_ref().into());
     }
 
+    /// Kills it if it still runs, and starts it again as it was set up, without waiting.
+    #[track_caller]
+    pub fn respawn(&mut self) {
+        self.kill();
+        self.process = self.setup.command().spawn();
+    }
+
     /// Kills it if it still runs, and starts it again with the same files and client address.
     #[track_caller]
     pub fn restart(&mut self) {
@@ -239,8 +251,9 @@ impl Broker {
         whole_lines.filter_map(parse_listening).map(|(key, addr)| (key.into(), addr)).collect()
     }
 
+    /// Waits until `/ready` says so.
     #[track_caller]
-    fn wait_until_ready(&mut self) {
+    pub fn wait_until_ready(&mut self) {
         assert!(self.becomes_ready(), "{} did not become ready", self.setup.kind.name);
     }
 

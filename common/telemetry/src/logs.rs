@@ -12,8 +12,8 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 
-/// Consensus reports every routine step at `info`.
-const DEFAULT_FILTER: &str = "info,openraft=warn";
+/// Consensus logs each routine step, and each message to a node that is down, for every queue.
+const DEFAULT_FILTER: &str = "info,openraft=off";
 
 felix_fila_config::choice! {
     /// How a log line is written.

@@ -110,6 +110,7 @@ impl Directory {
             match Name::parse(&file.name) {
                 Some(name) => drop(listing.files.insert(name, file)),
                 None if ["lost+found", "meta"].contains(&file.name.as_str()) => {}
+                None if file.name.starts_with("originals-") => {}
                 None => listing.stranger = Some(file.name),
             }
         }

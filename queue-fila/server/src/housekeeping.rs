@@ -1,13 +1,15 @@
 //! What a node does beside traffic: checkpoints, and freeing throttle buckets.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{io, sync::Arc, sync::atomic::Ordering, time::Duration};
 
 use fila_log::{GroupId, Image, Move, State};
 use foldhash::HashMap;
-use tokio::{task::spawn_blocking, time::sleep};
+use futures_util::{StreamExt, stream};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 
 use crate::{meta, node::Node, queue::Queue, raft::Machine};
 
@@ -15,8 +17,45 @@ const INTERVAL: Duration = Duration::from_millis(50);
 /// The wait after a checkpoint that could not be written, as on a full disk.
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
+/// How Raft groups, which do not know their node, reach its housekeeping.
+#[derive(Clone)]
+pub(crate) struct Housekeeper(mpsc::UnboundedSender<Chore>);
+
+pub(crate) enum Chore {
+    Checkpoint(oneshot::Sender<()>),
+    Damage(io::Error),
+}
+
+impl Housekeeper {
+    pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<Chore>) {
+        let (sender, chores) = mpsc::unbounded_channel();
+        (Self(sender), chores)
+    }
+
+    /// Waits for a checkpoint that begins after the call. If the node stops first, it never ends.
+    pub(crate) async fn checkpoint(&self) {
+        let (done, written) = oneshot::channel();
+        if self.0.send(Chore::Checkpoint(done)).is_err() || written.await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Stops the node, because its log is damaged.
+    pub(crate) fn report(&self, damage: io::Error) {
+        _ = self.0.send(Chore::Damage(damage));
+    }
+}
+
+/// Whether `error` says that stored data is damaged.
+pub(crate) fn is_damage(error: &(dyn std::error::Error + 'static)) -> bool {
+    let inner = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+    matches!(error.downcast_ref(), Some(fila_log::Error::Damaged { .. }))
+        || inner.is_some_and(|inner| is_damage(inner))
+        || error.source().is_some_and(is_damage)
+}
+
 /// Runs until the node stops.
-pub(crate) async fn run(node: Arc<Node>) {
+pub(crate) async fn run(node: Arc<Node>, mut chores: mpsc::UnboundedReceiver<Chore>) {
     let sweep = node.stopping.run_until_cancelled(async {
         loop {
             sleep(INTERVAL).await;
@@ -24,23 +63,38 @@ pub(crate) async fn run(node: Arc<Node>) {
         }
     });
     let checkpoints = async {
-        let mut wait = INTERVAL;
-        while node.stopping.run_until_cancelled(sleep(wait)).await.is_some() {
-            wait = INTERVAL;
+        let (mut arrived, mut waiting) = (Vec::new(), Vec::new());
+        while node
+            .stopping
+            .run_until_cancelled(timeout(INTERVAL, chores.recv_many(&mut arrived, 4096)))
+            .await
+            .is_some()
+        {
+            for chore in arrived.drain(..) {
+                match chore {
+                    Chore::Checkpoint(done) => waiting.push(done),
+                    Chore::Damage(error) => drop(node.fail(error)),
+                }
+            }
             if let Some(error) = node.log.failure() {
                 node.fail(error);
-            } else if node.log.checkpoint_due(node.live_bytes.load(Ordering::Relaxed))
-                && let Err(error) = checkpoint(&node).await
+            } else if !waiting.is_empty()
+                || node.log.checkpoint_due(node.live_bytes.load(Ordering::Relaxed))
             {
-                tracing::warn!("cannot write a checkpoint: {error:#}");
-                wait = AFTER_FAILURE;
+                if let Err(error) = checkpoint(&node, &mut waiting).await {
+                    tracing::warn!("cannot write a checkpoint: {error:#}");
+                    node.stopping.run_until_cancelled(sleep(AFTER_FAILURE)).await;
+                }
             }
         }
     };
     tokio::join!(sweep, checkpoints);
 }
 
-async fn checkpoint(node: &Arc<Node>) -> anyhow::Result<()> {
+async fn checkpoint(
+    node: &Arc<Node>,
+    waiting: &mut Vec<oneshot::Sender<()>>,
+) -> anyhow::Result<()> {
     let mut groups = Groups { node: node.clone(), queues: HashMap::default() };
     let (log, started) = (node.log.clone(), std::time::Instant::now());
     let report = spawn_blocking(move || log.checkpoint(&mut groups)).await??;
@@ -50,10 +104,11 @@ async fn checkpoint(node: &Arc<Node>) -> anyhow::Result<()> {
     if let Some(damage) = report.damaged.into_iter().next() {
         node.fail(damage);
     }
+    waiting.drain(..).for_each(|done| _ = done.send(()));
     node.meta.cut_log().await;
-    for queue in node.queues() {
-        queue.group.cut_log().await;
-    }
+    stream::iter(node.queues())
+        .for_each_concurrent(64, |queue| async move { queue.group.cut_log().await })
+        .await;
     Ok(())
 }
 

@@ -3,16 +3,20 @@
 //! [`serve`] runs a node on listeners that the caller has bound; [`run`] is `fila serve`.
 //! `docs/architecture.md` follows a message through the modules.
 
+#![recursion_limit = "256"]
+
 mod access;
 mod admin;
 mod archive;
 mod clock;
+mod cluster;
 pub mod config;
 mod format;
 #[doc(hidden)]
 pub mod fuzz;
 mod housekeeping;
 mod limits;
+mod mesh;
 mod meta;
 mod meters;
 mod node;
@@ -22,6 +26,6 @@ mod server;
 mod session;
 mod tokens;
 
-pub use archive::{Repaired, Totals, repair, restore};
+pub use archive::{Repaired, Totals, recover, repair, restore};
 pub use config::Config;
 pub use server::{Listeners, run, serve};

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// The most queues. More are refused.
 pub(crate) const QUEUES: usize = 100_000;
+/// The most nodes in a cluster. More are refused.
+pub(crate) const NODES: usize = 64;
 /// The most consumers of one queue. More are refused.
 pub(crate) const CONSUMERS: usize = 10_000;
 /// The most paused keys of one queue. More are refused.

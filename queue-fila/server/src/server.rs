@@ -1,20 +1,25 @@
 //! Starting a node, accepting its clients, and stopping it in order.
 
-use std::{net, sync::Arc, time::Duration};
+use std::{net, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use felix_fila_cli::{ServeArgs, abort_on_panic, bind_tcp, shutdown_signal};
 use felix_fila_config::Env;
 use felix_fila_telemetry::{Readiness, init_logs_as, listening, router_with};
 use felix_fila_tls::ServerTls;
-use futures_util::future::OptionFuture;
+use futures_util::{
+    FutureExt,
+    future::{FusedFuture, OptionFuture},
+};
 use tokio::{net::TcpListener, task::JoinSet};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    Config, access,
+    Config, access, archive, cluster,
     config::PREFIX,
-    housekeeping, limits,
+    housekeeping::{self, Housekeeper, is_damage},
+    limits,
+    mesh::{PULSE, Security},
     meters::Gauges,
     node::Node,
     session::{self, Door},
@@ -27,6 +32,8 @@ pub struct Listeners {
     pub clients: net::TcpListener,
     /// Metrics and health checks.
     pub http: Option<net::TcpListener>,
+    /// Other nodes.
+    pub cluster: Option<net::TcpListener>,
 }
 
 impl Listeners {
@@ -34,7 +41,9 @@ impl Listeners {
     pub fn bind(config: &Config) -> anyhow::Result<Self> {
         let clients = bind_tcp(config.server.listen_addr, PREFIX, "server.listen_addr")?;
         let http = config.http_addr().map(|addr| bind_tcp(addr, PREFIX, "http.listen_addr"));
-        Ok(Self { clients, http: http.transpose()? })
+        let cluster =
+            config.cluster.listen_addr.map(|addr| bind_tcp(addr, PREFIX, "cluster.listen_addr"));
+        Ok(Self { clients, http: http.transpose()?, cluster: cluster.transpose()? })
     }
 }
 
@@ -44,6 +53,7 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     if args.check {
         access::keyring(&loaded.config)?;
         access::tls(&loaded.config)?;
+        Security::load(&loaded.config.cluster)?;
     }
     if args.only_reports() {
         return Ok(args.report(&loaded)?);
@@ -80,7 +90,7 @@ pub async fn serve(
     let gauges = Gauges::new();
     let export = gauges.export(&config)?;
     let clients = listen("server.listen_addr", listeners.clients)?;
-    let exposed = !clients.local_addr()?.ip().is_loopback();
+    let peers = listeners.cluster.map(|peers| listen("cluster.listen_addr", peers)).transpose()?;
     let (readiness, stopped) = (Readiness::default(), CancellationToken::new());
     let http = listeners.http.map(|http| listen("http.listen_addr", http)).transpose()?;
     let http = http.map(|http| {
@@ -88,41 +98,35 @@ pub async fn serve(
         tokio::spawn(felix_fila_telemetry::serve(http, router, stopped.clone().cancelled_owned()))
     });
 
+    let mut front = Front { clients: Some(clients), peers: peers.map(Arc::new), tls, readiness };
+    let (mut shutdown, is_member) = (pin!(shutdown.fuse()), config.cluster.peers.0.len() > 1);
     let outcome = async {
-        let node = Node::open(config, export.tracer()).await?;
-        let door = access::review(&node.config, &node.keyring, exposed)
-            .and_then(|()| Door::new(node.clone(), tls.as_ref()));
-        let door = match door {
-            Ok(door) => door,
-            Err(error) => return node.close().await.and(Err(error)),
-        };
-        gauges.follow(&node);
-        let housekeeping = tokio::spawn(housekeeping::run(node.clone()));
-        let mut sessions = JoinSet::new();
-        let announce = async {
-            node.wait_for_queues().await;
-            readiness.set(true);
-            tracing::info!("ready");
-            node.stopping.cancelled().await;
-        };
-        tokio::select! {
-            () = shutdown => tracing::info!("stopping"),
-            () = announce => {}
-            () = accept(&door, &clients, &mut sessions) => {}
-            Some(()) = OptionFuture::from(tls.as_ref().map(ServerTls::watch)) => {}
+        loop {
+            let (housekeeper, chores) = Housekeeper::new();
+            let ended = match Node::open(config.clone(), export.tracer(), housekeeper).await {
+                Ok(node) => {
+                    gauges.follow(&node);
+                    let housekeeping = tokio::spawn(housekeeping::run(node.clone(), chores));
+                    front.serve(&node, &mut shutdown).await?;
+                    housekeeping.await?;
+                    if shutdown.is_terminated() || !(is_member && node.is_damaged()) {
+                        // While the queues still have their series.
+                        export.stop().await;
+                        return node.close().await;
+                    }
+                    node.close().await
+                }
+                Err(error) if is_member && is_damage(error.as_ref()) => Err(error),
+                Err(error) => return Err(error),
+            };
+            let originals = archive::set_aside(&config.storage.data_dir)?;
+            let damage = ended.err().map(|error| format!("{error:#}"));
+            tracing::error!(
+                damage,
+                ?originals,
+                "setting damaged data aside, to get it again from the other nodes"
+            );
         }
-        readiness.set(false);
-        drop(clients);
-        node.stopping.cancel();
-        _ = tokio::time::timeout(limits::DRAIN, async {
-            while sessions.join_next().await.is_some() {}
-        })
-        .await;
-        sessions.shutdown().await;
-        housekeeping.await?;
-        // While the queues still have their series.
-        export.stop().await;
-        node.close().await
     }
     .await;
 
@@ -131,6 +135,88 @@ pub async fn serve(
         http.await?;
     }
     outcome
+}
+
+/// What outlasts a node that starts over with an empty directory.
+struct Front {
+    /// `None` once the server stops for good.
+    clients: Option<TcpListener>,
+    peers: Option<Arc<TcpListener>>,
+    tls: Option<ServerTls>,
+    readiness: Readiness,
+}
+
+impl Front {
+    /// Serves until `shutdown` or the node's failure, and then answers what it has taken.
+    async fn serve(
+        &mut self,
+        node: &Arc<Node>,
+        shutdown: impl Future<Output = ()>,
+    ) -> anyhow::Result<()> {
+        let clients = self.clients.as_ref().context("the server has stopped")?;
+        let (door, mut sessions) = (Door::new(node.clone(), self.tls.as_ref())?, JoinSet::new());
+        let registry = tokio::spawn(node.clone().follow_registry());
+        let cluster =
+            AbortOnDropHandle::new(tokio::spawn(cluster::run(node.clone(), self.peers.clone())));
+        let exposed = !clients.local_addr()?.ip().is_loopback();
+        let accept = async {
+            // A node that is alone is ready in a moment, so its first clients may as well wait.
+            node.when_caught_up(|| {
+                (!node.mesh().is_alone() || node.require_roster().is_ok()).then_some(())
+            })
+            .await;
+            accept(&door, clients, &mut sessions).await;
+        };
+        let step_down = async {
+            tokio::select! {
+                () = shutdown => tracing::info!("stopping"),
+                () = report_readiness(node, &self.readiness, exposed) => {}
+            }
+            self.readiness.set(false);
+            cluster::step_down(node).await;
+        };
+        tokio::select! {
+            () = step_down => {}
+            () = node.stopping.cancelled() => self.readiness.set(false),
+            () = accept => {}
+            Some(()) = OptionFuture::from(self.tls.as_ref().map(ServerTls::watch)) => {}
+        }
+        self.clients.take_if(|_| !node.is_damaged());
+        node.stopping.cancel();
+        _ = tokio::time::timeout(limits::DRAIN, async {
+            while sessions.join_next().await.is_some() {}
+        })
+        .await;
+        sessions.shutdown().await;
+        cluster.abort();
+        _ = cluster.await;
+        Ok(registry.await?)
+    }
+}
+
+/// A node is ready once it has caught up, and for as long as it is in touch with a quorum. Returns
+/// if the node turns out to have no way in.
+async fn report_readiness(node: &Node, readiness: &Readiness, exposed: bool) {
+    node.when_caught_up(|| node.has_started().then_some(())).await;
+    if let Err(error) = access::review(&node.config, &node.keyring, exposed) {
+        return drop(node.fail(error));
+    }
+    while !node.mesh().status.lock().ready {
+        tokio::time::sleep(PULSE / 20).await;
+    }
+    for queue in node.queues() {
+        // It answers once it has lined up its backlog, or at once if another node leads it.
+        _ = queue.report(fila_core::Side::Main).await;
+    }
+    loop {
+        match (readiness.get(), node.is_fresh()) {
+            (false, true) => tracing::info!("ready"),
+            (true, false) => tracing::warn!("not ready: the meta group is out of reach"),
+            _ => {}
+        }
+        readiness.set(node.is_fresh());
+        tokio::time::sleep(PULSE).await;
+    }
 }
 
 fn listen(key: &str, listener: net::TcpListener) -> anyhow::Result<TcpListener> {

@@ -54,6 +54,12 @@ pub enum Call {
     InspectThrottle { name: String },
     /// Runs a script on a sample message, and gives a [`Trial`].
     TryScript { source: String, sample: Box<Sample> },
+    /// Gives a [`NodeReport`] for each node, by id.
+    ClusterStatus {},
+    /// Adds a node, and returns once it has caught up.
+    AddNode { id: u64, addr: String },
+    /// Moves a node's queues to the others, and returns once it is out.
+    RemoveNode { id: u64 },
     /// Sets a key of the runtime store.
     SetConfig { key: String, value: String },
     /// Gives a key's value, or `null`.
@@ -209,6 +215,27 @@ pub struct ThrottleReport {
     pub buckets_at_limit: u64,
     /// Messages that it holds.
     pub waiting: u64,
+}
+
+/// One node of the cluster, as the node that answers sees it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeReport {
+    /// Its `cluster.node_id`.
+    pub id: u64,
+    /// Where other nodes reach it.
+    pub addr: Option<String>,
+    /// `up`, `catching_up`, `stopping`, `leaving` or `down`. Later releases may add more.
+    pub state: String,
+    /// Whether it leads the meta group.
+    pub meta_leader: bool,
+    /// How many queues it keeps a copy of.
+    pub queues_kept: u64,
+    /// How many of those it leads.
+    pub queues_led: u64,
+    /// Its name and release.
+    pub server: Option<String>,
+    /// Why it counts as down.
+    pub error: Option<String>,
 }
 
 /// The message that a script is tried on.

@@ -52,6 +52,13 @@ pub(crate) fn review(config: &Config, keyring: &Keyring, exposed: bool) -> anyho
     Ok(())
 }
 
+/// The caller for what another node has checked and passes on.
+pub(crate) fn trusted(node: std::net::SocketAddr) -> Result<felix_fila_auth::Session, Fault> {
+    Keyring::disabled()
+        .authenticate(None, &[], node)
+        .map_err(|why| Fault::refused(Code::UNAUTHENTICATED, why.to_string()))
+}
+
 pub(crate) fn refusal(denied: Denied) -> Fault {
     let code = match denied {
         Denied::Revoked { .. } => Code::UNAUTHENTICATED,

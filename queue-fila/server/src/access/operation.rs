@@ -81,6 +81,9 @@ impl<'a> Operation<'a> {
             Call::DeleteConfig { key } => change("delete_config", Need::Config(key)),
             Call::GetConfig { key } => read("get_config", Need::Config(key)),
             Call::ListConfig { prefix, .. } => read("list_config", Need::ConfigPrefix(prefix)),
+            Call::ClusterStatus {} => read("cluster_status", Need::Server),
+            Call::AddNode { .. } => change("add_node", Need::Server),
+            Call::RemoveNode { .. } => change("remove_node", Need::Server),
             Call::ListKeys { .. } => read("list_keys", Need::Server),
             // These write their own audit lines, which name the key and the grants.
             Call::CreateKey { .. } => Self::new("create_key", Need::Server),

@@ -2,10 +2,11 @@
 
 use felix_fila_wire::fila::{
     Code, Fault,
-    admin::{Hold, KeyReport, PAGE, Page, QueueReport, QueueSummary, ThrottleReport},
+    admin::{Call, Hold, KeyReport, PAGE, Page, QueueReport, QueueSummary, ThrottleReport},
     limits,
 };
 use fila_core::{Obstacle, Report, Side};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::storage;
 use crate::{node::Node, queue::Queue};
@@ -17,12 +18,28 @@ pub(super) async fn list(node: &Node, after: Option<String>) -> Result<Page<Queu
     let page: Vec<String> =
         names.by_ref().take(PAGE as usize).collect::<Result<_, _>>().map_err(storage)?;
     let next = page.last().filter(|_| names.next().is_some()).cloned();
-    let mut items = Vec::with_capacity(page.len());
-    // A queue that is being made or deleted just now is left out.
-    for (queue, side) in page.iter().filter_map(|name| node.queue(name).ok()) {
-        items.extend(queue.report(side).await.map(|report| summary(&queue, side, &report)));
-    }
-    Ok(Page { items, next })
+    let items: Vec<_> =
+        stream::iter(page).map(|name| counts(node, name)).buffered(64).try_collect().await?;
+    Ok(Page { items: items.into_iter().flatten().map(|(summary, _)| summary).collect(), next })
+}
+
+/// A queue's counts and what holds its messages, from whichever node leads it. There are none for
+/// a queue that has just been deleted.
+async fn counts(node: &Node, name: String) -> Result<Option<(QueueSummary, Vec<Hold>)>, Fault> {
+    let counts = async {
+        if let Some(peer) = super::leader(node, &name, false).await? {
+            let json = super::relay(&peer, &Call::InspectQueue { queue: name.clone() }).await?;
+            let report: QueueReport = serde_json::from_slice(&json).map_err(storage)?;
+            return Ok((report.summary, report.held_by));
+        }
+        let (queue, side) = node.queue(&name)?;
+        let report = queue.report(side).await?;
+        Ok((summary(&queue, side, &report), report.obstacles.into_iter().map(hold).collect()))
+    };
+    counts
+        .await
+        .map(Some)
+        .or_else(|fault: Fault| if fault.code == Code::NOT_FOUND { Ok(None) } else { Err(fault) })
 }
 
 pub(super) async fn queue(node: &Node, name: &str) -> Result<QueueReport, Fault> {
@@ -58,15 +75,21 @@ pub(super) async fn throttle(node: &Node, name: String) -> Result<ThrottleReport
         return Err(Fault::refused(Code::NOT_FOUND, message));
     };
     let (mut queues, mut waiting) = (Vec::new(), 0);
-    for (queue, _) in named.queues().filter_map(|queue| node.queue(queue).ok()) {
-        let profile = queue.profile();
-        let covered =
-            |side: &Side| profile.definition.throttles(*side).any(|(one, _)| one.name == name);
-        for side in Side::BOTH.into_iter().filter(covered) {
-            let obstacles =
-                queue.report(side).await.map(|report| report.obstacles).unwrap_or_default();
-            waiting += obstacles.get(&Obstacle::Throttle(name.as_str().into())).unwrap_or(&0);
-            queues.push(queue.name_of(side));
+    for queue in named.queues() {
+        let Some(definition) = node.meta.read(|registry| registry.queue(queue)).map_err(storage)?
+        else {
+            continue;
+        };
+        for (side, suffix) in Side::BOTH.into_iter().zip(["", limits::DLQ_SUFFIX]) {
+            if definition.throttles(side).any(|(one, _)| one.name == name)
+                && let Some((summary, holds)) = counts(node, format!("{queue}{suffix}")).await?
+            {
+                waiting += holds
+                    .iter()
+                    .find(|hold| hold.throttle.as_ref() == Some(&name))
+                    .map_or(0, |hold| hold.messages);
+                queues.push(summary.name);
+            }
         }
     }
     let usage = node.tokens.usage(&name);

@@ -1,5 +1,6 @@
 //! The admin calls.
 
+mod cluster;
 mod config;
 mod inspect;
 mod keys;
@@ -7,18 +8,24 @@ mod messages;
 mod queues;
 mod scripts;
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use felix_fila_auth::Session;
 use felix_fila_wire::fila::{
-    Code, Fault,
+    Code, Fault, Response,
     admin::{Call, Page},
 };
 use serde::Serialize;
 
 pub(crate) use self::queues::edit_queue;
-use crate::{access::Operation, limits, node::Node};
+use crate::{
+    access::{self, Operation},
+    limits,
+    mesh::{self, Peer},
+    node::Node,
+    raft::Deposed,
+};
 
 /// The JSON result of the call in `json`, if `caller` may make it.
 pub(crate) async fn answer(
@@ -36,12 +43,59 @@ pub(crate) async fn answer(
     let operation = Operation::of_call(&call);
     operation.check(caller)?;
     let audit = operation.audit(caller);
-    execute(node, caller, call).await.inspect(|_| audit())
+    execute(node, caller, call, false).await.inspect(|_| audit())
 }
 
-async fn execute(node: &Arc<Node>, caller: &Session, call: Call) -> Result<Bytes, Fault> {
-    // Whatever the call reads is then at least as new as the call.
-    node.meta.confirm().await.map_err(|why| Fault::refused(Code::UNAVAILABLE, why.to_string()))?;
+/// As [`answer`], for a call that the node at `from` has checked and passed on.
+pub(crate) async fn answer_relayed(
+    node: &Arc<Node>,
+    from: SocketAddr,
+    json: &[u8],
+) -> Result<Bytes, Fault> {
+    let call = serde_json::from_slice(json).map_err(|error| Fault::invalid(error.to_string()))?;
+    execute(node, &access::trusted(from)?, call, true).await
+}
+
+/// Has `peer` answer a call.
+async fn relay(peer: &Peer, call: &Call) -> Result<Bytes, Fault> {
+    match peer.call_raw(&mesh::Call::Admin, vec![encode(call)?]).await? {
+        Response::Answer(json) => Ok(json),
+        Response::Fault(fault) => Err(fault),
+        _ => Err(Fault::unknown(Code::MALFORMED, "the answer does not fit the call")),
+    }
+}
+
+/// The peer that must answer a call about a queue. If there is none, this node leads the queue, and
+/// what it has applied is at least as new as the call.
+async fn leader(node: &Node, queue: &str, relayed: bool) -> Result<Option<Arc<Peer>>, Fault> {
+    let peer = node.locate(queue, relayed).await?;
+    if peer.is_none() && !node.mesh().is_alone() {
+        node.queue(queue)?.0.group.confirm().await.map_err(Deposed::refusal)?;
+    }
+    Ok(peer)
+}
+
+async fn execute(
+    node: &Arc<Node>,
+    caller: &Session,
+    call: Call,
+    relayed: bool,
+) -> Result<Bytes, Fault> {
+    let elsewhere = match &call {
+        Call::InspectQueue { queue }
+        | Call::Peek { queue, .. }
+        | Call::Purge { queue, .. }
+        | Call::Redrive { queue, .. } => leader(node, queue, relayed).await?,
+        Call::ClusterStatus {} => None,
+        Call::InspectThrottle { .. } if !relayed => {
+            node.sync().await.and_then(|()| node.meta_leader())?
+        }
+        // Whatever the call reads is then at least as new as the call.
+        _ => node.sync().await.map(|()| None)?,
+    };
+    if let Some(peer) = elsewhere {
+        return relay(&peer, &call).await;
+    }
     match call {
         Call::CreateQueue { queue, settings } => {
             encode(queues::create(node, queue, *settings).await?)
@@ -70,6 +124,9 @@ async fn execute(node: &Arc<Node>, caller: &Session, call: Call) -> Result<Bytes
         Call::CreateKey { name, grants, certificate } => {
             encode(keys::create(node, caller, &name, &grants, certificate).await?)
         }
+        Call::ClusterStatus {} => encode(cluster::status(node)),
+        Call::AddNode { id, addr } => encode(cluster::add(node, id, addr).await?),
+        Call::RemoveNode { id } => encode(cluster::remove(node, id).await?),
         Call::ListKeys { after } => encode(keys::list(node, after)),
         Call::GrantKey { id, add, remove } => {
             encode(keys::grant(node, caller, id, &add, &remove).await?)
@@ -78,11 +135,11 @@ async fn execute(node: &Arc<Node>, caller: &Session, call: Call) -> Result<Bytes
     }
 }
 
-fn encode(result: impl Serialize) -> Result<Bytes, Fault> {
+pub(crate) fn encode(result: impl Serialize) -> Result<Bytes, Fault> {
     serde_json::to_vec(&result).map(Bytes::from).map_err(storage)
 }
 
-fn storage(error: impl ToString) -> Fault {
+pub(crate) fn storage(error: impl ToString) -> Fault {
     Fault::refused(Code::STORAGE, error.to_string())
 }
 

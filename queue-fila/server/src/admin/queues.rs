@@ -21,11 +21,14 @@ pub(super) async fn create(
     settings.check().map_err(Fault::invalid)?;
     scripts::check(node, settings.clone()).await?;
     let token_lease_ms = clock::millis(node.config.throttle.min_lease);
+    node.require_roster()?;
     node.change(move |registry| {
         if registry.queue(&name).map_err(storage)?.is_some() {
             return Err(Fault::refused(Code::EXISTS, format!("queue \"{name}\" already exists")));
         }
         within("the number of queues", registry.queue_count() + 1, limits::QUEUES)?;
+        let placement =
+            registry.place(&Default::default(), node.config.cluster.replicas, &node.nodes_up());
         let (main, dead) = (Controls::default(), Controls::default());
         put(
             registry,
@@ -34,6 +37,7 @@ pub(super) async fn create(
                 number: registry.next_number(),
                 settings,
                 token_lease_ms,
+                placement,
                 main,
                 dead,
             },
@@ -60,7 +64,8 @@ pub(super) async fn update(
         (settings.order_by == order_by).then_some(()).ok_or_else(fixed)
     };
     if sets_script {
-        let mut settings = node.queue(name)?.0.profile().definition.settings.clone();
+        let definition = node.meta.read(|registry| registry.queue(name)).map_err(storage)?;
+        let mut settings = definition.ok_or_else(|| no_such_queue(name))?.settings;
         apply(&mut settings)?;
         scripts::check(node, settings).await?;
     }

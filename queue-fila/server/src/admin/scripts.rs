@@ -42,10 +42,8 @@ pub(super) async fn trial(
 ) -> Result<Trial, Fault> {
     let Sample { queue, headers, payload_size, failure } = sample;
     let headers = Headers::from_pairs(headers).map_err(|why| Fault::invalid(why.to_string()))?;
-    let limits = match node.queue(&queue) {
-        Ok((queue, _)) => queue.profile().lua,
-        Err(_) => lua_limits(&QueueSettings::default(), &node.config),
-    };
+    let definition = node.meta.read(|registry| registry.queue(&queue)).map_err(storage)?;
+    let limits = lua_limits(&definition.unwrap_or_default().settings, &node.config);
     let (store, payload_size) = (node.runtime_store.clone(), payload_size as usize);
     blocking(move || match failure {
         None => {

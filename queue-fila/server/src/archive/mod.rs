@@ -7,7 +7,10 @@ mod staging;
 
 pub use self::{
     backup::restore,
-    repair::{Repaired, repair},
+    repair::{Repaired, recover, repair},
     staging::Totals,
 };
-pub(crate) use self::{backup::stream, staging::check_settled};
+pub(crate) use self::{
+    backup::{export, stream},
+    staging::{check_settled, has_originals, set_aside},
+};

@@ -43,6 +43,16 @@ pub enum Repaired {
 
 /// Checks all of `dir`, and rebuilds it if anything is damaged. No server may be using it.
 pub fn repair(dir: &Path) -> anyhow::Result<Repaired> {
+    rebuild(dir, false)
+}
+
+/// Makes `dir`, a stopped member of a cluster, a cluster of one with all that it has. The other
+/// members can then only join it empty.
+pub fn recover(dir: &Path) -> anyhow::Result<Repaired> {
+    rebuild(dir, true)
+}
+
+fn rebuild(dir: &Path, alone: bool) -> anyhow::Result<Repaired> {
     if staging::lock(dir).and_then(|_lock| staging::finish_install(dir))? {
         return Ok(Repaired::Resumed);
     }
@@ -50,14 +60,30 @@ pub fn repair(dir: &Path) -> anyhow::Result<Repaired> {
     let findings = recovery.lost.iter().map(|loss| describe(&loss.error)).collect();
     let mut repair = Repair { log, staging: Staging::begin(dir)?, findings };
     let mut damaged: Vec<_> = recovery.lost.into_iter().filter_map(|loss| loss.entry).collect();
-    for group in recovery.groups {
+    for group in recovery.groups.into_iter().filter(|group| group.id != crate::node::IDENTITY) {
         let own =
             damaged.extract_if(.., |(id, _)| *id == group.id).map(|(_, entry)| entry).collect();
         replay::group(&mut repair, group, own)?;
     }
     repair.name_orphans(recovery.cold_blobs)?;
     repair.drop_damaged_messages()?;
-    let Repair { log, mut staging, findings, .. } = repair;
+    let Repair { log, mut staging, mut findings, .. } = repair;
+    if alone {
+        findings.push(
+            "what the other nodes confirmed and this one had not received is lost: its last messages \
+             may be missing, and messages that were acked may come again"
+                .into(),
+        );
+        let missing = staging
+            .registry
+            .machine
+            .numbers()?
+            .into_iter()
+            .filter(|(_, number)| log.group(*number).last().is_none());
+        findings.extend(missing.map(|(name, _)| {
+            format!("queue \"{name}\": this node had no copy, so it is now empty")
+        }));
+    }
     if findings.is_empty() {
         return Ok(Repaired::Nothing);
     }

@@ -92,6 +92,16 @@ impl Staging {
     pub(super) fn install(self, originals: Option<&Path>) -> anyhow::Result<Totals> {
         let Self { mut registry, mut queues, blobs, log, scratch } = self;
         let _imported = blobs.finish()?;
+        registry.machine.apply(
+            0,
+            &entry::encode(entry::CHANGE, &Change::Roster(Default::default())),
+            0,
+        )?;
+        for (_, number) in registry.machine.numbers()? {
+            queues
+                .entry(number)
+                .or_insert_with(|| Replica::new(QueueMachine::new(Default::default())));
+        }
         let messages = queues.values().flat_map(|queue| &queue.machine.ledger.image().messages);
         let totals = Totals {
             queues: registry.machine.queue_count() as u64,
@@ -104,9 +114,10 @@ impl Staging {
         }
         let numbered = Change::Numbered(registry.machine.next_number() - 1 + SKIPPED_QUEUES);
         registry.machine.apply(0, &entry::encode(entry::CHANGE, &numbered), 0)?;
-        // Without a history, each group is founded anew by the node that opens it.
-        let queues = queues.iter_mut().map(|(id, queue)| (*id, queue.capture_as_new()));
-        let groups = queues.chain([(meta::GROUP, registry.capture_as_new())]);
+        // The directory is a new cluster of one, whatever the groups were part of before.
+        let member = log.incarnation();
+        let queues = queues.iter_mut().map(|(id, queue)| (*id, queue.capture_as_new(member)));
+        let groups = queues.chain([(meta::GROUP, registry.capture_as_new(member))]);
         let groups =
             groups.map(|(id, image)| (log.group(id).id(), Box::new(image) as Box<dyn Image>));
         log.checkpoint(&mut Still(groups.collect()))?;
@@ -175,6 +186,19 @@ pub(super) fn finish_install(dir: &Path) -> anyhow::Result<bool> {
     move_all(names(&installing)?, &installing, dir)?;
     fs::remove_dir(installing)?;
     sync(dir).map(|()| true).map_err(Into::into)
+}
+
+/// Empties `dir` into a new directory of originals, and gives that.
+pub(crate) fn set_aside(dir: &Path) -> io::Result<PathBuf> {
+    let (old, originals) = (names(dir)?, originals(dir, 1)?);
+    fs::create_dir(&originals)?;
+    move_all(old.into_iter().filter(|name| !name.starts_with(ORIGINALS)), dir, &originals)
+        .map(|()| originals)
+}
+
+/// Whether `dir` has ever had its files set aside.
+pub(crate) fn has_originals(dir: &Path) -> bool {
+    originals(dir, 0).is_ok_and(|latest| latest.exists())
 }
 
 /// The latest directory of originals, or with `ahead` 1 the next.

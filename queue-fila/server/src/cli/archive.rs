@@ -91,10 +91,14 @@ impl Restore {
 }
 
 impl Place {
-    pub(super) async fn repair(self) -> Result<()> {
+    pub(super) async fn rebuild(
+        self,
+        doing: &str,
+        rebuild: fn(&Path) -> Result<Repaired>,
+    ) -> Result<()> {
         let dir = self.dir()?;
-        let repair = tokio::task::spawn_blocking(move || fila_server::repair(&dir));
-        Ok(print(match show::with_progress("repairing", repair).await?? {
+        let repair = tokio::task::spawn_blocking(move || rebuild(&dir));
+        Ok(print(match show::with_progress(doing, repair).await?? {
             Repaired::Nothing => "found nothing lost, and changed nothing\n".to_owned(),
             Repaired::Resumed => "finished the restore or repair that was interrupted\n".to_owned(),
             Repaired::Rebuilt { saved, findings, originals } => {

@@ -3,6 +3,7 @@
 mod archive;
 mod auth;
 mod bench;
+mod cluster;
 mod config;
 mod connection;
 mod consume;
@@ -62,6 +63,9 @@ enum Command {
     /// Try out a Lua hook
     #[command(subcommand)]
     Script(script::Command),
+    /// Look at the cluster, and add or remove nodes
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Copy everything from a running broker into a file
     Backup(archive::Backup),
     /// Make an empty data directory hold what a backup has
@@ -101,9 +105,12 @@ pub(crate) fn run() -> Result<()> {
         Command::Config(command) => felix_fila_cli::run(config::run(command, connection)),
         Command::Auth(command) => felix_fila_cli::run(command.run(connection)),
         Command::Script(command) => felix_fila_cli::run(command.run(connection)),
+        Command::Cluster(command) => felix_fila_cli::run(command.run(connection)),
         Command::Backup(args) => felix_fila_cli::run(args.run(connection)),
         Command::Restore(args) => felix_fila_cli::run(args.run()),
-        Command::Repair(place) => felix_fila_cli::run(place.repair()),
+        Command::Repair(place) => {
+            felix_fila_cli::run(place.rebuild("repairing", fila_server::repair))
+        }
         Command::Bench(args) => felix_fila_cli::run(args.run(connection)),
         Command::Completions { shell } => Ok(completions::<Cli>(shell)?),
     }

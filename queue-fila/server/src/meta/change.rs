@@ -1,6 +1,6 @@
 //! The log entries of the meta group. Their JSON is part of the disk format.
 //!
-//! Each is an outcome that the leader has already checked, so applying one cannot be refused. A
+//! Each is an outcome that a node has already checked, so applying one needs no judgement. A
 //! checkpoint is the list of changes that rebuilds the state.
 
 use felix_fila_auth::Key;
@@ -14,6 +14,14 @@ use super::Definition;
 pub(crate) enum Change {
     /// Queue numbers up to this one have been given out.
     Numbered(u64),
+    /// The registry has had this many changes.
+    Version(u64),
+    /// A change that was decided on this version, and does nothing if another came first.
+    Decided {
+        after: u64,
+        change: Box<Change>,
+    },
+    Roster(super::Roster),
     PutQueue(Box<Definition>),
     DeleteQueue(String),
     SetConfig {
@@ -28,6 +36,16 @@ pub(crate) enum Change {
         time: Millis,
         grants: Vec<Granted>,
     },
+}
+
+impl Change {
+    /// Whether a node that has not heard of it could let a client do what it no longer may.
+    pub(crate) fn binds_every_node(&self) -> bool {
+        matches!(
+            self,
+            Self::PutKey(_) | Self::DeleteKey(_) | Self::SetConfig { .. } | Self::DeleteConfig(_)
+        )
+    }
 }
 
 /// Tokens of one bucket, which count from `at`.

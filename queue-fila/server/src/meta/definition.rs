@@ -17,6 +17,7 @@ pub(crate) struct Definition {
     pub(crate) settings: QueueSettings,
     /// The token lease of the throttles in `settings`.
     pub(crate) token_lease_ms: Millis,
+    pub(crate) placement: super::Placement,
     pub(crate) main: Controls,
     pub(crate) dead: Controls,
 }

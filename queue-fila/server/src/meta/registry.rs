@@ -19,6 +19,7 @@ use fila_log::Location;
 use super::{
     Definition,
     change::{Change, Granted},
+    roster::{Load, Placement, Roster},
     throttles::{Grants, Throttles},
 };
 use crate::{
@@ -32,6 +33,9 @@ pub(crate) struct Registry {
     queues: sled::Tree,
     queue_count: usize,
     last_number: u64,
+    version: u64,
+    roster: Arc<Roster>,
+    load: Load,
     config: RuntimeStore,
     throttles: Throttles,
     keys: Keys,
@@ -49,6 +53,7 @@ pub(crate) struct News {
     pub(crate) queues: BTreeSet<String>,
     pub(crate) throttles: BTreeSet<String>,
     pub(crate) keys: bool,
+    pub(crate) roster: bool,
 }
 
 impl Registry {
@@ -64,6 +69,9 @@ impl Registry {
             queues: db.open_tree("queues")?,
             queue_count: 0,
             last_number: 0,
+            version: 0,
+            roster: Arc::default(),
+            load: Load::default(),
             config: RuntimeStore::over(db.open_tree("config")?).map_err(io::Error::other)?,
             throttles: Throttles::default(),
             keys: Keys::default(),
@@ -83,12 +91,46 @@ impl Registry {
         names.map(|name| Ok(String::from_utf8_lossy(&name?).into_owned()))
     }
 
+    /// Each queue's name and number.
+    pub(crate) fn numbers(&self) -> io::Result<Vec<(String, u64)>> {
+        self.queues
+            .iter()
+            .values()
+            .map(|json| definition(&json?).map(|one| (one.name, one.number)))
+            .collect()
+    }
+
     pub(crate) fn queue_count(&self) -> usize {
         self.queue_count
     }
 
     pub(crate) fn next_number(&self) -> u64 {
         self.last_number + 1
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub(crate) fn roster(&self) -> &Arc<Roster> {
+        &self.roster
+    }
+
+    /// How many queues a node is meant to keep.
+    pub(crate) fn queues_on(&self, node: u64) -> usize {
+        self.load.of(node)[0]
+    }
+
+    /// Whether some queue has yet to be given its `replicas` nodes.
+    pub(crate) fn lacks_copies(&self, replicas: usize) -> bool {
+        self.load
+            .fewest_copies()
+            .is_some_and(|copies| copies < replicas.min(self.roster.staying().count()))
+    }
+
+    /// Where a queue that is kept at `old` should be, given the nodes that are `up`.
+    pub(crate) fn place(&self, old: &Placement, replicas: usize, up: &BTreeSet<u64>) -> Placement {
+        self.roster.place(old, replicas, &self.load, |node| up.contains(&node))
     }
 
     pub(crate) fn config(&self) -> &RuntimeStore {
@@ -115,6 +157,12 @@ impl Registry {
     fn execute(&mut self, change: Change) -> io::Result<()> {
         match change {
             Change::Numbered(number) => self.last_number = self.last_number.max(number),
+            Change::Version(version) => self.version = version,
+            Change::Decided { after, change } => {
+                self.version = after.saturating_add(1);
+                self.execute(*change)?;
+            }
+            Change::Roster(roster) => (self.roster, self.news.roster) = (Arc::new(roster), true),
             Change::PutQueue(new) => self.replace(&new.name.clone(), Some(*new))?,
             Change::DeleteQueue(name) => self.replace(&name, None)?,
             Change::SetConfig { key, value } => {
@@ -143,6 +191,8 @@ impl Registry {
             self.queue_count + usize::from(new.is_some()) - usize::from(old.is_some());
         self.last_number = self.last_number.max(new.as_ref().map_or(0, |new| new.number));
         self.news.throttles.extend(self.throttles.replace(old.as_ref(), new.as_ref()));
+        old.iter().for_each(|old| self.load.count(&old.placement, -1));
+        new.iter().for_each(|new| self.load.count(&new.placement, 1));
         self.news.queues.insert(name.to_owned());
         self.captured = None;
         Ok(())
@@ -155,7 +205,11 @@ fn definition(json: &[u8]) -> io::Result<Definition> {
 
 impl Machine for Registry {
     fn apply(&mut self, _: u64, data: &Bytes, _: u64) -> io::Result<bool> {
-        self.execute(entry::decode(entry::CHANGE, data)?).map(|()| true)
+        match entry::decode(entry::CHANGE, data)? {
+            // A later version than this one follows a hole in the log, which only a repair reads.
+            Change::Decided { after, .. } if after < self.version => Ok(false),
+            change => self.execute(change).map(|()| true),
+        }
     }
 
     fn relocate(&mut self, _: u64, _: Location, _: Location) {}
@@ -168,7 +222,12 @@ impl Machine for Registry {
             self.throttles.iter().map(|(name, named)| (name.clone(), named.grants.clone()));
         let (last_number, config, keys) =
             (self.last_number, self.config.snapshot(), self.keys.clone());
-        Box::new(Contents { last_number, queues, config, keys, grants: grants.collect() })
+        let head = [
+            Change::Numbered(last_number),
+            Change::Version(self.version),
+            Change::Roster(Roster::clone(&self.roster)),
+        ];
+        Box::new(Contents { head, queues, config, keys, grants: grants.collect() })
     }
 
     fn load(&mut self, input: &mut dyn Read) -> io::Result<()> {
@@ -188,7 +247,7 @@ impl Machine for Registry {
 }
 
 struct Contents {
-    last_number: u64,
+    head: [Change; 3],
     queues: sled::Result<Arc<[sled::IVec]>>,
     config: Snapshot,
     keys: Keys,
@@ -216,11 +275,37 @@ impl View for Contents {
                 Change::Grants { time: 0, grants: vec![granted] }
             })
         });
-        let numbered = std::iter::once(Change::Numbered(self.last_number));
+        let head = self.head.iter().cloned();
         let keys = self.keys.values().cloned().map(Change::PutKey);
-        entry::write_json(
-            out,
-            queues.chain(numbered.chain(config).chain(keys).chain(grants).map(Ok)),
-        )
+        entry::write_json(out, queues.chain(head.chain(config).chain(keys).chain(grants).map(Ok)))
+    }
+}
+
+/// A registry's part of a checkpoint, unread. There is only one sled, so this is what holds a
+/// snapshot of the meta group until it is installed.
+#[derive(Default)]
+pub(crate) struct Verbatim(Vec<Change>);
+
+impl Machine for Verbatim {
+    fn apply(&mut self, _: u64, _: &Bytes, _: u64) -> io::Result<bool> {
+        Err(io::Error::other("a snapshot takes no entries"))
+    }
+
+    fn relocate(&mut self, _: u64, _: Location, _: Location) {}
+
+    fn capture(&mut self) -> Box<dyn View> {
+        Box::new(Self(self.0.clone()))
+    }
+
+    fn load(&mut self, input: &mut dyn Read) -> io::Result<()> {
+        entry::read_json(input, |change| self.0.push(change))
+    }
+}
+
+impl View for Verbatim {
+    fn blobs(&self, _: &mut dyn FnMut(u64, Location)) {}
+
+    fn write(&self, out: &mut dyn Write, _: &dyn Fn(Location) -> Location) -> io::Result<()> {
+        entry::write_json(out, self.0.iter().map(Ok))
     }
 }

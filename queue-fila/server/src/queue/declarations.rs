@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use felix_fila_wire::fila::{Fault, limits::GRACE, settings::Throttle};
+use felix_fila_wire::fila::{Code, Fault, limits::GRACE, settings::Throttle};
 use fila_core::{ConsumerId, Micros, Side};
 use foldhash::HashSet;
 
@@ -44,8 +44,12 @@ pub(super) async fn withdraw(node: Arc<Node>, queue: Arc<Queue>, stamps: Vec<u64
         }
         Ok(())
     };
-    // It fails only if the queue is gone or the node stops, and a new leader tries again.
-    _ = edit_queue(&node, &queue.name, edit).await;
+    while edit_queue(&node, &queue.name, edit.clone())
+        .await
+        .is_err_and(|fault| fault.code == Code::UNAVAILABLE)
+    {
+        tokio::time::sleep(GRACE / 5).await;
+    }
 }
 
 /// Who subscribes under each of a queue's declarations.

@@ -3,10 +3,12 @@
 
 use std::{
     collections::VecDeque,
+    convert::Infallible,
     future::poll_fn,
     pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::Poll,
+    time::Duration,
 };
 
 use felix_fila_wire::fila::{Code, Fault};
@@ -15,7 +17,7 @@ use foldhash::HashMap;
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{Order, Profile, Queue, declarations::Declarations, errands::Errands};
@@ -23,33 +25,32 @@ use crate::{
     clock,
     format::{batch, content::Content},
     limits,
+    mesh::PULSE,
     meters::QueueMeters,
     node::{self, Node},
-    raft::Deposed,
+    raft::{Deposed, deposed},
     session::Outbox,
 };
 
 /// How many orders are taken between two steps of the scheduler.
 const ORDERS: usize = 1024;
+/// How long a deposed leader waits for its last batches, which a handover lets commit.
+const LAST_LANDINGS: Duration = Duration::from_millis(250);
 
 /// Sends an answer. Dropping it instead tells the client that the outcome is unknown.
 pub(super) type Answer = Box<dyn FnOnce() + Send>;
 
 /// Leads `queue` whenever this node may, until the queue is stopped.
 pub(super) async fn run(node: Arc<Node>, queue: Arc<Queue>, mut orders: mpsc::Receiver<Order>) {
-    loop {
-        let mut driver =
-            match queue.stop.run_until_cancelled(Driver::take_over(&node, &queue)).await {
-                None => return,
-                Some(Err(error)) => {
-                    return drop(
-                        node.fail(anyhow::anyhow!("queue {} cannot go on: {error}", queue.name)),
-                    );
-                }
-                Some(Ok(driver)) => Box::new(driver),
-            };
-        let fault = match queue.stop.run_until_cancelled(driver.lead(&mut orders)).await {
-            Some(deposed) => Fault::refused(Code::UNAVAILABLE, deposed.to_string()),
+    let (stop, group) = (&queue.stop, &queue.group);
+    while let Some(term) = stop.run_until_cancelled(follow(&node, &queue, &mut orders)).await {
+        let take_over = Box::pin(group.while_leading(term, Driver::take_over(&node, &queue, term)));
+        let Some(Ok(mut driver)) = stop.run_until_cancelled(take_over).await else {
+            stop.run_until_cancelled(sleep(PULSE)).await;
+            continue;
+        };
+        let fault = match stop.run_until_cancelled(Box::pin(driver.serve_term(&mut orders))).await {
+            Some(deposed) => deposed.refusal(),
             None if node.stopping.is_cancelled() => node::stopping(),
             None => {
                 Fault::refused(Code::NOT_FOUND, format!("queue \"{}\" was deleted", queue.name))
@@ -59,6 +60,21 @@ pub(super) async fn run(node: Arc<Node>, queue: Arc<Queue>, mut orders: mpsc::Re
             .subscribers
             .drain()
             .for_each(|(consumer, outbox)| outbox.end(consumer, fault.clone()));
+    }
+}
+
+/// Refuses orders until this node leads, and gives the term.
+async fn follow(node: &Node, queue: &Queue, orders: &mut mpsc::Receiver<Order>) -> u64 {
+    loop {
+        if let Some(term) = queue.group.led_term() {
+            return term;
+        }
+        tokio::select! {
+            () = queue.group.lead_changes(None) => {}
+            Some(order) = orders.recv(), if !node.mesh().is_alone() => {
+                order.refuse(node.mesh().leaderless(&format!("queue \"{}\"", queue.name)));
+            }
+        }
     }
 }
 
@@ -93,8 +109,14 @@ struct Flight {
 }
 
 impl Driver {
-    async fn take_over(node: &Arc<Node>, queue: &Arc<Queue>) -> Result<Self, Deposed> {
-        let term = queue.group.lead().await?;
+    async fn take_over(
+        node: &Arc<Node>,
+        queue: &Arc<Queue>,
+        term: u64,
+    ) -> Result<Box<Self>, Deposed> {
+        queue.group.settle(term).await?;
+        // An old registry could lack a throttle that the last leader enforced.
+        node.sync().await.map_err(deposed)?;
         let mut profiles = queue.profile.subscribe();
         let profile = profiles.borrow_and_update().clone();
         let mut leader = queue.read(|ledger| {
@@ -106,7 +128,7 @@ impl Driver {
         queue.at_rest.store(false, Relaxed);
         let mut declarations = Declarations::default();
         declarations.follow(&profile.definition, clock::mono());
-        Ok(Self {
+        Ok(Box::new(Self {
             node: node.clone(),
             queue: queue.clone(),
             leader,
@@ -122,7 +144,25 @@ impl Driver {
             open_bytes: 0,
             flights: VecDeque::new(),
             meters: QueueMeters::new(queue),
-        })
+        }))
+    }
+
+    /// Leads for as long as it may, and then answers for the batches that still commit.
+    async fn serve_term(&mut self, orders: &mut mpsc::Receiver<Order>) -> Deposed {
+        let queue = self.queue.clone();
+        let Err(deposed) = queue
+            .group
+            .while_leading(self.term, async { Err::<Infallible, _>(self.lead(orders).await) })
+            .await;
+        let land = async {
+            while !self.flights.is_empty() {
+                let applied = landing(&mut self.flights).await;
+                self.land(applied)?;
+            }
+            Ok::<(), Deposed>(())
+        };
+        _ = timeout(LAST_LANDINGS, land).await;
+        deposed
     }
 
     /// Runs until a batch fails to commit.
@@ -199,7 +239,11 @@ impl Driver {
         self.node.throttle_meters.take(self.leader.outputs());
         if let Some(batch) = batch {
             let tallies = std::mem::take(&mut self.leader.outputs().tallies);
-            let applied = self.queue.group.propose(batch::encode(self.term, &batch)).await.boxed();
+            let applied =
+                self.queue.group.propose(self.term, batch::encode(self.term, &batch)).await;
+            let applied = applied
+                .map(|index| index?.map(drop).ok_or_else(|| deposed("a batch was dropped")))
+                .boxed();
             self.flights.push_back(Flight { applied, answers, tallies });
         } else if let Some(last) = self.flights.back_mut() {
             last.answers.extend(answers);

@@ -93,9 +93,8 @@ impl Driver {
     pub(super) fn start_errands(&mut self) {
         for (side, draw) in std::mem::take(&mut self.leader.outputs().draws) {
             let (node, asker) = (self.node.clone(), self.queue.number * 2 + side as u64);
-            let draw = async move {
-                Done::Granted(side, node.tokens.draw(&node.meta, asker, &draw).await)
-            };
+            let draw =
+                async move { Done::Granted(side, crate::tokens::draw(&node, asker, &draw).await) };
             self.errands.out.push(draw.boxed());
         }
         let ended = self.declarations.take_ended(clock::mono());

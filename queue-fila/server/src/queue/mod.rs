@@ -69,6 +69,18 @@ pub(crate) enum Order {
     Bulk(Bulk, oneshot::Sender<u64>),
 }
 
+impl Order {
+    fn refuse(self, fault: Fault) {
+        if let Self::Enqueue(.., reply)
+        | Self::Consume(.., reply)
+        | Self::Cancel(.., reply)
+        | Self::Settle(.., reply) = self
+        {
+            reply.fail(fault);
+        }
+    }
+}
+
 impl Queue {
     pub(crate) fn start(
         node: Arc<Node>,

@@ -56,7 +56,10 @@ impl LogStore {
                     .map_err(io::Error::other)?
             }
         };
-        stored.into_iter().map(types::load_entry).collect()
+        stored
+            .into_iter()
+            .map(|one| types::load_entry(one.id, one.data, Some(one.location.at)))
+            .collect()
     }
 }
 

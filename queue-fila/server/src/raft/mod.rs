@@ -1,122 +1,279 @@
-//! One Raft group on openraft, over the node's shared log.
+//! One Raft group on openraft, over the node's shared log and shared connections.
 //!
-//! A single node is a cluster of one: its groups elect it, and commit through the same path that a
-//! larger cluster would use.
+//! A single node is a cluster of one, and commits through the same path as a larger one. A group
+//! runs no timers: the node's overseer tells it when to stand for election, and whether its quorum
+//! is up.
 
 mod log_store;
+mod members;
 mod network;
 mod replica;
+mod rpc;
+mod snapshot;
 mod transfer;
 mod types;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    ops::Deref,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
-use anyhow::Context;
 use bytes::Bytes;
-use openraft::{Config, ReadPolicy, ServerState, SnapshotPolicy, impls::ProgressResponder};
+use felix_fila_wire::fila::{Code, Fault};
+use openraft::{
+    Config, Instant, ServerState, SnapshotPolicy,
+    async_runtime::WatchReceiver,
+    impls::{ProgressResponder, leader_id_adv::LeaderId},
+    raft::linearizable_read::LinearizerOption,
+};
+use tokio::sync::watch;
 
-pub(crate) use self::replica::{Captured, Machine, Replica, Shared, View};
 use self::{
     log_store::LogStore,
-    network::Alone,
+    network::Network,
     replica::StateMachine,
     types::{Proposal, Types},
 };
+pub(crate) use self::{
+    members::Outlook,
+    replica::{Captured, Machine, Replica, Shared, View},
+    rpc::RaftCall,
+    snapshot::SnapshotHead,
+};
+use crate::{housekeeping::Housekeeper, mesh::Mesh};
 
-/// The id of a node that has no peers.
-const NODE: u64 = 1;
+/// For how long after it last heard from its leader a member votes for no other, and after it last
+/// heard from a quorum a leader takes writes.
+const LEASE: Duration = Duration::from_secs(1);
 
-/// A running group. Clones share it.
-pub(crate) struct Group<M: Machine> {
-    raft: openraft::Raft<Types, StateMachine<M>>,
-    log: fila_log::Group,
+/// What the groups of a node share.
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub(crate) log: fila_log::Log,
+    pub(crate) mesh: Arc<Mesh>,
+    pub(crate) housekeeper: Housekeeper,
+}
+
+/// A running group, and the state that it has applied.
+pub(crate) struct Group<M> {
+    consensus: Arc<Consensus>,
     replica: Shared<M>,
 }
 
-/// A proposal may or may not be committed: the node stopped leading, or is stopping.
+/// A running group, whatever it replicates.
+pub(crate) struct Consensus {
+    pub(crate) id: u64,
+    raft: openraft::Raft<Types, StateMachine>,
+    log: fila_log::Group,
+    standing: watch::Sender<Standing>,
+    /// The applied index at the last checkpoint.
+    last_cut: AtomicU64,
+}
+
+/// Why a node that Raft calls the leader may still not act as one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+struct Standing {
+    no_quorum: bool,
+    /// The term in which it began to hand over.
+    yielded: u64,
+}
+
+/// The node does not lead, or no longer. A proposal may or may not be committed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Deposed(String);
 
-fn deposed(why: impl ToString) -> Deposed {
+pub(crate) fn deposed(why: impl ToString) -> Deposed {
     Deposed(why.to_string())
 }
 
-impl<M: Machine> Clone for Group<M> {
-    fn clone(&self) -> Self {
-        Self { raft: self.raft.clone(), log: self.log.clone(), replica: self.replica.clone() }
+impl Deposed {
+    /// The fault for a call that had proposed nothing.
+    pub(crate) fn refusal(self) -> Fault {
+        Fault::refused(
+            Code::UNAVAILABLE,
+            format!("the leader is changing, or has no quorum: {self}"),
+        )
+    }
+}
+
+impl<M> Deref for Group<M> {
+    type Target = Arc<Consensus>;
+
+    fn deref(&self) -> &Arc<Consensus> {
+        &self.consensus
     }
 }
 
 impl<M: Machine> Group<M> {
-    /// Starts the group, founding it if its log is empty, and stands for election.
-    pub(crate) async fn start(log: fila_log::Group, replica: Shared<M>) -> anyhow::Result<Self> {
+    /// Starts the group as a follower.
+    pub(crate) async fn start(id: u64, host: &Host, replica: Shared<M>) -> anyhow::Result<Self> {
+        let lease = LEASE.as_millis() as u64;
         let config = Config {
-            // Thousands of idle groups must cost nothing, so none runs timers of its own.
             enable_tick: false,
+            // Without ticks, these only bound the wait for a heartbeat's or a vote's answer.
+            heartbeat_interval: lease * 3 / 4,
+            election_timeout_min: lease - 1,
+            election_timeout_max: lease,
             // The commit index is not stored, so only an election can tell what it was.
             enable_leader_restore: Some(false),
+            // A follower that trimmed a damaged last write is sent it again.
+            allow_log_reversion: Some(true),
             // The node's checkpoints decide when logs are cut.
             snapshot_policy: SnapshotPolicy::Never,
-            max_in_snapshot_log_to_keep: 0,
+            max_in_snapshot_log_to_keep: u64::MAX,
             ..Config::default()
         };
-        let (store, machine) = (LogStore::new(log.clone()), StateMachine::new(replica.clone()));
-        let raft =
-            openraft::Raft::new(NODE, Arc::new(config.validate()?), Alone, store, machine).await?;
-        if raft.is_initialized().await? && raft.voter_ids().next().is_some() {
-            raft.trigger().elect(false).await?;
-        } else {
-            raft.initialize(BTreeSet::from([NODE])).await.context("cannot found a Raft group")?;
-        }
-        Ok(Self { raft, log, replica })
+        let log = host.log.group(id);
+        let (store, machine) = (
+            LogStore::new(log.clone()),
+            StateMachine::new(replica.clone(), host.log.clone(), host.housekeeper.clone()),
+        );
+        let network = Network::new(id, host);
+        let raft = openraft::Raft::new(
+            host.mesh.me,
+            Arc::new(config.validate()?),
+            network,
+            store,
+            machine,
+        )
+        .await?;
+        // Its metrics show the members only once it has run.
+        raft.is_initialized().await?;
+        let consensus = Consensus {
+            id,
+            raft,
+            log,
+            standing: watch::Sender::default(),
+            last_cut: AtomicU64::new(0),
+        };
+        Ok(Self { consensus: Arc::new(consensus), replica })
     }
 
     /// Its applied state.
     pub(crate) fn replica(&self) -> &Shared<M> {
         &self.replica
     }
+}
 
-    /// Waits until this node leads and has applied all that was ever proposed. Gives the term.
-    pub(crate) async fn lead(&self) -> Result<u64, Deposed> {
-        self.raft.wait(None).state(ServerState::Leader, "lead").await.map_err(deposed)?;
-        Ok(self.raft.write_blank().await.map_err(deposed)?.log_id.leader_id.term)
+impl Consensus {
+    /// The term in which this node leads, if it does, as far as it knows.
+    pub(crate) fn led_term(&self) -> Option<u64> {
+        let metrics = self.raft.server_metrics();
+        let (metrics, standing) = (metrics.borrow_watched(), *self.standing.borrow());
+        let term = metrics.vote.leader_id.term;
+        (metrics.state == ServerState::Leader && !standing.no_quorum && standing.yielded != term)
+            .then_some(term)
     }
 
-    /// Puts an entry in the log, behind those proposed before. The future that it gives ends when
-    /// the entry is on disk and applied.
-    pub(crate) async fn propose(
-        &self,
-        data: Bytes,
-    ) -> impl Future<Output = Result<(), Deposed>> + use<M> {
-        let (responder, applied) = ProgressResponder::complete_only();
-        let sent = self.raft.client_write_ff(Proposal::new(data), Some(responder)).await;
-        async move {
-            sent.map_err(deposed)?;
-            match applied
-                .await
-                .map_err(|_| deposed("the Raft group has stopped"))?
-                .map_err(deposed)?
-                .data
-            {
-                true => Ok(()),
-                false => Err(deposed("the entry was planned under an earlier leader")),
+    /// Waits until [`led_term`](Self::led_term) is no longer `known`. Cancel-safe.
+    pub(crate) async fn lead_changes(&self, known: Option<u64>) {
+        let (mut metrics, mut standing) = (self.raft.server_metrics(), self.standing.subscribe());
+        while self.led_term() == known {
+            tokio::select! {
+                Ok(()) = metrics.changed() => {}
+                _ = standing.changed() => {}
             }
         }
     }
 
-    /// Confirms with a quorum that this node still leads, and that its state is current.
-    pub(crate) async fn confirm(&self) -> Result<(), Deposed> {
-        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map(drop).map_err(deposed)
+    /// Waits until everything that was ever proposed has been applied or dropped.
+    pub(crate) async fn settle(&self, term: u64) -> Result<(), Deposed> {
+        let blank = Bytes::from_static(&[crate::format::entry::BLANK]);
+        self.propose(term, blank).await.await.map(drop)
     }
 
-    /// Lets the log drop the entries that have been applied.
-    pub(crate) async fn cut_log(&self) {
-        let applied = self.replica.lock().applied();
-        if applied.map(|id| id.index) > self.log.purged().map(|id| id.index) {
-            // This fails only when the group has stopped, and then there is nothing to cut.
-            _ = self.raft.trigger().snapshot().await;
+    /// Puts an entry in the log, behind those proposed before, if `term` is still this node's. The
+    /// future that it gives ends once the entry is committed and applied, with its index if it took
+    /// effect. Without a quorum it may never end.
+    pub(crate) async fn propose(
+        &self,
+        term: u64,
+        data: Bytes,
+    ) -> impl Future<Output = Result<Option<u64>, Deposed>> + use<> {
+        let (responder, applied) = ProgressResponder::complete_only();
+        let sent = async {
+            // An idle group sends no heartbeats, so its lease has usually run out.
+            let heard = self
+                .raft
+                .metrics()
+                .borrow_watched()
+                .last_quorum_acked
+                .map(|at| at.into_inner().elapsed());
+            if heard.is_none_or(|age| age > LEASE / 2) {
+                let renew = LinearizerOption::new(Some(LEASE / 2), true);
+                _ = self.raft.get_read_linearizer(renew).await.map_err(deposed)?;
+            }
+            let leader = LeaderId { term, node_id: *self.raft.node_id() };
+            self.raft
+                .write(Proposal::new(data))
+                .responder(responder)
+                .with_leader(leader)
+                .await
+                .map_err(deposed)
         }
+        .await;
+        async move {
+            sent?;
+            let written = applied
+                .await
+                .map_err(|_| deposed("the Raft group has stopped"))?
+                .map_err(deposed)?;
+            Ok(written.data.then_some(written.log_id.index))
+        }
+    }
+
+    /// Confirms with a quorum that this node still leads, and waits until it has applied all that
+    /// is committed. Gives the term, and the index of that.
+    pub(crate) async fn confirm(&self) -> Result<(u64, u64), Deposed> {
+        let term = self.led_term().ok_or_else(|| deposed("this node does not lead"))?;
+        let confirm = async {
+            let read = self
+                .raft
+                .get_read_linearizer(openraft::ReadPolicy::ReadIndex)
+                .await
+                .map_err(deposed)?;
+            let read = *read.await_ready(&self.raft).await.map_err(deposed)?.read_log_id();
+            Ok((read.committed_leader_id().term, read.index()))
+        };
+        self.while_leading(term, confirm).await
+    }
+
+    /// Runs `work` for as long as this node leads in `term`.
+    pub(crate) async fn while_leading<T>(
+        &self,
+        term: u64,
+        work: impl Future<Output = Result<T, Deposed>>,
+    ) -> Result<T, Deposed> {
+        tokio::select! {
+            biased;
+            done = work => done,
+            () = self.lead_changes(Some(term)) => Err(deposed("this node stopped leading")),
+        }
+    }
+
+    /// The index of the last entry applied, or 0.
+    pub(crate) fn applied(&self) -> u64 {
+        self.raft.metrics().borrow_watched().last_applied.map_or(0, |id| id.index)
+    }
+
+    /// Waits until the entry at `index` has been applied. Cancel-safe.
+    pub(crate) async fn wait_applied(&self, index: u64) -> Result<(), Deposed> {
+        let mut metrics = self.raft.metrics();
+        while self.applied() < index {
+            metrics.changed().await.map_err(|_| deposed("the Raft group has stopped"))?;
+        }
+        Ok(())
+    }
+
+    /// Why the group has stopped by itself, if it has.
+    pub(crate) fn failure(&self) -> Option<String> {
+        let state = self.raft.metrics().borrow_watched().running_state.clone();
+        state
+            .err()
+            .filter(|fatal| !matches!(fatal, openraft::errors::Fatal::Stopped))
+            .map(|fatal| fatal.to_string())
     }
 
     /// Stops the group and waits for it.

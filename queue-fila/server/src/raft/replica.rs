@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use fila_log::{EntryId, Location};
+use fila_log::{EntryId, Location, Log};
 use futures_util::{Stream, TryStreamExt};
 use openraft::{
     EntryPayload, RaftSnapshotBuilder,
@@ -14,8 +14,9 @@ use openraft::{
 };
 use parking_lot::Mutex;
 
+use super::snapshot::Parcel;
 use super::types::{self, Entry, LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
-use crate::format::entry::Preface;
+use crate::{format::entry::Preface, housekeeping::Housekeeper};
 
 /// The state that a group replicates.
 pub(crate) trait Machine: Send + 'static {
@@ -44,7 +45,7 @@ pub(crate) trait View: Send + Sync {
 }
 
 /// A machine, and how far through the log it is.
-pub(crate) struct Replica<M> {
+pub(crate) struct Replica<M: ?Sized> {
     meta: SnapshotMeta,
     pub(crate) machine: M,
 }
@@ -56,7 +57,9 @@ impl<M: Machine> Replica<M> {
     pub(crate) fn new(machine: M) -> Self {
         Self { meta: SnapshotMeta::default(), machine }
     }
+}
 
+impl<M: Machine + ?Sized> Replica<M> {
     /// Becomes what a [`Captured`] wrote after the entry `applied`.
     pub(crate) fn load(
         &mut self,
@@ -68,17 +71,20 @@ impl<M: Machine> Replica<M> {
         self.machine.load(input)
     }
 
-    pub(crate) fn applied(&self) -> Option<EntryId> {
-        self.meta.last_log_id.map(types::entry_id)
-    }
-
     pub(crate) fn capture(&mut self) -> Captured {
         Captured { meta: self.meta.clone(), view: self.machine.capture() }
     }
 
-    /// Its state, for a group that has no log and no members yet.
-    pub(crate) fn capture_as_new(&mut self) -> Captured {
-        Captured { meta: SnapshotMeta::default(), view: self.machine.capture() }
+    /// Its state, as the first entry of a new group that has only `member`. Since that entry is in
+    /// no log, any later member begins with a snapshot.
+    pub(crate) fn capture_as_new(&mut self, member: u64) -> Captured {
+        let first = Some(types::log_id(EntryId { term: 0, node: 0, index: 0 }));
+        let members = types::Membership::new_with_defaults(vec![[member].into()], []);
+        let meta = SnapshotMeta {
+            last_log_id: first,
+            last_membership: StoredMembership::new(first, members),
+        };
+        Captured { meta, view: self.machine.capture() }
     }
 
     fn apply(&mut self, entry: Entry) -> io::Result<bool> {
@@ -105,6 +111,12 @@ pub(crate) struct Captured {
     view: Box<dyn View>,
 }
 
+impl Captured {
+    pub(super) fn meta(&self) -> &SnapshotMeta {
+        &self.meta
+    }
+}
+
 impl fila_log::Image for Captured {
     fn applied(&self) -> Option<EntryId> {
         self.meta.last_log_id.map(types::entry_id)
@@ -121,32 +133,38 @@ impl fila_log::Image for Captured {
 }
 
 /// Keeps no snapshot: capturing is cheap, so the current one is always taken afresh.
-pub(super) struct StateMachine<M> {
-    replica: Shared<M>,
+#[derive(Clone)]
+pub(super) struct StateMachine {
+    replica: Shared<dyn Machine>,
+    log: Log,
+    housekeeper: Housekeeper,
     has_snapshot: bool,
 }
 
-impl<M: Machine> StateMachine<M> {
-    pub(super) fn new(replica: Shared<M>) -> Self {
-        Self { replica, has_snapshot: false }
+impl StateMachine {
+    pub(super) fn new(replica: Shared<dyn Machine>, log: Log, housekeeper: Housekeeper) -> Self {
+        Self { replica, log, housekeeper, has_snapshot: false }
     }
 
-    fn snapshot(&self) -> Snapshot<Captured> {
-        let snapshot = self.replica.lock().capture();
-        Snapshot { meta: snapshot.meta.clone(), snapshot }
+    fn snapshot(&self) -> Snapshot<Parcel> {
+        let (pin, captured) = (self.log.pin(), self.replica.lock().capture());
+        Snapshot {
+            meta: captured.meta.clone(),
+            snapshot: Parcel { captured, _kept: Box::new(pin) },
+        }
     }
 }
 
-impl<M: Machine> RaftSnapshotBuilder<Types> for StateMachine<M> {
-    type SnapshotData = Captured;
+impl RaftSnapshotBuilder<Types> for StateMachine {
+    type SnapshotData = Parcel;
 
-    async fn build_snapshot(&mut self) -> io::Result<Snapshot<Captured>> {
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot<Parcel>> {
         Ok(self.snapshot())
     }
 }
 
-impl<M: Machine> RaftStateMachine<Types> for StateMachine<M> {
-    type SnapshotData = Captured;
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = Parcel;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
@@ -169,22 +187,28 @@ impl<M: Machine> RaftStateMachine<Types> for StateMachine<M> {
 
     async fn get_snapshot_builder(&mut self) -> Self {
         self.has_snapshot = true;
-        Self::new(self.replica.clone())
+        self.clone()
     }
 
-    async fn install_snapshot(
-        &mut self,
-        meta: &SnapshotMeta,
-        snapshot: Captured,
-    ) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        snapshot.view.write(&mut bytes, &|location| location)?;
-        let mut replica = self.replica.lock();
-        (replica.meta, self.has_snapshot) = (meta.clone(), true);
-        replica.machine.load(&mut bytes.as_slice())
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, parcel: Parcel) -> io::Result<()> {
+        let (replica, meta) = (self.replica.clone(), meta.clone());
+        let install = move || {
+            let Parcel { captured, _kept } = parcel;
+            let mut bytes = Vec::new();
+            captured.view.write(&mut bytes, &|location| location)?;
+            drop(captured);
+            let mut replica = replica.lock();
+            replica.meta = meta;
+            replica.machine.load(&mut bytes.as_slice()).map(|()| _kept)
+        };
+        let _kept = tokio::task::spawn_blocking(install).await??;
+        self.has_snapshot = true;
+        // Only a checkpoint makes it last. openraft cuts the log and goes on once this returns.
+        self.housekeeper.checkpoint().await;
+        Ok(())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot<Captured>>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot<Parcel>>> {
         Ok(self.has_snapshot.then(|| self.snapshot()))
     }
 }

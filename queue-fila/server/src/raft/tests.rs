@@ -10,19 +10,27 @@ use openraft::{
 use parking_lot::Mutex;
 
 use super::{Replica, log_store::LogStore, replica::StateMachine, types::Types};
-use crate::queue::QueueMachine;
+use crate::{
+    housekeeping::{Chore, Housekeeper},
+    queue::QueueMachine,
+};
 
 /// Makes a group in a new log with a cache of this many bytes.
 struct Fresh(usize);
 
-impl StoreBuilder<Types, LogStore, StateMachine<QueueMachine>> for Fresh {
-    async fn build(
-        &self,
-    ) -> Result<((), LogStore, StateMachine<QueueMachine>), StorageError<Types>> {
+impl StoreBuilder<Types, LogStore, StateMachine> for Fresh {
+    async fn build(&self) -> Result<((), LogStore, StateMachine), StorageError<Types>> {
         let options = Options { segment_bytes: 1 << 10, cache_bytes: self.0, ..Options::default() };
         let (log, _) = Log::open_on(SimDisk::new(1).mount(), options).unwrap();
         let replica = Arc::new(Mutex::new(Replica::new(QueueMachine::new(Arc::default()))));
-        Ok(((), LogStore::new(log.group(1)), StateMachine::new(replica)))
+        let (housekeeper, mut chores) = Housekeeper::new();
+        // The suite never reopens a log, so it needs no checkpoints.
+        tokio::spawn(async move {
+            while let Some(Chore::Checkpoint(done)) = chores.recv().await {
+                _ = done.send(());
+            }
+        });
+        Ok(((), LogStore::new(log.group(1)), StateMachine::new(replica, log, housekeeper)))
     }
 }
 

@@ -82,15 +82,16 @@ pub(super) fn store_entry(entry: Entry) -> (EntryId, Bytes) {
     (entry_id(entry.log_id), data)
 }
 
-pub(super) fn load_entry(stored: fila_log::Entry) -> io::Result<Entry> {
-    let payload = match stored.data.first() {
+/// `at` is where this node's log keeps `data`, if it does yet.
+pub(super) fn load_entry(id: EntryId, data: Bytes, at: Option<u64>) -> io::Result<Entry> {
+    let payload = match data.first() {
         Some(&entry::BLANK) => EntryPayload::Blank,
         Some(&entry::MEMBERS) => {
-            EntryPayload::Membership(membership(entry::decode(entry::MEMBERS, &stored.data)?))
+            EntryPayload::Membership(membership(entry::decode(entry::MEMBERS, &data)?))
         }
-        _ => EntryPayload::Normal(Proposal { data: stored.data, at: Some(stored.location.at) }),
+        _ => EntryPayload::Normal(Proposal { data, at }),
     };
-    Ok(Entry { log_id: log_id(stored.id), payload })
+    Ok(Entry { log_id: log_id(id), payload })
 }
 
 pub(super) fn store_membership(stored: &StoredMembership) -> Preface {

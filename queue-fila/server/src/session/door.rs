@@ -85,6 +85,7 @@ impl Door {
             );
             return Err(Fault::refused(Code::UNSUPPORTED_VERSION, message).into());
         }
+        self.node.check_fresh()?;
         let api_key = hello.api_key.as_ref().map(|secret| secret.0.as_str());
         let caller = self.node.keyring.authenticate(api_key, names.unwrap_or_default(), peer);
         let caller =

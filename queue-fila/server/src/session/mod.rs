@@ -4,6 +4,7 @@ mod door;
 mod inlet;
 mod outbox;
 mod router;
+mod upstream;
 mod writer;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -75,7 +76,7 @@ async fn talk(
     let closed = match door.node.stopping.run_until_cancelled(admission).await {
         Some(Ok(Ok((caller, _place)))) => {
             drop(seat);
-            let closed = converse(&door.node, &caller, &mut inlet, &mut output).await;
+            let closed = converse(&door.node, &caller, false, &mut inlet, &mut output).await;
             farewell(&mut inlet, &mut output, &closed).await;
             return closed;
         }
@@ -92,16 +93,26 @@ async fn talk(
     closed
 }
 
+/// Serves the requests that another node passes on for one of its clients.
+pub(crate) async fn serve_relayed(node: Arc<Node>, stream: crate::mesh::Stream, from: SocketAddr) {
+    let Ok(caller) = access::trusted(from) else { return };
+    let (input, mut output) = tokio::io::split(stream);
+    let mut inlet = Inlet::new(input);
+    let closed = converse(&node, &caller, true, &mut inlet, &mut output).await;
+    farewell(&mut inlet, &mut output, &closed).await;
+}
+
 async fn converse(
     node: &Arc<Node>,
     caller: &Session,
+    relayed: bool,
     inlet: &mut Inlet<impl AsyncRead + Unpin>,
     output: &mut (impl AsyncWrite + Unpin),
 ) -> Closed {
     let (outbox, letters) = Outbox::new();
     let hang_up = node.stopping.child_token();
     let read = async {
-        let mut router = Router::new(node.clone(), caller.clone(), outbox);
+        let mut router = Router::new(node.clone(), caller.clone(), relayed, outbox);
         let closed = tokio::select! {
             biased;
             revoked = caller.revoked() => access::refusal(revoked).into(),

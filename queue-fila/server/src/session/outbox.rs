@@ -45,6 +45,11 @@ impl Outbox {
         self.post(Letter::Deliveries(queue, consumer, deliveries));
     }
 
+    /// Passes on a frame that another node sent for this client.
+    pub(super) fn relay(&self, response: Response, room: OwnedSemaphorePermit) {
+        self.post(Letter::Frame { id: 0, response, _room: Some(room) });
+    }
+
     /// Tells a consumer that it gets no more.
     pub(crate) fn end(&self, consumer: ConsumerId, fault: Fault) {
         self.post(Letter::Frame {

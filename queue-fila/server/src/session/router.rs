@@ -16,10 +16,12 @@ use tokio::{
 use super::{
     inlet::{Closed, Inlet},
     outbox::{Outbox, Reply},
+    upstream::Upstream,
 };
 use crate::{
     access::Operation,
     admin, archive, limits,
+    mesh::Peer,
     node::Node,
     queue::{self, Order, Queue, Ticket},
 };
@@ -35,10 +37,15 @@ pub(super) struct Router {
     /// The queues that it has had consumers on, by name.
     consumed: HashMap<String, Arc<Queue>>,
     admin_calls: JoinSet<()>,
+    /// Its requests come from another node, and go no further.
+    relayed: bool,
+    /// The connections to the nodes that lead its other queues, by node id.
+    upstreams: HashMap<u64, Upstream>,
+    relays: JoinSet<()>,
 }
 
 impl Router {
-    pub(super) fn new(node: Arc<Node>, caller: Session, outbox: Outbox) -> Self {
+    pub(super) fn new(node: Arc<Node>, caller: Session, relayed: bool, outbox: Outbox) -> Self {
         let room = Arc::new(Semaphore::new(limits::ANSWER_UNITS as usize));
         Self {
             node,
@@ -48,6 +55,9 @@ impl Router {
             room,
             consumed: HashMap::default(),
             admin_calls: JoinSet::new(),
+            relayed,
+            upstreams: HashMap::default(),
+            relays: JoinSet::new(),
         }
     }
 
@@ -80,6 +90,9 @@ impl Router {
 
     /// Ends the consumers that the caller's key no longer allows. They get no grace.
     async fn expel_denied(&mut self) {
+        for upstream in self.upstreams.values() {
+            upstream.expel(|queue| Operation::consuming(queue).check(&self.caller).err());
+        }
         for (name, queue) in self.consumed.clone() {
             if let Err(fault) = Operation::consuming(&name).check(&self.caller) {
                 queue.send(Order::Disconnect(self.outbox.clone(), Some(fault))).await;
@@ -94,12 +107,15 @@ impl Router {
         for queue in self.consumed.values() {
             queue.send(Order::Disconnect(self.outbox.clone(), None)).await;
         }
-        while self.admin_calls.join_next().await.is_some() {}
+        self.upstreams.clear();
+        while self.admin_calls.join_next().await.or(self.relays.join_next().await).is_some() {}
     }
 
     async fn route(&mut self, request: Request, permit: Permit, reply: Reply) {
-        if let Err(fault) = Operation::of_request(&request).check(&self.caller) {
-            return reply.fail(fault);
+        match self.locate(&request).await {
+            Ok(None) => {}
+            Ok(Some(peer)) => return self.upstream(peer).forward(request, permit, reply),
+            Err(fault) => return reply.fail(fault),
         }
         match request {
             Request::Hello(_) => {
@@ -175,6 +191,39 @@ impl Router {
         if let Some(prepared) = prepared {
             _ = prepared.await;
         }
+    }
+
+    /// Checks that the caller may make a request, and gives the peer that must take it, if any.
+    async fn locate(&self, request: &Request) -> Result<Option<Arc<Peer>>, Fault> {
+        if !self.relayed && *request != Request::Ping {
+            self.node.check_fresh()?;
+        }
+        Operation::of_request(request).check(&self.caller)?;
+        let (queue, consumer) = match request {
+            Request::Enqueue(wire::Enqueue { queue, .. }) | Request::Settle { queue, .. } => {
+                (queue, None)
+            }
+            Request::Consume(consume) => (&consume.queue, Some(consume.consumer)),
+            Request::Cancel { queue, consumer, .. } => (queue, Some(*consumer)),
+            Request::Hello(_) | Request::Ping | Request::Admin(_) | Request::Backup => {
+                return Ok(None);
+            }
+        };
+        if let Some(consumer) = consumer {
+            self.upstreams.values().for_each(|upstream| upstream.forget(consumer));
+        }
+        self.node.locate(queue, self.relayed).await
+    }
+
+    fn upstream(&mut self, peer: Arc<Peer>) -> &Upstream {
+        self.upstreams.retain(|_, upstream| upstream.is_open());
+        self.upstreams.entry(peer.id).or_insert_with(|| {
+            let (upstream, relay) =
+                Upstream::open(self.node.mesh().clone(), peer, self.outbox.clone());
+            while self.relays.try_join_next().is_some() {}
+            self.relays.spawn(relay);
+            upstream
+        })
     }
 
     fn for_enqueue(&self, enqueue: &wire::Enqueue) -> Result<(Arc<Queue>, Side), Fault> {

@@ -129,6 +129,9 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
         (call(json!({ "op": "get_config", "key": "a.b" })), "config:a.b"),
         (call(json!({ "op": "list_config", "prefix": "a." })), "config:a.*"),
         (call(json!({ "op": "delete_config", "key": "a.b" })), "config:a.b"),
+        (call(json!({ "op": "cluster_status" })), "admin:*"),
+        (call(json!({ "op": "add_node", "id": 2, "addr": "localhost:1" })), "admin:*"),
+        (call(json!({ "op": "remove_node", "id": 1 })), "admin:*"),
         (call(json!({ "op": "list_keys" })), "admin:*"),
         (
             call(json!({ "op": "create_key", "name": "x", "grants": ["cache:a"] })),
@@ -175,7 +178,9 @@ fn every_operation_needs_its_grants_and_no_others() {
             assert_eq!(code(&mut peer), Some(Code::DENIED), "{request:?} with {grants:?}");
         }
         let mut peer = Peer::ask(&broker, Some(&mint(&broker, &needs)[1]), &request);
-        assert_eq!(code(&mut peer), None, "{request:?} with {needs:?}");
+        // A node that is alone gets as far as saying that it can neither grow nor shrink.
+        let alone = format!("{request:?}").contains("_node").then_some(Code::INVALID);
+        assert_eq!(code(&mut peer), alone, "{request:?} with {needs:?}");
     }
 }
 

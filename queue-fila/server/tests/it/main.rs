@@ -5,6 +5,8 @@ mod auth_grants;
 mod auth_keys;
 mod cli_admin;
 mod cli_messages;
+#[cfg(target_os = "linux")]
+mod cluster;
 mod config;
 mod fairness;
 mod hooks;

@@ -1,6 +1,7 @@
 //! Managing queues, keys and the runtime store.
 
 mod backup;
+mod cluster;
 mod keys;
 mod messages;
 mod report;
@@ -18,6 +19,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 pub use self::backup::Backup;
+pub use self::cluster::{NodeReport, NodeState};
 pub use self::keys::{KeySummary, NewKey};
 pub use self::messages::{Peek, Peeked, Purge, Redrive};
 pub use self::report::{Hold, HoldReason, KeyReport, QueueReport, QueueSummary, ThrottleReport};

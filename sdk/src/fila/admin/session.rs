@@ -27,8 +27,9 @@ impl Pending {
         json: Bytes,
         answer: oneshot::Sender<Result<Bytes, Failure>>,
     ) -> Self {
-        let long = matches!(call, Call::Purge { .. } | Call::Redrive { .. });
-        let repeatable = !long
+        let bulk = matches!(call, Call::Purge { .. } | Call::Redrive { .. });
+        let long = bulk || matches!(call, Call::AddNode { .. } | Call::RemoveNode { .. });
+        let repeatable = !bulk
             && !matches!(
                 call,
                 Call::CreateQueue { .. }

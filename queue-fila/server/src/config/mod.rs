@@ -1,5 +1,7 @@
 //! The keys of `fila.toml`, and their variables.
 
+mod cluster;
+
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
@@ -10,6 +12,9 @@ use felix_fila_config::{
     Env, Error, File, Json, Loaded, Loader, Secret, Size, Value, sections, settings,
 };
 use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
+
+pub(crate) use self::cluster::check_peer;
+pub use self::cluster::{Cluster, Peers};
 
 /// What every variable's name starts with.
 pub const PREFIX: &str = "FILA_";
@@ -32,6 +37,8 @@ sections! {
         server: Server,
         /// Metrics and health checks.
         http: Http,
+        /// Other nodes.
+        cluster: Cluster,
         /// The log.
         storage: Storage,
         /// The scheduler of each queue.
@@ -224,6 +231,11 @@ impl Config {
                 "cannot be set together with auth.bootstrap_apikey",
             ),
         ];
+        loaded
+            .config
+            .cluster
+            .check(tls.client_ca_file.as_ref())
+            .map_err(|(key, why)| loaded.error(key, why))?;
         match incomplete.into_iter().find(|(_, is, _)| *is) {
             Some((key, _, why)) => Err(loaded.error(key, why)),
             None => Ok(loaded),

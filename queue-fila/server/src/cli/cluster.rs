@@ -1,0 +1,96 @@
+//! `fila cluster`.
+
+use anyhow::Result;
+use felix_fila::fila::NodeReport;
+use felix_fila_cli::{note, print, table};
+use serde_json::{Value, json};
+
+use super::{Connection, archive::Place, show};
+
+const EXAMPLES: &str = "\
+Examples:
+  fila cluster status
+  fila cluster add 4=fila-4:5557
+  fila cluster remove 2";
+
+#[derive(Debug, clap::Subcommand)]
+#[command(after_help = EXAMPLES)]
+pub(super) enum Command {
+    /// Show each node as the one that answers sees it
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add a node that is running with an empty data directory, and wait until it has caught up
+    Add {
+        /// Its cluster.node_id, and where other nodes reach it
+        #[arg(value_name = "ID=HOST:PORT", value_parser = parse_node)]
+        node: (u64, String),
+    },
+    /// Move a node's queues to the others, and take it out of the cluster
+    Remove {
+        /// Its cluster.node_id
+        id: u64,
+    },
+    /// Make a stopped node a cluster of one, when most of the others are gone for good
+    Recover(Place),
+}
+
+impl Command {
+    pub(super) async fn run(self, connection: &Connection) -> Result<()> {
+        match self {
+            Self::Status { json } => {
+                let nodes = connection.admin().await?.cluster_status().await?;
+                if json {
+                    return show::print_json(&nodes.iter().map(node_json).collect());
+                }
+                let header = ["NODE", "ADDRESS", "STATE", "META", "QUEUES", "LEADS", "NOTE"];
+                print(table(header, nodes.into_iter().map(row)))?;
+            }
+            Self::Add { node: (id, addr) } => {
+                show::with_progress("catching up", connection.admin().await?.add_node(id, &addr))
+                    .await?;
+                note(format_args!("added node {id}"));
+            }
+            Self::Remove { id } => {
+                show::with_progress("moving its queues", connection.admin().await?.remove_node(id))
+                    .await?;
+                note(format_args!("removed node {id}"));
+            }
+            Self::Recover(place) => place.rebuild("recovering", fila_server::recover).await?,
+        }
+        Ok(())
+    }
+}
+
+fn parse_node(text: &str) -> Result<(u64, String), &'static str> {
+    let node =
+        text.split_once('=').and_then(|(id, addr)| Some((id.parse().ok()?, addr.to_owned())));
+    node.ok_or("expected ID=HOST:PORT, such as 4=fila-4:5557")
+}
+
+fn row(node: NodeReport) -> [String; 7] {
+    [
+        node.id.to_string(),
+        node.addr.unwrap_or_else(|| "-".into()),
+        node.state.as_str().replace('_', " "),
+        if node.meta_leader { "leader" } else { "-" }.into(),
+        node.queues_kept.to_string(),
+        node.queues_led.to_string(),
+        node.error.or(node.server).unwrap_or_default(),
+    ]
+}
+
+fn node_json(node: &NodeReport) -> Value {
+    json!({
+        "id": node.id,
+        "addr": node.addr,
+        "state": node.state.as_str(),
+        "meta_leader": node.meta_leader,
+        "queues_kept": node.queues_kept,
+        "queues_led": node.queues_led,
+        "server": node.server,
+        "error": node.error,
+    })
+}

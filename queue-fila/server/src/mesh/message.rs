@@ -1,0 +1,100 @@
+//! What nodes say to each other, as JSON. Bulk data follows a call as raw bytes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{MemberId, NodeId};
+use crate::{
+    raft::{RaftCall, SnapshotHead},
+    tokens::DrawCall,
+};
+
+/// The version of the protocol between nodes.
+pub(crate) const VERSION: u32 = 1;
+
+/// The first thing on a connection. The answer is the [`Status`] of whoever took it, or a fault.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub(crate) version: u32,
+    pub(crate) cluster: Option<u64>,
+    pub(crate) from: MemberId,
+    /// Whom it is meant for. A pulse takes whichever member has the node id.
+    pub(crate) to: (NodeId, Option<MemberId>),
+    pub(crate) purpose: Purpose,
+}
+
+/// What follows the hello.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Purpose {
+    /// [`Call`]s and their answers.
+    Calls,
+    /// The client protocol, without its handshake, for a client whose grants have been checked.
+    Session,
+    /// A Raft snapshot, to the one who took the connection.
+    Snapshot(SnapshotHead),
+    /// A group's part of a backup, from the one who took the connection.
+    Export(u64),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Call {
+    /// Gives a [`Status`], without `leads` if the caller has that version of them.
+    Pulse {
+        cluster: Option<u64>,
+        leads_version: u64,
+    },
+    /// A connection can outlast its caller's being blank, so these two name the cluster again.
+    Raft {
+        cluster: Option<u64>,
+        group: u64,
+        call: RaftCall,
+    },
+    /// Gives an index of the meta group that covers everything committed so far.
+    ReadIndex,
+    /// Commits the change that follows, which says what it was decided on.
+    Propose,
+    /// Returns once the node has caught up with the meta group to this index.
+    CatchUp(u64),
+    Draw(DrawCall),
+    /// Answers the admin call that follows, whose grants have been checked.
+    Admin,
+}
+
+/// How a node is doing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Status {
+    pub(crate) member: MemberId,
+    /// Its name and release.
+    pub(crate) server: String,
+    /// It has never been in a cluster and never had data.
+    pub(crate) blank: bool,
+    /// It has caught up since it started.
+    pub(crate) ready: bool,
+    /// It is about to stop, and wants to lead nothing.
+    pub(crate) stopping: bool,
+    /// The groups that it leads, and in which terms.
+    pub(crate) leads: Option<BTreeMap<u64, u64>>,
+    pub(crate) leads_version: u64,
+    /// The members of those groups.
+    pub(crate) in_use: BTreeSet<MemberId>,
+    /// The members that one of those groups is still catching up, or waits to make a voter.
+    pub(crate) behind: BTreeSet<MemberId>,
+}
+
+impl Status {
+    pub(super) fn new(member: MemberId) -> Self {
+        let server = concat!("fila ", env!("CARGO_PKG_VERSION")).to_owned();
+        Self { member, server, leads: Some(BTreeMap::new()), leads_version: 1, ..Self::default() }
+    }
+
+    /// A copy for a peer that has `known` of the leads.
+    pub(crate) fn since(&mut self, known: u64) -> Self {
+        let leads = self.leads.take_if(|_| known == self.leads_version);
+        let copy = self.clone();
+        self.leads = leads.or(self.leads.take());
+        copy
+    }
+}

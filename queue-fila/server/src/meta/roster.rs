@@ -1,0 +1,169 @@
+//! The nodes of the cluster, and which of them keep each queue. Their JSON is part of the disk
+//! format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::mesh::{MemberId, NodeId};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Roster {
+    pub(crate) nodes: BTreeMap<NodeId, Seat>,
+    /// The nodes that an operator removed, which `cluster.peers` does not bring back.
+    pub(crate) removed: BTreeSet<NodeId>,
+    /// The members that were removed or replaced, which may never return.
+    pub(crate) retired: BTreeSet<MemberId>,
+}
+
+/// One node's entry.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Seat {
+    /// `None` for a node that was added and has not been reached yet.
+    pub(crate) member: Option<MemberId>,
+    /// Where other nodes reach it. A node without peers has none.
+    pub(crate) addr: Option<String>,
+    pub(crate) phase: Phase,
+}
+
+/// How far a node is on its way out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    Serving,
+    /// Its queues are being moved to other nodes.
+    Draining,
+    /// It is leaving the meta group, which it needed until now to let go of its queues.
+    Drained,
+}
+
+/// Where one queue is kept.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Placement {
+    pub(crate) nodes: BTreeSet<NodeId>,
+    /// The one that leads it when all are well.
+    pub(crate) leader: NodeId,
+    /// The members that its group began with. Only they may begin it, and never another way.
+    pub(crate) founders: BTreeSet<MemberId>,
+}
+
+/// How many queues each node keeps, and leads when all are well.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Load {
+    nodes: BTreeMap<NodeId, [usize; 2]>,
+    /// How many queues have each number of copies.
+    copies: BTreeMap<usize, isize>,
+}
+
+impl Load {
+    pub(super) fn count(&mut self, placement: &Placement, change: isize) {
+        *self.copies.entry(placement.nodes.len()).or_default() += change;
+        for node in &placement.nodes {
+            let [kept, led] = self.nodes.entry(*node).or_default();
+            *kept = kept.saturating_add_signed(change);
+            *led = led.saturating_add_signed(if *node == placement.leader { change } else { 0 });
+        }
+    }
+
+    pub(super) fn fewest_copies(&self) -> Option<usize> {
+        self.copies.iter().find(|(_, queues)| **queues > 0).map(|(copies, _)| *copies)
+    }
+
+    pub(super) fn of(&self, node: NodeId) -> [usize; 2] {
+        self.nodes.get(&node).copied().unwrap_or_default()
+    }
+}
+
+impl Roster {
+    /// The nodes that keep queues, each with its member id.
+    pub(crate) fn staying(&self) -> impl Iterator<Item = (NodeId, MemberId)> {
+        self.nodes
+            .iter()
+            .filter(|(_, seat)| seat.phase == Phase::Serving)
+            .filter_map(|(id, seat)| Some((*id, seat.member?)))
+    }
+
+    /// The members that the meta group should have.
+    pub(crate) fn meta_members(&self) -> BTreeSet<MemberId> {
+        self.nodes
+            .values()
+            .filter(|seat| seat.phase < Phase::Drained)
+            .filter_map(|seat| seat.member)
+            .collect()
+    }
+
+    /// The members that a queue's group should have.
+    pub(crate) fn members_for(&self, placement: &Placement) -> BTreeSet<MemberId> {
+        self.staying()
+            .filter(|(id, _)| placement.nodes.contains(id))
+            .map(|(_, member)| member)
+            .collect()
+    }
+
+    /// Whether `placement` is on staying nodes, and on `replicas` of them if there are that many.
+    pub(crate) fn is_placed(&self, placement: &Placement, replicas: usize) -> bool {
+        let kept = self.members_for(placement).len();
+        kept == placement.nodes.len() && kept >= replicas.min(self.staying().count())
+    }
+
+    /// Makes [`is_placed`](Self::is_placed) true, with the nodes that are up and keep the least.
+    /// A node that stays never loses a queue.
+    pub(crate) fn place(
+        &self,
+        old: &Placement,
+        replicas: usize,
+        load: &Load,
+        is_up: impl Fn(NodeId) -> bool,
+    ) -> Placement {
+        let mut candidates: Vec<NodeId> = self.staying().map(|(id, _)| id).collect();
+        let kept = candidates.iter().filter(|id| old.nodes.contains(id)).count();
+        candidates.sort_by_key(|id| (!old.nodes.contains(id), !is_up(*id), load.of(*id)));
+        let nodes: BTreeSet<NodeId> = candidates.into_iter().take(replicas.max(kept)).collect();
+        let led_without_this =
+            |id: NodeId| load.of(id)[1].saturating_sub(usize::from(id == old.leader));
+        let leader = nodes
+            .iter()
+            .copied()
+            .min_by_key(|id| (!is_up(*id), led_without_this(*id), *id != old.leader));
+        let mut new =
+            Placement { nodes, leader: leader.unwrap_or_default(), founders: old.founders.clone() };
+        if old.nodes.is_empty() {
+            new.founders = self.members_for(&new);
+        }
+        new
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn roster(count: u64) -> Roster {
+        let seat = |id| (id, Seat { member: Some(100 + id), addr: None, phase: Phase::Serving });
+        Roster { nodes: (1..=count).map(seat).collect(), ..Roster::default() }
+    }
+
+    #[test]
+    fn new_queues_spread_their_copies_and_their_leaders() {
+        let (roster, mut load) = (roster(5), Load::default());
+        for _ in 0..100 {
+            let placement = roster.place(&Placement::default(), 3, &load, |_| true);
+            assert!(roster.is_placed(&placement, 3) && placement.founders.len() == 3);
+            load.count(&placement, 1);
+        }
+        assert!((1..=5).all(|id| matches!(load.of(id), [59..=61, 19..=21])), "{load:?}");
+    }
+
+    #[test]
+    fn a_leaving_node_is_replaced_by_one_that_is_up_and_the_founders_stay() {
+        let mut roster = roster(5);
+        let old = Placement { nodes: [1, 2, 3].into(), leader: 2, founders: [7].into() };
+        roster.nodes.get_mut(&2).unwrap().phase = Phase::Draining;
+        assert!(!roster.is_placed(&old, 3));
+        let new = roster.place(&old, 3, &Load::default(), |id| id != 4);
+        assert_eq!(new, Placement { nodes: [1, 3, 5].into(), leader: 1, ..old });
+    }
+}

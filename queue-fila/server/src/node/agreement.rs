@@ -1,0 +1,247 @@
+//! Reading and changing the registry from any node.
+//!
+//! A node reads its own copy, once that is as new as the meta group's leader says it must be. It
+//! decides a change on that copy too, and the change takes effect only if no other came between.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use felix_fila_wire::fila::{Code, Fault};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{Node, stopping};
+use crate::{
+    format::entry,
+    mesh::{Call, MemberId, PULSE, Peer},
+    meta::{self, Change, Registry},
+};
+
+/// With auth on, a node that has not confirmed its registry for this long refuses requests.
+const FRESH: Duration = Duration::from_secs(5);
+/// How long a call waits for the meta group, or for one node to catch up with it.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(super) struct Agreement {
+    /// The index of the meta group up to which the node has acted on the registry; 0 before it has.
+    pub(super) caught_up: watch::Sender<u64>,
+    pub(super) joining: tokio::sync::Mutex<()>,
+    /// Held from deciding a change until it is committed, so that this node's own do not collide.
+    deciding: tokio::sync::Mutex<()>,
+    /// When the registry was last known to be current.
+    confirmed_at: Mutex<Option<Instant>>,
+    readers: Mutex<Option<Readers>>,
+}
+
+/// When the other members last confirmed their registries, as the leader of one term knows it.
+struct Readers {
+    term: u64,
+    /// Any of them may have, with an earlier leader, until this time.
+    since: Instant,
+    last: BTreeMap<MemberId, Instant>,
+}
+
+/// A change that is committed.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Committed {
+    index: u64,
+    /// For how many more milliseconds each member may go on trusting a registry without it.
+    trusting: BTreeMap<MemberId, u64>,
+}
+
+impl Node {
+    /// Waits until this node has acted on every change that was committed before the call.
+    pub(crate) async fn sync(&self) -> Result<(), Fault> {
+        let asked = Instant::now();
+        self.wait_caught_up(self.read_index().await?).await?;
+        let mut confirmed_at = self.agreement.confirmed_at.lock();
+        *confirmed_at = Some(asked).max(*confirmed_at);
+        Ok(())
+    }
+
+    /// Confirms the registry every second, which also tells the followers how far it is committed.
+    pub(crate) async fn stay_fresh(&self) {
+        loop {
+            sleep(if self.sync().await.is_ok() { FRESH / 5 } else { PULSE }).await;
+        }
+    }
+
+    /// Whether the registry is known to have been current within the last few seconds.
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.agreement.confirmed_at.lock().is_some_and(|at| at.elapsed() < FRESH)
+            || (self.has_started() && self.mesh().is_alone())
+    }
+
+    /// Refuses a request if a key could have been revoked without this node knowing.
+    pub(crate) fn check_fresh(&self) -> Result<(), Fault> {
+        if !self.keyring.is_enabled() || self.is_fresh() {
+            return Ok(());
+        }
+        let why = self.mesh().leaderless("the meta group");
+        Err(Fault::refused(
+            Code::UNAVAILABLE,
+            format!("this node cannot tell which keys are in force, since {why}"),
+        ))
+    }
+
+    /// Commits the change, if any, that `decide` makes of the registry, and waits for the nodes to
+    /// catch up with it.
+    pub(crate) async fn change<T>(
+        &self,
+        decide: impl FnOnce(&Registry) -> Result<(Option<Change>, T), Fault>,
+    ) -> Result<T, Fault> {
+        let one_at_a_time = self.agreement.deciding.lock().await;
+        if self.stopping.is_cancelled() {
+            return Err(stopping());
+        }
+        self.sync().await?;
+        let (after, decided) = self.meta.read(|registry| (registry.version(), decide(registry)));
+        let (change, result) = decided?;
+        let Some(change) = change else { return Ok(result) };
+        let binding = self.keyring.is_enabled() && change.binds_every_node();
+        let entry =
+            entry::encode(entry::CHANGE, &Change::Decided { after, change: Box::new(change) });
+        let committed = match self.meta_leader()? {
+            Some(leader) => leader.call(&Call::Propose, vec![entry]).await?,
+            None => self.commit(entry).await?,
+        };
+        drop(one_at_a_time);
+        self.spread(committed, binding).await;
+        Ok(result)
+    }
+
+    /// The peer that leads the meta group, or `None` if this node does.
+    pub(crate) fn meta_leader(&self) -> Result<Option<Arc<Peer>>, Fault> {
+        if self.meta.led_term().is_some() {
+            return Ok(None);
+        }
+        let leader = self
+            .mesh()
+            .leader_of(meta::GROUP)
+            .ok_or_else(|| self.mesh().leaderless("the meta group"))?;
+        Ok(Some(leader.0))
+    }
+
+    /// An index of the meta group that covers everything committed so far.
+    pub(super) async fn read_index(&self) -> Result<u64, Fault> {
+        match self.meta_leader()? {
+            Some(leader) => leader
+                .call(&Call::ReadIndex, Vec::new())
+                .await
+                .map_err(|fault| Fault::refused(fault.code, fault.message)),
+            None => self.read_index_for(self.mesh().me).await,
+        }
+    }
+
+    /// On the meta group's leader, [`read_index`](Self::read_index) for `member`.
+    pub(crate) async fn read_index_for(&self, member: MemberId) -> Result<u64, Fault> {
+        let now = Instant::now();
+        // Noted first, so that a change that it does not cover waits for this member.
+        self.meta
+            .led_term()
+            .inspect(|term| _ = self.readers(*term, |readers| readers.last.insert(member, now)));
+        Ok(self.meta.confirm().await.map_err(|why| why.refusal())?.1)
+    }
+
+    /// On the meta group's leader, commits an entry that some node has decided.
+    pub(crate) async fn commit(&self, entry: Bytes) -> Result<Committed, Fault> {
+        entry::decode::<Change>(entry::CHANGE, &entry)
+            .map_err(|why| Fault::invalid(why.to_string()))?;
+        // Before the change, or a throttle that it makes would be taken for an inherited one.
+        let term = self.tokens.take_over(&self.meta).await?;
+        let committed = self
+            .meta
+            .while_leading(term, async { self.meta.propose(term, entry).await.await })
+            .await;
+        let unknown = |why| {
+            Fault::unknown(
+                Code::UNAVAILABLE,
+                format!("the meta group lost its leader or its quorum: {why}"),
+            )
+        };
+        let overtaken = || Fault::refused(Code::UNAVAILABLE, "another change came first");
+        let index = committed.map_err(unknown)?.ok_or_else(overtaken)?;
+        let trusting = self.readers(term, |readers| {
+            let left = |member| {
+                FRESH.saturating_sub(readers.last.get(&member).unwrap_or(&readers.since).elapsed())
+            };
+            self.meta
+                .outlook()
+                .members()
+                .map(|member| (member, left(member).as_millis() as u64))
+                .collect()
+        });
+        Ok(Committed { index, trusting })
+    }
+
+    pub(crate) async fn wait_caught_up(&self, index: u64) -> Result<(), Fault> {
+        let behind = |_| {
+            Fault::refused(Code::UNAVAILABLE, "this node is still catching up with the meta group")
+        };
+        timeout(
+            PATIENCE,
+            self.when_caught_up(|| (*self.agreement.caught_up.borrow() >= index).then_some(())),
+        )
+        .await
+        .map_err(behind)
+    }
+
+    /// What `look` finds, now or after the node has next caught up with the registry. Cancel-safe.
+    pub(crate) async fn when_caught_up<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
+        let mut caught_up = self.agreement.caught_up.subscribe();
+        loop {
+            match look() {
+                Some(found) => return found,
+                None => _ = caught_up.changed().await,
+            }
+        }
+    }
+
+    /// Waits until the node has next caught up with the registry.
+    pub(crate) async fn next_catch_up(&self) {
+        _ = self.agreement.caught_up.subscribe().changed().await;
+    }
+
+    /// Whether it has caught up with the registry once, and so has started its queues.
+    pub(crate) fn has_started(&self) -> bool {
+        *self.agreement.caught_up.borrow() > 0
+    }
+
+    /// Waits for the nodes that are up to act on a change. If it is `binding`, also waits until the
+    /// others have stopped trusting what they knew before it.
+    async fn spread(&self, Committed { index, mut trusting }: Committed, binding: bool) {
+        let (mut peers, start) = (self.mesh().peers(), tokio::time::Instant::now());
+        peers.retain(|peer| peer.member().is_some_and(|member| trusting.contains_key(&member)));
+        let tell = async |peer: &Arc<Peer>| {
+            peer.member().zip(peer.call::<()>(&Call::CatchUp(index), Vec::new()).await.ok())
+        };
+        let (told, own) =
+            tokio::join!(join_all(peers.iter().map(tell)), self.wait_caught_up(index));
+        for (member, ()) in told.into_iter().chain([Some(self.mesh().me).zip(own.ok())]).flatten() {
+            trusting.remove(&member);
+        }
+        if let Some(longest) = trusting.into_values().max().filter(|_| binding) {
+            tokio::time::sleep_until(start + Duration::from_millis(longest)).await;
+        }
+    }
+
+    fn readers<T>(&self, term: u64, look: impl FnOnce(&mut Readers) -> T) -> T {
+        let mut readers = self.agreement.readers.lock();
+        readers.take_if(|known| known.term != term);
+        look(readers.get_or_insert_with(|| Readers {
+            term,
+            since: Instant::now(),
+            last: BTreeMap::new(),
+        }))
+    }
+}

@@ -1,0 +1,155 @@
+//! Who is in a group, who leads it, and how far each is: what the overseer sees and does.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use openraft::{ChangeMembers, EmptyNode, async_runtime::WatchReceiver};
+
+use super::{Consensus, Deposed, deposed, types::StoredMembership};
+use crate::mesh::MemberId;
+
+/// A group as this node sees it at one moment.
+pub(crate) struct Outlook {
+    membership: Arc<StoredMembership>,
+    /// The last index that this node has applied.
+    pub(crate) applied: u64,
+    /// On the leader, the last index that each member is known to have.
+    matched: Option<BTreeMap<MemberId, u64>>,
+}
+
+impl Outlook {
+    /// Its voters and learners. There are none until it is founded.
+    pub(crate) fn members(&self) -> impl Iterator<Item = MemberId> {
+        self.membership.nodes().map(|(id, _)| *id)
+    }
+
+    pub(crate) fn voters(&self) -> impl Iterator<Item = MemberId> {
+        self.membership.voter_ids()
+    }
+
+    /// Whether the members for which `is_up` holds could commit an entry.
+    pub(crate) fn has_quorum(&self, is_up: impl Fn(MemberId) -> bool) -> bool {
+        let majority = |voters: &BTreeSet<MemberId>| {
+            2 * voters.iter().filter(|id| is_up(**id)).count() > voters.len()
+        };
+        self.membership.get_joint_config().iter().all(majority)
+    }
+
+    /// Whether these are its voters, and it has no other members.
+    pub(crate) fn consists_of(&self, members: &BTreeSet<MemberId>) -> bool {
+        matches!(&self.membership.get_joint_config()[..], [voters] if voters == members)
+            && self.members().count() == members.len()
+    }
+
+    /// The last index that the leader knows `member` to have.
+    pub(crate) fn matched(&self, member: MemberId) -> Option<u64> {
+        self.matched.as_ref()?.get(&member).copied()
+    }
+}
+
+impl Consensus {
+    pub(crate) fn outlook(&self) -> Outlook {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let matched = metrics
+            .replication
+            .as_ref()
+            .map(|all| all.iter().filter_map(|(id, log)| Some((*id, (*log)?.index))).collect());
+        let applied = metrics.last_applied.map_or(0, |id| id.index);
+        Outlook { membership: metrics.membership_config.clone(), applied, matched }
+    }
+
+    /// Stands for election if a quorum would vote for this node. A group that has no log yet is
+    /// founded with `founders`, which every one of them must give alike.
+    pub(crate) async fn stand(&self, founders: &BTreeSet<MemberId>) {
+        // These fail only when another member was quicker, or the group has stopped.
+        if self.log.last().is_some() {
+            _ = self.raft.trigger().elect(true).await;
+        } else if founders.contains(self.raft.node_id()) {
+            _ = self.raft.initialize(founders.clone()).await;
+        }
+    }
+
+    /// Whether it has never had an entry.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.log.last().is_none()
+    }
+
+    /// Tells it whether a quorum is up. Without one its leader steps aside, so that calls are
+    /// refused instead of left waiting.
+    pub(crate) fn set_quorum(&self, is_up: bool) {
+        self.standing.send_if_modified(|standing| {
+            std::mem::replace(&mut standing.no_quorum, !is_up) == is_up
+        });
+    }
+
+    /// Tells the followers how far the log is committed.
+    pub(crate) async fn heartbeat(&self) {
+        _ = self.raft.trigger().heartbeat().await;
+    }
+
+    /// Gives up the lead for good in `term`, and asks `successor` to take it.
+    pub(crate) async fn hand_over(&self, term: u64, successor: MemberId) {
+        self.standing.send_modify(|standing| standing.yielded = term);
+        _ = self.raft.trigger().transfer_leader(successor).await;
+    }
+
+    /// Takes the next step towards having exactly `wanted` as voters: newcomers first learn the log,
+    /// and vote only once they have caught up to `caught_up`.
+    pub(crate) async fn change_members(
+        &self,
+        wanted: &BTreeSet<MemberId>,
+        caught_up: u64,
+    ) -> Result<(), Deposed> {
+        self.confirm().await?;
+        let outlook = self.outlook();
+        let (members, voters): (BTreeSet<_>, BTreeSet<_>) =
+            (outlook.members().collect(), outlook.voters().collect());
+        let strays: BTreeSet<MemberId> = members
+            .iter()
+            .filter(|id| !wanted.contains(id) && !voters.contains(id))
+            .copied()
+            .collect();
+        let change = if let [_, joint] = &outlook.membership.get_joint_config()[..] {
+            ChangeMembers::ReplaceAllVoters(joint.clone())
+        } else if !wanted.is_subset(&members) {
+            ChangeMembers::AddNodes(
+                wanted.difference(&members).map(|id| (*id, EmptyNode {})).collect(),
+            )
+        } else if !strays.is_empty() {
+            ChangeMembers::RemoveNodes(strays)
+        } else if wanted.difference(&voters).all(|id| outlook.matched(*id) >= Some(caught_up)) {
+            ChangeMembers::ReplaceAllVoters(wanted.clone())
+        } else {
+            return Ok(());
+        };
+        self.raft.change_membership(change, false).await.map(drop).map_err(deposed)
+    }
+
+    /// Lets the log drop what a checkpoint has made needless. The entries that a follower lacks stay
+    /// for one more checkpoint, so a short absence does not cost it a snapshot.
+    pub(crate) async fn cut_log(&self) {
+        let outlook = self.outlook();
+        let before = self.last_cut.swap(outlook.applied, Ordering::Relaxed);
+        let slowest = outlook
+            .matched
+            .iter()
+            .flat_map(|_| outlook.members())
+            .map(|id| outlook.matched(id).unwrap_or(0))
+            .min();
+        let upto =
+            slowest.map_or(outlook.applied, |slowest| slowest.max(before).min(outlook.applied));
+        if upto > self.log.purged().map_or(0, |id| id.index) {
+            // These fail only when the group has stopped, and then there is nothing to cut.
+            _ = self.raft.trigger().snapshot().await;
+            let wait = self.raft.wait(Some(Duration::from_secs(1)));
+            _ = wait
+                .metrics(|metrics| metrics.snapshot.is_some_and(|id| id.index >= upto), "snapshot")
+                .await;
+            _ = self.raft.trigger().purge_log(upto).await;
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Nodes that die, stop, lose their disks or lose each other.
+
+use felix_fila::fila::EnqueueError;
+use felix_fila_harness::Signal;
+
+use super::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn killing_each_leader_in_turn_loses_and_doubles_nothing() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    let load = Load::start(&client);
+    for _ in 0..3 {
+        load.flows().await;
+        let leader = leader(&client).await;
+        cluster.node(leader).kill();
+        load.flows().await;
+        cluster.node(leader).respawn();
+        all_up(&client, 3).await;
+    }
+    load.finish(&client).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rolling_restart_fails_no_call_and_hands_the_lead_over() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    let load = Load::start(&client);
+    for id in 1..=3 {
+        load.flows().await;
+        assert!(cluster.node(id).terminate().success());
+        assert!(!cluster.node(id).stderr().contains("not every group has a new leader"));
+        cluster.node(id).respawn();
+        cluster.node(id).wait_until_ready();
+    }
+    load.finish(&client).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn all_nodes_killed_at_once_come_back_with_everything() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    fill(&client, 500).await;
+    cluster.nodes.values_mut().for_each(Broker::kill);
+    cluster.nodes.values_mut().for_each(Broker::respawn);
+    assert_eq!(drain(&client).await, first_attempts(0..500));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn without_a_quorum_calls_fail_and_say_so() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    let leader = leader(&client).await;
+    let alone = cluster.impatient_client_of(leader).await;
+    cluster.others(leader).into_iter().for_each(|id| cluster.node(id).kill());
+    status_when(&alone, |nodes| nodes.iter().all(|node| node.queues_led == 0 && !node.meta_leader))
+        .await;
+    let error = alone.enqueue(QUEUE, "0").await.unwrap_err();
+    assert!(
+        matches!(&error, EnqueueError::Unavailable(why) if why.contains("quorum")),
+        "{error:?}"
+    );
+    assert!(alone.admin().get_config("key").await.unwrap_err().to_string().contains("quorum"));
+    eventually(async || (cluster.node(leader).get("/ready").0 == 503).then_some(())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_entry_that_only_two_had_survives_one_being_wiped_while_the_other_is_cut_off() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    let a = leader(&client).await;
+    let [b, c] = cluster.others(a)[..] else { unreachable!() };
+    all_up(&client, 3).await;
+    cluster.node(c).kill();
+    fill(&cluster.client_of(a).await, 1).await;
+
+    cluster.node(a).signal(Signal::STOP);
+    cluster.wipe(b);
+    cluster.node(c).respawn();
+    let through_c = cluster.impatient_client_of(c).await;
+    status_when(&through_c, |nodes| nodes[b as usize - 1].state == NodeState::CatchingUp).await;
+    assert!(through_c.enqueue(QUEUE, "9").await.is_err(), "B and C must not make a quorum");
+
+    cluster.node(a).signal(Signal::CONT);
+    let client = cluster.client_of(b).await;
+    all_up(&client, 3).await;
+    cluster.node(a).kill();
+    assert_eq!(numbers(drain(&client).await), [0]);
+}
+
+/// Makes enough traffic for checkpoints, which cut the logs, and leaves messages 0 to 199 waiting.
+async fn churn(client: &Client) {
+    fill(client, 200).await;
+    client.admin().create_queue("churn", patient()).await.unwrap();
+    for _ in 0..12 {
+        let results = client.enqueue_batch("churn", std::iter::repeat_n(vec![7; 8192], 40)).await;
+        assert!(results.iter().all(Result::is_ok));
+        assert_eq!(client.admin().purge("churn").await, Ok(40));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wiped_node_rebuilds_from_snapshots() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    client.admin().set_config("key", "value").await.unwrap();
+    churn(&client).await;
+    cluster.wipe(2);
+    cluster.node(2).wait_until_ready();
+    cluster.node(2).wait_for_stderr("installed a snapshot");
+    let alone = recover(cluster, 2).await;
+    assert_eq!(alone.1.admin().get_config("key").await.unwrap().as_deref(), Some("value"));
+    assert!(numbers(drain(&alone.1).await).into_iter().eq(0..200));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_damaged_node_sets_its_files_aside_and_rebuilds() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    client.enqueue(QUEUE, "0000000000000000").await.unwrap();
+    let dir = cluster.node(3).setup().data_dir();
+    let holder = eventually(async || {
+        let files = std::fs::read_dir(&dir).unwrap().filter_map(|file| Some(file.ok()?.path()));
+        files.into_iter().find_map(|path| {
+            Some((std::fs::read(&path).ok()?.windows(16).position(|run| run == [b'0'; 16])?, path))
+        })
+    })
+    .await;
+    assert!(cluster.node(3).terminate().success());
+    let mut bytes = std::fs::read(&holder.1).unwrap();
+    bytes[holder.0] ^= 1;
+    std::fs::write(&holder.1, bytes).unwrap();
+
+    cluster.node(3).respawn();
+    cluster.node(3).wait_until_ready();
+    assert!(dir.join("originals-1").exists());
+    assert_eq!(numbers(drain(&recover(cluster, 3).await.1).await), [0]);
+}
+
+/// Kills every node, and makes one a cluster by itself, which shows what its own disk holds.
+async fn recover(mut cluster: Cluster, id: u64) -> (Cluster, Client) {
+    cluster.nodes.values_mut().for_each(Broker::kill);
+    let node = cluster.node(id);
+    let recover = felix_fila_harness::Command::new(env!("CARGO_BIN_EXE_fila")).args([
+        "cluster",
+        "recover",
+        "--data-dir",
+    ]);
+    let report = recover.args([node.setup().data_dir()]).run().success();
+    assert!(report.contains("this one had not received is lost"), "{report}");
+    node.respawn();
+    node.wait_until_ready();
+    let client = cluster.client_of(id).await;
+    (cluster, client)
+}

@@ -1,0 +1,104 @@
+//! Looking at the cluster, and adding and removing its nodes.
+
+use felix_fila_wire::fila::admin::{self as wire, Call};
+
+use super::{Admin, AdminError};
+
+/// One node of the cluster, as the node that was asked sees it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeReport {
+    /// Its `cluster.node_id`.
+    pub id: u64,
+    /// Where other nodes reach it. A cluster of one needs no such address.
+    pub addr: Option<String>,
+    /// How it is doing.
+    pub state: NodeState,
+    /// Whether it leads the meta group, which holds the queues' settings and grants throttle tokens.
+    pub meta_leader: bool,
+    /// How many queues it keeps a copy of.
+    pub queues_kept: u64,
+    /// How many of those it leads.
+    pub queues_led: u64,
+    /// Its name and release, if it is up.
+    pub server: Option<String>,
+    /// Why it counts as down.
+    pub error: Option<String>,
+}
+
+/// How a node is doing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeState {
+    /// It answers, and has caught up.
+    Up,
+    /// It answers, and is still getting what it missed.
+    CatchingUp,
+    /// It is handing over what it leads.
+    Stopping,
+    /// It is being removed.
+    Leaving,
+    /// It does not answer.
+    Down,
+    /// A state that this release does not know.
+    Other(String),
+}
+
+impl NodeState {
+    /// Its name in the protocol.
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Up => "up",
+            Self::CatchingUp => "catching_up",
+            Self::Stopping => "stopping",
+            Self::Leaving => "leaving",
+            Self::Down => "down",
+            Self::Other(name) => name,
+        }
+    }
+}
+
+impl Admin {
+    /// Every node, by id. This works without a quorum.
+    pub async fn cluster_status(&self) -> Result<Vec<NodeReport>, AdminError> {
+        let nodes: Vec<wire::NodeReport> = self.call(Call::ClusterStatus {}).await?;
+        let report = |wire::NodeReport {
+                          id,
+                          addr,
+                          state,
+                          meta_leader,
+                          queues_kept,
+                          queues_led,
+                          server,
+                          error,
+                      }| {
+            use NodeState::{CatchingUp, Down, Leaving, Other, Stopping, Up};
+            let known = [Up, CatchingUp, Stopping, Leaving, Down]
+                .into_iter()
+                .find(|one| one.as_str() == state);
+            NodeReport {
+                id,
+                addr,
+                state: known.unwrap_or(Other(state)),
+                meta_leader,
+                queues_kept,
+                queues_led,
+                server,
+                error,
+            }
+        };
+        Ok(nodes.into_iter().map(report).collect())
+    }
+
+    /// Adds a node that is running with an empty data directory, and returns once it has caught up.
+    /// Other nodes reach it at `addr`.
+    pub async fn add_node(&self, id: u64, addr: &str) -> Result<(), AdminError> {
+        self.call(Call::AddNode { id, addr: addr.into() }).await
+    }
+
+    /// Moves a node's queues to the others, and returns once it is out of the cluster. It may be
+    /// down.
+    pub async fn remove_node(&self, id: u64) -> Result<(), AdminError> {
+        self.call(Call::RemoveNode { id }).await
+    }
+}
