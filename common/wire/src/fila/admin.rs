@@ -60,8 +60,9 @@ pub enum Call {
     AddNode { id: u64, addr: String },
     /// Moves a node's queues to the others, and returns once it is out.
     RemoveNode { id: u64 },
-    /// Sets a key of the runtime store.
-    SetConfig { key: String, value: String },
+    /// Sets a key of the runtime store. With a random `request` number, sending it again cannot undo
+    /// a later call's write.
+    SetConfig { key: String, value: String, request: Option<u64> },
     /// Gives a key's value, or `null`.
     GetConfig { key: String },
     /// Removes a key, and gives whether it existed.

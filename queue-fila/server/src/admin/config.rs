@@ -10,9 +10,15 @@ use felix_fila_wire::fila::{
 
 use crate::{limits, meta::Change, node::Node};
 
-pub(super) async fn set(node: &Arc<Node>, key: String, value: String) -> Result<(), Fault> {
+pub(super) async fn set(
+    node: &Arc<Node>,
+    key: String,
+    value: String,
+    request: Option<u64>,
+) -> Result<(), Fault> {
     node.change(move |registry| match registry.config().check_set(&key, &value) {
-        Ok(()) => Ok((Some(Change::SetConfig { key, value }), ())),
+        _ if request.is_some_and(|request| registry.has_done(request)) => Ok((None, ())),
+        Ok(()) => Ok((Some(Change::SetConfig { key, value, request }), ())),
         Err(full @ Refused::Full) => Err(Fault::refused(Code::LIMIT, full.to_string())),
         Err(other) => Err(Fault::invalid(other.to_string())),
     })

@@ -117,7 +117,9 @@ async fn execute(
             encode(messages::redrive(node, &queue, count, key).await?)
         }
         Call::TryScript { source, sample } => encode(scripts::trial(node, source, *sample).await?),
-        Call::SetConfig { key, value } => encode(config::set(node, key, value).await?),
+        Call::SetConfig { key, value, request } => {
+            encode(config::set(node, key, value, request).await?)
+        }
         Call::GetConfig { key } => encode(node.runtime_store.get(&key).as_deref()),
         Call::DeleteConfig { key } => encode(config::delete(node, key).await?),
         Call::ListConfig { prefix, after } => encode(config::list(node, &prefix, after)),

@@ -27,7 +27,11 @@ pub(crate) enum Change {
     SetConfig {
         key: String,
         value: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        request: Option<u64>,
     },
+    /// The latest requests that set a key, oldest first.
+    Requests(std::collections::VecDeque<u64>),
     DeleteConfig(String),
     PutKey(Key),
     DeleteKey(String),

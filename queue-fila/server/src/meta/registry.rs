@@ -4,7 +4,7 @@
 //! each start from the checkpoint and the log, which also does away with any damage to it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     io::{self, Read, Write},
     ops::Bound,
     path::Path,
@@ -27,6 +27,9 @@ use crate::{
     raft::{Machine, View},
 };
 
+/// How many requests are remembered, which is far more than can be set while one is being resent.
+const REQUESTS: usize = 16_384;
+
 pub(crate) struct Registry {
     _db: sled::Db,
     /// Each definition as JSON, by name.
@@ -34,6 +37,7 @@ pub(crate) struct Registry {
     queue_count: usize,
     last_number: u64,
     version: u64,
+    requests: VecDeque<u64>,
     roster: Arc<Roster>,
     load: Load,
     config: RuntimeStore,
@@ -70,6 +74,7 @@ impl Registry {
             queue_count: 0,
             last_number: 0,
             version: 0,
+            requests: VecDeque::new(),
             roster: Arc::default(),
             load: Load::default(),
             config: RuntimeStore::over(db.open_tree("config")?).map_err(io::Error::other)?,
@@ -110,6 +115,11 @@ impl Registry {
 
     pub(crate) fn version(&self) -> u64 {
         self.version
+    }
+
+    /// Whether a key was set lately under this request number.
+    pub(crate) fn has_done(&self, request: u64) -> bool {
+        self.requests.contains(&request)
     }
 
     pub(crate) fn roster(&self) -> &Arc<Roster> {
@@ -165,7 +175,10 @@ impl Registry {
             Change::Roster(roster) => (self.roster, self.news.roster) = (Arc::new(roster), true),
             Change::PutQueue(new) => self.replace(&new.name.clone(), Some(*new))?,
             Change::DeleteQueue(name) => self.replace(&name, None)?,
-            Change::SetConfig { key, value } => {
+            Change::Requests(requests) => self.requests = requests,
+            Change::SetConfig { key, value, request } => {
+                self.requests.extend(request);
+                self.requests.drain(..self.requests.len().saturating_sub(REQUESTS));
                 self.config.set(&key, &value).map_err(io::Error::other)?
             }
             Change::DeleteConfig(key) => drop(self.config.delete(&key).map_err(io::Error::other)?),
@@ -225,6 +238,7 @@ impl Machine for Registry {
         let head = [
             Change::Numbered(last_number),
             Change::Version(self.version),
+            Change::Requests(self.requests.clone()),
             Change::Roster(Roster::clone(&self.roster)),
         ];
         Box::new(Contents { head, queues, config, keys, grants: grants.collect() })
@@ -247,7 +261,7 @@ impl Machine for Registry {
 }
 
 struct Contents {
-    head: [Change; 3],
+    head: [Change; 4],
     queues: sled::Result<Arc<[sled::IVec]>>,
     config: Snapshot,
     keys: Keys,
@@ -260,10 +274,11 @@ impl View for Contents {
     fn write(&self, out: &mut dyn Write, _: &dyn Fn(Location) -> Location) -> io::Result<()> {
         let queues = self.queues.clone()?;
         let queues = queues.iter().map(|json| Ok(Change::PutQueue(Box::new(definition(json)?))));
-        let config = self
-            .config
-            .list("")
-            .map(|(key, value)| Change::SetConfig { key: key.into(), value: value.into() });
+        let config = self.config.list("").map(|(key, value)| Change::SetConfig {
+            key: key.into(),
+            value: value.into(),
+            request: None,
+        });
         let grants = self.grants.iter().flat_map(|(throttle, grants)| {
             grants.iter().map(|((at, key), count)| {
                 let granted = Granted {

@@ -145,7 +145,8 @@ impl Admin {
 
     /// Sets a key of the runtime store. The next enqueue's hook sees it through `fila.get`.
     pub async fn set_config(&self, key: &str, value: &str) -> Result<(), AdminError> {
-        self.call(Call::SetConfig { key: key.into(), value: value.into() }).await
+        let request = Some(fastrand::u64(..1 << 53));
+        self.call(Call::SetConfig { key: key.into(), value: value.into(), request }).await
     }
 
     /// The value of a key of the runtime store.

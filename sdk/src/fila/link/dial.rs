@@ -1,6 +1,7 @@
 //! Finds a broker among the given addresses.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::net::lookup_host;
@@ -17,6 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Debug)]
 pub(in crate::fila) struct Dialer {
     seeds: Vec<(String, u16)>,
+    /// The one to try first.
+    first: AtomicUsize,
     pub(in crate::fila) credentials: Credentials,
     pub(super) timeout: Duration,
 }
@@ -29,14 +32,25 @@ impl Dialer {
         if seeds.is_empty() {
             return Err(ConnectError::Invalid("Fila's address is empty; give HOST:PORT".into()));
         }
-        Ok(Self { seeds, credentials: Credentials::default(), timeout })
+        Ok(Self { seeds, first: AtomicUsize::new(0), credentials: Credentials::default(), timeout })
+    }
+
+    /// Whether there is another address than the one in use.
+    pub(super) fn has_choice(&self) -> bool {
+        self.seeds.len() > 1
+    }
+
+    /// Makes `seed` the last to be tried.
+    pub(super) fn pass_over(&self, seed: usize) {
+        _ = self.first.compare_exchange(seed, (seed + 1) % self.seeds.len(), Relaxed, Relaxed);
     }
 
     /// Tries every address of every name once. Names are looked up afresh each time.
     pub(in crate::fila) async fn dial(&self) -> Result<Socket, ConnectError> {
         let patience = PATIENCE.min(self.timeout);
         let (mut causes, mut incompatible) = (Vec::new(), None);
-        for (host, port) in &self.seeds {
+        let seeds = self.seeds.iter().enumerate().cycle().skip(self.first.load(Relaxed));
+        for (seed, (host, port)) in seeds.take(self.seeds.len()) {
             let addrs = match timeout(self.timeout, lookup_host((host.as_str(), *port))).await {
                 Ok(Ok(addrs)) => addrs.collect(),
                 Ok(Err(error)) => fail(&mut causes, format!("{host}: {error}")),
@@ -44,7 +58,10 @@ impl Dialer {
             };
             for addr in addrs {
                 match timeout(patience, self.credentials.open(host, addr)).await {
-                    Ok(Ok(socket)) => return Ok(socket),
+                    Ok(Ok(socket)) => {
+                        self.first.store(seed, Relaxed);
+                        return Ok(Socket { seed, ..socket });
+                    }
                     Ok(Err(ConnectError::Unreachable(cause))) => causes.push(cause),
                     Ok(Err(error)) => incompatible = Some(error),
                     Err(_) => causes.push(format!("{addr}: no answer within {patience:?}")),

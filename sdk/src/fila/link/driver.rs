@@ -16,6 +16,8 @@ use crate::fila::error::Failure;
 
 /// A live broker writes at least once per ping interval.
 const DEAD_AFTER: Duration = PING_INTERVAL.saturating_mul(3);
+/// A node that has put off every request for this long may be cut off from the others.
+const MOVE_ON_AFTER: Duration = Duration::from_secs(2);
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 /// Well inside the grace in which a consumer keeps its leases.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
@@ -27,6 +29,8 @@ pub(super) struct Driver<S: Session> {
     /// The one timer behind every deadline, pause and ping of this link.
     timer: Pin<Box<Sleep>>,
     outage: Option<String>,
+    /// Since when the broker has only said that it is unavailable.
+    put_off_since: Option<Instant>,
 }
 
 /// Why a connection ended.
@@ -39,17 +43,19 @@ enum End {
 impl<S: Session> Driver<S> {
     pub(super) fn new(shared: Arc<Shared<S>>, dialer: Arc<Dialer>) -> Self {
         let timer = Box::pin(sleep(Duration::ZERO));
-        Self { shared, dialer, outbox: Outbox::new(), timer, outage: None }
+        Self { shared, dialer, outbox: Outbox::new(), timer, outage: None, put_off_since: None }
     }
 
     pub(super) async fn run(mut self, mut socket: Option<Socket>) {
         let mut backoff = Duration::ZERO;
         loop {
             if let Some(socket) = socket.take() {
-                let opened = Instant::now();
+                let (opened, seed) = (Instant::now(), socket.seed);
+                self.put_off_since = None;
                 let Err(End::Lost(cause)) = self.serve(socket).await else { return };
                 let why = format!("the connection to Fila was lost: {cause}");
                 tracing::debug!("{why}");
+                self.dialer.pass_over(seed);
                 self.outbox.buffer.clear();
                 self.shared.state.lock().session.disconnected(&why);
                 self.outage = Some(why);
@@ -146,8 +152,19 @@ impl<S: Session> Driver<S> {
     fn receive(&mut self, inbox: &mut Inbox) -> Result<(), End> {
         let garbled = |error| End::Lost(format!("a frame could not be read: {error}"));
         while let Some((id, response)) = inbox.next().map_err(garbled)? {
+            let stuck = match &response {
+                Response::Fault(fault) if fault.code == Code::UNAVAILABLE => {
+                    let since = *self.put_off_since.get_or_insert(self.outbox.now);
+                    self.outbox.now - since > MOVE_ON_AFTER && self.dialer.has_choice()
+                }
+                Response::Done | Response::Fault(_) => false,
+                _ => {
+                    self.put_off_since = None;
+                    false
+                }
+            };
             match response {
-                Response::Fault(fault) if id == 0 => return Err(End::Lost(fault.message)),
+                Response::Fault(fault) if id == 0 || stuck => return Err(End::Lost(fault.message)),
                 _ => self.shared.state.lock().session.receive(id, response, &mut self.outbox),
             }
         }

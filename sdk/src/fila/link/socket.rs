@@ -14,6 +14,8 @@ const READ_BYTES: usize = 64 * 1024;
 pub(in crate::fila) struct Socket {
     pub(super) inbox: Inbox,
     pub(super) outlet: Outlet,
+    /// Which of the client's addresses led to it.
+    pub(super) seed: usize,
 }
 
 pub(super) struct Outlet {
@@ -36,7 +38,7 @@ impl Socket {
     {
         let (reader, writer) = (Box::new(reader), Box::new(writer));
         let inbox = Inbox { reader, buffer: BytesMut::new(), limit: limits::HELLO_BYTES };
-        Self { inbox, outlet: Outlet { writer, unflushed: false } }
+        Self { inbox, outlet: Outlet { writer, unflushed: false }, seed: 0 }
     }
 
     pub(in crate::fila) async fn send(&mut self, frames: &[u8]) -> io::Result<()> {

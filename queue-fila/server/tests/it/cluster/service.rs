@@ -128,3 +128,30 @@ async fn nodes_show_each_other_certificates_and_share_their_keys() {
     let error = fila(1, ROOT, &format!("cluster add 4={}", cluster.peer_addr(4))).run().failure();
     assert!(error.contains("certificate"), "{error}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_moves_on_from_a_node_that_has_no_quorum() {
+    let (cluster, _) = Cluster::start(1).await;
+    let _waiting = cluster
+        .setup(3, 3)
+        .env("FILA_CLUSTER_PEERS", format!("2={},3={}", cluster.peer_addr(2), cluster.peer_addr(3)))
+        .spawn();
+    cluster.client_of(3).await;
+    let addrs = format!("{},{}", cluster.addr(3), cluster.addr(1));
+    let client = Client::builder().addr(addrs).timeout(PATIENCE).connect().await.unwrap();
+    client.enqueue(QUEUE, "0").await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_resent_write_does_not_undo_a_later_one() {
+    let (broker, other) = start(patient()).await;
+    let (proxy, addr) = Proxy::start(&broker).await;
+    let admin = connect(addr, PATIENCE).await.admin();
+    proxy.deaf.store(true, SeqCst);
+    let first = tokio::spawn(async move { admin.set_config("key", "first").await });
+    eventually(async || other.admin().get_config("key").await.unwrap()).await;
+    other.admin().set_config("key", "second").await.unwrap();
+    proxy.cut();
+    first.await.unwrap().unwrap();
+    assert_eq!(other.admin().get_config("key").await.unwrap().as_deref(), Some("second"));
+}
