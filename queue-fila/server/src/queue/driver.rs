@@ -17,10 +17,10 @@ use foldhash::HashMap;
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{sleep, timeout},
 };
 
-use super::{Order, Profile, Queue, declarations::Declarations, errands::Errands};
+use super::{Order, Profile, Queue, alarm::Alarm, declarations::Declarations, errands::Errands};
 use crate::{
     clock,
     format::{batch, content::Content},
@@ -169,14 +169,14 @@ impl Driver {
     async fn lead(&mut self, orders: &mut mpsc::Receiver<Order>) -> Deposed {
         let stopping = self.node.stopping.clone();
         let mut stopping = pin!(stopping.cancelled().fuse());
-        let mut alarm = pin!(sleep_until(Instant::now()));
-        let mut alarm_at: Option<Micros> = None;
+        let mut alarm = Alarm::new();
         loop {
             let wake_at = self.turn().await;
-            // Most turns only push the deadline back, and waking early is cheaper than resetting.
-            if let Some(at) = wake_at.filter(|at| *at > 0 && alarm_at.is_none_or(|set| *at < set)) {
-                alarm.as_mut().reset(clock::instant(at));
-                alarm_at = Some(at);
+            if let Some(at) = wake_at.filter(|at| *at > 0) {
+                alarm.set(
+                    at,
+                    self.profile.policies.iter().any(|policy| !policy.throttles.is_empty()),
+                );
             }
             tokio::select! {
                 biased;
@@ -186,7 +186,7 @@ impl Driver {
                 },
                 done = self.errands.next() => self.finish_errand(done),
                 Some(order) = orders.recv(), if self.open_bytes < limits::BATCH_BYTES => self.take(order),
-                () = alarm.as_mut(), if alarm_at.is_some() => alarm_at = None,
+                () = alarm.ring() => {}
                 () = &mut stopping => self.jobs.0.clear(),
                 () = tokio::task::yield_now(), if wake_at == Some(0) => {}
             }

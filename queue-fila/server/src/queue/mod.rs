@@ -1,5 +1,6 @@
 //! One queue on this node: its Raft group, and the task that leads it.
 
+mod alarm;
 mod contents;
 mod declarations;
 mod driver;
