@@ -76,15 +76,14 @@ pub(crate) async fn run(node: Arc<Node>, mut chores: mpsc::UnboundedReceiver<Cho
                     Chore::Damage(error) => drop(node.fail(error)),
                 }
             }
+            let is_due = || node.log.checkpoint_due(node.live_bytes.load(Ordering::Relaxed));
             if let Some(error) = node.log.failure() {
                 node.fail(error);
-            } else if !waiting.is_empty()
-                || node.log.checkpoint_due(node.live_bytes.load(Ordering::Relaxed))
+            } else if (!waiting.is_empty() || is_due())
+                && let Err(error) = checkpoint(&node, &mut waiting).await
             {
-                if let Err(error) = checkpoint(&node, &mut waiting).await {
-                    tracing::warn!("cannot write a checkpoint: {error:#}");
-                    node.stopping.run_until_cancelled(sleep(AFTER_FAILURE)).await;
-                }
+                tracing::warn!("cannot write a checkpoint: {error:#}");
+                node.stopping.run_until_cancelled(sleep(AFTER_FAILURE)).await;
             }
         }
     };
