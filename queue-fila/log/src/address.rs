@@ -46,6 +46,11 @@ impl SegmentId {
         self.0.is_multiple_of(2)
     }
 
+    /// Whether a log can have come this far. An id from disk that is not has no room after it.
+    pub(crate) fn is_plausible(self) -> bool {
+        self.0 < u32::MAX - (1 << 20)
+    }
+
     /// The following segment of the same kind.
     pub(crate) fn next(self) -> Self {
         Self(self.0.checked_add(2).expect("a directory lasts for 2^31 segments"))

@@ -25,7 +25,8 @@ pub(crate) enum Name {
 
 impl Name {
     fn parse(name: &str) -> Option<Self> {
-        let number = name.split('.').next().and_then(|stem| stem.parse().ok()).unwrap_or(0);
+        let number = name.split('.').next().and_then(|stem| stem.parse().ok());
+        let number = number.filter(|&number| SegmentId(number).is_plausible()).unwrap_or(0);
         let candidates = [
             Self::Segment(SegmentId(number)),
             Self::Spare(number),

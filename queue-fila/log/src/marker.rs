@@ -5,6 +5,7 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
+use crate::address::SegmentId;
 use crate::directory::Handle;
 use crate::disk::Barrier;
 use crate::format::VERSION;
@@ -24,8 +25,11 @@ impl Marker {
     /// `None` if the file is torn or damaged.
     pub(crate) fn read(file: &Handle) -> Option<Self> {
         let mut content = blob::content(Bytes::from(file.read(0, BYTES).ok()?))?;
-        (content.len() == BYTES - blob::OVERHEAD && content.get_u32_le() == VERSION)
-            .then(|| Self { synced: content.get_u64_le(), file_len: content.get_u64_le() })
+        let marker =
+            (content.len() == BYTES - blob::OVERHEAD && content.get_u32_le() == VERSION)
+                .then(|| Self { synced: content.get_u64_le(), file_len: content.get_u64_le() })?;
+        let segment = SegmentId::of(marker.synced);
+        (segment.is_hot() && segment.is_plausible()).then_some(marker)
     }
 
     pub(crate) fn write(self, file: &Handle) -> Result<()> {

@@ -91,7 +91,12 @@ impl Manifest {
             let entries = (0..entries).map(|_| get_slot(input)).collect::<Option<_>>()?;
             manifest.groups.insert(id, SavedGroup { applied, vote, state, entries });
         }
-        (input.is_empty() && SegmentId::of(replay_from).is_hot()).then_some(manifest)
+        let first = SegmentId::of(replay_from);
+        // A read from a segment that is not listed would be taken for a move, and retried for ever.
+        let mut slots = manifest.groups.values().flat_map(|group| &group.entries);
+        let listed = slots.all(|slot| manifest.segments.contains_key(&slot.location.segment()));
+        let plausible = manifest.segments.keys().chain([&first]).all(|id| id.is_plausible());
+        (input.is_empty() && first.is_hot() && plausible && listed).then_some(manifest)
     }
 }
 
@@ -134,7 +139,7 @@ mod tests {
             |rng: &mut Rng| EntryId { term: rng.u64(..), node: rng.u64(..), index: rng.u64(..) };
         let mut manifest = Manifest { live_bytes: rng.u64(..), ..Manifest::default() };
         for _ in 0..rng.usize(..5) {
-            let location = Location { at: rng.u64(..) | 64, len: rng.u32(..1 << 20) };
+            let location = Location { at: rng.u64(..1 << 63) | 64, len: rng.u32(..1 << 20) };
             manifest.need(location);
             let group = SavedGroup {
                 applied: rng.bool().then(|| id(rng)),
@@ -162,6 +167,18 @@ mod tests {
             bytes.push(0);
             assert_eq!(Manifest::decode(&bytes), None, "seed {seed}");
         }
+    }
+
+    #[test]
+    fn a_manifest_that_no_log_could_have_written_is_refused() {
+        let far = Manifest { replay_from: u64::MAX << 33, ..Manifest::default() };
+        assert_eq!(Manifest::decode(&far.encode()), None);
+        let far = Manifest { segments: [(SegmentId(u32::MAX), 1)].into(), ..Manifest::default() };
+        assert_eq!(Manifest::decode(&far.encode()), None);
+        let id = EntryId { term: 1, node: 1, index: 1 };
+        let entries = vec![Slot { id, location: Location { at: 2 << 32 | 64, len: 1 } }];
+        let groups = [(1, SavedGroup { entries, ..SavedGroup::default() })].into();
+        assert_eq!(Manifest::decode(&Manifest { groups, ..Manifest::default() }.encode()), None);
     }
 
     #[test]
