@@ -1,0 +1,133 @@
+//! A stream of Fila frames, of either direction: their kinds do not overlap.
+#![no_main]
+
+use bytes::BytesMut;
+use felix_fila_fuzz::{json, seed};
+use felix_fila_wire::fila::admin::{Call, Page, Peeked, QueueReport, ThrottleReport, Trial};
+use felix_fila_wire::fila::settings::Throttle;
+use felix_fila_wire::fila::*;
+use felix_fila_wire::frame::{self, Frame};
+use felix_fila_wire::headers::Headers;
+
+libfuzzer_sys::fuzz_target!(init: seed(frames), |data: &[u8]| {
+    let mut stream = BytesMut::from(data);
+    while let Ok(Some(frame)) = frame::split(&mut stream, limits::FRAME_BYTES) {
+        if let Ok((id, request)) = Request::decode(&frame) {
+            check(&request);
+            assert_eq!(Request::decode(&written(|out| request.encode(id, out))), Ok((id, request)));
+        }
+        if let Ok((id, response)) = Response::decode(&frame) {
+            if let Response::Answer(body) = &response {
+                _ = (json::<QueueReport>(body), json::<Page<Peeked>>(body));
+                _ = (json::<ThrottleReport>(body), json::<Trial>(body));
+            }
+            let again = Response::decode(&written(|out| response.encode(id, out)));
+            assert_eq!(again, Ok((id, response)));
+        }
+    }
+});
+
+/// What the server asks of a request before it acts.
+fn check(request: &Request) {
+    match request {
+        Request::Enqueue(enqueue) => {
+            _ = limits::check_queue(&enqueue.queue);
+            enqueue.messages.iter().for_each(|message| _ = message.check());
+        }
+        Request::Consume(consume) => _ = consume.check(),
+        Request::Settle { settlements, .. } => {
+            settlements.iter().for_each(|settlement| _ = settlement.action.check());
+        }
+        Request::Admin(body) => {
+            if let Some(Call::CreateQueue { settings, .. }) = json(body) {
+                _ = settings.check();
+            }
+        }
+        _ => {}
+    }
+}
+
+fn written(write: impl FnOnce(&mut BytesMut)) -> Frame {
+    let mut out = BytesMut::new();
+    write(&mut out);
+    frame::split(&mut out, usize::MAX).unwrap().unwrap()
+}
+
+fn frames() -> Vec<BytesMut> {
+    let (id, queue) = (MessageId { queue: 1, seq: 300 }, || String::from("jobs"));
+    let headers = Headers::from_pairs([("k", "v")]).unwrap();
+    let throttle: Throttle = json(br#"{"name":"a","limits":[{"count":9,"window_ms":9}],"by":["header:k"]}"#).unwrap();
+    let message = NewMessage {
+        fairness_key: Some("acme".into()),
+        weight: Some(2),
+        delay_ms: Some(5),
+        ttl_ms: Some(900),
+        idempotency_key: Some("once".into()),
+        headers: headers.clone(),
+        payload: "hi".into(),
+    };
+    let nack = Action::Nack { delay_ms: Some(1), error: Some("no".into()) };
+    let actions = [Action::Ack, nack, Action::Extend(9), Action::Release, Action::Abandon];
+    let settings = serde_json::json!({"quantum": 9, "order_by": "key", "throttles": [throttle]});
+    let create = serde_json::json!({"op": "create_queue", "queue": "jobs", "settings": settings});
+    let requests = [
+        Request::Hello(serde_json::from_str(r#"{"version":1,"api_key":"k"}"#).unwrap()),
+        Request::Ping,
+        Request::Backup,
+        Request::Enqueue(Enqueue {
+            queue: queue(),
+            sequence: Some(Sequence { producer: 7, number: 2, oldest: 1 }),
+            messages: vec![message, NewMessage::default()],
+        }),
+        Request::Consume(Consume {
+            queue: queue(),
+            consumer: 1,
+            prefetch: 8,
+            limit: Some(3),
+            lease_ms: Some(1000),
+            detached: false,
+            held: vec![4],
+            throttles: vec![throttle],
+        }),
+        Request::Cancel { queue: queue(), consumer: 1, keep: vec![4] },
+        Request::Settle {
+            queue: queue(),
+            settlements: actions.map(|action| Settlement { id, token: 4, action }).into(),
+        },
+        Request::Admin(create.to_string().into()),
+    ];
+    let delivery = Delivery {
+        id,
+        token: 4,
+        lease_ms: 1000,
+        attempt: 2,
+        enqueued_at: 50,
+        delivered_at: 60,
+        fairness_key: Some("acme".into()),
+        cause: Some(Cause { reason: Reason::Nack, attempts: 3, at: 55, error: Some("no".into()) }),
+        headers,
+        payload: "hi".into(),
+    };
+    let peeked = serde_json::json!({"items": [{
+        "id": id, "in_flight": true, "attempts": 1, "enqueued_at": 5, "cause": delivery.cause,
+        "headers": [["k", "v"]], "attributes": {}, "payload_base64": "aGk="
+    }]});
+    let fault = || Fault::invalid("no");
+    let responses = [
+        Response::Welcome(serde_json::from_str(r#"{"version":1,"server":"fila"}"#).unwrap()),
+        Response::Done,
+        Response::Enqueued(vec![Ok(Accepted { id, duplicate: true }), Err(fault())]),
+        Response::Consuming { lost: vec![4] },
+        Response::Settled(vec![Settled::Done, Settled::LeaseLost]),
+        Response::Answer(peeked.to_string().into()),
+        Response::Chunk("part".into()),
+        Response::Deliver { consumer: 1, deliveries: vec![delivery] },
+        Response::Ended { consumer: 1, fault: fault() },
+        Response::Fault(fault()),
+    ];
+    let mut frames = vec![BytesMut::new(); requests.len() + responses.len()];
+    let (first, second) = frames.split_at_mut(requests.len());
+    requests.iter().zip(first).for_each(|(request, out)| request.encode(1, out));
+    responses.iter().zip(second).for_each(|(response, out)| response.encode(1, out));
+    frames
+}
