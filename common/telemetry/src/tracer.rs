@@ -122,22 +122,6 @@ impl Span {
         self.data().status = Status::error(why.to_string());
     }
 
-    /// Says that the work began before the span was made.
-    pub fn set_start(&mut self, start: SystemTime) {
-        self.data().start_time = start;
-    }
-
-    /// Replaces the random id, for a caller that must work it out again later. Zero counts as one.
-    pub fn set_id(&mut self, id: u64) {
-        self.id.span = id.max(1);
-        self.data().span_context = context(self.id);
-    }
-
-    /// Makes the span with this id, in the same trace, the parent. Zero counts as one.
-    pub fn set_parent_id(&mut self, id: u64) {
-        self.data().parent_span_id = id.max(1).into();
-    }
-
     /// The header that makes this span the parent of the next.
     pub fn traceparent(&self) -> String {
         self.id.to_string()

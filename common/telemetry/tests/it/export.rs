@@ -129,13 +129,9 @@ fn a_sampled_traceparent_is_continued() {
 
     let mut enqueue = tracer.span("enqueue", SpanKind::Server, Some(sampled.as_bytes())).unwrap();
     enqueue.set("queue", "jobs");
-    enqueue.set_id(7);
     let header = enqueue.traceparent();
     drop(enqueue);
-    let mut deliver = tracer.child("deliver", SpanKind::Producer, sampled.as_bytes()).unwrap();
-    deliver.set_parent_id(7);
-    deliver.fail("no consumer");
-    drop(deliver);
+    tracer.child("deliver", SpanKind::Producer, header.as_bytes()).unwrap().fail("no consumer");
 
     let [enqueue, deliver]: [_; 2] = wait_for("two spans", || collector.spans().try_into().ok());
     assert_eq!([&enqueue.name, &enqueue.service], ["enqueue", "shop"]);
