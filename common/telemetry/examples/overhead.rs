@@ -63,7 +63,7 @@ fn main() {
         let system = if name.starts_with("felix") { FELIX } else { FILA };
         // Starting and stopping are not a message's cost.
         let fixed = [false, true].map(|on| instructions(&system, &binary, on, 1, &[]));
-        for (headers, flags) in [("none", &[][..]), ("`traceparent`", &["-H", UNSAMPLED])] {
+        for (headers, flags) in [("none", &[][..]), ("`traceparent`", &["-H", UNSAMPLED][..])] {
             let [off, on] = [false, true].map(|on| {
                 let mut costs = [(); ROUNDS].map(|()| {
                     let total = instructions(&system, &binary, on, 1 + system.messages, flags);
