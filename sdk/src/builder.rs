@@ -2,9 +2,15 @@
 
 use std::path::PathBuf;
 
+#[cfg(feature = "felix")]
+use felix_fila_config::Secret;
+
 use crate::Client;
 #[cfg(feature = "felix")]
-use crate::felix;
+use crate::felix::{
+    self,
+    credentials::{Credentials, KeySource},
+};
 #[cfg(feature = "fila")]
 use crate::fila;
 
@@ -77,6 +83,8 @@ impl ClientBuilder {
     /// The API key to present to the brokers.
     pub fn api_key(mut self, secret: impl Into<String>) -> Self {
         let secret = secret.into();
+        #[cfg(feature = "felix")]
+        (self.felix.credentials.api_key = Some(KeySource::Given(Secret::new(&secret))));
         #[cfg(feature = "fila")]
         (self.fila.builder = self.fila.builder.api_key(secret));
         self
@@ -85,6 +93,8 @@ impl ClientBuilder {
     /// Takes the API key from a file, such as a container secret.
     pub fn api_key_file(mut self, path: impl Into<PathBuf>) -> Self {
         let path = path.into();
+        #[cfg(feature = "felix")]
+        (self.felix.credentials.api_key = Some(KeySource::File(path.clone())));
         #[cfg(feature = "fila")]
         (self.fila.builder = self.fila.builder.api_key_file(path));
         self
@@ -93,6 +103,8 @@ impl ClientBuilder {
     /// Trusts only the CAs in this PEM file. It turns TLS on for Fila.
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         let path = path.into();
+        #[cfg(feature = "felix")]
+        (self.felix.ca = Some(path.clone()));
         #[cfg(feature = "fila")]
         (self.fila.builder = self.fila.builder.ca_file(path));
         self
@@ -101,6 +113,8 @@ impl ClientBuilder {
     /// Presents the certificate chain and private key in these PEM files. It turns TLS on for Fila.
     pub fn client_cert(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         let (cert, key) = (cert.into(), key.into());
+        #[cfg(feature = "felix")]
+        (self.felix.credentials.certificate = Some((cert.clone(), key.clone())));
         #[cfg(feature = "fila")]
         (self.fila.builder = self.fila.builder.client_cert(cert, key));
         self
@@ -139,6 +153,9 @@ struct FelixOptions {
     seeds: Vec<String>,
     config: Option<felix::ClientConfig>,
     policy: felix::ReconnectPolicy,
+    /// These two go over what `config` has.
+    credentials: Credentials,
+    ca: Option<PathBuf>,
 }
 
 #[cfg(feature = "felix")]
@@ -147,7 +164,11 @@ impl FelixOptions {
         if self.seeds.is_empty() {
             return Ok(felix::ClusterClient::unconfigured());
         }
-        let config = self.config.map_or_else(felix::ClientConfig::from_env, Ok)?;
+        let mut config = self.config.map_or_else(felix::ClientConfig::from_env, Ok)?;
+        config.credentials = self.credentials.or(config.credentials);
+        if let Some(ca) = self.ca {
+            config = config.ca_file(ca);
+        }
         felix::ClusterClient::connect(self.seeds, config, self.policy).await
     }
 }

@@ -1,10 +1,13 @@
 //! What every connection of one broker shares.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, UNIX_EPOCH};
 
 use felix_core::Hub;
 use felix_fila_admission::Budget;
+use felix_fila_auth::Lobby;
+use felix_fila_telemetry::Tracer;
 use felix_fila_tls::quic::{Runtimes, Transport};
 use felix_fila_wire::felix::VERSION;
 use felix_fila_wire::felix::control::Welcome;
@@ -14,7 +17,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::access::Keys;
 use crate::egress::Lanes;
+use crate::limits::{HANDSHAKES, HELLO_TIMEOUT};
 use crate::meters::Meters;
 use crate::store::Store;
 use crate::{Config, Error, config};
@@ -25,12 +30,16 @@ const EXPIRIES_AT_ONCE: usize = 1024;
 
 pub(crate) struct Broker {
     pub(crate) config: Config,
+    pub(crate) keys: Keys,
+    pub(crate) lobby: Lobby,
     pub(crate) hub: Hub,
     pub(crate) cache: Mutex<felix_core::Cache>,
     pub(crate) store: Store,
     pub(crate) budget: Budget,
     pub(crate) lanes: Lanes,
     pub(crate) meters: Meters,
+    /// Set before any connection is accepted.
+    pub(crate) tracer: OnceLock<Tracer>,
     /// Where connections and lanes run.
     pub(crate) io: Runtimes,
     /// Where publish workers run under `core_shards`.
@@ -64,12 +73,15 @@ impl Broker {
             });
         }
         Ok(Self {
+            keys: Keys::load(&config)?,
+            lobby: Lobby::new(HANDSHAKES, HELLO_TIMEOUT),
             store: Store::open(&config.state_path().join("runtime"), &hub)?,
             hub,
             cache: Mutex::new(felix_core::Cache::new(config.cache_max_bytes)),
             budget: Budget::new("pub_inflight_bytes", config.pub_inflight_bytes),
             lanes: Lanes::start(&config, &io, threads),
             meters: Meters::new(&config),
+            tracer: OnceLock::new(),
             io,
             shards,
             publishing: TaskTracker::new(),

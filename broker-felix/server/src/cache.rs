@@ -1,7 +1,5 @@
 //! One stream of cache requests.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use felix_core::Cache;
 use felix_fila_tls::quic::FrameReader;
@@ -10,22 +8,30 @@ use felix_fila_wire::felix::control::check_size;
 use felix_fila_wire::felix::error::Failure;
 use quinn::{RecvStream, SendStream};
 
-use crate::broker::Broker;
+use crate::access::{self, Permitted};
+use crate::connection::Connection;
 use crate::replies::{End, Replies, converse};
 
-pub(crate) async fn serve(broker: Arc<Broker>, (send, recv): (SendStream, RecvStream)) {
+pub(crate) async fn serve(connection: Connection, (send, recv): (SendStream, RecvStream)) {
+    let broker = &connection.broker;
     let _counted = broker.meters.cache_streams.enter();
     let replies = Replies::default();
     let requests =
-        broker.stopping.run_until_cancelled(read(&broker, FrameReader::new(recv), &replies));
-    converse(&broker, send, &replies, async { requests.await.unwrap_or(Ok(())) }).await;
+        broker.stopping.run_until_cancelled(read(&connection, FrameReader::new(recv), &replies));
+    converse(broker, send, &replies, async { requests.await.unwrap_or(Ok(())) }).await;
 }
 
-async fn read(broker: &Broker, mut reader: FrameReader, replies: &Replies) -> Result<(), End> {
-    let limit = ("max_frame_bytes", broker.config.max_frame_bytes);
+async fn read(
+    connection: &Connection,
+    mut reader: FrameReader,
+    replies: &Replies,
+) -> Result<(), End> {
+    let limit = ("max_frame_bytes", connection.broker.config.max_frame_bytes);
     while let Some((head, id)) = replies.next_request(&mut reader, limit).await? {
-        match apply(broker, head.kind, &reader.body().await?) {
-            Ok(value) => replies.send(id, |out| put_value(out, id, value.as_deref())),
+        match apply(connection, head.kind, &reader.body().await?) {
+            Ok((permitted, value)) => {
+                replies.send(permitted, id, |out| put_value(out, id, value.as_deref()))
+            }
             Err(failure) => replies.fail(id, failure)?,
         }
         tokio::task::coop::consume_budget().await;
@@ -33,10 +39,16 @@ async fn read(broker: &Broker, mut reader: FrameReader, replies: &Replies) -> Re
     Ok(())
 }
 
-fn apply(broker: &Broker, kind: u8, body: &Bytes) -> Result<Option<Bytes>, Failure> {
+fn apply(
+    connection: &Connection,
+    kind: u8,
+    body: &Bytes,
+) -> Result<(Permitted, Option<Bytes>), Failure> {
     let (key, operation) = Operation::decode(kind, body)?;
-    let now_ms = broker.now_ms();
-    Ok(match operation {
+    let permitted =
+        connection.permit(access::Operation::Cache { key: &key, operation: &operation })?;
+    let (broker, now_ms) = (&connection.broker, connection.broker.now_ms());
+    let value = match operation {
         Operation::Get => broker.cache.lock().get(&key, now_ms),
         Operation::Delete => broker.cache.lock().delete(&key, now_ms).then(Bytes::new),
         Operation::Put { value, ttl_ms } => {
@@ -45,5 +57,6 @@ fn apply(broker: &Broker, kind: u8, body: &Bytes) -> Result<Option<Bytes>, Failu
             broker.cache.lock().put(key, value, Some(ttl_ms).filter(|&ms| ms > 0), now_ms);
             Some(Bytes::new())
         }
-    })
+    };
+    Ok((permitted, value))
 }

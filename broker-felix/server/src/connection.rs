@@ -1,29 +1,34 @@
-//! One client connection, from its handshake to its close.
+//! One client connection, from its welcome to its close.
 
 use std::sync::Arc;
 
+use felix_fila_auth::{Seat, Session};
 use felix_fila_tls::quic::{FrameReader, varint};
 use felix_fila_wire::felix::close;
 use felix_fila_wire::felix::control::Role;
+use felix_fila_wire::felix::error::{Code, Failure};
 use quinn::{Incoming, ServerConfig};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
 
+use crate::access::{self, Operation, Permitted};
 use crate::broker::Broker;
 use crate::control::Control;
+use crate::door::{self, Admitted, Guest};
 use crate::ingress::Ingress;
-use crate::limits::{CONTROL_WINDOW, HELLO_TIMEOUT, PUBLISH_WINDOW, REQUEST_STREAMS};
+use crate::limits::{CONTROL_WINDOW, PUBLISH_WINDOW, REQUEST_STREAMS};
+use crate::meters::Refused;
 use crate::replies::{self, End, Replies};
-use crate::{Config, cache, control};
+use crate::{Config, cache};
 
 pub(crate) const SHUTTING_DOWN: &str = "the broker is shutting down";
 
-/// A connection whose handshake is done.
+/// A connection that has been welcomed.
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub(crate) broker: Arc<Broker>,
     pub(crate) id: u64,
     pub(crate) quic: quinn::Connection,
+    pub(crate) session: Session,
 }
 
 /// The receive window of each stream of a publish connection. Together they are about its budget.
@@ -37,54 +42,64 @@ pub(crate) async fn serve(
     id: u64,
     incoming: Incoming,
     config: Arc<ServerConfig>,
+    seat: Seat,
 ) {
-    let (peer, deadline) = (incoming.remote_address(), Instant::now() + HELLO_TIMEOUT);
-    let opened = timeout_at(deadline, async {
-        let quic = incoming.accept_with(config)?.await?;
-        Ok::<_, quinn::ConnectionError>((quic.accept_bi().await?, quic))
-    });
-    let ((send, recv), quic) = match broker.stopping.run_until_cancelled(opened).await {
-        Some(Ok(Ok(opened))) => opened,
-        Some(Ok(Err(error))) => return tracing::debug!(%peer, %error, "a handshake failed"),
-        Some(Err(_)) | None => return,
-    };
-    let _counted = broker.meters.connections.enter();
-    let connection = Connection { broker: broker.clone(), id, quic };
-    let replies = Arc::<Replies>::default();
-    let session = connection.session(FrameReader::new(recv), &replies, deadline);
-    match replies::converse(&broker, send, &replies, session).await {
+    let admitted = Box::pin(door::admit(&broker, incoming, config, seat));
+    let Some(Some(guest)) = broker.stopping.run_until_cancelled(admitted).await else { return };
+    let Guest { quic, send, reader, replies, admitted } = guest;
+    let Admitted { session, role, counted: _counted } = admitted;
+    let connection = Connection { broker: broker.clone(), id, quic, session };
+    let requests = connection.run(role, reader, &replies);
+    let fault = replies::converse(&broker, send, &replies, requests).await;
+    close(&broker, &connection.quic, fault);
+}
+
+/// Closes a connection whose control stream has ended, by `fault` if there was one.
+pub(crate) fn close(broker: &Broker, quic: &quinn::Connection, fault: Option<Failure>) {
+    let (code, reason) = match &fault {
+        Some(Failure { code: Code::Unauthenticated, message, .. }) => {
+            (close::UNAUTHENTICATED, message.as_str())
+        }
         Some(failure) => {
-            tracing::debug!(%peer, %failure, "a client broke the protocol");
-            connection.quic.close(close::PROTOCOL.into(), failure.message.as_bytes());
+            tracing::debug!(peer = %quic.remote_address(), %failure, "a client broke the protocol");
+            (close::PROTOCOL, failure.message.as_str())
         }
-        None if broker.stopping.is_cancelled() => {
-            connection.quic.close(close::SHUTDOWN.into(), SHUTTING_DOWN.as_bytes());
-        }
-        None => connection.quic.close(close::DONE.into(), b"the control stream has ended"),
-    }
+        None if broker.stopping.is_cancelled() => (close::SHUTDOWN, SHUTTING_DOWN),
+        None => (close::DONE, "the control stream has ended"),
+    };
+    quic.close(code.into(), reason.as_bytes());
 }
 
 impl Connection {
-    /// Serves the connection until its control stream ends, or a shutdown has drained it.
-    async fn session(
-        &self,
-        mut reader: FrameReader,
-        replies: &Replies,
-        deadline: Instant,
-    ) -> Result<(), End> {
-        let role = control::greet(&self.broker, &mut reader, replies, deadline).await?;
+    /// Checks `operation` against the grants of this connection's key.
+    pub(crate) fn permit(&self, operation: Operation) -> Result<Permitted, Failure> {
+        operation.permit(&self.session).inspect_err(|_| self.broker.meters.refused(Refused::Denied))
+    }
+
+    /// Serves the connection until its control stream ends, its key is revoked, or a shutdown has
+    /// drained it.
+    async fn run(&self, role: Role, reader: FrameReader, replies: &Replies) -> Result<(), End> {
         self.open_windows(role);
         let control = Control::new(self, role, replies);
         let work = async {
             match role {
                 Role::Event => control.drained().await,
                 Role::Publish => self.broker.publishing.track_future(self.publishes()).await,
-                Role::Cache => {
-                    self.requests(|stream| cache::serve(self.broker.clone(), stream)).await
+                Role::Cache => self.requests(|stream| cache::serve(self.clone(), stream)).await,
+            }
+        };
+        let revoked = async {
+            let mut session = self.session.clone();
+            loop {
+                session.changed().await;
+                match session.check_live("connection") {
+                    Ok(()) => control.review(),
+                    Err(denied) => return access::refusal(denied),
                 }
             }
         };
         tokio::select! {
+            why = revoked => Err(End::Fault(why)),
             outcome = control.serve(reader) => outcome,
             () = work => Ok(()),
         }

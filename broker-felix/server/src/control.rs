@@ -1,58 +1,25 @@
-//! A connection's control stream: its hello, its subscriptions, and administration.
+//! A connection's control stream: its subscriptions, and administration.
 
-use std::sync::Arc;
-
+use felix_fila_auth::Kind;
 use felix_fila_tls::quic::FrameReader;
 use felix_fila_wire::codec::DecodeError;
-use felix_fila_wire::felix::control::{MAX_REQUEST_BYTES, Request, Role, Versioned};
+use felix_fila_wire::felix::control::{MAX_REQUEST_BYTES, Request, Role};
 use felix_fila_wire::felix::delivery::Credit;
 use felix_fila_wire::felix::error::{Code, Failure};
 use felix_fila_wire::felix::stats::MAX_ROWS;
-use felix_fila_wire::felix::{VERSION, from_json, kind, put_json};
+use felix_fila_wire::felix::{from_json, kind, put_json};
 use serde::Serialize;
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
 
+use crate::access::{Operation, Permitted};
 use crate::broker::Broker;
 use crate::connection::Connection;
 use crate::egress::Subscriptions;
-use crate::limits::HELLO_BYTES;
 use crate::replies::{End, Replies};
-
-/// Reads the hello that opens a connection, and answers it.
-pub(crate) async fn greet(
-    broker: &Broker,
-    reader: &mut FrameReader,
-    replies: &Replies,
-    deadline: Instant,
-) -> Result<Role, End> {
-    let not_hello = || End::from(DecodeError::Invalid("the first frame must be a hello".into()));
-    let first = async {
-        match replies.next_request(reader, ("the limit of a hello", HELLO_BYTES)).await? {
-            Some((head, id)) if head.kind == kind::CONTROL => Ok((id, reader.body().await?)),
-            _ => Err(not_hello()),
-        }
-    };
-    let late = || End::Fault(Failure::refused(Code::Timeout, "no whole hello came in time"));
-    let (id, body) = timeout_at(deadline, first).await.map_err(|_| late())??;
-    // Another version's hello may differ in every other field.
-    if let Ok(Versioned { version }) = from_json(&body)
-        && version != VERSION
-    {
-        let why =
-            format!("this broker speaks protocol version {VERSION}, and the client {version}");
-        let failure = Failure::refused(Code::UnsupportedVersion, why);
-        replies.fail(id, failure.clone())?;
-        return Err(End::Fault(failure));
-    }
-    let Request::Hello { role, .. } = from_json(&body)? else { return Err(not_hello()) };
-    replies.send(id, |out| put_json(out, kind::REPLY, id, &broker.welcome()));
-    Ok(role)
-}
 
 /// The control stream after the hello. Dropping it ends the connection's subscriptions.
 pub(crate) struct Control<'a> {
-    broker: &'a Arc<Broker>,
+    connection: &'a Connection,
     role: Role,
     replies: &'a Replies,
     subscriptions: Subscriptions,
@@ -61,7 +28,7 @@ pub(crate) struct Control<'a> {
 impl<'a> Control<'a> {
     pub(crate) fn new(connection: &'a Connection, role: Role, replies: &'a Replies) -> Self {
         let subscriptions = Subscriptions::new(connection.clone());
-        Self { broker: &connection.broker, role, replies, subscriptions }
+        Self { connection, role, replies, subscriptions }
     }
 
     /// Serves requests in order until the stream ends.
@@ -69,18 +36,14 @@ impl<'a> Control<'a> {
         let limit = ("the limit of a control request", MAX_REQUEST_BYTES);
         while let Some((head, id)) = self.replies.next_request(&mut reader, limit).await? {
             let outcome = match head.kind {
-                kind::CREDIT => {
-                    self.subscriptions.grant(Credit::decode(&reader.body().await?)?);
-                    Ok(Value::Null)
-                }
-                kind::CONTROL => match from_json(&reader.body().await?) {
-                    Ok(request) => self.answer(request).await,
-                    Err(error) => Err(error.into()),
-                },
+                kind::CREDIT => self.credit(Credit::decode(&reader.body().await?)?),
+                kind::CONTROL => self.request(&reader.body().await?).await,
                 other => Err(DecodeError::UnknownKind(other).into()),
             };
             match outcome {
-                Ok(reply) => self.replies.send(id, |out| put_json(out, kind::REPLY, id, &reply)),
+                Ok((permitted, reply)) => {
+                    self.replies.send(permitted, id, |out| put_json(out, kind::REPLY, id, &reply));
+                }
                 Err(failure) => self.replies.fail(id, failure)?,
             }
             tokio::task::coop::consume_budget().await;
@@ -90,11 +53,29 @@ impl<'a> Control<'a> {
 
     /// Returns once a shutdown has got every subscription its last event.
     pub(crate) async fn drained(&self) {
-        self.broker.draining.cancelled().await;
+        self.connection.broker.draining.cancelled().await;
         self.subscriptions.finish().await;
     }
 
+    /// Ends the subscriptions that the key's grants no longer cover.
+    pub(crate) fn review(&self) {
+        self.subscriptions.review();
+    }
+
+    fn credit(&self, credit: Credit) -> Result<(Permitted, Value), Failure> {
+        let permitted = self.connection.permit(Operation::Credit)?;
+        self.subscriptions.grant(credit);
+        Ok((permitted, Value::Null))
+    }
+
+    async fn request(&self, body: &[u8]) -> Result<(Permitted, Value), Failure> {
+        let request = from_json(body)?;
+        let permitted = self.connection.permit(Operation::Control(&request))?;
+        Ok((permitted, self.answer(request).await?))
+    }
+
     async fn answer(&self, request: Request) -> Result<Value, Failure> {
+        let session = self.connection.session.clone();
         match request {
             Request::Hello { .. } => Err(Failure::refused(Code::Invalid, "hello was already said")),
             Request::Subscribe { .. } if self.role != Role::Event => {
@@ -109,16 +90,30 @@ impl<'a> Control<'a> {
             }
             Request::Stats => self.aside(|broker| Ok(broker.stats(MAX_ROWS))).await,
             Request::SetConfig { key, value } => {
-                self.aside(move |broker| broker.store.set(&key, &value, &broker.hub)).await
+                self.aside(move |broker| {
+                    let set = broker.store.set(&key, &value, &broker.hub);
+                    set.inspect(|()| session.audit("set_config", &key))
+                })
+                .await
             }
             Request::GetConfig { key } => {
                 self.aside(move |broker| Ok(broker.store.get(&key))).await
             }
             Request::ListConfig { prefix } => {
-                self.aside(move |broker| Ok(broker.store.list(&prefix))).await
+                self.aside(move |broker| {
+                    // The broker's own keys are found without their prefix too.
+                    let mut found = broker.store.list(&prefix);
+                    found.retain(|key, _| session.allows(Kind::Config, key));
+                    Ok(found)
+                })
+                .await
             }
             Request::DeleteConfig { key } => {
-                self.aside(move |broker| broker.store.delete(&key, &broker.hub)).await
+                self.aside(move |broker| {
+                    let deleted = broker.store.delete(&key, &broker.hub);
+                    deleted.inspect(|_| session.audit("delete_config", &key))
+                })
+                .await
             }
         }
     }
@@ -128,7 +123,7 @@ impl<'a> Control<'a> {
         &self,
         work: impl FnOnce(&Broker) -> Result<T, Failure> + Send + 'static,
     ) -> Result<Value, Failure> {
-        let broker = self.broker.clone();
+        let broker = self.connection.broker.clone();
         let task = tokio::task::spawn_blocking(move || {
             work(&broker).map(|value| serde_json::json!(value))
         });

@@ -5,11 +5,13 @@
 
 #![warn(missing_docs)]
 
+mod access;
 mod broker;
 mod cache;
 pub mod config;
 mod connection;
 mod control;
+mod door;
 mod egress;
 mod ingress;
 mod limits;
@@ -22,9 +24,11 @@ use std::io;
 use std::net::{TcpListener, UdpSocket};
 use std::sync::Arc;
 
+use access::Keys;
+pub use access::key_file;
 use broker::Broker;
 pub use config::Config;
-use felix_fila_telemetry::Readiness;
+use felix_fila_telemetry::{Export, Readiness};
 use felix_fila_tls::Identity;
 pub use felix_fila_tls::quic::Transport;
 use listener::Listener;
@@ -45,9 +49,24 @@ pub enum Error {
     /// A setting is out of range.
     #[error(transparent)]
     Config(#[from] felix_fila_config::Error),
-    /// The certificate could not be made or read.
+    /// The development certificate could not be made or read.
     #[error("{0}; state_dir or FELIX_STATE_DIR chooses another directory")]
+    State(felix_fila_tls::Error),
+    /// A certificate, its key or a CA cannot be used.
+    #[error(transparent)]
     Tls(#[from] felix_fila_tls::Error),
+    /// The bootstrap key cannot be used.
+    #[error(transparent)]
+    Secret(#[from] felix_fila_auth::Invalid),
+    /// The key file cannot be used.
+    #[error("auth_keys_file: {0}")]
+    Keys(felix_fila_tls::Error),
+    /// Auth is on, and nobody could pass it.
+    #[error(
+        "auth_enabled is set, but there is no key to get in with; put one in auth_keys_file with \
+         `felix auth create`, or set auth_bootstrap_apikey"
+    )]
+    NoWayIn,
     /// The runtime store could not be opened.
     #[error("{0} (state_dir or FELIX_STATE_DIR)")]
     Store(#[from] felix_fila_runtime_store::Error),
@@ -61,7 +80,15 @@ pub fn identity(config: &Config) -> Result<Identity, Error> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let ip = Some(config.quic_bind.ip()).filter(|ip| !ip.is_unspecified());
     let names: Vec<_> = ip.map(|ip| ip.to_string()).into_iter().chain([host]).collect();
-    Ok(Identity::development(&config.state_path(), &names)?)
+    Identity::development(&config.state_path(), &names).map_err(Error::State)
+}
+
+/// Reads the certificates and keys that `config` names, as a start would.
+pub fn check(config: &Config) -> Result<(), Error> {
+    if config.tls_cert_file.is_some() || config.tls_client_ca_file.is_some() {
+        access::tls(config, || identity(config))?;
+    }
+    Keys::load(config).map(drop)
 }
 
 /// Runs a broker until `shutdown`, then delivers what it has admitted and returns.
@@ -73,17 +100,29 @@ pub async fn serve(
 ) -> Result<(), Error> {
     config.validate()?;
     felix_fila_telemetry::install_metrics();
+    let tls = access::tls(&config, || identity(&config))?;
     let identity = identity(&config)?;
     let broker = Arc::new(Broker::new(config, &transport)?);
     let addresses = (listeners.quic.local_addr()?, listeners.metrics.local_addr()?);
-    let listener = Listener::new(broker.clone(), &transport, &identity, listeners.quic)?;
+    let listener =
+        Listener::new(broker.clone(), &transport, &tls, identity.reset_key(), listeners.quic)?;
     listeners.metrics.set_nonblocking(true)?;
     let http = tokio::net::TcpListener::from_std(listeners.metrics)?;
 
     let (readiness, stopped) = (Readiness::default(), CancellationToken::new());
     let scraped = broker.clone();
-    let routes =
-        felix_fila_telemetry::router_with(readiness.clone(), move || meters::export(&scraped));
+    let refresh = move || meters::export(&scraped);
+    let routes = felix_fila_telemetry::router_with(readiness.clone(), refresh.clone());
+    let export = Export::start(broker.config.export(), refresh)?;
+    broker.tracer.get_or_init(|| export.tracer());
+    let is_open = !broker.config.auth_enabled && broker.config.tls_client_ca_file.is_none();
+    if is_open && !addresses.0.ip().to_canonical().is_loopback() {
+        tracing::warn!(
+            "auth is off, so anyone who can reach {} may do everything; set auth_enabled, or bind \
+             quic_bind to 127.0.0.1",
+            addresses.0
+        );
+    }
     let quic = async {
         readiness.set(true);
         felix_fila_telemetry::listening("metrics_bind", addresses.1);
@@ -91,11 +130,14 @@ pub async fn serve(
         tokio::select! {
             () = listener.accept() => {}
             () = broker.tidy() => {}
+            () = tls.watch() => {}
+            () = broker.keys.watch() => {}
             () = shutdown => {}
         }
         readiness.set(false);
         tracing::info!("shutting down");
         listener.drain().await;
+        export.stop().await;
         stopped.cancel();
     };
     tokio::join!(quic, felix_fila_telemetry::serve(http, routes, stopped.cancelled()));

@@ -9,6 +9,10 @@ pub(crate) const REQUEST_STREAMS: usize = felix_fila_wire::felix::control::MAX_R
 /// How long a new connection has for its handshake and hello before it is closed.
 pub(crate) const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Connections that have not been welcomed yet. A newcomer past this takes the place of the oldest
+/// from the address that has most. From half of it on, a peer must first prove its address.
+pub(crate) const HANDSHAKES: usize = 1024;
+
 /// The longest first frame, and the window of a connection until then.
 pub(crate) const HELLO_BYTES: usize = 4096;
 

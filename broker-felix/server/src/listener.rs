@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 use std::sync::Arc;
 
-use felix_fila_tls::Identity;
+use felix_fila_tls::ServerTls;
 use felix_fila_tls::quic::{self, Transport, Windows};
 use felix_fila_wire::felix::hints::Hints;
 use felix_fila_wire::felix::{ALPN, close};
@@ -12,7 +12,9 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use crate::broker::Broker;
-use crate::limits::{CONTROL_WINDOW, HELLO_BYTES, LAST_REPLY_TIMEOUT, SHUTDOWN_TIMEOUT};
+use crate::limits::{
+    CONTROL_WINDOW, HANDSHAKES, HELLO_BYTES, LAST_REPLY_TIMEOUT, SHUTDOWN_TIMEOUT,
+};
 use crate::{Error, connection};
 
 pub(crate) struct Listener {
@@ -27,7 +29,8 @@ impl Listener {
     pub(crate) fn new(
         broker: Arc<Broker>,
         transport: &Transport,
-        identity: &Identity,
+        tls: &ServerTls,
+        reset_key: &[u8],
         socket: UdpSocket,
     ) -> Result<Self, Error> {
         let server = |stream, alpn| -> Result<_, Error> {
@@ -35,7 +38,7 @@ impl Listener {
             let windows = Windows { connection: HELLO_BYTES as u64, stream, send: CONTROL_WINDOW };
             let mut settings = transport.connection(windows);
             settings.max_concurrent_bidi_streams(1u8.into());
-            let mut server = quic::server(identity.server(alpn)?)?;
+            let mut server = quic::server(tls.config(alpn)?)?;
             server.transport_config(Arc::new(settings));
             Ok(Arc::new(server))
         };
@@ -46,24 +49,30 @@ impl Listener {
         let endpoint = {
             let runtime = broker.io.pick(0);
             let _inside = runtime.enter();
-            transport.server_endpoint(socket, (*configs[0][0]).clone(), identity.reset_key())?
+            transport.server_endpoint(socket, (*configs[0][0]).clone(), reset_key)?
         };
         Ok(Self { broker, endpoint, configs, connections: TaskTracker::new() })
     }
 
     /// Spreads new connections over the I/O threads.
     pub(crate) async fn accept(&self) {
-        let mut id = 0;
+        let (broker, mut id) = (&self.broker, 0);
         while let Some(incoming) = self.endpoint.accept().await {
-            if self.connections.len() >= self.broker.config.max_connections {
+            if broker.meters.connections.get() >= broker.config.max_connections as u64 {
                 incoming.refuse();
                 continue;
             }
+            // A retry keeps nothing here, so forged addresses cannot push anyone out of the lobby.
+            if !incoming.remote_address_validated() && broker.lobby.waiting() >= HANDSHAKES / 2 {
+                let _ = incoming.retry();
+                continue;
+            }
+            let seat = broker.lobby.enter(incoming.remote_address().ip());
             id += 1;
             let Hints { cache, no_alpn } = Hints::read(&incoming.orig_dst_cid());
             let config = self.configs[usize::from(cache)][usize::from(no_alpn)].clone();
-            let served = connection::serve(self.broker.clone(), id, incoming, config);
-            self.connections.spawn_on(served, &self.broker.io.pick(id as usize));
+            let served = connection::serve(broker.clone(), id, incoming, config, seat);
+            self.connections.spawn_on(served, &broker.io.pick(id as usize));
         }
     }
 

@@ -1,13 +1,14 @@
-//! The broker's own counts, and everything that `/metrics` shows.
+//! The broker's own counts, and every metric that it exports.
 //!
-//! The hot path only adds to atomics, once a batch. They are read when someone scrapes.
+//! The hot path only adds to atomics, once a batch. They are read for each scrape or export.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use metrics::{
-    Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+    Counter, Histogram, Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge,
+    histogram,
 };
 
 use crate::Config;
@@ -23,6 +24,10 @@ pub(crate) struct Meters {
     pub(crate) publish_workers: Census,
     pub(crate) shed: AtomicU64,
     pub(crate) writes: AtomicU64,
+    pub(crate) bytes_in: AtomicU64,
+    pub(crate) bytes_out: AtomicU64,
+    /// By [`Refused`].
+    refusals: [Counter; 4],
     /// By [`Stage`], unless timings are off.
     stages: Option<[Histogram; 4]>,
 }
@@ -40,16 +45,48 @@ pub(crate) enum Stage {
     Write,
 }
 
+/// Why a peer was turned away.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Refused {
+    /// One side would not have the other's certificate.
+    Tls,
+    /// It lost its seat before its hello.
+    Stalled,
+    /// Its key was missing or wrong.
+    Unauthenticated,
+    /// Its key did not allow an operation.
+    Denied,
+}
+
 impl Meters {
     pub(crate) fn new(config: &Config) -> Self {
         let stages = (!config.disable_timings).then(|| {
-            describe_histogram!("felix_stage_seconds", "Time in each stage, for one batch in 64.");
+            let help = "Time in each stage, for one batch in 64.";
+            describe_histogram!("felix.stage.seconds", Unit::Seconds, help);
             ["admit", "queue", "fanout", "write"]
-                .map(|stage| histogram!("felix_stage_seconds", "stage" => stage))
+                .map(|stage| histogram!("felix.stage.seconds", "stage" => stage))
         });
-        let (connections, publish_streams, cache_streams, publish_workers, shed, writes) =
-            Default::default();
-        Self { connections, publish_streams, cache_streams, publish_workers, shed, writes, stages }
+        describe_counter!("felix.refusals", "Connections and operations turned away, by reason.");
+        let refusals = ["tls", "stalled", "unauthenticated", "denied"]
+            .map(|reason| counter!("felix.refusals", "reason" => reason));
+        let (connections, publish_streams, cache_streams, publish_workers) = Default::default();
+        let (shed, writes, bytes_in, bytes_out) = Default::default();
+        Self {
+            connections,
+            publish_streams,
+            cache_streams,
+            publish_workers,
+            shed,
+            writes,
+            bytes_in,
+            bytes_out,
+            refusals,
+            stages,
+        }
+    }
+
+    pub(crate) fn refused(&self, why: Refused) {
+        self.refusals[why as usize].increment(1);
     }
 
     /// Starts a stopwatch that runs if it is `turn`'s time to be sampled.
@@ -88,37 +125,44 @@ impl Census {
 pub(crate) fn export(broker: &Broker) {
     let (stats, meters) = (broker.stats(0), &broker.meters);
     for (name, value, help) in [
-        ("felix_connections", stats.connections, "Open connections."),
-        ("felix_streams", stats.stream_count, "Streams in memory."),
-        ("felix_subscribers", stats.subscriber_count, "Open subscriptions."),
-        ("felix_publish_streams", meters.publish_streams.get(), "Open QUIC publish streams."),
-        ("felix_cache_streams", meters.cache_streams.get(), "Open QUIC cache streams."),
-        ("felix_publish_workers", meters.publish_workers.get(), "Publish workers in use."),
-        ("felix_ingress_bytes", stats.ingress_bytes, "Bytes of pub_inflight_bytes in use."),
-        ("felix_event_bytes", stats.event_bytes, "Bytes of events in rings and queues."),
-        ("felix_cache_entries", stats.cache.entries, "Entries in the cache."),
-        ("felix_cache_bytes", stats.cache.bytes, "Bytes of cache_max_bytes in use."),
+        ("felix.connections", stats.connections, "Connections that have been welcomed."),
+        ("felix.handshakes", broker.lobby.waiting() as u64, "Connections not yet welcomed."),
+        ("felix.streams", stats.stream_count, "Streams in memory."),
+        ("felix.subscribers", stats.subscriber_count, "Open subscriptions."),
+        ("felix.publish.streams", meters.publish_streams.get(), "Open QUIC publish streams."),
+        ("felix.cache.streams", meters.cache_streams.get(), "Open QUIC cache streams."),
+        ("felix.publish.workers", meters.publish_workers.get(), "Publish workers in use."),
+        ("felix.ingress.bytes", stats.ingress_bytes, "Bytes of pub_inflight_bytes in use."),
+        ("felix.event.bytes", stats.event_bytes, "Bytes of events in rings and queues."),
+        ("felix.cache.entries", stats.cache.entries, "Entries in the cache."),
+        ("felix.cache.bytes", stats.cache.bytes, "Bytes of cache_max_bytes in use."),
     ] {
-        describe_gauge!(name, help);
+        describe_gauge!(name, unit(name), help);
         gauge!(name).set(value as f64);
     }
     for (name, value, help) in [
-        ("felix_events_published", stats.published, "Events given a sequence number."),
-        ("felix_events_delivered", stats.delivered, "Events written to subscribers."),
-        ("felix_subscriber_writes", meters.writes.load(Relaxed), "Writes to subscribers."),
-        ("felix_cache_hits", stats.cache.hits, "Gets that found a value."),
-        ("felix_cache_misses", stats.cache.misses, "Gets that found none."),
-        ("felix_cache_evictions", stats.cache.evicted, "Entries removed to make room."),
+        ("felix.events.published", stats.published, "Events given a sequence number."),
+        ("felix.events.delivered", stats.delivered, "Events written to subscribers."),
+        ("felix.published.bytes", meters.bytes_in.load(Relaxed), "Bytes of admitted publishes."),
+        ("felix.delivered.bytes", meters.bytes_out.load(Relaxed), "Bytes written to subscribers."),
+        ("felix.subscriber.writes", meters.writes.load(Relaxed), "Writes to subscribers."),
+        ("felix.cache.hits", stats.cache.hits, "Gets that found a value."),
+        ("felix.cache.misses", stats.cache.misses, "Gets that found none."),
+        ("felix.cache.evictions", stats.cache.evicted, "Entries removed to make room."),
     ] {
-        describe_counter!(name, help);
+        describe_counter!(name, unit(name), help);
         counter!(name).absolute(value);
     }
-    describe_counter!("felix_events_dropped", "Events dropped, by the stage that dropped them.");
+    describe_counter!("felix.events.dropped", "Events dropped, by the stage that dropped them.");
     for (stage, value) in [
         ("ingress", stats.shed),
         ("queue", stats.dropped_at_queue),
         ("lane", stats.dropped_at_lane),
     ] {
-        counter!("felix_events_dropped", "stage" => stage).absolute(value);
+        counter!("felix.events.dropped", "stage" => stage).absolute(value);
     }
+}
+
+fn unit(name: &str) -> Unit {
+    if name.ends_with(".bytes") { Unit::Bytes } else { Unit::Count }
 }

@@ -16,6 +16,7 @@ use quinn::SendStream;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::access::Permitted;
 use crate::broker::Broker;
 use crate::limits::{LAST_REPLY_TIMEOUT, REPLY_BACKLOG_BYTES};
 
@@ -98,7 +99,7 @@ impl Replies {
     }
 
     /// Sends the reply that `put` writes, if request `id` wants one.
-    pub(crate) fn send(&self, id: u32, put: impl FnOnce(&mut BytesMut)) {
+    pub(crate) fn send(&self, _: Permitted, id: u32, put: impl FnOnce(&mut BytesMut)) {
         if id != NO_REPLY {
             self.append(put);
         }
@@ -114,7 +115,7 @@ impl Replies {
     }
 
     /// Owes request `id` a commit ack within `patience`, which is the same for every request.
-    pub(crate) fn promise(self: &Arc<Self>, id: u32, patience: Duration) -> Promise {
+    pub(crate) fn promise(self: &Arc<Self>, _: Permitted, id: u32, patience: Duration) -> Promise {
         let state = &mut *self.state.lock();
         state.promised += 1;
         state.owed.insert(state.promised, (id, Instant::now() + patience));

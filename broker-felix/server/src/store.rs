@@ -91,7 +91,7 @@ impl Store {
 }
 
 /// A rule may be named without the broker's prefix.
-fn qualify(key: &str) -> Cow<'_, str> {
+pub(crate) fn qualify(key: &str) -> Cow<'_, str> {
     if key.starts_with(&RULES[OWN.len()..]) { format!("{OWN}{key}").into() } else { key.into() }
 }
 

@@ -8,6 +8,7 @@ use std::path::Path;
 use ring::rand::{SecureRandom, SystemRandom};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
 
 use crate::{Contents, Error, dev, provider};
 
@@ -73,16 +74,10 @@ impl Identity {
         self.reset_key.as_bytes()
     }
 
-    /// A TLS 1.3 server with this identity.
-    pub fn server(&self, alpn: Option<&[u8]>) -> Result<rustls::ServerConfig, Error> {
-        let mut config = rustls::ServerConfig::builder_with_provider(provider())
-            .with_protocol_versions(&[&rustls::version::TLS13])
-            .map_err(Error::library)?
-            .with_no_client_auth()
-            .with_single_cert(self.chain.clone(), self.key.clone_key())
-            .map_err(Error::library)?;
-        config.alpn_protocols = alpn.into_iter().map(Vec::from).collect();
-        Ok(config)
+    /// The certificate with its key, for [`ServerTls::fixed`](crate::ServerTls::fixed).
+    pub fn certified(&self) -> Result<CertifiedKey, Error> {
+        CertifiedKey::from_der(self.chain.clone(), self.key.clone_key(), &provider())
+            .map_err(Error::library)
     }
 }
 

@@ -86,8 +86,3 @@ pub fn provider() -> Arc<CryptoProvider> {
     provider.cipher_suites.sort_by_key(|suite| *suite != TLS13_AES_128_GCM_SHA256);
     Arc::new(provider)
 }
-
-/// A TLS 1.3 client that trusts the certificates in the PEM file `ca`, and nothing else.
-pub fn client(ca: &Path, alpn: &[u8]) -> Result<rustls::ClientConfig, Error> {
-    ClientTls { ca: Some(ca.into()), identity: None }.config(Some(alpn))
-}

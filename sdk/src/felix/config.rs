@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use felix_fila_config::{Env, File, Loader, choice, settings};
+use felix_fila_config::{Env, File, Loader, Secret, choice, settings};
 use felix_fila_wire::felix::Policy;
 
 use super::ConfigError;
+use super::credentials::{Credentials, KeySource};
 
 choice! {
     /// How publishes are spread over a client's publish streams.
@@ -78,21 +79,22 @@ settings! {
     }
     extra {
         pub(super) trust: Trust,
+        pub(crate) credentials: Credentials,
     }
 }
 
 /// Whose certificates a client accepts.
 #[derive(Debug, Clone)]
 pub(super) enum Trust {
-    /// The development certificate of a broker on this machine.
-    Development,
+    /// On loopback the development certificate of this machine, and elsewhere the system's CAs.
+    Default,
     File(PathBuf),
     Custom(quinn::ClientConfig),
 }
 
 impl Default for ClientConfig {
     fn default() -> Self {
-        Self::with_defaults(Trust::Development)
+        Self::with_defaults(Trust::Default, Credentials::default())
     }
 }
 
@@ -100,10 +102,14 @@ impl ClientConfig {
     /// The defaults, then the environment, then the YAML file that `FELIX_CLIENT_CONFIG` names.
     ///
     /// The client trusts the certificates in the file that `FELIX_CA` names. Without one, it
-    /// trusts a local broker's development certificate, for loopback addresses only.
+    /// trusts a local broker's development certificate, for loopback addresses only, and the
+    /// system's CAs for the rest.
+    ///
+    /// Its API key is `FELIX_API_KEY`, or in the file `FELIX_API_KEY_FILE`. Its certificate and
+    /// that one's private key are in the files `FELIX_CERT` and `FELIX_CERT_KEY`.
     pub fn from_env() -> Result<Self, ConfigError> {
         let env = Env::process();
-        let trust = env.get("FELIX_CA").map_or(Trust::Development, |ca| Trust::File(ca.into()));
+        let trust = env.get("FELIX_CA").map_or(Trust::Default, |ca| Trust::File(ca.into()));
         Self::load(&env, trust, None)
     }
 
@@ -134,10 +140,37 @@ impl ClientConfig {
         Self { trust: Trust::File(path.as_ref().into()), ..self }
     }
 
+    /// Authenticates with an API key's secret.
+    ///
+    /// ```
+    /// let config = felix_fila::felix::ClientConfig::default().api_key("ffk_1234_5678");
+    /// assert!(!format!("{config:?}").contains("5678"));
+    /// ```
+    #[must_use]
+    pub fn api_key(mut self, secret: impl Into<String>) -> Self {
+        self.credentials.api_key = Some(KeySource::Given(Secret::new(secret)));
+        self
+    }
+
+    /// Authenticates with the secret in a file, which is read for each new connection.
+    #[must_use]
+    pub fn api_key_file(mut self, path: impl AsRef<Path>) -> Self {
+        self.credentials.api_key = Some(KeySource::File(path.as_ref().into()));
+        self
+    }
+
+    /// Presents the PEM certificate chain in `cert`, with the private key in `key`. Both are read
+    /// for each new connection.
+    #[must_use]
+    pub fn client_cert(mut self, cert: impl AsRef<Path>, key: impl AsRef<Path>) -> Self {
+        self.credentials.certificate = Some((cert.as_ref().into(), key.as_ref().into()));
+        self
+    }
+
     fn load(env: &Env, trust: Trust, path: Option<&str>) -> Result<Self, ConfigError> {
         // A client shares its environment with programs that it knows nothing of.
         let loader = Loader::new("FELIX_", env).allow_unknown().file_overrides_env();
         let file = File::yaml().named(path).variable("FELIX_CLIENT_CONFIG");
-        Ok(loader.file(file).load(Self::with_defaults(trust))?.config)
+        Ok(loader.file(file).load(Self::with_defaults(trust, Credentials::from_env(env)?))?.config)
     }
 }

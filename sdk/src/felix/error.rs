@@ -9,6 +9,12 @@ use felix_fila_wire::felix::error::{Code, Failure, Outcome};
 #[error("{0}")]
 pub struct ConfigError(String);
 
+impl ConfigError {
+    pub(super) fn new(why: impl ToString) -> Self {
+        Self(why.to_string())
+    }
+}
+
 impl From<felix_fila_config::Error> for ConfigError {
     fn from(error: felix_fila_config::Error) -> Self {
         Self(error.to_string())
@@ -68,6 +74,10 @@ pub struct Refusal {
 pub enum RefusalKind {
     /// A name or a value is not allowed.
     Invalid,
+    /// The client's API key or certificate is missing, wrong or revoked.
+    Unauthenticated,
+    /// The client's key lacks a grant, which the message names.
+    Denied,
     /// The request can never fit a limit, which the message names.
     TooLarge,
     /// There are already as many streams or subscriptions as a limit allows.
@@ -82,6 +92,10 @@ impl Refusal {
     /// The reason, for programs.
     pub fn kind(&self) -> RefusalKind {
         self.kind
+    }
+
+    pub(super) fn unauthenticated(message: String) -> Self {
+        Self { kind: RefusalKind::Unauthenticated, message }
     }
 }
 
@@ -104,6 +118,8 @@ impl From<Failure> for Fault {
     fn from(Failure { code, outcome, message }: Failure) -> Self {
         let kind = match code {
             Code::Invalid => RefusalKind::Invalid,
+            Code::Unauthenticated => RefusalKind::Unauthenticated,
+            Code::Denied => RefusalKind::Denied,
             Code::TooLarge => RefusalKind::TooLarge,
             Code::LimitReached => RefusalKind::LimitReached,
             Code::Overloaded => RefusalKind::Overloaded,
@@ -173,7 +189,8 @@ pub enum SubscribeError {
     /// There is no connection, and the client has given up on making one.
     #[error(transparent)]
     Connect(ConnectError),
-    /// The broker, or a limit of the client, refused.
+    /// The broker, or a limit of the client, refused. A live subscription ends with this when its
+    /// key loses the grant for it.
     #[error("the subscription was refused: {0}")]
     Refused(Refusal),
 }

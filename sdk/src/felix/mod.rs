@@ -27,6 +27,7 @@ mod cache;
 mod client;
 mod cluster;
 mod config;
+pub(crate) mod credentials;
 mod error;
 mod link;
 mod publish;

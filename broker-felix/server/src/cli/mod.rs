@@ -1,5 +1,6 @@
-//! The command line. Every command but `serve` and `cert` uses only the public SDK.
+//! The command line. Every command but `serve`, `auth` and `cert` uses only the public SDK.
 
+mod auth;
 mod bench;
 mod cache;
 mod config;
@@ -16,7 +17,7 @@ use felix_fila::felix::{Client, ClientConfig, ClusterClient, DEFAULT_ADDR, Recon
 use felix_fila_cli::{ConfigCommand, ServeArgs, Shell};
 
 /// Felix fans live events out over QUIC, and tells each subscriber exactly what it missed.
-#[derive(Debug, Parser)]
+#[derive(Parser)]
 #[command(name = "felix", version)]
 pub(crate) struct Cli {
     #[command(flatten)]
@@ -41,6 +42,8 @@ enum Command {
     Config(ConfigCommand),
     /// Show streams, subscribers, backlog and drops
     Stats(stats::Show),
+    /// Make, list, change and revoke the API keys in the broker's key file
+    Auth(auth::Auth),
     /// Print this machine's development certificate, for other machines to trust
     Cert {
         /// Take state_dir from this configuration file instead of looking for one
@@ -57,7 +60,7 @@ enum Command {
 }
 
 /// The broker that client commands talk to.
-#[derive(Debug, Args)]
+#[derive(Args)]
 #[command(next_help_heading = "Client options")]
 struct Target {
     /// The broker's HOST:PORT, or several with commas between [default: localhost:5000]
@@ -66,6 +69,18 @@ struct Target {
     /// Trust the certificates in this PEM file, instead of the local development one [env: FELIX_CA]
     #[arg(long, global = true, value_name = "FILE")]
     ca: Option<PathBuf>,
+    /// The secret of an API key; other users of this machine can see a flag [env: FELIX_API_KEY]
+    #[arg(long, global = true, value_name = "SECRET")]
+    api_key: Option<String>,
+    /// Read the secret from this file [env: FELIX_API_KEY_FILE]
+    #[arg(long, global = true, value_name = "FILE", conflicts_with = "api_key")]
+    api_key_file: Option<PathBuf>,
+    /// Present the certificate in this PEM file [env: FELIX_CERT]
+    #[arg(long, global = true, value_name = "FILE", requires = "cert_key")]
+    cert: Option<PathBuf>,
+    /// The PEM private key of that certificate [env: FELIX_CERT_KEY]
+    #[arg(long, global = true, value_name = "FILE", requires = "cert")]
+    cert_key: Option<PathBuf>,
 }
 
 impl Cli {
@@ -80,6 +95,7 @@ impl Cli {
                 target.with(async |client| config::run(command, client).await)
             }
             Command::Stats(args) => target.with(async |client| args.run(client).await),
+            Command::Auth(args) => args.run(),
             Command::Cert { config } => serve::cert(config.as_deref()),
             Command::Bench(args) => {
                 // A warning that the kernel limits socket buffers explains a poor figure.
@@ -92,13 +108,28 @@ impl Cli {
 }
 
 impl Target {
+    /// The flags, over the environment.
+    fn config(&self) -> Result<ClientConfig> {
+        let mut config = ClientConfig::from_env()?;
+        if let Some(ca) = &self.ca {
+            config = config.ca_file(ca);
+        }
+        if let Some(secret) = &self.api_key {
+            config = config.api_key(secret);
+        }
+        if let Some(file) = &self.api_key_file {
+            config = config.api_key_file(file);
+        }
+        if let (Some(cert), Some(key)) = (&self.cert, &self.cert_key) {
+            config = config.client_cert(cert, key);
+        }
+        Ok(config)
+    }
+
     /// Runs `command` with a client, and tells the broker when it is done.
     fn with(&self, command: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
         felix_fila_cli::run(async {
-            let mut config = ClientConfig::from_env()?;
-            if let Some(ca) = &self.ca {
-                config = config.ca_file(ca);
-            }
+            let config = self.config()?;
             let addr = self.addr.as_deref().filter(|addr| !addr.trim().is_empty());
             let seeds = [addr.unwrap_or(DEFAULT_ADDR)];
             let client = ClusterClient::connect(seeds, config, ReconnectPolicy::default()).await?;

@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use felix_fila::felix::ClientConfig;
 use felix_fila_cli::{BindError, ServeArgs, bind_tcp, print};
 use felix_fila_config::{Env, Loaded};
@@ -14,11 +14,14 @@ pub(super) fn serve(args: &ServeArgs) -> Result<()> {
     let env = Env::process();
     let loaded = load(&env, args.config.as_deref())?;
     let transport = Transport::load(&env)?.config;
+    if args.check {
+        felix_server::check(&loaded.config)?;
+    }
     if args.only_reports() {
         return Ok(args.report(&loaded)?);
     }
     felix_fila_cli::abort_on_panic();
-    felix_fila_telemetry::init_logs();
+    felix_fila_telemetry::init_logs_as(loaded.config.log_format);
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     // With huge pages, one live allocation keeps 2 MiB resident, and memory does not return after
     // a burst. Where this fails, it only costs memory.
@@ -38,14 +41,17 @@ pub(super) fn serve(args: &ServeArgs) -> Result<()> {
 
 pub(super) fn cert(config: Option<&Path>) -> Result<()> {
     let loaded = load(&Env::process(), config)?;
+    ensure!(
+        loaded.config.tls_cert_file.is_none(),
+        "this broker serves tls_cert_file; give its clients the CA that signed that"
+    );
     Ok(print(felix_server::identity(&loaded.config)?.certificate_pem())?)
 }
 
 /// A broker often shares its environment with its clients, whose variables pass in silence.
-fn load(env: &Env, path: Option<&Path>) -> Result<Loaded<Config>> {
+pub(super) fn load(env: &Env, path: Option<&Path>) -> Result<Loaded<Config>> {
     let mut others = felix_fila_config::variables::<ClientConfig>(PREFIX);
-    others.extend(
-        ["FELIX_ADDR", "FELIX_API_KEY", "FELIX_CA", "FELIX_CLIENT_CONFIG"].map(String::from),
-    );
+    let own = ["ADDR", "API_KEY", "API_KEY_FILE", "CA", "CERT", "CERT_KEY", "CLIENT_CONFIG"];
+    others.extend(own.map(|name| format!("{PREFIX}{name}")));
     Ok(Config::load(env, path, others)?)
 }

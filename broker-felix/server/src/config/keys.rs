@@ -2,8 +2,10 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use felix_fila_config::{choice, settings};
+use felix_fila_config::{Secret, choice, settings};
+use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
 use felix_fila_wire::felix::Policy;
 
 choice! {
@@ -45,7 +47,34 @@ settings! {
         /// How often a broker would consult `controlplane_url`. A lone broker consults nothing,
         /// and warns if this is changed.
         controlplane_sync_interval_ms: u32 = 2000, min = 1;
-        /// Connections open or shaking hands. More are refused.
+        /// The broker's PEM certificate chain, its own certificate first. Unset, it serves a
+        /// development certificate. Reloaded when it changes.
+        tls_cert_file: Option<PathBuf> = "";
+        /// The PEM private key of `tls_cert_file`. Reloaded when it changes.
+        tls_key_file: Option<PathBuf> = "";
+        /// PEM certificates of CAs. Set, every client must present a certificate that one of them
+        /// signed. Reloaded when it changes.
+        tls_client_ca_file: Option<PathBuf> = "";
+        /// Requires an API key, or a client certificate that has a key, of every connection.
+        /// Otherwise everyone may do everything.
+        auth_enabled: bool = false;
+        /// A secret that may do everything.
+        auth_bootstrap_apikey: Option<Secret> = "";
+        /// A file that holds `auth_bootstrap_apikey`. It is read at start.
+        auth_bootstrap_apikey_file: Option<PathBuf> = "";
+        /// The keys and their grants, as `felix auth` writes them. Reloaded when it changes.
+        auth_keys_file: Option<PathBuf> = "";
+        /// An OTLP/gRPC collector for metrics and traces, such as `http://localhost:4317`.
+        otlp_endpoint: Option<Endpoint> = "";
+        /// The `service.name` of what is exported.
+        service_name: String = "felix";
+        /// The time between exports of the metrics.
+        metrics_interval: Duration = "10s", min = "10ms", max = "24h";
+        /// The share of publish frames with no `traceparent` header that start a trace.
+        trace_sample_ratio: Ratio = "0.001";
+        /// Whether each log line is text or a JSON object.
+        log_format: LogFormat = "text";
+        /// Connections that have been welcomed. More are refused.
         max_connections: usize = 10000, min = 1;
         /// When a publish is acked. False: once it is admitted, after which it is never shed.
         /// True: once it has been offered to every subscriber, with its sequence number.

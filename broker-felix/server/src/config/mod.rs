@@ -5,6 +5,7 @@ mod keys;
 use std::path::{Path, PathBuf};
 
 use felix_fila_config::{Env, Error, File, Loaded, Loader};
+use felix_fila_telemetry::ExportSettings;
 use felix_fila_tls::quic::Transport;
 use felix_fila_wire::felix::Policy;
 pub use keys::{Config, LaneShard, StreamMode};
@@ -28,8 +29,8 @@ impl Config {
             .allow(felix_fila_config::variables::<Transport>(PREFIX))
             .allow(others)
             .load(Self::default())?;
-        if loaded.config.controlplane_url.is_some() {
-            return Err(loaded.error("controlplane_url", NO_CLUSTERS));
+        if let Some((key, why)) = loaded.config.conflict() {
+            return Err(loaded.error(key, why));
         }
         loaded.warnings.extend(loaded.config.warnings(cores()));
         Ok(loaded)
@@ -37,10 +38,29 @@ impl Config {
 
     /// Checks settings that were made in code.
     pub(crate) fn validate(&self) -> Result<(), Error> {
-        if self.controlplane_url.is_some() {
-            return Err(Error::new(format!("controlplane_url: {NO_CLUSTERS}")));
+        if let Some((key, why)) = self.conflict() {
+            return Err(Error::new(format!("{key}: {why}")));
         }
         felix_fila_config::validate(self)
+    }
+
+    /// A key that cannot stand with the others, and why.
+    fn conflict(&self) -> Option<(&'static str, &'static str)> {
+        match (&self.controlplane_url, &self.tls_cert_file, &self.tls_key_file) {
+            (Some(_), ..) => Some(("controlplane_url", NO_CLUSTERS)),
+            (_, Some(_), None) => Some(("tls_cert_file", "needs tls_key_file as well")),
+            (_, None, Some(_)) => Some(("tls_key_file", "needs tls_cert_file as well")),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn export(&self) -> ExportSettings {
+        ExportSettings {
+            endpoint: self.otlp_endpoint.clone(),
+            service_name: self.service_name.clone(),
+            metrics_interval: self.metrics_interval,
+            trace_sample_ratio: self.trace_sample_ratio,
+        }
     }
 
     /// `state_dir`, or its default.
@@ -78,7 +98,15 @@ impl Config {
         let blocks = self.subscriber_queue_policy == Policy::Block;
         let pinned_to_connection = self.subscriber_single_writer_per_conn
             && !matches!(self.subscriber_lane_shard, LaneShard::Auto | LaneShard::ConnectionIdHash);
+        let has_keys = self.auth_keys_file.is_some()
+            || self.auth_bootstrap_apikey.is_some()
+            || self.auth_bootstrap_apikey_file.is_some();
         let checks = [
+            (
+                has_keys && !self.auth_enabled,
+                "the API keys are ignored and everyone may do everything, because auth_enabled is \
+                 false",
+            ),
             (
                 self.pub_conn_inflight_bytes >= self.pub_inflight_bytes,
                 "pub_conn_inflight_bytes is not under pub_inflight_bytes, so one connection can \

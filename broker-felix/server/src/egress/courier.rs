@@ -2,13 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use felix_core::{Subscriber, Waiting, WriteLimits};
 use felix_fila_backlog::GRACE;
 use felix_fila_wire::felix::delivery::Start;
+use felix_fila_wire::felix::error::Failure;
 use quinn::WriteError;
 use tokio::time::{Instant, timeout};
 
@@ -37,10 +38,12 @@ impl Courier {
         Self { broker, id, subscriber, outlet }
     }
 
-    pub(super) async fn run(self, start: Start) {
+    pub(super) async fn run(self, start: Start, verdict: Arc<OnceLock<Failure>>) {
         if self.deliver(start).await.is_err() {
             // Nobody will read what is queued, and under `block` publishers wait for that.
             self.broker.hub.unsubscribe(&self.subscriber);
+        } else if let Some(why) = verdict.get() {
+            let _ = self.outlet.end(self.id, why).await;
         }
         self.outlet.release().await;
     }
@@ -109,7 +112,7 @@ impl Courier {
     async fn write(&self, limits: WriteLimits) -> Result<(), WriteError> {
         self.broker.meters.writes.fetch_add(1, Relaxed);
         let take = |items: &mut _| self.subscriber.take(limits, items);
-        let mut write = pin!(self.outlet.write(self.id, &self.broker.config, take));
+        let mut write = pin!(self.outlet.write(self.id, &self.broker, take));
         if let Ok(written) = timeout(GRACE, &mut write).await {
             return written;
         }

@@ -5,10 +5,11 @@ mod lanes;
 mod outlet;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use courier::Courier;
 use felix_core::{HubError, Subscriber};
+use felix_fila_auth::Kind;
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::delivery::Credit;
 use felix_fila_wire::felix::error::{Code, Failure};
@@ -18,16 +19,23 @@ use outlet::Outlet;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
+use crate::access;
 use crate::config::StreamMode;
 use crate::connection::Connection;
 
 /// One connection's subscriptions, by the ids that its client gave them. They end with this.
 pub(crate) struct Subscriptions {
     connection: Connection,
-    open: Mutex<HashMap<u64, Arc<Subscriber>>>,
+    open: Mutex<HashMap<u64, Open>>,
     /// The streams that they share under `hashed_pool`.
     pool: Mutex<Vec<Arc<Outlet>>>,
     couriers: TaskTracker,
+}
+
+struct Open {
+    subscriber: Arc<Subscriber>,
+    /// Why the broker has ended it, for its courier to tell the client.
+    verdict: Arc<OnceLock<Failure>>,
 }
 
 impl Subscriptions {
@@ -69,32 +77,50 @@ impl Subscriptions {
         let pool = self.pool.lock();
         let shared = (id as usize).checked_rem(pool.len()).map(|index| pool[index].clone());
         let outlet = shared.unwrap_or_else(|| Outlet::new(quic.clone()));
+        let verdict = Arc::<OnceLock<Failure>>::default();
         let courier = Courier::new(broker.clone(), id, subscriber.clone(), outlet);
         broker.lanes.add(
             self.connection.id,
             &subscriber,
-            self.couriers.track_future(courier.run(start)),
+            self.couriers.track_future(courier.run(start, verdict.clone())),
         );
-        open.insert(id, subscriber);
+        open.insert(id, Open { subscriber, verdict });
         Ok(())
     }
 
     /// Credit may cross an unsubscribe on the wire, so an unknown id is no fault.
     pub(crate) fn grant(&self, credit: Credit) {
-        self.open.lock().get(&credit.subscription).inspect(|found| found.grant(credit.bytes));
+        self.open
+            .lock()
+            .get(&credit.subscription)
+            .inspect(|open| open.subscriber.grant(credit.bytes));
     }
 
     pub(crate) fn close(&self, id: u64) {
         let mut open = self.open.lock();
-        open.remove(&id).inspect(|subscriber| self.end(subscriber));
+        open.remove(&id).inspect(|open| self.end(&open.subscriber));
         if open.len() < open.capacity() / 4 {
             open.shrink_to_fit();
         }
     }
 
+    /// Ends those that the key's grants no longer cover, and drops what waits for them.
+    pub(crate) fn review(&self) {
+        self.open.lock().retain(|_, Open { subscriber, verdict }| {
+            let pattern = subscriber.pattern().as_str();
+            let Err(denied) = self.connection.session.check("subscribe", Kind::Subscribe, pattern)
+            else {
+                return true;
+            };
+            verdict.get_or_init(|| access::refusal(denied));
+            self.end(subscriber);
+            false
+        });
+    }
+
     /// Returns once the client has acknowledged everything that waits for it.
     pub(crate) async fn finish(&self) {
-        self.open.lock().values().for_each(|subscriber| subscriber.finish());
+        self.open.lock().values().for_each(|open| open.subscriber.finish());
         self.couriers.close();
         self.couriers.wait().await;
         let pool = std::mem::take(&mut *self.pool.lock());
@@ -109,7 +135,7 @@ impl Subscriptions {
 
 impl Drop for Subscriptions {
     fn drop(&mut self) {
-        self.open.lock().values().for_each(|subscriber| self.end(subscriber));
+        self.open.lock().values().for_each(|open| self.end(&open.subscriber));
     }
 }
 

@@ -1,14 +1,16 @@
 //! A QUIC stream that carries one subscription, or several in turn.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::{Bytes, BytesMut};
 use felix_core::{Frame, Item};
-use felix_fila_wire::felix::delivery::{Start, put_select};
+use felix_fila_wire::felix::delivery::{Start, put_end, put_select};
+use felix_fila_wire::felix::error::Failure;
 use quinn::{SendStream, WriteError};
 use tokio::sync::Mutex;
 
-use crate::Config;
+use crate::broker::Broker;
 
 /// A frame under this size is copied next to its neighbours. quinn looks through a stream's
 /// buffers one by one for each packet, so many small ones cost more than the copy.
@@ -35,6 +37,15 @@ impl Outlet {
 
     /// Sends the first frame of subscription `id`.
     pub(super) async fn start(&self, id: u64, start: Start) -> Result<(), WriteError> {
+        self.tell(id, |out| start.put(out)).await
+    }
+
+    /// Sends the last frame of a subscription that the broker has ended.
+    pub(super) async fn end(&self, id: u64, why: &Failure) -> Result<(), WriteError> {
+        self.tell(id, |out| put_end(out, why)).await
+    }
+
+    async fn tell(&self, id: u64, put: impl FnOnce(&mut BytesMut)) -> Result<(), WriteError> {
         let state = &mut *self.state.lock().await;
         let stream = match &mut state.stream {
             Some(stream) => stream,
@@ -42,7 +53,7 @@ impl Outlet {
         };
         let mut out = BytesMut::new();
         put_select(&mut out, id);
-        start.put(&mut out);
+        put(&mut out);
         state.selected = Some(id);
         stream.write_chunk(out.freeze()).await
     }
@@ -51,10 +62,11 @@ impl Outlet {
     pub(super) async fn write(
         &self,
         id: u64,
-        config: &Config,
+        broker: &Broker,
         take: impl FnOnce(&mut Vec<Item<Frame>>),
     ) -> Result<(), WriteError> {
         let State { stream, selected, items, chunks } = &mut *self.state.lock().await;
+        let config = &broker.config;
         take(items);
         let select = (selected.replace(id) != Some(id)).then_some(id);
         encode(
@@ -64,6 +76,8 @@ impl Outlet {
             chunks,
         );
         items.clear();
+        let bytes = chunks.iter().map(|chunk| chunk.len() as u64).sum();
+        broker.meters.bytes_out.fetch_add(bytes, Relaxed);
         let written =
             stream.as_mut().ok_or(WriteError::ClosedStream)?.write_all_chunks(chunks).await;
         chunks.clear();

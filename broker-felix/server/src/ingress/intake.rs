@@ -12,9 +12,10 @@ use felix_fila_wire::felix::error::{Code, Failure};
 use felix_fila_wire::felix::publish::{Ack, Flushed, Publish};
 use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
 
-use super::Ingress;
 use super::gate::Gate;
 use super::worker::{Job, Turn};
+use super::{Ingress, spans};
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::limits;
 use crate::meters::Stage;
@@ -24,6 +25,8 @@ use crate::replies::{End, Replies};
 enum Stop {
     /// It may be admitted another time. If it is un-acked, it counts as shed.
     NoRoom(Failure),
+    /// Its key lacks the grant. If it is un-acked, the next flush says so.
+    Denied(Failure),
     /// It will never be.
     Bad(Failure),
     End(End),
@@ -45,6 +48,8 @@ pub(super) struct Intake<'a> {
     /// The last stream published to, and its worker's index.
     recent: Option<(Arc<Stream>, usize)>,
     unreported: Flushed,
+    /// Why the first un-acked publish since the last flush that was denied was.
+    denied: Option<Failure>,
     sampled: u32,
 }
 
@@ -57,7 +62,18 @@ impl<'a> Intake<'a> {
         let broker = &*ingress.connection.broker;
         let (gate, turn) = (Gate::new(&ingress.connection), Turn::new(&broker.config));
         let unreported = Flushed::default();
-        Self { ingress, broker, reader, replies, gate, turn, recent: None, unreported, sampled: 0 }
+        Self {
+            ingress,
+            broker,
+            reader,
+            replies,
+            gate,
+            turn,
+            recent: None,
+            unreported,
+            denied: None,
+            sampled: 0,
+        }
     }
 
     /// Cancel safe: an admitted publish is never held across an `await`.
@@ -66,12 +82,20 @@ impl<'a> Intake<'a> {
         while let Some((head, id)) = self.replies.next_request(&mut self.reader, limit).await? {
             match head.kind {
                 kind::PUBLISH | kind::PUBLISH_JSON => self.publish(head, id).await?,
-                kind::FLUSH => self.replies.send(id, |out| {
-                    put_json(out, kind::REPLY, id, &std::mem::take(&mut self.unreported));
-                }),
+                kind::FLUSH => self.flush(id)?,
                 other => self.replies.fail(id, DecodeError::UnknownKind(other).into())?,
             }
             self.turn.give_way().await;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, id: u32) -> Result<(), End> {
+        match (self.ingress.connection.permit(Operation::Flush), self.denied.take()) {
+            (Err(failure), _) | (_, Some(failure)) => self.replies.fail(id, failure)?,
+            (Ok(permitted), None) => self.replies.send(permitted, id, |out| {
+                put_json(out, kind::REPLY, id, &std::mem::take(&mut self.unreported));
+            }),
         }
         Ok(())
     }
@@ -89,7 +113,11 @@ impl<'a> Intake<'a> {
                 self.unreported.shed += count;
                 self.broker.meters.shed.fetch_add(count, Relaxed);
             }
-            Err(Stop::NoRoom(failure) | Stop::Bad(failure)) => self.replies.fail(id, failure)?,
+            // Ending the stream would cost the publishes behind it, which may be allowed.
+            Err(Stop::Denied(failure)) if id == NO_REPLY => _ = self.denied.get_or_insert(failure),
+            Err(Stop::NoRoom(failure) | Stop::Denied(failure) | Stop::Bad(failure)) => {
+                self.replies.fail(id, failure)?
+            }
             Err(Stop::End(end)) => return Err(end),
         }
         Ok(())
@@ -104,7 +132,10 @@ impl<'a> Intake<'a> {
             || End::Fault(Failure::refused(Code::Timeout, "a frame took too long to arrive"));
         let publish = Publish::decode(head.kind, count, &body.map_err(|_| late())??);
         let publish = publish.map_err(|error| Stop::Bad(error.into()))?;
-        let (stream, index) = self.stream(publish.stream())?;
+        let name = publish.stream();
+        let permitted = self.ingress.connection.permit(Operation::Publish { stream: name });
+        let permitted = permitted.map_err(Stop::Denied)?;
+        let (stream, index) = self.stream(name)?;
         let worker = self.ingress.worker(index);
         let place = match worker.try_reserve(&publish.records) {
             Some(place) => place,
@@ -112,22 +143,28 @@ impl<'a> Intake<'a> {
                 .ok_or_else(|| overloaded("pub_queue_depth"))?,
         };
         broker.meters.lap(&mut stopwatch, Stage::Admit);
+        broker.meters.bytes_in.fetch_add(head.len as u64, Relaxed);
+        let _spans =
+            broker.tracer.get().map_or_else(Vec::new, |tracer| spans::start(tracer, &publish));
 
         let commits = acked && broker.config.ack_on_commit;
         if !commits {
-            self.replies.send(id, |out| Ack::default().put(out, id));
+            self.replies.send(permitted, id, |out| Ack::default().put(out, id));
         }
         let progress = Progress { rest: publish.records, ack: commits.then(Ack::default) };
-        let mut job = Job { stream, progress, promise: None, stopwatch, _room: (budget, place) };
+        let mut job =
+            Job { stream, progress, promise: None, stopwatch, _spans, _room: (budget, place) };
         if worker.is_idle() {
             self.gate.relax();
             if broker.config.core_shards == 0 && job.try_finish(broker, &mut self.turn) {
-                job.progress.ack.inspect(|ack| self.replies.send(id, |out| ack.put(out, id)));
+                job.progress
+                    .ack
+                    .inspect(|ack| self.replies.send(permitted, id, |out| ack.put(out, id)));
                 return Ok(());
             }
         }
         let patience = Duration::from_millis(broker.config.ack_wait_timeout_ms.into());
-        job.promise = commits.then(|| self.replies.promise(id, patience));
+        job.promise = commits.then(|| self.replies.promise(permitted, id, patience));
         worker.push(job);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod gate;
 mod intake;
+mod spans;
 mod worker;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};

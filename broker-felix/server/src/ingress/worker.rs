@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use felix_core::{Progress, Stream};
 use felix_fila_admission::Permit;
+use felix_fila_telemetry::Span;
 use felix_fila_wire::felix::records::Records;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
@@ -21,6 +22,7 @@ pub(super) struct Job {
     pub(super) progress: Progress,
     pub(super) promise: Option<Promise>,
     pub(super) stopwatch: Stopwatch,
+    pub(super) _spans: Vec<Span>,
     pub(super) _room: (Permit, OwnedSemaphorePermit),
 }
 

@@ -1,17 +1,23 @@
 //! The broker, the SDK and the command line, through real processes and sockets.
 
+mod auth;
 mod cache;
 mod cli;
 mod client;
 mod config;
 mod delivery;
+mod grants;
 mod ingress;
+mod key_file;
 mod lanes;
 mod limits;
 mod overload;
 mod protocol;
 mod reconnect;
 mod replay;
+mod strangers;
 mod support;
+mod telemetry;
+mod tls;
 mod transport;
 mod vectors;

@@ -109,7 +109,7 @@ async fn a_plain_client_never_reconnects() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_policy_gives_up_after_its_attempts_or_its_deadline() {
     let policy = ReconnectPolicy::default().backoff(Duration::from_millis(1));
-    for policy in [policy.attempts(2), policy.deadline(Duration::from_millis(50))] {
+    for policy in [policy.attempts(2), policy.deadline(Duration::from_secs(2))] {
         let mut broker = start("");
         let mut subscription =
             cluster(&broker, broker.addr().to_string(), policy).await.subscribe("s").await.unwrap();

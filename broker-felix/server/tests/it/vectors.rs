@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::cache::{self, Operation};
-use felix_fila_wire::felix::control::{Origin, Request, Role};
+use felix_fila_wire::felix::control::{ApiKey, Origin, Request, Role};
 use felix_fila_wire::felix::delivery::{self, Credit, Decoder, Delivery, Events, Gap, Start};
 use felix_fila_wire::felix::error::{Code, Failure};
 use felix_fila_wire::felix::publish::{self, Ack, Flushed, Publish};
@@ -24,7 +24,8 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
         write(&mut frame);
         (title, frame)
     };
-    let hello = Request::Hello { version: 1, role: Role::Event };
+    let hello = Request::Hello { version: 1, role: Role::Event, api_key: None };
+    let keyed = Request::Hello { version: 1, role: Role::Cache, api_key: Some(ApiKey::new("k")) };
     let subscribe = Request::Subscribe {
         subscription: 5,
         pattern: "a.*".into(),
@@ -33,6 +34,7 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
     };
     vec![
         example("hello", &|out| put_json(out, kind::CONTROL, 1, &hello)),
+        example("hello with a key", &|out| put_json(out, kind::CONTROL, 1, &keyed)),
         example("subscribe", &|out| put_json(out, kind::CONTROL, 2, &subscribe)),
         example("publish", &|out| {
             publish::open(out, &stream);
@@ -60,6 +62,7 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
         }),
         example("gap", &|out| Gap::Counted { stream: stream.clone(), first, count: 2 }.put(out)),
         example("unknown gap", &|out| Gap::Unknown.put(out)),
+        example("end", &|out| delivery::put_end(out, &Failure::refused(Code::Denied, "no"))),
         example("credit", &|out| Credit { subscription: 5, bytes: 4096 }.put(out)),
         example("put", &|out| Operation::Put { value: "v".into(), ttl_ms: 1000 }.put(out, 3, b"k")),
         example("get", &|out| Operation::Get.put(out, 4, b"k")),

@@ -42,7 +42,12 @@ pub enum Origin {
 #[allow(missing_docs)]
 pub enum Request {
     /// The first frame of a connection. The reply is [`Welcome`].
-    Hello { version: u32, role: Role },
+    Hello {
+        version: u32,
+        role: Role,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        api_key: Option<ApiKey>,
+    },
     /// Opens a subscription under an id that the client has not used on this connection.
     Subscribe {
         subscription: u64,
@@ -63,6 +68,28 @@ pub enum Request {
     ListConfig { prefix: String },
     /// The reply tells whether the key was there.
     DeleteConfig { key: String },
+}
+
+/// A secret, which stays out of `Debug`.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApiKey(String);
+
+impl ApiKey {
+    /// Wraps `secret`.
+    pub fn new(secret: impl Into<String>) -> Self {
+        Self(secret.into())
+    }
+
+    /// The secret itself.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::fmt::Debug for ApiKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("<hidden>")
+    }
 }
 
 /// The part of a hello that every version of the protocol has.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
+use super::error::Failure;
 use super::records::Records;
-use super::{NO_REPLY, Policy, Position, kind, name};
+use super::{NO_REPLY, Policy, Position, from_json, kind, name};
 use crate::codec::{DecodeError, Put, Reader};
 use crate::frame;
 
@@ -132,11 +133,20 @@ pub enum Delivery {
     Events(Events),
     /// See [`Gap`].
     Gap(Gap),
+    /// The broker has ended the subscription, for this reason.
+    End(Failure),
 }
 
 /// Appends a `SELECT` frame.
 pub fn put_select(out: &mut BytesMut, subscription: u64) {
     frame::put(out, kind::SELECT, |out| out.put_varint(subscription));
+}
+
+/// Appends an `END` frame.
+pub fn put_end(out: &mut BytesMut, why: &Failure) {
+    frame::put(out, kind::END, |out| {
+        serde_json::to_writer(out.writer(), why).expect("protocol types always serialize");
+    });
 }
 
 /// Decodes delivery frames. Consecutive frames of one stream share its name.
@@ -167,6 +177,7 @@ impl Decoder {
                 first: position(&mut reader)?,
                 count: sequence(&mut reader)?,
             }),
+            kind::END => Delivery::End(from_json(&reader.rest())?),
             other => return Err(DecodeError::UnknownKind(other)),
         };
         reader.finish().map(|()| delivery)

@@ -14,6 +14,10 @@ pub enum Code {
     Invalid,
     /// The broker does not speak the client's protocol version.
     UnsupportedVersion,
+    /// The client's key or certificate is missing, wrong or revoked.
+    Unauthenticated,
+    /// The client's key lacks a grant.
+    Denied,
     /// The request can never fit a limit.
     TooLarge,
     /// A limit on the number of streams or subscriptions is reached.

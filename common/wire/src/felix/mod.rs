@@ -49,6 +49,7 @@ pub mod kind {
     pub const START: u8 = 0x82;
     pub const EVENTS: u8 = 0x83;
     pub const GAP: u8 = 0x84;
+    pub const END: u8 = 0x85;
 }
 
 /// The application error codes with which a QUIC connection is closed.
@@ -59,6 +60,8 @@ pub mod close {
     pub const SHUTDOWN: u32 = 1;
     /// The peer broke the protocol; the reason says how.
     pub const PROTOCOL: u32 = 2;
+    /// The client's key is missing, wrong or revoked.
+    pub const UNAUTHENTICATED: u32 = 3;
 }
 
 felix_fila_config::choice! {

@@ -21,6 +21,8 @@ pub struct Publish {
     stream: Bytes,
     /// The events, one or more.
     pub records: Records,
+    /// Whether any of them has headers.
+    pub has_headers: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,7 +67,8 @@ impl Publish {
         let stream = reader.str()?;
         name::check_stream(stream)?;
         let stream = body.slice_ref(stream.as_bytes());
-        Ok(Self { stream, records: Records::decode(reader.rest())? })
+        let (records, has_headers) = Records::survey(reader.rest())?;
+        Ok(Self { stream, records, has_headers })
     }
 
     fn decode_json(body: &Bytes) -> Result<Self, DecodeError> {
@@ -86,7 +89,8 @@ impl Publish {
             };
             records::put(&mut out, &Headers::from_pairs(event.headers)?, &payload);
         }
-        Ok(Self { stream: json.stream.into(), records: Records::decode(out.freeze())? })
+        let (records, has_headers) = Records::survey(out.freeze())?;
+        Ok(Self { stream: json.stream.into(), records, has_headers })
     }
 }
 

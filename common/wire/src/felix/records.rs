@@ -48,16 +48,22 @@ fn read<'a>(reader: &mut Reader<'a>) -> Result<(&'a [u8], &'a [u8]), DecodeError
 impl Records {
     /// Checks and counts the events in `bytes`, of which there must be one or more.
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
+        Self::survey(bytes).map(|(records, _)| records)
+    }
+
+    /// As [`decode`](Self::decode), and tells whether any event has headers.
+    pub(super) fn survey(bytes: Bytes) -> Result<(Self, bool), DecodeError> {
         let mut reader = Reader::new(&bytes);
-        let mut count = 0;
+        let (mut count, mut has_headers) = (0, false);
         while count == 0 || reader.remaining() > 0 {
             let (headers, _) = read(&mut reader)?;
             if !headers.is_empty() {
                 Headers::from_wire(bytes.slice_ref(headers))?;
+                has_headers = true;
             }
             count += 1;
         }
-        Ok(Self { count, bytes })
+        Ok((Self { count, bytes }, has_headers))
     }
 
     /// Encodes `events`.
@@ -82,6 +88,26 @@ impl Records {
     #[inline]
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
+    }
+
+    /// The value of every header called `name`, of every event.
+    pub fn header_values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        // Where the current event's headers end, and the length of the payload that follows.
+        let (mut reader, mut end, mut payload) = (Reader::new(&self.bytes), 0, 0);
+        std::iter::from_fn(move || {
+            loop {
+                while reader.position() == end {
+                    reader.take(payload).ok()?;
+                    let lead = reader.varint().ok()?;
+                    let headers = if lead & 1 == 1 { reader.varint().ok()? } else { 0 };
+                    (end, payload) = (reader.position() + headers as usize, (lead >> 1) as usize);
+                }
+                let (found, value) = (reader.slice().ok()?, reader.slice().ok()?);
+                if found == name.as_bytes() {
+                    return Some(value);
+                }
+            }
+        })
     }
 
     /// The credit that delivering them takes, however they are split into frames.
@@ -132,6 +158,14 @@ mod tests {
         let mut records = Records::encode([3, 3, 3, 50, 3].map(|len| (&none, &[7u8; 50][..len])));
         let counts: Vec<_> = (0..4).map(|_| records.split_front(2, 20).count()).collect();
         assert_eq!((counts, records.count()), (vec![2, 1, 1, 1], 0));
+    }
+
+    #[test]
+    fn a_header_is_found_in_whichever_events_have_it() {
+        let pairs: [&[_]; 5] = [&[], &[("a", "1"), ("k", "2")], &[], &[("kk", "3")], &[("k", "")]];
+        let headers = pairs.map(|pairs| Headers::from_pairs(pairs.iter().copied()).unwrap());
+        let records = Records::encode(headers.iter().map(|headers| (headers, &b"\x01k"[..])));
+        assert_eq!(records.header_values("k").collect::<Vec<_>>(), [&b"2"[..], b""]);
     }
 
     #[test]

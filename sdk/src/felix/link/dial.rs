@@ -7,20 +7,19 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use felix_fila_config::{Env, HostPort, Value};
-use felix_fila_tls::dev;
 use felix_fila_tls::quic::{self, Runtimes, Transport, Windows};
+use felix_fila_wire::felix::VERSION;
 use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, Request, Role};
 use felix_fila_wire::felix::hints::Hints;
-use felix_fila_wire::felix::{ALPN, VERSION};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use quinn::rustls::crypto::SecureRandom;
 use quinn::{ConnectionError, ConnectionId, TransportErrorCode};
 
-use super::{Connection, Exchange, describe};
+use super::{Connection, Exchange, describe, trust};
 use crate::felix::config::Trust;
 use crate::felix::error::Fault;
-use crate::felix::{ClientConfig, ConfigError, ConnectError};
+use crate::felix::{ClientConfig, ConfigError, ConnectError, Refusal, RefusalKind};
 
 const DEFAULT_PORT: u16 = 5000;
 /// How long a seed has to resolve, shake hands and say welcome.
@@ -106,7 +105,8 @@ impl Dial<'_> {
     async fn handshake(&self, host: &str, to: SocketAddr) -> Result<Connection, ConnectError> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
         let (transport, runtimes) = PROCESS.as_ref().map_err(Clone::clone)?;
-        let (mut quinn, name) = self.trust(host, to.ip())?;
+        let (mut quinn, name) = trust::choose(self.config, self.seed, host, to.ip())?;
+        let api_key = self.config.credentials.api_key()?;
         quinn.transport_config(Arc::new(transport.connection(self.windows())));
         let no_alpn = matches!(self.config.trust, Trust::Custom(_));
         let hints = Hints { cache: self.role == Role::Cache, no_alpn };
@@ -125,35 +125,21 @@ impl Dial<'_> {
         let stream = quic.open_bi().await.map_err(|error| self.failed(&error))?;
         let control = Exchange::start(&runtime, stream, ("the limit of a reply", MAX_REPLY_BYTES));
         let mut unwelcomed = CloseOnDrop(Some(&quic));
-        let welcome =
-            match control.request(&Request::Hello { version: VERSION, role: self.role }).await {
-                Ok(welcome) => welcome,
-                Err(Fault::Refused(refusal)) => return Err(ConnectError::Refused(refusal)),
-                Err(other) => return Err(self.unreachable(other)),
-            };
+        let keyless = api_key.is_none();
+        let hello = Request::Hello { version: VERSION, role: self.role, api_key };
+        let welcome = control.request(&hello).await.map_err(|fault| match fault {
+            Fault::Refused(why) if keyless && why.kind() == RefusalKind::Unauthenticated => {
+                let hint = "; give a key with FELIX_API_KEY or --api-key";
+                ConnectError::Refused(Refusal::unauthenticated(format!("{why}{hint}")))
+            }
+            Fault::Refused(why) => ConnectError::Refused(why),
+            // A client's handshake is over before the broker has judged its certificate.
+            other => {
+                quic.close_reason().map_or_else(|| self.unreachable(other), |why| self.failed(&why))
+            }
+        })?;
         unwelcomed.0 = None;
         Ok(Connection { quic: Arc::new(quic.clone()), control, welcome, runtime })
-    }
-
-    /// Whom to trust at `ip`, and the name that its certificate must have.
-    fn trust<'a>(
-        &self,
-        host: &'a str,
-        ip: IpAddr,
-    ) -> Result<(quinn::ClientConfig, &'a str), ConnectError> {
-        let read = |path: &_| felix_fila_tls::client(path, ALPN).and_then(quic::client);
-        let is_address = host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
-        let name = if is_address { dev::SERVER_NAME } else { host };
-        match &self.config.trust {
-            Trust::Custom(quinn) => Ok((quinn.clone(), name)),
-            Trust::File(path) => Ok((read(path).map_err(|error| self.untrusted(error))?, name)),
-            Trust::Development if ip.to_canonical().is_loopback() => {
-                let state_dir = dev::state_dir(&Env::process(), "FELIX_STATE_DIR", "felix");
-                let quinn = read(&dev::certificate_path(&state_dir));
-                Ok((quinn.map_err(|error| self.untrusted(error))?, dev::SERVER_NAME))
-            }
-            Trust::Development => Err(self.untrusted("it is not on this machine")),
-        }
     }
 
     fn windows(&self) -> Windows {
@@ -175,31 +161,28 @@ impl Dial<'_> {
     }
 
     fn failed(&self, error: &ConnectionError) -> ConnectError {
-        match error {
-            // Codes 0x100 to 0x1ff are TLS alerts, and this one is our own.
-            ConnectionError::TransportError(error) if u64::from(error.code) >> 8 == 1 => {
-                self.untrusted(&error.reason)
+        match (error, quic::explain(error)) {
+            (ConnectionError::TransportError(_), Some(why)) => {
+                trust::untrusted(self.config, self.seed, why)
             }
-            ConnectionError::ConnectionClosed(close)
+            (_, Some(mut why)) => {
+                if self.config.credentials.certificate.is_none() {
+                    why +=
+                        "; give one with FELIX_CERT and FELIX_CERT_KEY, or --cert and --cert-key";
+                }
+                ConnectError::Refused(Refusal::unauthenticated(why))
+            }
+            (ConnectionError::ConnectionClosed(close), None)
                 if close.error_code == TransportErrorCode::CONNECTION_REFUSED =>
             {
                 self.unreachable("it has max_connections already, or is shutting down")
             }
-            other => self.unreachable(describe(other)),
+            (other, None) => self.unreachable(describe(other)),
         }
     }
 
     fn unreachable(&self, reason: impl ToString) -> ConnectError {
         ConnectError::Unreachable { addr: self.seed.into(), reason: reason.to_string() }
-    }
-
-    fn untrusted(&self, reason: impl ToString) -> ConnectError {
-        let mut reason = reason.to_string();
-        if matches!(self.config.trust, Trust::Development) {
-            reason +=
-                "; save what `felix cert` prints there, and name the file in FELIX_CA or --ca";
-        }
-        ConnectError::Untrusted { addr: self.seed.into(), reason }
     }
 }
 

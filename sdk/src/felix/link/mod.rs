@@ -4,6 +4,7 @@ mod connection;
 mod dial;
 mod exchange;
 mod slot;
+mod trust;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 pub(super) use slot::{Pooled, Slot};
 use tokio_util::sync::CancellationToken;
 
+use super::RefusalKind::Unauthenticated;
 use super::error::Fault;
 use super::{ClientConfig, ConnectError, ReconnectPolicy};
 
@@ -164,6 +166,10 @@ impl Link {
             loop {
                 let error = match attempt().await {
                     Ok(value) => return Ok(value),
+                    // Asking again would only fill the broker's audit log.
+                    Err(ConnectError::Refused(why)) if why.kind() == Unauthenticated => {
+                        return Err(ConnectError::Refused(why));
+                    }
                     Err(error) => error,
                 };
                 failures = failures.saturating_add(1);

@@ -94,7 +94,8 @@ impl Publisher {
     /// Waits until the broker has admitted or shed everything published so far, and reports how
     /// many un-acked events it shed since the last flush.
     ///
-    /// It fails if un-acked events since the last flush may have been lost with a connection.
+    /// It fails if un-acked events since the last flush may have been lost with a connection, or
+    /// were refused for want of a grant.
     ///
     /// ```no_run
     /// # async fn example(publisher: felix_fila::felix::Publisher) -> Result<(), Box<dyn std::error::Error>> {

@@ -13,6 +13,9 @@ use tokio::sync::Notify;
 use crate::felix::link::Exchange;
 use crate::felix::{Policy, Position, SubscribeError};
 
+/// Goes to whichever `metrics` recorder the application has installed.
+const DROPPED: &str = "felix.client.events.dropped";
+
 /// Frames between the connection and the reader.
 ///
 /// A frame that finds the queue full waits in front of it and keeps its credit, so the broker
@@ -50,6 +53,8 @@ struct State {
 
 impl Inbox {
     pub(super) fn new(limits: Limits, policy: Option<Policy>) -> Self {
+        metrics::describe_counter!(DROPPED, "Events dropped from this client's own queues.");
+        metrics::counter!(DROPPED).increment(0);
         let state = State {
             queue: Backlog::new(limits),
             waiting: VecDeque::new(),
@@ -185,7 +190,11 @@ impl Inbox {
                         break;
                     }
                     state.owed += events.records.cost();
-                    state.dropped += state.queue.offer(events, policy);
+                    let dropped = state.queue.offer(events, policy);
+                    if dropped > 0 {
+                        state.dropped += dropped;
+                        metrics::counter!(DROPPED).increment(dropped);
+                    }
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use felix_fila_backlog::Item;
 use felix_fila_tls::quic::{FrameReader, ReadError, varint};
-use felix_fila_wire::felix::control::check_size;
+use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, check_size};
 use felix_fila_wire::felix::delivery::{Decoder, Delivery, MAX_GROWTH};
 use felix_fila_wire::felix::{close, kind, name};
 use foldhash::HashMap;
@@ -19,7 +19,7 @@ use crate::felix::link::{Connection, Pooled, describe};
 /// Delivery streams allowed beyond two for each subscription: a broker's pool, and streams of
 /// subscriptions that have just ended.
 const SPARE_STREAMS: usize = 128;
-/// No frame but `EVENTS` is longer.
+/// No frame but `EVENTS` and `END` is longer.
 const MAX_SMALL_FRAME: usize = name::MAX_BYTES + 64;
 
 /// An event connection. Its streams are always read, so one subscription cannot hold up another.
@@ -114,8 +114,11 @@ impl Shared {
         let mut decoder = Decoder::default();
         let mut selected: Option<Arc<Inbox>> = None;
         while let Some(head) = reader.head(usize::MAX).await? {
-            let limit =
-                if head.kind == kind::EVENTS { self.max_frame_bytes } else { MAX_SMALL_FRAME };
+            let limit = match head.kind {
+                kind::EVENTS => self.max_frame_bytes,
+                kind::END => MAX_REPLY_BYTES,
+                _ => MAX_SMALL_FRAME,
+            };
             let limits = [("the client's max_frame_bytes", limit)];
             if let Err(failure) =
                 check_size("a delivery", head.len.saturating_sub(MAX_GROWTH), limits)
@@ -129,6 +132,7 @@ impl Shared {
                 (Delivery::Start(start), Some(inbox)) => inbox.start(start),
                 (Delivery::Events(events), Some(inbox)) => inbox.push(Item::Events(events)),
                 (Delivery::Gap(gap), Some(inbox)) => inbox.push(Item::Gap(gap)),
+                (Delivery::End(why), Some(inbox)) => inbox.end(Some(Fault::from(why).into())),
             }
             tokio::task::coop::consume_budget().await;
         }

@@ -1,5 +1,6 @@
 //! Brokers to test against, and ways to watch them.
 
+mod keys;
 mod raw;
 mod relay;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use felix_fila::felix::{Client, ClientConfig, Event, Received, Stats, Subscription};
 use felix_fila_harness::{Broker, BrokerBuilder, PATIENCE, Process};
+pub(crate) use keys::{Guarded, ROOT};
 pub(crate) use raw::{Raw, publish_frame};
 pub(crate) use relay::Relay;
 

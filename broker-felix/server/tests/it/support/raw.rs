@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use felix_fila_harness::Broker;
+use felix_fila_tls::ClientTls;
 use felix_fila_tls::quic::{self, FrameReader, Transport, Windows};
 use felix_fila_wire::felix::control::{Origin, Request, Role};
 use felix_fila_wire::felix::delivery::{Credit, Decoder, Delivery, Events, Gap};
@@ -52,14 +53,14 @@ impl Raw {
         cache: bool,
         window: u64,
     ) -> Self {
-        let tls = felix_fila_tls::client(&certificate(broker), ALPN).unwrap();
+        let tls = ClientTls { ca: Some(certificate(broker)), identity: None };
         let mut transport = Transport::default().connection(Windows {
             connection: WIDE,
             stream: window,
             send: WIDE,
         });
         transport.max_concurrent_uni_streams(64u8.into());
-        let mut config = quic::client(tls).unwrap();
+        let mut config = quic::client(tls.config(Some(ALPN)).unwrap()).unwrap();
         config.transport_config(Arc::new(transport));
         if cache {
             let mut id = [7; 20];
@@ -80,7 +81,7 @@ impl Raw {
     }
 
     pub(crate) async fn hello(mut self, role: Role) -> Self {
-        self.request(&Request::Hello { version: VERSION, role }).await;
+        self.request(&Request::Hello { version: VERSION, role, api_key: None }).await;
         self
     }
 

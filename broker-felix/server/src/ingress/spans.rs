@@ -1,0 +1,31 @@
+//! The spans of a publish, which last until its events have been offered to every subscriber.
+
+use felix_fila_telemetry::{Span, SpanKind, TRACEPARENT, Tracer};
+use felix_fila_wire::felix::publish::Publish;
+
+const NAME: &str = "publish";
+
+/// One span for each sampled `traceparent` among the events. A publish with no `traceparent` may
+/// start a trace. Only a publish that has headers is looked through.
+pub(super) fn start(tracer: &Tracer, publish: &Publish) -> Vec<Span> {
+    let (mut spans, mut last) = (Vec::new(), None);
+    if !tracer.is_on() {
+        return spans;
+    }
+    if publish.has_headers {
+        for parent in publish.records.header_values(TRACEPARENT) {
+            if last.replace(parent) != Some(parent) {
+                spans.extend(tracer.child(NAME, SpanKind::Server, parent));
+            }
+        }
+    }
+    if last.is_none() {
+        spans.extend(tracer.span(NAME, SpanKind::Server, None));
+    }
+    for span in &mut spans {
+        span.set("messaging.system", "felix");
+        span.set("messaging.destination.name", publish.stream().to_owned());
+        span.set("messaging.batch.message_count", publish.records.count() as i64);
+    }
+    spans
+}
