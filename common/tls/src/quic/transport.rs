@@ -91,6 +91,8 @@ impl Transport {
         acks.ack_eliciting_threshold(self.ack_eliciting_threshold.into());
         // A sender whose window is under the threshold waits this long for each ack.
         acks.max_ack_delay(Some(Duration::from_millis(1)));
+        // To quinn, a timeout of zero makes every first packet too old to accept.
+        let idle = Some(self.max_idle_timeout_ms).filter(|&ms| ms > 0);
 
         let mut config = TransportConfig::default();
         config
@@ -106,7 +108,7 @@ impl Transport {
             .congestion_controller_factory(Arc::new(cubic))
             .ack_frequency_config((!self.ack_freq_disable).then_some(acks))
             .keep_alive_interval(millis(self.keepalive_ms))
-            .max_idle_timeout(Some(quinn::VarInt::from(self.max_idle_timeout_ms).into()));
+            .max_idle_timeout(idle.map(|ms| quinn::VarInt::from(ms).into()));
         config
     }
 
