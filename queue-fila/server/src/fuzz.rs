@@ -27,7 +27,7 @@ pub fn entry(data: &[u8]) {
 /// Reads `data` as a queue's part of a checkpoint.
 pub fn image(mut data: &[u8]) {
     if let Ok(mut ledger) = image::read(&mut data).map(Ledger::restore) {
-        let serial = ledger.image().serial + 1;
+        let serial = ledger.image().serial.saturating_add(1);
         ledger.apply_unchecked(Batch { serial, time: 0, commands: Vec::new() });
     }
 }
