@@ -123,6 +123,8 @@ impl<M: Machine> Group<M> {
             // The node's checkpoints decide when logs are cut.
             snapshot_policy: SnapshotPolicy::Never,
             max_in_snapshot_log_to_keep: u64::MAX,
+            // Its timing records are never read, and would take much of an idle queue's memory.
+            log_stage_capacity: Some(1),
             ..Config::default()
         };
         let log = host.log.group(id);
