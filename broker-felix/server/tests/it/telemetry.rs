@@ -83,7 +83,7 @@ async fn a_publish_joins_the_sampled_traces_of_its_events() {
     // Not awaited one by one, so that they can share a frame.
     client.publish("traced", "x").header("a", "b").no_ack().await.unwrap();
     for (span, flags) in [(1, "00"), (2, "01"), (3, "01")] {
-        let publish = client.publish("traced", "x").header("traceparent", &header(span, flags));
+        let publish = client.publish("traced", "x").header("traceparent", header(span, flags));
         publish.no_ack().await.unwrap();
     }
     client.publish_batch("bare", ["x"; 5]).await.unwrap();

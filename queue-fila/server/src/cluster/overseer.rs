@@ -32,6 +32,8 @@ const STEADY: Duration = Duration::from_secs(3);
 const REBALANCED: usize = 32;
 /// The time between rounds on a node without peers, which only looks for groups that have failed.
 const ALONE: Duration = Duration::from_secs(1);
+/// What each group adds to that, so that many idle queues cost no more than a few.
+const ALONE_PER_GROUP: Duration = Duration::from_millis(1);
 
 pub(super) async fn run(node: &Arc<Node>) {
     let (mut watches, mut was_up) = (HashMap::default(), BTreeSet::new());
@@ -42,7 +44,7 @@ pub(super) async fn run(node: &Arc<Node>) {
         was_up = round.up.keys().copied().collect();
         stream::iter(round.publish()).for_each_concurrent(256, |order| order).await;
         let pause = match (node.mesh().is_alone(), node.mesh().status.lock().ready) {
-            (true, true) => ALONE,
+            (true, true) => ALONE + ALONE_PER_GROUP * watches.len() as u32,
             (true, false) => PULSE / 10,
             (false, _) => PULSE,
         };

@@ -156,8 +156,8 @@ impl Driver {
             .await;
         let land = async {
             while !self.flights.is_empty() {
-                let applied = landing(&mut self.flights).await;
-                self.land(applied)?;
+                let flight = landing(&mut self.flights).await?;
+                self.land(flight);
             }
             Ok::<(), Deposed>(())
         };
@@ -181,8 +181,9 @@ impl Driver {
             tokio::select! {
                 biased;
                 Some(()) = changed(&mut self.profiles) => self.redefine(),
-                applied = landing(&mut self.flights) => if let Err(deposed) = self.land(applied) {
-                    return deposed;
+                landed = landing(&mut self.flights) => match landed {
+                    Ok(flight) => self.land(flight),
+                    Err(deposed) => return deposed,
                 },
                 done = self.errands.next() => self.finish_errand(done),
                 Some(order) = orders.recv(), if self.open_bytes < limits::BATCH_BYTES => self.take(order),
@@ -258,17 +259,13 @@ impl Driver {
         wake_at.into_iter().chain(self.declarations.next_end()).min()
     }
 
-    /// Follows up on the oldest batch in flight.
-    fn land(&mut self, applied: Result<(), Deposed>) -> Result<(), Deposed> {
-        applied?;
+    /// Follows up on a batch that has committed.
+    fn land(&mut self, flight: Flight) {
         self.queue.at_rest.store(false, Relaxed);
         self.queue.read(|ledger| self.leader.committed(ledger, clock::now()));
         self.deliver();
-        if let Some(Flight { answers, tallies, .. }) = self.flights.pop_front() {
-            self.meters.committed(tallies);
-            answers.into_iter().for_each(|answer| answer());
-        }
-        Ok(())
+        self.meters.committed(flight.tallies);
+        flight.answers.into_iter().for_each(|answer| answer());
     }
 
     /// Hands released messages to their consumers' connections.
@@ -311,8 +308,29 @@ async fn changed(profiles: &mut watch::Receiver<Arc<Profile>>) -> Option<()> {
     profiles.changed().await.ok()
 }
 
-/// The outcome of the oldest batch in flight. Cancel-safe.
-async fn landing(flights: &mut VecDeque<Flight>) -> Result<(), Deposed> {
-    poll_fn(|cx| flights.front_mut().map_or(Poll::Pending, |flight| flight.applied.poll_unpin(cx)))
-        .await
+/// Takes out the oldest batch in flight once it has committed. If it fails, so do those behind it,
+/// which were built on it. Cancel-safe.
+async fn landing(flights: &mut VecDeque<Flight>) -> Result<Flight, Deposed> {
+    let applied = poll_fn(|cx| {
+        flights.front_mut().map_or(Poll::Pending, |flight| flight.applied.poll_unpin(cx))
+    });
+    applied.await.inspect_err(|_| flights.clear())?;
+    flights.pop_front().ok_or_else(|| deposed("a batch was dropped"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_failed_batch_leaves_nothing_to_wait_for() {
+        let mut flights = VecDeque::from([Ok(()), Err(deposed("lost")), Ok(())].map(|outcome| {
+            let applied = std::future::ready(outcome).boxed();
+            Flight { applied, answers: Vec::new(), tallies: Default::default() }
+        }));
+        assert!(landing(&mut flights).await.is_ok());
+        assert_eq!(flights.len(), 2);
+        assert!(landing(&mut flights).await.is_err());
+        assert!(flights.is_empty());
+    }
 }
