@@ -11,6 +11,10 @@ use felix_fila_wire::felix::records::Records;
 use felix_fila_wire::felix::{Policy, Position, from_json, kind, put, put_json};
 use felix_fila_wire::frame;
 use felix_fila_wire::headers::Headers;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
 
 use crate::support::repository;
 
@@ -146,5 +150,55 @@ fn damage_is_refused_or_decoded_and_never_panics() {
             refused += usize::from(decode(&cut).is_err());
         }
         assert!(refused > 0, "{title}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 5000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_spliced_body_never_panics_and_keeps_its_count(
+        (_, example) in select(examples()),
+        splices in vec((any::<Index>(), 0..4usize, vec(any::<u8>(), 0..12)), 1..4),
+    ) {
+        let frame::Frame { kind, body } = frame::split(&mut example.clone(), 1 << 20)?.unwrap();
+        let mut body = body.to_vec();
+        for (at, cut, bytes) in splices {
+            let at = at.index(body.len() + 1);
+            body.splice(at..body.len().min(at + cut), bytes);
+        }
+        let mut spliced = BytesMut::new();
+        frame::put(&mut spliced, kind, |out| out.extend_from_slice(&body));
+        _ = decode(&spliced);
+    }
+
+    #[test]
+    fn a_publish_gives_back_the_events_that_it_was_made_of(
+        events in vec(("[a-z]{1,8}", ".{0,40}", vec(any::<u8>(), 0..300)), 1..8),
+        as_json: bool,
+    ) {
+        let events: Vec<_> = events
+            .into_iter()
+            .map(|(name, value, payload)| {
+                (Headers::from_pairs([(&*name, &*value)]).unwrap(), Bytes::from(payload))
+            })
+            .collect();
+        let records = Records::encode(events.iter().map(|(headers, body)| (headers, &body[..])));
+        let (mut out, count) = (BytesMut::new(), events.len() as u32);
+        if as_json {
+            publish::open_json(&mut out, "a.b", records);
+        } else {
+            publish::open(&mut out, "a.b");
+            out.extend_from_slice(records.bytes());
+        }
+        publish::seal(&mut out, 7, count);
+        let frame::Frame { kind, body } = frame::split(&mut out, 1 << 20)?.unwrap();
+        let mut decoded = Publish::decode(kind, count, &body.slice(8..))?.records;
+        prop_assert_eq!(std::iter::from_fn(|| decoded.pop()).collect::<Vec<_>>(), events);
     }
 }
