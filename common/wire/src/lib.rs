@@ -4,6 +4,7 @@
 //! anything is allocated for it.
 
 pub mod codec;
+pub mod control_plane;
 pub mod frame;
 pub mod headers;
 
