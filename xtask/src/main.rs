@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod checks;
 mod dev_cluster;
+mod interop;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -18,7 +19,10 @@ enum Task {
     DevCluster(dev_cluster::Options),
     /// Run every test
     Test {
-        /// Passed on to `cargo test`
+        /// Instead, drive the brokers with boto3, Celery, an SSE client and Chromium
+        #[arg(long)]
+        interop: bool,
+        /// Passed on to `cargo test`, or with --interop to pytest
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
@@ -40,7 +44,8 @@ enum Task {
 fn main() -> ExitCode {
     felix_fila_cli::exit(match Task::parse() {
         Task::DevCluster(options) => dev_cluster::run(&options),
-        Task::Test { args } => checks::test(&args),
+        Task::Test { interop: true, args } => interop::test(&args),
+        Task::Test { interop: false, args } => checks::test(&args),
         Task::Ci { no_test: true } => checks::lint(),
         Task::Ci { no_test: false } => checks::lint().and_then(|()| checks::test(&[])),
         Task::Bench { args } => bench::run(&args),
