@@ -140,6 +140,6 @@ pub async fn serve(
         export.stop().await;
         stopped.cancel();
     };
-    tokio::join!(quic, felix_fila_telemetry::serve(http, routes, stopped.cancelled()));
+    tokio::join!(quic, felix_fila_http::serve(http, routes, stopped.cancelled()));
     Ok(())
 }

@@ -1,15 +1,14 @@
 //! Logs, metrics, traces and health endpoints.
 //!
 //! A binary calls [`init_logs_as`] once. A server calls [`install_metrics`] before it makes any
-//! metric handle, announces each socket with [`listening`], hands [`router`], merged with any routes
-//! of its own, to [`serve`], and starts an [`Export`], which gives it a [`Tracer`].
+//! metric handle, announces each socket with [`listening`], serves [`router`], and
+//! starts an [`Export`], which gives it a [`Tracer`].
 //!
 //! A metric is recorded once, through the `metrics` macros, under a dotted name. OTLP shows that
 //! name. Prometheus shows it with underscores, then its unit, then `_total` if it is a counter.
 
 mod health;
 mod histogram;
-mod http;
 mod logs;
 mod otlp;
 mod prometheus;
@@ -19,7 +18,6 @@ mod traceparent;
 mod tracer;
 
 pub use health::{Readiness, router, router_with};
-pub use http::serve;
 pub use logs::{LogFormat, init_logs, init_logs_as, listening};
 pub use opentelemetry::trace::SpanKind;
 pub use otlp::Export;

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use axum::http::Uri;
 use felix_fila_config::{Json, Value};
-use hyper::Uri;
 
 /// What to export, and where.
 #[derive(Debug, Clone)]

@@ -15,6 +15,7 @@ mod format;
 #[doc(hidden)]
 pub mod fuzz;
 mod housekeeping;
+mod http;
 mod limits;
 mod mesh;
 mod meta;

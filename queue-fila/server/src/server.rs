@@ -5,6 +5,7 @@ use std::{net, pin::pin, sync::Arc, time::Duration};
 use anyhow::Context;
 use felix_fila_cli::{ServeArgs, abort_on_panic, bind_tcp, shutdown_signal};
 use felix_fila_config::Env;
+use felix_fila_http::Site;
 use felix_fila_telemetry::{Readiness, init_logs_as, listening, router_with};
 use felix_fila_tls::ServerTls;
 use futures_util::{
@@ -18,6 +19,7 @@ use crate::{
     Config, access, archive, cluster,
     config::PREFIX,
     housekeeping::{self, Housekeeper, is_damage},
+    http::{self, Current},
     limits,
     mesh::{PULSE, Security},
     meters::Gauges,
@@ -30,7 +32,7 @@ use crate::{
 pub struct Listeners {
     /// The binary protocol.
     pub clients: net::TcpListener,
-    /// Metrics and health checks.
+    /// Metrics, health checks and the HTTP APIs.
     pub http: Option<net::TcpListener>,
     /// Other nodes.
     pub cluster: Option<net::TcpListener>,
@@ -93,12 +95,15 @@ pub async fn serve(
     let peers = listeners.cluster.map(|peers| listen("cluster.listen_addr", peers)).transpose()?;
     let (readiness, stopped) = (Readiness::default(), CancellationToken::new());
     let http = listeners.http.map(|http| listen("http.listen_addr", http)).transpose()?;
+    let (probes, current) =
+        (router_with(readiness.clone(), gauges.refresher()), Current::default());
+    let site = Site::new(probes, http::api(&config, tls.clone(), &current))?;
     let http = http.map(|http| {
-        let router = router_with(readiness.clone(), gauges.refresher());
-        tokio::spawn(felix_fila_telemetry::serve(http, router, stopped.clone().cancelled_owned()))
+        tokio::spawn(felix_fila_http::serve(http, site, stopped.clone().cancelled_owned()))
     });
 
-    let mut front = Front { clients: Some(clients), peers: peers.map(Arc::new), tls, readiness };
+    let mut front =
+        Front { clients: Some(clients), peers: peers.map(Arc::new), tls, readiness, current };
     let (mut shutdown, is_member) = (pin!(shutdown.fuse()), config.cluster.peers.0.len() > 1);
     let outcome = async {
         loop {
@@ -144,6 +149,7 @@ struct Front {
     peers: Option<Arc<TcpListener>>,
     tls: Option<ServerTls>,
     readiness: Readiness,
+    current: Current,
 }
 
 impl Front {
@@ -165,6 +171,7 @@ impl Front {
                 (!node.mesh().is_alone() || node.require_roster().is_ok()).then_some(())
             })
             .await;
+            self.current.open(node.clone());
             accept(&door, clients, &mut sessions).await;
         };
         let step_down = async {
@@ -183,7 +190,9 @@ impl Front {
         }
         self.clients.take_if(|_| !node.is_damaged());
         node.stopping.cancel();
+        let requests = self.current.close();
         _ = tokio::time::timeout(limits::DRAIN, async {
+            requests.await;
             while sessions.join_next().await.is_some() {}
         })
         .await;

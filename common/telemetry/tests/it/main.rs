@@ -4,7 +4,8 @@ use std::future::pending;
 use std::net::SocketAddr;
 
 use axum::Router;
-use felix_fila_telemetry::{Readiness, router, router_with, serve};
+use felix_fila_http::serve;
+use felix_fila_telemetry::{Readiness, router, router_with};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -21,10 +22,6 @@ async fn get(addr: SocketAddr, path: &str) -> String {
     let mut answer = String::new();
     socket.read_to_string(&mut answer).await.unwrap();
     answer.split_once(' ').unwrap().1.into()
-}
-
-async fn is_closed(socket: &mut TcpStream) -> bool {
-    !matches!(socket.read(&mut [0]).await, Ok(1))
 }
 
 #[tokio::test]
@@ -52,33 +49,4 @@ async fn a_scrape_shows_what_was_recorded_with_labels_escaped() {
     ] {
         assert!(page.lines().any(|shown| shown == line), "no {line} in {page}");
     }
-}
-
-#[tokio::test]
-async fn silent_connections_do_not_keep_a_probe_out() {
-    let addr = start(router(<_>::default())).await;
-    let mut silent = Vec::new();
-    for _ in 0..300 {
-        silent.push(TcpStream::connect(addr).await.unwrap());
-    }
-    assert!(get(addr, "/live").await.starts_with("200"));
-    // Closed already, and so not by the timeout.
-    let first = silent.remove(0).into_std().unwrap();
-    assert_eq!(first.peek(&mut [0]).unwrap(), 0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_unfinished_request_times_out() {
-    let mut socket = TcpStream::connect(start(router(<_>::default())).await).await.unwrap();
-    socket.write_all(b"GET /live HT").await.unwrap();
-    assert!(is_closed(&mut socket).await);
-}
-
-#[tokio::test]
-async fn shutdown_closes_open_connections() {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let addr = listener.local_addr().unwrap();
-    let mut idle = TcpStream::connect(addr).await.unwrap();
-    serve(listener, router(<_>::default()), async { drop(get(addr, "/live").await) }).await;
-    assert!(is_closed(&mut idle).await);
 }

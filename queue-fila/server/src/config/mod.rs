@@ -11,6 +11,7 @@ use std::{
 use felix_fila_config::{
     Env, Error, File, Json, Loaded, Loader, Secret, Size, Value, sections, settings,
 };
+use felix_fila_http::{HostName, Origin};
 use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
 
 pub(crate) use self::cluster::check_peer;
@@ -35,7 +36,7 @@ sections! {
     pub struct Config {
         /// The binary protocol.
         server: Server,
-        /// Metrics and health checks.
+        /// Metrics, health checks and the HTTP APIs.
         http: Http,
         /// Other nodes.
         cluster: Cluster,
@@ -74,9 +75,16 @@ settings! {
 settings! {
     /// The `[http]` section.
     pub struct Http {
-        /// Where `/metrics`, `/live` and `/ready` are served. `auto` is the host of
-        /// `server.listen_addr` with port 5556, and an empty value turns it off.
+        /// Where `/metrics`, `/live`, `/ready`, the dashboard and the HTTP APIs are served. `auto`
+        /// is the host of `server.listen_addr` with port 5556, and an empty value turns it off.
         listen_addr: HttpAddr = "auto";
+        /// The most connections that have authenticated a request. Further ones are told so.
+        max_connections: usize = 10_000, min = 1, max = 1_000_000;
+        /// The other sites whose pages may call the APIs, such as `https://app.example.com`, or `*`.
+        allowed_origins: Vec<Origin> = "";
+        /// The public DNS names by which the APIs may be called while auth and TLS are both off, or
+        /// `*`. Addresses, names without a dot and private names such as `.local` always may.
+        allowed_hosts: Vec<HostName> = "";
     }
 }
 

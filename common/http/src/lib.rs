@@ -1,0 +1,22 @@
+//! The HTTP/1 listener of both brokers, which idle, slow or foreign peers cannot exhaust or misuse.
+//!
+//! [`serve`] answers a [`Site`]: probes that anyone may read, and an [`Api`] behind TLS and the
+//! [`Browsers`] policy. A handler of the API takes the [`Visitor`] and asks who it is.
+
+#![warn(missing_docs)]
+
+mod browsers;
+mod connection;
+mod input;
+pub mod limits;
+mod listener;
+mod refusal;
+mod site;
+mod visitor;
+
+pub use browsers::{Browsers, HostName, Origin};
+pub use input::{query, read_body, read_json};
+pub use listener::serve;
+pub use refusal::{Refusal, json};
+pub use site::{Api, Site};
+pub use visitor::Visitor;

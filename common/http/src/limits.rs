@@ -1,0 +1,18 @@
+//! What one listener takes from its peers.
+
+use std::time::Duration;
+
+/// The most connections that have not authenticated a request. A newcomer then takes the place of
+/// the oldest from the address that has most, so that probes always get in.
+pub const STRANGERS: usize = 256;
+/// How long such a connection is kept. Then it may finish the request in hand.
+pub const STRANGER_TIME: Duration = Duration::from_secs(10);
+/// How long any other may sit idle, or take over a request's head. Then it is closed. Clients and
+/// load balancers commonly give up on an idle connection after a minute, and they should go first.
+pub const IDLE: Duration = Duration::from_secs(75);
+/// The most bytes of a request's head. A larger one is refused.
+pub const HEAD_BYTES: usize = 32 << 10;
+/// How long a request's body may take to arrive. Then it is refused.
+pub const BODY_TIME: Duration = Duration::from_secs(30);
+/// How long a request in progress may take once its connection has to close.
+pub const DRAIN: Duration = Duration::from_secs(2);

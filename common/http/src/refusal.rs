@@ -1,0 +1,70 @@
+//! Answers in JSON, and the one shape that every error has.
+
+use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use felix_fila_auth::Denied;
+use serde::Serialize;
+
+/// An error, sent as `{"error": {"code", "message", "outcome"}}`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    /// The answer's status.
+    pub status: StatusCode,
+    /// The stable name of the kind of error.
+    pub code: &'static str,
+    /// One line for a person.
+    pub message: String,
+    /// The request may have taken effect all the same: `outcome` is `unknown`, not `refused`.
+    pub outcome_unknown: bool,
+}
+
+impl Refusal {
+    /// A request that had no effect.
+    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, code, message: message.into(), outcome_unknown: false }
+    }
+
+    /// A request refused for one of its values.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid", message)
+    }
+
+    /// A request whose credentials are missing, wrong or revoked.
+    pub fn unauthenticated(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", message)
+    }
+}
+
+impl From<Denied> for Refusal {
+    fn from(denied: Denied) -> Self {
+        match denied {
+            Denied::Revoked { .. } => Self::unauthenticated(denied.to_string()),
+            Denied::Lacks { .. } => Self::new(StatusCode::FORBIDDEN, "denied", denied.to_string()),
+        }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let Self { status, code, message, outcome_unknown } = self;
+        let outcome = if outcome_unknown { "unknown" } else { "refused" };
+        let error = serde_json::json!({ "code": code, "message": message, "outcome": outcome });
+        let mut response = (status, json(&serde_json::json!({ "error": error }))).into_response();
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+/// `value` as a 200 answer.
+pub fn json(value: &impl Serialize) -> Response {
+    match serde_json::to_vec(value) {
+        Ok(mut body) => {
+            body.push(b'\n');
+            ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], body).into_response()
+        }
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}

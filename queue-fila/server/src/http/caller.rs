@@ -1,0 +1,53 @@
+//! Who is calling over HTTP, and faults as HTTP's errors.
+
+#![expect(dead_code, reason = "no route is mounted yet")]
+
+use std::sync::Arc;
+
+use axum::{
+    extract::FromRequestParts,
+    http::{StatusCode, request::Parts},
+};
+use felix_fila_auth::Session;
+use felix_fila_http::{Refusal, Visitor};
+use felix_fila_wire::fila::{Code, Fault, Outcome};
+
+use super::Current;
+use crate::node::Node;
+
+/// A request with a valid key or client certificate, and the node that takes it. Its grants are
+/// still to be checked.
+pub(super) struct Caller {
+    pub(super) node: Arc<Node>,
+    pub(super) session: Session,
+}
+
+impl FromRequestParts<Current> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, current: &Current) -> Result<Self, Refusal> {
+        let node = current.node().map_err(refusal)?;
+        node.check_fresh().map_err(refusal)?;
+        let visitor = Visitor::from_request_parts(parts, current).await?;
+        Ok(Self { session: visitor.authenticate(&node.keyring, &parts.headers)?, node })
+    }
+}
+
+pub(super) fn refusal(fault: Fault) -> Refusal {
+    let (status, code) = match fault.code {
+        Code::MALFORMED | Code::INVALID => (StatusCode::BAD_REQUEST, "invalid"),
+        Code::UNAUTHENTICATED => (StatusCode::UNAUTHORIZED, "unauthenticated"),
+        Code::DENIED => (StatusCode::FORBIDDEN, "denied"),
+        Code::NOT_FOUND => (StatusCode::NOT_FOUND, "not_found"),
+        Code::EXISTS => (StatusCode::CONFLICT, "exists"),
+        Code::CONFLICT => (StatusCode::CONFLICT, "conflict"),
+        Code::SCRIPT => (StatusCode::UNPROCESSABLE_ENTITY, "script"),
+        Code::LIMIT => (StatusCode::TOO_MANY_REQUESTS, "limit"),
+        Code::BACKLOG_FULL => (StatusCode::TOO_MANY_REQUESTS, "backlog_full"),
+        Code::DISK_FULL => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
+        Code::STORAGE => (StatusCode::INTERNAL_SERVER_ERROR, "storage"),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+    };
+    let outcome_unknown = fault.outcome == Outcome::Unknown;
+    Refusal { status, code, message: fault.message, outcome_unknown }
+}

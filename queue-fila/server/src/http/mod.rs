@@ -1,0 +1,29 @@
+//! The HTTP listener's routes. Each front end is an adapter over the operations of the binary
+//! protocol.
+
+mod caller;
+mod current;
+
+use axum::{Router, middleware::from_fn_with_state};
+use felix_fila_http::{Api, Browsers};
+use felix_fila_tls::ServerTls;
+
+pub(crate) use self::current::Current;
+use crate::Config;
+
+pub(crate) fn api(config: &Config, tls: Option<ServerTls>, current: &Current) -> Api {
+    let routes = Router::new();
+    let browsers = Browsers {
+        origins: config.http.allowed_origins.clone(),
+        hosts: (!config.auth.enabled).then(|| config.http.allowed_hosts.clone()),
+        keys: ["http.allowed_origins", "http.allowed_hosts"],
+    };
+    Api {
+        routes: routes
+            .layer(from_fn_with_state(current.clone(), Current::track))
+            .with_state(current.clone()),
+        tls,
+        browsers,
+        max_connections: config.http.max_connections,
+    }
+}
