@@ -15,7 +15,7 @@ use clap::Parser;
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Build both brokers and run them on loopback until Ctrl-C
+    /// Build both brokers and run three of each on loopback until Ctrl-C
     DevCluster(dev_cluster::Options),
     /// Run every test
     Test {

@@ -5,6 +5,7 @@
 
 mod args;
 mod exit;
+mod health;
 pub mod json;
 mod lines;
 mod output;
@@ -15,6 +16,7 @@ mod table;
 pub use args::{ConfigCommand, Shell, completions, parse_header, print_entries};
 pub use exit::{abort_on_panic, exit, note, run};
 pub use felix_fila_config::{parse_duration, parse_size};
+pub use health::HealthArgs;
 pub use lines::{Lines, LinesError};
 pub use output::{Output, OutputError, print};
 pub use serve::{BindError, ServeArgs, bind_tcp};

@@ -5,22 +5,23 @@ use std::path::Path;
 
 use felix_fila_cli::table;
 
+use super::clients::Clients;
 use super::node::Node;
 
 pub(super) fn addresses(nodes: &[Node]) -> String {
     let row = |node: &Node| {
         let kind = node.plan.kind;
         let metrics = format!("http://{}/metrics", node.addr(kind.http_key));
-        [kind.name.into(), node.addr(kind.client_key).to_string(), metrics]
+        [node.plan.name.clone(), node.addr(kind.client_key).to_string(), metrics]
     };
     format!("\n{}\n", table(["BROKER", "ADDRESS", "METRICS"], nodes.iter().map(row)))
 }
 
-pub(super) fn commands(nodes: &[Node]) -> String {
-    let binaries = nodes[0].plan.program.parent().unwrap_or(Path::new("."));
-    let variables = nodes.iter().flat_map(Node::client_env);
+pub(super) fn commands(fila: &Clients, felix: &Clients) -> String {
+    let binaries = fila.program.parent().unwrap_or(Path::new("."));
+    let variables = fila.env.iter().chain(&felix.env);
     let variables: Vec<_> =
-        variables.map(|(name, value)| format!("{name}={}", word(&value))).collect();
+        variables.map(|(name, value)| format!("{name}={}", word(value))).collect();
     format!(
         "Paste into another terminal:
 
@@ -34,7 +35,7 @@ pub(super) fn commands(nodes: &[Node]) -> String {
   fila enqueue emails welcome --key acme
   fila consume emails --count 1
 
-Ctrl-C stops both brokers.
+Ctrl-C stops everything.
 ",
         word(binaries.as_os_str()),
         variables.join(" "),
@@ -44,7 +45,7 @@ Ctrl-C stops both brokers.
 /// `text` as one word of a POSIX shell.
 fn word(text: &OsStr) -> String {
     let text = text.to_string_lossy();
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/.:_-".contains(c)) {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/.,:_-".contains(c)) {
         text.into()
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))

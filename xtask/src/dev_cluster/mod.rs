@@ -1,5 +1,7 @@
 //! Both brokers on loopback, for trying things out.
 
+mod clients;
+mod demo;
 mod guide;
 mod node;
 mod plan;
@@ -10,8 +12,12 @@ use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use felix_fila_cli::{note, print, shutdown_signal};
+use felix_fila_cli::{print, shutdown_signal};
+use felix_fila_harness::Kind;
+use tokio::task::JoinSet;
 
+use self::clients::Clients;
+use self::demo::Demo;
 use self::node::Node;
 use self::plan::Plan;
 use crate::cargo;
@@ -23,8 +29,14 @@ const FELIX_PORT: u16 = 5000;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// Stop after the round trips
+    /// Run one Fila and one Felix, instead of three of each
     #[arg(long)]
+    single: bool,
+    /// Feed them a noisy tenant, quiet ones, throttles and failures
+    #[arg(long)]
+    demo: bool,
+    /// Stop after the round trips
+    #[arg(long, conflicts_with = "demo")]
     exit: bool,
     /// Use release builds
     #[arg(long)]
@@ -35,7 +47,7 @@ pub(crate) struct Options {
     /// Keep the brokers' files here, instead of starting empty each time
     #[arg(long)]
     dir: Option<PathBuf>,
-    /// Felix's UDP port; for any of these, 0 picks a free one
+    /// Felix's UDP port. For any of these, each further node adds 10, and 0 picks free ones
     #[arg(long, value_name = "PORT", default_value_t = FELIX_PORT)]
     felix_port: u16,
     /// Felix's port for /metrics, /live and /ready
@@ -44,37 +56,43 @@ pub(crate) struct Options {
     /// Fila's TCP port
     #[arg(long, value_name = "PORT", default_value_t = 5555)]
     fila_port: u16,
-    /// Fila's port for /metrics, /live and /ready
+    /// Fila's HTTP port
     #[arg(long, value_name = "PORT", default_value_t = 5556)]
     fila_http_port: u16,
+    /// The port on which Fila's nodes reach each other
+    #[arg(long, value_name = "PORT", default_value_t = 5557)]
+    fila_cluster_port: u16,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    // Before the build too, which may take minutes.
-    plan::check_ports(options)?;
+    // A port that is taken is reported before the build, which may take minutes.
+    plan::nodes(options, Path::new(""), Path::new(""))?;
     let binaries = match &options.binaries {
         Some(dir) => std::path::absolute(dir)?,
         None => cargo::build_brokers(options.release.then_some("--release"))?,
     };
-    plan::check_ports(options)?;
     let scratch = tempfile::TempDir::with_prefix("dev-cluster-").context("no scratch directory")?;
     let dir = std::path::absolute(options.dir.as_deref().unwrap_or(scratch.path()))?;
-    felix_fila_cli::run(supervise(options, &binaries, &dir))
+    felix_fila_cli::run(supervise(options, plan::nodes(options, &binaries, &dir)?))
 }
 
 /// Whatever ends the cluster, every broker that was started is stopped before this returns.
-async fn supervise(options: &Options, binaries: &Path, dir: &Path) -> Result<()> {
+async fn supervise(options: &Options, plans: Vec<Plan>) -> Result<()> {
     let mut signal = Box::pin(shutdown_signal()?);
     let mut nodes = Vec::new();
     let mut outcome = tokio::select! {
         () = &mut signal => Ok(()),
-        outcome = operate(options, plan::nodes(options, binaries, dir), &mut nodes) => match outcome {
+        outcome = operate(options, plans, &mut nodes) => match outcome {
             Err(_) if tokio::time::timeout(SIGNAL_GRACE, signal).await.is_ok() => Ok(()),
             outcome => outcome,
         },
     };
-    for node in nodes.into_iter().rev() {
-        outcome = outcome.and(node.stop().await);
+    // Felix first, which depends on Fila. Nodes of one kind stop together.
+    for kind in [Kind::FELIX, Kind::FILA] {
+        let stopping = nodes.extract_if(.., |node| node.plan.kind == kind).map(Node::stop);
+        for stopped in stopping.collect::<JoinSet<_>>().join_all().await {
+            outcome = outcome.and(stopped);
+        }
     }
     outcome
 }
@@ -86,20 +104,25 @@ async fn operate(options: &Options, plans: Vec<Plan>, nodes: &mut Vec<Node>) -> 
     for node in nodes.iter_mut() {
         node.ready().await?;
     }
-    for node in nodes.iter() {
-        let name = node.plan.kind.name;
-        let what = round_trip::make(node).await.with_context(|| format!("{name}'s round trip"))?;
-        note(format_args!("{name}: round trip ok ({what})"));
-    }
+    let (fila, felix) = (Clients::of(Kind::FILA, nodes), Clients::of(Kind::FELIX, nodes));
+    round_trip::make(&fila, &felix).await?;
     print(guide::addresses(nodes))?;
     if options.exit {
         return Ok(());
     }
-    print(guide::commands(nodes))?;
+    let mut demo = None;
+    if options.demo {
+        demo = Some(Demo::start(&fila, &felix).await?);
+        print(format!("{}\n", demo::SUMMARY))?;
+    }
+    print(guide::commands(&fila, &felix))?;
     let mut deaths: Vec<_> = nodes.iter_mut().map(|node| Box::pin(node.death())).collect();
     let first = std::future::poll_fn(|cx| {
         let mut polls = deaths.iter_mut().map(|death| death.as_mut().poll(cx));
         polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
     });
-    Err(first.await)
+    tokio::select! {
+        error = first => Err(error),
+        Some(error) = async { Some(demo.as_mut()?.failure().await) } => Err(error),
+    }
 }

@@ -1,14 +1,13 @@
 //! One running broker, with its log relayed under its name.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use felix_fila_cli::note;
-use felix_fila_harness::{Kind, PATIENCE, http_get, parse_listening};
+use felix_fila_harness::{PATIENCE, http_get, parse_listening};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStderr, Command};
@@ -36,9 +35,7 @@ impl Node {
         let kind = plan.kind;
         let mut command = Command::new(&plan.program);
         command.arg("serve").stdin(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
-        for (key, port) in [(kind.client_key, plan.client_port), (kind.http_key, plan.http_port)] {
-            command.env(kind.variable(key), format!("127.0.0.1:{port}"));
-        }
+        command.envs(plan.settings.iter().map(|(key, value)| (kind.variable(key), value)));
         command.envs(plan.dir.iter().map(|dir| (kind.dir_variable, dir)));
         if let Some(filter) = std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty()) {
             command.env("RUST_LOG", filter + ",listening=info");
@@ -46,7 +43,7 @@ impl Node {
         let mut child =
             command.spawn().with_context(|| format!("cannot run {}", plan.program.display()))?;
         let (announce, listeners) = watch::channel(Listeners::new());
-        tokio::spawn(relay(kind.name, child.stderr.take().expect("piped"), announce));
+        tokio::spawn(relay(plan.name.clone(), child.stderr.take().expect("piped"), announce));
         Ok(Self { plan, child, listeners })
     }
 
@@ -66,7 +63,7 @@ impl Node {
         tokio::select! {
             Some(()) = ready => Ok(()),
             error = self.death() => Err(error),
-            () = sleep(PATIENCE) => Err(anyhow!("{} did not become ready", kind.name)),
+            () = sleep(PATIENCE) => Err(anyhow!("{} did not become ready", self.plan.name)),
         }
     }
 
@@ -75,20 +72,9 @@ impl Node {
         self.listeners.borrow()[key]
     }
 
-    /// The variables that point a client at this broker.
-    pub(super) fn client_env(&self) -> Vec<(String, OsString)> {
-        let kind = self.plan.kind;
-        let mut env = vec![(kind.variable("addr"), self.addr(kind.client_key).to_string().into())];
-        // Felix's clients trust the development certificate that they find there.
-        if let Some(dir) = self.plan.dir.as_ref().filter(|_| kind == Kind::FELIX) {
-            env.push((kind.dir_variable.into(), dir.into()));
-        }
-        env
-    }
-
     /// Ends when the broker has exited and its last words are relayed. Cancel safe.
     pub(super) async fn death(&mut self) -> Error {
-        let name = self.plan.kind.name;
+        let name = self.plan.name.clone();
         match self.exit().await {
             Ok(status) => anyhow!("{name} stopped unexpectedly ({status}); its log is above"),
             Err(error) => error.into(),
@@ -97,7 +83,7 @@ impl Node {
 
     /// Asks the broker to drain, unless its death has been seen.
     pub(super) async fn stop(mut self) -> Result<()> {
-        let name = self.plan.kind.name;
+        let name = self.plan.name.clone();
         let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id as i32)) else {
             return Ok(());
         };
@@ -118,11 +104,13 @@ impl Node {
     }
 }
 
-async fn relay(name: &str, log: ChildStderr, announce: watch::Sender<Listeners>) {
+async fn relay(name: String, log: ChildStderr, announce: watch::Sender<Listeners>) {
+    // Lines up `fila` with `felix`.
+    let width = name.len() + usize::from(name.starts_with("fila"));
     let mut lines = BufReader::new(log).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&line);
-        note(format_args!("{name:5} | {line}"));
+        note(format_args!("{name:width$} | {line}"));
         if let Some((key, addr)) = parse_listening(&line) {
             announce.send_modify(|up| _ = up.entry(key.into()).or_insert(addr));
         }

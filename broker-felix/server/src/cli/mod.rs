@@ -1,4 +1,4 @@
-//! The command line. Every command but `serve`, `auth` and `cert` uses only the public SDK.
+//! The command line. Every command but `serve`, `health`, `auth` and `cert` uses only the public SDK.
 
 mod auth;
 mod bench;
@@ -11,14 +11,43 @@ mod subscribe;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand};
 use felix_fila::felix::{Client, ClientConfig, ClusterClient, DEFAULT_ADDR, ReconnectPolicy};
-use felix_fila_cli::{ConfigCommand, ServeArgs, Shell};
+use felix_fila_cli::{ConfigCommand, HealthArgs, ServeArgs, Shell};
+
+const EXAMPLES: &str = "\
+Examples:
+  felix serve
+  felix sub 'prices.*'
+  felix pub prices.eur 1.08
+  felix cache put session:7 alice --ttl 30m
+  felix stats";
+
+const SERVE_EXAMPLES: &str = "\
+Examples:
+  felix serve
+  felix serve --config felix.yml --check
+  FELIX_QUIC_BIND=127.0.0.1:5000 felix serve --print-config";
+
+const PUB_EXAMPLES: &str = "\
+Examples:
+  felix pub prices.eur 1.08 -H source=ecb
+  tail -f app.log | felix pub logs.app --no-ack";
+
+const SUB_EXAMPLES: &str = "\
+Examples:
+  felix sub 'prices.*'
+  felix sub 'logs.>' --from earliest --idle 2s --json";
+
+const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  felix completions bash > ~/.local/share/bash-completion/completions/felix
+  felix completions fish > ~/.config/fish/completions/felix.fish";
 
 /// Felix fans live events out over QUIC, and tells each subscriber exactly what it missed.
 #[derive(Parser)]
-#[command(name = "felix", version)]
+#[command(name = "felix", version, after_help = EXAMPLES)]
 pub(crate) struct Cli {
     #[command(flatten)]
     target: Target,
@@ -29,10 +58,15 @@ pub(crate) struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Run the broker
+    #[command(after_help = SERVE_EXAMPLES)]
     Serve(ServeArgs),
+    /// Exit with 0 if the broker on this machine is ready
+    Health(HealthArgs),
     /// Publish an event, or one for each line of stdin
+    #[command(after_help = PUB_EXAMPLES)]
     Pub(publish::Pub),
     /// Print the events of a stream or a pattern
+    #[command(after_help = SUB_EXAMPLES)]
     Sub(subscribe::Sub),
     /// Use the cache
     #[command(subcommand)]
@@ -53,6 +87,7 @@ enum Command {
     /// Measure a running broker
     Bench(bench::Bench),
     /// Print a script that completes this command line
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions {
         /// The shell to write it for
         shell: Shell,
@@ -88,6 +123,13 @@ impl Cli {
         let target = &self.target;
         match self.command {
             Command::Serve(args) => serve::serve(&args),
+            Command::Health(args) => {
+                ensure!(
+                    target.addr == std::env::var("FELIX_ADDR").ok(),
+                    "--addr is for client commands; `felix health` asks this machine's metrics_bind"
+                );
+                serve::health(&args)
+            }
             Command::Pub(args) => target.with(async |client| args.run(client).await),
             Command::Sub(args) => target.with(async |client| args.run(client).await),
             Command::Cache(command) => target.with(async |client| command.run(client).await),

@@ -1,11 +1,11 @@
-//! `felix serve` and `felix cert`.
+//! `felix serve`, `felix health` and `felix cert`.
 
 use std::net::UdpSocket;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use felix_fila::felix::ClientConfig;
-use felix_fila_cli::{BindError, ServeArgs, bind_tcp, print};
+use felix_fila_cli::{BindError, HealthArgs, ServeArgs, bind_tcp, print};
 use felix_fila_config::{Env, Loaded};
 use felix_server::config::PREFIX;
 use felix_server::{Config, Listeners, Transport};
@@ -37,6 +37,10 @@ pub(super) fn serve(args: &ServeArgs) -> Result<()> {
         let shutdown = felix_fila_cli::shutdown_signal()?;
         Ok(felix_server::serve(config, transport, listeners, shutdown).await?)
     })
+}
+
+pub(super) fn health(args: &HealthArgs) -> Result<()> {
+    args.run(load(&Env::process(), args.config.as_deref())?.config.metrics_bind)
 }
 
 pub(super) fn cert(config: Option<&Path>) -> Result<()> {

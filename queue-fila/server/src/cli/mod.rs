@@ -14,9 +14,10 @@ mod script;
 mod show;
 mod throttle;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use felix_fila_cli::{ConfigCommand, ServeArgs, Shell, completions};
+use felix_fila_cli::{ConfigCommand, HealthArgs, ServeArgs, Shell, completions};
+use felix_fila_config::Env;
 
 use self::connection::Connection;
 
@@ -27,6 +28,17 @@ Examples:
   fila enqueue emails 'Welcome!' --key acme
   fila consume emails -- ./send-email
   fila queue inspect emails";
+
+const SERVE_EXAMPLES: &str = "\
+Examples:
+  fila serve
+  fila serve --config /etc/fila/fila.toml --check
+  FILA_DATA_DIR=/var/lib/fila fila serve --print-config";
+
+const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  fila completions bash > ~/.local/share/bash-completion/completions/fila
+  fila completions fish > ~/.config/fish/completions/fila.fish";
 
 /// A durable work queue that is fair to tenants
 #[derive(Debug, Parser)]
@@ -41,7 +53,10 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Run the broker
+    #[command(after_help = SERVE_EXAMPLES)]
     Serve(ServeArgs),
+    /// Exit with 0 if the broker on this machine is ready
+    Health(HealthArgs),
     /// Create, change and look into queues
     #[command(subcommand)]
     Queue(Box<queue::Command>),
@@ -75,6 +90,7 @@ enum Command {
     /// Measure enqueue, delivery and ack on a scratch queue
     Bench(bench::Args),
     /// Print a shell's completion script
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions {
         /// The shell
         shell: Shell,
@@ -85,6 +101,7 @@ pub(crate) fn run() -> Result<()> {
     // The connection's flags may stand anywhere on the line, so these inherit them as well.
     let matches = Cli::command()
         .mut_subcommand("serve", Connection::hide)
+        .mut_subcommand("health", Connection::hide)
         .mut_subcommand("restore", Connection::hide)
         .mut_subcommand("repair", Connection::hide)
         .mut_subcommand("completions", Connection::hide)
@@ -97,6 +114,15 @@ pub(crate) fn run() -> Result<()> {
              (FILA_SERVER_LISTEN_ADDR), which `fila serve --print-config` lists"
         ),
         Command::Serve(args) => fila_server::run(args),
+        Command::Health(_) if let Some(flag) = Connection::typed(&matches) => bail!(
+            "--{flag} is for client commands; `fila health` asks this machine's http.listen_addr"
+        ),
+        Command::Health(args) => {
+            let config = fila_server::Config::load(args.config.as_deref(), &Env::process())?.config;
+            args.run(
+                config.http_addr().context("http.listen_addr is off, so nothing can be asked")?,
+            )
+        }
         Command::Queue(command) => felix_fila_cli::run(command.run(connection)),
         Command::Enqueue(args) => felix_fila_cli::run(args.run(connection)),
         Command::Consume(args) => felix_fila_cli::run(args.run(connection)),
