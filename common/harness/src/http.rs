@@ -1,4 +1,4 @@
-//! Just enough HTTP to read a broker's health and metrics.
+//! Just enough HTTP to read a broker's health and metrics, and to post to it.
 
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -7,10 +7,27 @@ use crate::PATIENCE;
 
 /// The status and body of `GET path`.
 pub fn http_get(addr: SocketAddr, path: &str) -> io::Result<(u16, String)> {
+    exchange(addr, &format!("GET {path}"), "", "")
+}
+
+/// The status and body of `POST path`, with an API key if one is given.
+pub fn http_post(
+    addr: SocketAddr,
+    path: &str,
+    key: Option<&str>,
+    body: &str,
+) -> io::Result<(u16, String)> {
+    let key = key.map(|key| format!("Authorization: Bearer {key}\r\n")).unwrap_or_default();
+    let headers = format!("{key}Content-Length: {}\r\n", body.len());
+    exchange(addr, &format!("POST {path}"), &headers, body)
+}
+
+fn exchange(addr: SocketAddr, line: &str, headers: &str, body: &str) -> io::Result<(u16, String)> {
     let mut socket = TcpStream::connect_timeout(&addr, PATIENCE)?;
     socket.set_read_timeout(Some(PATIENCE))?;
     // HTTP/1.0, so that the body is not chunked and ends with the connection.
-    socket.write_all(format!("GET {path} HTTP/1.0\r\nHost: {addr}\r\n\r\n").as_bytes())?;
+    socket
+        .write_all(format!("{line} HTTP/1.0\r\nHost: {addr}\r\n{headers}\r\n{body}").as_bytes())?;
     let answer = io::read_to_string(socket)?;
     let parsed = answer
         .split_once("\r\n\r\n")

@@ -29,7 +29,7 @@ pub use broker::{Broker, BrokerBuilder, Kind, parse_listening};
 pub use collector::{Collector, MetricKind, Point, SpanRecord, check_metrics};
 pub use command::{Command, Finished};
 pub use docs::check_generated;
-pub use http::{http_get, metric};
+pub use http::{http_get, http_post, metric};
 pub use process::Process;
 pub use rustix::process::Signal;
 pub use usage::Usage;

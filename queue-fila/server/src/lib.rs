@@ -11,6 +11,7 @@ mod archive;
 mod clock;
 mod cluster;
 pub mod config;
+mod control_plane;
 mod format;
 #[doc(hidden)]
 pub mod fuzz;

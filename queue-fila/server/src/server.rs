@@ -24,7 +24,7 @@ use crate::{
     mesh::{PULSE, Security},
     meters::Gauges,
     node::Node,
-    session::{self, Door},
+    session::{self, Addresses, Door},
 };
 
 /// A node's sockets.
@@ -161,6 +161,7 @@ impl Front {
     ) -> anyhow::Result<()> {
         let clients = self.clients.as_ref().context("the server has stopped")?;
         let (door, mut sessions) = (Door::new(node.clone(), self.tls.as_ref())?, JoinSet::new());
+        node.mesh().status.lock().addresses = Addresses::of(&node.config, clients.local_addr()?);
         let registry = tokio::spawn(node.clone().follow_registry());
         let cluster =
             AbortOnDropHandle::new(tokio::spawn(cluster::run(node.clone(), self.peers.clone())));

@@ -26,9 +26,9 @@ mod worker;
 pub use felix_fila_wire::fila::MessageId;
 
 pub use self::admin::{
-    Admin, Backup, Hold, HoldReason, KeyReport, KeySummary, NewKey, NodeReport, NodeState,
-    OnExpiry, Peek, Peeked, Purge, QueueReport, QueueSettings, QueueSummary, Redrive, Sample,
-    Setting, ThrottleReport, Trial, Verdict,
+    Admin, Backup, BrokerLoad, BrokerReport, Hold, HoldReason, KeyReport, KeySummary, NewKey,
+    NodeReport, NodeState, OnExpiry, Peek, Peeked, Purge, QueueReport, QueueSettings, QueueSummary,
+    Redrive, Sample, Setting, ThrottleReport, Trial, Verdict,
 };
 pub use self::client::{Client, ClientBuilder};
 pub use self::consume::{

@@ -37,8 +37,11 @@ impl Peer {
         let mut peer = Self { stream: listener.accept().await.unwrap().0, buffer: BytesMut::new() };
         assert_eq!(peer.stream.read_u32().await.unwrap().to_be_bytes(), MAGIC);
         let (id, _hello) = peer.read().await;
-        peer.write(id, Response::Welcome(Welcome { version: VERSION, server: "peer".into() }))
-            .await;
+        peer.write(
+            id,
+            Response::Welcome(Welcome { version: VERSION, server: "peer".into(), member: None }),
+        )
+        .await;
         peer
     }
 

@@ -56,6 +56,8 @@ pub enum Call {
     TryScript { source: String, sample: Box<Sample> },
     /// Gives a [`NodeReport`] for each node, by id.
     ClusterStatus {},
+    /// Gives a list of [`BrokerReport`].
+    ListBrokers {},
     /// Adds a node, and returns once it has caught up.
     AddNode { id: u64, addr: String },
     /// Moves a node's queues to the others, and returns once it is out.
@@ -237,6 +239,18 @@ pub struct NodeReport {
     pub server: Option<String>,
     /// Why it counts as down.
     pub error: Option<String>,
+}
+
+/// A live Felix broker. Only the meta group's leader knows more than who it is.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BrokerReport {
+    /// How it describes itself.
+    #[serde(flatten)]
+    pub broker: crate::control_plane::Broker,
+    /// The time since its last report.
+    pub silent_ms: Option<u64>,
+    /// What that said.
+    pub health: Option<crate::control_plane::Health>,
 }
 
 /// The message that a script is tried on.

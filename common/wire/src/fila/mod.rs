@@ -15,7 +15,7 @@ pub mod settings;
 pub use fault::{Code, Fault, Outcome};
 pub use message::{Cause, Delivery, MessageId, NewMessage, Reason};
 pub use request::{Action, Consume, Enqueue, Hello, Request, Sequence, Settlement};
-pub use response::{Accepted, Response, Settled, Welcome};
+pub use response::{Accepted, Leader, Response, Settled, Welcome};
 
 /// The bytes that a client sends before its first frame.
 pub const MAGIC: [u8; 4] = *b"FILA";

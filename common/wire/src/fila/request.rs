@@ -57,6 +57,9 @@ pub struct Hello {
     /// Its API key. Without one, it is known by its certificate, if at all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_key: Option<Secret>,
+    /// The address that it dialled. With this, it is told who leads the queues that it uses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
 }
 
 /// Messages for one queue, in order.
@@ -169,6 +172,17 @@ const ADMIN: u8 = 0x07;
 const BACKUP: u8 = 0x08;
 
 impl Request {
+    /// The queue whose leader must take it, if any.
+    pub fn queue(&self) -> Option<&str> {
+        match self {
+            Self::Enqueue(Enqueue { queue, .. })
+            | Self::Consume(Consume { queue, .. })
+            | Self::Cancel { queue, .. }
+            | Self::Settle { queue, .. } => Some(queue),
+            _ => None,
+        }
+    }
+
     /// Appends the request as one frame. `id` is not 0.
     pub fn encode(&self, id: u64, out: &mut BytesMut) {
         let mut put = |kind: u8, body: &dyn Fn(&mut BytesMut)| {

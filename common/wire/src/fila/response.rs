@@ -48,6 +48,8 @@ pub enum Response {
         /// Why. After `UNAVAILABLE` it may resume.
         fault: Fault,
     },
+    /// Another node leads a queue, and a request was passed on to it. Its id is 0.
+    Leader(Leader),
     /// The request failed. With id 0, the connection did, and closes.
     Fault(Fault),
 }
@@ -59,6 +61,20 @@ pub struct Welcome {
     pub version: u32,
     /// The server's name and release.
     pub server: String,
+    /// Which node it is, if it is in a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<u64>,
+}
+
+/// Where a client may take a queue's requests instead.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Leader {
+    /// The queue, as the request named it.
+    pub queue: String,
+    /// What that node's [`Welcome`] says.
+    pub member: u64,
+    /// Its `HOST:PORT`.
+    pub address: String,
 }
 
 /// A message that is on disk.
@@ -88,6 +104,7 @@ const ANSWER: u8 = 0x87;
 const CHUNK: u8 = 0x88;
 const DELIVER: u8 = 0xc0;
 const ENDED: u8 = 0xc1;
+const LEADER: u8 = 0xc2;
 const FAULT: u8 = 0xff;
 
 impl Response {
@@ -119,6 +136,11 @@ impl Response {
                 out.put_u64_le(*consumer);
                 fault.encode(out);
             }),
+            Self::Leader(leader) => put(LEADER, &|out| {
+                out.put_sized(leader.queue.as_bytes());
+                out.put_u64_le(leader.member);
+                out.put_sized(leader.address.as_bytes());
+            }),
             Self::Fault(fault) => put(FAULT, &|out| fault.encode(out)),
         }
     }
@@ -142,6 +164,11 @@ impl Response {
                 deliveries: fields::list(reader, BATCH, limits::BATCH, Delivery::decode)?,
             },
             ENDED => Self::Ended { consumer: reader.u64()?, fault: Fault::decode(reader)? },
+            LEADER => Self::Leader(Leader {
+                queue: reader.str()?.to_owned(),
+                member: reader.u64()?,
+                address: reader.str()?.to_owned(),
+            }),
             FAULT => Self::Fault(Fault::decode(reader)?),
             kind => return Err(DecodeError::UnknownKind(kind)),
         };

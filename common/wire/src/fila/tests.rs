@@ -96,7 +96,10 @@ fn vectors() -> Vec<Any> {
     let (ask, say) = (Any::Request, Any::Response);
     vec![
         ask(1, Request::Hello(serde_json::from_str(r#"{"version":1,"later":true}"#).unwrap())),
-        say(1, Response::Welcome(Welcome { version: VERSION, server: "fila".into() })),
+        say(
+            1,
+            Response::Welcome(Welcome { version: VERSION, server: "fila".into(), member: None }),
+        ),
         ask(2, Request::Ping),
         say(2, Response::Done),
         ask(3, Request::Enqueue(Enqueue { queue: queue(), sequence, messages: vec![message] })),
@@ -108,6 +111,7 @@ fn vectors() -> Vec<Any> {
         say(5, Response::Settled(vec![Settled::Done, Settled::LeaseLost])),
         ask(6, Request::Cancel { queue: queue(), consumer: 9, keep: vec![6] }),
         say(0, Response::Ended { consumer: 9, fault: bye }),
+        say(0, Response::Leader(Leader { queue: queue(), member: 2, address: "h:1".into() })),
         ask(7, Request::Admin(r#"{"op":"list_queues"}"#.into())),
         say(7, Response::Answer("null".into())),
         ask(8, Request::Backup),

@@ -82,6 +82,7 @@ impl<'a> Operation<'a> {
             Call::GetConfig { key } => read("get_config", Need::Config(key)),
             Call::ListConfig { prefix, .. } => read("list_config", Need::ConfigPrefix(prefix)),
             Call::ClusterStatus {} => read("cluster_status", Need::Server),
+            Call::ListBrokers {} => read("list_brokers", Need::Server),
             Call::AddNode { .. } => change("add_node", Need::Server),
             Call::RemoveNode { .. } => change("remove_node", Need::Server),
             Call::ListKeys { .. } => read("list_keys", Need::Server),

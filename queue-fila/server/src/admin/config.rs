@@ -10,7 +10,7 @@ use felix_fila_wire::fila::{
 
 use crate::{limits, meta::Change, node::Node};
 
-pub(super) async fn set(
+pub(crate) async fn set(
     node: &Arc<Node>,
     key: String,
     value: String,
@@ -25,7 +25,7 @@ pub(super) async fn set(
     .await
 }
 
-pub(super) async fn delete(node: &Arc<Node>, key: String) -> Result<bool, Fault> {
+pub(crate) async fn delete(node: &Arc<Node>, key: String) -> Result<bool, Fault> {
     node.change(move |registry| {
         let existed = registry.config().get(&key).is_some();
         Ok((existed.then_some(Change::DeleteConfig(key)), existed))

@@ -1,7 +1,7 @@
 //! The admin calls.
 
 mod cluster;
-mod config;
+pub(crate) mod config;
 mod inspect;
 mod keys;
 mod messages;
@@ -87,6 +87,7 @@ async fn execute(
         | Call::Purge { queue, .. }
         | Call::Redrive { queue, .. } => leader(node, queue, relayed).await?,
         Call::ClusterStatus {} => None,
+        Call::ListBrokers {} => node.meta_leader().ok().flatten().filter(|_| !relayed),
         Call::InspectThrottle { .. } if !relayed => {
             node.sync().await.and_then(|()| node.meta_leader())?
         }
@@ -127,6 +128,7 @@ async fn execute(
             encode(keys::create(node, caller, &name, &grants, certificate).await?)
         }
         Call::ClusterStatus {} => encode(cluster::status(node)),
+        Call::ListBrokers {} => encode(crate::control_plane::brokers(node)),
         Call::AddNode { id, addr } => encode(cluster::add(node, id, addr).await?),
         Call::RemoveNode { id } => encode(cluster::remove(node, id).await?),
         Call::ListKeys { after } => encode(keys::list(node, after)),

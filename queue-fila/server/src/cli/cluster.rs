@@ -1,7 +1,7 @@
 //! `fila cluster`.
 
 use anyhow::Result;
-use felix_fila::fila::NodeReport;
+use felix_fila::fila::{BrokerReport, NodeReport};
 use felix_fila_cli::{note, print, table};
 use serde_json::{Value, json};
 
@@ -10,6 +10,7 @@ use super::{Connection, archive::Place, show};
 const EXAMPLES: &str = "\
 Examples:
   fila cluster status
+  fila cluster brokers
   fila cluster add 4=fila-4:5557
   fila cluster remove 2";
 
@@ -18,6 +19,12 @@ Examples:
 pub(super) enum Command {
     /// Show each node as the one that answers sees it
     Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the Felix brokers that have this cluster as their control plane
+    Brokers {
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -47,6 +54,15 @@ impl Command {
                 }
                 let header = ["NODE", "ADDRESS", "STATE", "META", "QUEUES", "LEADS", "NOTE"];
                 print(table(header, nodes.into_iter().map(row)))?;
+            }
+            Self::Brokers { json } => {
+                let brokers = connection.admin().await?.felix_brokers().await?;
+                if json {
+                    return show::print_json(&brokers.iter().map(broker_json).collect());
+                }
+                let header =
+                    ["BROKER", "VERSION", "CONNECTIONS", "SUBSCRIBERS", "PUBLISHED", "DROPPED"];
+                print(table(header, brokers.into_iter().map(broker_row)))?;
             }
             Self::Add { node: (id, addr) } => {
                 show::with_progress("catching up", connection.admin().await?.add_node(id, &addr))
@@ -80,6 +96,32 @@ fn row(node: NodeReport) -> [String; 7] {
         node.queues_led.to_string(),
         node.error.or(node.server).unwrap_or_default(),
     ]
+}
+
+fn broker_row(broker: BrokerReport) -> [String; 6] {
+    let counts = broker.load.map(|l| [l.connections, l.subscribers, l.published, l.dropped]);
+    let count = |at: usize| counts.map_or_else(|| "-".into(), |counts| counts[at].to_string());
+    [broker.addr, broker.version, count(0), count(1), count(2), count(3)]
+}
+
+fn broker_json(broker: &BrokerReport) -> Value {
+    let load = broker.load.as_ref().map(|load| {
+        json!({
+            "age_ms": load.age.as_millis() as u64,
+            "uptime_ms": load.uptime.as_millis() as u64,
+            "connections": load.connections,
+            "streams": load.streams,
+            "subscribers": load.subscribers,
+            "published": load.published,
+            "dropped": load.dropped,
+        })
+    });
+    json!({
+        "addr": broker.addr,
+        "external_addr": broker.external_addr,
+        "version": broker.version,
+        "load": load,
+    })
 }
 
 fn node_json(node: &NodeReport) -> Value {

@@ -47,6 +47,7 @@ pub(super) async fn answer(
         Call::Propose => encode(node.commit(raw).await?),
         Call::CatchUp(index) => encode(node.wait_caught_up(index).await?),
         Call::Draw(draw) => encode(node.tokens.answer(&node.meta, draw).await?),
+        Call::BrokerReport => crate::control_plane::answer_relayed(&node, &raw).await,
         Call::Admin => admin::answer_relayed(&node, from, &raw).await,
     }
 }

@@ -44,6 +44,7 @@ pub(crate) async fn run(node: Arc<Node>, listener: Option<Arc<TcpListener>>) {
         removal,
         overseer::run(&node),
         steward::run(&node),
+        crate::control_plane::expire(&node),
         node.stay_fresh()
     );
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use felix_fila_config::{
-    Env, Error, File, Json, Loaded, Loader, Secret, Size, Value, sections, settings,
+    Env, Error, File, HostPort, Json, Loaded, Loader, Secret, Size, Value, sections, settings,
 };
 use felix_fila_http::{HostName, Origin};
 use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
@@ -64,6 +64,12 @@ settings! {
     pub struct Server {
         /// Where clients connect.
         listen_addr: SocketAddr = "0.0.0.0:5555";
+        /// Where the clients of other nodes are told to find this one. Empty is `listen_addr`, or if
+        /// that is every interface, its port on this node's host in `cluster.peers`.
+        advertise_addr: Option<HostPort> = "";
+        /// The same for clients that come from outside, such as through a published port. They are
+        /// known by having dialled their own node's `external_addr`.
+        external_addr: Option<HostPort> = "";
         /// The most client connections that have finished their handshake. Further ones are told so and closed.
         max_connections: usize = 10_000, min = 1, max = 1_000_000;
         /// The most bytes of enqueues that have been read and are not yet on disk. Past it,

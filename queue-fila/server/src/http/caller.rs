@@ -1,7 +1,5 @@
 //! Who is calling over HTTP, and faults as HTTP's errors.
 
-#![expect(dead_code, reason = "no route is mounted yet")]
-
 use std::sync::Arc;
 
 use axum::{

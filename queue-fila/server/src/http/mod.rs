@@ -2,20 +2,24 @@
 //! protocol.
 
 mod caller;
+mod control_plane;
 mod current;
 
 use axum::{Router, middleware::from_fn_with_state};
-use felix_fila_http::{Api, Browsers};
+use felix_fila_http::{Api, Browsers, HostName};
 use felix_fila_tls::ServerTls;
 
 pub(crate) use self::current::Current;
 use crate::Config;
 
 pub(crate) fn api(config: &Config, tls: Option<ServerTls>, current: &Current) -> Api {
-    let routes = Router::new();
+    let routes = Router::new().merge(control_plane::routes());
+    let server = &config.server;
+    let own = server.advertise_addr.iter().chain(&server.external_addr).map(HostName::of);
     let browsers = Browsers {
         origins: config.http.allowed_origins.clone(),
-        hosts: (!config.auth.enabled).then(|| config.http.allowed_hosts.clone()),
+        hosts: (!config.auth.enabled)
+            .then(|| own.chain(config.http.allowed_hosts.clone()).collect()),
         keys: ["http.allowed_origins", "http.allowed_hosts"],
     };
     Api {

@@ -61,6 +61,8 @@ pub(crate) enum Call {
     Draw(DrawCall),
     /// Answers the admin call that follows, whose grants have been checked.
     Admin,
+    /// Takes the Felix broker's report that follows, whose grant has been checked.
+    BrokerReport,
 }
 
 /// How a node is doing.
@@ -69,6 +71,8 @@ pub(crate) struct Status {
     pub(crate) member: MemberId,
     /// Its name and release.
     pub(crate) server: String,
+    /// Where clients reach it.
+    pub(crate) addresses: crate::session::Addresses,
     /// It has never been in a cluster and never had data.
     pub(crate) blank: bool,
     /// It has caught up since it started.

@@ -22,6 +22,7 @@ pub(crate) enum Change {
         change: Box<Change>,
     },
     Roster(super::Roster),
+    Brokers(super::Brokers),
     PutQueue(Box<Definition>),
     DeleteQueue(String),
     SetConfig {

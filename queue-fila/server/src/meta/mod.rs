@@ -1,5 +1,7 @@
-//! The meta group: which queues exist, their settings and throttles, the keys, and the runtime store.
+//! The meta group: which queues exist, their settings and throttles, the keys, the runtime store,
+//! and Felix's brokers.
 
+mod brokers;
 mod change;
 mod definition;
 mod registry;
@@ -7,6 +9,7 @@ mod roster;
 mod throttles;
 
 pub(crate) use self::{
+    brokers::Brokers,
     change::{Change, Granted},
     definition::{Controls, Declaration, Definition},
     registry::{Registry, Verbatim},

@@ -17,7 +17,7 @@ use felix_fila_runtime_store::{RuntimeStore, Snapshot};
 use fila_log::Location;
 
 use super::{
-    Definition,
+    Brokers, Definition,
     change::{Change, Granted},
     roster::{Load, Placement, Roster},
     throttles::{Grants, Throttles},
@@ -39,6 +39,7 @@ pub(crate) struct Registry {
     version: u64,
     requests: VecDeque<u64>,
     roster: Arc<Roster>,
+    brokers: Arc<Brokers>,
     load: Load,
     config: RuntimeStore,
     throttles: Throttles,
@@ -76,6 +77,7 @@ impl Registry {
             version: 0,
             requests: VecDeque::new(),
             roster: Arc::default(),
+            brokers: Arc::default(),
             load: Load::default(),
             config: RuntimeStore::over(db.open_tree("config")?).map_err(io::Error::other)?,
             throttles: Throttles::default(),
@@ -126,6 +128,10 @@ impl Registry {
         &self.roster
     }
 
+    pub(crate) fn brokers(&self) -> &Arc<Brokers> {
+        &self.brokers
+    }
+
     /// How many queues a node is meant to keep.
     pub(crate) fn queues_on(&self, node: u64) -> usize {
         self.load.of(node)[0]
@@ -173,6 +179,7 @@ impl Registry {
                 self.execute(*change)?;
             }
             Change::Roster(roster) => (self.roster, self.news.roster) = (Arc::new(roster), true),
+            Change::Brokers(brokers) => self.brokers = Arc::new(brokers),
             Change::PutQueue(new) => self.replace(&new.name.clone(), Some(*new))?,
             Change::DeleteQueue(name) => self.replace(&name, None)?,
             Change::Requests(requests) => self.requests = requests,
@@ -235,12 +242,15 @@ impl Machine for Registry {
             self.throttles.iter().map(|(name, named)| (name.clone(), named.grants.clone()));
         let (last_number, config, keys) =
             (self.last_number, self.config.snapshot(), self.keys.clone());
-        let head = [
+        let mut head = vec![
             Change::Numbered(last_number),
             Change::Version(self.version),
             Change::Requests(self.requests.clone()),
             Change::Roster(Roster::clone(&self.roster)),
         ];
+        head.extend(
+            (self.brokers.membership > 0).then(|| Change::Brokers((*self.brokers).clone())),
+        );
         Box::new(Contents { head, queues, config, keys, grants: grants.collect() })
     }
 
@@ -250,6 +260,7 @@ impl Machine for Registry {
         }
         self.config.replace(Vec::<(&str, &str)>::new()).map_err(io::Error::other)?;
         self.keys_mut().clear();
+        self.brokers = Arc::default();
         let mut outcome = Ok(());
         entry::read_json(input, |change| {
             if outcome.is_ok() {
@@ -261,7 +272,7 @@ impl Machine for Registry {
 }
 
 struct Contents {
-    head: [Change; 4],
+    head: Vec<Change>,
     queues: sled::Result<Arc<[sled::IVec]>>,
     config: Snapshot,
     keys: Keys,

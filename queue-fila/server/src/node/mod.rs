@@ -28,6 +28,7 @@ pub(crate) use self::{
 };
 use crate::{
     Config,
+    control_plane::ControlPlane,
     housekeeping::Housekeeper,
     mesh::{Mesh, Security},
     meta::{self, Registry},
@@ -43,6 +44,7 @@ pub(crate) struct Node {
     pub(crate) runtime_store: RuntimeStore,
     pub(crate) keyring: Keyring,
     pub(crate) tokens: Tokens,
+    pub(crate) control_plane: ControlPlane,
     pub(crate) throttle_meters: ThrottleMeters,
     pub(crate) tracer: Tracer,
     /// Enqueues that have been read and are not on disk.
@@ -100,6 +102,7 @@ impl Node {
             runtime_store: meta.read(|registry| registry.config().clone()),
             throttle_meters: ThrottleMeters::default(),
             tokens: Tokens::default(),
+            control_plane: ControlPlane::default(),
             budget: budget(1),
             hook_room: budget(2),
             frame_room: budget(4),

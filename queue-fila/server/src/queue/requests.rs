@@ -150,7 +150,12 @@ impl Driver {
         let wants = translate::consumer(side, consume);
         let lost =
             self.queue.read(|ledger| self.leader.consume(ledger, id, wants, &consume.held, now));
-        self.subscribers.insert(id, reply.outbox().clone());
+        // This may be a late copy from a connection that the client has left. It then asks again.
+        let ousted = self.subscribers.insert(id, reply.outbox().clone());
+        if let Some(ousted) = ousted.filter(|ousted| ousted != reply.outbox()) {
+            let why = "the consumer has resumed on another connection";
+            ousted.end(id, Fault::refused(Code::UNAVAILABLE, why));
+        }
         self.greetings[side as usize].push(answer(reply, Response::Consuming { lost }));
     }
 

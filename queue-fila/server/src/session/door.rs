@@ -12,7 +12,10 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use super::inlet::{Closed, Inlet};
+use super::{
+    inlet::{Closed, Inlet},
+    signpost::Signpost,
+};
 use crate::{limits, node::Node};
 
 /// The way into a node. Peers that have not said who they are wait in its lobby, and take none of
@@ -70,7 +73,7 @@ impl Door {
         output: &mut (impl AsyncWrite + Unpin),
         peer: SocketAddr,
         names: Option<&[String]>,
-    ) -> Result<(Session, OwnedSemaphorePermit), Closed> {
+    ) -> Result<(Session, Option<Signpost>, OwnedSemaphorePermit), Closed> {
         if self.tls.is_some() && names.is_none() {
             let message = "the client speaks plaintext, and this port TLS";
             return Err(Fault::refused(Code::TLS_REQUIRED, message).into());
@@ -97,8 +100,11 @@ impl Door {
             Fault::refused(Code::LIMIT, message)
         })?;
         let server = concat!("fila ", env!("CARGO_PKG_VERSION")).to_owned();
-        let welcome = Response::Welcome(Welcome { version: VERSION, server });
+        let mesh = self.node.mesh();
+        let member = self.node.config.cluster.listen_addr.map(|_| mesh.me);
+        let welcome = Response::Welcome(Welcome { version: VERSION, server, member });
         super::send(output, id, &welcome).await.map_err(|_| Closed::Gone)?;
-        Ok((caller, place))
+        let signpost = |address: String| Signpost::new(&mesh.status.lock().addresses, &address);
+        Ok((caller, hello.address.map(signpost), place))
     }
 }

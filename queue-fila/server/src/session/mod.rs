@@ -4,6 +4,7 @@ mod door;
 mod inlet;
 mod outbox;
 mod router;
+mod signpost;
 mod upstream;
 mod writer;
 
@@ -21,11 +22,13 @@ use tokio::{
 pub(crate) use self::{
     door::Door,
     outbox::{Outbox, Reply},
+    signpost::Addresses,
 };
 use self::{
     door::Transport,
     inlet::{Closed, Inlet},
     router::Router,
+    signpost::Signpost,
     writer::Writer,
 };
 use crate::{
@@ -74,9 +77,10 @@ async fn talk(
     let mut inlet = Inlet::new(input);
     let admission = seat.run(door.admit(&mut inlet, &mut output, peer, names));
     let closed = match door.node.stopping.run_until_cancelled(admission).await {
-        Some(Ok(Ok((caller, _place)))) => {
+        Some(Ok(Ok((caller, signpost, _place)))) => {
             drop(seat);
-            let closed = converse(&door.node, &caller, false, &mut inlet, &mut output).await;
+            let closed =
+                converse(&door.node, &caller, false, signpost, &mut inlet, &mut output).await;
             farewell(&mut inlet, &mut output, &closed).await;
             return closed;
         }
@@ -98,7 +102,7 @@ pub(crate) async fn serve_relayed(node: Arc<Node>, stream: crate::mesh::Stream, 
     let Ok(caller) = access::trusted(from) else { return };
     let (input, mut output) = tokio::io::split(stream);
     let mut inlet = Inlet::new(input);
-    let closed = converse(&node, &caller, true, &mut inlet, &mut output).await;
+    let closed = converse(&node, &caller, true, None, &mut inlet, &mut output).await;
     farewell(&mut inlet, &mut output, &closed).await;
 }
 
@@ -106,6 +110,7 @@ async fn converse(
     node: &Arc<Node>,
     caller: &Session,
     relayed: bool,
+    signpost: Option<Signpost>,
     inlet: &mut Inlet<impl AsyncRead + Unpin>,
     output: &mut (impl AsyncWrite + Unpin),
 ) -> Closed {
@@ -113,6 +118,7 @@ async fn converse(
     let hang_up = node.stopping.child_token();
     let read = async {
         let mut router = Router::new(node.clone(), caller.clone(), relayed, outbox);
+        router.signpost = signpost;
         let closed = tokio::select! {
             biased;
             revoked = caller.revoked() => access::refusal(revoked).into(),

@@ -52,11 +52,12 @@ impl Outbox {
 
     /// Tells a consumer that it gets no more.
     pub(crate) fn end(&self, consumer: ConsumerId, fault: Fault) {
-        self.post(Letter::Frame {
-            id: 0,
-            response: Response::Ended { consumer, fault },
-            _room: None,
-        });
+        self.tell(Response::Ended { consumer, fault });
+    }
+
+    /// Sends a small frame that answers nothing. A request may cause one at most.
+    pub(super) fn tell(&self, response: Response) {
+        self.post(Letter::Frame { id: 0, response, _room: None });
     }
 
     /// If the connection has closed, its queues hear of that on their own.

@@ -16,6 +16,7 @@ use tokio::{
 use super::{
     inlet::{Closed, Inlet},
     outbox::{Outbox, Reply},
+    signpost::Signpost,
     upstream::Upstream,
 };
 use crate::{
@@ -42,6 +43,8 @@ pub(super) struct Router {
     /// The connections to the nodes that lead its other queues, by node id.
     upstreams: HashMap<u64, Upstream>,
     relays: JoinSet<()>,
+    /// For a client that follows leaders.
+    pub(super) signpost: Option<Signpost>,
 }
 
 impl Router {
@@ -58,6 +61,7 @@ impl Router {
             relayed,
             upstreams: HashMap::default(),
             relays: JoinSet::new(),
+            signpost: None,
         }
     }
 
@@ -114,7 +118,14 @@ impl Router {
     async fn route(&mut self, request: Request, permit: Permit, reply: Reply) {
         match self.locate(&request).await {
             Ok(None) => {}
-            Ok(Some(peer)) => return self.upstream(peer).forward(request, permit, reply),
+            Ok(Some(peer)) => {
+                if let Some((signpost, queue)) = self.signpost.as_mut().zip(request.queue())
+                    && let Some(leader) = signpost.point(queue, &peer)
+                {
+                    self.outbox.tell(Response::Leader(leader));
+                }
+                return self.upstream(peer).forward(request, permit, reply);
+            }
             Err(fault) => return reply.fail(fault),
         }
         match request {
@@ -199,18 +210,11 @@ impl Router {
             self.node.check_fresh()?;
         }
         Operation::of_request(request).check(&self.caller)?;
-        let (queue, consumer) = match request {
-            Request::Enqueue(wire::Enqueue { queue, .. }) | Request::Settle { queue, .. } => {
-                (queue, None)
-            }
-            Request::Consume(consume) => (&consume.queue, Some(consume.consumer)),
-            Request::Cancel { queue, consumer, .. } => (queue, Some(*consumer)),
-            Request::Hello(_) | Request::Ping | Request::Admin(_) | Request::Backup => {
-                return Ok(None);
-            }
-        };
-        if let Some(consumer) = consumer {
-            self.upstreams.values().for_each(|upstream| upstream.forget(consumer));
+        let Some(queue) = request.queue() else { return Ok(None) };
+        if let Request::Consume(wire::Consume { consumer, .. }) | Request::Cancel { consumer, .. } =
+            request
+        {
+            self.upstreams.values().for_each(|upstream| upstream.forget(*consumer));
         }
         self.node.locate(queue, self.relayed).await
     }

@@ -1,6 +1,6 @@
 //! Passing a client's requests on to the node that leads their queue, and its frames back.
 //!
-//! So a client may connect to any node, also through a load balancer, and needs to know no other.
+//! So a client may connect to any node, also through a load balancer, and needs to reach no other.
 
 use std::sync::Arc;
 

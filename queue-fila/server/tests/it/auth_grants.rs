@@ -25,7 +25,7 @@ impl Peer {
         let mut socket = TcpStream::connect(broker.addr()).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let (mut out, api_key) = (BytesMut::from(&MAGIC[..]), key.map(|key| Secret(key.into())));
-        Request::Hello(Hello { version: VERSION, api_key }).encode(1, &mut out);
+        Request::Hello(Hello { version: VERSION, api_key, address: None }).encode(1, &mut out);
         request.encode(2, &mut out);
         socket.write_all(&out).unwrap();
         Self { socket, input: BytesMut::new() }
@@ -130,6 +130,7 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
         (call(json!({ "op": "list_config", "prefix": "a." })), "config:a.*"),
         (call(json!({ "op": "delete_config", "key": "a.b" })), "config:a.b"),
         (call(json!({ "op": "cluster_status" })), "admin:*"),
+        (call(json!({ "op": "list_brokers" })), "admin:*"),
         (call(json!({ "op": "add_node", "id": 2, "addr": "localhost:1" })), "admin:*"),
         (call(json!({ "op": "remove_node", "id": 1 })), "admin:*"),
         (call(json!({ "op": "list_keys" })), "admin:*"),

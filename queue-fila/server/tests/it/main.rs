@@ -8,6 +8,7 @@ mod cli_messages;
 #[cfg(target_os = "linux")]
 mod cluster;
 mod config;
+mod control_plane;
 mod fairness;
 mod hooks;
 mod lifecycle;

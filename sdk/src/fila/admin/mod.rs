@@ -1,6 +1,7 @@
 //! Managing queues, keys and the runtime store.
 
 mod backup;
+mod brokers;
 mod cluster;
 mod keys;
 mod messages;
@@ -19,6 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 pub use self::backup::Backup;
+pub use self::brokers::{BrokerLoad, BrokerReport};
 pub use self::cluster::{NodeReport, NodeState};
 pub use self::keys::{KeySummary, NewKey};
 pub use self::messages::{Peek, Peeked, Purge, Redrive};

@@ -100,7 +100,8 @@ impl Session for Consumers {
         self.settlements.send(outbox);
         self.due.retain(|consumer| {
             let Some(subscription) = self.subscriptions.get_mut(consumer) else { return false };
-            if self.settlements.is_retrying(subscription.queue()) {
+            let queue = subscription.queue();
+            if self.settlements.is_retrying(queue) || outbox.is_moving(queue) {
                 return true;
             }
             if subscription.has_request() {
@@ -120,6 +121,8 @@ impl Session for Consumers {
         };
         let Some(subscription) = self.subscriptions.get_mut(&consumer) else { return };
         match response {
+            // The leader takes these back when the consumer resumes on its new connection.
+            _ if id == 0 && outbox.is_stale(subscription.queue()) => return,
             Response::Deliver { deliveries, .. } => {
                 return subscription.deliver(deliveries, outbox.now());
             }
@@ -136,6 +139,14 @@ impl Session for Consumers {
         self.by_request.clear();
         self.settlements.disconnected();
         self.change_all(Subscription::ask_again);
+    }
+
+    fn moved(&mut self, queue: &str) {
+        self.change_all(|subscription| {
+            if subscription.queue() == queue {
+                subscription.resume_elsewhere();
+            }
+        });
     }
 
     fn tick(&mut self, tick: &Tick) {

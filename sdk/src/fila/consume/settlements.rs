@@ -61,7 +61,9 @@ impl Settlements {
     pub(super) fn send(&mut self, outbox: &mut Outbox) {
         self.open = 0;
         for batch in self.batches.iter_mut().filter(|batch| batch.flight.is_due()) {
-            batch.flight.send(&batch.request, outbox);
+            if !outbox.is_moving(batch.parts().0) {
+                batch.flight.send(&batch.request, outbox);
+            }
         }
     }
 

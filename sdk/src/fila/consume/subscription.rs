@@ -207,10 +207,15 @@ impl Subscription {
         self.flight().expect("it is starting or resuming").pause(fault, outbox);
     }
 
-    pub(super) fn ask_again(&mut self) {
+    /// Its queue has moved, with nothing unanswered.
+    pub(super) fn resume_elsewhere(&mut self) {
         if matches!(self.phase, Phase::Live) {
             self.phase = Phase::Resuming(Flight::new());
         }
+    }
+
+    pub(super) fn ask_again(&mut self) {
+        self.resume_elsewhere();
         if let Some(flight) = self.flight() {
             flight.rewind();
         }

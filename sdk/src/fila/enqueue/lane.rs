@@ -74,7 +74,10 @@ impl Lane {
         let oldest = self.batches.front()?.number.unwrap_or(next);
         let batch = self.batches.iter_mut().find(|batch| !batch.flight.is_sent())?;
         let number = batch.number.unwrap_or(next);
-        if !batch.flight.is_due() || number - oldest >= PRODUCER_WINDOW {
+        if !batch.flight.is_due()
+            || number - oldest >= PRODUCER_WINDOW
+            || outbox.is_moving(&self.queue)
+        {
             return None;
         }
         self.last_number = self.last_number.max(number);

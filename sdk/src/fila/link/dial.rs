@@ -40,8 +40,9 @@ impl Dialer {
         self.seeds.len() > 1
     }
 
-    /// Makes `seed` the last to be tried.
-    pub(super) fn pass_over(&self, seed: usize) {
+    /// Makes the address of `socket` the last to be tried.
+    pub(super) fn pass_over(&self, socket: &Socket) {
+        let Some(seed) = socket.seed else { return };
         _ = self.first.compare_exchange(seed, (seed + 1) % self.seeds.len(), Relaxed, Relaxed);
     }
 
@@ -60,7 +61,7 @@ impl Dialer {
                 match timeout(patience, self.credentials.open(host, addr)).await {
                     Ok(Ok(socket)) => {
                         self.first.store(seed, Relaxed);
-                        return Ok(Socket { seed, ..socket });
+                        return Ok(Socket { seed: Some(seed), ..socket });
                     }
                     Ok(Err(ConnectError::Unreachable(cause))) => causes.push(cause),
                     Ok(Err(error)) => incompatible = Some(error),
@@ -69,6 +70,20 @@ impl Dialer {
             }
         }
         Err(incompatible.unwrap_or_else(|| ConnectError::Unreachable(causes.join("; "))))
+    }
+
+    /// Connects to the node that a broker said is at `address`, if it really is.
+    pub(super) async fn dial_member(&self, address: &str, member: u64) -> Option<Socket> {
+        let (host, port) = parse(address).ok()?;
+        let found = timeout(PATIENCE, lookup_host((host.as_str(), port))).await.ok()?;
+        for addr in found.into_iter().flatten() {
+            match timeout(PATIENCE, self.credentials.open(&host, addr)).await {
+                Ok(Ok(socket)) if socket.member == Some(member) => return Some(socket),
+                Ok(Err(error)) => tracing::debug!(address, %error, "cannot reach a queue's leader"),
+                _ => {}
+            }
+        }
+        None
     }
 }
 

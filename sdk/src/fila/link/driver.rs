@@ -1,23 +1,23 @@
-//! The task that owns a link's socket: it connects, writes, reads, pings and keeps the time.
+//! The task that owns a link's sockets: it connects, writes, reads, pings and keeps the time.
+//!
+//! The loss of any line closes them all. That is rare, and the session then needs only one way to
+//! start over.
 
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use felix_fila_wire::fila::limits::PING_INTERVAL;
-use felix_fila_wire::fila::{Code, Request, Response};
+use felix_fila_wire::fila::{Code, Response};
 use tokio::time::{Sleep, sleep};
 
-use super::socket::Inbox;
+use super::lines::{Lines, Lost};
+use super::outbox::LineId;
 use super::{Dialer, Outbox, Session, Shared, Socket, Tick};
 use crate::fila::ConnectError;
 use crate::fila::error::Failure;
 
-/// A live broker writes at least once per ping interval.
-const DEAD_AFTER: Duration = PING_INTERVAL.saturating_mul(3);
-/// A node that has put off every request for this long may be cut off from the others.
-const MOVE_ON_AFTER: Duration = Duration::from_secs(2);
+const LONGEST_TICK: Duration = Duration::from_millis(500);
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 /// Well inside the grace in which a consumer keeps its leases.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
@@ -29,34 +29,40 @@ pub(super) struct Driver<S: Session> {
     /// The one timer behind every deadline, pause and ping of this link.
     timer: Pin<Box<Sleep>>,
     outage: Option<String>,
-    /// Since when the broker has only said that it is unavailable.
-    put_off_since: Option<Instant>,
+    lines: Lines,
 }
 
 /// Why a connection ended.
 enum End {
     /// The client is gone and nothing is left to do.
     Finished,
-    Lost(String),
+    Lost(Lost),
+}
+
+impl From<Lost> for End {
+    fn from(lost: Lost) -> Self {
+        Self::Lost(lost)
+    }
 }
 
 impl<S: Session> Driver<S> {
     pub(super) fn new(shared: Arc<Shared<S>>, dialer: Arc<Dialer>) -> Self {
         let timer = Box::pin(sleep(Duration::ZERO));
-        Self { shared, dialer, outbox: Outbox::new(), timer, outage: None, put_off_since: None }
+        let lines = Lines::new(dialer.clone());
+        Self { shared, dialer, outbox: Outbox::new(), timer, outage: None, lines }
     }
 
     pub(super) async fn run(mut self, mut socket: Option<Socket>) {
         let mut backoff = Duration::ZERO;
         loop {
+            let mut spare = None;
             if let Some(socket) = socket.take() {
-                let (opened, seed) = (Instant::now(), socket.seed);
-                self.put_off_since = None;
-                let Err(End::Lost(cause)) = self.serve(socket).await else { return };
+                let opened = Instant::now();
+                self.lines.start(socket, &mut self.outbox);
+                let Err(End::Lost(Lost(line, cause))) = self.serve().await else { return };
                 let why = format!("the connection to Fila was lost: {cause}");
                 tracing::debug!("{why}");
-                self.dialer.pass_over(seed);
-                self.outbox.buffer.clear();
+                spare = self.lines.close(line);
                 self.shared.state.lock().session.disconnected(&why);
                 self.outage = Some(why);
                 if opened.elapsed() > LONGEST_BACKOFF {
@@ -66,7 +72,7 @@ impl<S: Session> Driver<S> {
             if !self.wait_for_work().await {
                 return;
             }
-            socket = self.connect(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            socket = self.connect(backoff.mul_f64(0.5 + fastrand::f64() / 2.0), spare).await;
             backoff = (backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
         }
     }
@@ -84,11 +90,17 @@ impl<S: Session> Driver<S> {
         }
     }
 
-    async fn connect(&mut self, delay: Duration) -> Option<Socket> {
+    /// `spare` is a node to try before the client's own addresses.
+    async fn connect(&mut self, delay: Duration, spare: Option<(String, u64)>) -> Option<Socket> {
         let dialer = self.dialer.clone();
         let mut dial = pin!(async {
             if !delay.is_zero() {
                 sleep(delay).await;
+            }
+            if let Some((address, member)) = spare
+                && let Some(socket) = dialer.dial_member(&address, member).await
+            {
+                return Ok(socket);
             }
             dialer.dial().await
         });
@@ -106,33 +118,19 @@ impl<S: Session> Driver<S> {
         dialed.ok()
     }
 
-    async fn serve(&mut self, mut socket: Socket) -> Result<Infallible, End> {
-        let lost = |error: std::io::Error| End::Lost(error.to_string());
-        let (mut heard, mut spoke) = (Instant::now(), Instant::now());
+    async fn serve(&mut self) -> Result<Infallible, End> {
         loop {
             self.send()?;
-            let has_output = !self.outbox.buffer.is_empty() || socket.outlet.is_unflushed();
             tokio::select! {
-                written = socket.outlet.write(&mut self.outbox.buffer), if has_output => {
-                    written.map_err(lost)?;
-                    spoke = Instant::now();
-                }
-                filled = socket.inbox.fill() => {
-                    filled.map_err(lost)?;
-                    heard = Instant::now();
-                    self.outbox.now = heard;
-                    self.receive(&mut socket.inbox)?;
-                }
+                exchanged = self.lines.exchange(&mut self.outbox) => if let Some(line) = exchanged? {
+                    self.receive(line)?;
+                },
                 // Let the other ready tasks add to the batch before it leaves.
                 () = self.shared.wake.notified() => tokio::task::yield_now().await,
                 () = &mut self.timer => {
                     self.tick();
-                    if self.outbox.now - heard > DEAD_AFTER {
-                        return Err(End::Lost(format!("it was silent for {DEAD_AFTER:?}")));
-                    }
-                    if self.outbox.now - spoke >= PING_INTERVAL && self.outbox.buffer.is_empty() {
-                        self.outbox.put(&Request::Ping);
-                    }
+                    let has_work = !self.shared.state.lock().session.is_idle();
+                    self.lines.check(&mut self.outbox, has_work)?;
                 }
             }
         }
@@ -143,30 +141,30 @@ impl<S: Session> Driver<S> {
         if state.dropped && state.session.is_idle() {
             return Err(End::Finished);
         }
+        while let Some(queue) = self.outbox.next_moved() {
+            state.session.moved(&queue);
+        }
         if self.outbox.has_room() {
             state.session.send(&mut self.outbox);
         }
         Ok(())
     }
 
-    fn receive(&mut self, inbox: &mut Inbox) -> Result<(), End> {
-        let garbled = |error| End::Lost(format!("a frame could not be read: {error}"));
-        while let Some((id, response)) = inbox.next().map_err(garbled)? {
-            let stuck = match &response {
-                Response::Fault(fault) if fault.code == Code::UNAVAILABLE => {
-                    let since = *self.put_off_since.get_or_insert(self.outbox.now);
-                    self.outbox.now - since > MOVE_ON_AFTER && self.dialer.has_choice()
-                }
-                Response::Done | Response::Fault(_) => false,
-                _ => {
-                    self.put_off_since = None;
-                    false
-                }
-            };
+    fn receive(&mut self, line: LineId) -> Result<(), Lost> {
+        let garbled = |error| Lost(line, format!("a frame could not be read: {error}"));
+        (self.outbox.hearing, self.outbox.now) = (line, self.lines.get(line).heard());
+        while let Some((id, response)) =
+            self.lines.get(line).socket.inbox.next().map_err(garbled)?
+        {
+            let stuck = self.lines.get(line).is_stuck(&response) && self.lines.has_choice();
             match response {
-                Response::Fault(fault) if id == 0 || stuck => return Err(End::Lost(fault.message)),
+                Response::Fault(fault) if id == 0 || stuck => {
+                    return Err(Lost(line, fault.message));
+                }
+                Response::Leader(leader) => self.lines.follow(leader, &mut self.outbox),
                 _ => self.shared.state.lock().session.receive(id, response, &mut self.outbox),
             }
+            self.outbox.answered(id);
         }
         if std::mem::take(&mut self.outbox.paused) {
             let soon = self.timer.deadline().min((self.outbox.now + Outbox::PAUSE).into());
@@ -180,7 +178,7 @@ impl<S: Session> Driver<S> {
         let tick = Tick::Regular { now, timeout, outage: self.outage.as_deref() };
         self.shared.state.lock().session.tick(&tick);
         self.outbox.now = now;
-        let period = (timeout / 16).clamp(Duration::from_millis(1), Duration::from_secs(1));
+        let period = (timeout / 16).clamp(Duration::from_millis(1), LONGEST_TICK);
         self.timer.as_mut().reset((now + period).into());
     }
 }

@@ -51,7 +51,11 @@ impl Credentials {
             Some(why) => ConnectError::Tls(format!("TLS with {addr} failed: {why}")),
             None => ConnectError::Unreachable(format!("{addr}: {error}")),
         };
-        let (hello, tls) = (self.hello()?, self.connector(host)?);
+        let address = match host.contains(':') {
+            true => format!("[{host}]:{}", addr.port()),
+            false => format!("{host}:{}", addr.port()),
+        };
+        let (hello, tls) = (self.hello(&address)?, self.connector(host)?);
         let stream = TcpStream::connect(addr).await.map_err(broken)?;
         stream.set_nodelay(true).map_err(broken)?;
         let mut socket = match tls {
@@ -65,9 +69,9 @@ impl Credentials {
             socket.inbox.fill().await.map_err(broken)?;
             match socket.inbox.next() {
                 Ok(None) => {}
-                Ok(Some((_, Response::Welcome(_)))) => {
+                Ok(Some((_, Response::Welcome(welcome)))) => {
                     socket.inbox.welcomed();
-                    return Ok(socket);
+                    return Ok(Socket { address, member: welcome.member, ..socket });
                 }
                 Ok(Some((_, Response::Fault(fault)))) => break fault,
                 _ => {
@@ -87,11 +91,12 @@ impl Credentials {
         })
     }
 
-    fn hello(&self) -> Result<BytesMut, ConnectError> {
+    fn hello(&self, address: &str) -> Result<BytesMut, ConnectError> {
         let api_key = self.api_key.as_ref().map(ApiKey::secret).transpose();
         let api_key = api_key.map_err(ConnectError::Invalid)?;
         let mut hello = BytesMut::from(&MAGIC[..]);
-        Request::Hello(Hello { version: VERSION, api_key }).encode(1, &mut hello);
+        let address = Some(address.into());
+        Request::Hello(Hello { version: VERSION, api_key, address }).encode(1, &mut hello);
         Ok(hello)
     }
 

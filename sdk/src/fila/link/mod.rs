@@ -1,26 +1,28 @@
-//! One connection that reopens itself, and the state that outlives it.
+//! A connection that reopens itself and follows leaders, and the state that outlives it.
 //!
 //! Callers put work into a [`Session`] under a lock and wake its driver, the task that owns the
-//! socket. Whatever gathers while the driver is busy leaves as one batch.
+//! sockets. Whatever gathers while the driver is busy leaves as one batch.
 
 mod dial;
 mod driver;
 mod flight;
 mod handshake;
+mod line;
+mod lines;
+mod outbox;
 mod reply;
 mod socket;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
-use felix_fila_wire::fila::{Request, Response};
+use felix_fila_wire::fila::Response;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub(super) use self::dial::Dialer;
 pub(super) use self::flight::{Flight, Tick, is_transient};
 pub(super) use self::handshake::{ApiKey, Credentials};
+pub(super) use self::outbox::Outbox;
 pub(super) use self::reply::{Reply, Ticket};
 pub(super) use self::socket::Socket;
 use super::error::Failure;
@@ -30,7 +32,7 @@ pub(super) trait Session: Default + Send + 'static {
     /// Whether it has no use for a connection.
     fn is_idle(&self) -> bool;
 
-    /// Sends what may be sent now.
+    /// Sends what may be sent now, which is nothing for a queue that is moving.
     fn send(&mut self, outbox: &mut Outbox);
 
     /// Takes one frame. An answer that nothing waits for any more is passed over.
@@ -38,6 +40,9 @@ pub(super) trait Session: Default + Send + 'static {
 
     /// No request sent so far will be answered.
     fn disconnected(&mut self, why: &str);
+
+    /// Requests for `queue` take another connection from now on.
+    fn moved(&mut self, _queue: &str) {}
 
     /// Fails the calls that are out of time, and ends the pauses before retries.
     fn tick(&mut self, tick: &Tick);
@@ -104,41 +109,5 @@ impl<S> Drop for Link<S> {
     fn drop(&mut self) {
         self.0.state.lock().dropped = true;
         self.0.wake.notify_one();
-    }
-}
-
-/// The frames on their way to the socket.
-pub(super) struct Outbox {
-    buffer: BytesMut,
-    last_id: u64,
-    /// When the driver last woke.
-    now: Instant,
-    /// A request has paused, and needs a tick sooner than usual.
-    paused: bool,
-}
-
-impl Outbox {
-    /// Beyond this, requests wait in their session, where they go on growing into batches.
-    const ROOM: usize = 256 * 1024;
-    /// The longest pause before a request that the server could not take is sent again.
-    const PAUSE: Duration = Duration::from_millis(50);
-
-    fn new() -> Self {
-        Self { buffer: BytesMut::new(), last_id: 0, now: Instant::now(), paused: false }
-    }
-
-    pub(super) fn has_room(&self) -> bool {
-        self.buffer.len() < Self::ROOM
-    }
-
-    pub(super) fn now(&self) -> Instant {
-        self.now
-    }
-
-    /// Adds a request and gives its id.
-    fn put(&mut self, request: &Request) -> u64 {
-        self.last_id += 1;
-        request.encode(self.last_id, &mut self.buffer);
-        self.last_id
     }
 }

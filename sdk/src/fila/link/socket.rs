@@ -14,8 +14,11 @@ const READ_BYTES: usize = 64 * 1024;
 pub(in crate::fila) struct Socket {
     pub(super) inbox: Inbox,
     pub(super) outlet: Outlet,
-    /// Which of the client's addresses led to it.
-    pub(super) seed: usize,
+    /// The address that was dialled, and which of the client's own that is, if any.
+    pub(super) address: String,
+    pub(super) seed: Option<usize>,
+    /// Which node of a cluster is at its other end.
+    pub(super) member: Option<u64>,
 }
 
 pub(super) struct Outlet {
@@ -38,7 +41,8 @@ impl Socket {
     {
         let (reader, writer) = (Box::new(reader), Box::new(writer));
         let inbox = Inbox { reader, buffer: BytesMut::new(), limit: limits::HELLO_BYTES };
-        Self { inbox, outlet: Outlet { writer, unflushed: false }, seed: 0 }
+        let outlet = Outlet { writer, unflushed: false };
+        Self { inbox, outlet, address: String::new(), seed: None, member: None }
     }
 
     pub(in crate::fila) async fn send(&mut self, frames: &[u8]) -> io::Result<()> {

@@ -1,6 +1,8 @@
 //! Clusters of real processes. Each has loopback addresses of its own, so ports can be fixed.
 
+mod brokers;
 mod failures;
+mod following;
 mod members;
 mod service;
 

@@ -1,0 +1,115 @@
+//! Telling a client which node leads a queue, so that it can spare its requests the hop.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::{Duration, Instant},
+};
+
+use felix_fila_config::{HostPort, Value};
+use felix_fila_wire::fila::Leader;
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Config, mesh::Peer};
+
+/// How soon a client that stays where it is gets told again.
+const REPEAT: Duration = Duration::from_secs(5);
+
+/// Where clients reach a node.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Addresses {
+    internal: Option<String>,
+    external: Option<String>,
+}
+
+impl Addresses {
+    /// Those of a node whose clients' listener is `bound`. One that has no peers needs none.
+    pub(crate) fn of(config: &Config, bound: SocketAddr) -> Self {
+        let among_peers = config
+            .cluster
+            .peers
+            .get(config.cluster.node_id)
+            .and_then(|own| HostPort::parse(own).ok());
+        let guess = among_peers.map(|own| match bound.ip().is_unspecified() {
+            true => format!("{}:{}", own.host, bound.port()),
+            false => bound.to_string(),
+        });
+        let [internal, external] = [&config.server.advertise_addr, &config.server.external_addr]
+            .map(|address| address.as_ref().map(HostPort::to_string));
+        Self { internal: internal.or(guess), external }
+    }
+
+    /// Whether a client that dialled `address` came by the external one. A wrong guess only costs
+    /// it a dial.
+    fn is_external(&self, address: &str) -> bool {
+        let parse = |address: Option<&str>| HostPort::parse(address?).ok();
+        let (dialled, internal) = (parse(Some(address)), parse(self.internal.as_deref()));
+        let Some((dialled, external)) = dialled.zip(parse(self.external.as_deref())) else {
+            return false;
+        };
+        let internal_port = internal.as_ref().is_some_and(|own| own.port == dialled.port);
+        match internal_port {
+            true if internal.is_some_and(|own| same_host(&own, &dialled)) => false,
+            true => same_host(&external, &dialled),
+            false => same_host(&external, &dialled) || external.port == dialled.port,
+        }
+    }
+}
+
+fn same_host(a: &HostPort, b: &HostPort) -> bool {
+    let is_loopback =
+        |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    a.host.eq_ignore_ascii_case(&b.host) || (is_loopback(&a.host) && is_loopback(&b.host))
+}
+
+/// What one client has been told.
+pub(super) struct Signpost {
+    external: bool,
+    /// Queues and their leaders, since `since`.
+    told: HashSet<(String, u64)>,
+    since: Instant,
+}
+
+impl Signpost {
+    /// For a client that dialled `address` to reach the node at `own`.
+    pub(super) fn new(own: &Addresses, address: &str) -> Self {
+        Self { external: own.is_external(address), told: HashSet::default(), since: Instant::now() }
+    }
+
+    /// What to tell a client whose request for `queue` is being passed on to `peer`.
+    pub(super) fn point(&mut self, queue: &str, peer: &Peer) -> Option<Leader> {
+        if self.since.elapsed() > REPEAT {
+            (self.told, self.since) = (HashSet::default(), Instant::now());
+        }
+        let member = peer.member()?;
+        self.told.insert((queue.into(), member)).then_some(())?;
+        let address = peer.status(|status| {
+            let Addresses { internal, external } = &status.addresses;
+            if self.external { external } else { internal }.clone().filter(|_| !status.stopping)
+        })??;
+        Some(Leader { queue: queue.into(), member, address })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_is_external_by_the_host_or_the_port_that_it_dialled() {
+        for (internal, external, dialled, is_external) in [
+            ("fila-1:5555", "localhost:15555", "127.0.0.1:15555", true),
+            ("fila-1:5555", "localhost:15555", "192.0.2.1:15555", true),
+            ("fila-1:5555", "localhost:15555", "fila:5555", false),
+            ("fila-1:5555", "localhost:5555", "[::1]:5555", true),
+            ("fila-1:5555", "mq-1.example:5555", "MQ-1.example:5555", true),
+            ("fila-1:5555", "mq-1.example:5555", "fila-1:5555", false),
+            ("127.0.0.1:5555", "localhost:15555", "localhost:5555", false),
+            ("fila-1:5555", "localhost:15555", "no address", false),
+        ] {
+            let own =
+                Addresses { internal: Some(internal.into()), external: Some(external.into()) };
+            assert_eq!(own.is_external(dialled), is_external, "{dialled} at {own:?}");
+        }
+    }
+}
