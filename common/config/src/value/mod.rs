@@ -11,6 +11,8 @@ pub use units::{Size, parse_duration, parse_size};
 
 use crate::Json;
 
+const QUOTES: [char; 2] = ['"', '\''];
+
 /// A type that a key can have.
 ///
 /// Whatever its source, a value arrives as trimmed text. A list in a file arrives as `a,b` and a
@@ -67,7 +69,14 @@ impl<T: Value> Value for Vec<T> {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(T::parse).collect()
+        // A variable may be typed as a file spells it. An IPv6 address has brackets but no quotes.
+        let bracketed =
+            text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).map(str::trim);
+        let bracketed = bracketed.filter(|inner| inner.is_empty() || inner.starts_with(QUOTES));
+        let items = bracketed.unwrap_or(text).split(',').map(str::trim);
+        let items =
+            items.map(|item| if bracketed.is_some() { item.trim_matches(QUOTES) } else { item });
+        items.filter(|item| !item.is_empty()).map(T::parse).collect()
     }
 
     fn show(&self) -> Json {

@@ -48,3 +48,13 @@ fn addresses_may_name_a_host() {
         assert!(SocketAddr::parse(text).is_err(), "{text}");
     }
 }
+
+#[test]
+fn a_list_in_a_variable_may_be_spelled_as_in_a_file() {
+    let parse = |text| <Vec<String> as felix_fila_config::Value>::parse(text).unwrap();
+    for text in ["a, b", r#"["a", "b"]"#, "[ 'a','b', ]"] {
+        assert_eq!(parse(text), ["a", "b"], "{text}");
+    }
+    assert!(parse("[]").is_empty());
+    assert_eq!(parse("[::1],[::2]"), ["[::1]", "[::2]"]);
+}
