@@ -23,5 +23,5 @@ pub use opentelemetry::trace::SpanKind;
 pub use otlp::Export;
 pub use registry::{forget_series, install_metrics};
 pub use settings::{Endpoint, ExportSettings, Ratio};
-pub use traceparent::TRACEPARENT;
+pub use traceparent::{TRACEPARENT, is_plainly_unsampled};
 pub use tracer::{Span, Tracer};

@@ -22,8 +22,12 @@ pub(crate) enum Parent {
 }
 
 impl Parent {
+    #[inline]
     pub(crate) fn parse(header: &[u8]) -> Self {
-        Self::try_parse(header.trim_ascii()).unwrap_or(Self::Invalid)
+        match is_plainly_unsampled(header) {
+            true => Self::Unsampled,
+            false => Self::try_parse(header.trim_ascii()).unwrap_or(Self::Invalid),
+        }
     }
 
     fn try_parse(header: &[u8]) -> Option<Self> {
@@ -34,13 +38,21 @@ impl Parent {
         if !ends || [header[2], header[35], header[52]] != [b'-'; 3] {
             return None;
         }
-        // Most headers are unsampled, so their ids are not even read.
         if hex(&header[53..])? & 1 == 0 {
             return Some(Self::Unsampled);
         }
         let (trace, span) = (hex(&header[3..35])?, hex(&header[36..52])? as u64);
         (trace != 0 && span != 0).then_some(Self::Sampled(Traceparent { trace, span }))
     }
+}
+
+/// Whether `header` has the form that tracing libraries give to what they have not sampled, which is
+/// most of what they send. Its ids are not even read.
+#[inline]
+pub fn is_plainly_unsampled(header: &[u8]) -> bool {
+    header.len() == LENGTH
+        && header.starts_with(b"00-")
+        && matches!(header, [.., b'-', b'0', b'0' | b'2'])
 }
 
 fn hex(digits: &[u8]) -> Option<u128> {

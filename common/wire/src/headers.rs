@@ -65,7 +65,14 @@ impl Headers {
 
     /// The value of the last header called `name`. Names are case-sensitive.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.iter().filter(|(found, _)| *found == name).map(|(_, value)| value).last()
+        str::from_utf8(self.get_bytes(name)?).ok()
+    }
+
+    /// As [`get`](Self::get), without checking again that the value is text.
+    #[doc(hidden)]
+    #[inline]
+    pub fn get_bytes(&self, name: &str) -> Option<&[u8]> {
+        find(&self.0, name)
     }
 
     /// Every name and value, in order.
@@ -79,6 +86,39 @@ impl fmt::Debug for Headers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.iter()).finish()
     }
+}
+
+/// The last value called `name` in headers that have been checked. Every message of a traced
+/// broker passes through here, so it builds no errors.
+#[inline]
+pub(crate) fn find<'a>(mut wire: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let mut last = None;
+    while let Some(found) = next_sized(&mut wire) {
+        let value = next_sized(&mut wire);
+        if found == name.as_bytes() {
+            last = value;
+        }
+    }
+    last
+}
+
+/// The next sized field of bytes that have been checked.
+#[inline]
+pub(crate) fn next_sized<'a>(wire: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = next_number(wire)?;
+    wire.split_off(..length)
+}
+
+/// The next varint of bytes that have been checked.
+#[inline]
+pub(crate) fn next_number(wire: &mut &[u8]) -> Option<usize> {
+    let (mut byte, mut shift) = (*wire.split_off_first()?, 0);
+    let mut number = usize::from(byte & 0x7f);
+    while byte >= 0x80 {
+        (byte, shift) = (*wire.split_off_first()?, shift + 7);
+        number |= usize::from(byte & 0x7f).wrapping_shl(shift);
+    }
+    Some(number)
 }
 
 fn within(what: &'static str, size: usize, limit: usize) -> Result<(), DecodeError> {

@@ -1,6 +1,6 @@
 //! The spans of a publish, which last until its events have been offered to every subscriber.
 
-use felix_fila_telemetry::{Span, SpanKind, TRACEPARENT, Tracer};
+use felix_fila_telemetry::{Span, SpanKind, TRACEPARENT, Tracer, is_plainly_unsampled};
 use felix_fila_wire::felix::publish::Publish;
 
 const NAME: &str = "publish";
@@ -14,7 +14,8 @@ pub(super) fn start(tracer: &Tracer, publish: &Publish) -> Vec<Span> {
     }
     if publish.has_headers {
         for parent in publish.records.header_values(TRACEPARENT) {
-            if last.replace(parent) != Some(parent) {
+            let before = last.replace(parent);
+            if !is_plainly_unsampled(parent) && before != Some(parent) {
                 spans.extend(tracer.child(NAME, SpanKind::Server, parent));
             }
         }

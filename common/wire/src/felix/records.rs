@@ -4,7 +4,7 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use crate::codec::{DecodeError, Put, Reader, varint_len};
-use crate::headers::Headers;
+use crate::headers::{self, Headers};
 
 /// The credit that an event costs on top of its bytes.
 pub const EVENT_COST: u64 = 16;
@@ -90,24 +90,17 @@ impl Records {
         &self.bytes
     }
 
-    /// The value of every header called `name`, of every event.
+    /// The value of the header called `name`, of every event that has one.
+    #[inline]
     pub fn header_values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-        // Where the current event's headers end, and the length of the payload that follows.
-        let (mut reader, mut end, mut payload) = (Reader::new(&self.bytes), 0, 0);
-        std::iter::from_fn(move || {
-            loop {
-                while reader.position() == end {
-                    reader.take(payload).ok()?;
-                    let lead = reader.varint().ok()?;
-                    let headers = if lead & 1 == 1 { reader.varint().ok()? } else { 0 };
-                    (end, payload) = (reader.position() + headers as usize, (lead >> 1) as usize);
-                }
-                let (found, value) = (reader.slice().ok()?, reader.slice().ok()?);
-                if found == name.as_bytes() {
-                    return Some(value);
-                }
-            }
-        })
+        let mut rest = &self.bytes[..];
+        let events = std::iter::from_fn(move || {
+            let lead = headers::next_number(&mut rest)?;
+            let headers = if lead & 1 == 1 { headers::next_sized(&mut rest)? } else { &[] };
+            rest = rest.get(lead >> 1..)?;
+            Some(headers)
+        });
+        events.filter_map(move |wire| headers::find(wire, name))
     }
 
     /// The credit that delivering them takes, however they are split into frames.

@@ -64,7 +64,7 @@ pub(crate) fn deliveries(tracer: &Tracer, queue: &Queue, deliveries: &mut [Deliv
 
 #[inline]
 fn parent(headers: &Headers) -> Option<&[u8]> {
-    if headers.is_empty() { None } else { headers.get(TRACEPARENT).map(str::as_bytes) }
+    headers.get_bytes(TRACEPARENT)
 }
 
 /// Makes `span` the message's parent, unless its headers have no room for that.
