@@ -6,10 +6,15 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use felix_fila_cli::note;
 
+/// The workspace's root.
+pub(crate) fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
+}
+
 /// `cargo ARGS` in the workspace's root.
 pub(crate) fn cargo(args: &str) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.args(args.split(' ')).current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    command.args(args.split(' ')).current_dir(root());
     // `cargo run` set these for xtask. Build scripts such as ring's watch them, so passing them on
     // would rebuild half the workspace after every plain `cargo build`.
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {

@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod checks;
+mod deploy;
 mod dev_cluster;
 mod interop;
 
@@ -32,6 +33,11 @@ enum Task {
         #[arg(long)]
         no_test: bool,
     },
+    /// Build the images felix and fila from local binaries, with no registry
+    Image(deploy::image::Options),
+    /// Check a way of deploying, by running it
+    #[command(subcommand)]
+    Check(deploy::Check),
     /// Measure release builds against NATS and Valkey
     #[command(disable_help_flag = true)]
     Bench {
@@ -48,6 +54,8 @@ fn main() -> ExitCode {
         Task::Test { interop: false, args } => checks::test(&args),
         Task::Ci { no_test: true } => checks::lint(),
         Task::Ci { no_test: false } => checks::lint().and_then(|()| checks::test(&[])),
+        Task::Image(options) => deploy::image::run(&options),
+        Task::Check(check) => check.run(),
         Task::Bench { args } => bench::run(&args),
     })
 }

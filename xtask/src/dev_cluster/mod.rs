@@ -27,6 +27,14 @@ const SIGNAL_GRACE: Duration = Duration::from_millis(100);
 
 const FELIX_PORT: u16 = 5000;
 
+pub(crate) const PORT_FLAGS: [&str; 5] = [
+    "--felix-port",
+    "--felix-metrics-port",
+    "--fila-port",
+    "--fila-http-port",
+    "--fila-cluster-port",
+];
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// Run one Fila and one Felix, instead of three of each

@@ -1,0 +1,8 @@
+auth: {existingSecret: our-auth}
+tls: {existingSecret: our-tls, existingNodeSecret: our-node-tls}
+fila: {replicas: 1}
+felix:
+  controlPlane: {keySecret: our-broker-key}
+  external:
+    addr: felix-$(POD_INDEX).example.com:5000
+    annotations: {external-dns.alpha.kubernetes.io/hostname: felix-$(POD_INDEX).example.com}

@@ -1,0 +1,13 @@
+{{- if .Values.serviceMonitor.enabled }}
+{{- range include "felix-fila.brokers" . | fromYaml }}
+{{ include "felix-fila.object" (list $ "monitoring.coreos.com/v1" "ServiceMonitor" .name) }}
+    {{- with $.Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    # The headless Service, which also lists the pods that are not ready.
+    matchLabels: {{ merge (dict "app.kubernetes.io/component" "nodes") .selector | toJson }}
+  endpoints:
+    - {port: {{ .healthPort }}, interval: {{ quote $.Values.serviceMonitor.interval }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,52 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+
+tests:
+  - name: a busy cluster that is well raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="fila"}', values: 1x60}
+      - {series: 'up{job="other"}', values: 0x60}
+      - {series: fila_cluster_has_leader, values: 1x58 0 1}
+      - {series: fila_cluster_queues_leaderless, values: 0x60}
+      - {series: fila_cluster_nodes, values: 3x60}
+      - {series: fila_cluster_nodes_up, values: 3x57 2 2 2}
+      - {series: 'fila_queue_depth{queue="emails"}', values: 5000x60}
+      - {series: 'fila_queue_depth{queue="emails.dlq"}', values: 0x60}
+      - {series: 'fila_queue_oldest_age_seconds{queue="emails"}', values: 60x60}
+      - {series: 'fila_queue_oldest_age_seconds{queue="other.dlq"}', values: 9000x60}
+      - {series: fila_storage_disk_free_bytes, values: 9000000000x60}
+      - {series: fila_storage_disk_used_bytes, values: 1000000000x60}
+      - {series: felix_events_dropped_total, values: 0x57 9 9 9}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 60m
+        exp_samples: []
+
+  - name: each fault raises its alert, also just after a queue's leader has moved
+    interval: 1m
+    input_series:
+      - {series: 'up{job="felix"}', values: 0x60}
+      - {series: fila_cluster_has_leader, values: 0x60}
+      - {series: fila_cluster_queues_leaderless, values: 2x60}
+      - {series: fila_cluster_nodes, values: 3x60}
+      - {series: fila_cluster_nodes_up, values: 1x60}
+      - {series: 'fila_queue_depth{queue="emails.dlq"}', values: 3x60}
+      - {series: 'fila_queue_oldest_age_seconds{queue="emails",instance="a"}', values: 0+60x57 stale}
+      - {series: 'fila_queue_oldest_age_seconds{queue="emails",instance="b"}', values: _x58 3480+60x2}
+      - {series: fila_storage_disk_free_bytes, values: 6100000000-100000000x60}
+      - {series: fila_storage_disk_used_bytes, values: 0+100000000x60}
+      - {series: felix_events_dropped_total, values: 0+10x60}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="BrokerUnreachable"}', value: 1}
+          - {labels: '{alertname="FelixDroppingEvents"}', value: 1}
+          - {labels: '{alertname="FilaBacklogOld"}', value: 1}
+          - {labels: '{alertname="FilaDeadLetters"}', value: 1}
+          - {labels: '{alertname="FilaDiskFilling"}', value: 1}
+          - {labels: '{alertname="FilaDiskLow"}', value: 1}
+          - {labels: '{alertname="FilaNoLeader"}', value: 1}
+          - {labels: '{alertname="FilaNodeDown"}', value: 1}
+          - {labels: '{alertname="FilaQueuesLeaderless"}', value: 1}

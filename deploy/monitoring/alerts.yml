@@ -1,0 +1,82 @@
+# A queue's series move with its leader, so rules about a queue leave out the labels of a node.
+groups:
+  - name: fila
+    rules:
+      - alert: FilaNoLeader
+        expr: fila_cluster_has_leader == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach a quorum"
+          action: Run `fila cluster status`, and bring back the nodes that are down.
+
+      - alert: FilaQueuesLeaderless
+        expr: max without (instance, pod) (fila_cluster_queues_leaderless) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} queues have no leader, and take no calls"
+          action: Run `fila cluster status`, and bring back the nodes that are down.
+
+      - alert: FilaNodeDown
+        expr: max without (instance, pod) (fila_cluster_nodes - fila_cluster_nodes_up) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} of the cluster's nodes cannot be reached"
+          action: Bring the node back, or take it out with `fila cluster remove`.
+
+      - alert: FilaBacklogOld
+        expr: max without (instance, pod) (fila_queue_oldest_age_seconds{queue!~".+[.]dlq"}) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The oldest message of {{ $labels.queue }} has waited over 15 minutes"
+          action: "`fila queue inspect` says what holds it."
+
+      - alert: FilaDeadLetters
+        expr: max without (instance, pod) (fila_queue_depth{queue=~".+[.]dlq"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.queue }} holds {{ $value }} dead letters"
+          action: "`fila queue peek` shows their causes. Then redrive or purge them."
+
+      - alert: FilaDiskLow
+        expr: >-
+          fila_storage_disk_free_bytes
+          / (fila_storage_disk_free_bytes + fila_storage_disk_used_bytes) < 0.1
+          or fila_storage_disk_free_bytes < 512 * 1024 * 1024
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is nearly out of disk"
+          action: Drain or purge the deepest queue, or grow the volume.
+
+      - alert: FilaDiskFilling
+        expr: predict_linear(fila_storage_disk_free_bytes[1h], 4 * 3600) < 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} will be out of disk within four hours"
+          action: Find the queue that grows with `fila queue list`.
+
+  - name: felix
+    rules:
+      - alert: FelixDroppingEvents
+        expr: rate(felix_events_dropped_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps dropping events at the {{ $labels.stage }} stage"
+          action: "`felix stats` shows the streams and subscribers that are behind."
+
+  - name: felix-fila
+    rules:
+      - alert: BrokerUnreachable
+        expr: up{job=~".*(felix|fila).*"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped"
+          action: Read its log.

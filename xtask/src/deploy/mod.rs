@@ -1,0 +1,71 @@
+//! Builds the images, and checks what is in `deploy/` by running it. No image is pulled.
+
+mod compose;
+mod helm;
+pub(crate) mod image;
+mod monitoring;
+mod packages;
+mod tools;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use felix_fila_cli::note;
+
+use crate::cargo::{build_brokers, root};
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Check {
+    /// Bring both compose files up, kill nodes, and restart. Needs Docker, Compose and OpenSSL
+    Compose(Binaries),
+    /// Install, roll, restart and scale the chart. Needs Docker, OpenSSL, helm, kubectl,
+    /// kube-apiserver, kube-controller-manager and etcd
+    Helm(Binaries),
+    /// Test the alerts, and compare their metrics and the dashboard's with running brokers'.
+    /// Needs promtool
+    Monitoring(Binaries),
+    /// Install both binaries from packages and from git, and use the SDK from another project
+    Packages(packages::Options),
+}
+
+impl Check {
+    pub(crate) fn run(self) -> Result<()> {
+        match self {
+            Self::Compose(binaries) => compose::check(&binaries.dir()?),
+            Self::Helm(binaries) => helm::check(&binaries.dir()?),
+            Self::Monitoring(binaries) => monitoring::check(&binaries.dir()?),
+            Self::Packages(options) => packages::check(&options),
+        }
+    }
+}
+
+/// Which `felix` and `fila` to use.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Binaries {
+    /// Use debug builds instead of release ones
+    #[arg(long)]
+    debug: bool,
+    /// Use the felix and fila in this directory instead of building them
+    #[arg(long, value_name = "DIR", conflicts_with = "debug")]
+    binaries: Option<PathBuf>,
+}
+
+impl Binaries {
+    fn dir(&self) -> Result<PathBuf> {
+        match &self.binaries {
+            Some(dir) => Ok(std::path::absolute(dir)?),
+            None => build_brokers((!self.debug).then_some("--release")),
+        }
+    }
+}
+
+/// The tag of the images that checks run, which leaves the user's own alone.
+const CHECK_TAG: &str = "check";
+
+fn deploy_file(path: impl AsRef<Path>) -> PathBuf {
+    root().join("deploy").join(path)
+}
+
+fn passed(what: impl std::fmt::Display) {
+    note(format_args!("ok: {what}"));
+}
