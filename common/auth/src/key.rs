@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::keyring::{ANONYMOUS, BOOTSTRAP};
 use crate::limits::{GRANTS, ID_BYTES, KEYS, NAME_BYTES};
-use crate::{Digest, Grant, Invalid, secret};
+use crate::{Digest, Grant, Invalid, MasterKey, secret};
 
 /// An identity and what it may do. It holds no secret.
 ///
@@ -37,6 +37,9 @@ pub enum Credential {
     Sha256(Digest),
     /// By a client certificate for this name, from the CA that the server trusts.
     Certificate(String),
+    /// By a signature, made with the secret that a [`MasterKey`] derives from the key's id. The
+    /// hash of that secret tells whether a server has the right master key.
+    Sqs(Digest),
 }
 
 impl Key {
@@ -45,6 +48,19 @@ impl Key {
         let id = secret::new_id();
         let secret = secret::new_secret(&id);
         let credential = Credential::Sha256(Digest::of(secret.expose()));
+        Ok((Self::new(id, name, credential, grants, now_ms)?, secret))
+    }
+
+    /// A new key for signing SQS requests, and its secret.
+    pub fn for_sqs(
+        name: &str,
+        master: &MasterKey,
+        grants: Vec<Grant>,
+        now_ms: u64,
+    ) -> Result<(Self, Secret), Invalid> {
+        let id = secret::new_id();
+        let secret = master.derive(&id);
+        let credential = Credential::Sqs(Digest::of(secret.expose()));
         Ok((Self::new(id, name, credential, grants, now_ms)?, secret))
     }
 

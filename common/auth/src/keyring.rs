@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use crate::session::Held;
-use crate::{Credential, Digest, Grant, Key, Session, audit, secret};
+use crate::{Credential, Digest, Grant, Key, MasterKey, Session, audit, secret};
 
 /// The key id of every session while auth is off.
 pub(crate) const ANONYMOUS: &str = "anonymous";
@@ -53,6 +53,9 @@ pub enum Unauthenticated {
     /// No key in force is for any of its certificate's names.
     #[error("the client certificate's names {0:?} have no grants, and no API key was given")]
     UnknownCertificate(Vec<String>),
+    /// Its key is for signing, and this server cannot derive the secret.
+    #[error("the key was not made with this node's auth.sqs_master_key_file")]
+    WrongMasterKey,
 }
 
 impl Keyring {
@@ -79,8 +82,12 @@ impl Keyring {
     /// Whether anyone could get in, given whether the server asks for client `certificates`.
     pub fn has_way_in(&self, certificates: bool) -> bool {
         let keys = self.0.keys.read();
-        let usable = keys.by_id.len() - if certificates { 0 } else { keys.by_subject.len() };
-        !self.0.enabled || self.0.bootstrap.is_some() || usable > 0
+        let is_usable = |live: &Live| match live.credential {
+            Credential::Sha256(_) => true,
+            Credential::Certificate(_) => certificates,
+            Credential::Sqs(_) => false,
+        };
+        !self.0.enabled || self.0.bootstrap.is_some() || keys.by_id.values().any(is_usable)
     }
 
     /// Puts `keys` in force in place of those that were. When this returns, every session
@@ -107,6 +114,28 @@ impl Keyring {
         for revoked in old.into_values() {
             revoked.held.send_replace(None);
         }
+    }
+
+    /// The secret of the signing key `id`, and the session of a `peer` whose signature proves to
+    /// be made with it. A refusal is logged.
+    pub fn signer(
+        &self,
+        id: &str,
+        master: Option<&MasterKey>,
+        peer: SocketAddr,
+    ) -> Result<(Secret, Session), Unauthenticated> {
+        let (id, why) = match self.0.keys.read().by_id.get(id) {
+            Some(Live { credential: Credential::Sqs(digest), held }) => {
+                let secret = master.map(|master| master.derive(id));
+                match secret.filter(|secret| Digest::of(secret.expose()) == *digest) {
+                    Some(secret) => return Ok((secret, Session::new(id, peer, held.subscribe()))),
+                    None => (Some(id), Unauthenticated::WrongMasterKey),
+                }
+            }
+            other => (other.and(Some(id)), Unauthenticated::WrongKey),
+        };
+        audit::refused(id, peer, "authenticate", &why);
+        Err(why)
     }
 
     /// Lets `peer` in by its `api_key` or, if it gave none, by the first name of its verified

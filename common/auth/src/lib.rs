@@ -26,6 +26,7 @@ mod key;
 mod keyring;
 pub mod limits;
 mod lobby;
+mod master;
 mod pattern;
 mod secret;
 mod session;
@@ -35,6 +36,7 @@ pub use grant::{Grant, Kind};
 pub use key::{Credential, Key};
 pub use keyring::{Keyring, Unauthenticated};
 pub use lobby::{Dismissed, Lobby, Seat};
+pub use master::MasterKey;
 pub use secret::{Digest, configured_secret, read_secret};
 pub use session::{Denied, Session};
 

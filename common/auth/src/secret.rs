@@ -72,7 +72,7 @@ fn random() -> [u8; 32] {
     generate(&SystemRandom::new()).expect("the system has a source of randomness").expose()
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

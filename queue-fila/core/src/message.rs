@@ -7,7 +7,12 @@ use crate::Millis;
 /// A message's number in its queue, from 1. It keeps it in the dead-letter queue.
 pub type Seq = u64;
 /// The proof of one lease. A queue never gives the same one twice.
+///
+/// Its high bits are the time at which it was given, which keeps that true even after a restore
+/// from a backup.
 pub type Token = u64;
+/// How many low bits of a [`Token`] count the leases of one millisecond.
+pub(crate) const TOKEN_COUNT_BITS: u32 = 20;
 /// The number that a consumer chose for itself.
 pub type ConsumerId = u64;
 
@@ -79,6 +84,8 @@ pub struct Extra {
     pub expires: Option<Millis>,
     /// A hash of its ordering key.
     pub group: Option<u64>,
+    /// When it was first leased on this side, once that attempt has failed.
+    pub first_leased_at: Option<Millis>,
     /// Why it is on the dead side.
     pub cause: Option<Box<Cause>>,
 }
@@ -99,6 +106,11 @@ impl Message {
     /// When its TTL runs out.
     pub fn expires(&self) -> Option<Millis> {
         self.extra.as_ref()?.expires
+    }
+
+    /// When its first failed attempt was leased.
+    pub fn first_leased_at(&self) -> Option<Millis> {
+        self.extra.as_ref()?.first_leased_at
     }
 
     /// Why it died.
@@ -158,4 +170,11 @@ pub struct Lease {
     pub length: Millis,
     /// It runs its length even when its holder is gone.
     pub detached: bool,
+}
+
+impl Lease {
+    /// When it was given.
+    pub fn given_at(&self) -> Millis {
+        self.token >> TOKEN_COUNT_BITS
+    }
 }

@@ -19,6 +19,8 @@ pub struct Policy {
     pub ttl: Option<Millis>,
     /// Expired messages are deleted rather than buried.
     pub delete_expired: bool,
+    /// How long after its enqueue a message is deleted, whatever it is doing.
+    pub retention: Option<Millis>,
     /// How long an idempotency key is remembered.
     pub dedup_window: Millis,
     /// The most leases of one key.
@@ -44,6 +46,7 @@ impl Default for Policy {
             ask_on_failure: false,
             ttl: None,
             delete_expired: false,
+            retention: None,
             dedup_window: 600_000,
             max_in_flight_per_key: None,
             max_backlog_per_key: None,

@@ -15,6 +15,7 @@ mod control_plane;
 mod format;
 #[doc(hidden)]
 pub mod fuzz;
+mod gateway;
 mod housekeeping;
 mod http;
 mod limits;

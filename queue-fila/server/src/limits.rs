@@ -35,6 +35,16 @@ pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// The time that a stopping server gives its connections to take their answers.
 pub(crate) const DRAIN: Duration = Duration::from_secs(5);
 
+/// The most messages that one HTTP request may lease, and the longest that it may wait for them.
+/// More is refused.
+pub(crate) const TAKE: (u32, Duration) = (1000, Duration::from_secs(60));
+/// How long an HTTP request waits for its queue to have a leader. Then it is refused.
+pub(crate) const ELECTION: Duration = Duration::from_secs(5);
+/// The most admin calls that HTTP clients have under way. More wait.
+pub(crate) const HTTP_CALLS: usize = 256;
+/// The most idle connections that the gateway keeps to one node. More are closed.
+pub(crate) const IDLE_LINES: usize = 64;
+
 /// The size at which a queue's open batch takes no more requests. They wait.
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 /// The batches that one queue has in the log and not yet applied. Requests join the open one.

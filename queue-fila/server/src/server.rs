@@ -54,6 +54,7 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     let loaded = Config::load(args.config.as_deref(), &Env::process())?;
     if args.check {
         access::keyring(&loaded.config)?;
+        access::sqs_master_key(&loaded.config)?;
         access::tls(&loaded.config)?;
         Security::load(&loaded.config.cluster)?;
     }

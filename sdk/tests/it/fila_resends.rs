@@ -35,6 +35,7 @@ fn delivery(token: u64) -> Delivery {
         attempt: 1,
         enqueued_at: 0,
         delivered_at: 0,
+        first_leased_at: 0,
         fairness_key: None,
         cause: None,
         headers: Default::default(),

@@ -103,6 +103,7 @@ fn frames() -> Vec<BytesMut> {
         attempt: 2,
         enqueued_at: 50,
         delivered_at: 60,
+        first_leased_at: 52,
         fairness_key: Some("acme".into()),
         cause: Some(Cause { reason: Reason::Nack, attempts: 3, at: 55, error: Some("no".into()) }),
         headers,

@@ -152,6 +152,7 @@ fn row(key: Key) -> [String; 5] {
     let kind = match key.credential {
         Credential::Sha256(_) => "secret",
         Credential::Certificate(_) => "certificate",
+        Credential::Sqs(_) => "sqs",
     };
     let created = UNIX_EPOCH + Duration::from_millis(key.created_at_ms.min(LAST_MS));
     let created = humantime::format_rfc3339_seconds(created).to_string();

@@ -48,6 +48,8 @@ pub enum Call {
     Peek { queue: String, count: u32, key: Option<String>, after: Option<String> },
     /// Deletes the messages that are not leased, and gives their number.
     Purge { queue: String, key: Option<String> },
+    /// Deletes the messages, leased or not, and gives their number.
+    PurgeAll { queue: String },
     /// Moves messages from a dead-letter queue back to its queue, and gives their number.
     Redrive { queue: String, count: Option<u64>, key: Option<String> },
     /// Gives a [`ThrottleReport`].
@@ -72,13 +74,16 @@ pub enum Call {
     /// Gives a page of `[key, value]` pairs, by key.
     ListConfig { prefix: String, after: Option<String> },
     /// Makes a key, and gives a [`NewKey`](super::keys::NewKey). With `certificate` it has no
-    /// secret, and stands for the client certificates that bear `name`.
+    /// secret, and stands for the client certificates that bear `name`. With `sqs` its id and
+    /// secret sign SQS requests, and do nothing else.
     CreateKey {
         name: String,
         #[serde(default)]
         grants: Vec<String>,
         #[serde(default)]
         certificate: bool,
+        #[serde(default)]
+        sqs: bool,
     },
     /// Gives a page of [`KeySummary`](super::keys::KeySummary), by id.
     ListKeys { after: Option<String> },

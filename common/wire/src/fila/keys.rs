@@ -33,6 +33,8 @@ pub struct KeySummary {
     pub name: String,
     /// It stands for client certificates.
     pub certificate: bool,
+    /// It signs SQS requests.
+    pub sqs: bool,
     /// What it may do.
     pub grants: Vec<String>,
     /// When it was made, in Unix milliseconds.

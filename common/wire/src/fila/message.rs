@@ -211,6 +211,8 @@ pub struct Delivery {
     pub enqueued_at: u64,
     /// When the leader released it, in Unix milliseconds.
     pub delivered_at: u64,
+    /// When its first attempt was leased, in Unix milliseconds.
+    pub first_leased_at: u64,
     /// Its fairness key.
     pub fairness_key: Option<String>,
     /// Why it died, when it comes from a dead-letter queue.
@@ -229,6 +231,7 @@ impl Delivery {
         out.put_varint(self.attempt.into());
         out.put_u64_le(self.enqueued_at);
         out.put_u64_le(self.delivered_at);
+        out.put_varint(self.first_leased_at.wrapping_sub(self.enqueued_at));
         fields::put_text(out, self.fairness_key.as_deref());
         out.put_u8(self.cause.as_ref().map_or(0, |cause| cause.reason as u8));
         if let Some(cause) = &self.cause {
@@ -241,13 +244,16 @@ impl Delivery {
     }
 
     pub(super) fn decode(reader: &mut Reader) -> Decoded<Self> {
+        let (id, token, lease_ms) = (MessageId::decode(reader)?, reader.u64()?, reader.varint()?);
+        let (attempt, enqueued_at) = (fields::narrow(reader, "the attempt")?, reader.u64()?);
         Ok(Self {
-            id: MessageId::decode(reader)?,
-            token: reader.u64()?,
-            lease_ms: reader.varint()?,
-            attempt: fields::narrow(reader, "the attempt")?,
-            enqueued_at: reader.u64()?,
+            id,
+            token,
+            lease_ms,
+            attempt,
+            enqueued_at,
             delivered_at: reader.u64()?,
+            first_leased_at: enqueued_at.wrapping_add(reader.varint()?),
             fairness_key: fields::text(reader)?,
             cause: decode_cause(reader)?,
             headers: Headers::from_wire(reader.bytes()?)?,

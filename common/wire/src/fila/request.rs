@@ -98,7 +98,8 @@ pub struct Consume {
     pub limit: Option<u64>,
     /// The length of its leases, if not the queue's.
     pub lease_ms: Option<u64>,
-    /// Its leases run their full length whatever happens to the consumer.
+    /// It takes once: its deliveries end with the first that can be made together, and their
+    /// leases run their full length whatever happens to the consumer.
     pub detached: bool,
     /// When resuming, the tokens it holds. Its other leases return at once.
     pub held: Vec<u64>,
@@ -135,6 +136,8 @@ pub enum Action {
     Release,
     /// Let the lease run out, and free the consumer's slot when it has.
     Abandon,
+    /// As `Ack`, but also after the lease has ended, unless the message is leased again.
+    Discard,
 }
 
 impl Consume {
@@ -157,7 +160,7 @@ impl Action {
             Self::Extend(ms) => {
                 limits::check_range("the lease in ms", Some(ms), 1, limits::LEASE_MS)
             }
-            Self::Ack | Self::Release | Self::Abandon => Ok(()),
+            Self::Ack | Self::Release | Self::Abandon | Self::Discard => Ok(()),
         }
     }
 }
@@ -316,6 +319,7 @@ impl Settlement {
             }
             Action::Release => out.put_u8(3),
             Action::Abandon => out.put_u8(4),
+            Action::Discard => out.put_u8(5),
         }
     }
 
@@ -327,6 +331,7 @@ impl Settlement {
             2 => Action::Extend(reader.varint()?),
             3 => Action::Release,
             4 => Action::Abandon,
+            5 => Action::Discard,
             tag => return Err(fields::unknown("action", tag)),
         };
         Ok(Self { id, token, action })

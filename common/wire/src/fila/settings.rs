@@ -54,6 +54,11 @@ settings! {
     ttl_ms: u64,
     /// What happens to a message when its TTL runs out.
     on_expiry: OnExpiry,
+    /// How long after its enqueue a message is deleted, even if it is leased or dead. A change
+    /// applies to the messages already there.
+    retention_ms: u64,
+    /// The queue that dead letters move on to, from this queue's own dead-letter queue.
+    dead_letter_queue: String,
     /// How long an idempotency key is remembered.
     dedup_window_ms: u64,
     /// The most leases of one fairness key at a time.
@@ -92,6 +97,8 @@ impl QueueSettings {
         check_range("the backoff in ms", self.backoff_ms, 0, limits::SPAN_MS)?;
         check_range("the longest backoff in ms", self.max_backoff_ms, 0, limits::SPAN_MS)?;
         check_range("the TTL in ms", self.ttl_ms, 1, limits::SPAN_MS)?;
+        check_range("the retention in ms", self.retention_ms, 1, limits::SPAN_MS)?;
+        self.dead_letter_queue.iter().try_for_each(|name| limits::check_name("queue", name))?;
         check_range("the dedup window in ms", self.dedup_window_ms, 1, limits::SPAN_MS)?;
         check_range("the cap in flight per key", self.max_in_flight_per_key, 1, u32::MAX.into())?;
         check_range("the cap on a key's backlog", self.max_backlog_per_key, 1, 1 << 48)?;

@@ -82,13 +82,15 @@ fn vectors() -> Vec<Any> {
         attempt: 1,
         enqueued_at: TIME,
         delivered_at: TIME + 1,
+        first_leased_at: TIME + 1,
         fairness_key: Some("acme".into()),
         cause: Some(Cause { reason: Reason::Nack, attempts: 5, at: TIME, error: error.clone() }),
         headers,
         payload: "hi".into(),
     };
     let nack = Action::Nack { delay_ms: Some(0), error };
-    let actions = [Action::Ack, nack, Action::Extend(1000), Action::Release, Action::Abandon];
+    let extend = Action::Extend(1000);
+    let actions = [Action::Ack, nack, extend, Action::Release, Action::Abandon, Action::Discard];
     let settlements = actions.map(|action| Settlement { id: ID, token: 6, action }).into();
     let bye = Fault::unknown(Code::UNAVAILABLE, "bye");
     let redirect = Outcome::Redirect("h:1".into());

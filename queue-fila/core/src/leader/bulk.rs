@@ -1,6 +1,6 @@
 //! Purges and redrives, a slice at a time between other work.
 
-use super::{Leader, SLICE, hold::Stage};
+use super::{Fate, Leader, SLICE, hold::Stage};
 use crate::{Command, Fields, Key, Ledger, Seq, Side};
 
 /// A change to many messages. It covers those that wait when their turn comes, oldest first, and
@@ -9,6 +9,8 @@ use crate::{Command, Fields, Key, Ledger, Seq, Side};
 pub enum Bulk {
     /// Deletes the messages of one side, or those of one key.
     Purge(Side, Option<Key>),
+    /// Deletes the messages of one side, leased ones too.
+    PurgeAll(Side),
     /// Moves dead letters, or those of one key, back to the main side, up to a number.
     Redrive(Option<Key>, Option<u64>),
 }
@@ -33,6 +35,7 @@ impl<B: Fields> Leader<B> {
         let Some(mut job) = self.jobs.pop_front() else { return };
         let (side, key, most, command): (_, _, _, fn(Seq) -> Command<B>) = match &job.bulk {
             Bulk::Purge(side, key) => (*side, key, u64::MAX, Command::Remove),
+            Bulk::PurgeAll(side) => (*side, &None, u64::MAX, Command::Remove),
             Bulk::Redrive(key, most) => {
                 (Side::Dead, key, most.unwrap_or(u64::MAX), Command::Redrive)
             }
@@ -43,6 +46,14 @@ impl<B: Fields> Leader<B> {
             let Some((seq, message)) = messages.next().filter(|_| job.done < most) else {
                 return self.outputs.finished.push((job.id, job.done));
             };
+            if let Bulk::PurgeAll(_) = job.bulk {
+                match self.moving.get(&seq) {
+                    // It is on its way back to the line, and is met again once it is there.
+                    Some(Fate::Waiting) => break,
+                    Some(Fate::Deleted) => {}
+                    None => self.revoke(seq),
+                }
+            }
             job.next = seq + 1;
             if key.as_ref().is_some_and(|key| *key != message.key) {
                 continue;

@@ -9,7 +9,8 @@ use super::{
     hold::{Hold, Stage},
 };
 use crate::{
-    Class, ConsumerId, Fields, Ledger, Micros, Millis, Now, Reason, Seq, Side, Token, table::trim,
+    Class, ConsumerId, Fields, Lease, Ledger, Micros, Millis, Now, Reason, Seq, Side, Token,
+    table::trim,
 };
 
 /// How long a consumer may be away before its leases fail.
@@ -26,7 +27,7 @@ pub struct Consumer {
     pub limit: Option<u64>,
     /// The length of its leases, if not the policy's.
     pub lease: Option<Millis>,
-    /// Its leases outlive it.
+    /// It gets only the first deliveries that can be made together, and their leases outlive it.
     pub detached: bool,
 }
 
@@ -94,6 +95,9 @@ impl<B: Fields> Leader<B> {
         self.observe(now);
         self.set_presence(id, Presence::Cancelled);
         self.keep_only(ledger, id, keep);
+        if self.sessions.get(&id).is_some_and(|session| session.wants.detached) {
+            self.remove_session(id);
+        }
         self.review(id);
     }
 
@@ -177,9 +181,14 @@ impl<B: Fields> Leader<B> {
         } else {
             self.fail(ledger, seq, Reason::LeaseExpired, None, None);
         }
+        self.outlast(lease, abandoned);
+    }
+
+    /// Keeps the slot of a lease that has ended for as long as its consumer may be at work on it.
+    pub(super) fn outlast(&mut self, lease: Lease, abandoned: bool) {
         if abandoned || lease.detached {
             self.free_slot(lease.holder, lease.token, false);
-        } else if presence.is_some() {
+        } else if self.knows(lease.holder) {
             self.lapsed.insert(lease.token, lease.holder);
         }
     }

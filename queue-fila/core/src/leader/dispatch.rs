@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Class, Command, ConsumerId, Draw, Fields, Grant, Lease, Ledger, Message, Micros, Millis, Now,
-    Seq, Side, Token, Want, tally,
+    Seq, Side, Token, Want, message::TOKEN_COUNT_BITS, tally,
 };
 
 /// A leased message, released to its consumer.
@@ -32,6 +32,8 @@ pub struct Delivery {
 pub(super) struct Desk {
     /// The consumers with credit, served one message each in rotation.
     pub(super) hungry: VecDeque<ConsumerId>,
+    /// The detached consumers that have just had leases committed, and so get no more.
+    served: Vec<ConsumerId>,
     /// The holds that the next draw is for.
     to_draw: Vec<(Seq, Token)>,
     /// The draw that the grantor has not answered. There is one at a time, so that what the answer
@@ -80,12 +82,27 @@ impl<B: Fields> Leader<B> {
                 }
             }
         }
+        self.close_takes(side);
     }
 
     pub(super) fn dispatch(&mut self, ledger: &Ledger, side: Side) {
         if !self.is_drawing(side) {
             self.unfinished |= (0..4 * SLICE).all(|_| self.pick(ledger, side));
+            self.close_takes(side);
             self.draw(side);
+        }
+    }
+
+    fn close_takes(&mut self, side: Side) {
+        let desk = &mut self.desks[side as usize];
+        let mut any_hungry = false;
+        for id in desk.served.drain(..) {
+            let Some(session) = self.sessions.get_mut(&id) else { continue };
+            session.wants.limit = Some(0);
+            any_hungry |= std::mem::take(&mut session.queued);
+        }
+        if any_hungry {
+            desk.hungry.retain(|id| self.sessions.get(id).is_some_and(|session| session.queued));
         }
     }
 
@@ -135,7 +152,7 @@ impl<B: Fields> Leader<B> {
             return true;
         }
 
-        self.last_token += 1;
+        self.last_token = (self.last_token + 1).max(self.time << TOKEN_COUNT_BITS);
         let length = session.wants.lease.unwrap_or(line.policy().visibility_timeout);
         let lease =
             Lease { token: self.last_token, holder, length, detached: session.wants.detached };
@@ -177,6 +194,9 @@ impl<B: Fields> Leader<B> {
 
     fn commit_lease(&mut self, seq: Seq) {
         let Some(hold) = self.holds.get(&seq) else { return };
+        if hold.lease.detached {
+            self.desks[hold.side as usize].served.push(hold.lease.holder);
+        }
         self.commands.push(Command::Lease(seq, hold.lease));
         self.sequels.push(Sequel::Leased(seq, hold.lease.token));
     }

@@ -214,7 +214,7 @@ impl<B: Fields> Leader<B> {
         let seq = pending.next_seq();
         let due = delay.and_then(|delay| after(time, delay));
         let expires = ttl.or(policy.ttl).and_then(|ttl| after(time, ttl));
-        let extra = Extra { due, expires, group, cause: None }.boxed();
+        let extra = Extra { due, expires, group, ..Extra::default() }.boxed();
         let until = time + policy.dedup_window;
         let seen = fingerprint.map(|fingerprint| Box::new(Seen { fingerprint, until }));
         fingerprint.map(|fingerprint| pending.seen.insert(fingerprint, seq));

@@ -11,6 +11,7 @@ mod bulk;
 mod consumers;
 mod dispatch;
 mod enqueue;
+mod evict;
 mod hold;
 mod indexing;
 mod report;
@@ -122,8 +123,7 @@ impl<B: Fields> Leader<B> {
             desks: Default::default(),
             holds: HashMap::default(),
             lease_ends: BTreeSet::new(),
-            // Starting from the time keeps tokens unique even after a restore from a backup.
-            last_token: image.last_token.max(time << 20),
+            last_token: image.last_token,
             sessions: HashMap::default(),
             grace_ends: BTreeSet::new(),
             lapsed: HashMap::default(),
@@ -197,6 +197,7 @@ impl<B: Fields> Leader<B> {
         self.in_slices(|leader| leader.end_grace(ledger));
         self.in_slices(|leader| leader.end_lease(ledger));
         for side in Side::BOTH {
+            self.end_retention(ledger, side);
             self.in_slices(|leader| leader.end_ttl(ledger, side));
             self.in_slices(|leader| leader.end_delay(ledger, side));
             self.in_slices(|leader| leader.lines[side as usize].open_gate(now.mono));
@@ -222,7 +223,8 @@ impl<B: Fields> Leader<B> {
         let until = |at: Millis| at.saturating_sub(self.time).saturating_mul(1000);
         let times = self.lines.iter().filter_map(Line::next_time).map(|at| until(at).min(recheck));
         let waits = alarms.map(|at| at.saturating_sub(self.now.mono)).chain(times);
-        waits.chain(self.forgetting_at(ledger).map(until)).min()
+        let retirements = Side::BOTH.into_iter().filter_map(|side| self.retirement(ledger, side));
+        waits.chain(retirements.chain(self.forgetting_at(ledger)).map(until)).min()
     }
 
     /// Closes the open batch, if there is anything to write.

@@ -21,6 +21,8 @@ pub enum Action {
     Release,
     /// Let the lease run out, and free the consumer's slot when it has.
     Abandon,
+    /// Delete the message, even if the lease has ended, unless another has been delivered.
+    Discard,
 }
 
 /// A failed attempt.
@@ -67,11 +69,15 @@ impl<B: Fields> Leader<B> {
             {
                 self.free_slot(holder, token, false);
             }
-            return action == Action::Ack && self.is_deleted(ledger, seq);
+            return match action {
+                Action::Ack => self.is_deleted(ledger, seq),
+                Action::Discard => self.is_deleted(ledger, seq) || self.discard(ledger, seq, token),
+                _ => false,
+            };
         };
         let (lease, stage, side) = (hold.lease, hold.stage, hold.side);
         match action {
-            Action::Ack => {
+            Action::Ack | Action::Discard => {
                 self.outputs.tallies[side as usize].acked += 1;
                 self.end_hold(seq);
                 self.free_slot(lease.holder, token, false);

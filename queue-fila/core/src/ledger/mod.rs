@@ -11,7 +11,8 @@ use self::{census::Census, recall::Recall};
 pub use recall::Producer;
 
 use crate::{
-    Batch, Body, Command, Key, Lease, Message, Millis, Seen, Seq, Side, Submission, Table, Token,
+    Batch, Body, Command, Extra, Key, Lease, Message, Millis, Seen, Seq, Side, Submission, Table,
+    Token,
 };
 
 /// Weights other than 1 outlive their key's messages, up to this many.
@@ -143,10 +144,13 @@ impl Ledger {
             }
             Command::Return(seq) => drop(self.image.leases.remove(&seq)),
             Command::Retry(seq, due) => {
-                self.image.leases.remove(&seq);
+                let leased_at = self.image.leases.remove(&seq).map(|lease| lease.given_at());
                 if let Some(message) = self.message_mut(seq) {
                     message.attempts = message.attempts.saturating_add(1);
-                    message.edit(|extra| extra.due = due);
+                    message.edit(|extra| {
+                        extra.due = due;
+                        extra.first_leased_at = extra.first_leased_at.or(leased_at);
+                    });
                 }
             }
             Command::Bury(seq, cause) => self.change_side(seq, Some(cause)),
@@ -176,7 +180,7 @@ impl Ledger {
     fn change_side(&mut self, seq: Seq, cause: Option<Box<crate::Cause>>) {
         let Some(mut message) = self.take(seq) else { return };
         message.attempts = 0;
-        message.edit(|extra| (extra.due, extra.expires, extra.cause) = (None, None, cause));
+        message.edit(|extra| *extra = Extra { group: extra.group, cause, ..Extra::default() });
         self.put(seq, message);
     }
 

@@ -76,6 +76,7 @@ impl Simulation {
             },
             ask_on_failure: rng.bool(),
             delete_expired: rng.bool(),
+            retention: (rng.u8(..4) == 0).then(|| rng.u64(500..5000)),
             max_in_flight_per_key: rng.bool().then(|| rng.u32(1..4)),
             max_backlog_per_key: rng.bool().then_some(60),
             throttles: throttles.into_iter().filter(|_| rng.u8(..3) == 0).collect(),
@@ -146,6 +147,10 @@ impl Simulation {
                 world.leader.start(0, Bulk::Purge(Side::Main, Some(key("d"))));
                 self.purging = true;
             }
+            912 if self.rng.u8(..4) == 0 => {
+                world.leader.start(0, Bulk::PurgeAll(Side::Main));
+                self.deletable.extend(&self.known);
+            }
             894..897 => self.restart(),
             897..900 => world.now.wall = world.now.wall + self.rng.u64(..20_000) - 10_000,
             900..902 => world.pass(self.rng.u64(..7_000_000)),
@@ -200,7 +205,9 @@ impl Simulation {
                 Command::Bury(seq, _) => _ = self.ever_dead.insert(*seq),
                 Command::Remove(seq) => {
                     let may_go = |one: &Message| {
-                        one.expires().is_some_and(|at| at <= batch.time)
+                        let retired =
+                            self.world.policy.retention.map(|span| one.enqueued_at + span);
+                        [one.expires(), retired].into_iter().flatten().any(|at| at <= batch.time)
                             || self.purging && one.key == key("d")
                     };
                     assert!(
@@ -280,6 +287,7 @@ impl Simulation {
             2 => Action::Release,
             3 => Action::Extend(self.rng.u64(1..500)),
             4 => Action::Abandon,
+            5 => Action::Discard,
             _ => Action::Ack,
         };
         self.settle_one(id, action);
@@ -293,8 +301,9 @@ impl Simulation {
         let Delivery { seq, lease, .. } = client.held[place];
         let done = world.leader.settle(&world.ledger, seq, lease.token, action.clone(), world.now);
         let is_latest = self.latest_token[&seq] == lease.token;
-        assert!(!done || is_latest || action == Action::Ack, "an old token was taken");
-        if done && is_latest && action == Action::Ack {
+        let deletes = matches!(action, Action::Ack | Action::Discard);
+        assert!(!done || is_latest || deletes, "an old token was taken");
+        if done && (is_latest && deletes || action == Action::Discard) {
             self.deletable.insert(seq);
         }
         if !matches!(action, Action::Extend(_)) {

@@ -2,8 +2,8 @@
 
 mod operation;
 
-use anyhow::ensure;
-use felix_fila_auth::{Denied, Keyring, configured_secret};
+use anyhow::{Context, ensure};
+use felix_fila_auth::{Denied, Keyring, MasterKey, configured_secret};
 use felix_fila_tls::ServerTls;
 use felix_fila_wire::fila::{Code, Fault};
 
@@ -16,6 +16,12 @@ pub(crate) fn keyring(config: &Config) -> Result<Keyring, felix_fila_auth::Inval
     let (value, file) = (auth.bootstrap_apikey.as_ref(), auth.bootstrap_apikey_file.as_deref());
     let bootstrap = configured_secret("auth.bootstrap_apikey", value, file)?;
     Ok(if auth.enabled { Keyring::new(bootstrap.as_ref()) } else { Keyring::disabled() })
+}
+
+/// What the secrets of SQS keys are derived from, if that is set.
+pub(crate) fn sqs_master_key(config: &Config) -> anyhow::Result<Option<MasterKey>> {
+    let file = config.auth.sqs_master_key_file.as_deref();
+    file.map(MasterKey::read).transpose().context("auth.sqs_master_key_file")
 }
 
 /// The server's side of TLS, if it is on.

@@ -71,6 +71,7 @@ impl<'a> Operation<'a> {
             Call::Pause { queue, .. } => change("pause", admin(queue)),
             Call::Resume { queue, .. } => change("resume", admin(queue)),
             Call::Purge { queue, .. } => change("purge", admin(queue)),
+            Call::PurgeAll { queue } => change("purge_all", admin(queue)),
             Call::Redrive { queue, .. } => change("redrive", admin(queue)),
             Call::InspectQueue { queue } => read("inspect_queue", admin(queue)),
             Call::Peek { queue, .. } => read("peek", admin(queue)),

@@ -29,11 +29,21 @@ pub(super) async fn create(
     name: &str,
     grants: &[String],
     certificate: bool,
+    sqs: bool,
 ) -> Result<NewKey, Fault> {
     let (grants, now) = (parse(grants)?, clock::now().wall);
-    let (key, secret) = match certificate {
-        true => Key::for_certificate(name, name, grants, now).map(|key| (key, None)),
-        false => Key::mint(name, grants, now).map(|(key, secret)| (key, Some(secret))),
+    let with_secret = |(key, secret)| (key, Some(secret));
+    let (key, secret) = match (certificate, sqs) {
+        (false, false) => Key::mint(name, grants, now).map(with_secret),
+        (true, false) => Key::for_certificate(name, name, grants, now).map(|key| (key, None)),
+        (false, true) => {
+            let why = "an SQS key is derived from auth.sqs_master_key_file, which is not set";
+            let master = node.sqs_master_key.as_ref().ok_or_else(|| Fault::invalid(why))?;
+            Key::for_sqs(name, master, grants, now).map(with_secret)
+        }
+        (true, true) => {
+            return Err(Fault::invalid("a key is for certificates or for SQS, not both"));
+        }
     }
     .map_err(invalid)?;
     let (id, subject, maker) = (key.id.clone(), describe(&key), caller.clone());
@@ -92,6 +102,7 @@ pub(super) fn list(node: &Node, after: Option<String>) -> Page<KeySummary> {
         id: key.id.clone(),
         name: key.name.clone(),
         certificate: matches!(key.credential, Credential::Certificate(_)),
+        sqs: matches!(key.credential, Credential::Sqs(_)),
         grants: key.grants.iter().map(Grant::to_string).collect(),
         created_at: key.created_at_ms,
     });

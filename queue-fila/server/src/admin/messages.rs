@@ -85,6 +85,11 @@ pub(super) async fn purge(node: &Node, name: &str, key: Option<String>) -> Resul
     queue.bulk(Bulk::Purge(side, only(key))).await
 }
 
+pub(super) async fn purge_all(node: &Node, name: &str) -> Result<u64, Fault> {
+    let (queue, side) = node.queue(name)?;
+    queue.bulk(Bulk::PurgeAll(side)).await
+}
+
 pub(super) async fn redrive(
     node: &Node,
     name: &str,

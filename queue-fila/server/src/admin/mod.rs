@@ -33,13 +33,24 @@ pub(crate) async fn answer(
     caller: &Session,
     json: &[u8],
 ) -> Result<Bytes, Fault> {
+    answer_call(node, caller, parse(json)?).await
+}
+
+pub(crate) fn parse(json: &[u8]) -> Result<Call, Fault> {
     if json.len() > limits::ADMIN_BYTES {
         let message =
             format!("the call has {} bytes, over the limit of {}", json.len(), limits::ADMIN_BYTES);
         return Err(Fault::invalid(message));
     }
-    let call = serde_json::from_slice(json)
-        .map_err(|error| Fault::invalid(format!("bad admin call: {error}")))?;
+    serde_json::from_slice(json).map_err(|error| Fault::invalid(format!("bad admin call: {error}")))
+}
+
+/// The JSON result of `call`, if `caller` may make it.
+pub(crate) async fn answer_call(
+    node: &Arc<Node>,
+    caller: &Session,
+    call: Call,
+) -> Result<Bytes, Fault> {
     let operation = Operation::of_call(&call);
     operation.check(caller)?;
     let audit = operation.audit(caller);
@@ -85,6 +96,7 @@ async fn execute(
         Call::InspectQueue { queue }
         | Call::Peek { queue, .. }
         | Call::Purge { queue, .. }
+        | Call::PurgeAll { queue }
         | Call::Redrive { queue, .. } => leader(node, queue, relayed).await?,
         Call::ClusterStatus {} => None,
         Call::ListBrokers {} => node.meta_leader().ok().flatten().filter(|_| !relayed),
@@ -114,6 +126,7 @@ async fn execute(
             encode(messages::peek(node, &queue, count, key, after).await?)
         }
         Call::Purge { queue, key } => encode(messages::purge(node, &queue, key).await?),
+        Call::PurgeAll { queue } => encode(messages::purge_all(node, &queue).await?),
         Call::Redrive { queue, count, key } => {
             encode(messages::redrive(node, &queue, count, key).await?)
         }
@@ -124,8 +137,8 @@ async fn execute(
         Call::GetConfig { key } => encode(node.runtime_store.get(&key).as_deref()),
         Call::DeleteConfig { key } => encode(config::delete(node, key).await?),
         Call::ListConfig { prefix, after } => encode(config::list(node, &prefix, after)),
-        Call::CreateKey { name, grants, certificate } => {
-            encode(keys::create(node, caller, &name, &grants, certificate).await?)
+        Call::CreateKey { name, grants, certificate, sqs } => {
+            encode(keys::create(node, caller, &name, &grants, certificate, sqs).await?)
         }
         Call::ClusterStatus {} => encode(cluster::status(node)),
         Call::ListBrokers {} => encode(crate::control_plane::brokers(node)),

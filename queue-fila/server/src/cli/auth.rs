@@ -19,6 +19,7 @@ Grants:
 
 Examples:
   fila auth create mailer --grant consume:emails --grant throttle:smtp
+  fila auth create celery --sqs --grant 'produce:celery*' --grant 'consume:celery*'
   fila auth create billing.example.com --certificate --grant 'produce:billing.*'";
 
 #[derive(Debug, Subcommand)]
@@ -34,6 +35,9 @@ pub(super) enum Command {
         /// Make no secret: the key stands for the client certificates that bear NAME
         #[arg(long)]
         certificate: bool,
+        /// Make credentials for SQS clients, printed as the variables that AWS SDKs read
+        #[arg(long, conflicts_with = "certificate")]
+        sqs: bool,
         /// Print its id and secret as JSON
         #[arg(long)]
         json: bool,
@@ -70,20 +74,27 @@ impl Command {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
         let admin = connection.admin().await?;
         let output = match self {
-            Self::Create { name, grants, certificate: true, json } => {
+            Self::Create { name, grants, certificate: true, json, .. } => {
                 let id = admin.create_certificate_key(&name, grants).await?;
                 match json {
                     true => json!({ "id": id, "secret": null }).to_string(),
                     false => format!("created key {id}"),
                 }
             }
-            Self::Create { name, grants, json, .. } => {
-                let key = admin.create_key(&name, grants).await?;
+            Self::Create { name, grants, sqs, json, .. } => {
+                let key = match sqs {
+                    true => admin.create_sqs_key(&name, grants).await?,
+                    false => admin.create_key(&name, grants).await?,
+                };
                 if json {
                     json!({ "id": key.id, "secret": key.secret() }).to_string()
                 } else {
                     note(format_args!("created key {}; its secret is shown only now", key.id));
-                    key.secret().to_owned()
+                    let (id, secret) = (&key.id, key.secret());
+                    match sqs {
+                        true => format!("AWS_ACCESS_KEY_ID={id}\nAWS_SECRET_ACCESS_KEY={secret}"),
+                        false => secret.to_owned(),
+                    }
                 }
             }
             Self::List { json: true } => {
@@ -112,7 +123,11 @@ impl Command {
 }
 
 fn row(key: KeySummary) -> [String; 5] {
-    let kind = if key.certificate { "certificate" } else { "secret" };
+    let kind = match (key.certificate, key.sqs) {
+        (true, _) => "certificate",
+        (_, true) => "sqs",
+        _ => "secret",
+    };
     let created = format_rfc3339_seconds(key.created_at).to_string();
     [key.id, key.name, kind.into(), created, key.grants.join(" ")]
 }
@@ -122,6 +137,7 @@ fn object(key: KeySummary) -> Value {
         "id": key.id,
         "name": key.name,
         "certificate": key.certificate,
+        "sqs": key.sqs,
         "grants": key.grants,
         "created_at": super::show::unix_millis(key.created_at),
     })

@@ -147,6 +147,9 @@ settings! {
         bootstrap_apikey: Option<Secret> = "";
         /// A file that holds that key instead, such as a container secret. It is read at the start.
         bootstrap_apikey_file: Option<PathBuf> = "";
+        /// A file of at least 32 random characters, the same on every node, from which the secrets
+        /// of SQS keys are derived. It is read at the start, and is in no backup.
+        sqs_master_key_file: Option<PathBuf> = "";
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use felix_fila_admission::Budget;
-use felix_fila_auth::Keyring;
+use felix_fila_auth::{Keyring, MasterKey};
 use felix_fila_runtime_store::RuntimeStore;
 use felix_fila_telemetry::Tracer;
 use felix_fila_wire::fila::{Code, Fault};
@@ -29,6 +29,7 @@ pub(crate) use self::{
 use crate::{
     Config,
     control_plane::ControlPlane,
+    gateway::Lines,
     housekeeping::Housekeeper,
     mesh::{Mesh, Security},
     meta::{self, Registry},
@@ -43,6 +44,8 @@ pub(crate) struct Node {
     pub(crate) meta: Group<Registry>,
     pub(crate) runtime_store: RuntimeStore,
     pub(crate) keyring: Keyring,
+    pub(crate) sqs_master_key: Option<MasterKey>,
+    pub(crate) lines: Lines,
     pub(crate) tokens: Tokens,
     pub(crate) control_plane: ControlPlane,
     pub(crate) throttle_meters: ThrottleMeters,
@@ -76,6 +79,7 @@ impl Node {
     ) -> anyhow::Result<Arc<Self>> {
         let (keyring, security) =
             (crate::access::keyring(&config)?, Security::load(&config.cluster)?);
+        let sqs_master_key = crate::access::sqs_master_key(&config)?;
         let dir = config.storage.data_dir.clone();
         let (segment_bytes, cache_bytes) =
             (config.storage.segment_size.0 as u32, config.storage.cache_size.as_usize());
@@ -112,6 +116,8 @@ impl Node {
             agreement: Agreement::default(),
             failure: Mutex::default(),
             keyring,
+            sqs_master_key,
+            lines: Lines::new(budget(2)),
             tracer,
             config,
             log,
@@ -150,6 +156,7 @@ impl Node {
     /// Stops every group and closes the log. Gives the error that stopped the node, if one did.
     pub(crate) async fn close(&self) -> anyhow::Result<()> {
         self.stopping.cancel();
+        self.lines.close().await;
         self.stop_queues().await;
         self.meta.stop().await;
         self.mesh().close().await;

@@ -36,6 +36,7 @@ impl Profile {
             quantum: Some(policy.quantum),
             backoff_ms: Some(policy.retry.backoff),
             max_backoff_ms: Some(policy.retry.max_backoff),
+            retention_ms: policy.retention,
             ..QueueSettings::default()
         };
         let mut settings = match side {
@@ -81,6 +82,7 @@ fn policy(definition: &Definition, side: Side, registry: &Registry, config: &Con
             backoff,
             max_backoff: settings.max_backoff_ms.unwrap_or(usual.retry.max_backoff.max(backoff)),
         },
+        retention: settings.retention_ms,
         paused: controls.paused,
         paused_keys: controls.paused_keys.iter().map(|key| Key::new(Some(key.as_str()))).collect(),
         throttles: throttles.into_iter().filter_map(|name| rule(name, registry)).collect(),

@@ -22,8 +22,10 @@ fn answer(reply: Reply, response: Response) -> Answer {
     Box::new(move || reply.send(response))
 }
 
-fn is_main_lease(ledger: &Ledger, seq: Seq, token: Token) -> bool {
-    ledger.image().leases.get(&seq).is_some_and(|lease| lease.token == token)
+/// Whether `action` would do anything to a message of the main side.
+fn reaches_main(ledger: &Ledger, seq: Seq, token: Token, action: &wire::Action) -> bool {
+    let is_leased = ledger.image().leases.get(&seq).is_some_and(|lease| lease.token == token);
+    (is_leased || *action == wire::Action::Discard)
         && ledger.messages(Side::Main).get(seq).is_some()
 }
 
@@ -171,12 +173,17 @@ impl Driver {
             let settle = |wire::Settlement { id, token, action }| {
                 let done = match id.queue == self.queue.number {
                     // A grant for the dead letters alone must not reach the queue's own leases.
-                    true if side == Side::Dead && is_main_lease(ledger, id.seq, token) => false,
+                    true if side == Side::Dead && reaches_main(ledger, id.seq, token, &action) => {
+                        false
+                    }
                     true => {
                         self.leader.settle(ledger, id.seq, token, translate::action(action), now)
                     }
                     // It was in an earlier queue of this name, unless the client names the wrong one.
-                    false => action == wire::Action::Ack && !self.node.has_queue(id.queue),
+                    false => {
+                        matches!(action, wire::Action::Ack | wire::Action::Discard)
+                            && !self.node.has_queue(id.queue)
+                    }
                 };
                 if done { Settled::Done } else { Settled::LeaseLost }
             };

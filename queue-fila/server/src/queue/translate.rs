@@ -22,6 +22,7 @@ pub(super) fn action(action: wire::Action) -> Action {
         wire::Action::Extend(length) => Action::Extend(length),
         wire::Action::Release => Action::Release,
         wire::Action::Abandon => Action::Abandon,
+        wire::Action::Discard => Action::Discard,
     }
 }
 
@@ -34,6 +35,7 @@ pub(crate) fn delivery(queue: &Queue, delivery: &Delivery, content: Content) -> 
         attempt: message.attempts.saturating_add(1),
         enqueued_at: message.enqueued_at,
         delivered_at: *at,
+        first_leased_at: message.first_leased_at().unwrap_or(lease.given_at()),
         fairness_key: message.key.name().map(str::to_owned),
         cause: message.cause().map(cause),
         headers: content.headers,

@@ -37,6 +37,8 @@ pub struct KeySummary {
     pub name: String,
     /// It stands for client certificates, and has no secret.
     pub certificate: bool,
+    /// It signs SQS requests, and does nothing else.
+    pub sqs: bool,
     /// What it may do.
     pub grants: Vec<String>,
     /// When it was made.
@@ -59,7 +61,26 @@ impl Admin {
         name: &str,
         grants: impl IntoIterator<Item: Into<String>>,
     ) -> Result<NewKey, AdminError> {
-        let call = Call::CreateKey { name: name.into(), grants: texts(grants), certificate: false };
+        self.mint(name.into(), texts(grants), false).await
+    }
+
+    /// Makes a key for SQS clients, which take its id as their access key id and its secret as
+    /// their secret access key. The broker needs `auth.sqs_master_key_file`.
+    pub async fn create_sqs_key(
+        &self,
+        name: &str,
+        grants: impl IntoIterator<Item: Into<String>>,
+    ) -> Result<NewKey, AdminError> {
+        self.mint(name.into(), texts(grants), true).await
+    }
+
+    async fn mint(
+        &self,
+        name: String,
+        grants: Vec<String>,
+        sqs: bool,
+    ) -> Result<NewKey, AdminError> {
+        let call = Call::CreateKey { name, grants, certificate: false, sqs };
         let wire::NewKey { id, secret } = self.call(call).await?;
         Ok(NewKey { id, secret: secret.ok_or_else(Failure::misanswered)? })
     }
@@ -70,18 +91,19 @@ impl Admin {
         name: &str,
         grants: impl IntoIterator<Item: Into<String>>,
     ) -> Result<String, AdminError> {
-        let call = Call::CreateKey { name: name.into(), grants: texts(grants), certificate: true };
+        let call = Call::CreateKey {
+            name: name.into(),
+            grants: texts(grants),
+            certificate: true,
+            sqs: false,
+        };
         self.call(call).await.map(|key: wire::NewKey| key.id)
     }
 
     /// Every key, by id.
     pub async fn list_keys(&self) -> Result<Vec<KeySummary>, AdminError> {
-        let summary = |wire::KeySummary { id, name, certificate, grants, created_at }| KeySummary {
-            id,
-            name,
-            certificate,
-            grants,
-            created_at: from_unix(created_at),
+        let summary = |wire::KeySummary { id, name, certificate, sqs, grants, created_at }| {
+            KeySummary { id, name, certificate, sqs, grants, created_at: from_unix(created_at) }
         };
         let keys = self.list(usize::MAX, |after, _| Call::ListKeys { after }).await?;
         Ok(keys.into_iter().map(summary).collect())

@@ -82,6 +82,12 @@ settings! {
     /// What happens to a message when its TTL runs out.
     OnExpiry on_expiry: OnExpiry, from OnExpiry
         = on_expiry(OnExpiry::into_wire, OnExpiry::from_wire);
+    /// How long after its enqueue a message is deleted, even if it is leased or dead. A change
+    /// applies to the messages already there.
+    Retention retention: Duration, from Duration = retention_ms(millis, Duration::from_millis);
+    /// The queue that dead letters move on to, from this queue's own dead-letter queue.
+    DeadLetterQueue dead_letter_queue: String, from impl Into<String>
+        = dead_letter_queue(identity, identity);
     /// How long an idempotency key is remembered.
     DedupWindow dedup_window: Duration, from Duration
         = dedup_window_ms(millis, Duration::from_millis);

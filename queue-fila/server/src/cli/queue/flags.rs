@@ -33,6 +33,12 @@ pub(in crate::cli) struct Flags {
     /// What happens to a message when its TTL runs out
     #[arg(long, value_name = "dead-letter|delete", value_parser = parse_on_expiry)]
     on_expiry: Option<OnExpiry>,
+    /// How long after its enqueue a message is deleted, even if it is leased or dead
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    retention: Option<Duration>,
+    /// The queue that dead letters move on to
+    #[arg(long, value_name = "QUEUE")]
+    dead_letter_queue: Option<String>,
     /// How long an idempotency key is remembered
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     dedup_window: Option<Duration>,
@@ -73,6 +79,8 @@ impl Flags {
         settings.max_backoff = self.max_backoff;
         settings.ttl = self.ttl;
         settings.on_expiry = self.on_expiry;
+        settings.retention = self.retention;
+        settings.dead_letter_queue = self.dead_letter_queue;
         settings.dedup_window = self.dedup_window;
         settings.max_in_flight_per_key = self.max_in_flight_per_key;
         settings.max_backlog_per_key = self.max_backlog_per_key;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::cli::{show, throttle};
 
 /// The settings that can be unset, by the names of their flags.
-const NAMES: [(&str, Setting); 16] = [
+const NAMES: [(&str, Setting); 18] = [
     ("visibility-timeout", Setting::VisibilityTimeout),
     ("quantum", Setting::Quantum),
     ("max-attempts", Setting::MaxAttempts),
@@ -17,6 +17,8 @@ const NAMES: [(&str, Setting); 16] = [
     ("max-backoff", Setting::MaxBackoff),
     ("ttl", Setting::Ttl),
     ("on-expiry", Setting::OnExpiry),
+    ("retention", Setting::Retention),
+    ("dead-letter-queue", Setting::DeadLetterQueue),
     ("dedup-window", Setting::DedupWindow),
     ("max-in-flight-per-key", Setting::MaxInFlightPerKey),
     ("max-backlog-per-key", Setting::MaxBacklogPerKey),
@@ -53,6 +55,8 @@ pub(super) fn describe(settings: &QueueSettings) -> String {
         ("max-backoff", span(settings.max_backoff)),
         ("ttl", span(settings.ttl)),
         ("on-expiry", show::joined(settings.on_expiry.map(on_expiry)).replace('_', "-")),
+        ("retention", span(settings.retention)),
+        ("dead-letter-queue", show::joined(&settings.dead_letter_queue)),
         ("dedup-window", span(settings.dedup_window)),
         ("max-in-flight-per-key", show::joined(settings.max_in_flight_per_key)),
         ("max-backlog-per-key", show::joined(settings.max_backlog_per_key)),
@@ -78,6 +82,8 @@ pub(super) fn to_json(settings: &QueueSettings) -> Value {
         "max_backoff_ms": settings.max_backoff.map(show::millis),
         "ttl_ms": settings.ttl.map(show::millis),
         "on_expiry": settings.on_expiry.map(on_expiry),
+        "retention_ms": settings.retention.map(show::millis),
+        "dead_letter_queue": settings.dead_letter_queue,
         "dedup_window_ms": settings.dedup_window.map(show::millis),
         "max_in_flight_per_key": settings.max_in_flight_per_key,
         "max_backlog_per_key": settings.max_backlog_per_key,

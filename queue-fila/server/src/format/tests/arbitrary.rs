@@ -52,7 +52,8 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
 
 fn submission(rng: &mut Rng, time: u64) -> Submission<Content> {
     let mut rarely = || (rng.u8(..4) == 0).then(|| time + rng.u64(1..5000));
-    let extra = Extra { due: rarely(), expires: rarely(), group: rarely(), cause: None }.boxed();
+    let extra =
+        Extra { due: rarely(), expires: rarely(), group: rarely(), ..Extra::default() }.boxed();
     let seen = rarely().map(|until| Seen { fingerprint: rng.u128(..).to_le_bytes(), until });
     let mut headers = || {
         let pairs = [("a", "1"), ("tenant", "acme")];

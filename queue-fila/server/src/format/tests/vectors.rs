@@ -23,7 +23,7 @@ fn every_command() -> Batch<Content> {
     let full = Submission {
         key: Key::new(Some("k")),
         weight: Some(3),
-        extra: Extra { due: Some(4), expires: Some(5), group: Some(6), cause: None }.boxed(),
+        extra: Extra { due: Some(4), expires: Some(5), group: Some(6), ..Extra::default() }.boxed(),
         seen: Some(Box::new(Seen { fingerprint: [0xaa; 16], until: 400 })),
         ..plain.clone()
     };
