@@ -6,6 +6,8 @@ use bytes::Bytes;
 use felix_fila_wire::felix::stats::CacheStats;
 use hashlink::LinkedHashMap;
 
+use crate::{Handover, Share};
+
 /// What holding an entry costs in memory, on top of its key and value.
 const ENTRY_OVERHEAD: usize = 256;
 
@@ -17,6 +19,7 @@ pub struct Cache {
     entries: LinkedHashMap<Bytes, Entry>,
     deadlines: BTreeSet<(u64, Bytes)>,
     stats: CacheStats,
+    share: Share,
 }
 
 #[derive(Debug)]
@@ -34,8 +37,22 @@ impl Entry {
 impl Cache {
     /// An empty cache.
     pub fn new(max_bytes: usize) -> Self {
-        let (entries, deadlines, stats) = Default::default();
-        Self { max_bytes, entries, deadlines, stats }
+        let (entries, deadlines, stats, share) = Default::default();
+        Self { max_bytes, entries, deadlines, stats, share }
+    }
+
+    /// Whether `key` is this broker's. No other may be used.
+    #[inline]
+    pub fn owns(&self, key: &[u8]) -> bool {
+        self.share.covers(key)
+    }
+
+    /// Takes on `share`, and forgets every value that another broker may since have replaced.
+    pub fn reassign(&mut self, share: Share, handover: Handover) {
+        let is_stale = |key: &&Bytes| handover == Handover::Afresh || !share.covers(key);
+        let stale: Vec<_> = self.entries.keys().filter(is_stale).cloned().collect();
+        stale.iter().for_each(|key| drop(self.remove(key)));
+        self.share = share;
     }
 
     /// The bytes that an entry counts for. One that is over the cap cannot be stored.

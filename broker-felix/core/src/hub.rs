@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ops::Bound;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::control::Origin;
@@ -15,7 +15,7 @@ use felix_fila_wire::felix::stats::Stats;
 use parking_lot::RwLock;
 
 use crate::patterns::Patterns;
-use crate::{Limits, Rules, Shared, Stream, Subscriber};
+use crate::{Handover, Limits, Rules, Share, Shared, Stream, Subscriber};
 
 /// Why a hub refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -23,6 +23,9 @@ pub enum HubError {
     /// There is no room for another stream.
     #[error("the broker already has max_streams ({0}) streams")]
     TooManyStreams(usize),
+    /// The stream is outside the hub's [`Share`].
+    #[error("the stream belongs to another broker")]
+    NotOwned,
     /// The position asked for is past the end of its epoch.
     #[error("there is no position {asked} yet: the stream's next event will be {next}")]
     FuturePosition {
@@ -38,6 +41,8 @@ pub enum HubError {
 pub struct Hub {
     shared: Arc<Shared>,
     registry: RwLock<Registry>,
+    /// Changes only while the registry is locked.
+    handovers: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -45,6 +50,7 @@ struct Registry {
     streams: BTreeMap<Arc<str>, Arc<Stream>>,
     patterns: Patterns,
     rules: Rules,
+    share: Share,
     last_epoch: u64,
     /// The epoch of pattern positions. It changes whenever a stream is forgotten, since the
     /// number of events under a pattern can then no longer be compared with an earlier one.
@@ -57,7 +63,8 @@ impl Hub {
     pub fn new(limits: Limits, first_epoch: u64) -> Self {
         let registry =
             Registry { last_epoch: first_epoch, generation: first_epoch, ..Registry::default() };
-        Self { shared: Arc::new(Shared::new(limits)), registry: RwLock::new(registry) }
+        let shared = Arc::new(Shared::new(limits));
+        Self { shared, registry: RwLock::new(registry), handovers: 0.into() }
     }
 
     /// The stream called `name`, which comes into being if need be.
@@ -100,6 +107,32 @@ impl Hub {
         }
     }
 
+    /// Takes on `share`. The streams that it loses, or all if it starts afresh, are retired, and
+    /// whoever may miss events by that is told. Epochs go on from `first_epoch` if that is higher.
+    pub fn reassign(&self, share: Share, handover: Handover, first_epoch: u64) {
+        let registry = &mut *self.registry.write();
+        self.handovers.fetch_add(1, Relaxed);
+        let mut told = BTreeMap::new();
+        let mut tell = |subscriber: Arc<Subscriber>| drop(told.insert(subscriber.id(), subscriber));
+        let is_lost = |name: &str| handover == Handover::Afresh || !share.covers(name.as_bytes());
+        for (_, stream) in registry.streams.extract_if(.., |name, _| is_lost(name)) {
+            stream.retire().for_each(&mut tell);
+        }
+        if handover != Handover::Shrink {
+            registry.patterns.all().cloned().for_each(tell);
+        }
+        told.values().for_each(|subscriber| subscriber.interrupt());
+        registry.share = share;
+        registry.last_epoch = registry.last_epoch.max(first_epoch);
+        registry.generation = registry.next_epoch();
+    }
+
+    /// How often it has been [reassigned](Self::reassign).
+    #[inline]
+    pub fn handovers(&self) -> u64 {
+        self.handovers.load(Relaxed)
+    }
+
     /// Forgets surplus idle streams, and makes room for replay at the cost of the quietest
     /// rings. Call it every second or so, with any clock that does not go back.
     pub fn sweep(&self, now_ms: u64) {
@@ -125,7 +158,8 @@ impl Hub {
         for (_, stream) in streams {
             let mut registry = self.registry.write();
             // A third holder is a publish that has been admitted.
-            if Arc::strong_count(&stream) == 2 && is_idle(stream.observe(now_ms)) {
+            let unused = Arc::strong_count(&stream) == 2 && !stream.is_retired();
+            if unused && is_idle(stream.observe(now_ms)) {
                 registry.streams.remove(stream.name());
                 registry.generation = registry.next_epoch();
             }
@@ -164,6 +198,9 @@ impl Registry {
     fn stream(&mut self, name: &str, shared: &Arc<Shared>) -> Result<Arc<Stream>, HubError> {
         if let Some(stream) = self.streams.get(name) {
             return Ok(stream.clone());
+        }
+        if !self.share.covers(name.as_bytes()) {
+            return Err(HubError::NotOwned);
         }
         if self.streams.len() >= shared.limits.max_streams {
             return Err(HubError::TooManyStreams(shared.limits.max_streams));

@@ -13,6 +13,7 @@ mod limits;
 mod patterns;
 mod ring;
 mod rules;
+mod share;
 mod stream;
 mod subscriber;
 
@@ -22,6 +23,7 @@ pub use frame::Frame;
 pub use hub::{Hub, HubError};
 pub use limits::Limits;
 pub use rules::{Rule, Rules};
+pub use share::{Handover, Share};
 pub use stream::{Progress, Stream};
 pub use subscriber::{Subscriber, Waiting, WriteLimits};
 

@@ -26,6 +26,10 @@ impl Patterns {
         }
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Subscriber>> {
+        self.0.values().flat_map(BTreeMap::values)
+    }
+
     pub(crate) fn matching<'a>(
         &'a self,
         stream: &'a str,

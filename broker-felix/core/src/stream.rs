@@ -1,7 +1,7 @@
 //! A stream: where events get their numbers and fan out.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use felix_fila_wire::felix::delivery::{Events, Gap};
@@ -21,6 +21,7 @@ pub struct Stream {
     name: Arc<str>,
     epoch: u64,
     shared: Arc<Shared>,
+    retired: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -46,7 +47,7 @@ pub struct Progress {
 
 impl Stream {
     pub(crate) fn new(name: Arc<str>, epoch: u64, shared: Arc<Shared>) -> Self {
-        Self { name, epoch, shared, state: Mutex::default() }
+        Self { name, epoch, shared, retired: false.into(), state: Mutex::default() }
     }
 
     /// Its name.
@@ -57,6 +58,12 @@ impl Stream {
     /// Its epoch, which no other stream of the hub has.
     pub fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    /// Whether its epoch is over, so that the hub must be asked for the name again.
+    #[inline]
+    pub fn is_retired(&self) -> bool {
+        self.retired.load(Relaxed)
     }
 
     /// Takes one pass of `publish` through fanout: numbers the events, encodes them, and offers
@@ -127,6 +134,15 @@ impl Stream {
         if state.subscribers.len() < state.subscribers.capacity() / 4 {
             state.subscribers.shrink_to_fit();
         }
+    }
+
+    /// Ends its epoch, and gives up its subscribers. What was admitted to it then reaches nobody.
+    pub(crate) fn retire(&self) -> impl Iterator<Item = Arc<Subscriber>> {
+        self.retired.store(true, Relaxed);
+        let mut state = self.state.lock();
+        state.ring.set_capacity(0, &self.shared);
+        state.subscribers.values().for_each(|subscriber| subscriber.release_publishers());
+        std::mem::take(&mut state.subscribers).into_values()
     }
 
     pub(crate) fn apply(&self, rules: &Rules) {

@@ -39,6 +39,7 @@ struct State {
     credit: i64,
     stalled: bool,
     ended: bool,
+    moved: bool,
     delivered: u64,
     dropped: u64,
     writer: Option<Waker>,
@@ -75,6 +76,7 @@ impl Subscriber {
             credit: 0,
             stalled: false,
             ended: false,
+            moved: false,
             delivered: 0,
             dropped: 0,
             writer: None,
@@ -107,6 +109,11 @@ impl Subscriber {
     /// Ends it once everything that waits has been taken.
     pub fn finish(&self) {
         self.change(|state| state.ended = true);
+    }
+
+    /// Whether it ends because its one stream's epoch here is over.
+    pub fn has_moved(&self) -> bool {
+        self.state.lock().moved
     }
 
     /// Waits until the lane holds something that `wanted` accepts. `None` is the end.
@@ -198,6 +205,15 @@ impl Subscriber {
             for frame in frames {
                 state.replay.offer(frame, Policy::Block);
             }
+        });
+    }
+
+    /// Says that a stream of its own has changed hands: a pattern goes on after a gap, and a
+    /// subscription to one stream ends.
+    pub(crate) fn interrupt(&self) {
+        self.change(|state| match self.pattern.stream() {
+            Some(_) => (state.moved, state.ended) = (true, true),
+            None => state.queue.push_gap(Gap::Unknown),
         });
     }
 

@@ -1,16 +1,18 @@
 //! What every connection of one broker shares.
 
+use std::net::SocketAddr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, UNIX_EPOCH};
 
-use felix_core::Hub;
+use felix_core::{Hub, HubError};
 use felix_fila_admission::Budget;
 use felix_fila_auth::Lobby;
 use felix_fila_telemetry::Tracer;
 use felix_fila_tls::quic::{Runtimes, Transport};
 use felix_fila_wire::felix::VERSION;
 use felix_fila_wire::felix::control::Welcome;
+use felix_fila_wire::felix::error::{Code, Failure};
 use felix_fila_wire::felix::stats::Stats;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -18,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::Keys;
+use crate::cluster::{Cluster, Side};
 use crate::egress::Lanes;
 use crate::limits::{HANDSHAKES, HELLO_TIMEOUT};
 use crate::meters::Meters;
@@ -30,6 +33,9 @@ const EXPIRIES_AT_ONCE: usize = 1024;
 
 pub(crate) struct Broker {
     pub(crate) config: Config,
+    /// Where its QUIC listener is bound.
+    pub(crate) bound: SocketAddr,
+    pub(crate) cluster: Option<Cluster>,
     pub(crate) keys: Keys,
     pub(crate) lobby: Lobby,
     pub(crate) hub: Hub,
@@ -54,11 +60,12 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
-    pub(crate) fn new(config: Config, transport: &Transport) -> Result<Self, Error> {
-        // Streams are made far less often than once a microsecond, so no epoch of an earlier
-        // life is this high. It also stays exact in JSON.
-        let first_epoch = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
-        let hub = Hub::new(config.hub_limits(), first_epoch);
+    pub(crate) fn new(
+        config: Config,
+        transport: &Transport,
+        bound: SocketAddr,
+    ) -> Result<Self, Error> {
+        let hub = Hub::new(config.hub_limits(), first_epoch());
         let threads = transport.io_runtime_threads.unwrap_or((config::cores() / 2).clamp(1, 8));
         let io = Runtimes::start("felix-io", threads, |_| ())?;
         let shards = Runtimes::start("felix-shard", config.core_shards, pin)?;
@@ -73,9 +80,11 @@ impl Broker {
             });
         }
         Ok(Self {
+            bound,
+            cluster: Cluster::new(&config, bound.port())?,
             keys: Keys::load(&config)?,
             lobby: Lobby::new(HANDSHAKES, HELLO_TIMEOUT),
-            store: Store::open(&config.state_path().join("runtime"), &hub)?,
+            store: Store::open(&config, &hub)?,
             hub,
             cache: Mutex::new(felix_core::Cache::new(config.cache_max_bytes)),
             budget: Budget::new("pub_inflight_bytes", config.pub_inflight_bytes),
@@ -97,7 +106,7 @@ impl Broker {
         self.started.elapsed().as_millis() as u64
     }
 
-    pub(crate) fn welcome(&self) -> Welcome {
+    pub(crate) fn welcome(&self, side: Side) -> Welcome {
         let config = &self.config;
         Welcome {
             version: VERSION,
@@ -107,7 +116,33 @@ impl Broker {
             pub_conn_inflight_bytes: config.pub_conn_inflight_bytes,
             event_batch_max_events: config.event_batch_max_events,
             event_batch_max_bytes: config.event_batch_max_bytes,
+
+            view: self.cluster.as_ref().and_then(|cluster| cluster.view(side)),
         }
+    }
+
+    /// Points a client on `side` to the owner of `name`.
+    pub(crate) fn redirect(&self, name: &[u8], side: Side) -> Failure {
+        self.meters.redirects.fetch_add(1, Relaxed);
+        let owner = self.cluster.as_ref().and_then(|cluster| cluster.owner(name, side));
+        let name = String::from_utf8_lossy(name);
+        let why = format!("{name:?} is now served by {}", owner.as_deref().unwrap_or("no broker"));
+        Failure::redirect(Code::Moved, why, owner)
+    }
+
+    /// What a client on `side` is told when the hub will not give it the stream `name`.
+    pub(crate) fn refusal(&self, error: &HubError, name: &str, side: Side) -> Failure {
+        let code = match error {
+            HubError::NotOwned => return self.redirect(name.as_bytes(), side),
+            HubError::TooManyStreams(_) => Code::LimitReached,
+            HubError::FuturePosition { .. } => Code::Invalid,
+        };
+        Failure::refused(code, error.to_string())
+    }
+
+    /// Refuses a new session while the broker's view of its cluster will not do for one.
+    pub(crate) fn check_admitting(&self) -> Result<(), Failure> {
+        self.cluster.as_ref().map_or(Ok(()), Cluster::check_admitting)
     }
 
     /// The totals, and up to `rows` streams and subscribers.
@@ -132,6 +167,12 @@ impl Broker {
             return_memory();
         }
     }
+}
+
+/// Streams are made far less often than once a microsecond, so no epoch of an earlier life or an
+/// earlier owner is this high. It also stays exact in JSON.
+pub(crate) fn first_epoch() -> u64 {
+    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64)
 }
 
 /// Gives the calling thread's free pages back to the system. The allocator would do that only

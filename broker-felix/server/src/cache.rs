@@ -6,9 +6,12 @@ use felix_fila_tls::quic::FrameReader;
 use felix_fila_wire::felix::cache::{Operation, put_value};
 use felix_fila_wire::felix::control::check_size;
 use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::kind;
 use quinn::{RecvStream, SendStream};
 
 use crate::access::{self, Permitted};
+use crate::broker::Broker;
+use crate::cluster::{Routing, Side};
 use crate::connection::Connection;
 use crate::replies::{End, Replies, converse};
 
@@ -27,8 +30,13 @@ async fn read(
     replies: &Replies,
 ) -> Result<(), End> {
     let limit = ("max_frame_bytes", connection.broker.config.max_frame_bytes);
+    let mut routing = Routing::new(&connection.broker);
     while let Some((head, id)) = replies.next_request(&mut reader, limit).await? {
-        match apply(connection, head.kind, &reader.body().await?) {
+        if head.kind == kind::USE_VIEW {
+            routing.hear(&mut reader, head.len).await?;
+            continue;
+        }
+        match request(connection, &routing, head.kind, &reader.body().await?) {
             Ok((permitted, value)) => {
                 replies.send(permitted, id, |out| put_value(out, id, value.as_deref()))
             }
@@ -39,24 +47,39 @@ async fn read(
     Ok(())
 }
 
-fn apply(
+fn request(
     connection: &Connection,
+    routing: &Routing,
     kind: u8,
     body: &Bytes,
 ) -> Result<(Permitted, Option<Bytes>), Failure> {
     let (key, operation) = Operation::decode(kind, body)?;
     let permitted =
         connection.permit(access::Operation::Cache { key: &key, operation: &operation })?;
-    let (broker, now_ms) = (&connection.broker, connection.broker.now_ms());
-    let value = match operation {
-        Operation::Get => broker.cache.lock().get(&key, now_ms),
-        Operation::Delete => broker.cache.lock().delete(&key, now_ms).then(Bytes::new),
+    routing.check()?;
+    Ok((permitted, apply(&connection.broker, key, operation, connection.side)?))
+}
+
+/// Carries out an operation that has been allowed. All but a miss give a value, which may be empty.
+pub(crate) fn apply(
+    broker: &Broker,
+    key: Bytes,
+    operation: Operation,
+    side: Side,
+) -> Result<Option<Bytes>, Failure> {
+    let (now_ms, mut cache) = (broker.now_ms(), broker.cache.lock());
+    if !cache.owns(&key) {
+        drop(cache);
+        return Err(broker.redirect(&key, side));
+    }
+    Ok(match operation {
+        Operation::Get => cache.get(&key, now_ms),
+        Operation::Delete => cache.delete(&key, now_ms).then(Bytes::new),
         Operation::Put { value, ttl_ms } => {
             let cap = ("the broker's cache_max_bytes", broker.config.cache_max_bytes);
             check_size("the entry", Cache::weight(&key, &value), [cap])?;
-            broker.cache.lock().put(key, value, Some(ttl_ms).filter(|&ms| ms > 0), now_ms);
+            cache.put(key, value, Some(ttl_ms).filter(|&ms| ms > 0), now_ms);
             Some(Bytes::new())
         }
-    };
-    Ok((permitted, value))
+    })
 }

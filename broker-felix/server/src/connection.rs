@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::access::{self, Operation, Permitted};
 use crate::broker::Broker;
+use crate::cluster::Side;
 use crate::control::Control;
 use crate::door::{self, Admitted, Guest};
 use crate::ingress::Ingress;
@@ -29,6 +30,7 @@ pub(crate) struct Connection {
     pub(crate) id: u64,
     pub(crate) quic: quinn::Connection,
     pub(crate) session: Session,
+    pub(crate) side: Side,
 }
 
 /// The receive window of each stream of a publish connection. Together they are about its budget.
@@ -47,8 +49,8 @@ pub(crate) async fn serve(
     let admitted = Box::pin(door::admit(&broker, incoming, config, seat));
     let Some(Some(guest)) = broker.stopping.run_until_cancelled(admitted).await else { return };
     let Guest { quic, send, reader, replies, admitted } = guest;
-    let Admitted { session, role, counted: _counted } = admitted;
-    let connection = Connection { broker: broker.clone(), id, quic, session };
+    let Admitted { session, role, side, counted: _counted } = admitted;
+    let connection = Connection { broker: broker.clone(), id, quic, session, side };
     let requests = connection.run(role, reader, &replies);
     let fault = replies::converse(&broker, send, &replies, requests).await;
     close(&broker, &connection.quic, fault);
@@ -101,6 +103,7 @@ impl Connection {
         tokio::select! {
             why = revoked => Err(End::Fault(why)),
             outcome = control.serve(reader) => outcome,
+            why = control.tell_of_views() => Err(End::Fault(why)),
             () = work => Ok(()),
         }
     }

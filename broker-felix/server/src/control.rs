@@ -7,12 +7,13 @@ use felix_fila_wire::felix::control::{MAX_REQUEST_BYTES, Request, Role};
 use felix_fila_wire::felix::delivery::Credit;
 use felix_fila_wire::felix::error::{Code, Failure};
 use felix_fila_wire::felix::stats::MAX_ROWS;
-use felix_fila_wire::felix::{from_json, kind, put_json};
+use felix_fila_wire::felix::{NO_REPLY, from_json, kind, put_json};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::access::{Operation, Permitted};
 use crate::broker::Broker;
+use crate::cluster::{self, Routing};
 use crate::connection::Connection;
 use crate::egress::Subscriptions;
 use crate::replies::{End, Replies};
@@ -34,10 +35,15 @@ impl<'a> Control<'a> {
     /// Serves requests in order until the stream ends.
     pub(crate) async fn serve(&self, mut reader: FrameReader) -> Result<(), End> {
         let limit = ("the limit of a control request", MAX_REQUEST_BYTES);
+        let mut routing = Routing::new(&self.connection.broker);
         while let Some((head, id)) = self.replies.next_request(&mut reader, limit).await? {
             let outcome = match head.kind {
                 kind::CREDIT => self.credit(Credit::decode(&reader.body().await?)?),
-                kind::CONTROL => self.request(&reader.body().await?).await,
+                kind::CONTROL => self.request(&reader.body().await?, &routing).await,
+                kind::USE_VIEW => {
+                    routing.hear(&mut reader, head.len).await?;
+                    continue;
+                }
                 other => Err(DecodeError::UnknownKind(other).into()),
             };
             match outcome {
@@ -57,6 +63,24 @@ impl<'a> Control<'a> {
         self.subscriptions.finish().await;
     }
 
+    /// Sends the client each new view of the cluster. Returns only if its key has been revoked.
+    pub(crate) async fn tell_of_views(&self) -> Failure {
+        let Connection { broker, side, .. } = self.connection;
+        let Some(cluster) = &broker.cluster else { return std::future::pending().await };
+        let mut changes = cluster.changes();
+        while changes.changed().await.is_ok() {
+            let permitted = match self.connection.permit(Operation::Control(&Request::View)) {
+                Ok(permitted) => permitted,
+                Err(revoked) => return revoked,
+            };
+            if let Some(view) = cluster.view(*side) {
+                let put = |out: &mut _| put_json(out, kind::NEW_VIEW, NO_REPLY, &view);
+                self.replies.volunteer(permitted, put);
+            }
+        }
+        std::future::pending().await
+    }
+
     /// Ends the subscriptions that the key's grants no longer cover.
     pub(crate) fn review(&self) {
         self.subscriptions.review();
@@ -68,13 +92,21 @@ impl<'a> Control<'a> {
         Ok((permitted, Value::Null))
     }
 
-    async fn request(&self, body: &[u8]) -> Result<(Permitted, Value), Failure> {
+    async fn request(
+        &self,
+        body: &[u8],
+        routing: &Routing<'_>,
+    ) -> Result<(Permitted, Value), Failure> {
         let request = from_json(body)?;
         let permitted = self.connection.permit(Operation::Control(&request))?;
+        if matches!(request, Request::Subscribe { .. }) {
+            routing.check()?;
+        }
         Ok((permitted, self.answer(request).await?))
     }
 
     async fn answer(&self, request: Request) -> Result<Value, Failure> {
+        let Connection { broker, side, .. } = self.connection;
         let session = self.connection.session.clone();
         match request {
             Request::Hello { .. } => Err(Failure::refused(Code::Invalid, "hello was already said")),
@@ -88,13 +120,10 @@ impl<'a> Control<'a> {
                 self.subscriptions.close(subscription);
                 Ok(Value::Null)
             }
+            Request::View => Ok(serde_json::json!(broker.welcome(*side).view)),
             Request::Stats => self.aside(|broker| Ok(broker.stats(MAX_ROWS))).await,
             Request::SetConfig { key, value } => {
-                self.aside(move |broker| {
-                    let set = broker.store.set(&key, &value, &broker.hub);
-                    set.inspect(|()| session.audit("set_config", &key))
-                })
-                .await
+                self.change("set_config", key, Some(value)).await.map(|_| Value::Null)
             }
             Request::GetConfig { key } => {
                 self.aside(move |broker| Ok(broker.store.get(&key))).await
@@ -108,14 +137,28 @@ impl<'a> Control<'a> {
                 })
                 .await
             }
-            Request::DeleteConfig { key } => {
-                self.aside(move |broker| {
-                    let deleted = broker.store.delete(&key, &broker.hub);
-                    deleted.inspect(|_| session.audit("delete_config", &key))
-                })
-                .await
-            }
+            Request::DeleteConfig { key } => self.change("delete_config", key, None).await,
         }
+    }
+
+    /// Sets or deletes a key of the runtime store, and tells whether it had a value.
+    async fn change(
+        &self,
+        operation: &'static str,
+        key: String,
+        value: Option<String>,
+    ) -> Result<Value, Failure> {
+        let Connection { broker, session, .. } = self.connection;
+        let subject = key.clone();
+        let existed = match &broker.cluster {
+            Some(cluster) => cluster::change(broker, cluster, &key, value).await?.into(),
+            None => {
+                self.aside(move |broker| broker.store.change(&key, value.as_deref(), &broker.hub))
+                    .await?
+            }
+        };
+        session.audit(operation, &subject);
+        Ok(existed)
     }
 
     /// Does slow work off the I/O thread.

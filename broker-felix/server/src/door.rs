@@ -14,6 +14,7 @@ use quinn::{Incoming, SendStream, ServerConfig};
 
 use crate::access::Operation;
 use crate::broker::Broker;
+use crate::cluster::Side;
 use crate::connection;
 use crate::limits::HELLO_BYTES;
 use crate::meters::Refused;
@@ -31,6 +32,7 @@ pub(crate) struct Guest {
 pub(crate) struct Admitted {
     pub(crate) session: Session,
     pub(crate) role: Role,
+    pub(crate) side: Side,
     /// Its place among `max_connections`.
     pub(crate) counted: Arc<()>,
 }
@@ -100,8 +102,9 @@ async fn greet(
         return Err(refuse(Code::UnsupportedVersion, why));
     }
     let hello = from_json(&body)?;
-    let Request::Hello { role, api_key, .. } = &hello else { return Err(not_hello()) };
+    let Request::Hello { role, api_key, via, .. } = &hello else { return Err(not_hello()) };
 
+    broker.check_admitting().map_err(|failure| refuse(failure.code, failure.message))?;
     let chain = quic.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer>>().ok());
     let names = felix_fila_tls::names(&chain.unwrap_or_default());
     let session = broker.keys.ring.authenticate(api_key.as_ref().map(ApiKey::expose), &names, peer);
@@ -118,6 +121,10 @@ async fn greet(
     }
     let permitted = Operation::Control(&hello).permit(&session);
     let permitted = permitted.map_err(|failure| refuse(failure.code, failure.message))?;
-    replies.send(permitted, id, |out| put_json(out, kind::REPLY, id, &broker.welcome()));
-    Ok(Admitted { session, role: *role, counted })
+    let local = SocketAddr::new(quic.local_ip().unwrap_or(broker.bound.ip()), broker.bound.port());
+    let side = broker.cluster.as_ref().zip(via.as_ref());
+    let side = side.map_or(Side::Inside, |(cluster, via)| cluster.side(via, local));
+    let welcome = broker.welcome(side);
+    replies.send(permitted, id, |out| put_json(out, kind::REPLY, id, &welcome));
+    Ok(Admitted { session, role: *role, side, counted })
 }

@@ -8,6 +8,7 @@
 mod access;
 mod broker;
 mod cache;
+mod cluster;
 pub mod config;
 mod connection;
 mod control;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use access::Keys;
 pub use access::key_file;
 use broker::Broker;
+use cluster::Cluster;
 pub use config::Config;
 use felix_fila_telemetry::{Export, Readiness};
 use felix_fila_tls::Identity;
@@ -61,6 +63,9 @@ pub enum Error {
     /// The key file cannot be used.
     #[error("auth_keys_file: {0}")]
     Keys(felix_fila_tls::Error),
+    /// The broker cannot take part in a cluster as it is configured.
+    #[error("{0}")]
+    Cluster(String),
     /// Auth is on, and nobody could pass it.
     #[error(
         "auth_enabled is set, but there is no key to get in with; put one in auth_keys_file with \
@@ -77,9 +82,10 @@ pub enum Error {
 
 /// The development identity of the broker that `config` describes, made if there is none yet.
 pub fn identity(config: &Config) -> Result<Identity, Error> {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let ip = Some(config.quic_bind.ip()).filter(|ip| !ip.is_unspecified());
-    let names: Vec<_> = ip.map(|ip| ip.to_string()).into_iter().chain([host]).collect();
+    let given = config.advertise_addr.iter().chain(&config.external_addr);
+    let mut names: Vec<_> = given.map(|addr| addr.host.clone()).collect();
+    names.extend(ip.map(|ip| ip.to_string()).into_iter().chain([config::host_name()]));
     Identity::development(&config.state_path(), &names).map_err(Error::State)
 }
 
@@ -88,6 +94,7 @@ pub fn check(config: &Config) -> Result<(), Error> {
     if config.tls_cert_file.is_some() || config.tls_client_ca_file.is_some() {
         access::tls(config, || identity(config))?;
     }
+    Cluster::new(config, config.quic_bind.port())?;
     Keys::load(config).map(drop)
 }
 
@@ -102,8 +109,8 @@ pub async fn serve(
     felix_fila_telemetry::install_metrics();
     let tls = access::tls(&config, || identity(&config))?;
     let identity = identity(&config)?;
-    let broker = Arc::new(Broker::new(config, &transport)?);
     let addresses = (listeners.quic.local_addr()?, listeners.metrics.local_addr()?);
+    let broker = Arc::new(Broker::new(config, &transport, addresses.0)?);
     let listener =
         Listener::new(broker.clone(), &transport, &tls, identity.reset_key(), listeners.quic)?;
     listeners.metrics.set_nonblocking(true)?;
@@ -124,18 +131,25 @@ pub async fn serve(
         );
     }
     let quic = async {
-        readiness.set(true);
+        readiness.set(broker.cluster.is_none());
         felix_fila_telemetry::listening("metrics_bind", addresses.1);
         felix_fila_telemetry::listening("quic_bind", addresses.0);
+        let serving = async {
+            tokio::select! {
+                () = cluster::follow(&broker, &readiness) => {}
+                () = shutdown => {}
+            }
+            readiness.set(false);
+            tracing::info!("shutting down");
+            cluster::leave(&broker).await;
+        };
         tokio::select! {
             () = listener.accept() => {}
             () = broker.tidy() => {}
             () = tls.watch() => {}
             () = broker.keys.watch() => {}
-            () = shutdown => {}
+            () = serving => {}
         }
-        readiness.set(false);
-        tracing::info!("shutting down");
         listener.drain().await;
         export.stop().await;
         stopped.cancel();

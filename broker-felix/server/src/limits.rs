@@ -43,3 +43,20 @@ pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long a closing connection waits for its last reply to be acknowledged.
 pub(crate) const LAST_REPLY_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How long one Fila node has to answer: the sync interval, within these. Then the next is tried.
+pub(crate) const SYNC_TIMEOUT: (Duration, Duration) =
+    (Duration::from_secs(1), Duration::from_secs(5));
+
+/// The least time between syncs, however many clients say that there is a newer view.
+pub(crate) const SYNC_SPACING: Duration = Duration::from_millis(50);
+
+/// How long a client's requests wait for the broker to fetch the view that they were routed by.
+pub(crate) const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The longest answer of the control plane. A longer one fails the sync.
+pub(crate) const VIEW_BYTES: usize = 128 * 1024 * 1024;
+
+/// How long a broker that is shutting down tries to tell the control plane, and then how long it
+/// redirects clients that have not left.
+pub(crate) const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);

@@ -13,6 +13,7 @@ use metrics::{
 
 use crate::Config;
 use crate::broker::Broker;
+use crate::cluster::Cluster;
 
 /// One frame or write in this many is timed.
 const SAMPLE_EVERY: u32 = 64;
@@ -23,6 +24,8 @@ pub(crate) struct Meters {
     pub(crate) cache_streams: Census,
     pub(crate) publish_workers: Census,
     pub(crate) shed: AtomicU64,
+    pub(crate) redirects: AtomicU64,
+    pub(crate) failed_syncs: AtomicU64,
     pub(crate) writes: AtomicU64,
     pub(crate) bytes_in: AtomicU64,
     pub(crate) bytes_out: AtomicU64,
@@ -70,13 +73,15 @@ impl Meters {
         let refusals = ["tls", "stalled", "unauthenticated", "denied"]
             .map(|reason| counter!("felix.refusals", "reason" => reason));
         let (connections, publish_streams, cache_streams, publish_workers) = Default::default();
-        let (shed, writes, bytes_in, bytes_out) = Default::default();
+        let (shed, redirects, failed_syncs, writes, bytes_in, bytes_out) = Default::default();
         Self {
             connections,
             publish_streams,
             cache_streams,
             publish_workers,
             shed,
+            redirects,
+            failed_syncs,
             writes,
             bytes_in,
             bytes_out,
@@ -124,7 +129,10 @@ impl Census {
 /// Brings the recorder up to date.
 pub(crate) fn export(broker: &Broker) {
     let (stats, meters) = (broker.stats(0), &broker.meters);
+    let (brokers, view_age) = broker.cluster.as_ref().map(Cluster::standing).unwrap_or_default();
     for (name, value, help) in [
+        ("felix.cluster.brokers", brokers as u64, "Live brokers in this one's view."),
+        ("felix.cluster.view.age.seconds", view_age.as_secs(), "Time since the last sync."),
         ("felix.connections", stats.connections, "Connections that have been welcomed."),
         ("felix.handshakes", broker.lobby.waiting() as u64, "Connections not yet welcomed."),
         ("felix.streams", stats.stream_count, "Streams in memory."),
@@ -149,6 +157,8 @@ pub(crate) fn export(broker: &Broker) {
         ("felix.cache.hits", stats.cache.hits, "Gets that found a value."),
         ("felix.cache.misses", stats.cache.misses, "Gets that found none."),
         ("felix.cache.evictions", stats.cache.evicted, "Entries removed to make room."),
+        ("felix.cluster.redirects", meters.redirects.load(Relaxed), "Requests sent elsewhere."),
+        ("felix.cluster.sync.failures", meters.failed_syncs.load(Relaxed), "Syncs that failed."),
     ] {
         describe_counter!(name, unit(name), help);
         counter!(name).absolute(value);
@@ -164,5 +174,9 @@ pub(crate) fn export(broker: &Broker) {
 }
 
 fn unit(name: &str) -> Unit {
-    if name.ends_with(".bytes") { Unit::Bytes } else { Unit::Count }
+    match name.rsplit('.').next() {
+        Some("bytes") => Unit::Bytes,
+        Some("seconds") => Unit::Seconds,
+        _ => Unit::Count,
+    }
 }

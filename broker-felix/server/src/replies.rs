@@ -105,6 +105,13 @@ impl Replies {
         }
     }
 
+    /// Sends a frame that answers no request, unless the client has stopped reading.
+    pub(crate) fn volunteer(&self, _: Permitted, put: impl FnOnce(&mut BytesMut)) {
+        if self.state.lock().out.len() <= REPLY_BACKLOG_BYTES {
+            self.append(put);
+        }
+    }
+
     /// Fails request `id`. One that wants no reply can only be failed by ending its stream.
     pub(crate) fn fail(&self, id: u32, failure: Failure) -> Result<(), End> {
         if id == NO_REPLY {

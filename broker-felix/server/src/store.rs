@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use felix_core::{Hub, Rule, Rules};
 use felix_fila_config::{Settings, Value};
@@ -15,7 +14,7 @@ use crate::Config;
 use crate::limits::MAX_RULES;
 
 /// Keys that start with this are the broker's. Others are kept for whoever reads them.
-const OWN: &str = "felix.";
+const OWN: &str = felix_fila_wire::control_plane::STORE_PREFIX;
 const RULES: &str = "felix.streams.";
 const FORMS: &str = "felix.streams.<pattern>.queue_policy and felix.streams.<pattern>.replay";
 
@@ -27,7 +26,10 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn open(dir: &Path, hub: &Hub) -> Result<Self, Error> {
+    pub(crate) fn open(config: &Config, hub: &Hub) -> Result<Self, Error> {
+        // A copy of the cluster's store must not replace what the broker stored while alone.
+        let dir = if config.is_clustered() { "cluster/runtime" } else { "runtime" };
+        let dir = config.state_path().join(dir);
         let store = Self { entries: RuntimeStore::open(dir)?, changing: Mutex::default() };
         hub.set_rules(store.rules());
         Ok(store)
@@ -43,40 +45,61 @@ impl Store {
         found.map(|(key, value)| (key.into(), value.into())).collect()
     }
 
-    pub(crate) fn set(&self, key: &str, value: &str, hub: &Hub) -> Result<(), Failure> {
-        let key = qualify(key);
-        let name = key.strip_prefix(OWN).unwrap_or(&key);
+    /// Refuses an entry that the broker would not act on as it seems to say. `key` is qualified.
+    pub(crate) fn check(&self, key: &str, value: &str) -> Result<(), Failure> {
+        let name = key.strip_prefix(OWN).unwrap_or(key);
         if Config::keys().iter().any(|setting| setting.name() == name) {
             let why = format!(
                 "{name} is read at start, from the file or the environment; the live keys are {FORMS}"
             );
             return Err(Failure::refused(Code::Invalid, why));
         }
-        let _changing = self.changing.lock();
         if key.starts_with(OWN) {
-            rule(&key, value).map_err(|why| Failure::refused(Code::Invalid, why))?;
+            rule(key, value).map_err(|why| Failure::refused(Code::Invalid, why))?;
             let snapshot = self.entries.snapshot();
-            if snapshot.get(&key).is_none() && snapshot.list(RULES).count() >= MAX_RULES {
+            if snapshot.get(key).is_none() && snapshot.list(RULES).count() >= MAX_RULES {
                 let why = format!("there are already {MAX_RULES} stream rules; use patterns");
                 return Err(Failure::refused(Code::LimitReached, why));
             }
         }
-        self.entries.set(&key, value).map_err(failure)?;
-        self.apply(&key, hub);
-        Ok(())
+        self.entries.check_set(key, value).map_err(|refused| failure(refused.into()))
     }
 
-    pub(crate) fn delete(&self, key: &str, hub: &Hub) -> Result<bool, Failure> {
+    /// Sets or deletes `key`, and tells whether it had a value.
+    pub(crate) fn change(
+        &self,
+        key: &str,
+        value: Option<&str>,
+        hub: &Hub,
+    ) -> Result<bool, Failure> {
         let (key, _changing) = (qualify(key), self.changing.lock());
-        let found = self.entries.delete(&key).map_err(failure)?;
-        self.apply(&key, hub);
-        Ok(found)
-    }
-
-    fn apply(&self, changed: &str, hub: &Hub) {
-        if changed.starts_with(RULES) {
+        let existed = self.entries.get(&key).is_some();
+        match value {
+            Some(value) => {
+                self.check(&key, value)?;
+                self.entries.set(&key, value).map_err(failure)?;
+            }
+            None => _ = self.entries.delete(&key).map_err(failure)?,
+        }
+        if key.starts_with(RULES) {
             hub.set_rules(self.rules());
         }
+        Ok(existed)
+    }
+
+    /// Makes it a copy of the cluster's store.
+    pub(crate) fn replace(
+        &self,
+        entries: &BTreeMap<String, String>,
+        hub: &Hub,
+    ) -> Result<(), Error> {
+        let _changing = self.changing.lock();
+        let before = self.entries.snapshot();
+        self.entries.replace(entries)?;
+        if self.entries.snapshot() != before {
+            hub.set_rules(self.rules());
+        }
+        Ok(())
     }
 
     fn rules(&self) -> Rules {
@@ -86,7 +109,7 @@ impl Store {
                 .inspect_err(|why| tracing::warn!("a stored rule is ignored: {why}"))
                 .ok()
         };
-        snapshot.list(RULES).filter_map(parse).collect()
+        snapshot.list(RULES).filter_map(parse).take(MAX_RULES).collect()
     }
 }
 

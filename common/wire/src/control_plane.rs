@@ -38,9 +38,6 @@ pub struct Broker {
     /// The same from outside that network, if it differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub external_addr: Option<String>,
-    /// The URL of its HTTP API, if it serves one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub http_url: Option<String>,
     /// How often it reports.
     pub sync_interval_ms: u64,
     /// Its release.
@@ -71,7 +68,6 @@ impl Report {
             ("id", Some(&broker.id)),
             ("addr", Some(&broker.addr)),
             ("external_addr", broker.external_addr.as_ref()),
-            ("http_url", broker.http_url.as_ref()),
             ("version", Some(&broker.version)),
         ];
         let is_plain = |text: &String| {

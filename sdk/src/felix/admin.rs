@@ -7,14 +7,15 @@ use felix_fila_wire::felix::control::Request;
 use serde::de::DeserializeOwned;
 
 use super::error::Fault;
-use super::subscribe::EventPool;
+use super::link::Link;
 use super::{AdminError, Stats};
 
 /// Changes and inspects a running broker.
 ///
 /// The runtime store holds text under text keys, and survives a restart. The broker acts on
 /// `felix.streams.<pattern>.queue_policy` and `felix.streams.<pattern>.replay`; the `felix.` may
-/// be left out.
+/// be left out. A cluster has one store, of the keys under `felix.`, and statistics are those of
+/// the broker that answered first.
 ///
 /// ```no_run
 /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
@@ -26,14 +27,15 @@ use super::{AdminError, Stats};
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
-pub struct Admin(Arc<EventPool>);
+pub struct Admin(Arc<Link>);
 
 impl Admin {
-    pub(super) fn new(pool: Arc<EventPool>) -> Self {
-        Self(pool)
+    pub(super) fn new(link: Arc<Link>) -> Self {
+        Self(link)
     }
 
-    /// Sets a key. It is on disk and in effect when this returns.
+    /// Sets a key. It is on disk and in effect when this returns, and on the other brokers of a
+    /// cluster within a sync interval.
     pub async fn set_config(&self, key: &str, value: &str) -> Result<(), AdminError> {
         self.change(Request::SetConfig { key: key.into(), value: value.into() }).await
     }
@@ -59,7 +61,7 @@ impl Admin {
     }
 
     async fn read<T: DeserializeOwned>(&self, request: Request) -> Result<T, AdminError> {
-        Ok(self.0.link.read(|| self.call(&request)).await?)
+        Ok(self.0.read(|| self.call(&request)).await?)
     }
 
     async fn change<T: DeserializeOwned>(&self, request: Request) -> Result<T, AdminError> {
@@ -67,7 +69,12 @@ impl Admin {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Fault> {
-        let router = self.0.link.for_call(|| self.0.router(0)).await?;
+        let (link, mut turns) = (&self.0, 0..);
+        let any_broker = || {
+            let node = link.map().any(turns.next().unwrap_or(0)).clone();
+            async move { node.router(link, 0).await }
+        };
+        let router = link.for_call(any_broker).await?;
         router.connection.control.request(request).await
     }
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::cache::{self, Operation};
-use felix_fila_wire::felix::control::{MAX_REQUEST_STREAMS, Role, check_size};
+use felix_fila_wire::felix::control::{Role, check_size};
 
 use super::error::Fault;
-use super::link::{Connection, Exchange, Link, Pooled, Slot};
+use super::link::{Connection, Exchange, Link, Pooled};
 use super::{BoxFuture, CacheError, ConnectError, place};
 
-/// Values in the broker's memory. One may vanish before its time: when the cache is full, or
-/// when the broker restarts.
+/// Values in the broker's memory. One may vanish before its time: when the cache is full,
+/// when the broker restarts, or when its key moves to another broker.
 ///
 /// Requests made at the same time are pipelined.
 ///
@@ -28,17 +28,10 @@ use super::{BoxFuture, CacheError, ConnectError, place};
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
-pub struct Cache(Arc<Pool>);
+pub struct Cache(Arc<Link>);
 
 #[derive(Debug)]
-struct Pool {
-    link: Arc<Link>,
-    connections: Vec<Slot<Connection>>,
-    streams: Vec<Slot<Stream>>,
-}
-
-#[derive(Debug)]
-struct Stream {
+pub(super) struct Stream {
     exchange: Exchange,
     connection: Arc<Connection>,
 }
@@ -51,11 +44,7 @@ impl Pooled for Stream {
 
 impl Cache {
     pub(super) fn new(link: Arc<Link>) -> Self {
-        let config = &link.config;
-        let connections = Slot::pool(config.cache_conn_pool);
-        let each = config.cache_streams_per_conn.min(MAX_REQUEST_STREAMS);
-        let streams = Slot::pool(config.cache_conn_pool * each);
-        Self(Arc::new(Pool { link, connections, streams }))
+        Self(link)
     }
 
     /// Stores a value, replacing the key's value and lifetime.
@@ -65,23 +54,23 @@ impl Cache {
 
     /// The key's value, if it has one.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Bytes>, CacheError> {
-        Ok(self.0.link.read(|| self.0.call(key.as_ref(), Operation::Get)).await?)
+        Ok(self.0.read(|| self.call(key.as_ref(), Operation::Get)).await?)
     }
 
     /// Removes a key, and tells whether it had a value.
     pub async fn delete(&self, key: impl AsRef<[u8]>) -> Result<bool, CacheError> {
-        Ok(self.0.call(key.as_ref(), Operation::Delete).await?.is_some())
+        Ok(self.call(key.as_ref(), Operation::Delete).await?.is_some())
     }
-}
 
-impl Pool {
     async fn call(&self, key: &[u8], operation: Operation) -> Result<Option<Bytes>, Fault> {
         cache::check_key(key).map_err(Fault::invalid)?;
-        let index = place(key, self.streams.len());
-        let slot = &self.streams[index];
-        let stream = self.link.for_call(|| slot.get(&self.link, || self.open(index))).await?;
+        self.0.following(|| self.ask_owner(key, &operation)).await
+    }
+
+    async fn ask_owner(&self, key: &[u8], operation: &Operation) -> Result<Option<Bytes>, Fault> {
+        let stream = self.0.for_call(|| self.stream(key)).await?;
         let limits = [
-            ("the client's max_frame_bytes", self.link.config.max_frame_bytes),
+            ("the client's max_frame_bytes", self.0.config.max_frame_bytes),
             ("the broker's max_frame_bytes", stream.connection.welcome.max_frame_bytes),
         ];
         let len = operation.frame_len(key);
@@ -90,12 +79,21 @@ impl Pool {
         cache::decode_value(&reply).map_err(Fault::garbled)
     }
 
-    async fn open(&self, index: usize) -> Result<Stream, ConnectError> {
-        let slot = &self.connections[index % self.connections.len()];
-        let connection = slot.get(&self.link, || self.link.dial(Role::Cache)).await?;
-        let limit = ("the client's max_frame_bytes", self.link.config.max_frame_bytes);
-        let exchange = Exchange::start(&connection.runtime, connection.open().await?, limit);
-        Ok(Stream { exchange, connection })
+    async fn stream(&self, key: &[u8]) -> Result<Arc<Stream>, ConnectError> {
+        let (link, map) = (&*self.0, self.0.map());
+        let node = map.owner(key);
+        let index = place(key, node.cache_streams.len());
+        let open = || async {
+            let slot = &node.cache[index % node.cache.len()];
+            let connection = slot.get(link, || node.dial(link, Role::Cache)).await?;
+            let limit = ("the client's max_frame_bytes", link.config.max_frame_bytes);
+            let exchange =
+                Exchange::start(&connection.runtime, connection.open().await?, limit, None);
+            Ok(Stream { exchange, connection })
+        };
+        let stream = node.cache_streams[index].get(link, open).await?;
+        stream.exchange.use_view(&map.view);
+        Ok(stream)
     }
 }
 
@@ -128,7 +126,7 @@ impl IntoFuture for Put {
             }
             let millis = self.ttl.map_or(0, |ttl| ttl.as_nanos().div_ceil(1_000_000));
             let ttl_ms = millis.try_into().unwrap_or(u64::MAX);
-            self.cache.0.call(&self.key, Operation::Put { value: self.value, ttl_ms }).await?;
+            self.cache.call(&self.key, Operation::Put { value: self.value, ttl_ms }).await?;
             Ok(())
         })
     }

@@ -7,11 +7,12 @@ use bytes::Bytes;
 use super::link::Link;
 use super::subscribe::EventPool;
 use super::{
-    Admin, Cache, ClientConfig, ConnectError, Flushed, Publish, PublishError, Publisher, Subscribe,
+    Admin, Cache, ClientConfig, ConnectError, Flushed, Publish, PublishError, Publisher,
+    ReconnectPolicy, Subscribe,
 };
 
-/// A client of one Felix broker. It never reconnects; [`ClusterClient`](super::ClusterClient)
-/// does.
+/// A client of one Felix broker. It never reconnects, and in a cluster it reports redirects and
+/// sees only that broker's streams. [`ClusterClient`](super::ClusterClient) follows them.
 ///
 /// Clones share their connections, which close when the last clone and the last subscription are
 /// dropped.
@@ -36,18 +37,21 @@ impl Client {
         addr: impl AsRef<str>,
         config: ClientConfig,
     ) -> Result<Self, ConnectError> {
-        Self::open(Link::new([addr], config, None)).await
+        Self::open([addr], config, None).await
     }
 
-    pub(super) async fn open(link: Link) -> Result<Self, ConnectError> {
-        felix_fila_config::validate(&link.config).map_err(super::ConfigError::from)?;
-        let client = Self::over(link);
-        client.events.router(0).await?;
-        Ok(client)
+    pub(super) async fn open(
+        seeds: impl IntoIterator<Item: AsRef<str>>,
+        config: ClientConfig,
+        reconnect: Option<ReconnectPolicy>,
+    ) -> Result<Self, ConnectError> {
+        felix_fila_config::validate(&config).map_err(super::ConfigError::from)?;
+        let link = Link::new(seeds, config, reconnect);
+        link.map().any(0).router(&link, 0).await?;
+        Ok(Self::over(link))
     }
 
-    pub(super) fn over(link: Link) -> Self {
-        let link = Arc::new(link);
+    pub(super) fn over(link: Arc<Link>) -> Self {
         let events = Arc::new(EventPool::new(link.clone()));
         Self { events, publisher: Publisher::new(link.clone()), cache: Cache::new(link) }
     }
@@ -96,7 +100,7 @@ impl Client {
 
     /// The broker's runtime store and statistics.
     pub fn admin(&self) -> Admin {
-        Admin::new(self.events.clone())
+        Admin::new(self.events.link.clone())
     }
 
     /// Closes every connection of this client and its clones, and tells the broker so.

@@ -1,4 +1,4 @@
-//! The client that reconnects, and how it does.
+//! The client that follows a cluster and reconnects, and how it does.
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -10,8 +10,14 @@ use super::{Client, ClientConfig, ConnectError};
 
 /// The attempts that a call makes when the policy gives no number.
 const CALL_ATTEMPTS: u32 = 10;
+/// How long it goes on instead in a cluster, which takes four sync intervals to replace a broker:
+/// this long, and five of those.
+const CALL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A [`Client`] that replaces lost connections and resumes its subscriptions where they were.
+///
+/// If a seed is one of a cluster, it finds the other brokers, sends each call to the one that owns
+/// its stream or key, subscribes to a pattern on all of them, and moves when they come and go.
 ///
 /// A publish whose outcome is unknown is sent again only if it asked for
 /// [`at_least_once`](super::Publish::at_least_once).
@@ -22,7 +28,8 @@ impl ClusterClient {
     /// Connects to the first of `seeds` that answers, or fails if none does now.
     ///
     /// A seed is `HOST:PORT`, or several with commas between. Names are resolved anew for each
-    /// connection, and every address of a name is tried.
+    /// connection, and every address of a name is tried. The seeds are asked again whenever no
+    /// known broker answers.
     ///
     /// ```no_run
     /// use std::time::Duration;
@@ -39,7 +46,7 @@ impl ClusterClient {
         config: ClientConfig,
         policy: ReconnectPolicy,
     ) -> Result<Self, ConnectError> {
-        Client::open(Link::new(seeds, config, Some(policy))).await.map(Self)
+        Client::open(seeds, config, Some(policy)).await.map(Self)
     }
 
     /// A client whose every call fails with [`ConnectError::NotConfigured`].
@@ -76,8 +83,8 @@ impl Default for ReconnectPolicy {
 }
 
 impl ReconnectPolicy {
-    /// Gives up after this many attempts in a row. By default a call makes 10, and a live
-    /// subscription never gives up.
+    /// Gives up after this many attempts in a row. By default a call makes 10, or in a cluster
+    /// outlasts the loss of a broker, and a live subscription never gives up.
     pub fn attempts(self, attempts: u32) -> Self {
         Self { attempts: Some(attempts), ..self }
     }
@@ -97,10 +104,13 @@ impl ReconnectPolicy {
         Self { deadline: Some(deadline), ..self }
     }
 
-    /// The policy for a call, which someone is waiting on.
-    pub(super) fn for_call(self) -> Self {
-        let unbounded = self.attempts.is_none() && self.deadline.is_none();
-        if unbounded { self.attempts(CALL_ATTEMPTS) } else { self }
+    /// The policy for a call, which someone is waiting on, given its cluster's sync interval.
+    pub(super) fn for_call(self, interval: Option<Duration>) -> Self {
+        match interval {
+            _ if self.attempts.is_some() || self.deadline.is_some() => self,
+            Some(interval) => self.deadline(CALL_PATIENCE + 5 * interval),
+            None => self.attempts(CALL_ATTEMPTS),
+        }
     }
 
     /// When to give up, if trying starts now.

@@ -66,6 +66,7 @@ pub enum ConnectError {
 pub struct Refusal {
     kind: RefusalKind,
     message: String,
+    owner: Option<String>,
 }
 
 /// The reason for a [`Refusal`].
@@ -84,6 +85,11 @@ pub enum RefusalKind {
     LimitReached,
     /// The broker had no room in time. It may have later.
     Overloaded,
+    /// The stream or cache key is another broker's, which [`Refusal::owner`] names. A
+    /// [`ClusterClient`](super::ClusterClient) reports this only after following three.
+    Redirected,
+    /// The broker, or the change that was asked for, needs a control plane that does not answer.
+    Unavailable,
     /// Anything else.
     Other,
 }
@@ -94,8 +100,13 @@ impl Refusal {
         self.kind
     }
 
+    /// The `HOST:PORT` that a redirect points to, if the broker knew.
+    pub fn owner(&self) -> Option<&str> {
+        self.owner.as_deref()
+    }
+
     pub(super) fn unauthenticated(message: String) -> Self {
-        Self { kind: RefusalKind::Unauthenticated, message }
+        Self { kind: RefusalKind::Unauthenticated, message, owner: None }
     }
 }
 
@@ -115,8 +126,10 @@ pub(super) enum Fault {
 }
 
 impl From<Failure> for Fault {
-    fn from(Failure { code, outcome, message }: Failure) -> Self {
+    fn from(Failure { code, outcome, message, owner }: Failure) -> Self {
         let kind = match code {
+            _ if outcome == Outcome::Redirect => RefusalKind::Redirected,
+            Code::Unavailable => RefusalKind::Unavailable,
             Code::Invalid => RefusalKind::Invalid,
             Code::Unauthenticated => RefusalKind::Unauthenticated,
             Code::Denied => RefusalKind::Denied,
@@ -126,13 +139,17 @@ impl From<Failure> for Fault {
             _ => RefusalKind::Other,
         };
         match outcome {
-            Outcome::Refused | Outcome::Redirect => Self::Refused(Refusal { kind, message }),
+            Outcome::Refused | Outcome::Redirect => Self::Refused(Refusal { kind, message, owner }),
             Outcome::Unknown => Self::Unknown(message),
         }
     }
 }
 
 impl Fault {
+    pub(super) fn is_redirect(&self) -> bool {
+        matches!(self, Self::Refused(why) if why.kind == RefusalKind::Redirected)
+    }
+
     /// Something that the caller gave is not allowed.
     pub(super) fn invalid(error: DecodeError) -> Self {
         Failure::from(error).into()

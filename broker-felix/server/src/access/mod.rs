@@ -31,7 +31,7 @@ impl Keys {
         let load = |path| Reloaded::load(&[path], |files| key_file::parse(&files[0]));
         let file = config.auth_keys_file.as_deref().map(load).transpose().map_err(Error::Keys)?;
         ring.replace(file.iter().flat_map(|file| file.get().to_vec()));
-        if !ring.has_way_in(config.tls_client_ca_file.is_some()) {
+        if !config.is_clustered() && !ring.has_way_in(config.tls_client_ca_file.is_some()) {
             return Err(Error::NoWayIn);
         }
         Ok(Self { ring, file })

@@ -50,6 +50,7 @@ impl Operation<'_> {
             // These touch only what the connection has been allowed already.
             Self::Control(Request::Hello { .. }) => session.check_live("hello"),
             Self::Control(Request::Unsubscribe { .. }) => session.check_live("unsubscribe"),
+            Self::Control(Request::View) => session.check_live("view"),
             Self::Credit => session.check_live("credit"),
             Self::Flush => session.check_live("flush"),
         };

@@ -4,9 +4,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use felix_fila_config::{Secret, choice, settings};
+use felix_fila_config::{HostPort, Secret, choice, settings};
 use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
 use felix_fila_wire::felix::Policy;
+
+use super::BaseUrl;
 
 choice! {
     /// How a subscription is given its writer lane.
@@ -39,14 +41,29 @@ settings! {
         quic_bind: SocketAddr = "0.0.0.0:5000";
         /// The address of plain HTTP, for `/metrics`, `/live` and `/ready`.
         metrics_bind: SocketAddr = "0.0.0.0:8080", aliases = &["FELIX_BROKER_METRICS_BIND"];
-        /// Where the development certificate and the runtime store are kept. Unset, it is `felix`
-        /// in the user's data directory.
+        /// Where the development certificate, the runtime store and the last view of the cluster
+        /// are kept. Unset, it is `felix` in the user's data directory.
         state_dir: Option<PathBuf> = "";
-        /// Must be null: this version runs as one broker, and refuses to start otherwise.
-        controlplane_url: Option<String> = "";
-        /// How often a broker would consult `controlplane_url`. A lone broker consults nothing,
-        /// and warns if this is changed.
-        controlplane_sync_interval_ms: u32 = 2000, min = 1;
+        /// The HTTP addresses of Fila nodes, such as `http://fila:5556`. Brokers that name the same
+        /// Fila are one cluster. Unset, the broker runs alone.
+        controlplane_url: Option<Vec<BaseUrl>> = "";
+        /// How often the broker reports to the control plane. It is expired after three silent
+        /// intervals.
+        controlplane_sync_interval_ms: u32 = 2000, min = 50, max = 3600000;
+        /// The secret of a Fila key with the `broker` grant.
+        controlplane_api_key: Option<Secret> = "";
+        /// A file that holds `controlplane_api_key`. It is read for each request.
+        controlplane_api_key_file: Option<PathBuf> = "";
+        /// PEM certificates of the CAs that an `https://` control plane is checked against. Unset,
+        /// they are the system's.
+        controlplane_ca_file: Option<PathBuf> = "";
+        /// With auth on, how long after its last sync the broker still admits new sessions.
+        controlplane_max_stale_ms: u32 = 300000, min = 100;
+        /// Where clients and other brokers reach `quic_bind`, and the broker's id in its cluster.
+        /// Unset, it is `quic_bind`, with the host's name in place of `0.0.0.0`.
+        advertise_addr: Option<HostPort> = "";
+        /// Where clients outside the cluster's network reach `quic_bind`, such as a published port.
+        external_addr: Option<HostPort> = "";
         /// The broker's PEM certificate chain, its own certificate first. Unset, it serves a
         /// development certificate. Reloaded when it changes.
         tls_cert_file: Option<PathBuf> = "";

@@ -1,14 +1,17 @@
 //! Loading the broker's settings, and what is checked across them.
 
 mod keys;
+mod url;
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use felix_fila_config::{Env, Error, File, Loaded, Loader};
+use felix_fila_config::{Env, Error, File, HostPort, Loaded, Loader};
 use felix_fila_telemetry::ExportSettings;
 use felix_fila_tls::quic::Transport;
 use felix_fila_wire::felix::Policy;
 pub use keys::{Config, LaneShard, StreamMode};
+pub use url::BaseUrl;
 
 /// The start of every variable's name.
 pub const PREFIX: &str = "FELIX_";
@@ -46,12 +49,40 @@ impl Config {
 
     /// A key that cannot stand with the others, and why.
     fn conflict(&self) -> Option<(&'static str, &'static str)> {
-        match (&self.controlplane_url, &self.tls_cert_file, &self.tls_key_file) {
-            (Some(_), ..) => Some(("controlplane_url", NO_CLUSTERS)),
-            (_, Some(_), None) => Some(("tls_cert_file", "needs tls_key_file as well")),
-            (_, None, Some(_)) => Some(("tls_key_file", "needs tls_cert_file as well")),
-            _ => None,
-        }
+        let (cert, key) = (self.tls_cert_file.is_some(), self.tls_key_file.is_some());
+        let is_nowhere = |addr: &HostPort| {
+            addr.port == 0 || addr.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+        };
+        let nowhere = "must be a host and port that a client can connect to";
+        let hasty = self.controlplane_max_stale_ms / 2 < self.controlplane_sync_interval_ms;
+        let conflicts = [
+            (cert && !key, "tls_cert_file", "needs tls_key_file as well"),
+            (key && !cert, "tls_key_file", "needs tls_cert_file as well"),
+            (self.advertise_addr.as_ref().is_some_and(is_nowhere), "advertise_addr", nowhere),
+            (self.external_addr.as_ref().is_some_and(is_nowhere), "external_addr", nowhere),
+            (
+                self.is_clustered() && self.auth_keys_file.is_some(),
+                "auth_keys_file",
+                "is for a lone broker; a cluster's keys come from Fila, by `fila auth create`",
+            ),
+            (
+                self.is_clustered() && self.auth_enabled && hasty,
+                "controlplane_max_stale_ms",
+                "must be at least twice controlplane_sync_interval_ms",
+            ),
+        ];
+        conflicts.into_iter().find_map(|(applies, key, why)| applies.then_some((key, why)))
+    }
+
+    pub(crate) fn is_clustered(&self) -> bool {
+        self.controlplane_url.as_ref().is_some_and(|urls| !urls.is_empty())
+    }
+
+    /// `advertise_addr`, or its default for a broker that is bound to `port`.
+    pub(crate) fn advertised(&self, port: u16) -> HostPort {
+        let ip = self.quic_bind.ip();
+        let host = || if ip.is_unspecified() { host_name() } else { ip.to_string() };
+        self.advertise_addr.clone().unwrap_or_else(|| HostPort { host: host(), port })
     }
 
     pub(crate) fn export(&self) -> ExportSettings {
@@ -101,6 +132,15 @@ impl Config {
         let has_keys = self.auth_keys_file.is_some()
             || self.auth_bootstrap_apikey.is_some()
             || self.auth_bootstrap_apikey_file.is_some();
+        let interval = self.controlplane_sync_interval_ms;
+        let has_cluster_keys = interval != default.controlplane_sync_interval_ms
+            || self.controlplane_max_stale_ms != default.controlplane_max_stale_ms
+            || self.controlplane_api_key.is_some()
+            || self.controlplane_api_key_file.is_some()
+            || self.controlplane_ca_file.is_some()
+            || self.advertise_addr.is_some()
+            || self.external_addr.is_some();
+        let is_plain = self.controlplane_url.iter().flatten().all(|url| !url.tls);
         let checks = [
             (
                 has_keys && !self.auth_enabled,
@@ -155,16 +195,21 @@ impl Config {
                  shortens every other's queue",
             ),
             (
-                self.controlplane_sync_interval_ms != default.controlplane_sync_interval_ms,
-                "controlplane_sync_interval_ms is ignored, because there is no controlplane_url",
+                has_cluster_keys && !self.is_clustered(),
+                "the cluster's settings are ignored, because there is no controlplane_url",
+            ),
+            (
+                self.is_clustered() && is_plain && self.controlplane_ca_file.is_some(),
+                "controlplane_ca_file is ignored, because controlplane_url is not https://",
             ),
         ];
         checks.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect()
     }
 }
 
-const NO_CLUSTERS: &str =
-    "this version of Felix runs as a single broker; remove the setting or make it null";
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
 
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)

@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use super::outlet::Outlet;
 use crate::broker::Broker;
+use crate::cluster::Side;
 use crate::meters::Stage;
 
 /// The runtime's timers cannot wait for less than this.
@@ -38,12 +39,15 @@ impl Courier {
         Self { broker, id, subscriber, outlet }
     }
 
-    pub(super) async fn run(self, start: Start, verdict: Arc<OnceLock<Failure>>) {
+    pub(super) async fn run(self, start: Start, side: Side, verdict: Arc<OnceLock<Failure>>) {
         if self.deliver(start).await.is_err() {
             // Nobody will read what is queued, and under `block` publishers wait for that.
             self.broker.hub.unsubscribe(&self.subscriber);
         } else if let Some(why) = verdict.get() {
             let _ = self.outlet.end(self.id, why).await;
+        } else if self.subscriber.has_moved() {
+            let moved = self.broker.redirect(self.subscriber.pattern().as_str().as_bytes(), side);
+            let _ = self.outlet.end(self.id, &moved).await;
         }
         self.outlet.release().await;
     }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use courier::Courier;
-use felix_core::{HubError, Subscriber};
+use felix_core::Subscriber;
 use felix_fila_auth::Kind;
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::delivery::Credit;
@@ -54,7 +54,7 @@ impl Subscriptions {
         from: Origin,
         credit: u64,
     ) -> Result<(), Failure> {
-        let Connection { broker, quic, .. } = &self.connection;
+        let Connection { broker, quic, side, .. } = &self.connection;
         let mut open = self.open.lock();
         let limit = broker.config.max_subscriptions_per_conn;
         // A courier outlives its subscription while a client leaves its last write unread.
@@ -68,8 +68,8 @@ impl Subscriptions {
                 format!("subscription {id} is open already"),
             ));
         }
-        let (subscriber, start) =
-            broker.hub.subscribe(Pattern::parse(pattern)?, from).map_err(refusal)?;
+        let subscribed = broker.hub.subscribe(Pattern::parse(pattern)?, from);
+        let (subscriber, start) = subscribed.map_err(|why| broker.refusal(&why, pattern, *side))?;
         subscriber.grant(credit);
         if self.couriers.is_closed() {
             subscriber.finish();
@@ -82,7 +82,7 @@ impl Subscriptions {
         broker.lanes.add(
             self.connection.id,
             &subscriber,
-            self.couriers.track_future(courier.run(start, verdict.clone())),
+            self.couriers.track_future(courier.run(start, *side, verdict.clone())),
         );
         open.insert(id, Open { subscriber, verdict });
         Ok(())
@@ -137,12 +137,4 @@ impl Drop for Subscriptions {
     fn drop(&mut self) {
         self.open.lock().values().for_each(|open| self.end(&open.subscriber));
     }
-}
-
-fn refusal(error: HubError) -> Failure {
-    let code = match error {
-        HubError::TooManyStreams(_) => Code::LimitReached,
-        HubError::FuturePosition { .. } => Code::Invalid,
-    };
-    Failure::refused(code, error.to_string())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use felix_core::{Progress, Stream};
+use felix_core::{HubError, Progress, Stream};
 use felix_fila_admission::{Permit, TryAcquireError};
 use felix_fila_tls::quic::{FrameReader, Head};
 use felix_fila_wire::codec::DecodeError;
@@ -17,6 +17,7 @@ use super::worker::{Job, Turn};
 use super::{Ingress, spans};
 use crate::access::Operation;
 use crate::broker::Broker;
+use crate::cluster::Routing;
 use crate::limits;
 use crate::meters::Stage;
 use crate::replies::{End, Replies};
@@ -25,7 +26,8 @@ use crate::replies::{End, Replies};
 enum Stop {
     /// It may be admitted another time. If it is un-acked, it counts as shed.
     NoRoom(Failure),
-    /// Its key lacks the grant. If it is un-acked, the next flush says so.
+    /// Its key lacks the grant, or its client follows no view and has come to the wrong broker. If
+    /// it is un-acked, the next flush says so.
     Denied(Failure),
     /// It will never be.
     Bad(Failure),
@@ -45,6 +47,9 @@ pub(super) struct Intake<'a> {
     replies: &'a Arc<Replies>,
     gate: Gate<'a>,
     turn: Turn,
+    routing: Routing<'a>,
+    /// The hub's count of handovers when a publish was first redirected under the client's view.
+    fence: Option<u64>,
     /// The last stream published to, and its worker's index.
     recent: Option<(Arc<Stream>, usize)>,
     unreported: Flushed,
@@ -69,6 +74,8 @@ impl<'a> Intake<'a> {
             replies,
             gate,
             turn,
+            routing: Routing::new(broker),
+            fence: None,
             recent: None,
             unreported,
             denied: None,
@@ -83,6 +90,10 @@ impl<'a> Intake<'a> {
             match head.kind {
                 kind::PUBLISH | kind::PUBLISH_JSON => self.publish(head, id).await?,
                 kind::FLUSH => self.flush(id)?,
+                kind::USE_VIEW => {
+                    self.routing.hear(&mut self.reader, head.len).await?;
+                    self.fence = None;
+                }
                 other => self.replies.fail(id, DecodeError::UnknownKind(other).into())?,
             }
             self.turn.give_way().await;
@@ -184,12 +195,37 @@ impl<'a> Intake<'a> {
     }
 
     fn stream(&mut self, name: &str) -> Result<(Arc<Stream>, usize), Stop> {
-        if let Some(recent) = self.recent.as_ref().filter(|(stream, _)| stream.name() == name) {
-            return Ok(recent.clone());
+        if let Err(behind) = self.routing.check() {
+            self.fence = Some(u64::MAX);
+            return Err(Stop::NoRoom(behind));
         }
-        let too_many =
-            |error: felix_core::HubError| Failure::refused(Code::LimitReached, error.to_string());
-        let stream = self.broker.hub.stream(name).map_err(|error| Stop::NoRoom(too_many(error)))?;
+        let is_current = |stream: &Stream| stream.name() == name && !stream.is_retired();
+        let found = match &self.recent {
+            Some(recent) if is_current(&recent.0) => recent.clone(),
+            _ => self.find(name)?,
+        };
+        // Were a stream taken now that was redirected a moment ago, this publish would overtake
+        // those that the client is about to send again.
+        if self.fence.is_some_and(|handovers| handovers != self.broker.hub.handovers()) {
+            let why = "the broker's view has changed since it redirected a publish";
+            return Err(Stop::NoRoom(Failure::redirect(Code::Moved, why, None)));
+        }
+        Ok(found)
+    }
+
+    fn find(&mut self, name: &str) -> Result<(Arc<Stream>, usize), Stop> {
+        let handovers = self.broker.hub.handovers();
+        let stream = self.broker.hub.stream(name).map_err(|error| {
+            let failure = self.broker.refusal(&error, name, self.ingress.connection.side);
+            match error {
+                HubError::NotOwned if !self.routing.follows_views() => {
+                    return Stop::Denied(failure);
+                }
+                HubError::NotOwned => _ = self.fence.get_or_insert(handovers),
+                _ => {}
+            }
+            Stop::NoRoom(failure)
+        })?;
         let index = self.ingress.place(&stream);
         Ok(self.recent.insert((stream, index)).clone())
     }

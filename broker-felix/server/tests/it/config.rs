@@ -115,7 +115,7 @@ fn doubtful_combinations_are_warned_of_at_start() {
         ("subscriber_writer_lanes: 9\nmax_subscriber_writer_lanes: 9", "over 8"),
         ("subscriber_queue_policy: block", "without pub_ingress_wait"),
         ("sub_streams_per_conn: 2", "unless sub_stream_mode"),
-        ("controlplane_sync_interval_ms: 5", "there is no controlplane_url"),
+        ("controlplane_sync_interval_ms: 500", "there is no controlplane_url"),
     ] {
         let log = start(yaml).stderr();
         assert!(log.lines().any(|line| line.contains("WARN") && line.contains(words)), "{log}");
@@ -130,7 +130,10 @@ fn a_clients_variables_pass_in_silence_and_mistakes_stop_the_start() {
     for (broker, words) in [
         (setup("\npub_queue_dept: 1"), "the nearest is pub_queue_depth"),
         (setup("pub_queue_depth: 0"), "config:1: pub_queue_depth"),
-        (setup("controlplane_url: http://localhost:1"), "runs as a single broker"),
+        (setup("controlplane_url: localhost:1"), "must start with http://"),
+        (setup("controlplane_url: [http://localhost:1/v1]"), "must have no path"),
+        (setup("controlplane_url: http://localhost:1\nauth_keys_file: k"), "is for a lone broker"),
+        (setup("advertise_addr: 0.0.0.0:5000"), "that a client can connect to"),
         (setup("").env("FELIX_CORE_SHARD", "1"), "did you mean FELIX_CORE_SHARDS"),
         (setup("").env("FELIX_INITIAL_MTU", "9"), "FELIX_INITIAL_MTU"),
     ] {

@@ -33,6 +33,7 @@ fn cases() -> Vec<Case> {
             Request::Hello { .. } => unreachable!("every case begins with it"),
             Request::Subscribe { .. } => ("subscribe", Some(Kind::Subscribe)),
             Request::Unsubscribe { .. } => ("unsubscribe", None),
+            Request::View => ("view", None),
             Request::Stats => ("stats", Some(Kind::Admin)),
             Request::SetConfig { .. } => ("set_config", Some(Kind::Config)),
             Request::GetConfig { .. } => ("get_config", Some(Kind::Config)),
@@ -58,6 +59,7 @@ fn cases() -> Vec<Case> {
         subscribe("ours.x"),
         subscribe("ours.*"),
         control(Request::Unsubscribe { subscription: 1 }),
+        control(Request::View),
         control(Request::Stats),
         control(Request::SetConfig { key: name(), value: "v".into() }),
         control(Request::GetConfig { key: name() }),
@@ -85,7 +87,7 @@ fn cases() -> Vec<Case> {
 async fn attempt(broker: &Guarded, case: &Case, secret: Option<&str>) -> Option<Code> {
     let mut raw = Raw::silent(broker).await;
     let (mut frame, api_key) = (BytesMut::new(), secret.map(ApiKey::new));
-    let hello = Request::Hello { version: VERSION, role: case.role, api_key };
+    let hello = Request::Hello { version: VERSION, role: case.role, api_key, via: None };
     put_json(&mut frame, kind::CONTROL, 1, &hello);
     if case.role == Role::Event {
         // In one write with the hello, as a client that does not wait to be welcomed would.

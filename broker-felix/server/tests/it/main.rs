@@ -4,6 +4,7 @@ mod auth;
 mod cache;
 mod cli;
 mod client;
+mod cluster;
 mod config;
 mod delivery;
 mod grants;

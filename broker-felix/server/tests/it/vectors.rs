@@ -3,6 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::cache::{self, Operation};
+use felix_fila_wire::felix::cluster::{Member, Owners, View, ViewId};
 use felix_fila_wire::felix::control::{ApiKey, Origin, Request, Role};
 use felix_fila_wire::felix::delivery::{self, Credit, Decoder, Delivery, Events, Gap, Start};
 use felix_fila_wire::felix::error::{Code, Failure};
@@ -28,15 +29,27 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
         write(&mut frame);
         (title, frame)
     };
-    let hello = Request::Hello { version: 1, role: Role::Event, api_key: None };
-    let keyed = Request::Hello { version: 1, role: Role::Cache, api_key: Some(ApiKey::new("k")) };
+    let hello = Request::Hello { version: 1, role: Role::Event, api_key: None, via: None };
+    let keyed = Request::Hello {
+        version: 1,
+        role: Role::Cache,
+        api_key: Some(ApiKey::new("k")),
+        via: None,
+    };
     let subscribe = Request::Subscribe {
         subscription: 5,
         pattern: "a.*".into(),
         from: Origin::Latest,
         credit: 4096,
     };
+    let id = ViewId { cluster: "c1".into(), version: 3 };
+    let brokers = vec![Member { id: "a:5000".into(), addr: "a:5000".into() }];
+    let view = View { id, from: "a:5000".into(), sync_interval_ms: 2000, brokers };
+    let redirect = Failure::redirect(Code::Moved, "moved", Some("b:5000".into()));
     vec![
+        example("new view", &|out| put_json(out, kind::NEW_VIEW, 0, &view)),
+        example("use view", &|out| view.id.put(out)),
+        example("redirect", &|out| redirect.put(out, 7)),
         example("hello", &|out| put_json(out, kind::CONTROL, 1, &hello)),
         example("hello with a key", &|out| put_json(out, kind::CONTROL, 1, &keyed)),
         example("subscribe", &|out| put_json(out, kind::CONTROL, 2, &subscribe)),
@@ -112,6 +125,8 @@ fn decode(bytes: &[u8]) -> Result<(), DecodeError> {
         kind::PUBLISH | kind::PUBLISH_JSON => Publish::decode(kind, 2, &after(8)?).map(drop),
         kind::FLUSH => Ok(()),
         kind::CREDIT => Credit::decode(&after(4)?).map(drop),
+        kind::USE_VIEW => ViewId::decode(&after(4)?).map(drop),
+        kind::NEW_VIEW => from_json::<View>(&after(4)?).map(drop),
         kind::REPLY => from_json::<Flushed>(&after(4)?).map(drop),
         kind::ERROR => from_json::<Failure>(&after(4)?).map(drop),
         kind::ACK => Ack::decode(&after(4)?).map(|ack| _ = ack.position(1)),
@@ -132,6 +147,16 @@ fn the_page_shows_the_bytes_that_the_code_writes_and_reads() {
             (expected_title, written.clone().freeze())
         );
         assert_eq!(decode(&written), Ok(()), "{title}");
+    }
+}
+
+#[test]
+fn the_page_shows_the_owners_that_the_code_finds() {
+    let page = std::fs::read_to_string(repository("docs/felix-protocol.md")).unwrap();
+    let ids = ["a:5000", "b:5000", "c:5000"];
+    for name in ["prices.eur", "prices.chf", "prices.usd"] {
+        let row = format!("| `{name}` | `{}` |", ids[Owners::new(ids).of(name.as_bytes())]);
+        assert!(page.contains(&row), "{row}");
     }
 }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Position;
+use super::cluster::{Via, View};
 use super::error::{Code, Failure};
 
 /// The longest frame that a broker accepts on a control stream.
@@ -47,7 +48,11 @@ pub enum Request {
         role: Role,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         api_key: Option<ApiKey>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        via: Option<Via>,
     },
+    /// The reply is the broker's [`View`], or `null` from a lone broker.
+    View,
     /// Opens a subscription under an id that the client has not used on this connection.
     Subscribe {
         subscription: u64,
@@ -99,8 +104,8 @@ pub struct Versioned {
     pub version: u32,
 }
 
-/// The broker's limits, named for its settings.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// The broker's limits, named for its settings, and its view if it is one of a cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Welcome {
     pub version: u32,
@@ -110,6 +115,9 @@ pub struct Welcome {
     pub pub_conn_inflight_bytes: usize,
     pub event_batch_max_events: usize,
     pub event_batch_max_bytes: usize,
+
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view: Option<View>,
 }
 
 impl Welcome {

@@ -26,6 +26,10 @@ pub enum Code {
     Overloaded,
     /// The work was accepted and did not finish in time.
     Timeout,
+    /// The stream or cache key is another broker's, or has begun a new epoch.
+    Moved,
+    /// The broker's view of its cluster is too old for this.
+    Unavailable,
     /// The broker failed.
     Internal,
     /// A code from a later version.
@@ -56,17 +60,25 @@ pub struct Failure {
     pub outcome: Outcome,
     /// For people.
     pub message: String,
+    /// The `host:port` that a redirect points to, if the broker knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
 }
 
 impl Failure {
     /// A request that had no effect.
     pub fn refused(code: Code, message: impl Into<String>) -> Self {
-        Self { code, outcome: Outcome::Refused, message: message.into() }
+        Self { code, outcome: Outcome::Refused, message: message.into(), owner: None }
     }
 
     /// A request that may have had its effect.
     pub fn unknown(code: Code, message: impl Into<String>) -> Self {
-        Self { code, outcome: Outcome::Unknown, message: message.into() }
+        Self { code, outcome: Outcome::Unknown, message: message.into(), owner: None }
+    }
+
+    /// A request that had no effect, and belongs elsewhere.
+    pub fn redirect(code: Code, message: impl Into<String>, owner: Option<String>) -> Self {
+        Self { code, outcome: Outcome::Redirect, message: message.into(), owner }
     }
 
     /// Appends the `ERROR` frame.

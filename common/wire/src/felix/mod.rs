@@ -4,6 +4,7 @@
 //! The broker opens unidirectional ones that carry deliveries.
 
 pub mod cache;
+pub mod cluster;
 pub mod control;
 pub mod delivery;
 pub mod error;
@@ -39,11 +40,13 @@ pub mod kind {
     pub const CACHE_PUT: u8 = 0x06;
     pub const CACHE_GET: u8 = 0x07;
     pub const CACHE_DELETE: u8 = 0x08;
+    pub const USE_VIEW: u8 = 0x09;
 
     pub const REPLY: u8 = 0x41;
     pub const ERROR: u8 = 0x42;
     pub const ACK: u8 = 0x43;
     pub const VALUE: u8 = 0x44;
+    pub const NEW_VIEW: u8 = 0x45;
 
     pub const SELECT: u8 = 0x81;
     pub const START: u8 = 0x82;

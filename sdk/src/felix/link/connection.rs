@@ -1,10 +1,11 @@
 //! One QUIC connection that a broker has welcomed.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use felix_fila_wire::felix::close::DONE;
 use felix_fila_wire::felix::control::Welcome;
+use parking_lot::Mutex;
 use quinn::{ConnectionError, RecvStream, SendStream};
 use tokio::runtime::Handle;
 
@@ -16,12 +17,19 @@ use crate::felix::ConnectError;
 pub(in crate::felix) struct Connection {
     pub(in crate::felix) quic: Arc<quinn::Connection>,
     pub(in crate::felix) control: Exchange,
-    pub(in crate::felix) welcome: Welcome,
+    pub(in crate::felix) welcome: Arc<Welcome>,
     /// Where its I/O runs.
     pub(in crate::felix) runtime: Handle,
 }
 
 impl Connection {
+    /// Adds it to a list of connections that may have to be closed.
+    pub(super) fn enlist(&self, list: &Mutex<Vec<Weak<quinn::Connection>>>) {
+        let mut list = list.lock();
+        list.retain(|connection| connection.strong_count() > 0);
+        list.push(Arc::downgrade(&self.quic));
+    }
+
     /// Opens a stream for requests.
     pub(in crate::felix) async fn open(&self) -> Result<(SendStream, RecvStream), ConnectError> {
         self.quic.open_bi().await.map_err(|error| ConnectError::Lost(describe(&error)))

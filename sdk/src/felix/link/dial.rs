@@ -9,6 +9,7 @@ use std::time::Duration;
 use felix_fila_config::{Env, HostPort, Value};
 use felix_fila_tls::quic::{self, Runtimes, Transport, Windows};
 use felix_fila_wire::felix::VERSION;
+use felix_fila_wire::felix::cluster::Via;
 use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, Request, Role};
 use felix_fila_wire::felix::hints::Hints;
 use futures_util::StreamExt;
@@ -16,6 +17,7 @@ use futures_util::stream::FuturesUnordered;
 use quinn::rustls::crypto::SecureRandom;
 use quinn::{ConnectionError, ConnectionId, TransportErrorCode};
 
+use super::exchange::Told;
 use super::{Connection, Exchange, describe, trust};
 use crate::felix::config::Trust;
 use crate::felix::error::Fault;
@@ -43,8 +45,9 @@ pub(super) async fn dial(
     seed: &str,
     role: Role,
     config: &ClientConfig,
+    told: Told,
 ) -> Result<Connection, ConnectError> {
-    let dial = Dial { seed, role, config };
+    let dial = Dial { seed, role, config, told };
     let silent = || dial.unreachable(format!("no answer in {TIMEOUT:?}; is UDP allowed there?"));
     tokio::time::timeout(TIMEOUT, dial.any_address()).await.map_err(|_| silent())?
 }
@@ -53,6 +56,7 @@ struct Dial<'a> {
     seed: &'a str,
     role: Role,
     config: &'a ClientConfig,
+    told: Told,
 }
 
 impl Dial<'_> {
@@ -123,10 +127,13 @@ impl Dial<'_> {
         };
         let quic = connecting.await.map_err(|error| self.failed(&error))?;
         let stream = quic.open_bi().await.map_err(|error| self.failed(&error))?;
-        let control = Exchange::start(&runtime, stream, ("the limit of a reply", MAX_REPLY_BYTES));
+        let limit = ("the limit of a reply", MAX_REPLY_BYTES);
+        let control = Exchange::start(&runtime, stream, limit, Some(self.told.clone()));
         let mut unwelcomed = CloseOnDrop(Some(&quic));
         let keyless = api_key.is_none();
-        let hello = Request::Hello { version: VERSION, role: self.role, api_key };
+        let name = HostPort { host: host.into(), port: to.port() }.to_string();
+        let via = Some(Via { name, addr: to });
+        let hello = Request::Hello { version: VERSION, role: self.role, api_key, via };
         let welcome = control.request(&hello).await.map_err(|fault| match fault {
             Fault::Refused(why) if keyless && why.kind() == RefusalKind::Unauthenticated => {
                 let hint = "; give a key with FELIX_API_KEY or --api-key";
@@ -139,7 +146,12 @@ impl Dial<'_> {
             }
         })?;
         unwelcomed.0 = None;
-        Ok(Connection { quic: Arc::new(quic.clone()), control, welcome, runtime })
+        Ok(Connection {
+            quic: Arc::new(quic.clone()),
+            control,
+            welcome: Arc::new(welcome),
+            runtime,
+        })
     }
 
     fn windows(&self) -> Windows {

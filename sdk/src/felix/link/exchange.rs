@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use felix_fila_tls::quic::{FrameReader, ReadError};
+use felix_fila_wire::felix::cluster::{View, ViewId};
 use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Request, check_size};
 use felix_fila_wire::felix::error::Failure;
 use felix_fila_wire::felix::{NO_REPLY, from_json, kind, next_id, put_json};
@@ -25,6 +26,9 @@ const MIN_REQUEST_BYTES: usize = 256;
 /// A setting's name and value.
 type Limit = (&'static str, usize);
 
+/// What is done with each view that a broker sends unasked.
+pub(in crate::felix) type Told = Arc<dyn Fn(View) + Send + Sync>;
+
 /// Sends requests from any number of tasks. Those made while a write is under way share the next.
 #[derive(Debug, Clone)]
 pub(in crate::felix) struct Exchange(Arc<Shared>);
@@ -42,6 +46,8 @@ struct State {
     last_id: u32,
     /// Who waits for each reply, and the room that its request holds.
     pending: HashMap<u32, (oneshot::Sender<Result<Bytes, Fault>>, usize)>,
+    /// The view that the broker takes requests to be routed by.
+    view: Option<ViewId>,
     lost: Option<String>,
 }
 
@@ -51,6 +57,7 @@ impl Exchange {
         runtime: &Handle,
         (send, recv): (SendStream, RecvStream),
         limit: Limit,
+        told: Option<Told>,
     ) -> Self {
         let room = Semaphore::new(MAX_PENDING_BYTES);
         let shared = Arc::new(Shared { state: Mutex::default(), unsent: Notify::new(), room });
@@ -58,7 +65,7 @@ impl Exchange {
         runtime.spawn(async move {
             let reason = tokio::select! {
                 () = shared.write(send) => unreachable!("the writer leaves the end to the reader"),
-                reason = shared.read(FrameReader::new(recv), limit) => reason,
+                reason = shared.read(FrameReader::new(recv), limit, told) => reason,
             };
             let mut state = shared.state.lock();
             *state = State { lost: Some(reason), ..State::default() };
@@ -108,6 +115,15 @@ impl Exchange {
         self.with_state(|state| put(&mut state.out));
     }
 
+    /// Says which view the next requests are routed by, unless the broker knows.
+    pub(in crate::felix) fn use_view(&self, view: &Option<ViewId>) {
+        if let Some(view) = view
+            && self.0.state.lock().view.as_ref() != Some(view)
+        {
+            self.with_state(|state| state.view.insert(view.clone()).put(&mut state.out));
+        }
+    }
+
     fn with_state(&self, write: impl FnOnce(&mut State)) {
         let mut state = self.0.state.lock();
         if state.lost.is_none() {
@@ -131,9 +147,14 @@ impl Shared {
         }
     }
 
-    async fn read(&self, mut reader: FrameReader, limit: Limit) -> String {
+    async fn read(&self, mut reader: FrameReader, limit: Limit, told: Option<Told>) -> String {
         loop {
             match read_reply(&mut reader, limit).await {
+                Ok((NO_REPLY, Ok(body))) => {
+                    if let (Some(told), Ok(view)) = (&told, from_json(&body)) {
+                        told(view);
+                    }
+                }
                 Ok((id, reply)) => {
                     let pending = self.state.lock().pending.remove(&id);
                     if let Some((sender, room)) = pending {

@@ -1,34 +1,41 @@
-//! Getting connections to a broker, and getting them back.
+//! Finding brokers, getting connections to them, and getting those back.
 
 mod connection;
 mod dial;
 mod exchange;
+mod map;
+mod retry;
 mod slot;
 mod trust;
+mod watcher;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 pub(super) use connection::{Connection, describe};
 pub(super) use exchange::{Exchange, read_reply};
+use felix_fila_wire::felix::cluster::View;
 use felix_fila_wire::felix::control::{Role, Welcome, check_size};
+pub(super) use map::{HANDOVER, Map, Node};
 use parking_lot::Mutex;
+pub(super) use retry::{MAX_REDIRECTS, catch_up};
 pub(super) use slot::{Pooled, Slot};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::RefusalKind::Unauthenticated;
 use super::error::Fault;
 use super::{ClientConfig, ConnectError, ReconnectPolicy};
 
-/// What all of one client's pools share: where the broker is, and what it allows.
+/// What all parts of one client share: where the brokers are, and what they allow.
 #[derive(Debug)]
 pub(super) struct Link {
     pub(super) config: ClientConfig,
+    this: Weak<Self>,
     seeds: Vec<String>,
-    /// The seed that last answered. It is tried first, so that all pools meet at one broker.
-    preferred: AtomicUsize,
+    /// Its receivers are also told when a broker has only caught up with it.
+    map: watch::Sender<Arc<Map>>,
     reconnect: Option<ReconnectPolicy>,
-    welcome: Mutex<Option<Welcome>>,
+    welcome: Mutex<Option<Arc<Welcome>>>,
     /// The tightest limit on a publish frame, which is 0 until a broker has answered.
     max_publish: AtomicUsize,
     connections: Mutex<Vec<Weak<quinn::Connection>>>,
@@ -36,26 +43,66 @@ pub(super) struct Link {
 }
 
 impl Link {
+    /// With a policy it follows the cluster, if its seeds turn out to be in one.
     pub(super) fn new(
         seeds: impl IntoIterator<Item: AsRef<str>>,
         config: ClientConfig,
         reconnect: Option<ReconnectPolicy>,
-    ) -> Self {
+    ) -> Arc<Self> {
         let mut list = Vec::new();
         for given in seeds {
             let parts = given.as_ref().split(',').map(str::trim);
             list.extend(parts.filter(|seed| !seed.is_empty()).map(String::from));
         }
-        Self {
+        let link = Arc::new_cyclic(|this| Self {
+            map: watch::Sender::new(Arc::new(Map::lone(&list, &config))),
             config,
+            this: this.clone(),
             seeds: list,
-            preferred: 0.into(),
             reconnect,
             welcome: Mutex::default(),
             max_publish: 0.into(),
             connections: Mutex::default(),
             closed: CancellationToken::new(),
+        });
+        if link.reconnects() {
+            tokio::spawn(watcher::run(link.this.clone(), link.maps()));
         }
+        link
+    }
+
+    #[inline]
+    pub(super) fn map(&self) -> Arc<Map> {
+        self.map.borrow().clone()
+    }
+
+    /// A receiver that is told of news of the cluster from now on.
+    pub(super) fn maps(&self) -> watch::Receiver<Arc<Map>> {
+        self.map.subscribe()
+    }
+
+    /// Routes by `view` from now on, if it is later than what is known.
+    fn learn(&self, view: View) {
+        let is_usable = self.reconnects() && !view.brokers.is_empty();
+        self.redraw(|map| {
+            (is_usable && map.precedes(&view.id)).then(|| map.next(view, &self.config))
+        });
+    }
+
+    /// Forgets a cluster that no longer answers, for what is now at a seed.
+    fn start_over(&self, view: Option<View>) {
+        let lone = Map::lone(&self.seeds, &self.config);
+        let view = view.filter(|view| !view.brokers.is_empty());
+        self.redraw(|_| Some(view.map(|view| lone.next(view, &self.config)).unwrap_or(lone)));
+    }
+
+    fn redraw(&self, next: impl FnOnce(&Map) -> Option<Map>) {
+        self.map.send_if_modified(|map| {
+            let Some(next) = next(map) else { return false };
+            map.nodes.iter().filter(|node| !next.has(node)).cloned().for_each(Node::depart);
+            *map = Arc::new(next);
+            true
+        });
     }
 
     /// Whether a lost connection is replaced.
@@ -68,33 +115,29 @@ impl Link {
         if self.closed.is_cancelled() { Err(ConnectError::Closed) } else { Ok(()) }
     }
 
-    /// Makes a new connection, trying each seed once.
-    pub(super) async fn dial(&self, role: Role) -> Result<Connection, ConnectError> {
-        let (first, count) = (self.preferred.load(Relaxed), self.seeds.len());
-        let mut failure = ConnectError::NotConfigured;
-        for index in (first..first + count).map(|index| index % count) {
-            let dialled = dial::dial(&self.seeds[index], role, &self.config);
-            match self.closed.run_until_cancelled(dialled).await.ok_or(ConnectError::Closed)? {
-                Ok(connection) => {
-                    self.preferred.store(index, Relaxed);
-                    self.adopt(&connection);
-                    return self.check_open().map(|()| connection);
-                }
-                // A broker that answered has more to tell than one that did not.
-                Err(ConnectError::Unreachable { .. }) if !is_silence(&failure) => {}
-                Err(error) => failure = error,
+    async fn dial(&self, addr: &str, role: Role) -> Result<Connection, ConnectError> {
+        let this = self.this.clone();
+        let told = move |view| {
+            if let Some(link) = this.upgrade().filter(|link| link.reconnects()) {
+                link.learn(view);
+                link.map.send_modify(|_| ());
             }
-        }
-        Err(failure)
+        };
+        let dialled = dial::dial(addr, role, &self.config, Arc::new(told));
+        let connection =
+            self.closed.run_until_cancelled(dialled).await.ok_or(ConnectError::Closed)??;
+        let welcome = &connection.welcome;
+        *self.welcome.lock() = Some(welcome.clone());
+        let tightest = self.publish_limits(welcome).map(|(_, limit)| limit).min();
+        self.max_publish.store(tightest.unwrap_or(0), Relaxed);
+        connection.enlist(&self.connections);
+        welcome.view.iter().for_each(|view| self.learn(view.clone()));
+        self.check_open().map(|()| connection)
     }
 
-    fn adopt(&self, connection: &Connection) {
-        *self.welcome.lock() = Some(connection.welcome);
-        let tightest = self.publish_limits(&connection.welcome).map(|(_, limit)| limit).min();
-        self.max_publish.store(tightest.unwrap_or(0), Relaxed);
-        let mut connections = self.connections.lock();
-        connections.retain(|connection| connection.strong_count() > 0);
-        connections.push(Arc::downgrade(&connection.quic));
+    /// What the broker that answered last allows.
+    pub(super) fn welcome(&self) -> Result<Arc<Welcome>, ConnectError> {
+        self.welcome.lock().clone().ok_or(ConnectError::NotConfigured)
     }
 
     fn publish_limits(&self, welcome: &Welcome) -> impl Iterator<Item = (&'static str, usize)> {
@@ -117,74 +160,8 @@ impl Link {
         if len <= self.max_publish() {
             return Ok(());
         }
-        let welcome = self.welcome.lock().ok_or(ConnectError::NotConfigured)?;
+        let welcome = self.welcome()?;
         Ok(check_size("it", len, self.publish_limits(&welcome))?)
-    }
-
-    /// Repeats `attempt` for as long as the policy lets a caller wait.
-    pub(super) async fn for_call<T, F>(&self, attempt: impl FnMut() -> F) -> Result<T, ConnectError>
-    where
-        F: Future<Output = Result<T, ConnectError>>,
-    {
-        self.retry(self.reconnect.map(ReconnectPolicy::for_call), attempt).await
-    }
-
-    /// Makes a request that changes nothing, and makes it once more if its connection is lost.
-    pub(super) async fn read<T, F>(&self, request: impl Fn() -> F) -> Result<T, Fault>
-    where
-        F: Future<Output = Result<T, Fault>>,
-    {
-        match request().await {
-            Err(Fault::Lost(_)) if self.reconnects() => Box::pin(request()).await,
-            outcome => outcome,
-        }
-    }
-
-    /// Repeats `attempt` for as long as the policy lets a live subscription wait.
-    pub(super) async fn for_subscription<T, F>(
-        &self,
-        attempt: impl FnMut() -> F,
-    ) -> Result<T, ConnectError>
-    where
-        F: Future<Output = Result<T, ConnectError>>,
-    {
-        self.retry(self.reconnect, attempt).await
-    }
-
-    async fn retry<T, F>(
-        &self,
-        policy: Option<ReconnectPolicy>,
-        mut attempt: impl FnMut() -> F,
-    ) -> Result<T, ConnectError>
-    where
-        F: Future<Output = Result<T, ConnectError>>,
-    {
-        let Some(policy) = policy else { return attempt().await };
-        let mut last = None;
-        let attempts = async {
-            let mut failures = 0u32;
-            loop {
-                let error = match attempt().await {
-                    Ok(value) => return Ok(value),
-                    // Asking again would only fill the broker's audit log.
-                    Err(ConnectError::Refused(why)) if why.kind() == Unauthenticated => {
-                        return Err(ConnectError::Refused(why));
-                    }
-                    Err(error) => error,
-                };
-                failures = failures.saturating_add(1);
-                let Some(pause) = policy.pause(failures) else { return Err(error) };
-                last = Some(error);
-                let pause = self.closed.run_until_cancelled(tokio::time::sleep(pause));
-                Box::pin(pause).await.ok_or(ConnectError::Closed)?;
-            }
-        };
-        let Some(expiry) = policy.expiry() else { return attempts.await };
-        let outcome = tokio::time::timeout_at(expiry, attempts).await;
-        outcome.unwrap_or_else(|_| {
-            let reason = "there was no answer before the reconnect deadline".into();
-            Err(last.unwrap_or(ConnectError::Unreachable { addr: self.seeds.join(","), reason }))
-        })
     }
 
     /// Closes every connection, and makes no more.

@@ -1,8 +1,11 @@
-//! Publishing: calls fill the queues of a pool of workers, each with a QUIC stream.
+//! Publishing: calls fill the queues of a pool of workers, each with a QUIC stream to each broker.
 
 mod chunker;
 mod draft;
+mod ledger;
+mod leg;
 mod outbox;
+mod queue;
 mod request;
 mod worker;
 
@@ -13,12 +16,10 @@ use bytes::Bytes;
 use draft::Body;
 use felix_fila_admission::Budget;
 use felix_fila_wire::felix::control::MAX_REQUEST_STREAMS;
-use felix_fila_wire::felix::from_json;
 use outbox::Outbox;
 pub use request::{PendingPublish, Publish, PublishFuture, Receipt};
 
-use super::error::Fault;
-use super::link::{Link, Slot};
+use super::link::Link;
 use super::{Flushed, PublishError, Sharding, place};
 
 /// Publishes events. Clones share their connections and their in-flight budget.
@@ -39,11 +40,10 @@ impl Publisher {
     pub(super) fn new(link: Arc<Link>) -> Self {
         let config = &link.config;
         let budget = Budget::new("publish_inflight_bytes", config.publish_inflight_bytes);
-        let slots: Vec<_> =
-            Slot::pool(config.publish_conn_pool).into_iter().map(Arc::new).collect();
         let streams = config.publish_streams_per_conn.min(MAX_REQUEST_STREAMS);
-        let outboxes = (slots.iter().cycle().take(slots.len() * streams))
-            .map(|slot| Arc::new(Outbox::new(link.clone(), slot.clone(), budget.clone())))
+        let outboxes = (0..config.publish_conn_pool * streams)
+            .map(|index| index % config.publish_conn_pool)
+            .map(|slot| Arc::new(Outbox::new(link.clone(), slot, budget.clone())))
             .collect();
         Self(Arc::new(Pool { link, outboxes, turn: 0.into() }))
     }
@@ -92,7 +92,8 @@ impl Publisher {
     }
 
     /// Waits until the broker has admitted or shed everything published so far, and reports how
-    /// many un-acked events it shed since the last flush.
+    /// many un-acked events it shed since the last flush. In a cluster, those that reached a broker
+    /// just after their stream had left it count as shed.
     ///
     /// It fails if un-acked events since the last flush may have been lost with a connection, or
     /// were refused for want of a grant.
@@ -108,8 +109,7 @@ impl Publisher {
         let replies: Vec<_> = self.0.outboxes.iter().filter_map(|outbox| outbox.flush()).collect();
         let mut total = Flushed::default();
         for reply in replies {
-            let body = reply.wait().await.clone()?;
-            total.shed += from_json::<Flushed>(&body).map_err(Fault::garbled)?.shed;
+            total.shed += reply.wait().await.clone()?;
         }
         Ok(total)
     }

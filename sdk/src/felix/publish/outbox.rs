@@ -1,52 +1,34 @@
 //! One worker's queue, where calls become batches.
 
-use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use bytes::{Bytes, BytesMut};
 use felix_fila_admission::{Budget, Permit};
-use felix_fila_wire::felix::{NO_REPLY, kind, name, put};
+use felix_fila_wire::felix::name;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 
 use super::draft::{Draft, Mode};
-use super::worker::Worker;
+use super::queue::{Batch, FlushReply, Queue, Queued, Reply};
+use super::worker;
 use crate::felix::ConnectError;
 use crate::felix::error::Fault;
-use crate::felix::link::{Connection, Link, Slot};
+use crate::felix::link::Link;
 
 /// The size at which a batch takes no more calls.
 const BATCH_BYTES: usize = 64 * 1024;
-/// How many of the newest batches a call looks through for one of its stream.
-const LOOK_BACK: usize = 16;
-
-/// The body of the broker's reply to a frame, shared by every call in it.
-pub(super) type Reply = Arc<SetOnce<Result<Bytes, Fault>>>;
 
 /// Where to wait for a call's ack, and the index of its first event in the frame.
 pub(super) type Ticket = Option<(Reply, u64)>;
 
-/// A frame that waits to be written: publishes to one stream, or a flush.
-#[derive(Debug)]
-pub(super) struct Batch {
-    pub(super) frame: BytesMut,
-    /// Empty for a flush.
-    pub(super) stream: Box<str>,
-    pub(super) mode: Mode,
-    pub(super) reply: Option<Reply>,
-    pub(super) permit: Permit,
-    pub(super) events: u64,
-    binary: bool,
-}
-
 #[derive(Debug)]
 pub(super) struct Outbox {
     pub(super) link: Arc<Link>,
-    pub(super) slot: Arc<Slot<Connection>>,
+    /// Which of each broker's publish connections it uses.
+    pub(super) slot: usize,
     budget: Budget,
     state: Mutex<State>,
-    work: Notify,
     room: Notify,
     /// Callers that had to wait go through this in turn, and nobody overtakes them.
     line: tokio::sync::Mutex<()>,
@@ -55,19 +37,18 @@ pub(super) struct Outbox {
 
 #[derive(Debug, Default)]
 struct State {
-    batches: VecDeque<Batch>,
+    queue: Queue,
     /// The size of the last batch, which is the best guess for the next.
     expected: usize,
     started: bool,
-    finished: bool,
     /// Set when the worker has stopped for good.
     broken: Option<ConnectError>,
 }
 
 impl Outbox {
-    pub(super) fn new(link: Arc<Link>, slot: Arc<Slot<Connection>>, budget: Budget) -> Self {
-        let (state, work, room, line, in_line) = Default::default();
-        Self { link, slot, budget, state, work, room, line, in_line }
+    pub(super) fn new(link: Arc<Link>, slot: usize, budget: Budget) -> Self {
+        let (state, room, line, in_line) = Default::default();
+        Self { link, slot, budget, state, room, line, in_line }
     }
 
     /// Queues `draft` if that takes no waiting.
@@ -105,10 +86,8 @@ impl Outbox {
     ) -> Result<Option<Ticket>, Fault> {
         let state = &mut *self.state.lock();
         let (count, binary) = (draft.body.count(), draft.is_binary());
-        let mut recent = state.batches.iter_mut().rev().take(LOOK_BACK);
-        if let Some(batch) =
-            recent.find(|batch| *batch.stream == *draft.stream || batch.stream.is_empty())
-            && (batch.binary && binary && batch.mode == draft.mode)
+        if let Some(batch) = state.queue.newest(draft.stream)
+            && (batch.open && binary && batch.mode == draft.mode)
             && batch.frame.len() + permit.bytes() <= self.link.max_publish().min(BATCH_BYTES)
         {
             draft.append_to(&mut batch.frame);
@@ -120,55 +99,45 @@ impl Outbox {
         if let Some(error) = &state.broken {
             return Err(error.clone().into());
         }
-        if state.batches.len() >= self.link.config.publish_queue_depth {
+        if state.queue.len() >= self.link.config.publish_queue_depth {
             return Ok(None);
         }
-        if let Some(last) = state.batches.back() {
+        if let Some(last) = state.queue.last() {
             state.expected = last.frame.len().min(BATCH_BYTES);
         }
         let reply = (draft.mode != Mode::NoAck).then(Reply::default);
-        state.batches.push_back(Batch {
+        state.queue.push(Queued::Batch(Batch {
             frame: draft.take_frame(state.expected),
             stream: draft.stream.into(),
             mode: draft.mode,
             reply: reply.clone(),
             permit: std::mem::take(permit),
             events: count,
-            binary,
-        });
+            open: binary,
+            owner: 0,
+            redirects: 0,
+            resends: 0,
+        }));
         if !std::mem::replace(&mut state.started, true) {
-            tokio::spawn(Worker::new(self.clone()).run());
+            tokio::spawn(worker::run(self.clone()));
         }
-        self.work.notify_one();
         Ok(Some(reply.map(|reply| (reply, 0))))
     }
 
     /// Queues a flush, unless nothing was ever published here.
-    pub(super) fn flush(&self) -> Option<Reply> {
+    pub(super) fn flush(&self) -> Option<FlushReply> {
         let mut state = self.state.lock();
         if let Some(error) = &state.broken {
             return Some(Arc::new(SetOnce::new_with(Some(Err(error.clone().into())))));
         }
-        let reply = state.started.then(Reply::default)?;
-        let mut frame = BytesMut::new();
-        put(&mut frame, kind::FLUSH, NO_REPLY, |_| ());
-        state.batches.push_back(Batch {
-            frame,
-            stream: "".into(),
-            mode: Mode::Ack,
-            reply: Some(reply.clone()),
-            permit: Permit::default(),
-            events: 0,
-            binary: false,
-        });
-        self.work.notify_one();
+        let reply = state.started.then(FlushReply::default)?;
+        state.queue.push(Queued::Flush(reply.clone()));
         Some(reply)
     }
 
     /// Has the worker stop once it has sent what is queued.
     pub(super) fn finish(&self) {
-        self.state.lock().finished = true;
-        self.work.notify_one();
+        self.state.lock().queue.finish();
     }
 
     /// Fails every later call with `error`.
@@ -177,28 +146,34 @@ impl Outbox {
         self.room.notify_one();
     }
 
-    /// Waits for a batch. False means that there will be none.
-    pub(super) async fn has_work(&self) -> bool {
-        loop {
-            {
-                let state = self.state.lock();
-                if !state.batches.is_empty() || state.finished {
-                    return !state.batches.is_empty();
-                }
-            }
-            self.work.notified().await;
-        }
+    /// Looks at the queue, or changes it in a way that makes no room.
+    pub(super) fn queue<T>(&self, work: impl FnOnce(&mut Queue) -> T) -> T {
+        work(&mut self.state.lock().queue)
     }
 
-    /// Takes the oldest batch, and those after it until they make `bytes`.
-    pub(super) fn take(&self, bytes: usize, mut each: impl FnMut(Batch)) {
-        let mut state = self.state.lock();
-        let mut taken = 0;
-        while let Some(batch) = state.batches.pop_front_if(|_| taken < bytes) {
-            taken += batch.frame.len();
-            state.expected = batch.frame.len().min(BATCH_BYTES);
+    /// Waits for a batch for broker `owner`. False means that the round is over.
+    pub(super) async fn has_work(&self, owner: usize) -> bool {
+        poll_fn(|cx| self.queue(|queue| queue.poll_work(cx, Some(owner)))).await
+    }
+
+    /// Waits until the round is over.
+    pub(super) async fn paused(&self) {
+        poll_fn(|cx| self.queue(|queue| queue.poll_work(cx, None))).await;
+    }
+
+    /// Takes the oldest batch for broker `owner`, and those after it until they make `bytes`.
+    pub(super) fn take(&self, owner: usize, bytes: usize, mut each: impl FnMut(Batch)) {
+        let State { queue, expected, .. } = &mut *self.state.lock();
+        queue.take(owner, bytes, |batch| {
+            *expected = batch.frame.len().min(BATCH_BYTES);
             each(batch);
-        }
+        });
+        self.room.notify_one();
+    }
+
+    /// Takes the flushes that nothing is queued before.
+    pub(super) fn take_flushes(&self, each: impl FnMut(FlushReply)) {
+        self.queue(|queue| queue.take_flushes(each));
         self.room.notify_one();
     }
 }

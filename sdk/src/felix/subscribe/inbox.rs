@@ -4,19 +4,18 @@ use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker, ready};
 
 use felix_fila_backlog::{Backlog, GRACE, Item, Limits};
-use felix_fila_wire::felix::control::Request;
-use felix_fila_wire::felix::delivery::{Credit, Events, Gap, Start};
-use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
-use parking_lot::Mutex;
+use felix_fila_wire::felix::delivery::{Events, Gap, Start};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use super::source::{Source, Tap};
 use crate::felix::link::Exchange;
 use crate::felix::{Policy, Position, SubscribeError};
 
 /// Goes to whichever `metrics` recorder the application has installed.
 const DROPPED: &str = "felix.client.events.dropped";
 
-/// Frames between the connection and the reader.
+/// Frames between the connections and the reader.
 ///
 /// A frame that finds the queue full waits in front of it and keeps its credit, so the broker
 /// soon stops sending. Under `block` that is all. Under the other policies, once frames have
@@ -26,26 +25,22 @@ pub(super) struct Inbox {
     state: Mutex<State>,
     /// Told when frames start to wait that could be dropped.
     overflow: Notify,
-    /// Told of each start and of the end.
-    pub(super) milestone: Notify,
 }
 
 #[derive(Debug)]
 struct State {
     queue: Backlog<Events>,
-    waiting: VecDeque<Item<Events>>,
+    /// Each with the number of its source.
+    waiting: VecDeque<(u64, Item<Events>)>,
     /// Counts the times that `waiting` has emptied.
     catch_ups: u64,
     shedding: bool,
     policy: Option<Policy>,
     dropped: u64,
-    /// Where to resume: after everything that has arrived.
-    position: Option<Position>,
-    /// The credit that the broker has when nothing is on its way.
+    /// The credit that each broker has when nothing is on its way.
     window: u64,
-    owed: u64,
-    /// Where credit goes, and the subscription's id there.
-    lender: Option<(Exchange, u64)>,
+    sources: Vec<Source>,
+    last_source: u64,
     reader: Option<Waker>,
     ended: bool,
     error: Option<SubscribeError>,
@@ -62,69 +57,82 @@ impl Inbox {
             shedding: false,
             policy,
             dropped: 0,
-            position: None,
             window: limits.bytes as u64 / 4,
-            owed: 0,
-            lender: None,
+            sources: Vec::with_capacity(1),
+            last_source: 0,
             reader: None,
             ended: false,
             error: None,
         };
-        Self { state: Mutex::new(state), overflow: Notify::new(), milestone: Notify::new() }
+        Self { state: Mutex::new(state), overflow: Notify::new() }
+    }
+
+    /// Adds a broker to take frames from, and gives the number of that source.
+    pub(super) fn add_source(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.last_source += 1;
+        let source = Source::new(state.last_source);
+        state.sources.push(source);
+        state.last_source
+    }
+
+    /// Gives up on a source, and on whatever it had still to send.
+    pub(super) fn remove_source(&self, id: u64) {
+        let mut state = self.state.lock();
+        state.sources.retain(|source| source.tap.source != id);
+        self.accept(state, id, Item::Gap(Gap::Unknown));
+    }
+
+    /// Shuts out the source's earlier attachments. Gives the next its tap, and where to resume.
+    pub(super) fn attach(&self, id: u64) -> (Tap, Option<Position>) {
+        let mut state = self.state.lock();
+        let source = state.sources.iter_mut().find(|source| source.tap.source == id);
+        source.expect("a source is removed only after its last attachment").attach()
     }
 
     /// Returns credit through `control` from now on, and says how much the broker starts with.
-    pub(super) fn borrow_from(&self, control: Exchange, id: u64) -> u64 {
+    pub(super) fn borrow_from(&self, tap: Tap, control: Exchange, id: u64) -> u64 {
         let mut state = self.state.lock();
-        (state.lender, state.owed) = (Some((control, id)), 0);
-        let held = state.waiting.iter().map(|item| match item {
-            Item::Events(events) => events.records.cost(),
-            Item::Gap(_) => 0,
+        state.source(tap).into_iter().for_each(|source| source.borrow_from(control.clone(), id));
+        let held = state.waiting.iter().map(|waiting| match waiting {
+            (source, Item::Events(events)) if *source == tap.source => events.records.cost(),
+            _ => 0,
         });
         state.window.saturating_sub(held.sum())
     }
 
-    /// Tells the broker to send no more, unless that has been done.
-    pub(super) fn unsubscribe(&self) {
-        if let Some((control, subscription)) = self.state.lock().lender.take() {
-            let request = Request::Unsubscribe { subscription };
-            control.tell(|out| put_json(out, kind::CONTROL, NO_REPLY, &request));
-        }
-    }
-
-    pub(super) fn position(&self) -> Option<Position> {
-        self.state.lock().position
+    /// Tells the broker behind `tap`, or else every one, to send no more.
+    pub(super) fn unsubscribe(&self, tap: Option<Tap>) {
+        let sources = &mut self.state.lock().sources;
+        let chosen = sources.iter_mut().filter(|source| tap.is_none_or(|tap| source.tap == tap));
+        chosen.for_each(Source::unsubscribe);
     }
 
     pub(super) fn dropped(&self) -> u64 {
         self.state.lock().dropped
     }
 
-    pub(super) fn has_ended(&self) -> bool {
-        self.state.lock().ended
-    }
-
-    pub(super) fn start(&self, start: Start) {
-        if start.after_gap {
-            self.push(Item::Gap(Gap::Unknown));
-        }
-        self.state.lock().position = Some(start.position);
-        self.milestone.notify_one();
-    }
-
-    pub(super) fn push(&self, item: Item<Events>) {
+    pub(super) fn start(&self, tap: Tap, start: Start) {
         let mut state = self.state.lock();
+        let Some(source) = state.source(tap) else { return };
+        source.position = Some(start.position);
+        if start.after_gap {
+            self.accept(state, tap.source, Item::Gap(Gap::Unknown));
+        }
+    }
+
+    pub(super) fn push(&self, tap: Tap, item: Item<Events>) {
+        let mut state = self.state.lock();
+        let Some(source) = state.source(tap) else { return };
+        source.advance(&item);
+        self.accept(state, tap.source, item);
+    }
+
+    fn accept(&self, mut state: MutexGuard<State>, source: u64, item: Item<Events>) {
         if state.ended {
             return;
         }
-        if let Some(position) = &mut state.position {
-            position.seq = position.seq.saturating_add(match &item {
-                Item::Events(events) => events.records.count() as u64,
-                Item::Gap(Gap::Counted { count, .. }) => *count,
-                Item::Gap(Gap::Unknown) => 0,
-            });
-        }
-        state.waiting.push_back(item);
+        state.waiting.push_back((source, item));
         self.admit(&mut state);
         let reader = state.reader.take();
         drop(state);
@@ -138,7 +146,6 @@ impl Inbox {
             state.error = error;
         }
         state.reader.take().into_iter().for_each(Waker::wake);
-        self.milestone.notify_one();
     }
 
     pub(super) fn poll_pop(
@@ -176,20 +183,22 @@ impl Inbox {
 
     /// Moves what it can into the queue, and returns the credit for it.
     fn admit(&self, state: &mut State) {
-        while let Some(item) = state.waiting.pop_front() {
+        while let Some((id, item)) = state.waiting.pop_front() {
             match item {
                 Item::Gap(gap) => state.queue.push_gap(gap),
                 Item::Events(events) => {
                     let policy = state.policy.unwrap_or(events.policy);
                     let lossy = policy != Policy::Block;
                     if !(state.queue.fits(&events, policy) || (lossy && state.shedding)) {
-                        state.waiting.push_front(Item::Events(events));
+                        state.waiting.push_front((id, Item::Events(events)));
                         if lossy {
                             self.overflow.notify_one();
                         }
                         break;
                     }
-                    state.owed += events.records.cost();
+                    if let Some(source) = state.sources.iter_mut().find(|it| it.tap.source == id) {
+                        source.owed += events.records.cost();
+                    }
                     let dropped = state.queue.offer(events, policy);
                     if dropped > 0 {
                         state.dropped += dropped;
@@ -202,12 +211,13 @@ impl Inbox {
             state.catch_ups += 1;
             state.waiting.shrink_to(16);
         }
-        if state.owed >= state.window / 4
-            && let Some((control, subscription)) = &state.lender
-        {
-            let credit =
-                Credit { subscription: *subscription, bytes: std::mem::take(&mut state.owed) };
-            control.tell(|out| credit.put(out));
-        }
+        state.sources.iter_mut().for_each(|source| source.repay(state.window / 4));
+    }
+}
+
+impl State {
+    /// The source of `tap`, unless that has been shut out.
+    fn source(&mut self, tap: Tap) -> Option<&mut Source> {
+        self.sources.iter_mut().find(|source| source.tap == tap)
     }
 }

@@ -1,50 +1,42 @@
 //! Subscribing: routers drain the connections into one inbox for each subscription.
 
+mod feed;
 mod inbox;
 mod keeper;
 mod received;
 mod router;
+mod source;
 mod subscription;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use felix_fila_wire::felix::control::{Origin, Role};
+use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::error::{Code, Failure};
 use felix_fila_wire::felix::name::Pattern;
 use keeper::Keeper;
 pub use received::{Event, Gap, Received};
-use router::Router;
+pub(super) use router::Router;
 pub use subscription::Subscription;
 use tokio::sync::Semaphore;
 
 use super::error::Fault;
-use super::link::{Link, Slot};
-use super::{BoxFuture, ConnectError, Policy, Position, SubscribeError};
+use super::link::Link;
+use super::{BoxFuture, Policy, Position, SubscribeError};
 
-/// A client's event connections. The first also carries its administrative requests.
+/// What a client's subscriptions share.
 #[derive(Debug)]
 pub(super) struct EventPool {
     pub(super) link: Arc<Link>,
-    routers: Vec<Slot<Router>>,
+    /// Spreads them over each broker's event connections.
     turn: AtomicUsize,
     unconfirmed: Semaphore,
 }
 
 impl EventPool {
     pub(super) fn new(link: Arc<Link>) -> Self {
-        let routers = Slot::pool(link.config.event_conn_pool);
         let unconfirmed = Semaphore::new(link.config.event_router_max_pending);
-        Self { link, routers, turn: 0.into(), unconfirmed }
-    }
-
-    /// The connection that `turn` falls to.
-    pub(super) async fn router(&self, turn: usize) -> Result<Arc<Router>, ConnectError> {
-        let link = &self.link;
-        let open = || async {
-            Ok(Router::start(link.dial(Role::Event).await?, link.config.max_frame_bytes))
-        };
-        self.routers[turn % self.routers.len()].get(link, open).await
+        Self { link, turn: 0.into(), unconfirmed }
     }
 }
 
@@ -88,7 +80,8 @@ impl<'a> Subscribe<'a> {
             let why = format!("event_router_max_pending ({limit}) subscriptions are being made");
             Failure::refused(Code::LimitReached, why)
         })?;
-        Keeper::start(pool.clone(), pool.turn.fetch_add(1, Relaxed), pattern, from, policy).await
+        Keeper::start(pool.link.clone(), pool.turn.fetch_add(1, Relaxed), pattern, from, policy)
+            .await
     }
 }
 

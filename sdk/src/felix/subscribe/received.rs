@@ -80,8 +80,8 @@ impl Gap {
         self.stream.as_deref()
     }
 
-    /// How many there were. `None` means any number, including none: the broker restarted, or a
-    /// pattern resumed or had too many gaps to count.
+    /// How many there were. `None` means any number, including none: a stream's broker restarted or
+    /// changed, or a pattern resumed or had too many gaps to count.
     pub fn missed(&self) -> Option<u64> {
         self.counted.map(|(_, count)| count)
     }

@@ -12,8 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
-use super::inbox::Inbox;
-use crate::felix::error::Fault;
+use super::feed::Feed;
 use crate::felix::link::{Connection, Pooled, describe};
 
 /// Delivery streams allowed beyond two for each subscription: a broker's pool, and streams of
@@ -39,7 +38,7 @@ struct Shared {
 
 #[derive(Debug, Default)]
 struct Table {
-    inboxes: HashMap<u64, Arc<Inbox>>,
+    feeds: HashMap<u64, Arc<Feed>>,
     last_id: u64,
     stream_limit: usize,
 }
@@ -49,29 +48,30 @@ struct Table {
 pub(super) struct Route {
     pub(super) router: Arc<Router>,
     pub(super) id: u64,
+    pub(super) feed: Arc<Feed>,
 }
 
 impl Router {
-    pub(super) fn start(connection: Connection, max_frame_bytes: usize) -> Self {
+    pub(in crate::felix) fn start(connection: Connection, max_frame_bytes: usize) -> Self {
         let shared = Shared { table: Mutex::default(), max_frame_bytes, drained: SetOnce::new() };
         let shared = Arc::new(shared);
         connection.runtime.spawn(shared.clone().accept((*connection.quic).clone()));
         Self { connection, shared }
     }
 
-    pub(super) fn route(self: Arc<Self>, inbox: Arc<Inbox>) -> Route {
+    pub(super) fn route(self: Arc<Self>, feed: Arc<Feed>) -> Route {
         let mut table = self.shared.table.lock();
         table.last_id += 1;
         let id = table.last_id;
-        table.inboxes.insert(id, inbox);
+        table.feeds.insert(id, feed.clone());
         // quinn sets memory aside for every stream allowed, so the limit follows the need.
-        let limit = 2 * table.inboxes.len().next_power_of_two() + SPARE_STREAMS;
+        let limit = 2 * table.feeds.len().next_power_of_two() + SPARE_STREAMS;
         if limit > table.stream_limit {
             table.stream_limit = limit;
             self.connection.quic.set_max_concurrent_uni_streams(varint(limit as u64));
         }
         drop(table);
-        Route { router: self, id }
+        Route { router: self, id, feed }
     }
 
     /// Waits until nothing more will arrive, and says why.
@@ -112,7 +112,7 @@ impl Shared {
 
     async fn read(&self, mut reader: FrameReader) -> Result<(), ReadError> {
         let mut decoder = Decoder::default();
-        let mut selected: Option<Arc<Inbox>> = None;
+        let mut selected: Option<Arc<Feed>> = None;
         while let Some(head) = reader.head(usize::MAX).await? {
             let limit = match head.kind {
                 kind::EVENTS => self.max_frame_bytes,
@@ -123,16 +123,16 @@ impl Shared {
             if let Err(failure) =
                 check_size("a delivery", head.len.saturating_sub(MAX_GROWTH), limits)
             {
-                selected.take().inspect(|inbox| inbox.end(Some(Fault::from(failure).into())));
+                selected.take().inspect(|feed| feed.end(failure));
                 continue;
             }
             match (decoder.decode(head.kind, &reader.body().await?)?, &selected) {
-                (Delivery::Select(id), _) => selected = self.table.lock().inboxes.get(&id).cloned(),
+                (Delivery::Select(id), _) => selected = self.table.lock().feeds.get(&id).cloned(),
                 (_, None) => {}
-                (Delivery::Start(start), Some(inbox)) => inbox.start(start),
-                (Delivery::Events(events), Some(inbox)) => inbox.push(Item::Events(events)),
-                (Delivery::Gap(gap), Some(inbox)) => inbox.push(Item::Gap(gap)),
-                (Delivery::End(why), Some(inbox)) => inbox.end(Some(Fault::from(why).into())),
+                (Delivery::Start(start), Some(feed)) => feed.start(start),
+                (Delivery::Events(events), Some(feed)) => feed.push(Item::Events(events)),
+                (Delivery::Gap(gap), Some(feed)) => feed.push(Item::Gap(gap)),
+                (Delivery::End(why), Some(feed)) => feed.end(why),
             }
             tokio::task::coop::consume_budget().await;
         }
@@ -142,7 +142,7 @@ impl Shared {
 
 impl Drop for Route {
     fn drop(&mut self) {
-        let inbox = self.router.shared.table.lock().inboxes.remove(&self.id);
-        inbox.inspect(|inbox| inbox.unsubscribe());
+        self.router.shared.table.lock().feeds.remove(&self.id);
+        self.feed.unsubscribe();
     }
 }

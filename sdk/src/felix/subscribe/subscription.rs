@@ -74,7 +74,7 @@ impl Subscription {
 impl Drop for Subscription {
     /// The keeper would do this too, but later: after a subscription that needs this one's place.
     fn drop(&mut self) {
-        self.inbox.unsubscribe();
+        self.inbox.unsubscribe(None);
     }
 }
 

@@ -1,6 +1,8 @@
 //! Brokers to test against, and ways to watch them.
 
+mod fleet;
 mod keys;
+mod plane;
 mod raw;
 mod relay;
 
@@ -9,7 +11,9 @@ use std::time::Duration;
 
 use felix_fila::felix::{Client, ClientConfig, Event, Received, Stats, Subscription};
 use felix_fila_harness::{Broker, BrokerBuilder, PATIENCE, Process};
+pub(crate) use fleet::Fleet;
 pub(crate) use keys::{Guarded, ROOT};
+pub(crate) use plane::Plane;
 pub(crate) use raw::{Raw, publish_frame};
 pub(crate) use relay::Relay;
 

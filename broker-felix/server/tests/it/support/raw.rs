@@ -81,7 +81,7 @@ impl Raw {
     }
 
     pub(crate) async fn hello(mut self, role: Role) -> Self {
-        self.request(&Request::Hello { version: VERSION, role, api_key: None }).await;
+        self.request(&Request::Hello { version: VERSION, role, api_key: None, via: None }).await;
         self
     }
 

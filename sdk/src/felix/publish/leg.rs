@@ -1,0 +1,183 @@
+//! One worker's QUIC stream to one broker: writing its batches, and reading their acks.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use felix_fila_tls::quic::FrameReader;
+use felix_fila_wire::felix::cluster::ViewId;
+use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, Role};
+use futures_util::StreamExt;
+use futures_util::stream::{BoxStream, unfold};
+use parking_lot::Mutex;
+use quinn::{SendStream, WriteError};
+
+use super::chunker::Chunker;
+use super::ledger::Ledger;
+use super::outbox::Outbox;
+use super::queue::Queue;
+use crate::felix::ConnectError;
+use crate::felix::error::Fault;
+use crate::felix::link::{Connection, Node, read_reply};
+
+/// As a stream, so that a reply that is half read outlasts the end of a round.
+type Replies = BoxStream<'static, Result<(u32, Result<Bytes, Fault>), String>>;
+
+pub(super) struct Leg {
+    pub(super) node: Arc<Node>,
+    pub(super) ledger: Mutex<Ledger>,
+    stream: Option<(SendStream, Replies, Arc<Connection>)>,
+}
+
+/// One leg's part in one round.
+#[derive(Clone, Copy)]
+pub(super) struct Round<'a> {
+    pub(super) outbox: &'a Outbox,
+    pub(super) view: Option<&'a ViewId>,
+    /// The index of the leg's broker in that view.
+    pub(super) owner: usize,
+}
+
+impl Leg {
+    pub(super) fn new(node: Arc<Node>) -> Self {
+        Self { node, ledger: Mutex::default(), stream: None }
+    }
+
+    /// Sends its broker's batches until the round is over, and the broker has admitted, shed or
+    /// refused each of them. Not cancel safe.
+    pub(super) async fn carry(&mut self, round: Round<'_>) {
+        loop {
+            let Some((send, replies, _)) = &mut self.stream else {
+                if !round.outbox.has_work(round.owner).await {
+                    return;
+                }
+                tokio::select! {
+                    biased;
+                    () = round.outbox.paused() => return,
+                    () = self.open(round) => continue,
+                }
+            };
+            let ended = tokio::select! {
+                () = write(send, &self.ledger, round) => Ok(()),
+                ended = read(replies, &self.ledger, round.outbox, |_, flushed| flushed) => ended,
+            };
+            let Err(reason) = ended else { return };
+            self.lose(round, reason);
+        }
+    }
+
+    /// Waits for the acks that a broker sends only on commit.
+    pub(super) async fn settle(&mut self, round: Round<'_>) {
+        let is_settled = |ledger: &Ledger, _| ledger.is_settled();
+        if let Some((_, replies, _)) = &mut self.stream
+            && !self.ledger.get_mut().is_settled()
+            && let Err(reason) = read(replies, &self.ledger, round.outbox, is_settled).await
+        {
+            self.lose(round, reason);
+        }
+    }
+
+    /// Returns to the queue what has to be sent again.
+    pub(super) fn give_back(&mut self, outbox: &Outbox) {
+        let again = self.ledger.get_mut().take_again();
+        outbox.queue(|queue| queue.give_back(again));
+    }
+
+    /// Opens the stream, or else fails the batches that wait for it.
+    async fn open(&mut self, round: Round<'_>) {
+        let (link, node) = (&*round.outbox.link, &*self.node);
+        let open = || async {
+            let slot = &node.publish[round.outbox.slot];
+            let connection = slot.get(link, || node.dial(link, Role::Publish)).await?;
+            Ok((connection.open().await?, connection))
+        };
+        match link.for_call(open).await {
+            Ok(((send, recv), connection)) => {
+                let replies = unfold(FrameReader::new(recv), |mut reader| async {
+                    let limit = ("the limit of a reply", MAX_REPLY_BYTES);
+                    Some((read_reply(&mut reader, limit).await, reader))
+                });
+                self.stream = Some((send, replies.boxed(), connection));
+            }
+            Err(_) if node.departed.is_cancelled() => round.outbox.queue(Queue::pause),
+            Err(error) => self.fail_queued(round, error),
+        }
+    }
+
+    fn lose(&mut self, round: Round<'_>, reason: String) {
+        let link = &round.outbox.link;
+        self.stream = None;
+        self.ledger.get_mut().lose(&reason, link.reconnects());
+        self.give_back(round.outbox);
+        if !link.reconnects() {
+            self.fail_queued(round, link.check_open().err().unwrap_or(ConnectError::Lost(reason)));
+        }
+    }
+
+    fn fail_queued(&mut self, round: Round<'_>, error: ConnectError) {
+        if !round.outbox.link.reconnects() {
+            round.outbox.abandon(error.clone());
+        }
+        let (report, fault) = (&mut self.ledger.get_mut().report, Fault::from(error));
+        round.outbox.take(round.owner, usize::MAX, |batch| match batch.reply {
+            Some(reply) if batch.resends > 0 => _ = reply.set(Err(Fault::Lost(fault.to_string()))),
+            Some(reply) => _ = reply.set(Err(fault.clone())),
+            None => report.fault = Some(fault.clone()),
+        });
+    }
+}
+
+/// Returns if the round is over with nothing to flush. Otherwise the reader sees the end.
+async fn write(send: &mut SendStream, ledger: &Mutex<Ledger>, round: Round<'_>) {
+    let Round { outbox, view, owner } = round;
+    let (mut writer, mut frames) =
+        (Chunker::new(outbox.link.config.publish_chunk_bytes), Vec::new());
+    // Said in every round, since it also tells the broker that its redirects have been seen.
+    let mut unsaid = view;
+    let flushing = async {
+        while outbox.has_work(owner).await {
+            if let Some(view) = unsaid.take() {
+                let mut frame = BytesMut::new();
+                view.put(&mut frame);
+                writer.push(frame.freeze());
+            }
+            {
+                let mut ledger = ledger.lock();
+                let seal = |batch| frames.push(ledger.seal(batch, view.is_some()));
+                outbox.take(owner, writer.limit, seal);
+            }
+            for (frame, _permit) in frames.drain(..) {
+                writer.push(frame);
+                writer.write(send, false).await?;
+            }
+            writer.write(send, true).await?;
+        }
+        let Some(flush) = ledger.lock().flush() else { return Ok(false) };
+        send.write_chunk(flush).await?;
+        Ok::<_, WriteError>(true)
+    };
+    if flushing.await != Ok(false) {
+        pending().await
+    }
+}
+
+/// Reads replies until `done`, which is told if the last was a flush's, or says why it cannot.
+async fn read(
+    replies: &mut Replies,
+    ledger: &Mutex<Ledger>,
+    outbox: &Outbox,
+    done: impl Fn(&Ledger, bool) -> bool,
+) -> Result<(), String> {
+    loop {
+        let (id, reply) = replies.next().await.ok_or("the broker ended the stream")??;
+        let follow = reply.as_ref().is_err_and(Fault::is_redirect) && outbox.link.reconnects();
+        if follow {
+            outbox.queue(Queue::pause);
+        }
+        let mut ledger = ledger.lock();
+        let flushed = ledger.answer(id, reply, follow);
+        if done(&ledger, flushed) {
+            return Ok(());
+        }
+    }
+}

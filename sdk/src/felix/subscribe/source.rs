@@ -1,0 +1,70 @@
+//! One broker's part in a subscription: how far it has got, and the credit that it is owed.
+
+use felix_fila_backlog::Item;
+use felix_fila_wire::felix::control::Request;
+use felix_fila_wire::felix::delivery::{Credit, Events, Gap};
+use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
+
+use crate::felix::Position;
+use crate::felix::link::Exchange;
+
+/// One attachment of a source to a broker. Only the frames of its latest count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Tap {
+    pub(super) source: u64,
+    attachment: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Source {
+    pub(super) tap: Tap,
+    /// Where to resume: after everything that has arrived.
+    pub(super) position: Option<Position>,
+    pub(super) owed: u64,
+    /// Where credit goes, and the subscription's id there.
+    lender: Option<(Exchange, u64)>,
+}
+
+impl Source {
+    pub(super) fn new(id: u64) -> Self {
+        Self { tap: Tap { source: id, attachment: 0 }, position: None, owed: 0, lender: None }
+    }
+
+    pub(super) fn attach(&mut self) -> (Tap, Option<Position>) {
+        self.tap.attachment += 1;
+        (self.tap, self.position)
+    }
+
+    pub(super) fn borrow_from(&mut self, control: Exchange, id: u64) {
+        (self.lender, self.owed) = (Some((control, id)), 0);
+    }
+
+    pub(super) fn advance(&mut self, item: &Item<Events>) {
+        if let Some(position) = &mut self.position {
+            position.seq = position.seq.saturating_add(match item {
+                Item::Events(events) => events.records.count() as u64,
+                Item::Gap(Gap::Counted { count, .. }) => *count,
+                Item::Gap(Gap::Unknown) => 0,
+            });
+        }
+    }
+
+    /// Returns what is owed, once that is `enough`.
+    pub(super) fn repay(&mut self, enough: u64) {
+        if self.owed >= enough
+            && let Some((control, subscription)) = &self.lender
+        {
+            let credit =
+                Credit { subscription: *subscription, bytes: std::mem::take(&mut self.owed) };
+            control.tell(|out| credit.put(out));
+        }
+    }
+
+    /// Tells the broker to send no more, unless that has been done.
+    pub(super) fn unsubscribe(&mut self) {
+        if let Some((control, subscription)) = self.lender.take() {
+            let request = Request::Unsubscribe { subscription };
+            control.tell(|out| put_json(out, kind::CONTROL, NO_REPLY, &request));
+        }
+    }
+}
