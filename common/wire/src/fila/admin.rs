@@ -15,7 +15,8 @@ pub const PAGE: u32 = 1000;
 /// One admin call. Where none is named, the result is `null`.
 ///
 /// A listing gives a [`Page`], and goes on when its `next` is passed as `after`. The calls on
-/// messages also take a dead-letter queue's name.
+/// messages also take a dead-letter queue's name. A call with a random `request` number takes effect
+/// once, so sending it again cannot undo a later call's write.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 #[expect(missing_docs, reason = "each call describes its fields")]
@@ -33,6 +34,7 @@ pub enum Call {
         settings: Box<QueueSettings>,
         #[serde(default)]
         unset: Vec<String>,
+        request: Option<u64>,
     },
     /// Deletes a queue, its dead-letter queue and their messages.
     DeleteQueue { queue: String },
@@ -41,9 +43,9 @@ pub enum Call {
     /// Gives a [`QueueReport`].
     InspectQueue { queue: String },
     /// Stops the deliveries of a queue, or of one fairness key.
-    Pause { queue: String, key: Option<String> },
+    Pause { queue: String, key: Option<String>, request: Option<u64> },
     /// Undoes the `Pause` with the same fields.
-    Resume { queue: String, key: Option<String> },
+    Resume { queue: String, key: Option<String>, request: Option<u64> },
     /// Gives a page of at most `count` [`Peeked`] messages, oldest first, and leases none.
     Peek { queue: String, count: u32, key: Option<String>, after: Option<String> },
     /// Deletes the messages that are not leased, and gives their number.
@@ -64,8 +66,7 @@ pub enum Call {
     AddNode { id: u64, addr: String },
     /// Moves a node's queues to the others, and returns once it is out.
     RemoveNode { id: u64 },
-    /// Sets a key of the runtime store. With a random `request` number, sending it again cannot undo
-    /// a later call's write.
+    /// Sets a key of the runtime store.
     SetConfig { key: String, value: String, request: Option<u64> },
     /// Gives a key's value, or `null`.
     GetConfig { key: String },
@@ -95,6 +96,7 @@ pub enum Call {
         add: Vec<String>,
         #[serde(default)]
         remove: Vec<String>,
+        request: Option<u64>,
     },
     /// Deletes a key, and closes its connections.
     RevokeKey { id: String },

@@ -16,9 +16,8 @@ pub(crate) async fn set(
     value: String,
     request: Option<u64>,
 ) -> Result<(), Fault> {
-    node.change(move |registry| match registry.config().check_set(&key, &value) {
-        _ if request.is_some_and(|request| registry.has_done(request)) => Ok((None, ())),
-        Ok(()) => Ok((Some(Change::SetConfig { key, value, request }), ())),
+    node.change_once(request, move |registry| match registry.config().check_set(&key, &value) {
+        Ok(()) => Ok((Some(Change::SetConfig { key, value }), ())),
         Err(full @ Refused::Full) => Err(Fault::refused(Code::LIMIT, full.to_string())),
         Err(other) => Err(Fault::invalid(other.to_string())),
     })

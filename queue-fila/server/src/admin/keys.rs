@@ -71,9 +71,10 @@ pub(super) async fn grant(
     id: String,
     add: &[String],
     remove: &[String],
+    request: Option<u64>,
 ) -> Result<(), Fault> {
     let (add, remove, giver) = (parse(add)?, parse(remove)?, caller.clone());
-    let subject = node.change(move |registry| {
+    let subject = node.change_once(request, move |registry| {
         giver.check_covers("grant_key", &add).map_err(refusal)?;
         let old = find(registry, &id)?;
         let mut key = old.clone();

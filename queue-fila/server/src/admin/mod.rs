@@ -113,12 +113,16 @@ async fn execute(
         Call::CreateQueue { queue, settings } => {
             encode(queues::create(node, queue, *settings).await?)
         }
-        Call::UpdateQueue { queue, settings, unset } => {
-            encode(queues::update(node, &queue, *settings, unset).await?)
+        Call::UpdateQueue { queue, settings, unset, request } => {
+            encode(queues::update(node, &queue, *settings, unset, request).await?)
         }
         Call::DeleteQueue { queue } => encode(queues::delete(node, queue).await?),
-        Call::Pause { queue, key } => encode(queues::set_paused(node, &queue, key, true).await?),
-        Call::Resume { queue, key } => encode(queues::set_paused(node, &queue, key, false).await?),
+        Call::Pause { queue, key, request } => {
+            encode(queues::set_paused(node, &queue, key, true, request).await?)
+        }
+        Call::Resume { queue, key, request } => {
+            encode(queues::set_paused(node, &queue, key, false, request).await?)
+        }
         Call::ListQueues { after } => encode(inspect::list(node, after).await?),
         Call::InspectQueue { queue } => encode(inspect::queue(node, &queue).await?),
         Call::InspectThrottle { name } => encode(inspect::throttle(node, name).await?),
@@ -145,8 +149,8 @@ async fn execute(
         Call::AddNode { id, addr } => encode(cluster::add(node, id, addr).await?),
         Call::RemoveNode { id } => encode(cluster::remove(node, id).await?),
         Call::ListKeys { after } => encode(keys::list(node, after)),
-        Call::GrantKey { id, add, remove } => {
-            encode(keys::grant(node, caller, id, &add, &remove).await?)
+        Call::GrantKey { id, add, remove, request } => {
+            encode(keys::grant(node, caller, id, &add, &remove, request).await?)
         }
         Call::RevokeKey { id } => encode(keys::revoke(node, caller, id).await?),
     }

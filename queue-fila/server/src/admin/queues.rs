@@ -51,6 +51,7 @@ pub(super) async fn update(
     name: &str,
     changes: QueueSettings,
     unset: Vec<String>,
+    request: Option<u64>,
 ) -> Result<(), Fault> {
     main_side(name, "changed")?;
     changes.check().map_err(Fault::invalid)?;
@@ -70,7 +71,7 @@ pub(super) async fn update(
         scripts::check(node, settings).await?;
     }
     let token_lease_ms = clock::millis(node.config.throttle.min_lease);
-    edit_queue(node, name, move |definition, _| {
+    edit_once(node, name, request, move |definition, _| {
         if sets_throttles {
             definition.token_lease_ms = token_lease_ms;
         }
@@ -93,9 +94,10 @@ pub(super) async fn set_paused(
     name: &str,
     key: Option<String>,
     paused: bool,
+    request: Option<u64>,
 ) -> Result<(), Fault> {
     key.iter().try_for_each(|key| wire::check_key("fairness key", key)).map_err(Fault::invalid)?;
-    edit_queue(node, name, move |definition, side| {
+    edit_once(node, name, request, move |definition, side| {
         let controls = definition.controls_mut(side);
         match key {
             None => controls.paused = paused,
@@ -113,8 +115,17 @@ pub(crate) async fn edit_queue(
     name: &str,
     edit: impl FnOnce(&mut Definition, Side) -> Result<(), Fault> + Send + 'static,
 ) -> Result<(), Fault> {
+    edit_once(node, name, None, edit).await
+}
+
+async fn edit_once(
+    node: &Arc<Node>,
+    name: &str,
+    request: Option<u64>,
+    edit: impl FnOnce(&mut Definition, Side) -> Result<(), Fault> + Send + 'static,
+) -> Result<(), Fault> {
     let (name, side) = split_name(name).map(|(name, side)| (name.to_owned(), side))?;
-    node.change(move |registry| {
+    node.change_once(request, move |registry| {
         let old = registry.queue(&name).map_err(storage)?.ok_or_else(|| no_such_queue(&name))?;
         let mut new = old.clone();
         edit(&mut new, side)?;

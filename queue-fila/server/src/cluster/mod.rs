@@ -2,6 +2,7 @@
 //!
 //! A node without peers runs all of it too, and has little to do.
 
+mod balance;
 mod calls;
 mod listener;
 mod overseer;

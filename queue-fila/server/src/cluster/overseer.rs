@@ -16,8 +16,9 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    mesh::{MemberId, PULSE},
-    meta::Roster,
+    mesh::{Call, MemberId, PULSE},
+    meta::{self, Roster},
+    meters,
     node::Node,
     raft::{Consensus, Outlook},
 };
@@ -88,6 +89,7 @@ struct Round<'a> {
     behind: BTreeSet<MemberId>,
     /// This node votes in every group that it should, and each has a leader.
     whole: bool,
+    settled: Option<u64>,
     rebalanced: usize,
     orders: Vec<BoxFuture<'static, ()>>,
 }
@@ -113,6 +115,7 @@ impl<'a> Round<'a> {
         }
         Self {
             newcomer: up.keys().any(|member| *member != mesh.me && !was_up.contains(member)),
+            settled: Some(node.caught_up()),
             roster: node.roster(),
             leads: BTreeMap::new(),
             in_use: BTreeSet::new(),
@@ -168,8 +171,7 @@ impl<'a> Round<'a> {
         group.set_quorum(outlook.has_quorum(|member| self.up.contains_key(&member)));
         let term = group.led_term();
         let is_led = term.is_some() || self.node.mesh().leader_of(group.id).is_some();
-        self.whole &=
-            !plan.members.contains(&me) || (is_led && outlook.voters().any(|voter| voter == me));
+        self.whole &= !plan.members.contains(&me) || (is_led && outlook.has_seated(me));
         watch.stand_at.take_if(|_| is_led);
         watch.changing.take_if(|task| term.is_none() || task.is_finished());
         match term {
@@ -214,6 +216,10 @@ impl<'a> Round<'a> {
         };
         self.leads.insert(group.id, term);
         self.in_use.extend(outlook.members());
+        let is_settled = plan.members.contains(&me)
+            && outlook.consists_of(&plan.members)
+            && outlook.is_known_to_all();
+        self.settled.take_if(|_| !is_settled);
         self.behind
             .extend(plan.members.iter().filter(|member| **member != me && !keeps_up(**member)));
 
@@ -266,10 +272,13 @@ impl<'a> Round<'a> {
             .iter()
             .any(|peer| peer.status(|status| status.behind.contains(&mesh.me)) == Some(true));
         let mut status = mesh.status.lock();
-        if status.leads.as_ref() != Some(&self.leads) {
+        if let Some(old) = status.leads.as_ref().filter(|old| **old != self.leads) {
+            // A group's first term is no change.
+            let is_new = |(group, term): &(&u64, &u64)| **term > 1 && old.get(group) != Some(term);
+            meters::took_leads(self.leads.iter().filter(is_new).count());
             (status.leads, status.leads_version) = (Some(self.leads), status.leads_version + 1);
         }
-        (status.in_use, status.behind) = (self.in_use, self.behind);
+        (status.in_use, status.behind, status.settled) = (self.in_use, self.behind, self.settled);
         status.ready |= self.whole && !lags;
         self.orders
     }
@@ -283,10 +292,26 @@ async fn change_members(
     caught_up: u64,
 ) {
     // A plan made from an old roster could bring back a member that has left.
-    if node.sync().await.is_ok()
-        && node.roster() == roster
-        && let Err(error) = group.change_members(&members, caught_up).await
-    {
+    if node.sync().await.is_err() || node.roster() != roster {
+        return;
+    }
+    if group.id != meta::GROUP {
+        let (index, outlook) = (node.caught_up(), group.outlook());
+        let queue = node.queue_numbered(group.id);
+        if queue.is_none_or(|queue| {
+            roster.members_for(&queue.profile().definition.placement) != members
+        }) {
+            return;
+        }
+        // A newcomer that had yet to act on an earlier placement could delete its copy as a voter.
+        for newcomer in members.iter().filter(|new| outlook.members().all(|old| old != **new)) {
+            let Some(peer) = node.mesh().member(*newcomer) else { return };
+            if peer.call::<()>(&Call::CatchUp(index), Vec::new()).await.is_err() {
+                return;
+            }
+        }
+    }
+    if let Err(error) = group.change_members(&members, caught_up).await {
         tracing::debug!(group = group.id, %error, "its members did not change");
     }
 }

@@ -8,6 +8,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use felix_fila_wire::fila::Fault;
 use tokio::time::timeout;
 
+use super::balance::Balancer;
 use crate::{
     admin::storage,
     mesh::{MemberId, PULSE},
@@ -17,12 +18,12 @@ use crate::{
 
 pub(super) async fn run(node: &Arc<Node>) {
     // The roster under which every queue was last seen to be placed.
-    let mut placed = None;
+    let (mut placed, mut balancer) = (None, Balancer::default());
     loop {
         found(node).await;
         if let Some(term) = node.meta.led_term()
             && node.has_started()
-            && let Err(fault) = tend(node, term, &mut placed).await
+            && let Err(fault) = tend(node, term, &mut placed, &mut balancer).await
         {
             tracing::debug!(%fault, "the roster is left for the next round");
         }
@@ -44,7 +45,12 @@ async fn found(node: &Node) {
     }
 }
 
-async fn tend(node: &Arc<Node>, term: u64, placed: &mut Option<Arc<Roster>>) -> Result<(), Fault> {
+async fn tend(
+    node: &Arc<Node>,
+    term: u64,
+    placed: &mut Option<Arc<Roster>>,
+    balancer: &mut Balancer,
+) -> Result<(), Fault> {
     if !node.tokens.is_grantor_of(term) {
         node.tokens.take_over(&node.meta).await?;
     }
@@ -59,9 +65,10 @@ async fn tend(node: &Arc<Node>, term: u64, placed: &mut Option<Arc<Roster>>) -> 
         node.change(|registry| {
             Ok(((*registry.roster() == roster).then_some(Change::Roster(next)), ()))
         })
-        .await?;
+        .await
+    } else {
+        balancer.step(node, term, roster).await
     }
-    Ok(())
 }
 
 async fn place_queues(node: &Arc<Node>) -> Result<(), Fault> {
@@ -134,14 +141,8 @@ fn next_roster(node: &Node, roster: &Roster) -> Roster {
 
 /// Whether every queue has a leader, and none of them counts `member` as a member.
 fn no_queue_has(node: &Node, member: MemberId) -> bool {
-    let mut statuses = vec![node.mesh().status.lock().clone()];
-    statuses.extend(node.mesh().peers().iter().filter_map(|peer| peer.status(Clone::clone)));
-    let is_led = |queue: u64| {
-        statuses
-            .iter()
-            .filter_map(|status| status.leads.as_ref())
-            .any(|leads| leads.contains_key(&queue))
-    };
+    let statuses = node.mesh().statuses();
+    let is_led = |queue: u64| statuses.iter().any(|status| status.leads(queue));
     statuses.iter().all(|status| !status.in_use.contains(&member))
         && node.queue_numbers().into_iter().all(is_led)
 }

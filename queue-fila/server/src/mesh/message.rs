@@ -86,12 +86,19 @@ pub(crate) struct Status {
     pub(crate) in_use: BTreeSet<MemberId>,
     /// The members that one of those groups is still catching up, or waits to make a voter.
     pub(crate) behind: BTreeSet<MemberId>,
+    /// An index of the meta group, if those groups have just the members that the registry gave
+    /// them by then, and all of these know it.
+    pub(crate) settled: Option<u64>,
 }
 
 impl Status {
     pub(super) fn new(member: MemberId) -> Self {
         let server = concat!("fila ", env!("CARGO_PKG_VERSION")).to_owned();
         Self { member, server, leads: Some(BTreeMap::new()), leads_version: 1, ..Self::default() }
+    }
+
+    pub(crate) fn leads(&self, group: u64) -> bool {
+        self.leads.as_ref().is_some_and(|leads| leads.contains_key(&group))
     }
 
     /// A copy for a peer that has `known` of the leads.

@@ -108,6 +108,12 @@ impl Mesh {
         self.peers.read().get(&id).cloned()
     }
 
+    /// How this node is doing, and each peer that is up.
+    pub(crate) fn statuses(&self) -> Vec<Status> {
+        let own = self.status.lock().clone();
+        self.peers().iter().filter_map(|peer| peer.status(Clone::clone)).chain([own]).collect()
+    }
+
     /// The peer that is this member, if it is up.
     pub(crate) fn member(&self, member: MemberId) -> Option<Arc<Peer>> {
         self.peers.read().values().find(|peer| peer.member() == Some(member)).cloned()

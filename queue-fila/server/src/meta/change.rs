@@ -21,6 +21,11 @@ pub(crate) enum Change {
         after: u64,
         change: Box<Change>,
     },
+    /// A client's request, and the change that it made, if any.
+    Requested {
+        request: u64,
+        change: Option<Box<Change>>,
+    },
     Roster(super::Roster),
     Brokers(super::Brokers),
     PutQueue(Box<Definition>),
@@ -28,10 +33,8 @@ pub(crate) enum Change {
     SetConfig {
         key: String,
         value: String,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        request: Option<u64>,
     },
-    /// The latest requests that set a key, oldest first.
+    /// The latest requests, oldest first.
     Requests(std::collections::VecDeque<u64>),
     DeleteConfig(String),
     PutKey(Key),
@@ -46,10 +49,16 @@ pub(crate) enum Change {
 impl Change {
     /// Whether a node that has not heard of it could let a client do what it no longer may.
     pub(crate) fn binds_every_node(&self) -> bool {
-        matches!(
-            self,
-            Self::PutKey(_) | Self::DeleteKey(_) | Self::SetConfig { .. } | Self::DeleteConfig(_)
-        )
+        match self {
+            Self::Requested { change, .. } => {
+                change.as_ref().is_some_and(|one| one.binds_every_node())
+            }
+            Self::PutKey(_)
+            | Self::DeleteKey(_)
+            | Self::SetConfig { .. }
+            | Self::DeleteConfig(_) => true,
+            _ => false,
+        }
     }
 }
 

@@ -27,7 +27,7 @@ use crate::{
     raft::{Machine, View},
 };
 
-/// How many requests are remembered, which is far more than can be set while one is being resent.
+/// How many requests are remembered, which is far more than can be made while one is being resent.
 const REQUESTS: usize = 16_384;
 
 pub(crate) struct Registry {
@@ -119,7 +119,7 @@ impl Registry {
         self.version
     }
 
-    /// Whether a key was set lately under this request number.
+    /// Whether a request with this number took effect lately.
     pub(crate) fn has_done(&self, request: u64) -> bool {
         self.requests.contains(&request)
     }
@@ -147,6 +147,11 @@ impl Registry {
     /// Where a queue that is kept at `old` should be, given the nodes that are `up`.
     pub(crate) fn place(&self, old: &Placement, replicas: usize, up: &BTreeSet<u64>) -> Placement {
         self.roster.place(old, replicas, &self.load, |node| up.contains(&node))
+    }
+
+    /// A placement in place of `old` that spreads the load better, if there is one.
+    pub(crate) fn even_out(&self, old: &Placement) -> Option<Placement> {
+        self.roster.even_out(old, &self.load)
     }
 
     pub(crate) fn config(&self) -> &RuntimeStore {
@@ -183,9 +188,12 @@ impl Registry {
             Change::PutQueue(new) => self.replace(&new.name.clone(), Some(*new))?,
             Change::DeleteQueue(name) => self.replace(&name, None)?,
             Change::Requests(requests) => self.requests = requests,
-            Change::SetConfig { key, value, request } => {
-                self.requests.extend(request);
+            Change::Requested { request, change } => {
+                self.requests.push_back(request);
                 self.requests.drain(..self.requests.len().saturating_sub(REQUESTS));
+                change.map_or(Ok(()), |change| self.execute(*change))?;
+            }
+            Change::SetConfig { key, value } => {
                 self.config.set(&key, &value).map_err(io::Error::other)?
             }
             Change::DeleteConfig(key) => drop(self.config.delete(&key).map_err(io::Error::other)?),
@@ -285,11 +293,10 @@ impl View for Contents {
     fn write(&self, out: &mut dyn Write, _: &dyn Fn(Location) -> Location) -> io::Result<()> {
         let queues = self.queues.clone()?;
         let queues = queues.iter().map(|json| Ok(Change::PutQueue(Box::new(definition(json)?))));
-        let config = self.config.list("").map(|(key, value)| Change::SetConfig {
-            key: key.into(),
-            value: value.into(),
-            request: None,
-        });
+        let config = self
+            .config
+            .list("")
+            .map(|(key, value)| Change::SetConfig { key: key.into(), value: value.into() });
         let grants = self.grants.iter().flat_map(|(throttle, grants)| {
             grants.iter().map(|((at, key), count)| {
                 let granted = Granted {

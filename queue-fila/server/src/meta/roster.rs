@@ -48,6 +48,12 @@ pub(crate) struct Placement {
     pub(crate) leader: NodeId,
     /// The members that its group began with. Only they may begin it, and never another way.
     pub(crate) founders: BTreeSet<MemberId>,
+    /// The member whose copy is being moved to another node. The group may still need it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) leaving: Option<MemberId>,
+    /// That member, once all the others know that it is out. It deletes its copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) left: Option<MemberId>,
 }
 
 /// How many queues each node keeps, and leads when all are well.
@@ -128,12 +134,35 @@ impl Roster {
             .iter()
             .copied()
             .min_by_key(|id| (!is_up(*id), led_without_this(*id), *id != old.leader));
-        let mut new =
-            Placement { nodes, leader: leader.unwrap_or_default(), founders: old.founders.clone() };
+        let mut new = Placement { nodes, leader: leader.unwrap_or_default(), ..old.clone() };
+        let members = self.members_for(&new);
+        new.leaving.take_if(|member| members.contains(member));
+        new.left.take_if(|member| members.contains(member));
         if old.nodes.is_empty() {
-            new.founders = self.members_for(&new);
+            new.founders = members;
         }
         new
+    }
+
+    /// Moves one copy of a queue that has been founded, or else its lead, to a node that has at
+    /// least two fewer. Each such step evens the load out, so they come to an end.
+    pub(crate) fn even_out(&self, old: &Placement, load: &Load) -> Option<Placement> {
+        let (kept, led) = (|id: &NodeId| load.of(*id)[0], |id: &NodeId| load.of(*id)[1]);
+        let from = old.nodes.iter().copied().max_by_key(|id| (kept(id), *id != old.leader))?;
+        let others = self.staying().map(|(id, _)| id).filter(|id| !old.nodes.contains(id));
+        let mut new = old.clone();
+        if let Some(to) = others.min_by_key(kept).filter(|to| kept(to) + 2 <= kept(&from)) {
+            new.nodes.remove(&from);
+            new.nodes.insert(to);
+            (new.leaving, new.left) = (self.nodes.get(&from)?.member, None);
+            // A founder that deleted its copy and got it back would begin the group a second time.
+            new.founders.clear();
+        }
+        let least_led = new.nodes.iter().copied().min_by_key(led)?;
+        if !new.nodes.contains(&old.leader) || led(&least_led) + 2 <= led(&old.leader) {
+            new.leader = least_led;
+        }
+        (new != *old).then_some(new)
     }
 }
 
@@ -158,9 +187,50 @@ mod tests {
     }
 
     #[test]
+    fn added_nodes_get_their_share_of_copies_and_leads_in_few_moves() {
+        for (before, after) in [(3, 4), (3, 5), (4, 9), (3, 3)] {
+            let mut load = Load::default();
+            let mut place = |_| {
+                let placement = roster(before).place(&Placement::default(), 3, &load, |_| true);
+                load.count(&placement, 1);
+                placement
+            };
+            let mut queues: Vec<Placement> = (0..180).map(&mut place).collect();
+            let (roster, mut copied) = (roster(after), 0);
+            while let Some((at, new)) =
+                (0..180).find_map(|at| Some((at, roster.even_out(&queues[at], &load)?)))
+            {
+                assert!(roster.is_placed(&new, 3) && new.nodes.contains(&new.leader));
+                copied += new.nodes.difference(&queues[at].nodes).count() as u64;
+                load.count(&queues[at], -1);
+                load.count(&new, 1);
+                queues[at] = new;
+            }
+            for [kept, led] in (1..=after).map(|id| load.of(id).map(|count| count as u64)) {
+                assert!(
+                    kept.abs_diff(540 / after) <= 1 && led.abs_diff(180 / after) <= 2,
+                    "{load:?}"
+                );
+            }
+            assert!(copied <= 540 / after * (after - before) * 11 / 10, "{copied}");
+        }
+    }
+
+    #[test]
+    fn a_member_that_is_given_its_copy_back_does_not_delete_it() {
+        let old = Placement { nodes: [1, 2].into(), left: Some(103), ..Placement::default() };
+        assert_eq!(roster(3).place(&old, 3, &Load::default(), |_| true).left, None);
+    }
+
+    #[test]
     fn a_leaving_node_is_replaced_by_one_that_is_up_and_the_founders_stay() {
         let mut roster = roster(5);
-        let old = Placement { nodes: [1, 2, 3].into(), leader: 2, founders: [7].into() };
+        let old = Placement {
+            nodes: [1, 2, 3].into(),
+            leader: 2,
+            founders: [7].into(),
+            ..Placement::default()
+        };
         roster.nodes.get_mut(&2).unwrap().phase = Phase::Draining;
         assert!(!roster.is_placed(&old, 3));
         let new = roster.place(&old, 3, &Load::default(), |id| id != 4);

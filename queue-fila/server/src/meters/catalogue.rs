@@ -24,6 +24,7 @@ catalogue! {
         LUA_EXECUTIONS = "fila.lua.executions": "Runs of a hook.";
         LIMITED = "fila.throttle.limited": "Messages that had to wait for a full bucket.";
         TOKENS_EXPIRED = "fila.throttle.tokens_expired": "Tokens that were granted and never spent.";
+        LEADER_CHANGES = "fila.cluster.leader_changes": "Times that this node took over the lead of a group.";
     }
     describe_gauge {
         DEPTH = "fila.queue.depth": "Messages that are not leased.";
@@ -37,6 +38,14 @@ catalogue! {
         WAITING = "fila.throttle.waiting": "Messages that wait for the throttle, on all queues.";
         DISK_USED = "fila.storage.disk_used" in Bytes: "The size of the log and its checkpoints.";
         DISK_FREE = "fila.storage.disk_free" in Bytes: "The space left on their file system.";
+        NODES = "fila.cluster.nodes": "The nodes that this one knows of, itself included.";
+        NODES_UP = "fila.cluster.nodes_up": "Those of them that answer it.";
+        HAS_LEADER = "fila.cluster.has_leader": "1 if this node reaches a leader of the meta group.";
+        META_LEADER = "fila.cluster.meta_leader": "1 if this node leads the meta group.";
+        QUEUES_LED = "fila.cluster.queues_led": "Queues that this node leads.";
+        QUEUES_LEADERLESS = "fila.cluster.queues_leaderless": "Queues whose leader this node does not reach.";
+        QUEUES_UNDERREPLICATED = "fila.cluster.queues_underreplicated": "Queues led here with a copy that is down or being made.";
+        REPLICATION_LAG = "fila.cluster.replication_lag": "The most entries that a member lacks of a group led here.";
     }
     describe_histogram {
         DELIVERY_LATENCY = "fila.delivery.latency" in Seconds: "From a message's enqueue to each delivery.";

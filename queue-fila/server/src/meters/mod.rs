@@ -3,6 +3,7 @@
 //! Counters move once per batch. Gauges are read only when a scrape or an export wants them.
 
 mod catalogue;
+mod cluster;
 mod queue;
 pub(crate) mod spans;
 
@@ -18,7 +19,10 @@ use metrics::{counter, gauge, histogram};
 use parking_lot::Mutex;
 
 use self::catalogue::*;
-pub(crate) use self::queue::{HookRuns, QueueMeters};
+pub(crate) use self::{
+    cluster::took_leads,
+    queue::{HookRuns, QueueMeters},
+};
 use crate::{Config, node::Node};
 
 /// How long a refresh waits for the queues. One that is later keeps its last values.
@@ -66,6 +70,7 @@ impl Gauges {
 }
 
 fn refresh(node: &Node) {
+    cluster::refresh(node);
     let usage = node.log.usage();
     gauge!(DISK_USED).set(usage.disk_bytes as f64);
     gauge!(DISK_FREE).set(usage.free_bytes as f64);

@@ -120,6 +120,23 @@ impl Node {
         Ok(result)
     }
 
+    /// As [`change`](Self::change), unless the client's `request` has taken effect before. One that
+    /// changes nothing is noted too, since a copy of it may still be on its way.
+    pub(crate) async fn change_once<T: Default>(
+        &self,
+        request: Option<u64>,
+        decide: impl FnOnce(&Registry) -> Result<(Option<Change>, T), Fault>,
+    ) -> Result<T, Fault> {
+        let Some(request) = request else { return self.change(decide).await };
+        self.change(|registry| {
+            // A repeat is committed as well, so that it waits for the nodes as the first did.
+            let (change, result) =
+                if registry.has_done(request) { Default::default() } else { decide(registry)? };
+            Ok((Some(Change::Requested { request, change: change.map(Box::new) }), result))
+        })
+        .await
+    }
+
     /// The peer that leads the meta group, or `None` if this node does.
     pub(crate) fn meta_leader(&self) -> Result<Option<Arc<Peer>>, Fault> {
         if self.meta.led_term().is_some() {
@@ -214,7 +231,12 @@ impl Node {
 
     /// Whether it has caught up with the registry once, and so has started its queues.
     pub(crate) fn has_started(&self) -> bool {
-        *self.agreement.caught_up.borrow() > 0
+        self.caught_up() > 0
+    }
+
+    /// The index of the meta group up to which it has acted on the registry.
+    pub(crate) fn caught_up(&self) -> u64 {
+        *self.agreement.caught_up.borrow()
     }
 
     /// Waits for the nodes that are up to act on a change. If it is `binding`, also waits until the

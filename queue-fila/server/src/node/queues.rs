@@ -177,6 +177,10 @@ impl Node {
                 self.drop_queue(&name, deleted).await;
             }
             let Some((profile, number)) = profile.zip(number) else { continue };
+            if profile.definition.placement.left == Some(self.mesh().me) {
+                self.drop_copy(name, number).await;
+                continue;
+            }
             match catalogue.kept(number) {
                 Some(queue) => queue.redefine(profile),
                 None => new.push((catalogue.recovered.lock().remove(&number), profile)),
@@ -184,7 +188,7 @@ impl Node {
         }
         let start = |(recovered, profile)| self.clone().list_queue(recovered, profile);
         stream::iter(new).map(Ok).try_for_each_concurrent(AT_ONCE, start).await?;
-        // What is left belongs to queues that were deleted while the node was away.
+        // What is left belongs to queues that were deleted or moved while the node was away.
         catalogue.recovered.lock().drain().for_each(|(group, _)| self.log.remove_group(group));
         Ok(())
     }
@@ -196,6 +200,17 @@ impl Node {
             queue.stop().await;
             self.log.remove_group(number);
         }
+    }
+
+    /// Notes a queue that has moved to other nodes, and deletes what this one has of it.
+    async fn drop_copy(&self, name: String, number: u64) {
+        let queue = self.catalogue.queues.write().insert(number, None).flatten();
+        if let Some(queue) = queue {
+            queue.stop().await;
+            self.log.remove_group(number);
+            tracing::info!(queue = name, "deleted its copy of a queue that has moved");
+        }
+        self.catalogue.numbers.write().insert(name, number);
     }
 
     /// Notes a queue, and starts it if this node keeps it. One that it has data of it keeps in any

@@ -44,6 +44,18 @@ impl Outlook {
             && self.members().count() == members.len()
     }
 
+    /// Whether `member` votes, and no change of voters is half done. Until it is done the old
+    /// voters are needed too, so the group could not spare another.
+    pub(crate) fn has_seated(&self, member: MemberId) -> bool {
+        matches!(&self.membership.get_joint_config()[..], [voters] if voters.contains(&member))
+    }
+
+    /// On the leader, whether every member has the entry that says who they are.
+    pub(crate) fn is_known_to_all(&self) -> bool {
+        let since = self.membership.log_id().map(|id| id.index);
+        self.members().all(|member| self.matched(member) >= since)
+    }
+
     /// The last index that the leader knows `member` to have.
     pub(crate) fn matched(&self, member: MemberId) -> Option<u64> {
         self.matched.as_ref()?.get(&member).copied()

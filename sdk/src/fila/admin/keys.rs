@@ -115,7 +115,13 @@ impl Admin {
         id: &str,
         grants: impl IntoIterator<Item: Into<String>>,
     ) -> Result<(), AdminError> {
-        self.call(Call::GrantKey { id: id.into(), add: texts(grants), remove: Vec::new() }).await
+        self.call(Call::GrantKey {
+            id: id.into(),
+            add: texts(grants),
+            remove: Vec::new(),
+            request: super::request(),
+        })
+        .await
     }
 
     /// Takes grants, spelled as the key has them, from a key. Its consumers that needed one end.
@@ -124,7 +130,13 @@ impl Admin {
         id: &str,
         grants: impl IntoIterator<Item: Into<String>>,
     ) -> Result<(), AdminError> {
-        self.call(Call::GrantKey { id: id.into(), add: Vec::new(), remove: texts(grants) }).await
+        self.call(Call::GrantKey {
+            id: id.into(),
+            add: Vec::new(),
+            remove: texts(grants),
+            request: super::request(),
+        })
+        .await
     }
 
     /// Deletes a key. Its connections close, and its consumers' messages return to their queues.

@@ -80,7 +80,8 @@ impl Admin {
         changes: QueueSettings,
     ) -> Result<(), AdminError> {
         let (settings, unset) = changes.into_wire();
-        self.call(Call::UpdateQueue { queue: queue.into(), settings, unset }).await
+        self.call(Call::UpdateQueue { queue: queue.into(), settings, unset, request: request() })
+            .await
     }
 
     /// Deletes a queue, its dead-letter queue and all their messages.
@@ -101,22 +102,24 @@ impl Admin {
 
     /// Stops a queue's deliveries. It goes on taking messages.
     pub async fn pause(&self, queue: &str) -> Result<(), AdminError> {
-        self.call(Call::Pause { queue: queue.into(), key: None }).await
+        self.call(Call::Pause { queue: queue.into(), key: None, request: request() }).await
     }
 
     /// Undoes [`pause`](Self::pause). Keys that were paused by themselves stay paused.
     pub async fn resume(&self, queue: &str) -> Result<(), AdminError> {
-        self.call(Call::Resume { queue: queue.into(), key: None }).await
+        self.call(Call::Resume { queue: queue.into(), key: None, request: request() }).await
     }
 
     /// Stops the deliveries of one fairness key.
     pub async fn pause_key(&self, queue: &str, key: &str) -> Result<(), AdminError> {
-        self.call(Call::Pause { queue: queue.into(), key: Some(key.into()) }).await
+        self.call(Call::Pause { queue: queue.into(), key: Some(key.into()), request: request() })
+            .await
     }
 
     /// Undoes [`pause_key`](Self::pause_key).
     pub async fn resume_key(&self, queue: &str, key: &str) -> Result<(), AdminError> {
-        self.call(Call::Resume { queue: queue.into(), key: Some(key.into()) }).await
+        self.call(Call::Resume { queue: queue.into(), key: Some(key.into()), request: request() })
+            .await
     }
 
     /// Shows a queue's oldest messages without leasing them.
@@ -147,8 +150,8 @@ impl Admin {
 
     /// Sets a key of the runtime store. The next enqueue's hook sees it through `fila.get`.
     pub async fn set_config(&self, key: &str, value: &str) -> Result<(), AdminError> {
-        let request = Some(fastrand::u64(..1 << 53));
-        self.call(Call::SetConfig { key: key.into(), value: value.into(), request }).await
+        self.call(Call::SetConfig { key: key.into(), value: value.into(), request: request() })
+            .await
     }
 
     /// The value of a key of the runtime store.
@@ -200,6 +203,11 @@ impl Admin {
         let json = answer.await.expect("a call that is awaited is answered")?;
         serde_json::from_slice(&json).map_err(|_| Failure::misanswered().into())
     }
+}
+
+/// The number by which the broker knows a resent write. It fits a JSON number.
+fn request() -> Option<u64> {
+    Some(fastrand::u64(..1 << 53))
 }
 
 impl fmt::Debug for Admin {

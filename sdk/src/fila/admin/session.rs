@@ -38,8 +38,6 @@ impl Pending {
                     | Call::CreateKey { .. }
                     | Call::RevokeKey { .. }
             );
-        let repeatable =
-            repeatable && !matches!(call, Call::GrantKey { remove, .. } if !remove.is_empty());
         Self { request: Request::Admin(json), repeatable, long, flight: Flight::new(), answer }
     }
 }

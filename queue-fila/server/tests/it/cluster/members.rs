@@ -65,6 +65,31 @@ async fn every_node_can_be_replaced_under_load() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_added_node_takes_its_share_of_the_queues_and_can_give_it_back() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    for n in 1..8 {
+        client.admin().create_queue(&format!("q{n}"), patient()).await.unwrap();
+        client.enqueue(&format!("q{n}"), "x").await.unwrap();
+    }
+    let load = Load::start(&client);
+    cluster.nodes.insert(4, cluster.setup(4, 4).spawn());
+    client.admin().add_node(4, &cluster.peer_addr(4)).await.unwrap();
+    status_when(&client, |nodes| {
+        nodes.iter().all(|node| node.queues_kept == 6 && (1..=3).contains(&node.queues_led))
+    })
+    .await;
+    let deleted = |node: &Broker| node.stderr().matches("deleted its copy").count();
+    eventually(async || (1..=3).all(|id| deleted(&cluster.nodes[&id]) == 2).then_some(())).await;
+
+    client.admin().remove_node(4).await.unwrap();
+    assert!(all_up(&client, 3).await.iter().all(|node| node.queues_kept == 8));
+    cluster.node(1).kill();
+    load.finish(&client).await;
+    let queues = client.admin().list_queues().await.unwrap();
+    assert_eq!(queues.iter().map(|queue| queue.depth).sum::<u64>(), 7);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_member_of_another_cluster_is_refused() {
     let (mut cluster, client) = Cluster::start(1).await;
     let foreign = cluster

@@ -1,6 +1,6 @@
 //! What clients can do through any node.
 
-use felix_fila::fila::Throttle;
+use felix_fila::fila::{Admin, Throttle};
 use felix_fila_tls::testing::Authority;
 
 use super::*;
@@ -145,13 +145,64 @@ async fn a_client_moves_on_from_a_node_that_has_no_quorum() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_resent_write_does_not_undo_a_later_one() {
     let (broker, other) = start(patient()).await;
-    let (proxy, addr) = Proxy::start(&broker).await;
-    let admin = connect(addr, PATIENCE).await.admin();
-    proxy.deaf.store(true, SeqCst);
-    let first = tokio::spawn(async move { admin.set_config("key", "first").await });
-    eventually(async || other.admin().get_config("key").await.unwrap()).await;
-    other.admin().set_config("key", "second").await.unwrap();
-    proxy.cut();
-    first.await.unwrap().unwrap();
-    assert_eq!(other.admin().get_config("key").await.unwrap().as_deref(), Some("second"));
+    let other = other.admin();
+    let write = async |admin: &Admin, kind, first: bool| match kind {
+        0 => admin.set_config("key", &first.to_string()).await,
+        1 => admin.update_queue(QUEUE, patient().quantum(if first { 7 } else { 8 })).await,
+        2 if first => admin.pause(QUEUE).await,
+        2 => admin.resume(QUEUE).await,
+        _ if first => admin.resume_key(QUEUE, "key").await,
+        _ => admin.pause_key(QUEUE, "key").await,
+    };
+    let shows_first = async |kind| {
+        let queue = other.inspect_queue(QUEUE).await.unwrap();
+        let config = other.get_config("key").await.unwrap().as_deref() == Some("true");
+        [
+            config,
+            queue.settings.quantum == Some(7),
+            queue.summary.paused,
+            queue.paused_keys.is_empty(),
+        ][kind]
+    };
+    for kind in 0..4 {
+        write(&other, kind, false).await.unwrap();
+        let (proxy, addr) = Proxy::start(&broker).await;
+        let admin = connect(addr, PATIENCE).await.admin();
+        proxy.deaf.store(true, SeqCst);
+        let (first, ()) = tokio::join!(write(&admin, kind, true), async {
+            eventually(async || shows_first(kind).await.then_some(())).await;
+            write(&other, kind, false).await.unwrap();
+            proxy.cut();
+        });
+        first.unwrap();
+        assert!(!shows_first(kind).await, "write {kind}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn metrics_show_nodes_and_leaders_going() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    let shows = async |node: &Broker, levels: &[(&str, f64)]| {
+        let level = |name| node.metric(&format!("fila_cluster_{name}"));
+        eventually(async || levels.iter().all(|(name, is)| level(name) == Some(*is)).then_some(()))
+            .await;
+    };
+    let first = leader(&client).await;
+    let whole = [("queues_led", 1.0), ("queues_underreplicated", 0.0), ("replication_lag", 0.0)];
+    shows(cluster.node(first), &whole).await;
+    shows(cluster.node(first), &[("nodes_up", 3.0), ("has_leader", 1.0)]).await;
+
+    cluster.node(first).kill();
+    client.enqueue(QUEUE, "0").await.unwrap();
+    let second = leader(&client).await;
+    let short = [("nodes", 3.0), ("nodes_up", 2.0), ("queues_underreplicated", 1.0)];
+    shows(cluster.node(second), &short).await;
+    shows(cluster.node(second), &[("queues_leaderless", 0.0)]).await;
+    for name in ["fila_cluster_leader_changes_total", "fila_cluster_replication_lag"] {
+        assert!(cluster.node(second).metric(name) >= Some(1.0), "{name}");
+    }
+
+    cluster.node(second).kill();
+    let lost = [("has_leader", 0.0), ("meta_leader", 0.0), ("queues_leaderless", 1.0)];
+    shows(cluster.node(6 - first - second), &lost).await;
 }
