@@ -7,7 +7,7 @@ use crate::Location;
 /// The largest entry or blob. A larger one is refused.
 pub const MAX_ENTRY_BYTES: usize = 64 << 20;
 
-/// Names a Raft group. The id of a removed group must not be used again.
+/// Names a Raft group. The id of a removed group is free again after the next checkpoint.
 pub type GroupId = u64;
 
 /// An entry's place in its group, and the leader that proposed it.

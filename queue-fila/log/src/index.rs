@@ -16,7 +16,8 @@ pub(crate) struct Slot {
 #[derive(Default)]
 pub(crate) struct Index {
     groups: BTreeMap<GroupId, GroupIndex>,
-    removed: BTreeSet<GroupId>,
+    /// The groups whose removal a restart may still replay.
+    pub(crate) removed: BTreeSet<GroupId>,
     /// How many slots point into each segment.
     references: BTreeMap<SegmentId, usize>,
 }

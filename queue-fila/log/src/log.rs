@@ -66,7 +66,8 @@ impl Log {
         self.shared.identity.incarnation
     }
 
-    /// A group, which is created if it is new. A removed group stays empty and refuses writes.
+    /// A group, which is created if it is new. One that [is removed](Self::is_removed) stays empty
+    /// and refuses writes.
     pub fn group(&self, id: GroupId) -> Group {
         self.shared.memory.lock().index.get_or_create(id);
         Group { log: self.clone(), id }
@@ -80,6 +81,11 @@ impl Log {
     /// Removes a group. It is durable once any later write is.
     pub fn remove_group(&self, id: GroupId) {
         self.group(id).write([(Op::RemoveGroup, Bytes::new())], None);
+    }
+
+    /// Whether a group was removed, and cannot begin again until a later checkpoint is written.
+    pub fn is_removed(&self, id: GroupId) -> bool {
+        self.shared.memory.lock().index.removed.contains(&id)
     }
 
     /// The content of a blob, if it is in memory.

@@ -1,6 +1,6 @@
 //! One checkpoint, from capture to retirement.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -32,6 +32,8 @@ struct Cycle<'a> {
     appended: u64,
     images: BTreeMap<GroupId, Box<dyn Image>>,
     manifest: Manifest,
+    /// The groups that were removed before the point of replay.
+    removed: BTreeSet<GroupId>,
 }
 
 impl<'a> Cycle<'a> {
@@ -57,7 +59,7 @@ impl<'a> Cycle<'a> {
             let state = stored.manifest.groups.get(&id).and_then(|saved| saved.state.clone());
             manifest.groups.insert(id, SavedGroup { applied, vote: group.vote, state, entries });
         }
-        let appended = memory.appended;
+        let (appended, removed) = (memory.appended, memory.index.removed.clone());
         drop(memory);
 
         images.retain(|id, _| manifest.groups.contains_key(id));
@@ -69,7 +71,7 @@ impl<'a> Cycle<'a> {
             }
         }
         shared.flush()?;
-        Ok(Self { shared, began, appended, images, manifest })
+        Ok(Self { shared, began, appended, images, manifest, removed })
     }
 
     fn finish(mut self, stored: &mut Stored, state: &mut dyn State) -> Result<Report> {
@@ -108,6 +110,7 @@ impl<'a> Cycle<'a> {
         *stored = draft.install(self.manifest.clone()).inspect_err(|error| shared.fail(error))?;
         moves.announce(|group, moves| state.relocate(group, moves));
 
+        shared.memory.lock().index.removed.retain(|id| !self.removed.contains(id));
         report.checkpoint_bytes = stored.copies.bytes();
         report.retired_segments = self.retire();
         let outcome = Outcome {

@@ -8,7 +8,7 @@ use fila_log::disk::Barrier;
 use fila_log::sim::{SimDisk, Stepper};
 use fila_log::{Error, Group, Log, MAX_ENTRY_BYTES, Options, Vote};
 
-use crate::model::{Command, Queues, content, id, message, options, wait_until};
+use crate::model::{Command, Node, Queues, content, id, message, options, wait_until};
 
 fn append(group: &Group, term: u64, indexes: std::ops::Range<u64>) {
     group.append(indexes.map(|i| (id(term, i), Bytes::from(vec![i as u8; 100]))), |r| r.unwrap());
@@ -137,6 +137,22 @@ fn a_removed_group_and_a_closed_log_refuse_writes() {
     assert!(log.groups().is_empty());
     log.close().unwrap();
     assert_eq!(refusal(log.group(2)), "the log has stopped: it was closed");
+}
+
+#[test]
+fn a_removed_group_begins_again_after_a_checkpoint() {
+    let mut node = Node::new(4096);
+    for serial in 1..4 {
+        node.commit(1, &[Command::Enqueue(message(serial, 100))]);
+    }
+    node.checkpoint();
+    node.queues.0.remove(&1);
+    node.log.remove_group(1);
+    assert!(node.log.is_removed(1));
+    node.checkpoint();
+    assert!(!node.log.is_removed(1) && node.log.group(1).last().is_none());
+    node.commit(1, &[Command::Enqueue(message(9, 100))]);
+    node.assert_survives_power_loss();
 }
 
 #[test]

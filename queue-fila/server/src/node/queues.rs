@@ -223,6 +223,11 @@ impl Node {
         let (name, number) = (profile.definition.name.clone(), profile.definition.number);
         let is_kept = recovered.is_some()
             || profile.definition.placement.nodes.contains(&self.mesh().node_id);
+        if is_kept && self.log.is_removed(number) {
+            // The queue has come back, and only a checkpoint ends the copy that was deleted.
+            let checkpoint = self.stopping.run_until_cancelled(self.host.housekeeper.checkpoint());
+            let Some(()) = checkpoint.await else { return Ok(()) };
+        }
         let queue = match is_kept {
             true => Some(
                 self.start_queue(recovered, profile)
