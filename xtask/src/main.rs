@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod chaos;
 mod checks;
 mod deploy;
 mod dev_cluster;
@@ -45,6 +46,13 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Run clusters under faults, and check what their clients saw
+    #[command(disable_help_flag = true)]
+    Chaos {
+        /// Passed on to the run; --help lists them
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -57,5 +65,6 @@ fn main() -> ExitCode {
         Task::Image(options) => deploy::image::run(&options),
         Task::Check(check) => check.run(),
         Task::Bench { args } => bench::run(&args),
+        Task::Chaos { args } => chaos::run(&args),
     })
 }

@@ -1,0 +1,205 @@
+//! The Fila nodes of a run, and one spare. A node's id is also its host.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use felix_fila::fila::Client;
+use felix_fila_harness::metric;
+use felix_fila_tls::testing::Authority;
+use futures_util::future::join_all;
+use rustix::process::Signal;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::history::{Event, Plan, Recorder};
+use crate::network::{Host, Network, address};
+use crate::server::{PATIENCE, Server, get};
+use crate::workload::QUEUES;
+
+pub(crate) const PEER_PORT: u16 = 5557;
+/// What the meta group goes by among the queues.
+pub(crate) const META: &str = "meta";
+const API_KEY: &str = "the-bootstrap-key-of-a-chaos-run";
+
+pub(crate) struct Cluster {
+    pub(crate) network: Network,
+    pub(crate) recorder: Recorder,
+    /// The nodes that are in the cluster, which each of them is given as its peers.
+    pub(crate) members: BTreeSet<Host>,
+    nodes: BTreeMap<Host, Server>,
+    has_auth: bool,
+}
+
+impl Cluster {
+    /// Makes the hosts and their certificates, and starts nothing.
+    pub(crate) async fn new(
+        plan: &Plan,
+        binaries: &Path,
+        network: Network,
+        recorder: Recorder,
+    ) -> Result<Self> {
+        let (authority, mut nodes) = (Authority::new(Path::new("tls"), "ca"), BTreeMap::new());
+        for id in 1..=plan.nodes() + 1 {
+            let name = format!("fila-{id}");
+            network.add(id).await?;
+            authority.issue(&name, &[&address(id).to_string()]);
+            nodes.insert(id, Server::new(name, id, binaries.join("fila")));
+        }
+        let members = (1..=plan.nodes()).collect();
+        Ok(Self { network, recorder, members, nodes, has_auth: plan.has_auth() })
+    }
+
+    pub(crate) fn node(&mut self, id: Host) -> &mut Server {
+        self.nodes.get_mut(&id).expect("a node of this run")
+    }
+
+    pub(crate) fn all(&self) -> Vec<Host> {
+        self.members.iter().copied().collect()
+    }
+
+    pub(crate) fn others(&self, these: &[Host]) -> Vec<Host> {
+        self.members.iter().copied().filter(|id| !these.contains(id)).collect()
+    }
+
+    pub(crate) fn spare(&self) -> Option<Host> {
+        self.nodes.keys().copied().find(|id| !self.members.contains(id))
+    }
+
+    /// Starts a member, unless it runs.
+    pub(crate) fn start(&mut self, id: Host) -> Result<()> {
+        let peers: Vec<_> =
+            self.members.iter().map(|id| format!("{id}={}", peer_addr(*id))).collect();
+        let name = self.node(id).name.clone();
+        let mut settings = vec![
+            ("FILA_DATA_DIR", name.clone()),
+            ("FILA_SERVER_LISTEN_ADDR", client_addr(id)),
+            ("FILA_CLUSTER_NODE_ID", id.to_string()),
+            ("FILA_CLUSTER_LISTEN_ADDR", peer_addr(id)),
+            ("FILA_CLUSTER_PEERS", peers.join(",")),
+            ("FILA_CLUSTER_CA_FILE", "tls/ca.pem".into()),
+            ("FILA_CLUSTER_CERT_FILE", format!("tls/{name}.crt")),
+            ("FILA_CLUSTER_KEY_FILE", format!("tls/{name}.key")),
+            // So that a minute's traffic brings compaction, snapshots and reads from disk.
+            ("FILA_STORAGE_SEGMENT_SIZE", "256KiB".into()),
+            ("FILA_STORAGE_CACHE_SIZE", "256KiB".into()),
+        ];
+        if self.has_auth {
+            settings.push(("FILA_AUTH_ENABLED", "true".into()));
+            settings.push(("FILA_AUTH_BOOTSTRAP_APIKEY", API_KEY.into()));
+        }
+        self.node(id).start(settings)
+    }
+
+    /// Sends them all SIGKILL at once, and waits for their ends.
+    pub(crate) async fn kill(&mut self, ids: &[Host]) -> Result<()> {
+        ids.iter().try_for_each(|id| self.node(*id).signal(Signal::KILL))?;
+        for &node in ids {
+            self.recorder.note(Event::Killed { node });
+            self.node(node).wait().await?;
+        }
+        Ok(())
+    }
+
+    /// Kills a node and empties its disk.
+    pub(crate) async fn wipe(&mut self, id: Host) -> Result<()> {
+        self.kill(&[id]).await?;
+        Ok(std::fs::remove_dir_all(self.node(id).dir())?)
+    }
+
+    /// Heals the network, and has every member run.
+    pub(crate) async fn revive(&mut self) -> Result<()> {
+        self.network.heal().await?;
+        for id in self.all() {
+            self.node(id).signal(Signal::CONT)?;
+            self.start(id)?;
+        }
+        Ok(())
+    }
+
+    /// Ends every fault, and waits until every member is ready.
+    pub(crate) async fn mend(&mut self) -> Result<()> {
+        self.revive().await?;
+        for id in self.all() {
+            self.node(id).wait_until_ready().await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_running(&mut self) -> Result<()> {
+        self.nodes.values_mut().try_for_each(Server::check_running)
+    }
+
+    /// A client that knows every node, and tries them from the `first`.
+    pub(crate) async fn client(&self, first: usize) -> Result<Client> {
+        let ids = self.nodes.keys().cycle().skip(first).take(self.nodes.len());
+        self.client_of(&ids.copied().collect::<Vec<_>>(), Duration::from_secs(30)).await
+    }
+
+    pub(crate) async fn client_of(&self, ids: &[Host], timeout: Duration) -> Result<Client> {
+        let mut builder = Client::builder().timeout(timeout);
+        if self.has_auth {
+            builder = builder.api_key(API_KEY);
+        }
+        let builder = ids.iter().fold(builder, |builder, id| builder.addr(client_addr(*id)));
+        persist(async || Ok(builder.clone().connect().await?)).await
+    }
+
+    /// The node that leads a queue, or [`META`], once there is one.
+    pub(crate) async fn leader(&self, group: &str) -> Result<Host> {
+        let leader = async || leaders(&self.all()).await.remove(group).context("it has none");
+        persist(leader).await.with_context(|| format!("cannot find the leader of {group}"))
+    }
+
+    /// Records the leader of each group whenever it is another.
+    pub(crate) fn watch_leaders(&self) -> AbortOnDropHandle<()> {
+        let (recorder, ids) =
+            (self.recorder.clone(), self.nodes.keys().copied().collect::<Vec<_>>());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut known = BTreeMap::new();
+            loop {
+                for (group, node) in leaders(&ids).await {
+                    if known.insert(group, node) != Some(node) {
+                        recorder.note(Event::Leader { group: group.into(), node });
+                    }
+                }
+                sleep(Duration::from_secs(1)).await;
+            }
+        }))
+    }
+}
+
+pub(crate) fn peer_addr(id: Host) -> String {
+    format!("{}:{PEER_PORT}", address(id))
+}
+
+fn client_addr(id: Host) -> String {
+    format!("{}:5555", address(id))
+}
+
+/// The groups that just one node claims. A queue's series are on its leader alone.
+async fn leaders(ids: &[Host]) -> BTreeMap<&'static str, Host> {
+    let pages = join_all(ids.iter().map(|id| get(*id, "/metrics"))).await;
+    let leader = |group| {
+        let claims = |page: &str| match group {
+            META => metric(page, "fila_cluster_meta_leader") == Some(1.0),
+            _ => metric(page, &format!("fila_queue_depth{{queue=\"{group}\"}}")).is_some(),
+        };
+        let mut claimants =
+            ids.iter().zip(&pages).filter(|(_, page)| page.as_deref().is_some_and(claims));
+        claimants.next().filter(|_| claimants.next().is_none()).map(|(id, _)| (group, *id))
+    };
+    QUEUES.iter().map(|queue| queue.name).chain([META]).filter_map(leader).collect()
+}
+
+/// Tries until `attempt` succeeds, for as long as a healthy cluster could need.
+pub(crate) async fn persist<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match tokio::time::timeout(PATIENCE, attempt()).await.context("no answer")? {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(200)).await,
+            outcome => return outcome,
+        }
+    }
+}

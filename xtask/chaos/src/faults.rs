@@ -1,0 +1,236 @@
+//! The faults of a random run. The seed decides their order, their lengths and their victims' roles.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+use rustix::process::Signal;
+use tokio::time::{Instant, sleep};
+
+use crate::cluster::{Cluster, META, PEER_PORT, peer_addr, persist};
+use crate::history::Plan;
+use crate::network::{CLIENTS, Host};
+use crate::workload::QUEUES;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Fault {
+    Kill,
+    KillAll,
+    Freeze,
+    /// The victim reaches its clients, and no other node.
+    Isolate,
+    /// It reaches nobody.
+    Unplug,
+    /// It is in a minority, as large as one can be.
+    Split,
+    /// Only its link to one other node is cut.
+    Sever,
+    /// What other nodes send it is lost, and what it sends arrives.
+    Deafen,
+    /// It can connect to other nodes, and they cannot connect to it.
+    Firewall,
+    Loss,
+    Wipe,
+    FlipBit,
+    Replace,
+    RollingRestart,
+}
+
+const FAULTS: [Fault; 14] = {
+    use Fault::*;
+    [
+        Kill,
+        KillAll,
+        Freeze,
+        Isolate,
+        Unplug,
+        Split,
+        Sever,
+        Deafen,
+        Firewall,
+        Loss,
+        Wipe,
+        FlipBit,
+        Replace,
+        RollingRestart,
+    ]
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Step {
+    fault: Fault,
+    /// The victim is this group's leader, or else any node.
+    leader_of: Option<&'static str>,
+    length: Duration,
+    /// A node is killed while the fault is in force.
+    with_kill: bool,
+    /// The quiet time that follows.
+    rest: Duration,
+    /// The seed of whatever else is left to chance.
+    seed: u64,
+}
+
+/// Every fault once in some order, and then again. The first always takes a leader away.
+fn schedule(seed: u64) -> impl Iterator<Item = Step> {
+    let (mut rng, mut deck) = (Rng::with_seed(seed), Vec::new());
+    (0..).map(move |count| {
+        if deck.is_empty() {
+            deck.extend(FAULTS);
+            rng.shuffle(&mut deck);
+        }
+        let role = rng.usize(..QUEUES.len() + 6);
+        let leader_of = QUEUES.get(role).map(|queue| queue.name).or(rng.bool().then_some(META));
+        let mut time = |from, to| Duration::from_millis(rng.u64(from..to));
+        let (length, rest) = (time(500, 4500), time(0, 1500));
+        let (with_kill, seed) = (rng.u8(..4) == 0, rng.u64(..));
+        if count == 0 {
+            let (fault, length) = (Fault::Kill, Duration::from_secs(3));
+            return Step { fault, leader_of: Some(META), length, with_kill: false, rest, seed };
+        }
+        Step {
+            fault: deck.pop().expect("it was refilled"),
+            leader_of,
+            length,
+            with_kill,
+            rest,
+            seed,
+        }
+    })
+}
+
+pub(crate) async fn inflict(plan: &Plan, cluster: &mut Cluster) -> Result<()> {
+    let end = Instant::now() + Duration::from_secs(plan.seconds);
+    let mut damaged = None;
+    for step in schedule(plan.seed).take_while(|_| Instant::now() < end) {
+        let taken = take(&step, cluster, &mut damaged).await;
+        taken.with_context(|| format!("during {:?}", step.fault))?;
+        cluster.revive().await?;
+        cluster.recorder.fault("none");
+        sleep(step.rest).await;
+    }
+    Ok(())
+}
+
+/// `damaged` is the node with a flipped bit, which it may not have come across yet.
+async fn take(step: &Step, cluster: &mut Cluster, damaged: &mut Option<Host>) -> Result<()> {
+    let mut rng = Rng::with_seed(step.seed);
+    let mut victim = match step.leader_of {
+        Some(group) => cluster.leader(group).await?,
+        None => rng.choice(cluster.all()).context("no node")?,
+    };
+    if matches!(step.fault, Fault::Wipe | Fault::FlipBit | Fault::Replace) {
+        // A queue survives the loss of one disk at a time.
+        cluster.mend().await?;
+        let is_latent = |id: &Host| !cluster.node(*id).dir().join("originals-1").exists();
+        victim = damaged.take().filter(is_latent).unwrap_or(victim);
+    }
+    let mut others = cluster.others(&[victim]);
+    rng.shuffle(&mut others);
+    cluster.recorder.fault(format_args!("{:?} of node {victim}", step.fault));
+    let network = &mut cluster.network;
+    match step.fault {
+        Fault::Kill => cluster.kill(&[victim]).await?,
+        Fault::KillAll => return cluster.kill(&cluster.all()).await,
+        Fault::Freeze => cluster.node(victim).signal(Signal::STOP)?,
+        Fault::Isolate => network.cut(&[victim], &others).await?,
+        Fault::Unplug => network.cut(&[victim], &[&others[..], &[CLIENTS]].concat()).await?,
+        Fault::Split => {
+            let (with, against) = others.split_at(others.len() / 2 - 1);
+            network.cut(&[with, &[victim]].concat(), against).await?;
+        }
+        Fault::Sever => network.cut(&[victim], &others[..1]).await?,
+        Fault::Deafen => network.deafen(victim, &others, "").await?,
+        Fault::Firewall => {
+            network.deafen(victim, &others, &format!("tcp dport {PEER_PORT}")).await?
+        }
+        Fault::Loss => {
+            let some = format!("numgen random mod 100 < {}", rng.u8(5..=30));
+            let everyone = [&others[..], &[victim, CLIENTS]].concat();
+            for &host in everyone.iter().filter(|host| **host != CLIENTS) {
+                network.deafen(host, &everyone, &some).await?;
+            }
+        }
+        Fault::Wipe => return cluster.wipe(victim).await,
+        Fault::FlipBit => {
+            *damaged = Some(victim);
+            return flip_bit(cluster, victim, &mut rng).await;
+        }
+        Fault::Replace => return replace(cluster, victim, step).await,
+        Fault::RollingRestart => return rolling_restart(cluster).await,
+    }
+    sleep(step.length / 2).await;
+    if step.with_kill {
+        cluster.kill(&others[..1]).await?;
+        cluster.start(others[0])?;
+    }
+    sleep(step.length / 2).await;
+    Ok(())
+}
+
+/// Kills a node, and flips one bit of what it has written.
+async fn flip_bit(cluster: &mut Cluster, victim: Host, rng: &mut Rng) -> Result<()> {
+    cluster.kill(&[victim]).await?;
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(cluster.node(victim).dir())? {
+        let path = entry?.path();
+        if path.is_dir() && path.to_string_lossy().contains("originals") {
+            // So that the next to appear shows that this damage was found.
+            std::fs::remove_dir_all(&path)?;
+        } else if path.is_file() {
+            let bytes = std::fs::read(&path)?;
+            let last_written = bytes.iter().rposition(|byte| *byte != 0);
+            files.extend(last_written.map(|last| (path, bytes, last)));
+        }
+    }
+    files.sort();
+    let (path, mut bytes, last) = rng.choice(files).context("it has no files")?;
+    let (at, bit) = (rng.usize(..=last), rng.u8(..8));
+    bytes[at] ^= 1 << bit;
+    cluster.recorder.fault(format_args!("bit {bit} of byte {at} of {}", path.display()));
+    Ok(std::fs::write(path, bytes)?)
+}
+
+/// Adds the spare node, and removes the victim, dead or alive. It is the next spare.
+async fn replace(cluster: &mut Cluster, victim: Host, step: &Step) -> Result<()> {
+    let spare = cluster.spare().context("no spare node")?;
+    let admin =
+        cluster.client_of(&cluster.others(&[victim]), Duration::from_secs(30)).await?.admin();
+    cluster.members.insert(spare);
+    cluster.start(spare)?;
+    persist(async || Ok(admin.add_node(spare, &peer_addr(spare)).await?))
+        .await
+        .context("adding")?;
+    sleep(step.length / 2).await;
+    if step.with_kill {
+        cluster.kill(&[victim]).await?;
+    }
+    persist(async || Ok(admin.remove_node(victim).await?)).await.context("removing")?;
+    cluster.members.remove(&victim);
+    cluster.node(victim).wait().await?;
+    Ok(std::fs::remove_dir_all(cluster.node(victim).dir())?)
+}
+
+/// Restarts the nodes as the manual says: one at a time, with SIGTERM, waiting for `/ready`.
+pub(crate) async fn rolling_restart(cluster: &mut Cluster) -> Result<()> {
+    cluster.mend().await?;
+    for id in cluster.all() {
+        cluster.recorder.fault(format_args!("SIGTERM for node {id}"));
+        cluster.node(id).terminate().await?;
+        cluster.start(id)?;
+        cluster.node(id).wait_until_ready().await?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_seed_gives_one_schedule_which_has_every_fault() {
+        let steps = |seed| schedule(seed).take(1 + FAULTS.len()).collect::<Vec<_>>();
+        assert_eq!(steps(7), steps(7));
+        assert_ne!(steps(7), steps(8));
+        assert!(FAULTS.iter().all(|fault| steps(7)[1..].iter().any(|step| step.fault == *fault)));
+    }
+}

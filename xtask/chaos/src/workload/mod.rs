@@ -1,0 +1,157 @@
+//! The clients of a run: producers, consumers and writers, which record all that they do.
+
+mod consume;
+mod payload;
+mod produce;
+mod queues;
+mod registers;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+use felix_fila::fila::{AdminError, Client, LeaseToken, QueueSettings, Setting};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub(crate) use self::queues::{BACKLOG, ORDERED, QUEUES};
+use self::queues::{REDRIVEN, THROTTLES};
+use crate::cases::Case;
+use crate::cluster::{Cluster, persist};
+use crate::history::{Event, Id, Plan, Recorder, millis};
+
+/// How many clients there are. Each starts at another node.
+const CLIENTS: usize = 3;
+
+pub(crate) struct Workload {
+    shared: Arc<Shared>,
+    rng: Rng,
+}
+
+struct Shared {
+    clients: Vec<Client>,
+    recorder: Recorder,
+    /// The last number that a message or a write was given.
+    numbers: AtomicU64,
+    /// The newest lease of each message that is not known to be acked.
+    leases: Mutex<HashMap<Id, LeaseToken>>,
+    producers: Crew,
+    consumers: Crew,
+}
+
+/// Tasks that end together.
+#[derive(Default)]
+struct Crew {
+    /// Calls that are under way, each of which must get its record.
+    calls: TaskTracker,
+    stop: CancellationToken,
+}
+
+impl Crew {
+    async fn finish(&self) {
+        self.stop.cancel();
+        self.calls.close();
+        self.calls.wait().await;
+    }
+
+    /// Waits for `pause`, and says whether to go on.
+    async fn rests(&self, pause: Duration) -> bool {
+        self.stop.run_until_cancelled(sleep(pause)).await.is_some()
+    }
+}
+
+impl Shared {
+    fn failed(&self, call: &str, error: impl ToString) {
+        self.recorder.note(Event::Failed { call: call.into(), error: error.to_string() });
+    }
+}
+
+impl Workload {
+    pub(crate) async fn start(plan: &Plan, cluster: &Cluster, recorder: &Recorder) -> Result<Self> {
+        let mut clients = Vec::new();
+        for first in 0..CLIENTS {
+            clients.push(cluster.client(first).await?);
+        }
+        let admin = clients[0].admin();
+        for queue in &QUEUES {
+            let create = async || match admin.create_queue(queue.name, queue.settings()).await {
+                Ok(()) | Err(AdminError::AlreadyExists(_)) => Ok(()),
+                Err(error) => Err(error.into()),
+            };
+            persist(create).await.context("cannot create a queue")?;
+        }
+        let shared = Arc::new(Shared {
+            clients,
+            recorder: recorder.clone(),
+            numbers: AtomicU64::new(0),
+            leases: Mutex::default(),
+            producers: Crew::default(),
+            consumers: Crew::default(),
+        });
+        let mut this = Self { shared: shared.clone(), rng: Rng::with_seed(plan.seed) };
+        // A shorter run must confirm as many enqueues.
+        let pace = if plan.case == Case::Random { 50u64.div_ceil(plan.seconds) } else { 1 };
+        for queue in &QUEUES {
+            shared.producers.calls.spawn(produce::run(
+                shared.clone(),
+                queue,
+                pace,
+                this.rng.fork(),
+            ));
+            if queue.name != BACKLOG {
+                this.consume(queue.name);
+            }
+        }
+        for client in 0..CLIENTS {
+            shared.producers.calls.spawn(registers::run(shared.clone(), client, this.rng.fork()));
+        }
+        shared.consumers.calls.spawn(consume::redrive(shared.clone()));
+        Ok(this)
+    }
+
+    /// Stops the producers, lifts the throttles, and waits until the queues are empty.
+    pub(crate) async fn drain(mut self) -> Result<()> {
+        let (shared, admin) = (self.shared.clone(), self.shared.clients[0].admin());
+        shared.producers.finish().await;
+        for throttle in &THROTTLES {
+            shared.recorder.note(throttle.lifted(millis(SystemTime::now())));
+            for queue in throttle.queues {
+                let lift = || QueueSettings::new().unset(Setting::Throttles);
+                persist(async || Ok(admin.update_queue(queue, lift()).await?)).await?;
+            }
+        }
+        self.consume(BACKLOG);
+        let mut left = None;
+        let emptied = persist(async || {
+            let queues = admin.list_queues().await?;
+            let held =
+                queues.iter().map(|queue| queue.depth + queue.in_flight + queue.dead_letters);
+            ensure!(*left.insert(held.sum()) == 0, "{queues:?}");
+            Ok(())
+        })
+        .await;
+        shared.consumers.finish().await;
+        left.into_iter().for_each(|left| shared.recorder.note(Event::Drained { left }));
+        emptied.context("the queues did not drain")
+    }
+
+    /// Has two clients consume a queue, and one its dead letters, unless those are redriven.
+    fn consume(&mut self, queue: &'static str) {
+        let (first, sides) = (self.rng.usize(..CLIENTS), if queue == REDRIVEN { 2 } else { 3 });
+        for (client, dead) in (first..).zip([false, false, true]).take(sides) {
+            let (shared, rng) = (self.shared.clone(), self.rng.fork());
+            self.shared.consumers.calls.spawn(consume::run(
+                shared,
+                client % CLIENTS,
+                queue,
+                dead,
+                rng,
+            ));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The queues of the workload, and their throttles.
+
+use std::time::Duration;
+
+use felix_fila::fila::{QueueSettings, Selector, Throttle};
+
+use crate::history::{Event, Millis};
+
+/// Its fairness keys are its ordering groups.
+pub(crate) const ORDERED: &str = "ordered";
+/// Nothing consumes it until the faults are over, so its messages go through every one of them.
+pub(crate) const BACKLOG: &str = "backlog";
+/// Its dead letters are sent back to it.
+pub(super) const REDRIVEN: &str = "redriven";
+pub(super) const LEASE: Duration = Duration::from_secs(4);
+
+pub(crate) struct Queue {
+    pub(crate) name: &'static str,
+    /// Messages in a tenth of a second. Throttled queues get more than they may deliver.
+    pub(super) burst: u64,
+    /// How many fairness keys each client uses.
+    pub(super) keys: usize,
+}
+
+pub(crate) static QUEUES: [Queue; 7] = [
+    Queue { name: "jobs", burst: 10, keys: 5 },
+    Queue { name: REDRIVEN, burst: 6, keys: 5 },
+    Queue { name: ORDERED, burst: 5, keys: 8 },
+    Queue { name: BACKLOG, burst: 4, keys: 5 },
+    Queue { name: "short-a", burst: 2, keys: 1 },
+    Queue { name: "short-b", burst: 2, keys: 1 },
+    Queue { name: "long", burst: 2, keys: 1 },
+];
+
+pub(super) struct Limit {
+    pub(super) queues: &'static [&'static str],
+    by_key: bool,
+    count: u32,
+    window: Millis,
+}
+
+/// A new grantor waits a short window out, and reads the grants of a long one from the log.
+pub(super) const THROTTLES: [Limit; 2] = [
+    Limit { queues: &["short-a", "short-b"], by_key: false, count: 12, window: 500 },
+    Limit { queues: &["long"], by_key: true, count: 30, window: 11_000 },
+];
+
+impl Queue {
+    pub(super) fn settings(&self) -> QueueSettings {
+        let settings = QueueSettings::new().visibility_timeout(LEASE).max_attempts(2);
+        let mut settings = settings.backoff(Duration::from_millis(100));
+        settings.order_by = (self.name == ORDERED).then_some(Selector::Key);
+        let limit = THROTTLES.iter().find(|limit| limit.queues.contains(&self.name));
+        settings.throttles = limit.map(|limit| vec![limit.throttle()]);
+        settings
+    }
+}
+
+impl Limit {
+    fn throttle(&self) -> Throttle {
+        let throttle =
+            Throttle::named(self.queues[0]).limit(self.count, Duration::from_millis(self.window));
+        if self.by_key { throttle.by(Selector::Key) } else { throttle }
+    }
+
+    pub(super) fn lifted(&self, until: Millis) -> Event {
+        let queues = self.queues.iter().map(|queue| queue.to_string()).collect();
+        let (by_key, count, window) = (self.by_key, self.count as usize, self.window);
+        Event::Throttle { queues, by_key, count, window, until }
+    }
+}
