@@ -107,6 +107,11 @@ impl Broker {
     }
 
     pub(crate) fn welcome(&self, side: Side) -> Welcome {
+        let view = self.cluster.as_ref().and_then(|cluster| cluster.view(side));
+        Welcome { view, ..self.limits() }
+    }
+
+    fn limits(&self) -> Welcome {
         let config = &self.config;
         Welcome {
             version: VERSION,
@@ -117,8 +122,13 @@ impl Broker {
             event_batch_max_events: config.event_batch_max_events,
             event_batch_max_bytes: config.event_batch_max_bytes,
 
-            view: self.cluster.as_ref().and_then(|cluster| cluster.view(side)),
+            view: None,
         }
+    }
+
+    /// The settings that bound a publish, with their values.
+    pub(crate) fn publish_limits(&self) -> [(&'static str, usize); 3] {
+        self.limits().publish_limits()
     }
 
     /// Points a client on `side` to the owner of `name`.

@@ -14,6 +14,7 @@ mod connection;
 mod control;
 mod door;
 mod egress;
+mod http;
 mod ingress;
 mod limits;
 mod listener;
@@ -43,6 +44,8 @@ pub struct Listeners {
     pub quic: UdpSocket,
     /// For `/metrics`, `/live` and `/ready`.
     pub metrics: TcpListener,
+    /// For the HTTP API, if there is to be one.
+    pub http: Option<TcpListener>,
 }
 
 /// Why a broker could not start.
@@ -95,6 +98,7 @@ pub fn check(config: &Config) -> Result<(), Error> {
         access::tls(config, || identity(config))?;
     }
     Cluster::new(config, config.quic_bind.port())?;
+    http::check(config)?;
     Keys::load(config).map(drop)
 }
 
@@ -113,13 +117,14 @@ pub async fn serve(
     let broker = Arc::new(Broker::new(config, &transport, addresses.0)?);
     let listener =
         Listener::new(broker.clone(), &transport, &tls, identity.reset_key(), listeners.quic)?;
-    listeners.metrics.set_nonblocking(true)?;
-    let http = tokio::net::TcpListener::from_std(listeners.metrics)?;
+    let (metrics, http) = (adopt(listeners.metrics)?, listeners.http.map(adopt).transpose()?);
+    let http_addr = http.as_ref().map(|listener| listener.local_addr()).transpose()?;
 
     let (readiness, stopped) = (Readiness::default(), CancellationToken::new());
     let scraped = broker.clone();
     let refresh = move || meters::export(&scraped);
     let routes = felix_fila_telemetry::router_with(readiness.clone(), refresh.clone());
+    let site = http.as_ref().map(|_| http::site(&broker, &tls, &routes)).transpose()?;
     let export = Export::start(broker.config.export(), refresh)?;
     broker.tracer.get_or_init(|| export.tracer());
     let is_open = !broker.config.auth_enabled && broker.config.tls_client_ca_file.is_none();
@@ -133,6 +138,7 @@ pub async fn serve(
     let quic = async {
         readiness.set(broker.cluster.is_none());
         felix_fila_telemetry::listening("metrics_bind", addresses.1);
+        http_addr.inspect(|&addr| felix_fila_telemetry::listening("http_bind", addr));
         felix_fila_telemetry::listening("quic_bind", addresses.0);
         let serving = async {
             tokio::select! {
@@ -154,6 +160,16 @@ pub async fn serve(
         export.stop().await;
         stopped.cancel();
     };
-    tokio::join!(quic, felix_fila_http::serve(http, routes, stopped.cancelled()));
+    let api = async {
+        if let Some((listener, site)) = http.zip(site) {
+            felix_fila_http::serve(listener, site, broker.draining.cancelled()).await;
+        }
+    };
+    tokio::join!(quic, api, felix_fila_http::serve(metrics, routes, stopped.cancelled()));
     Ok(())
+}
+
+fn adopt(listener: TcpListener) -> io::Result<tokio::net::TcpListener> {
+    listener.set_nonblocking(true)?;
+    tokio::net::TcpListener::from_std(listener)
 }

@@ -60,3 +60,19 @@ pub(crate) const VIEW_BYTES: usize = 128 * 1024 * 1024;
 /// How long a broker that is shutting down tries to tell the control plane, and then how long it
 /// redirects clients that have not left.
 pub(crate) const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What an HTTP request holds of the ingress budget at the least, for the task that it may leave.
+pub(crate) const HTTP_REQUEST_BYTES: usize = 1024;
+
+/// The bytes of events that go into one write to an HTTP subscriber. A larger event goes alone.
+pub(crate) const SSE_WRITE_BYTES: usize = 16 * 1024;
+
+/// How long an HTTP subscription may be quiet before it is sent a comment.
+pub(crate) const SSE_KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// How long an HTTP subscriber may take nothing before it is cut off. TCP would wait for a dead one
+/// far longer, and under `block` its publishers with it.
+pub(crate) const SSE_STALL: Duration = Duration::from_secs(60);
+
+/// The queue of an HTTP subscription in a cluster. Past it, the stream's policy applies.
+pub(crate) const RELAY_QUEUE_BYTES: usize = 1024 * 1024;

@@ -98,6 +98,7 @@ impl Listener {
                 tracing::warn!("some subscribers did not take their last events in time");
             },
         }
+        broker.draining.cancel();
         self.endpoint.close(close::SHUTDOWN.into(), connection::SHUTTING_DOWN.as_bytes());
         let _ = timeout(LAST_REPLY_TIMEOUT, self.endpoint.wait_idle()).await;
     }

@@ -20,6 +20,9 @@ use crate::access::Permitted;
 use crate::broker::Broker;
 use crate::limits::{LAST_REPLY_TIMEOUT, REPLY_BACKLOG_BYTES};
 
+pub(crate) const LATE_COMMIT: &str =
+    "it was admitted, and was still waiting for a slow subscriber after ack_wait_timeout_ms";
+
 /// Why no more requests are read from a stream.
 #[derive(Debug)]
 pub(crate) enum End {
@@ -170,9 +173,7 @@ impl State {
                 return Some(deadline);
             }
             oldest.remove();
-            let why = "it was admitted, and was still waiting for a slow subscriber after \
-                       ack_wait_timeout_ms";
-            Failure::unknown(Code::Timeout, why).put(&mut self.out, id);
+            Failure::unknown(Code::Timeout, LATE_COMMIT).put(&mut self.out, id);
         }
         None
     }

@@ -18,6 +18,7 @@ pub(crate) enum Operation<'a> {
     Control(&'a Request),
     Credit,
     Publish { stream: &'a str },
+    Subscribe { pattern: &'a str },
     Flush,
     Cache { key: &'a [u8], operation: &'a cache::Operation },
 }
@@ -38,8 +39,9 @@ impl Operation<'_> {
                 cache::Operation::Delete => session.check("cache_delete", Kind::Cache, key),
             },
             Self::Control(Request::Subscribe { pattern, .. }) => {
-                session.check("subscribe", Kind::Subscribe, pattern)
+                return Operation::Subscribe { pattern }.permit(session);
             }
+            Self::Subscribe { pattern } => session.check("subscribe", Kind::Subscribe, pattern),
             Self::Control(Request::Stats) => session.check("stats", Kind::Admin, "*"),
             Self::Control(Request::SetConfig { key, .. }) => config("set_config", key),
             Self::Control(Request::GetConfig { key }) => config("get_config", key),

@@ -32,6 +32,7 @@ pub(super) fn serve(args: &ServeArgs) -> Result<()> {
         quic: UdpSocket::bind(config.quic_bind)
             .map_err(|cause| BindError::new(config.quic_bind, PREFIX, "quic_bind", cause))?,
         metrics: bind_tcp(config.metrics_bind, PREFIX, "metrics_bind")?,
+        http: config.http_bind.map(|addr| bind_tcp(addr, PREFIX, "http_bind")).transpose()?,
     };
     felix_fila_cli::run(async {
         let shutdown = felix_fila_cli::shutdown_signal()?;

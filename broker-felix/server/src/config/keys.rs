@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use felix_fila_config::{HostPort, Secret, choice, settings};
+use felix_fila_http::{HostName, Origin};
 use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
 use felix_fila_wire::felix::Policy;
 
@@ -41,6 +42,15 @@ settings! {
         quic_bind: SocketAddr = "0.0.0.0:5000";
         /// The address of plain HTTP, for `/metrics`, `/live` and `/ready`.
         metrics_bind: SocketAddr = "0.0.0.0:8080", aliases = &["FELIX_BROKER_METRICS_BIND"];
+        /// The address of the HTTP API. Unset, there is none. It speaks TLS if `tls_cert_file` or
+        /// `tls_client_ca_file` is set.
+        http_bind: Option<SocketAddr> = "";
+        /// HTTP connections that have authenticated a request. More are refused.
+        http_max_connections: usize = 1024, min = 1, max = 1048576;
+        /// The other sites whose pages may use the HTTP API, such as `https://app.example.com`.
+        http_allowed_origins: Vec<Origin> = "";
+        /// The public host names by which the HTTP API may be called while auth and TLS are off.
+        http_allowed_hosts: Vec<HostName> = "";
         /// Where the development certificate, the runtime store and the last view of the cluster
         /// are kept. Unset, it is `felix` in the user's data directory.
         state_dir: Option<PathBuf> = "";
@@ -64,6 +74,9 @@ settings! {
         advertise_addr: Option<HostPort> = "";
         /// Where clients outside the cluster's network reach `quic_bind`, such as a published port.
         external_addr: Option<HostPort> = "";
+        /// PEM certificates that the other brokers are checked against when an HTTP request is
+        /// passed on to them. Unset, it is this broker's own certificate.
+        peer_ca_file: Option<PathBuf> = "";
         /// The broker's PEM certificate chain, its own certificate first. Unset, it serves a
         /// development certificate. Reloaded when it changes.
         tls_cert_file: Option<PathBuf> = "";

@@ -2,6 +2,7 @@
 
 mod keys;
 mod url;
+mod warnings;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,6 @@ use std::path::{Path, PathBuf};
 use felix_fila_config::{Env, Error, File, HostPort, Loaded, Loader};
 use felix_fila_telemetry::ExportSettings;
 use felix_fila_tls::quic::Transport;
-use felix_fila_wire::felix::Policy;
 pub use keys::{Config, LaneShard, StreamMode};
 pub use url::BaseUrl;
 
@@ -78,6 +78,11 @@ impl Config {
         self.controlplane_url.as_ref().is_some_and(|urls| !urls.is_empty())
     }
 
+    /// Whether `http_bind` speaks TLS. In plaintext it would be a way around a client CA.
+    pub(crate) fn has_https(&self) -> bool {
+        self.tls_cert_file.is_some() || self.tls_client_ca_file.is_some()
+    }
+
     /// `advertise_addr`, or its default for a broker that is bound to `port`.
     pub(crate) fn advertised(&self, port: u16) -> HostPort {
         let ip = self.quic_bind.ip();
@@ -121,89 +126,6 @@ impl Config {
             max_idle_streams: self.max_idle_streams,
             idle_ms: self.stream_idle_timeout_ms.into(),
         }
-    }
-
-    /// Combinations that work, and are probably not what was meant.
-    fn warnings(&self, cores: usize) -> Vec<String> {
-        let default = Self::default();
-        let blocks = self.subscriber_queue_policy == Policy::Block;
-        let pinned_to_connection = self.subscriber_single_writer_per_conn
-            && !matches!(self.subscriber_lane_shard, LaneShard::Auto | LaneShard::ConnectionIdHash);
-        let has_keys = self.auth_keys_file.is_some()
-            || self.auth_bootstrap_apikey.is_some()
-            || self.auth_bootstrap_apikey_file.is_some();
-        let interval = self.controlplane_sync_interval_ms;
-        let has_cluster_keys = interval != default.controlplane_sync_interval_ms
-            || self.controlplane_max_stale_ms != default.controlplane_max_stale_ms
-            || self.controlplane_api_key.is_some()
-            || self.controlplane_api_key_file.is_some()
-            || self.controlplane_ca_file.is_some()
-            || self.advertise_addr.is_some()
-            || self.external_addr.is_some();
-        let is_plain = self.controlplane_url.iter().flatten().all(|url| !url.tls);
-        let checks = [
-            (
-                has_keys && !self.auth_enabled,
-                "the API keys are ignored and everyone may do everything, because auth_enabled is \
-                 false",
-            ),
-            (
-                self.pub_conn_inflight_bytes >= self.pub_inflight_bytes,
-                "pub_conn_inflight_bytes is not under pub_inflight_bytes, so one connection can \
-                 take the whole budget",
-            ),
-            (
-                self.core_shards > 0 && self.pub_workers_per_conn != default.pub_workers_per_conn,
-                "pub_workers_per_conn is ignored, because core_shards sets the number of workers",
-            ),
-            (
-                self.core_shards > cores,
-                "core_shards is over the number of cores, so shards will share them",
-            ),
-            (
-                self.core_shards == 0 && self.pub_workers_per_conn > crate::limits::REQUEST_STREAMS,
-                "pub_workers_per_conn is over the 16 publish streams that a connection can have; \
-                 extra workers only add contention",
-            ),
-            (
-                self.subscriber_writer_lanes > self.max_subscriber_writer_lanes,
-                "subscriber_writer_lanes is over max_subscriber_writer_lanes, which holds instead",
-            ),
-            (self.lanes() > 8, "subscriber_writer_lanes is over 8, which seldom helps"),
-            (
-                pinned_to_connection,
-                "subscriber_lane_shard is ignored, because subscriber_single_writer_per_conn is set",
-            ),
-            (
-                self.sub_stream_mode == StreamMode::PerSubscriber
-                    && self.sub_streams_per_conn != default.sub_streams_per_conn,
-                "sub_streams_per_conn is ignored unless sub_stream_mode is hashed_pool",
-            ),
-            (
-                blocks && !self.pub_ingress_wait && !self.ack_on_commit,
-                "subscriber_queue_policy is block without pub_ingress_wait, so a slow subscriber \
-                 gets un-acked publishes shed",
-            ),
-            (
-                blocks && self.subscriber_lane_queue_policy != Policy::Block,
-                "subscriber_queue_policy is block and subscriber_lane_queue_policy is not, so a \
-                 stalled network can still cost a subscriber events",
-            ),
-            (
-                self.subscriber_queue_bytes > self.subscriber_total_bytes,
-                "subscriber_queue_bytes is over subscriber_total_bytes, so one stalled subscriber \
-                 shortens every other's queue",
-            ),
-            (
-                has_cluster_keys && !self.is_clustered(),
-                "the cluster's settings are ignored, because there is no controlplane_url",
-            ),
-            (
-                self.is_clustered() && is_plain && self.controlplane_ca_file.is_some(),
-                "controlplane_ca_file is ignored, because controlplane_url is not https://",
-            ),
-        ];
-        checks.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect()
     }
 }
 

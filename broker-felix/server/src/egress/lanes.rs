@@ -62,6 +62,11 @@ impl Lanes {
         subscriber: &Arc<Subscriber>,
         work: impl Future<Output = ()> + Send + 'static,
     ) {
+        let _ = self.lanes[self.enrol(connection, subscriber)].send(Box::pin(work));
+    }
+
+    /// Counts `subscriber` until it is removed, and picks its lane.
+    pub(crate) fn enrol(&self, connection: u64, subscriber: &Arc<Subscriber>) -> usize {
         let (mut roster, count) = (self.roster.lock(), self.lanes.len());
         let hash = |id: u64| (id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % count;
         let is_elsewhere = |lane| lane % self.threads != connection as usize % self.threads;
@@ -76,10 +81,10 @@ impl Lanes {
         roster.turn += 1;
         roster.load[lane] += 1;
         roster.members.insert(subscriber.id(), (subscriber.clone(), connection, lane));
-        let _ = self.lanes[lane].send(Box::pin(work));
+        lane
     }
 
-    pub(super) fn remove(&self, subscriber: &Subscriber) {
+    pub(crate) fn remove(&self, subscriber: &Subscriber) {
         let mut roster = self.roster.lock();
         if let Some((_, _, lane)) = roster.members.remove(&subscriber.id()) {
             roster.load[lane] -= 1;

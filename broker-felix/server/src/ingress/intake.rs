@@ -155,8 +155,8 @@ impl<'a> Intake<'a> {
         };
         broker.meters.lap(&mut stopwatch, Stage::Admit);
         broker.meters.bytes_in.fetch_add(head.len as u64, Relaxed);
-        let _spans =
-            broker.tracer.get().map_or_else(Vec::new, |tracer| spans::start(tracer, &publish));
+        let start = |tracer| spans::start(tracer, name, &publish.records, publish.has_headers);
+        let _spans = broker.tracer.get().map_or_else(Vec::new, start);
 
         let commits = acked && broker.config.ack_on_commit;
         if !commits {

@@ -1,5 +1,6 @@
 //! Publishes on their way in: budget, then a worker, then the stream.
 
+mod direct;
 mod gate;
 mod intake;
 mod spans;
@@ -8,6 +9,7 @@ mod worker;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use direct::commit;
 use felix_core::Stream;
 use felix_fila_admission::Budget;
 use felix_fila_tls::quic::FrameReader;
@@ -44,14 +46,17 @@ impl Ingress {
         converse(broker, send, &replies, async { requests.await.unwrap_or(Ok(())) }).await;
     }
 
-    /// The index of `stream`'s worker. It is the same on every connection, so that under
-    /// `core_shards` a stream has one core.
+    /// The index of `stream`'s worker.
     fn place(&self, stream: &Stream) -> usize {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one(stream.name()) as usize
-            % self.workers.len()
+        place(stream) % self.workers.len()
     }
 
     fn worker(&self, index: usize) -> &Worker {
         self.workers[index].get_or_init(|| Worker::start(&self.connection.broker, index))
     }
+}
+
+/// The same for every publisher, so that under `core_shards` a stream has one core.
+fn place(stream: &Stream) -> usize {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(stream.name()) as usize
 }

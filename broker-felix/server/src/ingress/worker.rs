@@ -30,7 +30,7 @@ impl Job {
     /// Fans out what it can in this turn without waiting, and tells whether that was all.
     pub(super) fn try_finish(&mut self, broker: &Broker, turn: &mut Turn) -> bool {
         let cx = &mut Context::from_waker(Waker::noop());
-        while self.poll_pass(cx, turn).is_ready() {
+        while turn.poll_pass(cx, &self.stream, &mut self.progress).is_ready() {
             if self.progress.rest.count() == 0 {
                 broker.meters.lap(&mut self.stopwatch, Stage::Fanout);
                 return true;
@@ -40,15 +40,6 @@ impl Job {
             }
         }
         false
-    }
-
-    fn poll_pass(&mut self, cx: &mut Context<'_>, turn: &mut Turn) -> Poll<()> {
-        let size = |rest: &Records| (rest.count(), rest.bytes().len());
-        let before = size(&self.progress.rest);
-        let polled = self.stream.poll_pass(cx, &mut self.progress);
-        let after = size(&self.progress.rest);
-        turn.spent = (turn.spent.0 + before.0 - after.0, turn.spent.1 + before.1 - after.1);
-        polled
     }
 }
 
@@ -66,6 +57,28 @@ impl Turn {
             .min(batches.saturating_mul(config.event_batch_max_bytes))
             .clamp(1, limits::TURN.1);
         Self { spent: (0, 0), limit: (batches * config.event_batch_max_events, bytes) }
+    }
+
+    /// Takes all of a publish through `stream`, in as many turns as that needs.
+    pub(super) async fn fan_out(&mut self, stream: &Stream, progress: &mut Progress) {
+        while progress.rest.count() > 0 {
+            self.give_way().await;
+            poll_fn(|cx| self.poll_pass(cx, stream, progress)).await;
+        }
+    }
+
+    fn poll_pass(
+        &mut self,
+        cx: &mut Context,
+        stream: &Stream,
+        progress: &mut Progress,
+    ) -> Poll<()> {
+        let size = |rest: &Records| (rest.count(), rest.bytes().len());
+        let before = size(&progress.rest);
+        let polled = stream.poll_pass(cx, progress);
+        let after = size(&progress.rest);
+        self.spent = (self.spent.0 + before.0 - after.0, self.spent.1 + before.1 - after.1);
+        polled
     }
 
     fn has_spent(&self, turns: usize) -> bool {
@@ -142,10 +155,7 @@ async fn run(
     let mut turn = Turn::new(&broker.config);
     while let Some(mut job) = queue.recv().await {
         broker.meters.lap(&mut job.stopwatch, Stage::Queue);
-        while job.progress.rest.count() > 0 {
-            turn.give_way().await;
-            poll_fn(|cx| job.poll_pass(cx, &mut turn)).await;
-        }
+        turn.fan_out(&job.stream, &mut job.progress).await;
         broker.meters.lap(&mut job.stopwatch, Stage::Fanout);
         if let (Some(promise), Some(ack)) = (job.promise, &job.progress.ack) {
             promise.keep(ack);

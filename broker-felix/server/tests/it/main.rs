@@ -8,6 +8,7 @@ mod cluster;
 mod config;
 mod delivery;
 mod grants;
+mod http;
 mod ingress;
 mod key_file;
 mod lanes;

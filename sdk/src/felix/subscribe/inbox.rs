@@ -41,6 +41,7 @@ struct State {
     window: u64,
     sources: Vec<Source>,
     last_source: u64,
+    started_at: Option<Position>,
     reader: Option<Waker>,
     ended: bool,
     error: Option<SubscribeError>,
@@ -60,6 +61,7 @@ impl Inbox {
             window: limits.bytes as u64 / 4,
             sources: Vec::with_capacity(1),
             last_source: 0,
+            started_at: None,
             reader: None,
             ended: false,
             error: None,
@@ -108,6 +110,10 @@ impl Inbox {
         chosen.for_each(Source::unsubscribe);
     }
 
+    pub(super) fn started_at(&self) -> Option<Position> {
+        self.state.lock().started_at
+    }
+
     pub(super) fn dropped(&self) -> u64 {
         self.state.lock().dropped
     }
@@ -116,6 +122,7 @@ impl Inbox {
         let mut state = self.state.lock();
         let Some(source) = state.source(tap) else { return };
         source.position = Some(start.position);
+        state.started_at.get_or_insert(start.position);
         if start.after_gap {
             self.accept(state, tap.source, Item::Gap(Gap::Unknown));
         }

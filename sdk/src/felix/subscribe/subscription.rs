@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::inbox::Inbox;
 use super::{Event, Gap, Received};
-use crate::felix::{SubscribeError, stamp};
+use crate::felix::{Position, SubscribeError, stamp};
 
 /// The events of a stream or a pattern, and a gap wherever any were dropped.
 ///
@@ -32,6 +32,12 @@ impl Subscription {
     #[inline]
     pub async fn next(&mut self) -> Option<Result<Received, SubscribeError>> {
         poll_fn(|cx| self.poll(cx)).await
+    }
+
+    /// For one stream, the place of the first event that it got or will get, or was told it missed.
+    /// [`from`](super::Subscribe::from) takes that, to go on before any has come.
+    pub fn started_at(&self) -> Option<Position> {
+        self.pattern.stream().and(self.inbox.started_at())
     }
 
     /// How many events this client has dropped because they went unread. Gaps count these, and

@@ -108,19 +108,17 @@ async fn seeds_are_asked_again_when_every_known_broker_is_gone() {
     assert_eq!(after_unknown_gap(&mut subscription).await.payload(), "x");
 }
 
-/// Reads to the event `end`. Numbers must rise, and any that is skipped must lie behind a gap.
-async fn read_in_order(mut subscription: Subscription) -> usize {
-    let (mut last, mut after_gap, mut epochs) = (0u64, false, Vec::new());
+/// The epoch of the event `end`. Numbers must rise, and any that is skipped must lie behind a gap.
+async fn read_in_order(mut subscription: Subscription) -> u64 {
+    let (mut last, mut after_gap) = (0u64, false);
     loop {
         match next(&mut subscription).await {
             Received::Gap(_) => after_gap = true,
-            Received::Event(event) if event.payload() == "end" => return epochs.len(),
+            Received::Event(event) if event.payload() == "end" => return event.position().epoch,
             Received::Event(event) => {
                 let number = str::from_utf8(event.payload()).unwrap().parse().unwrap();
                 assert!(number == last + 1 || (after_gap && number > last), "{last}, {number}");
                 (last, after_gap) = (number, false);
-                epochs.push(event.position().epoch);
-                epochs.dedup();
             }
         }
     }
@@ -133,7 +131,10 @@ async fn pipelined_publishes_all_succeed_in_order_while_brokers_join_and_leave()
         (fleet.client(0).await, Vec::from_iter((0..24).map(|n| format!("s.{n}"))));
     let mut readers = Vec::new();
     for name in &names {
-        readers.push(tokio::spawn(read_in_order(client.subscribe(name).await.unwrap())));
+        let mut subscription = client.subscribe(name).await.unwrap();
+        client.publish(name, "0").await.unwrap();
+        let first = next_event(&mut subscription).await.position().epoch;
+        readers.push((first, tokio::spawn(read_in_order(subscription))));
     }
     let churn = tokio::task::spawn_blocking(move || {
         fleet.add();
@@ -146,15 +147,16 @@ async fn pipelined_publishes_all_succeed_in_order_while_brokers_join_and_leave()
         for name in &names {
             pending.push_back(client.publish(name, number.to_string()).send().await.unwrap());
         }
+        tokio::time::sleep(std::time::Duration::from_millis(2)).await;
         while pending.len() > 200 {
             pending.pop_front().unwrap().await.unwrap();
         }
     }
     futures_util::future::try_join_all(pending).await.unwrap();
     let _fleet = churn.await.unwrap();
-    for (name, reader) in names.iter().zip(readers) {
+    for (name, (first, reader)) in names.iter().zip(readers) {
         client.publish(name, (number + 1).to_string()).await.unwrap();
         client.publish(name, "end").await.unwrap();
-        assert!(reader.await.unwrap() >= 2, "every stream has moved");
+        assert!(reader.await.unwrap() > first, "every stream has moved");
     }
 }

@@ -5,6 +5,7 @@ mod keys;
 mod plane;
 mod raw;
 mod relay;
+mod web;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,6 +17,7 @@ pub(crate) use keys::{Guarded, ROOT};
 pub(crate) use plane::Plane;
 pub(crate) use raw::{Raw, publish_frame};
 pub(crate) use relay::Relay;
+pub(crate) use web::{HTTP, Web};
 
 /// Settings under which every event is its own batch, so that queues can be counted in events.
 pub(crate) const SINGLES: &str = "event_batch_max_events: 1\n";

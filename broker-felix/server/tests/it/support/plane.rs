@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
-use felix_fila_auth::Key;
+use felix_fila_auth::{Credential, Digest, Key};
 use felix_fila_wire::control_plane::{
     Change, Changed, Report, STORE_PATH, SYNC_PATH, Synced, View, ViewId,
 };
@@ -33,7 +33,14 @@ type Shared = State<Arc<Mutex<World>>>;
 
 impl Plane {
     /// What brokers must present.
-    pub(crate) const KEY: &str = "broker-secret";
+    pub(crate) const KEY: &str = "ffk_broker_secret";
+
+    /// The key whose secret that is, with a grant.
+    pub(crate) fn key(grant: &str) -> Key {
+        let (id, credential) = (String::from("broker"), Credential::Sha256(Digest::of(Self::KEY)));
+        let grants = vec![grant.parse().unwrap()];
+        Key { name: id.clone(), id, credential, grants, created_at_ms: 0 }
+    }
 
     pub(crate) async fn start() -> Self {
         let id = ViewId { cluster: "test".into(), version: 1 };

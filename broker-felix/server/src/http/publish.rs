@@ -1,0 +1,107 @@
+//! `POST /v1/streams/{stream}` and its batch form.
+
+use std::collections::BTreeMap;
+
+use axum::body::Body;
+use axum::http::Uri;
+use axum::response::Response;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::BytesMut;
+use felix_core::HubError;
+use felix_fila_admission::Permit;
+use felix_fila_http::{Refusal, json, query};
+use felix_fila_wire::felix::control::check_size;
+use felix_fila_wire::felix::name::check_stream;
+use felix_fila_wire::felix::publish::frame_len;
+use felix_fila_wire::felix::records::{self, Records};
+use felix_fila_wire::headers::Headers;
+use serde::Deserialize;
+
+use super::body;
+use super::caller::{Call, refusal};
+use crate::access::Operation;
+use crate::cluster::Side;
+use crate::ingress;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Batch {
+    events: Vec<Event>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Event {
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    payload: Option<String>,
+    payload_base64: Option<String>,
+}
+
+/// The body is the event, and each `header=NAME=VALUE` of the query one of its headers.
+pub(super) async fn one(call: Call, uri: Uri, body: Body) -> Result<Response, Refusal> {
+    permit(&call)?;
+    let options: Vec<(String, String)> = query(&uri)?;
+    let pairs =
+        options.iter().map(|(option, pair)| pair.split_once('=').filter(|_| option == "header"));
+    let pairs = pairs.collect::<Option<Vec<_>>>();
+    let pairs = pairs.ok_or_else(|| Refusal::invalid("the query takes only header=NAME=VALUE"))?;
+    let headers = Headers::from_pairs(pairs).map_err(refusal)?;
+    let (payload, budget) = body::read(call.broker(), body).await.map_err(refusal)?;
+    let records = Records::encode([(&headers, &payload[..])]);
+    drop(payload);
+    publish(&call, records, budget).await
+}
+
+pub(super) async fn batch(call: Call, uri: Uri, body: Body) -> Result<Response, Refusal> {
+    permit(&call)?;
+    if uri.query().is_some_and(|query| !query.is_empty()) {
+        return Err(Refusal::invalid("a batch takes no query; each event has its own headers"));
+    }
+    let (text, budget) = body::read(call.broker(), body).await.map_err(refusal)?;
+    let records = parse(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))?;
+    drop(text);
+    publish(&call, records, budget).await
+}
+
+fn permit(call: &Call) -> Result<(), Refusal> {
+    check_stream(&call.name).map_err(refusal)?;
+    call.permit(Operation::Publish { stream: &call.name })
+}
+
+fn parse(text: &[u8]) -> Result<Records, Refusal> {
+    let batch = serde_json::from_slice(text);
+    let Batch { events } = batch.map_err(|why| Refusal::invalid(format!("bad JSON: {why}")))?;
+    if events.is_empty() {
+        return Err(Refusal::invalid("a batch has no events"));
+    }
+    let mut out = BytesMut::new();
+    for (index, event) in events.into_iter().enumerate() {
+        let invalid = |why: &str| Refusal::invalid(format!("events[{index}]: {why}"));
+        let payload = match (event.payload, event.payload_base64) {
+            (Some(text), None) => text.into_bytes(),
+            (None, Some(text)) => {
+                BASE64_STANDARD.decode(text).map_err(|_| invalid("payload_base64 is not base64"))?
+            }
+            _ => return Err(invalid("needs one of payload and payload_base64")),
+        };
+        let headers =
+            Headers::from_pairs(event.headers).map_err(|why| invalid(&why.to_string()))?;
+        records::put(&mut out, &headers, &payload);
+    }
+    Records::decode(out.freeze()).map_err(refusal)
+}
+
+async fn publish(call: &Call, records: Records, budget: Permit) -> Result<Response, Refusal> {
+    let (broker, name, count) = (call.broker(), &call.name, records.count());
+    // Subscribers count on no delivery being much longer than a publish frame may be.
+    let len = frame_len(name, records.bytes().len());
+    check_size("the publish", len, broker.publish_limits()).map_err(refusal)?;
+    let first = match broker.hub.stream(name) {
+        Ok(stream) => ingress::commit(broker, stream, records, budget).await,
+        Err(HubError::NotOwned) => call.front.relay.publish(broker, name, records).await,
+        Err(error) => Err(broker.refusal(&error, name, Side::Inside)),
+    };
+    let (epoch, seq) = first.map_err(refusal)?.map(|first| (first.epoch, first.seq)).unzip();
+    Ok(json(&serde_json::json!({ "count": count, "epoch": epoch, "seq": seq })))
+}

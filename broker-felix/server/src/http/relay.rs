@@ -1,0 +1,165 @@
+//! Passing a request on to the brokers that own what it is about.
+//!
+//! The broker is then their client, under its own key. It has checked the caller's grants itself.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use felix_fila::felix::{
+    CacheError, ClientConfig, ClusterClient, ConnectError, Position, PublishError, ReconnectPolicy,
+    Refusal, RefusalKind, SubscribeError, Subscription,
+};
+use felix_fila_tls::{Contents, dev};
+use felix_fila_wire::felix::cache::Operation;
+use felix_fila_wire::felix::control::Origin;
+use felix_fila_wire::felix::error::{Code, Failure, Outcome};
+use felix_fila_wire::felix::records::Records;
+use tokio::sync::OnceCell;
+
+use crate::broker::Broker;
+use crate::cluster::Side;
+use crate::limits::RELAY_QUEUE_BYTES;
+use crate::{Config, Error};
+
+pub(super) struct Relay {
+    config: ClientConfig,
+    client: OnceCell<ClusterClient>,
+}
+
+impl Relay {
+    pub(super) fn new(broker: &Config) -> Result<Self, Error> {
+        if let Some(path) = &broker.peer_ca_file {
+            let unusable = |error| Error::Cluster(format!("peer_ca_file: {error}"));
+            Contents::read(path).and_then(|file| file.certificates()).map_err(unusable)?;
+        }
+        let ca = broker.peer_ca_file.clone().or(broker.tls_cert_file.clone());
+        let ca = ca.unwrap_or_else(|| dev::certificate_path(&broker.state_path()));
+        let mut config = ClientConfig::default().ca_file(ca);
+        config.max_frame_bytes = broker.max_frame_bytes;
+        config.publish_inflight_bytes = broker.pub_conn_inflight_bytes;
+        config.client_sub_queue_bytes = RELAY_QUEUE_BYTES;
+        if let Some((cert, key)) = broker.tls_cert_file.as_ref().zip(broker.tls_key_file.as_ref()) {
+            config = config.client_cert(cert, key);
+        }
+        let config = match (&broker.controlplane_api_key, &broker.controlplane_api_key_file) {
+            (Some(key), _) => config.api_key(key.expose()),
+            (None, Some(file)) => config.api_key_file(file),
+            (None, None) => config,
+        };
+        Ok(Self { config, client: OnceCell::new() })
+    }
+
+    /// Events with the same headers go as one batch, which the owner takes whole or not at all.
+    pub(super) async fn publish(
+        &self,
+        broker: &Broker,
+        stream: &str,
+        mut records: Records,
+    ) -> Result<Option<Position>, Failure> {
+        let client = self.client(broker).await?;
+        let events = Vec::from_iter(std::iter::from_fn(|| records.pop()));
+        let runs = Vec::from_iter(events.chunk_by(|one, next| one.0 == next.0));
+        let is_whole = runs.len() == 1;
+        let failed = |error| match error {
+            PublishError::Connect(error) if is_whole => unreachable(error),
+            PublishError::Refused(why) if is_whole => refused(&why),
+            other => Failure::unknown(Code::Unavailable, other.to_string()),
+        };
+        let mut pending = Vec::new();
+        for run in runs {
+            let mut publish =
+                client.publish_batch(stream, Vec::from_iter(run.iter().map(|it| &it.1)));
+            for (name, value) in run[0].0.iter() {
+                publish = publish.header(name, value);
+            }
+            pending.push(publish.send().await.map_err(failed)?);
+        }
+        let receipts = futures_util::future::try_join_all(pending).await.map_err(failed)?;
+        Ok(receipts.first().and_then(|receipt| receipt.position()))
+    }
+
+    /// As [`crate::cache::apply`].
+    pub(super) async fn cache(
+        &self,
+        broker: &Broker,
+        key: &str,
+        operation: Operation,
+    ) -> Result<Option<Bytes>, Failure> {
+        let cache = self.client(broker).await?.cache();
+        let outcome = match operation {
+            Operation::Get => cache.get(key).await,
+            Operation::Delete => cache.delete(key).await.map(|found| found.then(Bytes::new)),
+            Operation::Put { value, ttl_ms } => {
+                let put = cache.put(key, value);
+                let put = if ttl_ms > 0 { put.ttl(Duration::from_millis(ttl_ms)) } else { put };
+                put.await.map(|()| Some(Bytes::new()))
+            }
+        };
+        outcome.map_err(|error| match error {
+            CacheError::Connect(error) => unreachable(error),
+            CacheError::Refused(why) => refused(&why),
+            other => Failure::unknown(Code::Unavailable, other.to_string()),
+        })
+    }
+
+    pub(super) async fn subscribe(
+        &self,
+        broker: &Broker,
+        pattern: &str,
+        from: Origin,
+    ) -> Result<Subscription, Failure> {
+        let subscribe = self.client(broker).await?.subscribe(pattern);
+        let subscribe = match from {
+            Origin::Latest => subscribe,
+            Origin::Earliest => subscribe.from_earliest(),
+            Origin::Position(position) => subscribe.from(position),
+        };
+        subscribe.await.map_err(ended)
+    }
+
+    async fn client(&self, broker: &Broker) -> Result<&ClusterClient, Failure> {
+        let connect = || {
+            let view = broker.cluster.as_ref().and_then(|cluster| cluster.view(Side::Inside));
+            let mut seeds =
+                Vec::from_iter(view.into_iter().flat_map(|view| view.brokers).map(|it| it.addr));
+            // The one broker that is sure to be up comes first.
+            seeds.insert(0, broker.config.advertised(broker.bound.port()).to_string());
+            ClusterClient::connect(seeds, self.config.clone(), ReconnectPolicy::default())
+        };
+        self.client.get_or_try_init(connect).await.map_err(unreachable)
+    }
+}
+
+/// Why a relayed subscription could not start, or has ended.
+pub(super) fn ended(error: SubscribeError) -> Failure {
+    match error {
+        SubscribeError::Connect(error) => unreachable(error),
+        SubscribeError::Refused(why) => refused(&why),
+        other => Failure::refused(Code::Unavailable, other.to_string()),
+    }
+}
+
+fn unreachable(error: ConnectError) -> Failure {
+    let hint = match &error {
+        ConnectError::Refused(why) => return refused(why),
+        ConnectError::Untrusted { .. } => " (peer_ca_file)",
+        _ => "",
+    };
+    Failure::refused(Code::Unavailable, format!("cannot relay to another broker: {error}{hint}"))
+}
+
+fn refused(why: &Refusal) -> Failure {
+    let code = match why.kind() {
+        RefusalKind::Invalid => Code::Invalid,
+        RefusalKind::TooLarge => Code::TooLarge,
+        RefusalKind::LimitReached => Code::LimitReached,
+        RefusalKind::Overloaded => Code::Overloaded,
+        // The fault is not in the caller's key.
+        RefusalKind::Unauthenticated | RefusalKind::Denied => {
+            let why = format!("this broker's controlplane_api_key may not relay that: {why}");
+            return Failure::refused(Code::Internal, why);
+        }
+        _ => Code::Unavailable,
+    };
+    Failure { code, outcome: Outcome::Refused, message: why.to_string(), owner: None }
+}

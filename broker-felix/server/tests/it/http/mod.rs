@@ -1,0 +1,6 @@
+//! The HTTP API.
+
+mod access;
+mod cluster;
+mod requests;
+mod subscriptions;

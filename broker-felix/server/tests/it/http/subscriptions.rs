@@ -1,0 +1,97 @@
+//! Server-Sent Events.
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_payload_can_break_out_of_its_event() {
+    let broker = start(HTTP);
+    let (mut events, _) = Web::of(&broker).subscribe("a.%3E");
+    assert!(events.head.contains("text/event-stream"), "{}", events.head);
+    let (client, payload) = (connect(&broker).await, "x\r\n\nevent: gap\ndata: {}\n\n");
+    client.publish("a.b", payload).header("k", "v").await.unwrap();
+    client.publish("a.b", &b"\xff\0"[..]).await.unwrap();
+    let data = events.event().unwrap().data;
+    let headers = json!({ "k": "v" });
+    assert_eq!(
+        data,
+        json!({ "stream": "a.b", "epoch": data["epoch"], "seq": 1, "headers": headers, "payload": payload })
+    );
+    assert_eq!(events.event().unwrap().data["payload_base64"], "/wA=");
+    assert_eq!(stats_when(&client, |_| true).await.subscribers[0].pattern, "a.>");
+    drop(events);
+    stats_when(&client, |stats| stats.subscriber_count == 0).await;
+}
+
+#[test]
+fn a_client_that_was_cut_off_resumes_and_is_told_what_the_ring_has_lost() {
+    let mut broker = start(&format!("{HTTP}replay_events: 3"));
+    let web = Web::of(&broker);
+    let publish = |payloads: &str| payloads.split(' ').for_each(|it| _ = web.publish("s", it));
+    publish("old");
+    let (_, start) = web.subscribe("s");
+    publish("a b");
+    let (read, id) = web.resume("s?from=earliest", &start).read(1);
+    assert_eq!(read, "a");
+    publish("c d e f");
+    let (read, id) = web.resume("s", &id).read(1);
+    assert_eq!(read, "(2)");
+    let (read, id) = web.resume("s", &id).read(3);
+    assert_eq!(read, "d e f");
+    assert_eq!(web.subscribe("s?from=earliest").0.read(1).0, "d");
+    assert_eq!(web.subscribe(&format!("s?from={}", id.as_ref().unwrap())).0.read(1).0, "f");
+
+    broker.restart();
+    publish("g");
+    assert_eq!(web.with("Last-Event-ID", id.as_ref().unwrap()).subscribe("s").1, None);
+    assert_eq!(web.resume("s", &id).read(2).0, "(null) g");
+}
+
+#[test]
+fn a_pattern_resumes_with_a_gap_only_if_it_missed_something() {
+    let broker = start(HTTP);
+    let web = Web::of(&broker);
+    let (mut events, _) = web.subscribe("a.*");
+    web.publish("a.x", "1");
+    web.publish("a.y", "2");
+    let (_, id) = events.read(2);
+    let mut events = web.resume("a.*", &id);
+    web.publish("a.x", "3");
+    assert_eq!(events.read(1).0, "3");
+    let mut events = web.resume("a.*", &id);
+    web.publish("a.x", "4");
+    assert_eq!(events.read(2).0, "(null) 4");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_slow_client_gets_a_gap_and_holds_no_more_than_its_queue() {
+    let broker = start(&format!("{HTTP}subscriber_queue_bytes: 100000\nreplay_events: 0"));
+    let (client, (mut events, _)) = (connect(&broker).await, Web::of(&broker).subscribe("s"));
+    let mut published = 0;
+    while client.admin().stats().await.unwrap().dropped_at_queue < 400 {
+        client.publish_batch("s", vec!["x".repeat(10_000); 4]).await.unwrap();
+        published += 4;
+    }
+    let stats = stats_when(&client, |stats| stats.published == published).await;
+    assert!(stats.event_bytes < 200_000, "{stats:?}");
+    let mut ledger = Ledger::default();
+    while ledger.last() < published {
+        let data = events.event().unwrap().data;
+        match data["seq"].as_u64() {
+            Some(seq) => ledger.note(false, seq, 1),
+            None => ledger.note(true, ledger.last() + 1, data["gap"].as_u64().unwrap()),
+        }
+    }
+    assert_eq!(ledger.missed(), stats.dropped_at_queue);
+}
+
+#[test]
+fn a_shutdown_ends_a_subscription_after_its_last_event() {
+    let mut broker = start(HTTP);
+    let (mut events, _) = Web::of(&broker).subscribe("s");
+    Web::of(&broker).publish("s", "last");
+    assert!(broker.terminate().success());
+    assert_eq!(events.read(1).0, "last");
+    assert!(events.event().is_none());
+}
