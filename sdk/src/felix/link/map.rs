@@ -86,7 +86,7 @@ impl Map {
 /// One broker, and the pools of connections to it.
 #[derive(Debug)]
 pub(in crate::felix) struct Node {
-    pub(super) id: String,
+    pub(in crate::felix) id: String,
     addrs: Vec<String>,
     /// The address that last answered. It is tried first, so that all pools meet at one broker.
     preferred: AtomicUsize,

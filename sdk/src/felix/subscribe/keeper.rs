@@ -179,7 +179,13 @@ impl Keeper {
     async fn hold(&self, leg: &Leg, route: Route, node: &Arc<Node>) -> Result<(), Fault> {
         let outlived = async {
             if leg.node.is_some() {
-                return pending().await;
+                node.departed.cancelled().await;
+                // The same broker at another address gets a new leg, and two would repeat events.
+                let is_back = self.link.map().nodes.iter().any(|live| live.id == node.id);
+                if !is_back {
+                    pending::<()>().await;
+                }
+                return;
             }
             let name = self.pattern.as_str().as_bytes();
             _ = self.link.maps().wait_for(|map| !Arc::ptr_eq(map.owner(name), node)).await;
