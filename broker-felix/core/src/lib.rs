@@ -36,11 +36,24 @@ struct Shared {
     limits: Limits,
     /// The weight of every live frame, whoever holds it.
     frame_bytes: Arc<AtomicUsize>,
-    ring_bytes: AtomicUsize,
-    published: AtomicU64,
-    delivered: AtomicU64,
+    ring_bytes: Apart<AtomicUsize>,
+    published: Apart<AtomicU64>,
+    delivered: Apart<AtomicU64>,
     dropped_at_queue: AtomicU64,
     dropped_at_lane: AtomicU64,
+}
+
+/// A total that every thread adds to, kept off the cache lines of what every thread reads.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
+impl<T> std::ops::Deref for Apart<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
 }
 
 impl Shared {
@@ -48,9 +61,9 @@ impl Shared {
         Self {
             limits,
             frame_bytes: Arc::default(),
-            ring_bytes: 0.into(),
-            published: 0.into(),
-            delivered: 0.into(),
+            ring_bytes: Apart::default(),
+            published: Apart::default(),
+            delivered: Apart::default(),
             dropped_at_queue: 0.into(),
             dropped_at_lane: 0.into(),
         }

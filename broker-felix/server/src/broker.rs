@@ -14,7 +14,6 @@ use felix_fila_wire::felix::VERSION;
 use felix_fila_wire::felix::control::Welcome;
 use felix_fila_wire::felix::error::{Code, Failure};
 use felix_fila_wire::felix::stats::Stats;
-use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -24,6 +23,7 @@ use crate::cluster::{Cluster, Side};
 use crate::egress::Lanes;
 use crate::limits::{HANDSHAKES, HELLO_TIMEOUT};
 use crate::meters::Meters;
+use crate::shelves::Shelves;
 use crate::store::Store;
 use crate::{Config, Error, config};
 
@@ -39,7 +39,7 @@ pub(crate) struct Broker {
     pub(crate) keys: Keys,
     pub(crate) lobby: Lobby,
     pub(crate) hub: Hub,
-    pub(crate) cache: Mutex<felix_core::Cache>,
+    pub(crate) cache: Shelves,
     pub(crate) store: Store,
     pub(crate) budget: Budget,
     pub(crate) lanes: Lanes,
@@ -66,7 +66,7 @@ impl Broker {
         bound: SocketAddr,
     ) -> Result<Self, Error> {
         let hub = Hub::new(config.hub_limits(), first_epoch());
-        let threads = transport.io_runtime_threads.unwrap_or((config::cores() / 2).clamp(1, 8));
+        let threads = io_threads(transport);
         let io = Runtimes::start("felix-io", threads, |_| ())?;
         let shards = Runtimes::start("felix-shard", config.core_shards, pin)?;
         for runtime in
@@ -86,7 +86,7 @@ impl Broker {
             lobby: Lobby::new(HANDSHAKES, HELLO_TIMEOUT),
             store: Store::open(&config, &hub)?,
             hub,
-            cache: Mutex::new(felix_core::Cache::new(config.cache_max_bytes)),
+            cache: Shelves::new(&config, threads),
             budget: Budget::new("pub_inflight_bytes", config.pub_inflight_bytes),
             lanes: Lanes::start(&config, &io, threads),
             meters: Meters::new(&config),
@@ -161,7 +161,7 @@ impl Broker {
         stats.connections = self.meters.connections.get();
         stats.shed = self.meters.shed.load(Relaxed);
         stats.ingress_bytes = self.budget.in_use() as u64;
-        stats.cache = self.cache.lock().stats();
+        stats.cache = self.cache.stats();
         (stats.subscriber_count, stats.subscribers) = self.lanes.stats(rows);
         stats
     }
@@ -171,12 +171,18 @@ impl Broker {
         loop {
             tokio::time::sleep(TIDY_INTERVAL).await;
             self.hub.sweep(self.now_ms());
-            while self.cache.lock().sweep(self.now_ms(), EXPIRIES_AT_ONCE) {
-                tokio::task::yield_now().await;
+            for shelf in self.cache.all() {
+                while shelf.lock().sweep(self.now_ms(), EXPIRIES_AT_ONCE) {
+                    tokio::task::yield_now().await;
+                }
             }
             return_memory();
         }
     }
+}
+
+pub(crate) fn io_threads(transport: &Transport) -> usize {
+    transport.io_runtime_threads.unwrap_or((config::cores() / 2).clamp(1, 8))
 }
 
 /// Streams are made far less often than once a microsecond, so no epoch of an earlier life or an

@@ -67,7 +67,7 @@ pub(crate) fn apply(
     operation: Operation,
     side: Side,
 ) -> Result<Option<Bytes>, Failure> {
-    let (now_ms, mut cache) = (broker.now_ms(), broker.cache.lock());
+    let (now_ms, mut cache) = (broker.now_ms(), broker.cache.of(&key).lock());
     if !cache.owns(&key) {
         drop(cache);
         return Err(broker.redirect(&key, side));

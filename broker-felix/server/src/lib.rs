@@ -20,6 +20,7 @@ mod limits;
 mod listener;
 mod meters;
 mod replies;
+mod shelves;
 mod store;
 
 use std::io;

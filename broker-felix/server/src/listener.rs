@@ -1,5 +1,6 @@
-//! The QUIC endpoint: who gets in, and the order of a shutdown.
+//! The QUIC endpoints: who gets in, and the order of a shutdown.
 
+use std::io;
 use std::net::UdpSocket;
 use std::sync::Arc;
 
@@ -7,11 +8,14 @@ use felix_fila_tls::ServerTls;
 use felix_fila_tls::quic::{self, Transport, Windows};
 use felix_fila_wire::felix::hints::Hints;
 use felix_fila_wire::felix::{ALPN, close};
-use quinn::{Endpoint, ServerConfig};
+use futures_util::future::join_all;
+use futures_util::stream::{self, Stream, StreamExt};
+use quinn::{Endpoint, Incoming, ServerConfig};
+use socket2::{Domain, SockRef, Socket, Type};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use crate::broker::Broker;
+use crate::broker::{Broker, io_threads};
 use crate::limits::{
     CONTROL_WINDOW, HANDSHAKES, HELLO_BYTES, LAST_REPLY_TIMEOUT, SHUTDOWN_TIMEOUT,
 };
@@ -19,7 +23,7 @@ use crate::{Error, connection};
 
 pub(crate) struct Listener {
     broker: Arc<Broker>,
-    endpoint: Endpoint,
+    endpoints: Vec<Endpoint>,
     /// By [`Hints::cache`], then by [`Hints::no_alpn`].
     configs: [[Arc<ServerConfig>; 2]; 2],
     connections: TaskTracker,
@@ -46,18 +50,31 @@ impl Listener {
         let config = &broker.config;
         let configs =
             [pair(connection::publish_window(config))?, pair(config.cache_stream_recv_window)?];
-        let endpoint = {
-            let runtime = broker.io.pick(0);
+        let endpoint = |(thread, socket)| {
+            let runtime = broker.io.pick(thread);
             let _inside = runtime.enter();
-            transport.server_endpoint(socket, (*configs[0][0]).clone(), reset_key)?
+            transport.server_endpoint(socket, (*configs[0][0]).clone(), reset_key)
         };
-        Ok(Self { broker, endpoint, configs, connections: TaskTracker::new() })
+        let sockets = share(socket, config.quic_sockets.unwrap_or(io_threads(transport)))?;
+        let endpoints = sockets.into_iter().enumerate().map(endpoint).collect::<io::Result<_>>()?;
+        Ok(Self { broker, endpoints, configs, connections: TaskTracker::new() })
+    }
+
+    fn incoming(&self) -> impl Stream<Item = Incoming> + Send + Unpin + use<> {
+        let of = |endpoint: Endpoint| {
+            stream::unfold(endpoint, |it| async move {
+                let incoming = it.accept().await?;
+                Some((incoming, it))
+            })
+            .boxed()
+        };
+        stream::select_all(self.endpoints.iter().cloned().map(of))
     }
 
     /// Spreads new connections over the I/O threads.
     pub(crate) async fn accept(&self) {
-        let (broker, mut id) = (&self.broker, 0);
-        while let Some(incoming) = self.endpoint.accept().await {
+        let (broker, mut arrivals, mut id) = (&self.broker, self.incoming(), 0);
+        while let Some(incoming) = arrivals.next().await {
             if broker.meters.connections.get() >= broker.config.max_connections as u64 {
                 incoming.refuse();
                 continue;
@@ -80,7 +97,8 @@ impl Listener {
     pub(crate) async fn drain(&self) {
         let broker = &self.broker;
         let refuse = async {
-            while let Some(incoming) = self.endpoint.accept().await {
+            let mut arrivals = self.incoming();
+            while let Some(incoming) = arrivals.next().await {
                 incoming.refuse();
             }
         };
@@ -99,7 +117,30 @@ impl Listener {
             },
         }
         broker.draining.cancel();
-        self.endpoint.close(close::SHUTDOWN.into(), connection::SHUTTING_DOWN.as_bytes());
-        let _ = timeout(LAST_REPLY_TIMEOUT, self.endpoint.wait_idle()).await;
+        for endpoint in &self.endpoints {
+            endpoint.close(close::SHUTDOWN.into(), connection::SHUTTING_DOWN.as_bytes());
+        }
+        let idle = Vec::from_iter(self.endpoints.iter().map(Endpoint::wait_idle));
+        let _ = timeout(LAST_REPLY_TIMEOUT, join_all(idle)).await;
     }
+}
+
+/// `count` sockets on the address of `first`, among which Linux divides peers by their addresses.
+///
+/// The port is opened to sharing only after it was bound alone, so a second broker is still refused.
+fn share(first: UdpSocket, count: usize) -> io::Result<Vec<UdpSocket>> {
+    let mut sockets = Vec::new();
+    for _ in (1..count).filter(|_| cfg!(target_os = "linux")) {
+        let (addr, model) = (first.local_addr()?, SockRef::from(&first));
+        model.set_reuse_port(true)?;
+        let socket = Socket::new(Domain::for_address(addr), Type::DGRAM, None)?;
+        if addr.is_ipv6() {
+            socket.set_only_v6(model.only_v6()?)?;
+        }
+        socket.set_reuse_port(true)?;
+        socket.bind(&addr.into())?;
+        sockets.push(socket.into());
+    }
+    sockets.insert(0, first);
+    Ok(sockets)
 }

@@ -170,6 +170,6 @@ fn reassign(broker: &Broker, cluster: &Cluster, roster: Roster) {
     let roster = Some(Arc::new(roster));
     *cluster.latest.write() = roster.clone();
     broker.hub.reassign(share.clone(), handover, first_epoch());
-    broker.cache.lock().reassign(share, handover);
+    broker.cache.all().for_each(|shelf| shelf.lock().reassign(share.clone(), handover));
     cluster.settled.send_replace(roster);
 }

@@ -40,6 +40,9 @@ settings! {
     pub struct Config {
         /// The UDP address for clients.
         quic_bind: SocketAddr = "0.0.0.0:5000";
+        /// Sockets that receive on `quic_bind`, on Linux. Unset, each I/O thread has one. With more
+        /// than one, a client whose own address changes has to reconnect.
+        quic_sockets: Option<usize> = "", min = 1, max = 256;
         /// The address of plain HTTP, for `/metrics`, `/live` and `/ready`.
         metrics_bind: SocketAddr = "0.0.0.0:8080", aliases = &["FELIX_BROKER_METRICS_BIND"];
         /// The address of the HTTP API. Unset, there is none. It speaks TLS if `tls_cert_file` or

@@ -50,7 +50,7 @@ impl FromRequestParts<Arc<Front>> for Call {
                     broker.meters.refused(Refused::Unauthenticated);
                 }
             })?;
-        let name = Path::from_request_parts(parts, front).await;
+        let name = Path::<String>::from_request_parts(parts, front).await;
         let Path(name) = name.map_err(|_| Refusal::invalid("the name in the path is not UTF-8"))?;
         Ok(Self { front: front.clone(), session, name })
     }

@@ -9,10 +9,10 @@ use felix_fila::felix::{
     CacheError, ClientConfig, ClusterClient, ConnectError, Position, PublishError, ReconnectPolicy,
     Refusal, RefusalKind, SubscribeError, Subscription,
 };
-use felix_fila_tls::{Contents, dev};
+use felix_fila_tls::{ClientTls, dev};
 use felix_fila_wire::felix::cache::Operation;
 use felix_fila_wire::felix::control::Origin;
-use felix_fila_wire::felix::error::{Code, Failure, Outcome};
+use felix_fila_wire::felix::error::{Code, Failure};
 use felix_fila_wire::felix::records::Records;
 use tokio::sync::OnceCell;
 
@@ -30,7 +30,7 @@ impl Relay {
     pub(super) fn new(broker: &Config) -> Result<Self, Error> {
         if let Some(path) = &broker.peer_ca_file {
             let unusable = |error| Error::Cluster(format!("peer_ca_file: {error}"));
-            Contents::read(path).and_then(|file| file.certificates()).map_err(unusable)?;
+            ClientTls { ca: Some(path.clone()), identity: None }.config(None).map_err(unusable)?;
         }
         let ca = broker.peer_ca_file.clone().or(broker.tls_cert_file.clone());
         let ca = ca.unwrap_or_else(|| dev::certificate_path(&broker.state_path()));
@@ -161,5 +161,5 @@ fn refused(why: &Refusal) -> Failure {
         }
         _ => Code::Unavailable,
     };
-    Failure { code, outcome: Outcome::Refused, message: why.to_string(), owner: None }
+    Failure::refused(code, why.to_string())
 }

@@ -175,7 +175,7 @@ fn encode(received: &Received, encoder: &mut Encoder) {
 impl Enrolled {
     async fn fill(&self, encoder: &mut Encoder) -> bool {
         let Self(broker, subscriber) = self;
-        let waiting = || poll_fn(|cx| subscriber.poll_waiting(cx, |_| true));
+        let waiting = || poll_fn(move |cx| subscriber.poll_waiting(cx, |_| true));
         if broker.draining.run_until_cancelled(waiting()).await.is_none() {
             subscriber.finish();
             if waiting().await.is_none() {

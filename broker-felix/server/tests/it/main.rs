@@ -20,6 +20,7 @@ mod replay;
 mod strangers;
 mod support;
 mod telemetry;
+mod threads;
 mod tls;
 mod transport;
 mod vectors;

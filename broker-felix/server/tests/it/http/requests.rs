@@ -53,8 +53,8 @@ fn a_bad_request_is_refused_with_its_cause() {
         ("POST /v1/streams/a.*", "", 400, "is a pattern"),
         ("POST /v1/streams/%FF", "", 400, "not UTF-8"),
         ("POST /v1/streams/s?headers=a=b", "", 400, "header=NAME=VALUE"),
-        ("POST /v1/streams/s", &"x".repeat(101), 413, "max_frame_bytes is 100"),
-        ("POST /v1/streams/s", &"x".repeat(99), 413, "max_frame_bytes is 100"),
+        ("POST /v1/streams/s", &*"x".repeat(101), 413, "max_frame_bytes is 100"),
+        ("POST /v1/streams/s", &*"x".repeat(99), 413, "max_frame_bytes is 100"),
         ("POST /v1/streams/other", "", 503, "max_streams"),
         ("POST /v1/streams/s/batch", "[", 400, "bad JSON"),
         ("POST /v1/streams/s/batch?header=a=b", "", 400, "no query"),
@@ -66,7 +66,7 @@ fn a_bad_request_is_refused_with_its_cause() {
         ("GET /v1/streams/s?form=earliest", "", 400, "unknown field"),
         ("PUT /v1/cache/k?ttl=30", "", 400, "ttl"),
         ("PUT /v1/cache/k?ttl=0s", "", 400, "store nothing"),
-        (&long_key, "", 400, "4096"),
+        (&*long_key, "", 400, "4096"),
         ("PUT /v1/streams/s", "", 405, "method"),
     ] {
         assert_eq!(web.send(line, body).fails(status, words)["outcome"], "refused");

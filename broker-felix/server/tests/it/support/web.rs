@@ -66,7 +66,7 @@ impl Web {
     /// A live subscription, and the id of its start.
     pub(crate) fn subscribe(&self, pattern: &str) -> (Answer, Option<String>) {
         let mut answer = self.send(&format!("GET /v1/streams/{pattern}"), "");
-        assert_eq!(answer.status, 200, "{:?}", String::from_utf8(answer.bytes()));
+        assert!(answer.status == 200, "{:?}", String::from_utf8(answer.bytes()));
         let first = answer.event().unwrap();
         assert_eq!(first.kind, "subscribed");
         (answer, first.id)
