@@ -22,6 +22,7 @@ mod limits;
 mod mesh;
 mod meta;
 mod meters;
+mod moves;
 mod node;
 mod queue;
 mod raft;

@@ -42,6 +42,10 @@ pub(crate) const TAKE: (u32, Duration) = (1000, Duration::from_secs(60));
 pub(crate) const ELECTION: Duration = Duration::from_secs(5);
 /// The most admin calls that HTTP clients have under way. More wait.
 pub(crate) const HTTP_CALLS: usize = 256;
+/// The most bytes of an SQS request: a message of 1 MiB with every character escaped. More is refused.
+pub(crate) const SQS_BODY_BYTES: usize = (6 << 20) + (64 << 10);
+/// The bytes of answers kept for SQS clients that repeat a receive. Past it the oldest are forgotten.
+pub(crate) const SQS_ATTEMPT_BYTES: usize = 32 << 20;
 /// The most idle connections that the gateway keeps to one node. More are closed.
 pub(crate) const IDLE_LINES: usize = 64;
 

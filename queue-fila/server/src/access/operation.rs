@@ -12,6 +12,8 @@ use felix_fila_wire::fila::{
     settings::{QueueSettings, Throttle},
 };
 
+use crate::meta::Definition;
+
 /// No valid name is this long. A longer one is cut, so that a refusal does not repeat all of it.
 const NAME_BYTES: usize = 1024;
 
@@ -21,6 +23,8 @@ pub(crate) struct Operation<'a> {
     need: Need<'a>,
     /// Each needs a grant of its own, since one name binds every queue.
     throttles: &'a [Throttle],
+    /// The queue that dead letters are to be moved into.
+    outlet: Option<&'a str>,
     /// It goes into the audit log once it is done.
     audited: bool,
 }
@@ -30,6 +34,10 @@ enum Need<'a> {
     Key,
     /// A grant for a queue. That of a queue covers its dead-letter queue.
     Queue(Kind, &'a str),
+    /// Any grant for a queue.
+    Sight(&'a str),
+    /// A grant to put messages into a queue.
+    Outlet(&'a str),
     /// `admin:*`.
     Server,
     Config(&'a str),
@@ -62,6 +70,7 @@ impl<'a> Operation<'a> {
         let change = |name, need| Self { audited: true, ..Self::new(name, need) };
         let define = |name, queue, settings: &'a QueueSettings| Self {
             throttles: settings.throttles.as_deref().unwrap_or_default(),
+            outlet: settings.dead_letter_queue.as_deref(),
             ..change(name, admin(queue))
         };
         match call {
@@ -99,19 +108,61 @@ impl<'a> Operation<'a> {
         Self::new("consume", Need::Queue(Kind::Consume, queue))
     }
 
+    /// Producing to or consuming from `queue`.
+    pub(crate) fn using(kind: Kind, queue: &'a str) -> Self {
+        Self::new(
+            if kind == Kind::Produce { "enqueue" } else { "consume" },
+            Need::Queue(kind, queue),
+        )
+    }
+
+    /// Seeing that `queue` exists, and its attributes and counts, as every SQS client must.
+    pub(crate) fn finding(queue: &'a str) -> Self {
+        Self::new("find_queue", Need::Sight(queue))
+    }
+
+    /// Whether [`finding`](Self::finding) is allowed. This logs nothing: it is for filtering a list.
+    pub(crate) fn finds(caller: &Session, queue: &str) -> bool {
+        let names = [queue, queue.strip_suffix(DLQ_SUFFIX).unwrap_or(queue)].map(clip);
+        let kinds = [Kind::Produce, Kind::Consume, Kind::Admin];
+        kinds.into_iter().any(|kind| names.iter().any(|name| caller.allows(kind, name)))
+    }
+
+    /// A change to `queue` that no admin call makes.
+    pub(crate) fn changing(name: &'static str, queue: &'a str) -> Self {
+        Self { audited: true, ..Self::new(name, Need::Queue(Kind::Admin, queue)) }
+    }
+
+    /// Refuses a change that would move messages into a queue that `caller` may not put them in.
+    pub(crate) fn check_outlets(
+        caller: &Session,
+        old: &Definition,
+        new: &Definition,
+    ) -> Result<(), Fault> {
+        let check = |queue: &&String| Operation::new("move", Need::Outlet(queue)).check(caller);
+        new.outlets().difference(&old.outlets()).try_for_each(check)
+    }
+
     fn new(name: &'static str, need: Need<'a>) -> Self {
-        Self { name, need, throttles: &[], audited: false }
+        Self { name, need, throttles: &[], outlet: None, audited: false }
     }
 
     /// Refuses the operation, and logs that, unless `caller` may do it.
     pub(crate) fn check(&self, caller: &Session) -> Result<(), Fault> {
         let check = |kind, name| caller.check(self.name, kind, clip(name));
+        let outlet = |name| match caller.allows(Kind::Admin, clip(name)) {
+            true => Ok(()),
+            false => check(Kind::Produce, name),
+        };
         let allowed = match self.need {
             Need::Key => caller.check_live(self.name),
             Need::Queue(kind, name) => {
                 let base = name.strip_suffix(DLQ_SUFFIX).map(clip);
                 check(kind, base.filter(|base| caller.allows(kind, base)).unwrap_or(name))
             }
+            Need::Sight(name) if Self::finds(caller, name) => Ok(()),
+            Need::Sight(name) => check(Kind::Consume, name),
+            Need::Outlet(name) => outlet(name),
             Need::Server => check(Kind::Admin, "*"),
             Need::Config(key) => check(Kind::Config, key),
             Need::ConfigPrefix(prefix) => {
@@ -120,6 +171,7 @@ impl<'a> Operation<'a> {
         };
         let throttles =
             || self.throttles.iter().try_for_each(|one| check(Kind::Throttle, &one.name));
+        let allowed = allowed.and_then(|()| self.outlet.map_or(Ok(()), outlet));
         allowed.and_then(|()| throttles()).map_err(super::refusal)
     }
 
@@ -127,6 +179,7 @@ impl<'a> Operation<'a> {
     pub(crate) fn audit<'s>(&self, caller: &'s Session) -> impl FnOnce() + use<'s> {
         let subject = match self.need {
             Need::Queue(_, name) | Need::Config(name) | Need::ConfigPrefix(name) => clip(name),
+            Need::Sight(name) | Need::Outlet(name) => clip(name),
             Need::Key | Need::Server => "*",
         };
         let (name, subject) = (self.name, self.audited.then(|| subject.to_owned()));

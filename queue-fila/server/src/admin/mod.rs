@@ -18,11 +18,12 @@ use felix_fila_wire::fila::{
 };
 use serde::Serialize;
 
-pub(crate) use self::queues::edit_queue;
+pub(crate) use self::queues::{create_queue, edit_queue};
 use crate::{
     access::{self, Operation},
     limits,
     mesh::{self, Peer},
+    meta::Definition,
     node::Node,
     raft::Deposed,
 };
@@ -111,7 +112,8 @@ async fn execute(
     }
     match call {
         Call::CreateQueue { queue, settings } => {
-            encode(queues::create(node, queue, *settings).await?)
+            let draft = Definition { name: queue, settings: *settings, ..Definition::default() };
+            encode(create_queue(node, draft).await?)
         }
         Call::UpdateQueue { queue, settings, unset, request } => {
             encode(queues::update(node, &queue, *settings, unset, request).await?)

@@ -8,40 +8,34 @@ use fila_core::Side;
 use super::{scripts, storage};
 use crate::{
     clock, limits,
-    meta::{Change, Controls, Definition, Registry},
+    meta::{Change, Definition, Registry},
     node::{Node, no_such_queue, split_name},
 };
 
-pub(super) async fn create(
-    node: &Arc<Node>,
-    name: String,
-    settings: QueueSettings,
-) -> Result<(), Fault> {
-    main_side(&name, "created")?;
-    settings.check().map_err(Fault::invalid)?;
-    scripts::check(node, settings.clone()).await?;
-    let token_lease_ms = clock::millis(node.config.throttle.min_lease);
+/// Makes a queue with the name, settings and tags of `draft`.
+pub(crate) async fn create_queue(node: &Arc<Node>, draft: Definition) -> Result<(), Fault> {
+    main_side(&draft.name, "created")?;
+    draft.settings.check().map_err(Fault::invalid)?;
+    scripts::check(node, draft.settings.clone()).await?;
     node.require_roster()?;
     node.change(move |registry| {
-        if registry.queue(&name).map_err(storage)?.is_some() {
+        let (name, now) = (&draft.name, clock::now().wall);
+        if registry.queue(name).map_err(storage)?.is_some() {
             return Err(Fault::refused(Code::EXISTS, format!("queue \"{name}\" already exists")));
         }
         within("the number of queues", registry.queue_count() + 1, limits::QUEUES)?;
+        check_dead_letter_queue(registry, &draft)?;
         let placement =
             registry.place(&Default::default(), node.config.cluster.replicas, &node.nodes_up());
-        let (main, dead) = (Controls::default(), Controls::default());
-        put(
-            registry,
-            Definition {
-                name,
-                number: registry.next_number(),
-                settings,
-                token_lease_ms,
-                placement,
-                main,
-                dead,
-            },
-        )
+        let definition = Definition {
+            number: registry.next_number(),
+            created_at: now,
+            modified_at: now,
+            token_lease_ms: clock::millis(node.config.throttle.min_lease),
+            placement,
+            ..draft
+        };
+        put(registry, definition)
     })
     .await
 }
@@ -113,7 +107,7 @@ pub(super) async fn set_paused(
 pub(crate) async fn edit_queue(
     node: &Arc<Node>,
     name: &str,
-    edit: impl FnOnce(&mut Definition, Side) -> Result<(), Fault> + Send + 'static,
+    edit: impl FnOnce(&mut Definition, Side) -> Result<(), Fault> + Send,
 ) -> Result<(), Fault> {
     edit_once(node, name, None, edit).await
 }
@@ -122,16 +116,40 @@ async fn edit_once(
     node: &Arc<Node>,
     name: &str,
     request: Option<u64>,
-    edit: impl FnOnce(&mut Definition, Side) -> Result<(), Fault> + Send + 'static,
+    edit: impl FnOnce(&mut Definition, Side) -> Result<(), Fault> + Send,
 ) -> Result<(), Fault> {
     let (name, side) = split_name(name).map(|(name, side)| (name.to_owned(), side))?;
     node.change_once(request, move |registry| {
         let old = registry.queue(&name).map_err(storage)?.ok_or_else(|| no_such_queue(&name))?;
         let mut new = old.clone();
         edit(&mut new, side)?;
+        if new.settings.dead_letter_queue != old.settings.dead_letter_queue {
+            check_dead_letter_queue(registry, &new)?;
+        }
+        if (&new.settings, &new.sqs) != (&old.settings, &old.sqs) {
+            new.modified_at = clock::now().wall;
+        }
         if new == old { Ok((None, ())) } else { put(registry, new) }
     })
     .await
+}
+
+/// Checked only when it is set. If that queue is deleted later, dead letters wait for its return.
+fn check_dead_letter_queue(registry: &Registry, source: &Definition) -> Result<(), Fault> {
+    let Some(name) = &source.settings.dead_letter_queue else { return Ok(()) };
+    let refuse =
+        |why| Err(Fault::invalid(format!("\"{name}\" cannot take the dead letters: {why}")));
+    match registry.queue(name).map_err(storage)? {
+        _ if *name == source.name => refuse("it is the queue itself"),
+        _ if name.ends_with(wire::DLQ_SUFFIX) => refuse("it takes only those of its own queue"),
+        None => refuse("it does not exist"),
+        Some(target) => match target.sqs.allowed_sources {
+            Some(allowed) if !allowed.contains(&source.name) => {
+                refuse("its RedriveAllowPolicy forbids it")
+            }
+            _ => Ok(()),
+        },
+    }
 }
 
 /// Checks what depends on the whole definition, or on other queues.

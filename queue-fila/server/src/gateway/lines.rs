@@ -1,6 +1,10 @@
 //! What a node's gateways share: idle connections, background tasks, and room for request bodies.
 
-use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use felix_fila_admission::{Budget, Permit};
 use felix_fila_wire::fila::{Code, Fault};
@@ -20,6 +24,8 @@ use crate::{
     session,
 };
 
+/// The address that a node's own requests come from.
+pub(super) const THIS_NODE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 /// What a line to this node holds in each direction.
 const PIPE_BYTES: usize = 64 << 10;
 /// A body up to this size takes no room, so that large ones cannot hold up acks.
@@ -72,8 +78,7 @@ impl Lines {
         }
         let Some(peer) = peer else {
             let (near, far) = tokio::io::duplex(PIPE_BYTES);
-            let from = (Ipv4Addr::LOCALHOST, 0).into();
-            self.spawn(session::serve_relayed(node.clone(), Box::new(far), from));
+            self.spawn(session::serve_relayed(node.clone(), Box::new(far), THIS_NODE));
             return Ok(Line::new(to, Box::new(near), self.closed.clone()));
         };
         let connected = peer.connect(node.mesh(), Purpose::Session).await;

@@ -4,10 +4,9 @@
 //! queue: through a socket to another node, or through memory to this one. So there is one path
 //! into a queue, with one admission.
 
-#![allow(dead_code, unused_imports, reason = "no route is mounted yet")]
-
 mod line;
 mod lines;
+mod registry;
 mod take;
 
 use std::sync::Arc;
@@ -22,9 +21,9 @@ use felix_fila_wire::fila::{
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
-pub(crate) use self::{lines::Lines, take::Take};
+pub(crate) use self::{lines::Lines, registry::Listing, take::Take};
 use crate::{
-    access::Operation,
+    access::{self, Operation},
     admin, limits,
     mesh::PULSE,
     node::{self, Node},
@@ -45,6 +44,11 @@ pub(crate) async fn room(node: &Node, bytes: usize) -> Permit {
 impl Gateway {
     pub(crate) fn new(node: Arc<Node>, caller: Session) -> Self {
         Self { node, caller }
+    }
+
+    /// For the node's own work, which needs no grant.
+    pub(crate) fn trusted(node: Arc<Node>) -> Result<Self, Fault> {
+        Ok(Self::new(node, access::trusted(lines::THIS_NODE)?))
     }
 
     /// The JSON result of the admin call in `json`.
@@ -110,20 +114,27 @@ impl Gateway {
     /// Makes `attempt` again while it is refused for want of a leader, until that takes too long.
     async fn patiently<T, F: Future<Output = Result<T, Fault>>>(
         &self,
+        attempt: impl FnMut() -> F,
+    ) -> Result<T, Fault> {
+        self.patiently_until(Instant::now(), attempt).await
+    }
+
+    /// As [`patiently`](Self::patiently), and at least until `earliest`.
+    async fn patiently_until<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        earliest: Instant,
         mut attempt: impl FnMut() -> F,
     ) -> Result<T, Fault> {
-        let (mut refused_since, mut pause) = (None, PULSE / 32);
+        let (mut deadline, mut pause) = (None, PULSE / 32);
         loop {
             self.node.check_fresh()?;
-            let began = Instant::now();
             let fault = match attempt().await {
                 Err(fault) if fault.code == Code::UNAVAILABLE => fault,
                 outcome => return outcome,
             };
-            // A long poll that has waited for long had a leader meanwhile.
-            refused_since.take_if(|_| began.elapsed() > limits::ELECTION);
-            let waited = refused_since.get_or_insert_with(Instant::now).elapsed();
-            if fault.outcome == Outcome::Unknown || waited > limits::ELECTION {
+            let now = Instant::now();
+            let deadline = *deadline.get_or_insert(earliest.max(now + limits::ELECTION));
+            if fault.outcome == Outcome::Unknown || now > deadline {
                 return Err(fault);
             }
             self.node

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use felix_fila_wire::fila::{Consume, Delivery, Fault, Request, Response, limits as wire};
+use felix_fila_wire::fila::{Code, Consume, Delivery, Fault, Request, Response, limits as wire};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Gateway, line::Line};
@@ -48,13 +48,14 @@ impl Gateway {
                 clock::millis(longest),
             ))
             .map_err(Fault::invalid)?;
-        let until = Instant::now() + wait;
+        // Asking again as the same consumer returns the leases that were lost with a leader.
+        let (consumer, until) = (fastrand::u64(1..), Instant::now() + wait);
         let attempt = || async move {
             Operation::consuming(queue).check(&self.caller)?;
             let line = self.node.lines.to_leader(&self.node, queue).await?;
             let consume = Consume {
                 queue: queue.into(),
-                consumer: fastrand::u64(1..),
+                consumer,
                 prefetch: count,
                 limit: Some(count.into()),
                 lease_ms,
@@ -66,23 +67,24 @@ impl Gateway {
                 node: self.node.clone(),
                 line: None,
                 queue: queue.into(),
-                consumer: consume.consumer,
+                consumer,
                 keep: Vec::new(),
             };
-            let deliveries = tokio::select! {
+            let taken = tokio::select! {
                 biased;
                 fault = self.loss_of_grant(queue) => return Err(fault),
                 () = self.node.stopping.cancelled() => return Err(node::stopping()),
-                // Leases that were lost with a line run out by themselves, so it is safe to ask again.
-                taken = receive(taker.line.insert(line), consume, until) => {
-                    taken.map_err(|fault| Fault::refused(fault.code, fault.message))?
-                }
+                taken = receive(taker.line.insert(line), consume, until) => taken,
             };
-            self.node.check_fresh()?;
+            let deliveries = taken.map_err(|fault| {
+                // A late cancel would end the consumer that is about to ask again.
+                taker.line.take_if(|_| fault.code == Code::UNAVAILABLE);
+                Fault::refused(fault.code, fault.message)
+            })?;
             taker.keep = deliveries.iter().map(|delivery| delivery.token).collect();
             Ok(deliveries)
         };
-        self.patiently(attempt).await
+        self.patiently_until(until, attempt).await
     }
 
     async fn loss_of_grant(&self, queue: &str) -> Fault {

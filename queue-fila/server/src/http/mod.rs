@@ -4,6 +4,7 @@
 mod caller;
 mod control_plane;
 mod current;
+mod sqs;
 
 use axum::{Router, middleware::from_fn_with_state};
 use felix_fila_http::{Api, Browsers, HostName};
@@ -13,7 +14,7 @@ pub(crate) use self::current::Current;
 use crate::Config;
 
 pub(crate) fn api(config: &Config, tls: Option<ServerTls>, current: &Current) -> Api {
-    let routes = Router::new().merge(control_plane::routes());
+    let routes = Router::new().merge(sqs::routes()).merge(control_plane::routes());
     let server = &config.server;
     let own = server.advertise_addr.iter().chain(&server.external_addr).map(HostName::of);
     let browsers = Browsers {

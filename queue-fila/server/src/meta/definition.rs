@@ -1,10 +1,15 @@
 //! A queue's entry in the registry. Its JSON is part of the disk format.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use felix_fila_wire::fila::settings::{QueueSettings, Throttle};
+use felix_fila_wire::fila::{
+    limits::DLQ_SUFFIX,
+    settings::{QueueSettings, Throttle},
+};
 use fila_core::{Millis, Side};
 use serde::{Deserialize, Serialize};
+
+use super::{Move, SqsSettings};
 
 /// Everything about a queue but its messages.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +20,15 @@ pub(crate) struct Definition {
     pub(crate) number: u64,
     /// What it overrides.
     pub(crate) settings: QueueSettings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) sqs: SqsSettings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) tags: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) created_at: Millis,
+    /// When `settings` or `sqs` last changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) modified_at: Millis,
     /// The token lease of the throttles in `settings`.
     pub(crate) token_lease_ms: Millis,
     pub(crate) placement: super::Placement,
@@ -29,6 +43,9 @@ pub(crate) struct Controls {
     pub(crate) paused: bool,
     pub(crate) paused_keys: BTreeSet<String>,
     pub(crate) declarations: Vec<Declaration>,
+    /// Its latest move tasks, the newest first. Only that one can be active.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) moves: Vec<Move>,
 }
 
 /// A throttle that consumers declared.
@@ -41,7 +58,33 @@ pub(crate) struct Declaration {
     pub(crate) stamp: u64,
 }
 
+impl Controls {
+    pub(crate) fn active_move(&self) -> Option<&Move> {
+        self.moves.first().filter(|task| task.is_active())
+    }
+}
+
 impl Definition {
+    /// The name of one side.
+    pub(crate) fn name_of(&self, side: Side) -> String {
+        match side {
+            Side::Main => self.name.clone(),
+            Side::Dead => format!("{}{DLQ_SUFFIX}", self.name),
+        }
+    }
+
+    /// The queue that its dead letters end up in.
+    pub(crate) fn dead_letter_queue(&self) -> String {
+        self.settings.dead_letter_queue.clone().unwrap_or_else(|| self.name_of(Side::Dead))
+    }
+
+    /// The queues that it moves messages into.
+    pub(crate) fn outlets(&self) -> BTreeSet<&String> {
+        let tasks = Side::BOTH.into_iter().filter_map(|side| self.controls(side).active_move());
+        let targets = tasks.flat_map(|task| task.to.iter().chain(&task.origins));
+        targets.chain(&self.settings.dead_letter_queue).collect()
+    }
+
     pub(crate) fn controls(&self, side: Side) -> &Controls {
         match side {
             Side::Main => &self.main,
@@ -68,4 +111,8 @@ impl Definition {
     pub(crate) fn all_throttles(&self) -> impl Iterator<Item = (&Throttle, Millis)> {
         Side::BOTH.into_iter().flat_map(|side| self.throttles(side))
     }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -6,14 +6,16 @@ mod change;
 mod definition;
 mod registry;
 mod roster;
+mod sqs;
 mod throttles;
 
 pub(crate) use self::{
     brokers::Brokers,
     change::{Change, Granted},
-    definition::{Controls, Declaration, Definition},
+    definition::{Declaration, Definition},
     registry::{Registry, Verbatim},
     roster::{Phase, Placement, Roster, Seat},
+    sqs::{Move, MoveState, SqsSettings},
 };
 use crate::raft::Group;
 

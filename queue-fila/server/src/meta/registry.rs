@@ -98,13 +98,23 @@ impl Registry {
         names.map(|name| Ok(String::from_utf8_lossy(&name?).into_owned()))
     }
 
+    /// The names of the queues that start with `prefix`.
+    pub(crate) fn names_with(
+        &self,
+        prefix: &str,
+    ) -> impl Iterator<Item = io::Result<String>> + use<> {
+        let names = self.queues.scan_prefix(prefix).keys();
+        names.map(|name| Ok(String::from_utf8_lossy(&name?).into_owned()))
+    }
+
+    /// Every queue, by name.
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = io::Result<Definition>> + use<> {
+        self.queues.iter().values().map(|json| definition(&json?))
+    }
+
     /// Each queue's name and number.
     pub(crate) fn numbers(&self) -> io::Result<Vec<(String, u64)>> {
-        self.queues
-            .iter()
-            .values()
-            .map(|json| definition(&json?).map(|one| (one.name, one.number)))
-            .collect()
+        self.definitions().map(|one| one.map(|one| (one.name, one.number))).collect()
     }
 
     pub(crate) fn queue_count(&self) -> usize {

@@ -1,9 +1,14 @@
-//! The slow things that a queue's driver has done elsewhere: hooks, disk reads and token draws.
+//! The slow things that a queue's driver has done elsewhere: hooks, disk reads, token draws and
+//! moves to other queues.
 //!
 //! At most one errand of each kind is out at a time. What arrives meanwhile makes up the next one,
 //! so a busy queue pays for the change of thread once per batch.
 
-use std::{collections::VecDeque, io, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    io,
+    sync::Arc,
+};
 
 use fila_core::{Failure, Grant, Seq, Side, Verdict};
 use fila_lua::FailureHook;
@@ -17,7 +22,7 @@ use super::{
     portion,
     turns::Turns,
 };
-use crate::{clock, format::content::Content, limits, meters::HookRuns, node::Node};
+use crate::{clock, format::content::Content, limits, meters::HookRuns, moves::Duty, node::Node};
 
 /// How many failures are judged, and how many messages of each side indexed, at a time.
 const SLICE: usize = 1024;
@@ -28,6 +33,8 @@ pub(super) struct Errands {
     on_enqueue: Option<Turns>,
     on_failure: Option<Compiled<FailureHook>>,
     indexing: bool,
+    /// The moves to other queues that are under way.
+    duties: BTreeSet<Duty>,
     pub(super) to_prepare: Vec<Intake>,
     /// Requests that are back from the hook, and wait for room in the open batch.
     prepared: VecDeque<Prepared>,
@@ -44,6 +51,7 @@ pub(super) enum Done {
     Judged(Compiled<FailureHook>, Vec<(Failure, Option<Verdict>)>, HookRuns, Vec<Answer>),
     Indexed(Vec<(Seq, Content)>),
     Granted(Side, Grant),
+    Moved(Duty),
     Nothing,
 }
 
@@ -54,6 +62,7 @@ impl Default for Errands {
             on_enqueue: Some(Turns::default()),
             on_failure: Some(Compiled::default()),
             indexing: false,
+            duties: BTreeSet::new(),
             to_prepare: Vec::new(),
             prepared: VecDeque::new(),
             judged: 0,
@@ -105,6 +114,7 @@ impl Driver {
         self.start_preparing();
         self.start_judging();
         self.start_indexing();
+        self.start_moving();
     }
 
     pub(super) fn finish_errand(&mut self, done: Done) {
@@ -140,6 +150,7 @@ impl Driver {
                 self.queue.read(|ledger| self.leader.granted(ledger, side, &grant, now));
                 self.open.append(&mut self.errands.after_draw[side as usize]);
             }
+            Done::Moved(duty) => _ = self.errands.duties.remove(&duty),
             Done::Nothing => {}
         }
     }
@@ -210,6 +221,17 @@ impl Driver {
                     contents.filter_map(|((seq, _), content)| Some((*seq, content?))).collect(),
                 ))
             });
+        }
+    }
+
+    fn start_moving(&mut self) {
+        for duty in Duty::ALL {
+            if duty.is_due(&self.queue, &self.profile.definition)
+                && self.errands.duties.insert(duty)
+            {
+                let moves = duty.perform(self.node.clone(), self.queue.clone());
+                self.errands.out.push(moves.map(move |()| Done::Moved(duty)).boxed());
+            }
         }
     }
 

@@ -105,10 +105,7 @@ impl Queue {
 
     /// The name of one side.
     pub(crate) fn name_of(&self, side: Side) -> String {
-        match side {
-            Side::Main => self.name.clone(),
-            Side::Dead => format!("{}{}", self.name, wire::limits::DLQ_SUFFIX),
-        }
+        self.profile.borrow().definition.name_of(side)
     }
 
     pub(crate) fn id(&self, seq: Seq) -> wire::MessageId {

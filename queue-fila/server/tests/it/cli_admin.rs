@@ -56,13 +56,16 @@ fn each_flag_sets_its_setting_and_can_be_unset() {
     let flags = "--visibility-timeout 1s --quantum 2 --max-attempts 3 --backoff 4s --max-backoff 5s \
         --ttl 6s --on-expiry delete --dedup-window 7s --max-in-flight-per-key 8 \
         --max-backlog-per-key 9 --max-backlog 10 --on-enqueue in.lua --on-failure out.lua \
+        --retention 11s --dead-letter-queue dead \
         --lua-timeout 2s --lua-memory 2MB --throttle t=1/1m,by=header:h,skip-missing";
+    run(&broker, "queue create dead");
     run(&broker, &format!("queue create all --order-by key {flags}"));
     let mut expected = json!({
         "visibility_timeout_ms": 1000, "quantum": 2, "max_attempts": 3, "backoff_ms": 4000,
         "max_backoff_ms": 5000, "ttl_ms": 6000, "on_expiry": "delete", "dedup_window_ms": 7000,
         "max_in_flight_per_key": 8, "max_backlog_per_key": 9, "max_backlog": 10, "order_by": "key",
         "on_enqueue": BY_TENANT, "on_failure": on_failure,
+        "retention_ms": 11_000, "dead_letter_queue": "dead",
         "lua_timeout_ms": 2000, "lua_memory_bytes": 2_000_000,
         "throttles": [{
             "name": "t", "limits": [{ "count": 1, "window_ms": 60_000 }],

@@ -10,6 +10,7 @@ mod cluster;
 mod config;
 mod control_plane;
 mod fairness;
+mod gateway;
 mod hooks;
 mod lifecycle;
 mod protocol;

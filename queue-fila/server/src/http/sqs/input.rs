@@ -1,0 +1,77 @@
+//! A request's parameters. Each is taken out as it is read, so that none goes ignored.
+
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use super::{
+    address,
+    error::{Kind, Result, invalid},
+};
+
+#[derive(Debug, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Input(Map<String, Value>);
+
+impl Input {
+    pub(super) fn parse(json: &[u8]) -> Result<Self> {
+        serde_json::from_slice(if json.is_empty() { b"{}" } else { json })
+            .map_err(|why| Kind::SerializationException.because(format!("bad JSON: {why}")))
+    }
+
+    pub(super) fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
+        serde_json::from_value(self.0.remove(name).unwrap_or_default())
+            .map_err(|why| invalid(format!("{name}: {why}")))
+    }
+
+    /// A list or map, which may be left out.
+    pub(super) fn many<T: DeserializeOwned + Default>(&mut self, name: &str) -> Result<T> {
+        self.optional(name).map(Option::unwrap_or_default)
+    }
+
+    pub(super) fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
+        self.optional(name)?.ok_or_else(|| missing(name))
+    }
+
+    pub(super) fn number(&mut self, name: &str, range: RangeInclusive<u32>) -> Result<Option<u32>> {
+        let within = |number: i64| {
+            u32::try_from(number).ok().filter(|number| range.contains(number)).ok_or_else(|| {
+                let (min, max) = (range.start(), range.end());
+                invalid(format!("{name} is {number}; it must be from {min} to {max}"))
+            })
+        };
+        self.optional(name)?.map(within).transpose()
+    }
+
+    /// A group, deduplication or attempt id.
+    pub(super) fn token(&mut self, name: &str) -> Result<Option<String>> {
+        let is_sound = |text: &String| {
+            (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
+        };
+        match self.optional(name)? {
+            Some(text) if !is_sound(&text) => {
+                Err(invalid(format!("{name} is 1 to 128 ASCII letters, digits or punctuation")))
+            }
+            token => Ok(token),
+        }
+    }
+
+    /// The name of the queue in `QueueUrl`.
+    pub(super) fn queue(&mut self) -> Result<String> {
+        address::name_in_url(&self.required::<String>("QueueUrl")?)
+    }
+
+    /// Refuses whatever has not been read.
+    pub(super) fn finish(self) -> Result<()> {
+        match self.0.iter().find(|(_, value)| !value.is_null()) {
+            Some((name, _)) => Err(Kind::UnsupportedOperation
+                .because(format!("Fila does not know the parameter {name:?}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+pub(super) fn missing(name: &str) -> super::error::Error {
+    Kind::MissingParameter.because(format!("the request must have a {name}"))
+}

@@ -1,0 +1,149 @@
+//! `ReceiveMessage`.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use felix_fila_auth::Kind::Consume;
+use felix_fila_wire::fila::{Action, Delivery, Settled, Settlement};
+use serde_json::{Map, Value, json};
+
+use super::{
+    Sqs,
+    address::{self, ACCOUNT},
+    attributes::{self, VISIBILITY, WAIT},
+    error::{Kind, Result, invalid},
+    input::Input,
+    message::{self, Attributes},
+    receipt, send,
+};
+use crate::{gateway::Take, moves::Origin};
+
+const SYSTEM: [&str; 9] = [
+    "SenderId",
+    "SentTimestamp",
+    "ApproximateReceiveCount",
+    "ApproximateFirstReceiveTimestamp",
+    "SequenceNumber",
+    "MessageDeduplicationId",
+    "MessageGroupId",
+    "AWSTraceHeader",
+    "DeadLetterQueueSourceArn",
+];
+
+impl Sqs {
+    pub(super) async fn receive(&self, mut input: Input) -> Result<Value> {
+        let queue = input.queue()?;
+        let count = input.number("MaxNumberOfMessages", 1..=10)?.unwrap_or(1);
+        let lease_ms = input.number("VisibilityTimeout", VISIBILITY)?.map(attributes::lease_ms);
+        let wait = input.number("WaitTimeSeconds", WAIT)?;
+        let attempt = input.token("ReceiveRequestAttemptId")?;
+        let wanted: Vec<String> = input.many("MessageAttributeNames")?;
+        let mut system: Vec<String> = input.many("MessageSystemAttributeNames")?;
+        system.extend(input.many::<Vec<String>>("AttributeNames")?);
+        input.finish()?;
+        // The model types the older of those two lists as queue attributes, so those must pass.
+        let is_known = |name: &str| SYSTEM.contains(&name) || attributes::NAMES.contains(&name);
+        if let Some(name) = system.iter().find(|name| !is_known(name)) {
+            return Err(Kind::InvalidAttributeName.because(format!("a message has no {name:?}")));
+        }
+        if wanted.len() + system.len() > 256 {
+            return Err(invalid("a request may name 256 attributes"));
+        }
+
+        let profile = self.gateway.profile_for(Consume, &queue).await?;
+        let is_fifo = attributes::is_fifo(&profile.definition);
+        let wait = Duration::from_secs(wait.unwrap_or(profile.definition.sqs.wait_s).into());
+        let take = Take { queue: &queue, count, lease_ms, wait };
+        let deliveries = match attempt {
+            None => self.gateway.take(take).await?,
+            Some(attempt) if is_fifo => self.take_again(take, &attempt).await?,
+            Some(_) => return Err(invalid("only a FIFO queue takes a ReceiveRequestAttemptId")),
+        };
+        let show = |delivery: &Delivery| {
+            let mut message = contents(delivery, &wanted);
+            let origin = Origin::of(&delivery.headers);
+            let id = origin.as_ref().map_or(delivery.id, |origin| origin.id);
+            message["MessageId"] = address::message_id(id).into();
+            message["ReceiptHandle"] = receipt::handle(delivery).into();
+            let values = SYSTEM.into_iter().zip(self.system(delivery, origin, is_fifo));
+            let asked =
+                values.filter(|(name, _)| system.iter().any(|one| one == name || one == "All"));
+            let asked: Map<_, _> =
+                asked.filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
+            if !asked.is_empty() {
+                message["Attributes"] = asked.into();
+            }
+            message
+        };
+        Ok(match deliveries.is_empty() {
+            true => json!({}),
+            false => {
+                Value::from_iter([("Messages", deliveries.iter().map(show).collect::<Value>())])
+            }
+        })
+    }
+
+    /// Renews and gives the leases that `attempt` took before, or else takes new ones.
+    async fn take_again(&self, take: Take<'_>, attempt: &str) -> Result<Vec<Delivery>> {
+        let attempt =
+            format!("{} {} {attempt}", take.queue, self.sender.as_deref().unwrap_or_default());
+        if let Some(mut deliveries) = self.attempts.recall(&attempt) {
+            let renew = |&Delivery { id, token, lease_ms, .. }: &Delivery| Settlement {
+                id,
+                token,
+                action: Action::Extend(take.lease_ms.unwrap_or(lease_ms)),
+            };
+            let renewals = deliveries.iter().map(renew).collect();
+            let mut settled = self.gateway.settle(take.queue, renewals).await?.into_iter();
+            deliveries.retain(|_| settled.next() == Some(Settled::Done));
+            if !deliveries.is_empty() {
+                return Ok(deliveries);
+            }
+        }
+        let deliveries = self.gateway.take(take).await?;
+        self.attempts.note(attempt, &deliveries);
+        Ok(deliveries)
+    }
+
+    /// The value of each of [`SYSTEM`].
+    fn system(
+        &self,
+        delivery: &Delivery,
+        origin: Option<Origin>,
+        is_fifo: bool,
+    ) -> [Option<String>; 9] {
+        let header = |name| delivery.headers.get(name).map(str::to_owned);
+        let sent_at = origin.as_ref().filter(|_| !is_fifo).map(|origin| origin.enqueued_at);
+        let causes = origin.iter().map(|origin| &origin.cause).chain(&delivery.cause);
+        let received =
+            causes.fold(delivery.attempt, |sum, cause| sum.saturating_add(cause.attempts));
+        [
+            header(message::SENDER).or_else(|| Some(ACCOUNT.into())),
+            Some(sent_at.unwrap_or(delivery.enqueued_at).to_string()),
+            Some(received.to_string()),
+            Some(delivery.first_leased_at.to_string()),
+            is_fifo.then(|| send::sequence_number(delivery.id.seq)),
+            header(message::DEDUPLICATION_ID),
+            delivery.fairness_key.clone(),
+            header(message::TRACE),
+            origin.map(|origin| self.addresses.arn(&origin.queue)),
+        ]
+    }
+}
+
+/// A message's body and attributes. Another protocol's payload that is not UTF-8 comes in base64,
+/// with an attribute that says so.
+fn contents(delivery: &Delivery, wanted: &[String]) -> Value {
+    let mut attributes = Attributes::from_headers(&delivery.headers, wanted);
+    let body = str::from_utf8(&delivery.payload).map(str::to_owned).unwrap_or_else(|_| {
+        attributes.set("fila.encoding", "base64");
+        BASE64_STANDARD.encode(&delivery.payload)
+    });
+    let mut message = json!({ "MD5OfBody": message::md5(body.as_bytes()) });
+    message["Body"] = body.into();
+    if let Some(md5) = attributes.md5() {
+        message["MD5OfMessageAttributes"] = md5.into();
+        message["MessageAttributes"] = attributes.into_json();
+    }
+    message
+}
