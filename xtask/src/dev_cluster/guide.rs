@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use felix_fila_cli::table;
+use felix_fila_harness::Kind;
 
 use super::clients::Clients;
 use super::node::Node;
@@ -12,9 +13,11 @@ pub(super) fn addresses(nodes: &[Node]) -> String {
     let row = |node: &Node| {
         let kind = node.plan.kind;
         let metrics = format!("http://{}/metrics", node.addr(kind.http_key));
-        [node.plan.name.clone(), node.addr(kind.client_key).to_string(), metrics]
+        let api = format!("http://{}", node.addr(node.plan.api_key()));
+        [node.plan.name.clone(), node.addr(kind.client_key).to_string(), api, metrics]
     };
-    format!("\n{}\n", table(["BROKER", "ADDRESS", "METRICS"], nodes.iter().map(row)))
+    let table = table(["BROKER", "ADDRESS", "HTTP", "METRICS"], nodes.iter().map(row));
+    format!("\n{table}\nThe dashboard is at http://{}/\n\n", nodes[0].addr(Kind::FILA.http_key))
 }
 
 pub(super) fn commands(fila: &Clients, felix: &Clients) -> String {

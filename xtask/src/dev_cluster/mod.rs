@@ -2,6 +2,7 @@
 
 mod clients;
 mod demo;
+mod felix_cluster;
 mod guide;
 mod node;
 mod plan;
@@ -27,9 +28,10 @@ const SIGNAL_GRACE: Duration = Duration::from_millis(100);
 
 const FELIX_PORT: u16 = 5000;
 
-pub(crate) const PORT_FLAGS: [&str; 5] = [
+pub(crate) const PORT_FLAGS: [&str; 6] = [
     "--felix-port",
     "--felix-metrics-port",
+    "--felix-http-port",
     "--fila-port",
     "--fila-http-port",
     "--fila-cluster-port",
@@ -61,15 +63,26 @@ pub(crate) struct Options {
     /// Felix's port for /metrics, /live and /ready
     #[arg(long, value_name = "PORT", default_value_t = 8080)]
     felix_metrics_port: u16,
+    /// Felix's port for its HTTP API
+    #[arg(long, value_name = "PORT", default_value_t = 8081)]
+    felix_http_port: u16,
     /// Fila's TCP port
     #[arg(long, value_name = "PORT", default_value_t = 5555)]
     fila_port: u16,
-    /// Fila's HTTP port
+    /// Fila's port for its dashboard, HTTP APIs and metrics
     #[arg(long, value_name = "PORT", default_value_t = 5556)]
     fila_http_port: u16,
     /// The port on which Fila's nodes reach each other
     #[arg(long, value_name = "PORT", default_value_t = 5557)]
     fila_cluster_port: u16,
+}
+
+impl Options {
+    /// Whether Felix serves the certificate in the default place, which a client with no
+    /// configuration trusts. A Felix on another port is likely a second one, and leaves it alone.
+    fn is_the_usual_felix(&self) -> bool {
+        self.felix_port == FELIX_PORT && self.dir.is_none()
+    }
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -85,7 +98,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 /// Whatever ends the cluster, every broker that was started is stopped before this returns.
-async fn supervise(options: &Options, plans: Vec<Plan>) -> Result<()> {
+async fn supervise(options: &Options, plans: [Vec<Plan>; 2]) -> Result<()> {
     let mut signal = Box::pin(shutdown_signal()?);
     let mut nodes = Vec::new();
     let mut outcome = tokio::select! {
@@ -105,12 +118,15 @@ async fn supervise(options: &Options, plans: Vec<Plan>) -> Result<()> {
     outcome
 }
 
-async fn operate(options: &Options, plans: Vec<Plan>, nodes: &mut Vec<Node>) -> Result<()> {
-    for plan in plans {
-        nodes.push(Node::spawn(plan)?);
-    }
-    for node in nodes.iter_mut() {
-        node.ready().await?;
+async fn operate(options: &Options, plans: [Vec<Plan>; 2], nodes: &mut Vec<Node>) -> Result<()> {
+    let [fila, mut felix] = plans;
+    start(fila, nodes).await?;
+    if options.single {
+        start(felix, nodes).await?;
+    } else {
+        felix_cluster::prepare(&mut felix, nodes, options.is_the_usual_felix())?;
+        start(felix, nodes).await?;
+        felix_cluster::agreed(nodes).await?;
     }
     let (fila, felix) = (Clients::of(Kind::FILA, nodes), Clients::of(Kind::FELIX, nodes));
     round_trip::make(&fila, &felix).await?;
@@ -133,4 +149,15 @@ async fn operate(options: &Options, plans: Vec<Plan>, nodes: &mut Vec<Node>) -> 
         error = first => Err(error),
         Some(error) = async { Some(demo.as_mut()?.failure().await) } => Err(error),
     }
+}
+
+async fn start(plans: Vec<Plan>, nodes: &mut Vec<Node>) -> Result<()> {
+    let first = nodes.len();
+    for plan in plans {
+        nodes.push(Node::spawn(plan)?);
+    }
+    for node in &mut nodes[first..] {
+        node.ready().await?;
+    }
+    Ok(())
 }

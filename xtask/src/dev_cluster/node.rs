@@ -47,13 +47,13 @@ impl Node {
         Ok(Self { plan, child, listeners })
     }
 
-    /// Waits for both listeners, and for `/ready`.
+    /// Waits for its listeners, and for `/ready`.
     pub(super) async fn ready(&mut self) -> Result<()> {
         let (kind, mut listeners) = (self.plan.kind, self.listeners.clone());
+        let keys = [kind.client_key, kind.http_key, self.plan.api_key()];
         let ready = async {
-            let both =
-                |up: &Listeners| up.contains_key(kind.client_key) && up.contains_key(kind.http_key);
-            let http = listeners.wait_for(both).await.ok()?[kind.http_key];
+            let all = |up: &Listeners| keys.iter().all(|key| up.contains_key(*key));
+            let http = listeners.wait_for(all).await.ok()?[kind.http_key];
             let probe = move || http_get(http, "/ready").is_ok_and(|(status, _)| status == 200);
             while !tokio::task::spawn_blocking(probe).await.ok()? {
                 sleep(Duration::from_millis(20)).await;

@@ -9,10 +9,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use felix_fila_harness::Kind;
 
-use super::{FELIX_PORT, Options};
+use super::Options;
 
 /// How far each node's ports are above those of the node before.
 const PORT_STEP: u16 = 10;
+
+/// The key of Felix's HTTP API.
+const FELIX_API: &str = "http_bind";
 
 /// One broker to start.
 #[derive(Debug)]
@@ -27,10 +30,18 @@ pub(super) struct Plan {
     pub(super) dir: Option<PathBuf>,
 }
 
-/// The brokers, Fila's nodes first. Fails if one of their ports is taken.
-pub(super) fn nodes(options: &Options, binaries: &Path, dir: &Path) -> Result<Vec<Plan>> {
-    let mut ports = Ports { count: if options.single { 1 } else { 3 }, held: Vec::new() };
-    let plans = |kind: &'static Kind, count, listeners: &[(&'static str, &[String])]| {
+impl Plan {
+    /// The key of the listener with its HTTP API.
+    pub(super) fn api_key(&self) -> &'static str {
+        if self.kind == Kind::FELIX { FELIX_API } else { self.kind.http_key }
+    }
+}
+
+/// Fila's nodes and Felix's brokers. Fails if one of their ports is taken.
+pub(super) fn nodes(options: &Options, binaries: &Path, dir: &Path) -> Result<[Vec<Plan>; 2]> {
+    let count = if options.single { 1 } else { 3 };
+    let mut ports = Ports { count, held: Vec::new() };
+    let plans = |kind: &'static Kind, listeners: &[(&'static str, &[String])]| {
         let plan = |index: usize| {
             let name = match options.single {
                 true => kind.name.to_owned(),
@@ -40,13 +51,13 @@ pub(super) fn nodes(options: &Options, binaries: &Path, dir: &Path) -> Result<Ve
             let (program, dir) = (binaries.join(kind.name), Some(dir.join(&name)));
             Plan { kind, name, program, settings: settings.collect(), dir }
         };
-        (0..count).map(plan).collect::<Vec<_>>()
+        (0..count.into()).map(plan).collect::<Vec<_>>()
     };
 
     let clients = ports.claim("--fila-port", Protocol::Tcp, options.fila_port)?;
     let http = ports.claim("--fila-http-port", Protocol::Tcp, options.fila_http_port)?;
     let listeners = [(Kind::FILA.client_key, &*clients), (Kind::FILA.http_key, &*http)];
-    let mut fila = plans(Kind::FILA, ports.count.into(), &listeners);
+    let mut fila = plans(Kind::FILA, &listeners);
     if !options.single {
         let addrs = ports.fix("--fila-cluster-port", Protocol::Tcp, options.fila_cluster_port)?;
         let peers: Vec<_> = (1..).zip(&addrs).map(|(id, addr)| format!("{id}={addr}")).collect();
@@ -61,14 +72,15 @@ pub(super) fn nodes(options: &Options, binaries: &Path, dir: &Path) -> Result<Ve
 
     let clients = ports.claim("--felix-port", Protocol::Udp, options.felix_port)?;
     let metrics = ports.claim("--felix-metrics-port", Protocol::Tcp, options.felix_metrics_port)?;
-    let listeners = [(Kind::FELIX.client_key, &*clients), (Kind::FELIX.http_key, &*metrics)];
-    let mut felix = plans(Kind::FELIX, 1, &listeners);
-    // A client with no configuration looks for the certificate in the default place. A Felix on
-    // another port is likely a second one, and cannot share that place.
-    if options.felix_port == FELIX_PORT && options.dir.is_none() {
+    let http = ports.claim("--felix-http-port", Protocol::Tcp, options.felix_http_port)?;
+    let felix = Kind::FELIX;
+    let listeners =
+        [(felix.client_key, &*clients), (felix.http_key, &*metrics), (FELIX_API, &*http)];
+    let mut felix = plans(felix, &listeners);
+    if options.single && options.is_the_usual_felix() {
         felix[0].dir = None;
     }
-    Ok(fila.into_iter().chain(felix).collect())
+    Ok([fila, felix])
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -9,9 +9,10 @@ use felix_fila_harness::{Command, Process, Signal, http_get, metric, wait_until}
 
 use crate::{BINARIES, XTASK};
 
-const PORTS: [&str; 5] = [
+const PORTS: [&str; 6] = [
     "--felix-port",
     "--felix-metrics-port",
+    "--felix-http-port",
     "--fila-port",
     "--fila-http-port",
     "--fila-cluster-port",
