@@ -20,7 +20,7 @@ x-fila: &fila
   <<: *container
   image: fila:${IMAGE_TAG:-0.1.0}
   build: {context: ../.., dockerfile: deploy/Dockerfile, target: fila}
-  secrets: [ca.crt, server.crt, server.key, node-ca.crt, node.crt, node.key, admin.key]
+  secrets: [ca.crt, server.crt, server.key, node-ca.crt, node.crt, node.key, admin.key, sqs-master.key]
 
 x-fila-environment: &fila-environment
   FILA_CLUSTER_LISTEN_ADDR: 0.0.0.0:5557
@@ -32,6 +32,7 @@ x-fila-environment: &fila-environment
   FILA_TLS_KEY_FILE: /run/secrets/server.key
   FILA_AUTH_ENABLED: "true"
   FILA_AUTH_BOOTSTRAP_APIKEY_FILE: /run/secrets/admin.key
+  FILA_AUTH_SQS_MASTER_KEY_FILE: /run/secrets/sqs-master.key
   # For the command line inside the container.
   FILA_CA: /run/secrets/ca.crt
   FILA_API_KEY_FILE: /run/secrets/admin.key
@@ -50,6 +51,7 @@ x-felix-environment: &felix-environment
   FELIX_AUTH_ENABLED: "true"
   FELIX_AUTH_BOOTSTRAP_APIKEY_FILE: /run/secrets/admin.key
   FELIX_CONTROLPLANE_URL: https://fila-1:5556,https://fila-2:5556,https://fila-3:5556
+  FELIX_PEER_CA_FILE: /run/secrets/ca.crt
   FELIX_CONTROLPLANE_CA_FILE: /run/secrets/ca.crt
   FELIX_CONTROLPLANE_API_KEY_FILE: /run/secrets/admin.key
   # For the command line inside the container.
@@ -155,3 +157,4 @@ secrets:
   node.crt: {file: "${SECRETS_DIR:-./secrets}/node.crt"}
   node.key: {file: "${SECRETS_DIR:-./secrets}/node.key"}
   admin.key: {file: "${SECRETS_DIR:-./secrets}/admin.key"}
+  sqs-master.key: {file: "${SECRETS_DIR:-./secrets}/sqs-master.key"}

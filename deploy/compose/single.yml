@@ -13,7 +13,6 @@ x-container: &container
   logging:
     driver: json-file
     options: {max-size: 10m, max-file: "3"}
-  secrets: [ca.crt, server.crt, server.key, admin.key]
 
 # The health checks come with the images.
 services:
@@ -21,11 +20,13 @@ services:
     <<: *container
     image: fila:${IMAGE_TAG:-0.1.0}
     build: {context: ../.., dockerfile: deploy/Dockerfile, target: fila}
+    secrets: [ca.crt, server.crt, server.key, admin.key, sqs-master.key]
     environment:
       FILA_TLS_CERT_FILE: /run/secrets/server.crt
       FILA_TLS_KEY_FILE: /run/secrets/server.key
       FILA_AUTH_ENABLED: "true"
       FILA_AUTH_BOOTSTRAP_APIKEY_FILE: /run/secrets/admin.key
+      FILA_AUTH_SQS_MASTER_KEY_FILE: /run/secrets/sqs-master.key
       # For the command line inside the container.
       FILA_CA: /run/secrets/ca.crt
       FILA_API_KEY_FILE: /run/secrets/admin.key
@@ -38,6 +39,7 @@ services:
     <<: *container
     image: felix:${IMAGE_TAG:-0.1.0}
     build: {context: ../.., dockerfile: deploy/Dockerfile, target: felix}
+    secrets: [ca.crt, server.crt, server.key, admin.key]
     depends_on: [fila]
     environment:
       FELIX_ADVERTISE_ADDR: felix:5000
@@ -67,3 +69,4 @@ secrets:
   server.crt: {file: "${SECRETS_DIR:-./secrets}/server.crt"}
   server.key: {file: "${SECRETS_DIR:-./secrets}/server.key"}
   admin.key: {file: "${SECRETS_DIR:-./secrets}/admin.key"}
+  sqs-master.key: {file: "${SECRETS_DIR:-./secrets}/sqs-master.key"}

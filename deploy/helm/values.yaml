@@ -43,7 +43,8 @@ felix:
   controlPlane:
     # The HTTP address of a Fila outside this release. It is checked against the ca.crt of `tls`.
     url: ""
-    # A Secret whose `api-key` has the grant broker:*. Without it, the admin key is used.
+    # A Secret whose `api-key` has the grants broker:*, publish:*, subscribe:* and cache:*.
+    # Without it, the admin key is used.
     keySecret: ""
   # Any key of Felix's configuration. A change rolls the pods.
   settings:
@@ -83,6 +84,8 @@ auth:
   existingSecret: ""
   # Whether that key is accepted. Turn it off once you have made keys of your own.
   bootstrap: true
+  # A Secret with `master-key`, from which SQS credentials are derived. Without it, the chart makes one.
+  existingSqsSecret: ""
 
 # Certificates come from existing Secrets, or else cert-manager, or else the chart makes them.
 tls:

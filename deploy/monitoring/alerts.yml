@@ -71,6 +71,13 @@ groups:
           summary: "{{ $labels.instance }} keeps dropping events at the {{ $labels.stage }} stage"
           action: "`felix stats` shows the streams and subscribers that are behind."
 
+      - alert: FelixControlPlaneLost
+        expr: felix_cluster_view_age_seconds > 60
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has not heard from Fila for a minute"
+          action: Read its log. With auth on, it soon refuses new clients.
+
   - name: felix-fila
     rules:
       - alert: BrokerUnreachable

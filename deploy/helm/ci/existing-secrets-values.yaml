@@ -1,4 +1,4 @@
-auth: {existingSecret: our-auth}
+auth: {existingSecret: our-auth, existingSqsSecret: our-sqs}
 tls: {existingSecret: our-tls, existingNodeSecret: our-node-tls}
 fila: {replicas: 1}
 felix:

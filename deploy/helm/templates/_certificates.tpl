@@ -58,7 +58,7 @@ spec:
 spec:
   secretName: {{ .name }}
   dnsNames: {{ toJson .names }}
-  usages: [digital signature, server auth{{ if eq .suffix "node-tls" }}, client auth{{ end }}]
+  usages: [digital signature, server auth, client auth]
   privateKey: {algorithm: ECDSA}
   issuerRef: {{ .issuer | default (dict "name" $ca) | toJson }}
 {{- end }}

@@ -15,6 +15,7 @@ a large integer in full although Helm holds it as a float.
   "tls" (dict "cert_file" "/etc/fila/tls/tls.crt" "key_file" "/etc/fila/tls/tls.key")
   "auth" (dict
     "enabled" $auth.enabled
+    "sqs_master_key_file" (ternary "/etc/fila/sqs/master-key" nil $auth.enabled)
     "bootstrap_apikey" nil
     "bootstrap_apikey_file" (ternary "/etc/fila/auth/admin-key" nil (and $auth.enabled $auth.bootstrap)))
   "cluster" (dict
@@ -45,6 +46,7 @@ a large integer in full although Helm holds it as a float.
   "controlplane_url" nil "controlplane_api_key" nil }}
 {{- with include "felix-fila.controlPlane" .root }}
 {{- $_ := set $own "controlplane_url" . }}
+{{- $_ = set $own "peer_ca_file" "/etc/felix/tls/ca.crt" }}
 {{- $_ = set $own "controlplane_ca_file" (ternary "/etc/felix/tls/ca.crt" nil (hasPrefix "https" .)) }}
 {{- $_ = set $own "controlplane_api_key_file"
   (ternary $adminKey "/etc/felix/control-plane/api-key" (empty $.values.controlPlane.keySecret)) }}

@@ -3,6 +3,9 @@
 {{- $secrets := dict "tls" ($.Values.tls.existingSecret | default (print $.Release.Name "-tls")) }}
 {{- if eq .kind "fila" }}
 {{- $_ = set $secrets "node-tls" ($.Values.tls.existingNodeSecret | default (print $.Release.Name "-node-tls")) }}
+{{- if $.Values.auth.enabled }}
+{{- $_ = set $secrets "sqs" ($.Values.auth.existingSqsSecret | default (print $.Release.Name "-sqs")) }}
+{{- end }}
 {{- else if .values.controlPlane.keySecret }}
 {{- $_ = set $secrets "control-plane" .values.controlPlane.keySecret }}
 {{- end }}

@@ -26,7 +26,7 @@ fn single(project: &Project) -> Result<()> {
     project.host("fila queue create jobs").text()?;
     project.enqueue("single")?;
     project.drain(&["single"])?;
-    project.fan_out("single", |line| project.host(line))?;
+    fan_out(|line| project.host(line))?;
     passed("single.yml serves the host");
     Ok(())
 }
@@ -41,7 +41,7 @@ fn cluster(project: &Project) -> Result<()> {
     host("fila queue list --api-key-file=").refusal("API key")?;
     host("fila queue list --ca=").refusal("TLS")?;
     host("env -u FELIX_API_KEY_FILE felix stats").refusal("API key")?;
-    host("env -u FELIX_CA felix stats").refusal("certificate")?;
+    host(r#"felix stats --ca "$0/node-ca.crt""#).refusal("cannot trust")?;
     passed("both brokers insist on TLS and a key");
 
     host("fila queue create jobs").text()?;
@@ -51,12 +51,12 @@ fn cluster(project: &Project) -> Result<()> {
         host(&format!("fila enqueue jobs once {}", addr(5555))).text()?;
         let got = host(&format!("fila consume jobs --count 1 --idle 30s {}", addr(5555))).text()?;
         ensure!(got == "once\n", "fila-{node} delivered {got:?}");
-        project.fan_out(&format!("seed{node}"), |line| host(&format!("{line} {}", addr(5000))))?;
+        fan_out(|line| host(&format!("{line} {}", addr(5000))))?;
     }
     passed("the host is served from any one published address");
     let inside =
         |line: &str| project.compose(&format!("exec -T felix-1 {line} --addr felix-2:5000"));
-    project.fan_out("inside", inside)?;
+    fan_out(inside)?;
     project.compose("exec -T fila-1 fila enqueue jobs inside --addr fila-2:5555").text()?;
     let got =
         project.compose("exec -T fila-1 fila consume jobs --count 1 --addr fila-3:5555").text()?;
@@ -69,21 +69,32 @@ fn cluster(project: &Project) -> Result<()> {
     let victims = format!("fila-{} felix-1", leader.map_or(&1.into(), |node| &node["id"]));
     tool("docker", "kill").args(project.containers(&victims)?).text()?;
     project.enqueue("during")?;
-    eventually("Felix to do without a broker", || project.fan_out(&fresh("killed"), host))?;
+    fan_out(host)?;
     passed(format_args!("both serve after `docker kill` of {victims}"));
 
     project.compose("down").text()?;
     project.up(6)?;
     project.all_nodes_up()?;
     project.drain(&["before", "during"])?;
-    eventually("Felix to settle", || project.fan_out(&fresh("again"), host))?;
+    fan_out(host)?;
     passed("every message is there after `down` and `up`");
     Ok(())
 }
 
-/// A name that an earlier attempt has not used.
-fn fresh(name: &str) -> String {
-    format!("{name}{}", std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis())
+/// Publishes to streams on every broker, and reads them all back through one pattern. A change of
+/// brokers that is under way empties replay rings, so it tries again.
+fn fan_out(client: impl Fn(&str) -> Command) -> Result<()> {
+    eventually("events from every Felix broker", || {
+        let prefix = std::time::UNIX_EPOCH.elapsed()?.as_millis();
+        for n in 0..STREAMS {
+            client(&format!("felix pub {prefix}.{n} {n}")).text()?;
+        }
+        let sub = format!("felix sub {prefix}.* --from earliest --count {STREAMS} --idle 10s");
+        let mut got: Vec<usize> = client(&sub).text()?.lines().flat_map(str::parse).collect();
+        got.sort_unstable();
+        ensure!(got.iter().copied().eq(0..STREAMS), "of {STREAMS} events, received {got:?}");
+        Ok(())
+    })
 }
 
 fn messages(batch: &str) -> impl Iterator<Item = String> {
@@ -152,10 +163,12 @@ impl<'a> Project<'a> {
     }
 
     fn all_nodes_up(&self) -> Result<()> {
-        eventually("three Fila nodes", || {
+        eventually("three of each broker", || {
             let nodes = self.host("fila cluster status --json").json()?;
             let up = items(&nodes).iter().filter(|node| node["state"] == "up").count();
             ensure!(up == 3, "{nodes}");
+            let brokers = self.host("fila cluster brokers --json").json()?;
+            ensure!(items(&brokers).len() == 3, "{brokers}");
             Ok(())
         })
     }
@@ -170,18 +183,6 @@ impl<'a> Project<'a> {
         let got =
             self.host(&format!("fila consume jobs --count {} --idle 30s", sent.len())).text()?;
         ensure!(got == sent.concat(), "sent {} messages, but received:\n{got}", sent.len());
-        Ok(())
-    }
-
-    /// Publishes to streams on every broker, and reads them all back through one pattern.
-    fn fan_out(&self, prefix: &str, client: impl Fn(&str) -> Command) -> Result<()> {
-        for n in 0..STREAMS {
-            client(&format!("felix pub {prefix}.{n} {n}")).text()?;
-        }
-        let sub = format!("felix sub {prefix}.* --from earliest --count {STREAMS} --idle 10s");
-        let mut got: Vec<usize> = client(&sub).text()?.lines().flat_map(str::parse).collect();
-        got.sort_unstable();
-        ensure!(got.iter().copied().eq(0..STREAMS), "of {STREAMS} events, received {got:?}");
         Ok(())
     }
 }

@@ -17,8 +17,10 @@ const RUNTIME_STAGE: &str = "FROM ${RUNTIME_IMAGE}";
 const LOCAL_STAGES: &str = "\
 ARG RUNTIME_IMAGE=base
 FROM scratch AS build
+LABEL built-by=felix-fila-xtask
 COPY out /out
 FROM scratch AS base
+LABEL built-by=felix-fila-xtask
 COPY base /
 ENV PATH=/usr/local/bin
 ";
@@ -69,5 +71,6 @@ pub(super) fn build(binaries: &Path, tag: &str) -> Result<()> {
         let size = tool("docker", "image ls --format {{.Size}}").arg(&image).text()?;
         note(format_args!("built {image} ({})", size.trim()));
     }
-    Ok(())
+    // The untagged stages, and the images that these have replaced.
+    tool("docker", "image prune --force --filter label=built-by=felix-fila-xtask").text().map(drop)
 }

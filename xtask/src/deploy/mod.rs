@@ -9,7 +9,7 @@ mod tools;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use felix_fila_cli::note;
 
 use crate::cargo::{build_brokers, root};
@@ -30,12 +30,17 @@ pub(crate) enum Check {
 
 impl Check {
     pub(crate) fn run(self) -> Result<()> {
-        match self {
+        let outcome = match self {
             Self::Compose(binaries) => compose::check(&binaries.dir()?),
             Self::Helm(binaries) => helm::check(&binaries.dir()?),
             Self::Monitoring(binaries) => monitoring::check(&binaries.dir()?),
             Self::Packages(options) => packages::check(&options),
-        }
+        };
+        // Another program's output is easier to read on its own lines than in a one-line error.
+        outcome.map_err(|error| {
+            format!("{error:#}").lines().for_each(note);
+            anyhow!("the check failed")
+        })
     }
 }
 

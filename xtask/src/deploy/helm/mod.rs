@@ -155,6 +155,7 @@ fn write_spare_secret(dir: &Path) -> Result<()> {
         ("ca.crt", "ca.crt"),
         ("admin.key", "admin-key"),
         ("admin.key", "api-key"),
+        ("sqs-master.key", "master-key"),
     ] {
         fs::copy(made.join(from), spare.join(to))?;
     }
