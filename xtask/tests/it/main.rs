@@ -2,6 +2,7 @@
 
 mod command_lines;
 mod dev_cluster;
+mod readme;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

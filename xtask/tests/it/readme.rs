@@ -1,0 +1,99 @@
+//! The README's commands and program, and the manual's links.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use felix_fila_harness::Command;
+
+use crate::BINARIES;
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(root().join(path)).unwrap().replace("\r\n", "\n")
+}
+
+fn blocks(language: &str) -> Vec<String> {
+    let readme = read("README.md");
+    let starts =
+        readme.split(&format!("```{language}\n")).skip(1).map(String::from).collect::<Vec<_>>();
+    starts.iter().map(|rest| rest.split("```").next().unwrap().into()).collect()
+}
+
+fn pages() -> Vec<PathBuf> {
+    fs::read_dir(root().join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+        .collect()
+}
+
+#[test]
+fn the_program_is_the_example_that_cargo_compiles() {
+    assert!(read("sdk/examples/readme.rs").ends_with(&blocks("rust")[0]));
+}
+
+/// They use the default ports, so they get a network of their own. They also get their own
+/// process ids, so that no broker outlives the shell.
+#[test]
+#[cfg(target_os = "linux")]
+fn the_commands_and_the_program_run_as_printed() {
+    let sandbox = || Command::new("unshare").args(["-Urnpf", "--kill-child", "sh", "-ec"]);
+    let loopback = "PATH=$PATH:/usr/sbin:/sbin ip link set lo up";
+    if !sandbox().args([loopback]).try_spawn().is_ok_and(|mut probe| probe.wait().success()) {
+        return eprintln!("SKIPPED: this needs `ip`, and user namespaces for `unshare`");
+    }
+    let mut script = vec![loopback.to_owned(), r#"PATH="$0:$0/examples:$PATH""#.into()];
+    let block = blocks("sh").into_iter().find(|block| block.contains("fila serve")).unwrap();
+    for line in block.lines().filter(|line| !line.starts_with("cargo install")) {
+        script.push(line.into());
+        // A person takes a moment to type the next line.
+        if let Some((broker, _)) = line.split_once(" serve &") {
+            script.push(format!("until {broker} health >&2; do sleep 0.1; done"));
+        }
+    }
+    script.push("readme".into());
+
+    let home = tempfile::tempdir().unwrap();
+    let shell = sandbox().args([script.join("\n")]).args([&*BINARIES]);
+    let printed = shell.dir(home.path()).env("HOME", home.path()).run().success();
+    for line in ["1.08", "Welcome!", r#"prices.eur: b"1.08""#, r#"sending b"Welcome!""#] {
+        assert!(printed.lines().any(|found| found == line), "no {line} in:\n{printed}");
+    }
+}
+
+#[test]
+fn the_readme_lists_every_page() {
+    let readme = read("README.md");
+    for page in pages() {
+        let link = format!("(docs/{})", page.file_name().unwrap().display());
+        assert!(readme.contains(&link), "the README has no link {link}");
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| -> String {
+        let text = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        text.chars().filter(|&c| c.is_alphanumeric() || "-_".contains(c)).collect()
+    };
+    let mut broken = Vec::new();
+    for page in pages().into_iter().chain([root().join("README.md")]) {
+        let text = read(&page);
+        let prose: String = text.split("```").step_by(2).collect();
+        let links = prose.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = || {
+                read(&target).lines().any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
+            if !(target.exists() && (heading.is_empty() || has_heading())) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
