@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+use crate::brokers::BROKERS;
 use crate::cluster::{Cluster, META};
 use crate::faults::{inflict, rolling_restart};
 use crate::history::Plan;
@@ -31,6 +32,8 @@ pub(crate) enum Case {
     Failover,
     /// Rolling restarts fail no call
     Rolling,
+    /// Subscribers receive again within 15 s of each SIGKILL of a Felix broker
+    FelixFailover,
 }
 
 impl Case {
@@ -50,6 +53,7 @@ impl Case {
             Self::WipedWitness => wiped_witness(cluster).await,
             Self::BlankPair => blank_pair(cluster).await,
             Self::Failover => failover(cluster).await,
+            Self::FelixFailover => felix_failover(cluster).await,
             Self::Rolling => {
                 for _ in 0..3 {
                     rolling_restart(cluster).await?;
@@ -113,6 +117,20 @@ async fn outlive(cluster: &mut Cluster, holder: Host) -> Result<()> {
     cluster.recorder.fault(format_args!("node {holder} is wiped"));
     cluster.wipe(holder).await?;
     sleep(TRAFFIC).await;
+    Ok(())
+}
+
+/// The last broker dies together with the leader of its control plane.
+async fn felix_failover(cluster: &mut Cluster) -> Result<()> {
+    for broker in BROKERS {
+        if Some(&broker) == BROKERS.last() {
+            cluster.kill(&[cluster.leader(META).await?]).await?;
+        }
+        cluster.kill_broker(broker).await?;
+        sleep(Duration::from_secs(16)).await;
+        cluster.mend().await?;
+        sleep(TEMPTATION).await;
+    }
     Ok(())
 }
 

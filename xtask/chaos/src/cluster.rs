@@ -1,4 +1,4 @@
-//! The Fila nodes of a run, and one spare. A node's id is also its host.
+//! The servers of a run: Fila's nodes with one spare, and Felix's brokers. A node's id is also its host.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -13,7 +13,8 @@ use rustix::process::Signal;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::history::{Event, Plan, Recorder};
+use crate::brokers::Brokers;
+use crate::history::{Event, Plan, Recorder, StreamEvent};
 use crate::network::{Host, Network, address};
 use crate::server::{PATIENCE, Server, get};
 use crate::workload::QUEUES;
@@ -21,11 +22,12 @@ use crate::workload::QUEUES;
 pub(crate) const PEER_PORT: u16 = 5557;
 /// What the meta group goes by among the queues.
 pub(crate) const META: &str = "meta";
-const API_KEY: &str = "the-bootstrap-key-of-a-chaos-run";
+pub(crate) const API_KEY: &str = "the-bootstrap-key-of-a-chaos-run";
 
 pub(crate) struct Cluster {
     pub(crate) network: Network,
     pub(crate) recorder: Recorder,
+    pub(crate) brokers: Brokers,
     /// The nodes that are in the cluster, which each of them is given as its peers.
     pub(crate) members: BTreeSet<Host>,
     nodes: BTreeMap<Host, Server>,
@@ -47,8 +49,9 @@ impl Cluster {
             authority.issue(&name, &[&address(id).to_string()]);
             nodes.insert(id, Server::new(name, id, binaries.join("fila")));
         }
+        let brokers = Brokers::new(plan, binaries, &network, &authority).await?;
         let members = (1..=plan.nodes()).collect();
-        Ok(Self { network, recorder, members, nodes, has_auth: plan.has_auth() })
+        Ok(Self { network, recorder, brokers, members, nodes, has_auth: plan.has_auth() })
     }
 
     pub(crate) fn node(&mut self, id: Host) -> &mut Server {
@@ -102,33 +105,42 @@ impl Cluster {
         Ok(())
     }
 
+    pub(crate) async fn kill_broker(&mut self, broker: Host) -> Result<()> {
+        self.brokers.get(broker).signal(Signal::KILL)?;
+        self.recorder.note(Event::Stream(StreamEvent::Killed { broker }));
+        self.brokers.get(broker).wait().await.map(drop)
+    }
+
     /// Kills a node and empties its disk.
     pub(crate) async fn wipe(&mut self, id: Host) -> Result<()> {
         self.kill(&[id]).await?;
         Ok(std::fs::remove_dir_all(self.node(id).dir())?)
     }
 
-    /// Heals the network, and has every member run.
+    /// Heals the network, and has every server run.
     pub(crate) async fn revive(&mut self) -> Result<()> {
         self.network.heal().await?;
         for id in self.all() {
             self.node(id).signal(Signal::CONT)?;
             self.start(id)?;
         }
-        Ok(())
+        self.brokers.revive()
     }
 
-    /// Ends every fault, and waits until every member is ready.
+    /// Ends every fault, and waits until every server is ready.
     pub(crate) async fn mend(&mut self) -> Result<()> {
         self.revive().await?;
         for id in self.all() {
             self.node(id).wait_until_ready().await?;
         }
+        for broker in self.brokers.all() {
+            broker.wait_until_ready().await?;
+        }
         Ok(())
     }
 
     pub(crate) fn check_running(&mut self) -> Result<()> {
-        self.nodes.values_mut().try_for_each(Server::check_running)
+        self.nodes.values_mut().chain(self.brokers.all()).try_for_each(Server::check_running)
     }
 
     /// A client that knows every node, and tries them from the `first`.

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep};
 
+use crate::brokers::BROKERS;
 use crate::cluster::{Cluster, META, PEER_PORT, peer_addr, persist};
 use crate::history::Plan;
 use crate::network::{CLIENTS, Host};
@@ -56,9 +57,28 @@ const FAULTS: [Fault; 14] = {
     ]
 };
 
+/// What happens to a Felix broker meanwhile.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum BrokerFault {
+    Kill,
+    Terminate,
+    Freeze,
+    /// It reaches its clients, and not Fila.
+    Isolate,
+    /// It reaches Fila, and not its clients.
+    Hide,
+    Loss,
+}
+
+const BROKER_FAULTS: [BrokerFault; 6] = {
+    use BrokerFault::*;
+    [Kill, Terminate, Freeze, Isolate, Hide, Loss]
+};
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Step {
     fault: Fault,
+    broker: Option<(BrokerFault, Host)>,
     /// The victim is this group's leader, or else any node.
     leader_of: Option<&'static str>,
     length: Duration,
@@ -83,12 +103,22 @@ fn schedule(seed: u64) -> impl Iterator<Item = Step> {
         let mut time = |from, to| Duration::from_millis(rng.u64(from..to));
         let (length, rest) = (time(500, 4500), time(0, 1500));
         let (with_kill, seed) = (rng.u8(..4) == 0, rng.u64(..));
+        let broker = BROKER_FAULTS.get(rng.usize(..9)).copied().zip(rng.choice(BROKERS));
         if count == 0 {
             let (fault, length) = (Fault::Kill, Duration::from_secs(3));
-            return Step { fault, leader_of: Some(META), length, with_kill: false, rest, seed };
+            return Step {
+                fault,
+                broker,
+                leader_of: Some(META),
+                length,
+                with_kill: false,
+                rest,
+                seed,
+            };
         }
         Step {
             fault: deck.pop().expect("it was refilled"),
+            broker,
             leader_of,
             length,
             with_kill,
@@ -102,6 +132,9 @@ pub(crate) async fn inflict(plan: &Plan, cluster: &mut Cluster) -> Result<()> {
     let end = Instant::now() + Duration::from_secs(plan.seconds);
     let mut damaged = None;
     for step in schedule(plan.seed).take_while(|_| Instant::now() < end) {
+        if let Some((fault, broker)) = step.broker.filter(|_| plan.has_felix()) {
+            disturb_broker(cluster, fault, broker).await?;
+        }
         let taken = take(&step, cluster, &mut damaged).await;
         taken.with_context(|| format!("during {:?}", step.fault))?;
         cluster.revive().await?;
@@ -144,7 +177,7 @@ async fn take(step: &Step, cluster: &mut Cluster, damaged: &mut Option<Host>) ->
             network.deafen(victim, &others, &format!("tcp dport {PEER_PORT}")).await?
         }
         Fault::Loss => {
-            let some = format!("numgen random mod 100 < {}", rng.u8(5..=30));
+            let some = percent(rng.u8(5..=30));
             let everyone = [&others[..], &[victim, CLIENTS]].concat();
             for &host in everyone.iter().filter(|host| **host != CLIENTS) {
                 network.deafen(host, &everyone, &some).await?;
@@ -165,6 +198,23 @@ async fn take(step: &Step, cluster: &mut Cluster, damaged: &mut Option<Host>) ->
     }
     sleep(step.length / 2).await;
     Ok(())
+}
+
+async fn disturb_broker(cluster: &mut Cluster, fault: BrokerFault, broker: Host) -> Result<()> {
+    cluster.recorder.fault(format_args!("{fault:?} of broker {broker}"));
+    match fault {
+        BrokerFault::Kill => cluster.kill_broker(broker).await,
+        BrokerFault::Terminate => cluster.brokers.get(broker).terminate().await,
+        BrokerFault::Freeze => cluster.brokers.get(broker).signal(Signal::STOP),
+        BrokerFault::Isolate => cluster.network.cut(&[broker], &cluster.all()).await,
+        BrokerFault::Hide => cluster.network.cut(&[broker], &[CLIENTS]).await,
+        BrokerFault::Loss => cluster.network.deafen(broker, &[CLIENTS], &percent(20)).await,
+    }
+}
+
+/// The condition that so many packets in a hundred fit.
+fn percent(share: u8) -> String {
+    format!("numgen random mod 100 < {share}")
 }
 
 /// Kills a node, and flips one bit of what it has written.

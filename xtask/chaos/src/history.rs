@@ -32,6 +32,8 @@ pub(crate) struct Plan {
     pub(crate) case: Case,
     pub(crate) seed: u64,
     pub(crate) seconds: u64,
+    pub(crate) felix: bool,
+    pub(crate) moves: bool,
 }
 
 /// A call, from before it was made until after it returned, or else something seen at one moment.
@@ -99,11 +101,52 @@ pub(crate) enum Event {
     Drained {
         left: u64,
     },
+    Stream(StreamEvent),
     /// A server ended by itself or did not recover, or a scripted case saw what it must not.
     Trouble {
         what: String,
     },
 }
+
+/// What Felix's clients saw. A subscription is known by its pattern.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StreamEvent {
+    /// It began before the first publish.
+    Subscribed {
+        pattern: String,
+        streams: Vec<String>,
+    },
+    /// It has a `place` if it was acked.
+    Publish {
+        stream: String,
+        number: u64,
+        place: Option<Place>,
+    },
+    Receive {
+        pattern: String,
+        stream: String,
+        place: Place,
+        number: Option<u64>,
+    },
+    /// With no stream it is about all, and unless it is `counted` from a place, of any size.
+    Gap {
+        pattern: String,
+        stream: Option<String>,
+        counted: Option<(Place, u64)>,
+    },
+    /// The broker was sent SIGKILL.
+    Killed {
+        broker: u64,
+    },
+    /// Every subscription has had an event after the one numbered `last`.
+    Drained {
+        last: u64,
+    },
+}
+
+/// An event's epoch, and its sequence number there.
+pub(crate) type Place = (u64, u64);
 
 /// A message's queue, and its place there.
 pub(crate) type Id = (u64, u64);
@@ -152,6 +195,10 @@ impl Plan {
     /// Scripted cases are about three nodes.
     pub(crate) fn nodes(&self) -> u64 {
         if self.case == Case::Random && self.seed.is_multiple_of(3) { 5 } else { 3 }
+    }
+
+    pub(crate) fn has_felix(&self) -> bool {
+        self.felix && matches!(self.case, Case::Random | Case::FelixFailover)
     }
 
     pub(crate) fn has_auth(&self) -> bool {

@@ -16,7 +16,9 @@ use crate::history::{History, Plan};
 use crate::{Options, check};
 
 pub(crate) async fn all(plans: Vec<Plan>, binaries: &Path, options: &Options) -> Result<()> {
-    ensure!(binaries.join("fila").is_file(), "{} has no `fila`", binaries.display());
+    for name in ["fila"].into_iter().chain(plans.iter().any(Plan::has_felix).then_some("felix")) {
+        ensure!(binaries.join(name).is_file(), "{} has no `{name}`", binaries.display());
+    }
     let runs = stream::iter(&plans).map(|plan| one(plan, binaries, options.keep));
     let passed: Vec<bool> = runs.buffer_unordered(options.jobs.into()).try_collect().await?;
     let failed = passed.iter().filter(|passed| !**passed).count();

@@ -1,5 +1,6 @@
 //! Runs clusters under faults, and checks what their clients saw. `docs/chaos.md` has the method.
 
+mod brokers;
 mod cases;
 mod check;
 mod cluster;
@@ -46,6 +47,12 @@ struct Options {
     /// Run what CI does: 30 seconds of random faults, wiped-witness and blank-pair
     #[arg(long, conflicts_with_all = ["case", "duration"])]
     short: bool,
+    /// Run Fila alone
+    #[arg(long)]
+    no_felix: bool,
+    /// Move no dead letters from one queue to another
+    #[arg(long)]
+    no_moves: bool,
     /// Build without optimisation
     #[arg(long)]
     debug: bool,
@@ -88,8 +95,11 @@ async fn start(mut options: Options) -> Result<()> {
     let seconds = options.duration.as_secs();
     ensure!((10..=3600).contains(&seconds), "--duration must be from 10s to 1h");
     let first = u64::from(options.seed.unwrap_or_else(|| fastrand::u32(..1_000_000)));
-    let plans = (first..first + u64::from(options.seeds))
-        .flat_map(|seed| options.case.iter().map(move |&case| Plan { case, seed, seconds }));
+    let (felix, moves) = (!options.no_felix, !options.no_moves);
+    ensure!(felix || !options.case.contains(&Case::FelixFailover), "felix-failover needs Felix");
+    let plans = (first..first + u64::from(options.seeds)).flat_map(|seed| {
+        options.case.iter().map(move |&case| Plan { case, seed, seconds, felix, moves })
+    });
     let signal = shutdown_signal()?;
     tokio::select! {
         biased;

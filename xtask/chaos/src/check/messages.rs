@@ -1,49 +1,50 @@
 //! No confirmed enqueue is lost, none yields two ids, and nothing comes from nowhere.
+//!
+//! A message that moves to another queue has one id there too, and it is there that it is acked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Lives, Rule, Violations};
 use crate::history::{Event, Id, Micros, Record};
+use crate::workload::{MOVED, MOVING};
+
+/// A message's queue and number.
+type Name<'a> = (&'a str, u64);
 
 pub(super) fn check(records: &[Record], lives: &Lives, is_over: bool, found: &mut Violations) {
-    let (mut sent, mut named) = (BTreeSet::new(), BTreeSet::<(u64, Id)>::new());
+    let (mut sent, mut confirmed) = (BTreeSet::<Name>::new(), BTreeSet::new());
+    let (mut named, mut acked) = (BTreeSet::<(Name, Id)>::new(), BTreeSet::new());
     for record in records {
         let Event::Enqueue { queue, number, id, outcome } = &record.event else { continue };
-        if outcome.may_have_happened() {
-            sent.insert((queue, *number));
-        }
-        let Some(id) = id else { continue };
-        named.insert((*number, *id));
-        if is_over && !lives.get(id).is_some_and(|life| life.may_be_acked_before(Micros::MAX)) {
-            let what =
-                format!("message {number} was confirmed as {id:?} in {queue}, and never acked");
-            found.add(Rule::Lost, what);
-        }
+        let awaited = (if queue == MOVING { MOVED } else { queue }, *number);
+        sent.extend(outcome.may_have_happened().then_some(awaited));
+        confirmed.extend(id.map(|_| awaited));
+        named.extend(id.map(|id| ((queue.as_str(), *number), id)));
     }
     for (id, life) in lives {
         for (_, lease) in &life.leases {
-            match lease.number {
-                Some(number) if sent.contains(&(&lease.queue, number)) => {
-                    _ = named.insert((number, *id))
+            match lease.number.map(|number| (lease.queue.as_str(), number)) {
+                Some(name) if sent.contains(&name) => {
+                    named.insert((name, *id));
+                    acked.extend(life.may_be_acked_before(Micros::MAX).then_some(name));
                 }
-                Some(number) => found.add(
-                    Rule::FromNowhere,
-                    format!(
-                        "{} delivered message {number}, which it refused or was never sent",
-                        lease.queue
-                    ),
-                ),
+                Some(name) => {
+                    found.add(Rule::FromNowhere, format!("{name:?} was refused or never sent"))
+                }
                 None => found.add(Rule::FromNowhere, format!("{id:?} has a damaged payload")),
             }
         }
     }
-    let (mut ids, mut numbers) = (BTreeMap::new(), BTreeMap::new());
-    for (number, id) in named {
-        if let Some(other) = ids.insert(number, id) {
-            found.add(Rule::TwoIds, format!("message {number} is both {other:?} and {id:?}"));
+    for name in confirmed.difference(&acked).filter(|_| is_over) {
+        found.add(Rule::Lost, format!("{name:?} was confirmed, and never acked"));
+    }
+    let (mut ids, mut names) = (BTreeMap::new(), BTreeMap::new());
+    for (name, id) in named {
+        if let Some(other) = ids.insert(name, id) {
+            found.add(Rule::TwoIds, format!("{name:?} is both {other:?} and {id:?}"));
         }
-        if let Some(other) = numbers.insert(id, number) {
-            found.add(Rule::TwoIds, format!("{id:?} is both message {other} and {number}"));
+        if let Some(other) = names.insert(id, name) {
+            found.add(Rule::TwoIds, format!("{id:?} is both {other:?} and {name:?}"));
         }
     }
 }

@@ -5,6 +5,7 @@ mod messages;
 mod ordering;
 mod progress;
 mod registers;
+mod streams;
 mod throttles;
 
 use std::collections::BTreeMap;
@@ -27,6 +28,8 @@ pub(crate) enum Rule {
     OutOfOrder,
     OverThrottle,
     NotLinearizable,
+    Reordered,
+    SilentLoss,
     TooLittle,
     NotDrained,
     SlowFailover,

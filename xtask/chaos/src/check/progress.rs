@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Lives, Rule, Violations};
+use super::{Lives, Rule, Violations, streams};
 use crate::cases::Case;
 use crate::history::{Event, History, Micros, Outcome, Record};
 
@@ -16,7 +16,9 @@ pub(super) struct Figures {
     deliveries: usize,
     leader_changes: usize,
     failed_calls: usize,
-    /// The longest time from a SIGKILL until every queue had confirmed a later enqueue.
+    events: usize,
+    /// The longest time from a SIGKILL until every queue had confirmed a later enqueue, or every
+    /// subscription had a later event.
     failover: Option<Micros>,
 }
 
@@ -44,6 +46,11 @@ pub(super) fn check(history: &History, lives: &Lives, found: &mut Violations) ->
             }
             _ => {}
         }
+    }
+    let (events, failover) = streams::check(history, found);
+    (figures.events, figures.failover) = (events, figures.failover.max(failover));
+    if history.plan.has_felix() && events < 1000 {
+        found.add(Rule::TooLittle, "fewer than 1000 events were received".into());
     }
     let mut failures: Vec<_> = records.iter().filter_map(|record| failure(&record.event)).collect();
     figures.failed_calls = failures.len();
@@ -105,8 +112,8 @@ fn leases_taken_early<'a>(lives: &'a Lives) -> impl Iterator<Item = String> + 'a
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { confirmed, deliveries, leader_changes, failed_calls, failover } = self;
-        write!(f, "{confirmed} enqueues, {deliveries} deliveries, ")?;
+        let Self { confirmed, deliveries, leader_changes, failed_calls, events, failover } = self;
+        write!(f, "{confirmed} enqueues, {deliveries} deliveries, {events} events, ")?;
         write!(f, "{leader_changes} leader changes, {failed_calls} failed calls")?;
         failover.map_or(Ok(()), |took| write!(f, ", slowest failover {} ms", took / 1000))
     }

@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::cases::Case;
-use crate::workload::ORDERED;
+use crate::history::{Place, StreamEvent};
+use crate::workload::{MOVED, MOVING, ORDERED};
 
 const JOBS: &str = "jobs";
 
@@ -74,8 +75,10 @@ impl Story {
 
     #[track_caller]
     fn breaks_in(self, case: Case, rules: &[Rule]) {
-        let verdict =
-            judge(&History { plan: Plan { case, seed: 1, seconds: 60 }, records: self.0 });
+        let verdict = judge(&History {
+            plan: Plan { case, seed: 1, seconds: 60, felix: false, moves: true },
+            records: self.0,
+        });
         assert!(verdict.violations.0.keys().eq(rules), "{verdict}");
     }
 
@@ -103,7 +106,18 @@ fn a_message_has_one_id_and_an_id_one_message() {
     done.clone().sent(JOBS, 1).breaks(&[]);
     let double = Delivery { id: (1, 2), ..lease(JOBS, 1, 2) };
     done.clone().then(Event::Deliver(double)).breaks(&[Rule::TwoIds]);
-    done.tried(JOBS, 2, Some((1, 1)), Outcome::Done).breaks(&[Rule::TwoIds]);
+    done.tried(JOBS, 2, Some((1, 1)), Outcome::Done).breaks(&[Rule::Lost, Rule::TwoIds]);
+}
+
+#[test]
+fn a_message_that_moves_arrives_once() {
+    let sent = Story::new().tried(MOVING, 1, Some((2, 1)), Outcome::Done);
+    sent.clone().breaks(&[Rule::Lost]);
+    let moved = sent.got(MOVED, 1, 1).acked(1, 1);
+    moved.clone().breaks(&[]);
+    moved
+        .then(Event::Deliver(Delivery { id: (1, 2), ..lease(MOVED, 1, 2) }))
+        .breaks(&[Rule::TwoIds]);
 }
 
 #[test]
@@ -230,7 +244,7 @@ fn a_rolling_restart_fails_no_call_and_takes_no_lease() {
 fn a_history_is_judged_the_same_from_its_file() {
     let (file, plan) = (
         tempfile::NamedTempFile::new().unwrap(),
-        Plan { case: Case::Rolling, seed: 1, seconds: 60 },
+        Plan { case: Case::Rolling, seed: 1, seconds: 60, felix: false, moves: true },
     );
     let history = History { plan, records: Story::new().sent(JOBS, 1).0 };
     history.save(file.path()).unwrap();
@@ -240,4 +254,66 @@ fn a_history_is_judged_the_same_from_its_file() {
     );
     std::fs::write(file.path(), r#"{"format":2,"plan":0}"#).unwrap();
     assert!(format!("{:#}", History::load(file.path()).err().unwrap()).contains("format is 2"));
+}
+
+/// The story of one stream and its subscription. An event's number is made of its place.
+impl Story {
+    fn stream(self, event: StreamEvent) -> Self {
+        self.then(Event::Stream(event))
+    }
+
+    fn subscribed() -> Self {
+        let subscribed = StreamEvent::Subscribed { pattern: "*".into(), streams: vec!["s".into()] };
+        Self::new().stream(subscribed).stream(StreamEvent::Drained { last: 99 }).passed((1, 1))
+    }
+
+    fn published(self, place: Place) -> Self {
+        let number = place.0 * 10 + place.1;
+        self.stream(StreamEvent::Publish { stream: "s".into(), number, place: Some(place) })
+    }
+
+    fn received(self, place: Place) -> Self {
+        let (pattern, number) = ("*".into(), Some(place.0 * 10 + place.1));
+        self.stream(StreamEvent::Receive { pattern, stream: "s".into(), place, number })
+    }
+
+    fn passed(self, place: Place) -> Self {
+        self.published(place).received(place)
+    }
+
+    fn gap(self, stream: &str, counted: Option<(Place, u64)>) -> Self {
+        self.stream(StreamEvent::Gap { pattern: "*".into(), stream: Some(stream.into()), counted })
+    }
+}
+
+#[test]
+fn events_of_an_epoch_come_once_and_in_order() {
+    let one = Story::subscribed();
+    one.clone().passed((1, 2)).gap("s", None).passed((2, 1)).breaks(&[]);
+    one.clone().received((1, 1)).breaks(&[Rule::Reordered]);
+    one.clone().passed((1, 3)).passed((1, 2)).breaks(&[Rule::Reordered]);
+    one.received((1, 2)).breaks(&[Rule::FromNowhere]);
+}
+
+#[test]
+fn a_lost_event_needs_a_gap_in_its_place() {
+    let (one, silent) = (Story::subscribed(), [Rule::SilentLoss]);
+    one.clone().passed((1, 4)).breaks(&silent);
+    one.clone().gap("s", Some(((1, 2), 2))).passed((1, 4)).breaks(&[]);
+    one.clone().gap("s", Some(((1, 2), 1))).passed((1, 4)).breaks(&silent);
+    one.clone().gap("s", None).passed((1, 4)).breaks(&[]);
+    one.clone().gap("other", None).passed((1, 4)).breaks(&silent);
+    one.clone().passed((1, 4)).gap("s", None).breaks(&silent);
+    one.clone().gap("s", None).passed((1, 2)).passed((1, 4)).breaks(&silent);
+    one.published((1, 2)).passed((2, 1)).breaks(&silent);
+}
+
+#[test]
+fn subscribers_receive_again_within_fifteen_seconds_of_a_kill() {
+    let story = |pause| {
+        let story = Story::subscribed().stream(StreamEvent::Killed { broker: 11 }).gap("s", None);
+        story.after(pause, 1, Event::Fault { what: "none".into() }).passed((2, 1))
+    };
+    story(1_490_000).breaks_in(Case::FelixFailover, &[]);
+    story(1_500_000).breaks_in(Case::FelixFailover, &[Rule::SlowFailover]);
 }

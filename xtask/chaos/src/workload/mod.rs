@@ -5,6 +5,7 @@ mod payload;
 mod produce;
 mod queues;
 mod registers;
+mod streams;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,8 +20,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::queues::{BACKLOG, ORDERED, QUEUES};
+pub(crate) use self::queues::{BACKLOG, MOVED, MOVING, ORDERED, QUEUES};
 use self::queues::{REDRIVEN, THROTTLES};
+use self::streams::Streams;
 use crate::cases::Case;
 use crate::cluster::{Cluster, persist};
 use crate::history::{Event, Id, Plan, Recorder, millis};
@@ -30,6 +32,7 @@ const CLIENTS: usize = 3;
 
 pub(crate) struct Workload {
     shared: Arc<Shared>,
+    streams: Option<Arc<Streams>>,
     rng: Rng,
 }
 
@@ -93,17 +96,19 @@ impl Workload {
             producers: Crew::default(),
             consumers: Crew::default(),
         });
-        let mut this = Self { shared: shared.clone(), rng: Rng::with_seed(plan.seed) };
+        let streams =
+            if plan.has_felix() { Some(Streams::start(shared.clone()).await?) } else { None };
+        let mut this = Self { shared: shared.clone(), streams, rng: Rng::with_seed(plan.seed) };
         // A shorter run must confirm as many enqueues.
         let pace = if plan.case == Case::Random { 50u64.div_ceil(plan.seconds) } else { 1 };
-        for queue in &QUEUES {
+        for queue in QUEUES.iter().filter(|queue| plan.moves || queue.name != MOVING) {
             shared.producers.calls.spawn(produce::run(
                 shared.clone(),
                 queue,
                 pace,
                 this.rng.fork(),
             ));
-            if queue.name != BACKLOG {
+            if ![BACKLOG, MOVING].contains(&queue.name) {
                 this.consume(queue.name);
             }
         }
@@ -126,6 +131,9 @@ impl Workload {
             }
         }
         self.consume(BACKLOG);
+        if let Some(streams) = &self.streams {
+            streams.drain().await?;
+        }
         let mut left = None;
         let emptied = persist(async || {
             let queues = admin.list_queues().await?;

@@ -32,13 +32,14 @@ pub(super) async fn run(shared: Arc<Shared>, queue: &'static Queue, pace: u64, m
             batch.push((number, message));
         }
         send(&shared, client, queue.name, batch);
-        if !repeats.is_empty() {
-            send(&shared, (client + 1) % CLIENTS, queue.name, repeats);
-        }
+        send(&shared, (client + 1) % CLIENTS, queue.name, repeats);
     }
 }
 
 fn send(shared: &Arc<Shared>, client: usize, queue: &'static str, batch: Vec<(u64, NewMessage)>) {
+    if batch.is_empty() {
+        return;
+    }
     let (numbers, messages): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
     let (recorder, start) = (shared.recorder.clone(), shared.recorder.now());
     let results = shared.clients[client].enqueue_batch(queue, messages);

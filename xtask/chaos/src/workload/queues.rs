@@ -12,6 +12,9 @@ pub(crate) const ORDERED: &str = "ordered";
 pub(crate) const BACKLOG: &str = "backlog";
 /// Its dead letters are sent back to it.
 pub(super) const REDRIVEN: &str = "redriven";
+/// Its messages expire at once, and move on to [`MOVED`], which is another Raft group.
+pub(crate) const MOVING: &str = "moving";
+pub(crate) const MOVED: &str = "moved";
 pub(super) const LEASE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Queue {
@@ -22,7 +25,7 @@ pub(crate) struct Queue {
     pub(super) keys: usize,
 }
 
-pub(crate) static QUEUES: [Queue; 7] = [
+pub(crate) static QUEUES: [Queue; 9] = [
     Queue { name: "jobs", burst: 10, keys: 5 },
     Queue { name: REDRIVEN, burst: 6, keys: 5 },
     Queue { name: ORDERED, burst: 5, keys: 8 },
@@ -30,6 +33,8 @@ pub(crate) static QUEUES: [Queue; 7] = [
     Queue { name: "short-a", burst: 2, keys: 1 },
     Queue { name: "short-b", burst: 2, keys: 1 },
     Queue { name: "long", burst: 2, keys: 1 },
+    Queue { name: MOVED, burst: 0, keys: 0 },
+    Queue { name: MOVING, burst: 1, keys: 5 },
 ];
 
 pub(super) struct Limit {
@@ -50,6 +55,9 @@ impl Queue {
         let settings = QueueSettings::new().visibility_timeout(LEASE).max_attempts(2);
         let mut settings = settings.backoff(Duration::from_millis(100));
         settings.order_by = (self.name == ORDERED).then_some(Selector::Key);
+        if self.name == MOVING {
+            settings = settings.ttl(Duration::from_millis(1)).dead_letter_queue(MOVED);
+        }
         let limit = THROTTLES.iter().find(|limit| limit.queues.contains(&self.name));
         settings.throttles = limit.map(|limit| vec![limit.throttle()]);
         settings
