@@ -43,6 +43,8 @@ async fn counts(node: &Node, name: String) -> Result<Option<(QueueSummary, Vec<H
 }
 
 pub(super) async fn queue(node: &Node, name: &str) -> Result<QueueReport, Fault> {
+    // The settings are the meta group's, which the queue's leader may be behind.
+    node.sync().await?;
     let (queue, side) = node.queue(name)?;
     let (report, profile) = (queue.report(side).await?, queue.profile());
     let largest_keys = queue.read(|ledger| {

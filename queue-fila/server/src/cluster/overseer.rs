@@ -74,6 +74,7 @@ struct Plan<'a> {
 #[derive(Clone, Copy)]
 struct Health {
     stopping: bool,
+    fresh: bool,
     steady: bool,
 }
 
@@ -99,7 +100,7 @@ impl<'a> Round<'a> {
         let (mesh, now) = (node.mesh(), Instant::now());
         let mut up = BTreeMap::from([(
             mesh.me,
-            Health { stopping: mesh.status.lock().stopping, steady: false },
+            Health { stopping: mesh.status.lock().stopping, fresh: node.is_fresh(), steady: false },
         )]);
         for peer in mesh.peers() {
             let settled = peer.up_since().is_ok_and(|since| now >= since + STEADY);
@@ -108,7 +109,8 @@ impl<'a> Round<'a> {
                     status.member,
                     Health {
                         stopping: status.stopping,
-                        steady: settled && status.ready && !status.stopping,
+                        fresh: status.fresh,
+                        steady: settled && status.ready && status.fresh && !status.stopping,
                     },
                 )
             }));
@@ -235,6 +237,9 @@ impl<'a> Round<'a> {
                     voter.wrapping_mul(group.id),
                 )
             })
+        } else if !self.up[&me].fresh && group.id != meta::GROUP {
+            // Out of the meta group's reach it gets no tokens or settings, which another may.
+            willing.filter(|voter| self.up[voter].fresh).find(|voter| keeps_up(*voter))
         } else {
             let is_fit = |leader: &MemberId| {
                 self.up.get(leader).is_some_and(|health| health.steady) && keeps_up(*leader)
@@ -279,6 +284,7 @@ impl<'a> Round<'a> {
             (status.leads, status.leads_version) = (Some(self.leads), status.leads_version + 1);
         }
         (status.in_use, status.behind, status.settled) = (self.in_use, self.behind, self.settled);
+        status.fresh = self.up[&mesh.me].fresh;
         status.ready |= self.whole && !lags;
         self.orders
     }

@@ -79,6 +79,8 @@ pub(crate) struct Status {
     pub(crate) ready: bool,
     /// It is about to stop, and wants to lead nothing.
     pub(crate) stopping: bool,
+    /// It has lately confirmed its registry with the meta group's leader.
+    pub(crate) fresh: bool,
     /// The groups that it leads, and in which terms.
     pub(crate) leads: Option<BTreeMap<u64, u64>>,
     pub(crate) leads_version: u64,

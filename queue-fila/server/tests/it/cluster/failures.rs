@@ -83,6 +83,49 @@ async fn an_entry_that_only_two_had_survives_one_being_wiped_while_the_other_is_
     assert_eq!(numbers(drain(&client).await), [0]);
 }
 
+/// Carries connections to `target` from the address that it gives, until its task is aborted.
+async fn relay_to(target: String) -> (String, JoinHandle<()>) {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let addr = listener.local_addr().unwrap().to_string();
+    let task = tokio::spawn(async move {
+        let mut connections = tokio::task::JoinSet::new();
+        while let Ok((mut near, _)) = listener.accept().await {
+            let far = tokio::net::TcpStream::connect(target.clone());
+            connections.spawn(async move {
+                tokio::io::copy_bidirectional(&mut near, &mut far.await?).await
+            });
+        }
+    });
+    (addr, task)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_cut_off_from_the_meta_leader_shows_no_old_settings_and_hands_over() {
+    let (mut cluster, mut relays) = (Cluster::empty(), Vec::new());
+    cluster.nodes.insert(2, cluster.setup(2, 3).spawn());
+    for (id, other) in [(1, 3), (3, 1)] {
+        let (addr, relay) = relay_to(cluster.peer_addr(other)).await;
+        let peers = cluster.peers(3).replace(&cluster.peer_addr(other), &addr);
+        cluster.nodes.insert(id, cluster.setup(id, 3).env("FILA_CLUSTER_PEERS", peers).spawn());
+        relays.push(relay);
+    }
+    let client = cluster.client_of(2).await;
+    all_up(&client, 3).await;
+    let (admin, queues) = (client.admin(), ["a", "b", "c"]);
+    for queue in queues {
+        admin.create_queue(queue, patient()).await.unwrap();
+    }
+    let nodes = status_when(&client, |nodes| nodes.iter().all(|node| node.queues_led == 1)).await;
+    assert!(nodes[0].meta_leader, "the founder leads the meta group");
+
+    relays.iter().for_each(JoinHandle::abort);
+    for queue in queues.into_iter().rev() {
+        admin.update_queue(queue, patient().quantum(7)).await.unwrap();
+        assert_eq!(admin.inspect_queue(queue).await.unwrap().settings.quantum, Some(7));
+    }
+    status_when(&client, |nodes| nodes[2].queues_led == 0).await;
+}
+
 /// Makes enough traffic for checkpoints, which cut the logs, and leaves messages 0 to 199 waiting.
 async fn churn(client: &Client) {
     fill(client, 200).await;
