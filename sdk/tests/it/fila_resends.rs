@@ -135,3 +135,38 @@ async fn a_consumer_resumes_after_its_settlements_with_what_it_holds() {
     assert_eq!(consume(&mut peer).await.1.consumer, consumer);
     assert_eq!(stream.next().await.unwrap().unwrap().id().to_string(), "1-4");
 }
+
+#[tokio::test]
+async fn a_consumer_does_not_resume_ahead_of_an_ack_that_may_yet_be_put_off() {
+    let (broker, client) = Broker::start().await;
+    let starting = tokio::spawn(client.consume("jobs").into_future());
+    let mut peer = broker.accept().await;
+    let (id, Consume { consumer, .. }) = consume(&mut peer).await;
+    peer.write(0, Response::Deliver { consumer, deliveries: vec![delivery(1)] }).await;
+    peer.write(id, Response::Consuming { lost: Vec::new() }).await;
+    let mut stream = starting.await.unwrap().unwrap();
+    let _ack = stream.next().await.unwrap().unwrap().ack();
+    let (id, settle) = peer.read().await;
+
+    peer.write(0, Response::Ended { consumer, fault: Fault::refused(Code::UNAVAILABLE, "") }).await;
+    let early = tokio::time::timeout(std::time::Duration::from_millis(300), peer.read()).await;
+    assert!(early.is_err(), "{early:?}");
+    peer.write(id, refused(Code::UNAVAILABLE)).await;
+    let (id, resent) = peer.read().await;
+    assert_eq!(resent, settle);
+    peer.write(id, Response::Settled(vec![Settled::Done])).await;
+    assert_eq!(consume(&mut peer).await.1.consumer, consumer);
+}
+
+#[tokio::test]
+async fn a_call_that_a_stopping_server_never_read_is_sent_again() {
+    let (mut broker, client) = Broker::start().await;
+    let redrive = tokio::spawn(client.fila().admin().redrive("jobs.dlq").into_future());
+    let (_, call) = broker.first.read().await;
+    broker.first.write(0, refused(Code::UNAVAILABLE)).await;
+    let mut peer = broker.accept().await;
+    let (id, resent) = peer.read().await;
+    assert_eq!(resent, call);
+    peer.write(id, Response::Answer("7".into())).await;
+    assert_eq!(redrive.await.unwrap(), Ok(7));
+}

@@ -9,7 +9,8 @@ use tokio::net::{TcpListener, TcpStream};
 /// Takes a client's connections.
 pub(crate) struct Broker {
     listener: TcpListener,
-    _first: Peer,
+    /// The connection that admin calls take.
+    pub(crate) first: Peer,
 }
 
 impl Broker {
@@ -17,8 +18,8 @@ impl Broker {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let builder =
             felix_fila::Client::builder().fila(listener.local_addr().unwrap().to_string());
-        let (client, _first) = tokio::join!(builder.connect(), Peer::accept(&listener));
-        (Self { listener, _first }, client.unwrap())
+        let (client, first) = tokio::join!(builder.connect(), Peer::accept(&listener));
+        (Self { listener, first }, client.unwrap())
     }
 
     pub(crate) async fn accept(&self) -> Peer {

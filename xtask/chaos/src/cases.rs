@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use felix_fila_harness::metric;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::brokers::BROKERS;
-use crate::cluster::{Cluster, META};
+use crate::cluster::{Cluster, META, persist};
 use crate::faults::{inflict, rolling_restart};
 use crate::history::Plan;
 use crate::network::Host;
+use crate::server::get;
 use crate::workload::{BACKLOG, QUEUES};
 
 /// Long enough for several elections.
@@ -100,9 +102,17 @@ async fn blank_pair(cluster: &mut Cluster) -> Result<()> {
 
 /// Fails if these nodes take a write, or call themselves ready.
 async fn expect_no_quorum(cluster: &mut Cluster, ids: &[Host]) -> Result<()> {
-    let admin = cluster.client_of(ids, TEMPTATION).await?.admin();
-    let written = admin.set_config("quorum", "found").await;
-    ensure!(written.is_err(), "nodes {ids:?} took a write by themselves");
+    for &id in ids {
+        let sees_both = |page: &String| metric(page, "fila_cluster_nodes_up") == Some(2.0);
+        let met = async || get(id, "/metrics").await.filter(sees_both).context("the two never met");
+        persist(met).await?;
+    }
+    sleep(TEMPTATION).await;
+    // With auth on they refuse even the connection.
+    if let Ok(client) = cluster.builder(ids, Duration::from_secs(2)).connect().await {
+        let written = client.admin().set_config("quorum", "found").await;
+        ensure!(written.is_err(), "nodes {ids:?} took a write by themselves");
+    }
     for &id in ids {
         ensure!(!cluster.node(id).is_ready().await, "node {id} is ready without a quorum");
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use felix_fila::fila::Client;
+use felix_fila::fila::{Client, ClientBuilder};
 use felix_fila_harness::metric;
 use felix_fila_tls::testing::Authority;
 use futures_util::future::join_all;
@@ -150,12 +150,15 @@ impl Cluster {
     }
 
     pub(crate) async fn client_of(&self, ids: &[Host], timeout: Duration) -> Result<Client> {
+        persist(async || Ok(self.builder(ids, timeout).connect().await?)).await
+    }
+
+    pub(crate) fn builder(&self, ids: &[Host], timeout: Duration) -> ClientBuilder {
         let mut builder = Client::builder().timeout(timeout);
         if self.has_auth {
             builder = builder.api_key(API_KEY);
         }
-        let builder = ids.iter().fold(builder, |builder, id| builder.addr(client_addr(*id)));
-        persist(async || Ok(builder.clone().connect().await?)).await
+        ids.iter().fold(builder, |builder, id| builder.addr(client_addr(*id)))
     }
 
     /// The node that leads a queue, or [`META`], once there is one.

@@ -45,7 +45,7 @@ pub(super) async fn answer(
         }
         Call::ReadIndex => encode(node.read_index_for(hello.from).await?),
         Call::Propose => encode(node.commit(raw).await?),
-        Call::CatchUp(index) => encode(node.wait_caught_up(index).await?),
+        Call::CatchUp(index) => encode(node.heed(index).await?),
         Call::Draw(draw) => encode(node.tokens.answer(&node.meta, draw).await?),
         Call::BrokerReport => crate::control_plane::answer_relayed(&node, &raw).await,
         Call::Admin => admin::answer_relayed(&node, from, &raw).await,

@@ -56,7 +56,7 @@ pub(crate) enum Call {
     ReadIndex,
     /// Commits the change that follows, which says what it was decided on.
     Propose,
-    /// Returns once the node has caught up with the meta group to this index.
+    /// Returns once the node has caught up with the meta group to this index, or is stopping.
     CatchUp(u64),
     Draw(DrawCall),
     /// Answers the admin call that follows, whose grants have been checked.

@@ -84,6 +84,9 @@ impl Node {
 
     /// Refuses a request if a key could have been revoked without this node knowing.
     pub(crate) fn check_fresh(&self) -> Result<(), Fault> {
+        if self.keyring.is_enabled() && self.stopping.is_cancelled() {
+            return Err(stopping());
+        }
         if !self.keyring.is_enabled() || self.is_fresh() {
             return Ok(());
         }
@@ -205,12 +208,19 @@ impl Node {
         let behind = |_| {
             Fault::refused(Code::UNAVAILABLE, "this node is still catching up with the meta group")
         };
-        timeout(
-            PATIENCE,
-            self.when_caught_up(|| (*self.agreement.caught_up.borrow() >= index).then_some(())),
-        )
-        .await
-        .map_err(behind)
+        let caught_up = self.when_caught_up(|| (self.caught_up() >= index).then_some(()));
+        // A stopping node no longer follows the registry, so waiting would only hold up its end.
+        tokio::select! {
+            biased;
+            outcome = timeout(PATIENCE, caught_up) => outcome.map_err(behind),
+            () = self.stopping.cancelled() => Err(stopping()),
+        }
+    }
+
+    /// Waits until this node serves no request under a registry from before `index`.
+    pub(crate) async fn heed(&self, index: u64) -> Result<(), Fault> {
+        let caught_up = self.wait_caught_up(index).await;
+        if self.stopping.is_cancelled() { Ok(()) } else { caught_up }
     }
 
     /// What `look` finds, now or after the node has next caught up with the registry. Cancel-safe.
@@ -247,8 +257,7 @@ impl Node {
         let tell = async |peer: &Arc<Peer>| {
             peer.member().zip(peer.call::<()>(&Call::CatchUp(index), Vec::new()).await.ok())
         };
-        let (told, own) =
-            tokio::join!(join_all(peers.iter().map(tell)), self.wait_caught_up(index));
+        let (told, own) = tokio::join!(join_all(peers.iter().map(tell)), self.heed(index));
         for (member, ()) in told.into_iter().chain([Some(self.mesh().me).zip(own.ok())]).flatten() {
             trusting.remove(&member);
         }

@@ -67,7 +67,8 @@ pub(crate) enum Order {
     Report(Side, oneshot::Sender<Report>),
     /// Brings its gauges up to date.
     Measure(Waiting),
-    Bulk(Bulk, oneshot::Sender<u64>),
+    /// Answered once it has begun, with where its count will come.
+    Bulk(Bulk, oneshot::Sender<oneshot::Receiver<u64>>),
 }
 
 impl Order {
@@ -145,7 +146,9 @@ impl Queue {
 
     /// Runs a purge or redrive, and gives the number of messages once they are all on disk.
     pub(crate) async fn bulk(&self, bulk: Bulk) -> Result<u64, Fault> {
-        self.ask(|answer| Order::Bulk(bulk, answer)).await
+        let begun = self.ask(|answer| Order::Bulk(bulk, answer)).await;
+        let count = begun.map_err(|fault| Fault::refused(fault.code, fault.message))?;
+        count.await.map_err(|_| self.interrupted())
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -165,7 +168,11 @@ impl Queue {
     async fn ask<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> Result<T, Fault> {
         let (answer, answered) = oneshot::channel();
         self.send(order(answer)).await;
-        let message = || format!("queue \"{}\" stopped before it was done", self.name);
-        answered.await.map_err(|_| Fault::unknown(Code::UNAVAILABLE, message()))
+        answered.await.map_err(|_| self.interrupted())
+    }
+
+    fn interrupted(&self) -> Fault {
+        let message = format!("queue \"{}\" stopped before it was done", self.name);
+        Fault::unknown(Code::UNAVAILABLE, message)
     }
 }

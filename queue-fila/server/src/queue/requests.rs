@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use felix_fila_wire::fila::{self as wire, Accepted, Code, Fault, Response, Settled};
 use fila_core::{Action, Admission, ConsumerId, Ledger, Refusal, Seq, Side, Token};
+use tokio::sync::oneshot;
 
 use super::{
     Order,
@@ -76,7 +77,9 @@ impl Driver {
                 self.queue.at_rest.store(empty == [true; 2], Relaxed);
             }
             Order::Bulk(..) if self.node.stopping.is_cancelled() => {}
-            Order::Bulk(bulk, answer) => {
+            Order::Bulk(bulk, begun) => {
+                let (answer, count) = oneshot::channel();
+                _ = begun.send(count);
                 let (answers, last) = &mut self.jobs;
                 *last += 1;
                 answers.insert(*last, answer);

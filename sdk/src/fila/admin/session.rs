@@ -87,6 +87,10 @@ impl Session for Calls {
         let _ = self.0.remove(at).answer.send(answer);
     }
 
+    fn turned_away(&mut self) {
+        self.0.iter_mut().for_each(|call| call.flight.take_back());
+    }
+
     fn disconnected(&mut self, why: &str) {
         self.fail(|call| {
             call.flight.rewind();

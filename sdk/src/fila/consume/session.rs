@@ -35,7 +35,7 @@ impl Consumers {
         let subscription = self.subscriptions.get_mut(&consumer).expect("it is not cancelled");
         let had_request = subscription.has_request();
         let event = subscription.poll(cx, |queue, release| {
-            self.settlements.add(queue, release, wake);
+            self.settlements.add(queue, consumer, release, wake);
         });
         if !had_request && subscription.has_request() {
             *wake |= self.review(consumer);
@@ -66,7 +66,7 @@ impl Consumers {
         {
             subscription.settled(settlement.token);
         }
-        self.settlements.add(queue, settlement, wake)
+        self.settlements.add(queue, consumer, settlement, wake)
     }
 
     /// Takes note of a change in one consumer, and says whether it has a request to send.
@@ -101,7 +101,7 @@ impl Session for Consumers {
         self.due.retain(|consumer| {
             let Some(subscription) = self.subscriptions.get_mut(consumer) else { return false };
             let queue = subscription.queue();
-            if self.settlements.is_retrying(queue) || outbox.is_moving(queue) {
+            if self.settlements.holds_back(queue, *consumer) || outbox.is_moving(queue) {
                 return true;
             }
             if subscription.has_request() {

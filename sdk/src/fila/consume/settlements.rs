@@ -17,6 +17,8 @@ pub(super) struct Settlements {
 
 struct Batch {
     request: Request,
+    /// Whose leases it settles.
+    consumers: Vec<u64>,
     flight: Flight,
     reply: Reply<Settled>,
 }
@@ -29,6 +31,7 @@ impl Settlements {
     pub(super) fn add(
         &mut self,
         queue: &str,
+        consumer: u64,
         item: Settlement,
         wake: &mut bool,
     ) -> Ticket<Settled> {
@@ -39,22 +42,34 @@ impl Settlements {
                 && settlements.len() < limits::BATCH
             {
                 settlements.push(item);
+                if !batch.consumers.contains(&consumer) {
+                    batch.consumers.push(consumer);
+                }
                 return batch.reply.ticket();
             }
         }
         let request = Request::Settle { queue: queue.to_owned(), settlements: vec![item] };
         let mut reply = Reply::new();
         let ticket = reply.ticket();
-        self.batches.push_back(Batch { request, flight: Flight::new(), reply });
+        self.batches.push_back(Batch {
+            request,
+            consumers: vec![consumer],
+            flight: Flight::new(),
+            reply,
+        });
         self.open += 1;
         *wake = true;
         ticket
     }
 
-    /// Whether a settlement on `queue` is being sent again. Until it is answered, a request that
-    /// lists the leases to keep could overtake it and return its message.
-    pub(super) fn is_retrying(&self, queue: &str) -> bool {
-        self.batches.iter().any(|batch| batch.flight.is_retry() && batch.parts().0 == queue)
+    /// Whether a settlement on `queue` is being sent again, or is of `consumer` and may yet be put
+    /// off. Until it is answered, a request that lists the leases to keep could overtake it and
+    /// return its message.
+    pub(super) fn holds_back(&self, queue: &str, consumer: u64) -> bool {
+        self.batches.iter().any(|batch| {
+            batch.consumers.contains(&consumer)
+                || batch.flight.is_retry() && batch.parts().0 == queue
+        })
     }
 
     /// Sends all that are due, whatever room there is, so that no later request overtakes one.

@@ -8,11 +8,11 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use felix_fila_wire::fila::{Code, Response};
+use felix_fila_wire::fila::{Code, Outcome, Response};
 use tokio::time::{Sleep, sleep};
 
 use super::lines::{Lines, Lost};
-use super::outbox::LineId;
+use super::outbox::{HOME, LineId};
 use super::{Dialer, Outbox, Session, Shared, Socket, Tick};
 use crate::fila::ConnectError;
 use crate::fila::error::Failure;
@@ -159,6 +159,11 @@ impl<S: Session> Driver<S> {
             let stuck = self.lines.get(line).is_stuck(&response) && self.lines.has_choice();
             match response {
                 Response::Fault(fault) if id == 0 || stuck => {
+                    let is_farewell = (id, fault.code, &fault.outcome)
+                        == (0, Code::UNAVAILABLE, &Outcome::Refused);
+                    if is_farewell && line == HOME {
+                        self.shared.state.lock().session.turned_away();
+                    }
                     return Err(Lost(line, fault.message));
                 }
                 Response::Leader(leader) => self.lines.follow(leader, &mut self.outbox),

@@ -84,6 +84,13 @@ impl Flight {
         }
     }
 
+    /// Makes the request due again, since the server never read the current send.
+    pub(in crate::fila) fn take_back(&mut self) {
+        if self.is_sent() {
+            self.stage = Stage::Due;
+        }
+    }
+
     /// The server put the current send off with `fault`: it is due again after a pause.
     pub(in crate::fila) fn pause(&mut self, fault: Fault, outbox: &mut Outbox) {
         self.doubtful |= fault.outcome == Outcome::Unknown;

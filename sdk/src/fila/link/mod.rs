@@ -41,6 +41,9 @@ pub(super) trait Session: Default + Send + 'static {
     /// No request sent so far will be answered.
     fn disconnected(&mut self, why: &str);
 
+    /// Home is stopping, and has answered every request that it read.
+    fn turned_away(&mut self) {}
+
     /// Requests for `queue` take another connection from now on.
     fn moved(&mut self, _queue: &str) {}
 

@@ -23,7 +23,14 @@ async fn killing_each_leader_in_turn_loses_and_doubles_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_restart_fails_no_call_and_hands_the_lead_over() {
     let (mut cluster, client) = Cluster::start(3).await;
-    let load = Load::start(&client);
+    let (load, admin) = (Load::start(&client), client.admin());
+    let calls = tokio::spawn(async move {
+        loop {
+            admin.set_config("key", "value").await.unwrap();
+            // This is not safe to repeat, so the SDK must know that it did not begin.
+            admin.redrive(format!("{QUEUE}.dlq")).await.unwrap();
+        }
+    });
     for id in 1..=3 {
         load.flows().await;
         assert!(cluster.node(id).terminate().success());
@@ -31,6 +38,8 @@ async fn a_rolling_restart_fails_no_call_and_hands_the_lead_over() {
         cluster.node(id).respawn();
         cluster.node(id).wait_until_ready();
     }
+    calls.abort();
+    assert!(calls.await.unwrap_err().is_cancelled(), "an admin call failed");
     load.finish(&client).await;
 }
 
