@@ -1,4 +1,5 @@
-//! The servers of a run: Fila's nodes with one spare, and Felix's brokers. A node's id is also its host.
+//! The servers of a run: Fila's nodes with one spare, and Felix's brokers.
+//! A node's id is also its host.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

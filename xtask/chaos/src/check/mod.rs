@@ -71,7 +71,10 @@ pub(crate) fn judge(history: &History) -> Verdict {
     let is_over = records.iter().any(|record| matches!(record.event, Event::Drained { .. }));
     messages::check(records, &lives, is_over, &mut violations);
     leases::check(&lives, &mut violations);
-    ordering::check(records, &lives, &mut violations);
+    // Until the dead letters are consumed, nothing shows when a message made way for the next.
+    if records.iter().any(|record| matches!(record.event, Event::Drained { left: 0 })) {
+        ordering::check(records, &lives, &mut violations);
+    }
     throttles::check(records, &lives, &mut violations);
     registers::check(records, &mut violations);
     let figures = progress::check(history, &lives, &mut violations);

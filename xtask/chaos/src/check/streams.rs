@@ -30,6 +30,8 @@ pub(super) fn check(history: &History, found: &mut Violations) -> (usize, Option
         Event::Stream(event) => Some((record, event)),
         _ => None,
     });
+    let all: Vec<_> = all.collect();
+    let all = all.iter().copied();
     let (mut published, mut kills, mut last) = (Published::new(), Vec::new(), 0);
     for (record, event) in all.clone() {
         match event {

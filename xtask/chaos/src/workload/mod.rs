@@ -131,9 +131,10 @@ impl Workload {
             }
         }
         self.consume(BACKLOG);
-        if let Some(streams) = &self.streams {
-            streams.drain().await?;
-        }
+        let flows = match &self.streams {
+            Some(streams) => streams.drain().await,
+            None => Ok(()),
+        };
         let mut left = None;
         let emptied = persist(async || {
             let queues = admin.list_queues().await?;
@@ -145,7 +146,7 @@ impl Workload {
         .await;
         shared.consumers.finish().await;
         left.into_iter().for_each(|left| shared.recorder.note(Event::Drained { left }));
-        emptied.context("the queues did not drain")
+        flows.and(emptied.context("the queues did not drain"))
     }
 
     /// Has two clients consume a queue, and one its dead letters, unless those are redriven.

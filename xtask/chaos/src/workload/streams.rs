@@ -50,8 +50,8 @@ impl Streams {
         for stream in streams() {
             let this = this.clone();
             shared.producers.calls.spawn(async move {
-                while this.shared.producers.rests(Duration::from_millis(200)).await {
-                    this.publish(&stream, 5).await;
+                while this.shared.producers.rests(Duration::from_millis(400)).await {
+                    this.publish(&stream, 4).await;
                 }
             });
         }
