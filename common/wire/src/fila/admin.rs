@@ -56,6 +56,8 @@ pub enum Call {
     Redrive { queue: String, count: Option<u64>, key: Option<String> },
     /// Gives a [`ThrottleReport`].
     InspectThrottle { name: String },
+    /// Gives a page of [`ThrottleReport`], by name.
+    ListThrottles { after: Option<String> },
     /// Runs a script on a sample message, and gives a [`Trial`].
     TryScript { source: String, sample: Box<Sample> },
     /// Gives a [`NodeReport`] for each node, by id.
@@ -134,6 +136,29 @@ pub struct QueueSummary {
     pub oldest_age_ms: Option<u64>,
     /// Whether all its deliveries are paused.
     pub paused: bool,
+    /// What keeps waiting messages from being delivered.
+    pub held_by: Vec<Hold>,
+    /// What has become of its messages.
+    pub totals: Totals,
+}
+
+/// What one leader of a queue has counted. Two readings with the same `since` give rates.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// When that leader took over.
+    pub since: u64,
+    /// Messages added.
+    pub enqueued: u64,
+    /// Deliveries, repeated ones included.
+    pub delivered: u64,
+    /// Acks.
+    pub acked: u64,
+    /// Nacks.
+    pub nacked: u64,
+    /// Leases that ran out.
+    pub expired: u64,
+    /// Messages moved to the dead-letter queue.
+    pub dead_lettered: u64,
 }
 
 /// One queue in detail.
@@ -150,8 +175,10 @@ pub struct QueueReport {
     pub paused_keys: Vec<String>,
     /// The ten keys with the most messages.
     pub largest_keys: Vec<KeyReport>,
-    /// What keeps waiting messages from being delivered.
-    pub held_by: Vec<Hold>,
+    /// The ten keys with the most recent deliveries.
+    pub busiest_keys: Vec<KeyReport>,
+    /// Its deliveries in the last 10 to 20 seconds.
+    pub recent_deliveries: u64,
 }
 
 /// One fairness key of a queue.
@@ -165,6 +192,9 @@ pub struct KeyReport {
     pub depth: u64,
     /// Its messages that are leased.
     pub in_flight: u64,
+    /// Its part of the queue's recent deliveries. With over 256 keys it may be short by 0.4% of
+    /// those.
+    pub recent_deliveries: u64,
 }
 
 /// One thing that holds messages back. A message may be held by several.

@@ -60,13 +60,18 @@ impl Ledger {
                 largest.truncate(most);
             }
         }
+        self.count_keys(side, largest.into_iter().map(|(_, key)| key).collect())
+    }
+
+    /// Each of `keys`, with how many of its messages wait and how many are leased.
+    pub fn count_keys(&self, side: Side, keys: Vec<&Key>) -> Vec<(Key, u64, u64)> {
         let mut leased: HashMap<&Key, u64> = HashMap::default();
         leased_keys(self, side).for_each(|key| *leased.entry(key).or_default() += 1);
-        let row = |(Reverse(count), key): (Reverse<u64>, &Key)| {
+        let row = |key: &Key| {
             let leased = leased.get(key).copied().unwrap_or(0);
-            (key.clone(), count - leased, leased)
+            (key.clone(), self.backlog(side, key) - leased, leased)
         };
-        largest.into_iter().map(row).collect()
+        keys.into_iter().map(row).collect()
     }
 }
 

@@ -86,6 +86,7 @@ impl<'a> Operation<'a> {
             Call::Peek { queue, .. } => read("peek", admin(queue)),
             Call::ListQueues { .. } => read("list_queues", Need::Server),
             Call::InspectThrottle { .. } => read("inspect_throttle", Need::Server),
+            Call::ListThrottles { .. } => read("list_throttles", Need::Server),
             Call::TryScript { .. } => read("try_script", Need::Server),
             Call::SetConfig { key, .. } => change("set_config", Need::Config(key)),
             Call::DeleteConfig { key } => change("delete_config", Need::Config(key)),

@@ -1,17 +1,21 @@
 //! Showing queues and throttles, and what holds their messages back.
 
+use std::cmp::Reverse;
+
 use felix_fila_wire::fila::{
     Code, Fault,
-    admin::{Call, Hold, KeyReport, PAGE, Page, QueueReport, QueueSummary, ThrottleReport},
+    admin::{Call, Hold, KeyReport, PAGE, Page, QueueReport, QueueSummary, ThrottleReport, Totals},
     limits,
 };
-use fila_core::{Obstacle, Report, Side};
+use fila_core::{Key, Obstacle, Report, Side};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::storage;
 use crate::{node::Node, queue::Queue};
 
 const LARGEST_KEYS: usize = 10;
+/// The throttles in one page. Each takes a report of every queue that it covers.
+const THROTTLES: usize = 100;
 
 pub(super) async fn list(node: &Node, after: Option<String>) -> Result<Page<QueueSummary>, Fault> {
     let mut names = node.meta.read(|registry| registry.names(after.as_deref().unwrap_or_default()));
@@ -20,44 +24,52 @@ pub(super) async fn list(node: &Node, after: Option<String>) -> Result<Page<Queu
     let next = page.last().filter(|_| names.next().is_some()).cloned();
     let items: Vec<_> =
         stream::iter(page).map(|name| counts(node, name)).buffered(64).try_collect().await?;
-    Ok(Page { items: items.into_iter().flatten().map(|(summary, _)| summary).collect(), next })
+    Ok(Page { items: items.into_iter().flatten().collect(), next })
 }
 
-/// A queue's counts and what holds its messages, from whichever node leads it. There are none for
-/// a queue that has just been deleted.
-async fn counts(node: &Node, name: String) -> Result<Option<(QueueSummary, Vec<Hold>)>, Fault> {
+/// A queue's counts, from whichever node leads it. There are none for one that has just been deleted.
+async fn counts(node: &Node, name: String) -> Result<Option<QueueSummary>, Fault> {
     let counts = async {
         if let Some(peer) = super::leader(node, &name, false).await? {
             let json = super::relay(&peer, &Call::InspectQueue { queue: name.clone() }).await?;
             let report: QueueReport = serde_json::from_slice(&json).map_err(storage)?;
-            return Ok((report.summary, report.held_by));
+            return Ok(report.summary);
         }
         let (queue, side) = node.queue(&name)?;
-        let report = queue.report(side).await?;
-        Ok((summary(&queue, side, &report), report.obstacles.into_iter().map(hold).collect()))
+        let (report, (totals, _)) = tokio::try_join!(queue.report(side), queue.activity(side))?;
+        Ok(summary(&queue, side, report, totals))
     };
-    counts
-        .await
+    unless_gone(counts.await)
+}
+
+fn unless_gone<T>(result: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    result
         .map(Some)
-        .or_else(|fault: Fault| if fault.code == Code::NOT_FOUND { Ok(None) } else { Err(fault) })
+        .or_else(|fault| if fault.code == Code::NOT_FOUND { Ok(None) } else { Err(fault) })
 }
 
 pub(super) async fn queue(node: &Node, name: &str) -> Result<QueueReport, Fault> {
     // The settings are the meta group's, which the queue's leader may be behind.
     node.sync().await?;
     let (queue, side) = node.queue(name)?;
-    let (report, profile) = (queue.report(side).await?, queue.profile());
-    let largest_keys = queue.read(|ledger| {
+    let (report, (totals, recent)) = tokio::try_join!(queue.report(side), queue.activity(side))?;
+    let profile = queue.profile();
+    let mut busiest: Vec<&Key> = recent.keys.keys().collect();
+    busiest.sort_by_key(|key| (Reverse(recent.keys[*key]), *key));
+    busiest.truncate(LARGEST_KEYS);
+    let (largest_keys, busiest_keys) = queue.read(|ledger| {
         let row = |(key, depth, in_flight)| KeyReport {
             weight: ledger.weight(&key),
             key: key.name().map(str::to_owned),
             depth,
             in_flight,
+            recent_deliveries: recent.keys.get(&key).copied().unwrap_or(0),
         };
-        ledger.largest_keys(side, LARGEST_KEYS).into_iter().map(row).collect()
+        let rows = |keys: Vec<(Key, u64, u64)>| keys.into_iter().map(row).collect();
+        (rows(ledger.largest_keys(side, LARGEST_KEYS)), rows(ledger.count_keys(side, busiest)))
     });
     Ok(QueueReport {
-        summary: summary(&queue, side, &report),
+        summary: summary(&queue, side, report, totals),
         settings: profile.settings(side),
         throttles: profile.policies[side as usize]
             .throttles
@@ -66,8 +78,24 @@ pub(super) async fn queue(node: &Node, name: &str) -> Result<QueueReport, Fault>
             .collect(),
         paused_keys: profile.definition.controls(side).paused_keys.iter().cloned().collect(),
         largest_keys,
-        held_by: report.obstacles.into_iter().map(hold).collect(),
+        busiest_keys,
+        recent_deliveries: recent.all,
     })
+}
+
+pub(super) async fn throttles(
+    node: &Node,
+    after: Option<String>,
+) -> Result<Page<ThrottleReport>, Fault> {
+    let mut names: Vec<String> = node.meta.read(|registry| {
+        let names = registry.throttles().iter().map(|(name, _)| name);
+        names.filter(|name| Some(*name) > after.as_ref()).take(THROTTLES + 1).cloned().collect()
+    });
+    let next = (names.len() > THROTTLES).then(|| names[THROTTLES - 1].clone());
+    names.truncate(THROTTLES);
+    let reports = stream::iter(names).map(|name| throttle(node, name)).buffered(16);
+    let items: Vec<_> = reports.map(unless_gone).try_collect().await?;
+    Ok(Page { items: items.into_iter().flatten().collect(), next })
 }
 
 pub(super) async fn throttle(node: &Node, name: String) -> Result<ThrottleReport, Fault> {
@@ -84,9 +112,10 @@ pub(super) async fn throttle(node: &Node, name: String) -> Result<ThrottleReport
         };
         for (side, suffix) in Side::BOTH.into_iter().zip(["", limits::DLQ_SUFFIX]) {
             if definition.throttles(side).any(|(one, _)| one.name == name)
-                && let Some((summary, holds)) = counts(node, format!("{queue}{suffix}")).await?
+                && let Some(summary) = counts(node, format!("{queue}{suffix}")).await?
             {
-                waiting += holds
+                waiting += summary
+                    .held_by
                     .iter()
                     .find(|hold| hold.throttle.as_ref() == Some(&name))
                     .map_or(0, |hold| hold.messages);
@@ -107,7 +136,7 @@ pub(super) async fn throttle(node: &Node, name: String) -> Result<ThrottleReport
     })
 }
 
-fn summary(queue: &Queue, side: Side, report: &Report) -> QueueSummary {
+fn summary(queue: &Queue, side: Side, report: Report, totals: Totals) -> QueueSummary {
     let throttled =
         report.obstacles.iter().filter(|(obstacle, _)| matches!(obstacle, Obstacle::Throttle(_)));
     QueueSummary {
@@ -125,6 +154,8 @@ fn summary(queue: &Queue, side: Side, report: &Report) -> QueueSummary {
         fairness_keys: report.keys,
         oldest_age_ms: report.oldest_age,
         paused: queue.profile().definition.controls(side).paused,
+        held_by: report.obstacles.into_iter().map(hold).collect(),
+        totals,
     }
 }
 

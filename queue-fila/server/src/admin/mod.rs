@@ -101,7 +101,7 @@ async fn execute(
         | Call::Redrive { queue, .. } => leader(node, queue, relayed).await?,
         Call::ClusterStatus {} => None,
         Call::ListBrokers {} => node.meta_leader().ok().flatten().filter(|_| !relayed),
-        Call::InspectThrottle { .. } if !relayed => {
+        Call::InspectThrottle { .. } | Call::ListThrottles { .. } if !relayed => {
             node.sync().await.and_then(|()| node.meta_leader())?
         }
         // Whatever the call reads is then at least as new as the call.
@@ -128,6 +128,7 @@ async fn execute(
         Call::ListQueues { after } => encode(inspect::list(node, after).await?),
         Call::InspectQueue { queue } => encode(inspect::queue(node, &queue).await?),
         Call::InspectThrottle { name } => encode(inspect::throttle(node, name).await?),
+        Call::ListThrottles { after } => encode(inspect::throttles(node, after).await?),
         Call::Peek { queue, count, key, after } => {
             encode(messages::peek(node, &queue, count, key, after).await?)
         }

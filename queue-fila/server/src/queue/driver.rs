@@ -20,7 +20,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Order, Profile, Queue, alarm::Alarm, declarations::Declarations, errands::Errands};
+use super::{
+    Order, Profile, Queue, activity::Activity, alarm::Alarm, declarations::Declarations,
+    errands::Errands,
+};
 use crate::{
     clock,
     format::{batch, content::Content},
@@ -99,6 +102,7 @@ pub(super) struct Driver {
     pub(super) open_bytes: usize,
     flights: VecDeque<Flight>,
     pub(super) meters: QueueMeters,
+    pub(super) activity: Activity,
 }
 
 /// A batch that has been proposed.
@@ -144,6 +148,7 @@ impl Driver {
             open_bytes: 0,
             flights: VecDeque::new(),
             meters: QueueMeters::new(queue),
+            activity: Activity::new(clock::now().wall),
         }))
     }
 
@@ -265,6 +270,7 @@ impl Driver {
         self.queue.read(|ledger| self.leader.committed(ledger, clock::now()));
         self.deliver();
         self.meters.committed(flight.tallies);
+        self.activity.committed(flight.tallies);
         flight.answers.into_iter().for_each(|answer| answer());
     }
 
@@ -272,6 +278,7 @@ impl Driver {
     fn deliver(&mut self) {
         let mut deliveries = std::mem::take(&mut self.leader.outputs().deliveries);
         self.meters.delivered(&deliveries);
+        self.activity.delivered(&deliveries, clock::mono);
         deliveries.sort_by_key(|delivery| std::cmp::Reverse(delivery.lease.holder));
         while let Some(consumer) = deliveries.last().map(|delivery| delivery.lease.holder) {
             let theirs =

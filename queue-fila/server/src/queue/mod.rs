@@ -1,5 +1,6 @@
 //! One queue on this node: its Raft group, and the task that leads it.
 
+mod activity;
 mod alarm;
 mod contents;
 mod declarations;
@@ -18,7 +19,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use felix_fila_wire::fila::{self as wire, Code, Fault};
+use felix_fila_wire::fila::{self as wire, Code, Fault, admin::Totals};
 use fila_core::{Bulk, ConsumerId, Ledger, Report, Seq, Side, Token};
 use parking_lot::Mutex;
 use tokio::{
@@ -28,6 +29,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::{
+    activity::Shares,
     contents::portion,
     declarations::declare,
     hooks::Hook,
@@ -65,6 +67,7 @@ pub(crate) enum Order {
     /// A delivery was never sent, because its message was gone by then.
     Unsent(Seq, Token),
     Report(Side, oneshot::Sender<Report>),
+    Activity(Side, oneshot::Sender<(Totals, Shares)>),
     /// Brings its gauges up to date.
     Measure(Waiting),
     /// Answered once it has begun, with where its count will come.
@@ -135,6 +138,11 @@ impl Queue {
 
     pub(crate) async fn report(&self, side: Side) -> Result<Report, Fault> {
         self.ask(|answer| Order::Report(side, answer)).await
+    }
+
+    /// What the leader has done in its term, and whom it has lately delivered for.
+    pub(crate) async fn activity(&self, side: Side) -> Result<(Totals, Shares), Fault> {
+        self.ask(|answer| Order::Activity(side, answer)).await
     }
 
     /// Has the leader set its gauges, unless they cannot have changed or its inbox is full.

@@ -68,6 +68,9 @@ impl Driver {
                 _ = answer
                     .send(self.queue.read(|ledger| self.leader.report(ledger, side, clock::now())));
             }
+            Order::Activity(side, answer) => {
+                _ = answer.send(self.activity.show(side, clock::mono()))
+            }
             Order::Measure(waiting) => {
                 let empty = Side::BOTH.map(|side| {
                     let report =

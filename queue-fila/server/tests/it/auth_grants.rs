@@ -124,6 +124,7 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
         (on("delete_queue", "jobs"), "admin:jobs"),
         (call(json!({ "op": "list_queues" })), "admin:*"),
         (call(json!({ "op": "inspect_throttle", "name": "set" })), "admin:*"),
+        (call(json!({ "op": "list_throttles" })), "admin:*"),
         (call(json!({ "op": "try_script", "source": script, "sample": {} })), "admin:*"),
         (call(json!({ "op": "set_config", "key": "a.b", "value": "1" })), "config:a.b"),
         (call(json!({ "op": "get_config", "key": "a.b" })), "config:a.b"),

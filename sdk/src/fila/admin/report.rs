@@ -70,8 +70,9 @@ pub struct QueueReport {
 }
 
 impl QueueReport {
-    pub(super) fn from_wire(report: wire::QueueReport) -> Self {
-        let key = |wire::KeyReport { key, weight, depth, in_flight }| KeyReport {
+    pub(super) fn from_wire(mut report: wire::QueueReport) -> Self {
+        let held_by = std::mem::take(&mut report.summary.held_by);
+        let key = |wire::KeyReport { key, weight, depth, in_flight, .. }| KeyReport {
             key,
             weight,
             depth,
@@ -83,7 +84,7 @@ impl QueueReport {
             throttles: report.throttles,
             paused_keys: report.paused_keys,
             largest_keys: report.largest_keys.into_iter().map(key).collect(),
-            held_by: report.held_by.into_iter().map(Hold::from_wire).collect(),
+            held_by: held_by.into_iter().map(Hold::from_wire).collect(),
         }
     }
 }
