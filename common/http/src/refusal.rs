@@ -34,6 +34,13 @@ impl Refusal {
     pub fn unauthenticated(message: impl Into<String>) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", message)
     }
+
+    /// Its JSON form.
+    pub fn body(&self) -> serde_json::Value {
+        let Self { code, message, outcome_unknown, .. } = self;
+        let outcome = if *outcome_unknown { "unknown" } else { "refused" };
+        serde_json::json!({ "error": { "code": code, "message": message, "outcome": outcome } })
+    }
 }
 
 impl From<Denied> for Refusal {
@@ -47,11 +54,8 @@ impl From<Denied> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let Self { status, code, message, outcome_unknown } = self;
-        let outcome = if outcome_unknown { "unknown" } else { "refused" };
-        let error = serde_json::json!({ "code": code, "message": message, "outcome": outcome });
-        let mut response = (status, json(&serde_json::json!({ "error": error }))).into_response();
-        if status == StatusCode::UNAUTHORIZED {
+        let mut response = (self.status, json(&self.body())).into_response();
+        if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response

@@ -1,6 +1,7 @@
 //! The HTTP listener's routes. Each front end is an adapter over the operations of the binary
 //! protocol.
 
+mod api;
 mod caller;
 mod control_plane;
 mod current;
@@ -14,7 +15,8 @@ pub(crate) use self::current::Current;
 use crate::Config;
 
 pub(crate) fn api(config: &Config, tls: Option<ServerTls>, current: &Current) -> Api {
-    let routes = Router::new().merge(sqs::routes()).merge(control_plane::routes());
+    let routes =
+        Router::new().merge(sqs::routes()).merge(control_plane::routes()).merge(api::routes());
     let server = &config.server;
     let own = server.advertise_addr.iter().chain(&server.external_addr).map(HostName::of);
     let browsers = Browsers {

@@ -1,6 +1,7 @@
 //! Fila through real processes and sockets.
 
 mod alone;
+mod api;
 mod auth_grants;
 mod auth_keys;
 mod cli_admin;

@@ -1,0 +1,118 @@
+//! Adding messages.
+
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use felix_fila_http::{Refusal, json};
+use felix_fila_wire::{
+    fila::{Accepted, Fault, MessageId, NewMessage},
+    headers::{self, Headers},
+};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{Error, MapAccess, Visitor},
+};
+
+use super::{
+    Answer,
+    input::{Batch, Posted},
+};
+use crate::http::caller::refusal;
+
+pub(super) async fn one(posted: Posted<Message>) -> Answer {
+    let Posted { gateway, queue, body, room: _room } = posted;
+    let mut results = gateway.enqueue(&queue, vec![body.0]).await.map_err(refusal)?;
+    Ok(json(&enqueued(results.swap_remove(0))?))
+}
+
+pub(super) async fn batch(posted: Posted<Messages>) -> Answer {
+    let Posted { gateway, queue, body, room: _room } = posted;
+    let messages = body.messages.0.into_iter().map(|message| message.0).collect();
+    let results = gateway.enqueue(&queue, messages).await.map_err(refusal)?;
+    Ok(super::results(results.into_iter().map(enqueued)))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `messages`")]
+pub(super) struct Messages {
+    messages: Batch<Message>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Fields")]
+pub(super) struct Message(NewMessage);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a message, such as {\"payload\": \"text\"}")]
+struct Fields {
+    payload: Option<String>,
+    payload_base64: Option<String>,
+    #[serde(default, deserialize_with = "read_headers")]
+    headers: Headers,
+    fairness_key: Option<String>,
+    weight: Option<u16>,
+    delay_ms: Option<u64>,
+    ttl_ms: Option<u64>,
+    idempotency_key: Option<String>,
+}
+
+impl TryFrom<Fields> for Message {
+    type Error = String;
+
+    fn try_from(fields: Fields) -> Result<Self, String> {
+        let Fields { headers, fairness_key, weight, delay_ms, ttl_ms, idempotency_key, .. } =
+            fields;
+        let payload = match (fields.payload, fields.payload_base64) {
+            (Some(text), None) => text.into(),
+            (None, Some(encoded)) => BASE64_STANDARD
+                .decode(encoded)
+                .map_err(|why| format!("`payload_base64` is not base64 ({why})"))?
+                .into(),
+            _ => return Err("a message needs one of `payload` and `payload_base64`".into()),
+        };
+        Ok(Self(NewMessage {
+            fairness_key,
+            weight,
+            delay_ms,
+            ttl_ms,
+            idempotency_key,
+            headers,
+            payload,
+        }))
+    }
+}
+
+/// Reads an object in its own order, and no further than the most headers allowed.
+fn read_headers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Headers, D::Error> {
+    struct Pairs;
+
+    impl<'de> Visitor<'de> for Pairs {
+        type Value = Headers;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("headers, as an object of strings")
+        }
+
+        fn visit_unit<E: Error>(self) -> Result<Headers, E> {
+            Ok(Headers::default())
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Headers, A::Error> {
+            let pairs = std::iter::from_fn(|| object.next_entry::<String, String>().transpose());
+            let pairs: Vec<_> = pairs.take(headers::MAX_COUNT + 1).collect::<Result<_, _>>()?;
+            Headers::from_pairs(pairs).map_err(A::Error::custom)
+        }
+    }
+
+    deserializer.deserialize_any(Pairs)
+}
+
+#[derive(Serialize)]
+struct Enqueued {
+    id: MessageId,
+    duplicate: bool,
+}
+
+fn enqueued(result: Result<Accepted, Fault>) -> Result<Enqueued, Refusal> {
+    result.map(|Accepted { id, duplicate }| Enqueued { id, duplicate }).map_err(refusal)
+}

@@ -1,0 +1,92 @@
+//! Reading a request about one queue, in memory that its size bounds.
+
+use std::{fmt, marker::PhantomData};
+
+use axum::{
+    body::HttpBody,
+    extract::{FromRequest, FromRequestParts, Path, Request},
+};
+use felix_fila_admission::Permit;
+use felix_fila_http::{Refusal, read_json};
+use felix_fila_wire::fila::limits::{BATCH, FRAME_BYTES};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error, SeqAccess, Visitor},
+};
+
+use crate::{
+    gateway::{self, Gateway},
+    http::{Current, caller::Caller},
+    node::Node,
+};
+
+/// An authenticated request for the queue in its path, with a JSON body of at most `LIMIT` bytes.
+pub(super) struct Posted<T, const LIMIT: usize = FRAME_BYTES> {
+    pub(super) gateway: Gateway,
+    pub(super) queue: String,
+    pub(super) body: T,
+    /// The body's share of the node's budget.
+    pub(super) room: Permit,
+}
+
+impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Current> for Posted<T, LIMIT> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, current: &Current) -> Result<Self, Refusal> {
+        let (mut parts, body) = request.into_parts();
+        let Caller { node, session } = Caller::from_request_parts(&mut parts, current).await?;
+        let Path(queue) = Path::from_request_parts(&mut parts, current).await.map_err(bad_path)?;
+        let (body, room) = read(&node, Request::from_parts(parts, body), LIMIT).await?;
+        Ok(Self { gateway: Gateway::new(node, session), queue, body, room })
+    }
+}
+
+pub(super) fn bad_path(why: impl fmt::Display) -> Refusal {
+    Refusal::invalid(format!("bad path: {why}"))
+}
+
+/// A request's JSON body, and its share of the node's budget.
+pub(super) async fn read<T: DeserializeOwned>(
+    node: &Node,
+    request: Request,
+    limit: usize,
+) -> Result<(T, Permit), Refusal> {
+    // Passing over a query would turn `purge?key=a` into a purge of everything.
+    if request.uri().query().is_some_and(|query| !query.is_empty()) {
+        return Err(Refusal::invalid("this route takes no query; put its fields in a JSON body"));
+    }
+    let body = request.into_body();
+    let declared = body.size_hint().upper().and_then(|size| usize::try_from(size).ok());
+    let room = gateway::room(node, declared.unwrap_or(limit).min(limit)).await;
+    Ok((read_json(body, limit).await?, room))
+}
+
+/// A list that is refused as soon as it is longer than a batch may be.
+pub(super) struct Batch<T>(pub(super) Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Batch<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(BatchVisitor(PhantomData))
+    }
+}
+
+struct BatchVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for BatchVisitor<T> {
+    type Value = Batch<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a list of at most {BATCH}")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Batch<T>, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(entry) = list.next_element()? {
+            if entries.len() == BATCH {
+                return Err(A::Error::custom(format!("a batch has at most {BATCH} entries")));
+            }
+            entries.push(entry);
+        }
+        Ok(Batch(entries))
+    }
+}

@@ -1,0 +1,167 @@
+//! Taking leases, and settling them.
+
+use std::time::Duration;
+
+use axum::{http::StatusCode, response::IntoResponse};
+use felix_fila_cli::json::{Payload, object};
+use felix_fila_http::{Refusal, json};
+use felix_fila_wire::fila::{Action, Cause, Delivery, MessageId, Settled, Settlement};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use super::{
+    Answer,
+    input::{Batch, Posted},
+};
+use crate::{gateway::Take, http::caller::refusal, limits::ADMIN_BYTES};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub(super) struct Wanted {
+    count: Option<u32>,
+    wait_ms: Option<u64>,
+    lease_ms: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Leased<'a> {
+    id: MessageId,
+    token: Token,
+    attempt: u32,
+    fairness_key: Option<&'a str>,
+    enqueued_at: u64,
+    delivered_at: u64,
+    lease_ms: u64,
+    cause: Option<&'a Cause>,
+    headers: Value,
+    #[serde(flatten)]
+    payload: Payload<'a>,
+}
+
+pub(super) async fn take(posted: Posted<Wanted, ADMIN_BYTES>) -> Answer {
+    #[derive(Serialize)]
+    struct Taken<'a> {
+        messages: Vec<Leased<'a>>,
+    }
+    let Posted { gateway, queue, body: Wanted { count, wait_ms, lease_ms }, room } = posted;
+    drop(room);
+    let wait = Duration::from_millis(wait_ms.unwrap_or(0));
+    let take = Take { queue: &queue, count: count.unwrap_or(1), lease_ms, wait };
+    let deliveries = gateway.take(take).await.map_err(refusal)?;
+    Ok(json(&Taken { messages: deliveries.iter().map(leased).collect() }))
+}
+
+fn leased(delivery: &Delivery) -> Leased<'_> {
+    Leased {
+        id: delivery.id,
+        token: Token(delivery.id, delivery.token),
+        attempt: delivery.attempt,
+        fairness_key: delivery.fairness_key.as_deref(),
+        enqueued_at: delivery.enqueued_at,
+        delivered_at: delivery.delivered_at,
+        lease_ms: delivery.lease_ms,
+        cause: delivery.cause.as_ref(),
+        headers: object(delivery.headers.iter()),
+        payload: Payload(&delivery.payload),
+    }
+}
+
+pub(super) async fn settle_one<T>(posted: Posted<T, ADMIN_BYTES>) -> Answer
+where
+    T: DeserializeOwned + Into<Settlement>,
+{
+    let Posted { gateway, queue, body, room: _room } = posted;
+    let results = gateway.settle(&queue, vec![body.into()]).await.map_err(refusal)?;
+    results.into_iter().try_for_each(check)?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+pub(super) async fn settle_batch(posted: Posted<Settlements, ADMIN_BYTES>) -> Answer {
+    let Posted { gateway, queue, body, room: _room } = posted;
+    let settlements = body.settlements.0.into_iter().map(Settlement::from).collect();
+    let results = gateway.settle(&queue, settlements).await.map_err(refusal)?;
+    Ok(super::results(results.into_iter().map(|settled| check(settled).map(|()| Map::new()))))
+}
+
+fn check(settled: Settled) -> Result<(), Refusal> {
+    let why = "the lease has run out or been settled, or is not of this queue";
+    match settled {
+        Settled::Done => Ok(()),
+        Settled::LeaseLost => Err(Refusal::new(StatusCode::CONFLICT, "lease_lost", why)),
+    }
+}
+
+/// One lease, as a string: a JSON number could not hold it in JavaScript.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+struct Token(MessageId, u64);
+
+impl Token {
+    fn with(self, action: Action) -> Settlement {
+        Settlement { id: self.0, token: self.1, action }
+    }
+}
+
+impl From<Token> for String {
+    fn from(Token(id, token): Token) -> Self {
+        format!("{id}.{token:016x}")
+    }
+}
+
+impl TryFrom<String> for Token {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (id, token) = text.split_once('.').unwrap_or_default();
+        let parts = id.parse().ok().zip(u64::from_str_radix(token, 16).ok());
+        let token = parts.filter(|_| token.len() == 16).map(|(id, token)| Self(id, token));
+        token.ok_or("`token` must be that of a leased message, unchanged")
+    }
+}
+
+/// Declares each action's body once, for its own route and as an entry of a batch.
+macro_rules! actions {
+    ($($name:ident { $($field:ident: $type:ty),* } => $action:expr,)*) => {
+        $(
+            #[derive(Deserialize)]
+            #[serde(deny_unknown_fields, expecting = "an object with `token`")]
+            pub(super) struct $name {
+                token: Token,
+                $($field: $type,)*
+            }
+
+            impl From<$name> for Settlement {
+                fn from($name { token, $($field),* }: $name) -> Self {
+                    token.with($action)
+                }
+            }
+        )*
+
+        #[derive(Deserialize)]
+        #[serde(tag = "action", rename_all = "snake_case", expecting = "an object with `action`")]
+        enum Entry {
+            $($name($name),)*
+        }
+
+        impl From<Entry> for Settlement {
+            fn from(entry: Entry) -> Self {
+                match entry {
+                    $(Entry::$name(body) => body.into(),)*
+                }
+            }
+        }
+    };
+}
+
+actions! {
+    Ack {} => Action::Ack,
+    Nack { delay_ms: Option<u64>, error: Option<String> } => Action::Nack { delay_ms, error },
+    Extend { lease_ms: u64 } => Action::Extend(lease_ms),
+    Release {} => Action::Release,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `settlements`")]
+pub(super) struct Settlements {
+    settlements: Batch<Entry>,
+}
