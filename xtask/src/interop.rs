@@ -10,6 +10,8 @@ use felix_fila_cli::note;
 
 use crate::cargo::build_brokers;
 
+const DASHBOARD: &str = "../../queue-fila/server/src/http/dashboard";
+
 /// Installs the clients, lints the Python and the dashboard, and runs pytest with `args`.
 pub(crate) fn test(args: &[OsString]) -> Result<()> {
     let binaries = build_brokers([])?;
@@ -23,6 +25,9 @@ pub(crate) fn test(args: &[OsString]) -> Result<()> {
     };
     for check in ["ruff format --check", "ruff check", "mypy ."] {
         run(&mut tool(check))?;
+    }
+    for check in ["deno fmt --check", "deno lint", "deno check assets/main.js"] {
+        run(tool(check).current_dir(suite.join(DASHBOARD)).env("DENO_NO_UPDATE_CHECK", "1"))?;
     }
     run(tool("pytest").args(args).env("INTEROP_BIN", binaries))
 }

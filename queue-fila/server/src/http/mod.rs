@@ -5,6 +5,7 @@ mod api;
 mod caller;
 mod control_plane;
 mod current;
+mod dashboard;
 mod sqs;
 
 use axum::{Router, middleware::from_fn_with_state};
@@ -15,8 +16,11 @@ pub(crate) use self::current::Current;
 use crate::Config;
 
 pub(crate) fn api(config: &Config, tls: Option<ServerTls>, current: &Current) -> Api {
-    let routes =
-        Router::new().merge(sqs::routes()).merge(control_plane::routes()).merge(api::routes());
+    let routes = Router::new()
+        .merge(sqs::routes())
+        .merge(control_plane::routes())
+        .merge(api::routes())
+        .merge(dashboard::routes());
     let server = &config.server;
     let own = server.advertise_addr.iter().chain(&server.external_addr).map(HostName::of);
     let browsers = Browsers {

@@ -1,0 +1,52 @@
+// Numbers, times and sizes as an operator reads them.
+
+/** @import { Throttle } from "./types.d.ts" */
+
+const WHOLE = new Intl.NumberFormat("en");
+const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+/** @type {[string, number][]} */
+const UNITS = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000], ["ms", 1]];
+
+/** @param {number} n */
+export const count = (n) => WHOLE.format(Math.round(n));
+
+/** @param {number} n */
+export const short = (n) => SHORT.format(n >= 100 ? Math.round(n) : n);
+
+/** @param {number | undefined} perSecond */
+export const rate = (perSecond) => perSecond === undefined ? "–" : `${short(perSecond)}/s`;
+
+/** @param {number} n @param {string} noun */
+export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+/** @param {number} share From 0 to 1. */
+export const percent = (share) => share > 0 && share < 0.005 ? "<1%" : `${count(share * 100)}%`;
+
+/** In at most two units. @param {number} ms */
+export function duration(ms) {
+  const at = UNITS.findIndex(([, size]) => ms >= size);
+  const [large, small] = [UNITS[at], UNITS[at + 1]];
+  if (!large) return "0 s";
+  if (large[0] === "s") return `${short(ms < 10_000 ? ms / 1000 : Math.floor(ms / 1000))} s`;
+  const rest = small ? Math.floor(ms % large[1] / small[1]) : 0;
+  return `${Math.floor(ms / large[1])} ${large[0]}${rest ? ` ${rest} ${small?.[0]}` : ""}`;
+}
+
+/** @param {number} n */
+export const bytes = (n) =>
+  n < 1e3 ? `${n} B` : n < 1e6 ? `${short(n / 1e3)} KB` : `${short(n / 1e6)} MB`;
+
+/** @param {number} time Unix milliseconds. */
+export const moment = (time) => new Date(time).toLocaleString();
+
+/** `no_consumer` as `No consumer`. @param {string} name */
+export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
+
+/** @param {Throttle} throttle */
+export function limits({ limits, by }) {
+  const each = limits.map((limit) => `${count(limit.count)} per ${duration(limit.window_ms)}`);
+  return each.join(" and ") + (by?.length ? `, for each ${by.join(" and ")}` : "");
+}
+
+/** @template T @param {T[]} items @param {(item: T) => number} value */
+export const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);

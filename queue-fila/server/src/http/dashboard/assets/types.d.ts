@@ -1,0 +1,142 @@
+// What the dashboard reads of the API's answers. `api/openapi.json` describes them in full.
+
+export interface Hold {
+  reason: string;
+  throttle: string | null;
+  messages: number;
+}
+
+export interface Totals {
+  since: number;
+  enqueued: number;
+  delivered: number;
+  acked: number;
+  nacked: number;
+  expired: number;
+}
+
+export interface QueueSummary {
+  name: string;
+  depth: number;
+  in_flight: number;
+  delayed: number;
+  dead_letters: number;
+  consumers: number;
+  fairness_keys: number;
+  oldest_age_ms: number | null;
+  paused: boolean;
+  held_by: Hold[];
+  totals: Totals;
+}
+
+export interface KeyReport {
+  key: string | null;
+  weight: number;
+  depth: number;
+  in_flight: number;
+  recent_deliveries: number;
+}
+
+export interface QueueReport extends QueueSummary {
+  settings: Record<string, unknown>;
+  paused_keys: string[];
+  largest_keys: KeyReport[];
+  busiest_keys: KeyReport[];
+  recent_deliveries: number;
+}
+
+export interface Cause {
+  reason: string;
+  attempts: number;
+  at: number;
+  error: string | null;
+}
+
+export interface Peeked {
+  id: string;
+  fairness_key: string | null;
+  in_flight: boolean;
+  attempts: number;
+  enqueued_at: number;
+  due_at: number | null;
+  expires_at: number | null;
+  cause: Cause | null;
+  headers: Record<string, string>;
+  attributes: Record<string, string>;
+  payload?: string;
+  payload_base64?: string;
+}
+
+export interface Throttle {
+  name: string;
+  limits: { count: number; window_ms: number }[];
+  by?: string[];
+}
+
+export interface ThrottleReport extends Throttle {
+  queues: string[];
+  active_buckets: number;
+  buckets_at_limit: number;
+  waiting: number;
+}
+
+export interface NodeReport {
+  id: number;
+  addr: string | null;
+  state: string;
+  meta_leader: boolean;
+  queues_kept: number;
+  queues_led: number;
+  server: string | null;
+  error: string | null;
+}
+
+export interface BrokerReport {
+  id: string;
+  addr: string;
+  version: string;
+  sync_interval_ms: number;
+  silent_ms: number | null;
+  health: {
+    uptime_ms: number;
+    connections: number;
+    streams: number;
+    subscribers: number;
+    published: number;
+    dropped: number;
+  } | null;
+}
+
+export interface Entry {
+  key: string;
+  value: string;
+}
+
+/** What each path lists. */
+export interface Listings {
+  queues: QueueSummary;
+  throttles: ThrottleReport;
+  nodes: NodeReport;
+  brokers: BrokerReport;
+  config: Entry;
+}
+
+export interface Page<T> {
+  items: T[];
+  next?: string | null;
+}
+
+/** Anything that can be put in an element. A string is always text. */
+export type Child = Node | string | false | null | undefined | Child[];
+
+/** How well something is. */
+export type Tone = "good" | "warn" | "bad" | "info" | "idle";
+
+/** One page of the dashboard. */
+export interface View {
+  title: string;
+  /** The address of its link in the top bar. */
+  section: string;
+  /** Fetches what it shows, and gives the function that draws it. */
+  load(): Promise<() => Child>;
+}
