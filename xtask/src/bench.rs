@@ -12,7 +12,7 @@ const DRIVER: &str = "xtask-bench";
 
 /// Becomes the benchmark, which finds the brokers beside itself.
 pub(crate) fn run(args: &[OsString]) -> Result<()> {
-    let build = ["--release", "--package", DRIVER, "--features", "xtask-bench/nats"];
+    let build = ["--release", "--package", DRIVER];
     let driver = build_brokers(build)?.join(DRIVER);
     Err(Command::new(&driver).args(args).exec())
         .with_context(|| format!("cannot run {}", driver.display()))

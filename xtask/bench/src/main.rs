@@ -1,5 +1,6 @@
 //! Measures Felix and Fila against their peers in one run. `docs/performance.md` has the method.
 
+mod clients;
 mod flow;
 mod measure;
 mod payload;
@@ -7,7 +8,9 @@ mod report;
 mod rows;
 mod systems;
 mod trials;
+mod workload;
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -17,16 +20,16 @@ use clap::builder::PossibleValuesParser;
 use felix_fila_cli::{note, print, shutdown_signal};
 
 use crate::measure::{Timing, measure};
-use crate::report::{Outcome, Series};
-use crate::rows::{ROWS, Row};
-use crate::systems::{Site, System};
+use crate::report::Outcome;
+use crate::rows::{Row, Run};
+use crate::systems::Site;
 use crate::trials::TRIALS;
 
-/// Every client library gets the same fast allocator.
+/// Every client gets the same fast allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Measure release builds against NATS and Valkey
+/// Measure release builds against NATS, Valkey and RabbitMQ
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
@@ -37,13 +40,19 @@ struct Options {
     /// Print a line of JSON for each row instead of a table
     #[arg(long)]
     json: bool,
-    /// Make three runs of one second instead of five of two
+    /// Make three runs of 1 s instead of five of 2 s
     #[arg(long)]
     quick: bool,
+    /// Put each row into the tables and the chart of docs/performance.md and the README
+    #[arg(long)]
+    docs: bool,
+    /// Be the bare QUIC relay, with the certificate in this directory
+    #[arg(long, hide = true)]
+    relay: Option<PathBuf>,
 }
 
 fn row_names() -> impl Iterator<Item = &'static str> {
-    ROWS.iter().map(|row| row.name).chain(TRIALS.iter().map(|trial| trial.name))
+    rows::all().into_iter().map(|row| row.name).chain(TRIALS.iter().map(|trial| trial.name))
 }
 
 fn main() -> ExitCode {
@@ -59,20 +68,26 @@ fn main() -> ExitCode {
 }
 
 async fn run(options: &Options) -> Result<()> {
+    if let Some(dir) = &options.relay {
+        return systems::relay::serve(dir).await;
+    }
     let site = Site::new()?;
-    let wanted = |row: &&Row| options.only.is_empty() || options.only.iter().any(|n| n == row.name);
+    let named = |name: &str| options.only.iter().any(|only| only == name);
     let mut outcomes = Vec::new();
-    for row in ROWS.iter().filter(wanted) {
+    for row in rows::all().iter().filter(|row| options.only.is_empty() || named(row.name)) {
         let outcome = run_row(row, &site, options.quick).await?;
         if options.json {
             print(format!("{}\n", outcome.to_json()))?;
         }
+        if options.docs {
+            report::publish(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), &outcome)?;
+        }
         outcomes.push(outcome);
     }
     if !options.json && !outcomes.is_empty() {
-        print(report::to_table(&outcomes))?;
+        print(report::to_text(&outcomes))?;
     }
-    for trial in TRIALS.iter().filter(|trial| options.only.iter().any(|name| name == trial.name)) {
+    for trial in TRIALS.iter().filter(|trial| named(trial.name)) {
         let figures = (trial.run)(&site).await.context(trial.name)?;
         print(match options.json {
             true => format!("{}\n", trials::to_json(trial.name, &figures)),
@@ -82,24 +97,30 @@ async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-async fn run_row(row: &'static Row, site: &Site, quick: bool) -> Result<Outcome> {
-    let (repeats, seconds) = if quick { (3, 1) } else { (5, 2) };
-    let timing = Timing { warm_up: Duration::from_millis(500), span: Duration::from_secs(seconds) };
-    let installed = |peer: &System| {
-        let advice = peer.missing();
+async fn run_row(row: &Row, site: &Site, quick: bool) -> Result<Outcome> {
+    let (repeats, warm_up, span) = if quick { (3, 300, 700) } else { (5, 500, 1500) };
+    let timing =
+        Timing { warm_up: Duration::from_millis(warm_up), span: Duration::from_millis(span) };
+    let installed = |run: &Run| {
+        let advice = run.system.missing();
         advice.inspect(|advice| note(format_args!("{}: {advice}", row.name))).is_none()
     };
-    let systems = std::iter::once(row.ours).chain(row.peers.iter().copied().filter(installed));
-    let mut all: Vec<_> = systems.map(Series::new).collect();
+    let runs = row.runs().into_iter().filter(installed);
+    let mut series: Vec<_> = runs.map(|run| (run, Vec::new())).collect();
+    let mut kept: Vec<_> = series.iter().map(|_| None).collect();
     // Taking turns spreads the machine's slow moments over all of them.
     for repeat in 1..=repeats {
-        for series in &mut all {
-            let what = format!("{} {repeat}/{repeats}, {}", row.name, series.system.name());
-            let sample = measure(series.system, site, row.workload, timing).await;
-            let sample = sample.context(what.clone())?;
-            note(format_args!("{what}: {:.0} {}", sample.rate, row.unit));
-            series.samples.push(sample);
+        note(format_args!("{} {repeat}/{repeats}", row.name));
+        for ((run, samples), kept) in series.iter_mut().zip(&mut kept) {
+            let what = || format!("{}, {}", row.name, run.name);
+            let server = match kept.take() {
+                Some(server) => server,
+                None => run.system.start(site, run.workload).await.with_context(what)?,
+            };
+            samples
+                .push(measure(run.system, &server, run.workload, timing).await.with_context(what)?);
+            *kept = run.system.starts_slowly().then_some(server);
         }
     }
-    Ok(Outcome { row, ours: all.remove(0), peers: all })
+    Ok(Outcome::new(row, &series))
 }

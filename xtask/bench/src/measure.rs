@@ -1,4 +1,4 @@
-//! One timed run of one system, on a fresh server.
+//! One timed run of one system.
 
 use std::time::Duration;
 
@@ -6,8 +6,9 @@ use anyhow::{Result, bail, ensure};
 use felix_fila_harness::Usage;
 use tokio::time::{Instant, sleep};
 
-use crate::flow::{Flow, Workload};
-use crate::systems::{Site, System, Tasks};
+use crate::flow::Flow;
+use crate::systems::{Server, System, Tasks};
+use crate::workload::Workload;
 
 /// How long the last messages may take before they count as lost.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -19,50 +20,49 @@ pub(crate) struct Timing {
     pub(crate) span: Duration,
 }
 
-#[derive(Debug, Clone, Copy)]
+/// What one run showed. Times are in microseconds, and costs are known where there is a `/proc`.
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Sample {
     /// Messages finished at the receivers, each second.
     pub(crate) rate: f64,
-    /// Known where there is a `/proc`.
-    pub(crate) cost: Option<Cost>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Cost {
-    /// The server's processor time for each message finished.
-    pub(crate) server_micros: f64,
+    /// The latency of a paced flow.
+    pub(crate) p50: f64,
+    pub(crate) p99: f64,
+    /// The servers' processor time for each message finished.
+    pub(crate) server_cpu: Option<f64>,
     /// The same for this process, which holds every client.
-    pub(crate) client_micros: f64,
-    pub(crate) server_peak_mib: f64,
+    pub(crate) client_cpu: Option<f64>,
+    pub(crate) server_peak_mib: Option<f64>,
 }
 
 pub(crate) async fn measure(
     system: System,
-    site: &Site,
+    server: &Server,
     workload: Workload,
     timing: Timing,
 ) -> Result<Sample> {
-    let flow = Flow::new(workload);
-    let mut tasks = Tasks::new();
-    let server = system.start(site, &flow, &mut tasks).await?;
-    let sample = watch(&flow, &mut tasks, server.pid(), timing).await;
+    let (flow, mut tasks) = (Flow::new(workload), Tasks::new());
+    system.load(server, &flow, &mut tasks).await?;
+    let sample = watch(&flow, &mut tasks, &server.pids(), timing).await;
     tasks.shutdown().await;
     sample
 }
 
-async fn watch(flow: &Flow, tasks: &mut Tasks, server: u32, timing: Timing) -> Result<Sample> {
+async fn watch(flow: &Flow, tasks: &mut Tasks, servers: &[u32], timing: Timing) -> Result<Sample> {
     tokio::select! {
-        sample = time(flow, server, timing) => sample,
+        sample = time(flow, servers, timing) => sample,
         Some(ended) = tasks.join_next() => ended?.and_then(|()| bail!("a client ended early")),
     }
 }
 
-async fn time(flow: &Flow, server: u32, timing: Timing) -> Result<Sample> {
-    let usage = || Usage::of(server).zip(Usage::of(std::process::id()));
+async fn time(flow: &Flow, servers: &[u32], timing: Timing) -> Result<Sample> {
+    let seconds = |pids| total(pids, |usage| usage.cpu_time.as_secs_f64());
+    let client = [std::process::id()];
+    let cpu = || [seconds(servers), seconds(&client)];
     sleep(timing.warm_up).await;
-    let (start, finished, before) = (Instant::now(), flow.finished(), usage());
+    let (start, sent, finished, before) = (Instant::now(), flow.sent(), flow.finished(), cpu());
     sleep(timing.span).await;
-    let (span, count, after) = (start.elapsed(), (flow.finished() - finished) as f64, usage());
+    let (span, count, after) = (start.elapsed(), (flow.finished() - finished) as f64, cpu());
 
     flow.stop();
     let stopped = Instant::now();
@@ -72,22 +72,39 @@ async fn time(flow: &Flow, server: u32, timing: Timing) -> Result<Sample> {
     }
     ensure!(count > 0.0, "nothing was delivered");
 
-    let micros = |from: Usage, to: Usage| (to.cpu_time - from.cpu_time).as_micros() as f64 / count;
-    let cost = before.zip(after).map(|(before, after)| Cost {
-        server_micros: micros(before.0, after.0),
-        client_micros: micros(before.1, after.1),
-        server_peak_mib: after.0.peak_rss_bytes as f64 / f64::from(1 << 20),
-    });
-    Ok(Sample { rate: count / span.as_secs_f64(), cost })
+    // A paced client polls while it waits, and the kernel's tick is too coarse for so few messages.
+    let saturated = flow.workload.period.is_none();
+    let each = |of: usize| Some((after[of]? - before[of]?) * 1e6 / count).filter(|_| saturated);
+    Ok(Sample {
+        rate: count / span.as_secs_f64(),
+        p50: quantile(flow.latencies(sent), 0.5),
+        p99: quantile(flow.latencies(sent), 0.99),
+        server_cpu: each(0),
+        client_cpu: each(1),
+        server_peak_mib: total(servers, |usage| usage.peak_rss_bytes as f64 / f64::from(1 << 20)),
+    })
+}
+
+fn total(pids: &[u32], part: fn(Usage) -> f64) -> Option<f64> {
+    let sum: Option<f64> = pids.iter().map(|pid| Usage::of(*pid).map(part)).sum();
+    sum.filter(|_| !pids.is_empty())
+}
+
+/// The value that the fraction `rank` of `values` does not exceed, or NaN if there are none.
+pub(crate) fn quantile(mut values: Vec<f64>, rank: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    let count = (values.len() as f64 * rank).ceil() as usize;
+    values[..count].last().copied().unwrap_or(f64::NAN)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::workload::Job;
 
     /// A system that delivers in batches of 10, except for the messages that `drops` picks.
     async fn run(drops: fn(u64) -> bool) -> Result<Sample> {
-        let flow = Flow::new(Workload { size: 8, receivers: 1, window: 10, batch: 10 });
+        let flow = Flow::new(Workload { window: 10, batch: 10, ..Workload::new(Job::Fanout, 8) });
         let (mut tasks, shared) = (Tasks::new(), flow.clone());
         tasks.spawn(async move {
             let mut numbers = 0..;
@@ -101,7 +118,7 @@ mod tests {
             }
         });
         let timing = Timing { warm_up: Duration::from_millis(150), span: Duration::from_secs(1) };
-        watch(&flow, &mut tasks, std::process::id(), timing).await
+        watch(&flow, &mut tasks, &[], timing).await
     }
 
     #[tokio::test(start_paused = true)]

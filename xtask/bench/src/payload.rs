@@ -1,6 +1,8 @@
 //! Numbered payloads that a receiver can check byte for byte.
 
-use anyhow::{Result, ensure};
+use std::ops::Range;
+
+use anyhow::{Context, Result};
 use bytes::{BufMut, Bytes, BytesMut};
 
 const NUMBER: usize = size_of::<u64>();
@@ -18,28 +20,26 @@ impl Payloads {
         Self { filler }
     }
 
-    /// `count` payloads from number `first` on, in one allocation.
-    pub(crate) fn make(&self, first: u64, count: u64) -> Vec<Bytes> {
-        let mut all = BytesMut::with_capacity(count as usize * (NUMBER + self.filler.len()));
-        let one = |number| {
-            all.put_u64_le(number);
-            all.put_slice(&self.filler);
-            all.split().freeze()
-        };
-        (first..first + count).map(one).collect()
+    pub(crate) fn put(&self, number: u64, out: &mut impl BufMut) {
+        out.put_u64_le(number);
+        out.put_slice(&self.filler);
     }
 
-    pub(crate) fn check(&self, payload: &[u8], expected: u64) -> Result<()> {
+    /// The payloads with these numbers, in one allocation.
+    pub(crate) fn make(&self, numbers: Range<u64>) -> Vec<Bytes> {
+        let count = (numbers.end - numbers.start) as usize;
+        let mut all = BytesMut::with_capacity(count * (NUMBER + self.filler.len()));
+        let one = |number| {
+            self.put(number, &mut all);
+            all.split().freeze()
+        };
+        numbers.map(one).collect()
+    }
+
+    /// The number of a payload whose every other byte is right.
+    pub(crate) fn number(&self, payload: &[u8]) -> Result<u64> {
         let intact = payload.split_first_chunk().filter(|(_, filler)| *filler == self.filler);
-        let number = intact.map(|(number, _)| u64::from_le_bytes(*number));
-        ensure!(
-            number == Some(expected),
-            match number {
-                Some(number) => format!("message {number} arrived in place of {expected}"),
-                None => format!("message {expected} arrived damaged"),
-            }
-        );
-        Ok(())
+        intact.map(|(number, _)| u64::from_le_bytes(*number)).context("a message arrived damaged")
     }
 }
 
@@ -48,15 +48,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_right_bytes_in_the_right_place_pass() {
+    fn only_the_right_bytes_pass() {
         let payloads = Payloads::new(64);
-        let made = payloads.make(5, 2);
-        assert_eq!(made[1].len(), 64);
-        payloads.check(&made[1], 6).unwrap();
-
-        let error = |payload: &[u8]| payloads.check(payload, 5).unwrap_err().to_string();
-        assert_eq!(error(&made[1]), "message 6 arrived in place of 5");
-        assert_eq!(error(&made[0][..63]), "message 5 arrived damaged");
-        assert_eq!(error(&[&made[0][..63], &[!made[0][63]]].concat()), "message 5 arrived damaged");
+        let made = payloads.make(5..7);
+        assert_eq!((made[1].len(), payloads.number(&made[1]).unwrap()), (64, 6));
+        assert!(payloads.number(&made[0][..63]).is_err());
+        assert!(payloads.number(&[&made[0][..63], &[!made[0][63]]].concat()).is_err());
     }
 }

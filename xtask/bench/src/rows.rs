@@ -1,47 +1,233 @@
-//! What is measured, and against whom.
+//! What is measured, against whom, and the ratio that is aimed at.
 
-use crate::flow::Workload;
-use crate::systems::System;
+use crate::measure::Sample;
+use crate::systems::{Durability, System};
+use crate::workload::{Job, Workload};
 
-/// One line of the results.
+/// Runs that take turns, and the comparisons that are drawn from them. The first is its headline.
 #[derive(Debug)]
 pub(crate) struct Row {
     /// What `--only` calls it.
     pub(crate) name: &'static str,
-    pub(crate) unit: &'static str,
-    pub(crate) workload: Workload,
-    pub(crate) ours: System,
-    /// The ratio is to the fastest of these.
-    pub(crate) peers: &'static [System],
+    pub(crate) cases: Vec<Case>,
 }
 
-pub(crate) const ROWS: &[Row] = &[
-    fanout("fanout-64", 64),
-    fanout("fanout-1k", 1024),
-    fanout("fanout-16k", 16 * 1024),
-    Row {
-        name: "queue",
-        unit: "messages/s",
-        workload: Workload { size: 1024, receivers: 1, window: 256, batch: 1 },
-        ours: System::Fila,
-        peers: &[System::ValkeyStreams],
-    },
-];
+#[derive(Debug)]
+pub(crate) struct Case {
+    pub(crate) what: &'static str,
+    pub(crate) metric: Metric,
+    pub(crate) ours: Run,
+    /// The ratio is to the best of these.
+    pub(crate) peers: Vec<Run>,
+    /// The least ratio that is aimed at. A case without one is only shown.
+    pub(crate) target: Option<f64>,
+}
 
-const fn fanout(name: &'static str, size: usize) -> Row {
-    // Core NATS has no flow control, and cuts off a subscriber that falls behind. The window is
-    // what makes it lossless, and every system gets the same one.
-    let window = at_most(16 * 1024, (8 << 20) / size);
-    let batch = at_most(256, (256 << 10) / size);
-    Row {
-        name,
-        unit: "deliveries/s",
-        workload: Workload { size, receivers: 10, window, batch },
-        ours: System::Felix,
-        peers: &[System::Nats],
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Run {
+    pub(crate) name: &'static str,
+    pub(crate) system: System,
+    pub(crate) workload: Workload,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Metric {
+    /// With its unit.
+    Rate(&'static str),
+    P50,
+    P99,
+    ServerCpu,
+}
+
+impl Metric {
+    pub(crate) fn of(self, sample: &Sample) -> f64 {
+        match self {
+            Self::Rate(_) => sample.rate,
+            Self::P50 => sample.p50,
+            Self::P99 => sample.p99,
+            Self::ServerCpu => sample.server_cpu.unwrap_or(f64::NAN),
+        }
+    }
+
+    pub(crate) fn unit(self) -> &'static str {
+        if let Self::Rate(unit) = self { unit } else { "µs" }
+    }
+
+    /// Above 1 is better for us.
+    pub(crate) fn ratio(self, ours: f64, peer: f64) -> f64 {
+        if let Self::Rate(_) = self { ours / peer } else { peer / ours }
     }
 }
 
-const fn at_most(limit: usize, count: usize) -> u64 {
-    (if count < limit { count } else { limit }) as u64
+impl Row {
+    /// Each run once, however many cases draw on it.
+    pub(crate) fn runs(&self) -> Vec<Run> {
+        let mut runs = Vec::new();
+        for run in self.cases.iter().flat_map(|case| [&case.ours].into_iter().chain(&case.peers)) {
+            if !runs.contains(run) {
+                runs.push(*run);
+            }
+        }
+        runs
+    }
+}
+
+const DELIVERIES: Metric = Metric::Rate("deliveries/s");
+const MESSAGES: Metric = Metric::Rate("messages/s");
+const REQUESTS: Metric = Metric::Rate("requests/s");
+
+pub(crate) fn all() -> Vec<Row> {
+    felix().into_iter().chain(fila()).chain([growth()]).collect()
+}
+
+fn felix() -> [Row; 7] {
+    use System::{Felix, Nats, Relay, Valkey};
+    let peers = |what, workload| case(what, DELIVERIES, workload, Felix, &[Nats, Valkey]);
+    let bare =
+        |workload| case("The same, to its bare limit", DELIVERIES, workload, Felix, &[Relay]);
+    let [small, medium, large] = [64, 1024, 16 * 1024].map(|size| Workload::fanout(size, 10));
+    let (wide, narrow) = (Workload::fanout(1024, 100), Workload { mtu: Some(1452), ..medium });
+    let singles = Run::new(Felix, Workload { job: Job::Singles, ..small });
+    let batched = Run::new(Felix, small).named("Felix, batched");
+    let ping = Workload::new(Job::Singles, 256).per_second(2000);
+    let latency = |what, metric, peer| case(what, metric, ping, Felix, &[peer]);
+    let cache = |what, job| {
+        case(what, REQUESTS, Workload::new(job, 256).window(1024), Felix, &[Valkey]).target(1.0)
+    };
+    [
+        row("fanout-64", [peers("64 B to 10 subscribers", small).target(3.0), bare(small)]),
+        row(
+            "fanout-1k",
+            [
+                peers("1 KiB to 10", medium).target(1.5),
+                bare(medium),
+                peers("1 KiB to 100", wide).target(1.5),
+            ],
+        ),
+        row("fanout-1k-mtu", [peers("1 KiB to 10, MTU 1,452", narrow).target(0.8), bare(narrow)]),
+        row("fanout-16k", [peers("16 KiB to 10", large).target(1.2), bare(large)]),
+        row(
+            "publish-single",
+            [versus("64 B to 10, a call for each", DELIVERIES, singles, batched).target(0.5)],
+        ),
+        row(
+            "latency",
+            [
+                latency("256 B, one in flight, p50", Metric::P50, Relay).target(0.8),
+                latency("The same, p99", Metric::P99, Relay).target(0.8),
+                latency("p50, to NATS", Metric::P50, Nats),
+                latency("p99, to NATS", Metric::P99, Nats),
+            ],
+        ),
+        row("cache", [cache("256 B gets", Job::Gets), cache("256 B puts", Job::Puts)]),
+    ]
+}
+
+fn fila() -> [Row; 5] {
+    use Durability::{Always, EverySecond, Majority};
+    use System::{Fila, JetStream, Log, RabbitMq, ValkeyStreams};
+    let queue = Workload::new(Job::Queue, 1024).window(256);
+    let rate = |what, nodes, peers: &[System]| case(what, MESSAGES, queue, Fila(nodes), peers);
+    let single = queue.window(1).per_second(500);
+    let latency = |what, peer| case(what, Metric::P50, single, Fila(1), &[peer]);
+    let features = Run::new(Fila(1), Workload { job: Job::Features, keys: 10_000, ..queue });
+    let plain = Run::new(Fila(1), queue).named("Fila, plain");
+    let behind = |waiting| Workload::new(Job::Tenants(waiting), 256).window(1024).per_second(200);
+    let wait = |what, peer, name| {
+        let peer = Run::new(peer, behind(1000)).named(name);
+        versus(what, Metric::P99, Run::new(Fila(1), behind(1_000_000)), peer)
+    };
+    let (syncing, lax) =
+        ([ValkeyStreams(Always), RabbitMq(1)], [ValkeyStreams(EverySecond), JetStream]);
+    let clusters = [RabbitMq(3), ValkeyStreams(Majority)];
+    [
+        row(
+            "queue",
+            [
+                rate("Enqueue, deliver and ack 1 KiB, synced", 1, &syncing).target(5.0),
+                rate("The same, to peers that do not sync", 1, &lax).target(1.0),
+                rate("The same, to its bare limit", 1, &[Log]),
+            ],
+        ),
+        row(
+            "queue-single",
+            [
+                latency("One message at a time, p50", ValkeyStreams(Always)).target(1.0),
+                latency("The same, to its bare limit", Log),
+            ],
+        ),
+        row(
+            "queue-features",
+            [versus("10,000 keys, a hook and a throttle", MESSAGES, features, plain).target(0.7)],
+        ),
+        row(
+            "queue-cluster",
+            [
+                rate("Three nodes", 3, &clusters).target(3.0),
+                rate("The same, to RabbitMQ", 3, &clusters[..1]).target(2.0),
+            ],
+        ),
+        row(
+            "quiet-tenant",
+            [
+                wait("p99 wait behind a million", Fila(1), "Fila, behind 1,000").target(0.5),
+                wait("The same, to a FIFO", ValkeyStreams(Always), "Valkey always, behind 1,000"),
+            ],
+        ),
+    ]
+}
+
+/// The server's time for each message, with ten times as many of one thing and without.
+fn growth() -> Row {
+    let tenfold = |what, name, system, count: u64, workload: fn(u64) -> Workload| {
+        let before = Run::new(system, workload(count)).named(name);
+        versus(what, Metric::ServerCpu, Run::new(system, workload(10 * count)), before)
+    };
+    let subscribers = |count| Workload::fanout(1024, count as usize);
+    let streams = |lanes| Workload { lanes, batch: 16, ..Workload::fanout(1024, 1) };
+    let queues = |lanes| Workload { lanes, ..Workload::new(Job::Queue, 1024).window(32 * lanes) };
+    let keys = |keys| Workload { keys, ..Workload::new(Job::Queue, 1024).window(256) };
+    let cases = [
+        tenfold("Server time, 100 subscribers", "Felix, 10", System::Felix, 10, subscribers),
+        tenfold("Server time, 1,000 streams", "Felix, 100", System::Felix, 100, streams),
+        tenfold("Server time, 100 queues", "Fila, 10", System::Fila(1), 10, queues),
+        tenfold("Server time, 10,000 keys", "Fila, 1,000", System::Fila(1), 1000, keys),
+    ];
+    row("growth", cases)
+}
+
+fn row(name: &'static str, cases: impl Into<Vec<Case>>) -> Row {
+    Row { name, cases: cases.into() }
+}
+
+/// Several systems under one workload.
+fn case(
+    what: &'static str,
+    metric: Metric,
+    load: Workload,
+    ours: System,
+    peers: &[System],
+) -> Case {
+    let peers = peers.iter().map(|peer| Run::new(*peer, load)).collect();
+    Case { what, metric, ours: Run::new(ours, load), peers, target: None }
+}
+
+fn versus(what: &'static str, metric: Metric, ours: Run, peer: Run) -> Case {
+    Case { what, metric, ours, peers: vec![peer], target: None }
+}
+
+impl Case {
+    fn target(self, ratio: f64) -> Self {
+        Self { target: Some(ratio), ..self }
+    }
+}
+
+impl Run {
+    fn new(system: System, workload: Workload) -> Self {
+        Self { name: system.name(), system, workload }
+    }
+
+    fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
 }

@@ -1,45 +1,100 @@
-//! Felix with its shipped lossless profile, through the SDK at its defaults.
+//! Felix with its shipped profiles, through the SDK at its defaults.
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use felix_fila::felix::ClientConfig;
 use felix_fila::{Client, Received};
-use felix_fila_harness::Broker;
+use futures_util::future::try_join_all;
 
 use super::{Server, Site, Tasks};
 use crate::flow::Flow;
+use crate::workload::{CACHE_KEYS, Job, Workload};
 
-const PROFILE: &str = include_str!("../../../../deploy/felix-throughput.yml");
-const STREAM: &str = "bench";
+const THROUGHPUT: &str = include_str!("../../../../deploy/felix-throughput.yml");
+const LATENCY: &str = include_str!("../../../../deploy/felix-latency.yml");
 
-pub(super) async fn fanout(site: &Site, flow: &Arc<Flow>, tasks: &mut Tasks) -> Result<Server> {
-    let broker = site.start(Broker::felix(site.binary("felix")), Some(PROFILE));
-    let certificate = broker.setup().dir().join("cert.pem");
+pub(super) fn start(site: &Site, workload: Workload) -> Result<Server> {
+    let broker = site.felix().config(if workload.period.is_some() { LATENCY } else { THROUGHPUT });
+    let broker = mtu_settings(workload).fold(broker, |it, (name, mtu)| it.env(name, mtu)).start();
+    let mut server = site.server()?;
+    let certificate = server.dir().join("cert.pem");
     std::fs::write(&certificate, broker.client(["cert"]).run().success())?;
-    let config = ClientConfig::from_env()?.ca_file(certificate);
-    let builder = Client::builder().felix(broker.addr().to_string()).felix_config(config);
+    (server.addr, server.ca, server.brokers) = (broker.addr(), Some(certificate), vec![broker]);
+    Ok(server)
+}
 
-    let workload = flow.workload();
-    for receiver in 0..workload.receivers {
-        let (client, flow) = (builder.clone().connect().await?, flow.clone());
-        let mut subscription = client.subscribe(STREAM).await?;
-        tasks.spawn(async move {
-            let _open = client;
-            while let Some(received) = subscription.next().await {
-                match received? {
-                    Received::Event(event) => flow.deliver(receiver, event.payload())?,
-                    Received::Gap(gap) => bail!("a subscriber lost events: {gap:?}"),
+/// The variables that hold the packets which a server sends, and those it is sent, to the MTU.
+pub(super) fn mtu_settings(workload: Workload) -> impl Iterator<Item = (&'static str, String)> {
+    let names = ["FELIX_MTU_UPPER_BOUND", "FELIX_MAX_UDP_PAYLOAD"];
+    workload.mtu.into_iter().flat_map(move |mtu| names.map(|name| (name, mtu.to_string())))
+}
+
+async fn connect(server: &Server) -> Result<Client> {
+    let config = ClientConfig::from_env()?.ca_file(server.ca.as_ref().context("no certificate")?);
+    Ok(Client::builder().felix(server.addr.to_string()).felix_config(config).connect().await?)
+}
+
+pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
+    let Workload { job, receivers, batch, lanes, .. } = flow.workload;
+    let streams: Vec<_> = (0..lanes).map(|lane| format!("bench.{lane}")).collect();
+    for receiver in 0..receivers {
+        let client = connect(server).await?;
+        let subscribe = streams.iter().map(|stream| client.subscribe(stream).into_future());
+        for mut subscription in try_join_all(subscribe).await? {
+            let (client, flow) = (client.clone(), flow.clone());
+            tasks.spawn(async move {
+                let _open = client;
+                while let Some(received) = subscription.next().await {
+                    match received? {
+                        Received::Event(event) => flow.deliver(receiver, event.payload())?,
+                        Received::Gap(gap) => bail!("a subscriber lost events: {gap:?}"),
+                    }
                 }
+                Ok(())
+            });
+        }
+    }
+    let client = connect(server).await?;
+    // The first publish opens a connection, which a paced flow would count against its schedule.
+    client.publish("warm-up", "").await?;
+    tasks.spawn(async move {
+        for stream in streams.iter().cycle() {
+            let payloads = flow.next(batch).await;
+            if job == Job::Singles {
+                for payload in payloads {
+                    client.publish(stream, payload).no_ack().await?;
+                }
+            } else {
+                client.publish_batch(stream, payloads).no_ack().await?;
             }
-            Ok(())
+        }
+        Ok(())
+    });
+    Ok(())
+}
+
+/// As many tasks as the window has room for, each making one call after another.
+pub(super) async fn cache(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
+    let client = connect(server).await?;
+    let values = flow.payloads.make(0..CACHE_KEYS);
+    let entries: Arc<[_]> = (0..CACHE_KEYS).map(|key| format!("key:{key}")).zip(values).collect();
+    let put = |(key, value): &(String, bytes::Bytes)| client.cache().put(key, value.clone());
+    try_join_all(entries.iter().map(|entry| put(entry).into_future())).await?;
+    for _ in 0..flow.workload.window {
+        let (client, entries, flow) = (client.clone(), entries.clone(), flow.clone());
+        tasks.spawn(async move {
+            let cache = client.cache();
+            loop {
+                let (key, value) = &entries[(flow.take(1).await.start % CACHE_KEYS) as usize];
+                if flow.workload.job == Job::Puts {
+                    cache.put(key, value.clone()).await?;
+                } else {
+                    ensure!(cache.get(key).await?.as_ref() == Some(value), "{key} has changed");
+                }
+                flow.answered();
+            }
         });
     }
-    let (client, flow) = (builder.connect().await?, flow.clone());
-    tasks.spawn(async move {
-        loop {
-            client.publish_batch(STREAM, flow.next(workload.batch).await).no_ack().await?;
-        }
-    });
-    Ok(Server::Ours(broker.into()))
+    Ok(())
 }

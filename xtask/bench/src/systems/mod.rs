@@ -1,118 +1,134 @@
 //! The brokers under test: how each is started, and how its clients carry a [`Flow`].
 
 mod felix;
-mod fila;
-#[cfg(feature = "nats")]
+pub(crate) mod fila;
+mod jetstream;
+mod log;
 mod nats;
-mod resp;
+mod rabbitmq;
+pub(crate) mod relay;
+mod site;
 mod valkey;
+mod valkey_streams;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use felix_fila_harness::{Broker, BrokerBuilder, Process};
-use tempfile::TempDir;
+use anyhow::Result;
+pub(crate) use site::{Server, Site};
+pub(crate) use valkey_streams::Durability;
 
+use crate::clients::Writer;
 use crate::flow::Flow;
-
-const NATS_SERVER: &str = "nats-server";
-const VALKEY_SERVER: &str = "valkey-server";
+use crate::workload::{Job, Workload};
 
 /// A run's clients. They run until they are aborted, so any end is a failure.
 pub(crate) type Tasks = tokio::task::JoinSet<Result<()>>;
 
-/// A server together with the client that drives it.
-#[derive(Debug, Clone, Copy)]
+/// A server together with the client that drives it. A number is how many nodes it has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum System {
     Felix,
-    Fila,
     Nats,
-    ValkeyStreams,
+    Valkey,
+    /// Raw quinn streams through one process: what QUIC allows Felix.
+    Relay,
+    Fila(usize),
+    JetStream,
+    RabbitMq(usize),
+    ValkeyStreams(Durability),
+    /// Writes and syncs with no server: what the disk allows Fila.
+    Log,
 }
 
 impl System {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Felix => "Felix",
-            Self::Fila => "Fila",
-            Self::Nats => "NATS (TLS, async-nats)",
-            Self::ValkeyStreams => "Valkey Streams (fsync always)",
+            Self::Nats => "NATS",
+            Self::Valkey => "Valkey",
+            Self::Relay => "Bare quinn",
+            Self::Fila(_) => "Fila",
+            Self::JetStream => "JetStream",
+            Self::RabbitMq(_) => "RabbitMQ",
+            Self::ValkeyStreams(Durability::Always) => "Valkey always",
+            Self::ValkeyStreams(Durability::EverySecond) => "Valkey everysec",
+            Self::ValkeyStreams(Durability::Majority) => "Valkey WAITAOF",
+            Self::Log => "Bare log",
         }
     }
 
-    /// How to install it, if it is a peer that is not on the `PATH`.
+    /// How to install it, if it is a peer that is not installed.
     pub(crate) fn missing(self) -> Option<String> {
-        let (program, install) = match self {
-            Self::Felix | Self::Fila => return None,
-            Self::Nats => (NATS_SERVER, "`apt-get install nats-server` puts it in /usr/sbin"),
-            Self::ValkeyStreams => (
-                VALKEY_SERVER,
-                "`micromamba create -p DIR -c conda-forge valkey-server` puts it in DIR/bin",
-            ),
-        };
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let found = std::env::split_paths(&path).any(|dir| dir.join(program).is_file());
-        (!found).then(|| format!("{program} is not on the PATH and is left out; {install}"))
+        match self {
+            Self::Felix | Self::Fila(_) | Self::Relay | Self::Log => None,
+            Self::Nats | Self::JetStream => nats::PROGRAM.find().err(),
+            Self::Valkey | Self::ValkeyStreams(_) => valkey::PROGRAM.find().err(),
+            Self::RabbitMq(_) => rabbitmq::PROGRAM.find().err(),
+        }
+        .map(|error| format!("{} is left out: {error}", self.name()))
     }
 
-    /// Starts a server, connects its clients, and leaves them in `tasks` carrying `flow`.
-    pub(crate) async fn start(
+    /// Whether one server has to do for all the runs of a row.
+    pub(crate) fn starts_slowly(self) -> bool {
+        matches!(self, Self::RabbitMq(_))
+    }
+
+    pub(crate) async fn start(self, site: &Site, workload: Workload) -> Result<Server> {
+        match self {
+            Self::Felix => felix::start(site, workload),
+            Self::Nats => nats::start_with_tls(site),
+            Self::Valkey => valkey::start_with_tls(site),
+            Self::Relay => relay::start(site, workload),
+            Self::Fila(nodes) => fila::start(site, nodes, workload).await,
+            Self::JetStream => jetstream::start(site),
+            Self::RabbitMq(nodes) => rabbitmq::start(site, nodes),
+            Self::ValkeyStreams(durability) => valkey_streams::start(site, durability).await,
+            Self::Log => site.server(),
+        }
+    }
+
+    /// Connects its clients to `server`, and leaves them in `tasks` carrying `flow`.
+    pub(crate) async fn load(
         self,
-        site: &Site,
+        server: &Server,
         flow: &Arc<Flow>,
         tasks: &mut Tasks,
-    ) -> Result<Server> {
-        match self {
-            Self::Felix => felix::fanout(site, flow, tasks).await,
-            Self::Fila => fila::queue(site, flow, tasks).await,
-            #[cfg(feature = "nats")]
-            Self::Nats => nats::fanout(site, flow, tasks).await,
-            #[cfg(not(feature = "nats"))]
-            Self::Nats => anyhow::bail!("this build has no NATS client: run `cargo xtask bench`"),
-            Self::ValkeyStreams => valkey::queue(site, flow, tasks).await,
+    ) -> Result<()> {
+        let flow = flow.clone();
+        match (self, flow.workload.job) {
+            (Self::Felix, Job::Gets | Job::Puts) => felix::cache(server, flow, tasks).await,
+            (Self::Felix, _) => felix::fanout(server, flow, tasks).await,
+            (Self::Nats, _) => nats::fanout(server, flow, tasks).await,
+            (Self::Valkey, Job::Gets | Job::Puts) => valkey::cache(server, flow, tasks).await,
+            (Self::Valkey, _) => valkey::fanout(server, flow, tasks).await,
+            (Self::Relay, _) => relay::fanout(server, flow, tasks).await,
+            (Self::Fila(_), Job::Tenants(heavy)) => fila::tenants(server, heavy, flow, tasks).await,
+            (Self::Fila(_), _) => fila::queue(server, flow, tasks).await,
+            (Self::JetStream, _) => jetstream::queue(server, flow, tasks).await,
+            (Self::RabbitMq(_), _) => rabbitmq::queue(server, flow, tasks).await,
+            (Self::ValkeyStreams(_), Job::Tenants(heavy)) => {
+                valkey_streams::tenants(server, heavy, flow, tasks).await
+            }
+            (Self::ValkeyStreams(durability), _) => {
+                valkey_streams::queue(server, durability, flow, tasks).await
+            }
+            (Self::Log, _) => log::queue(server, flow, tasks),
         }
     }
 }
 
-/// A server's process and files, which go when this is dropped.
-#[derive(Debug)]
-pub(crate) enum Server {
-    Ours(Box<Broker>),
-    Peer { process: Process, _dir: TempDir },
-}
-
-impl Server {
-    pub(crate) fn pid(&self) -> u32 {
-        match self {
-            Self::Ours(broker) => broker.pid(),
-            Self::Peer { process, .. } => process.pid(),
+/// Sends the flow's messages for ever, each between `opening` and a line ending, as both NATS and
+/// Valkey frame them.
+fn send_framed(mut requests: Writer, opening: Vec<u8>, flow: Arc<Flow>, tasks: &mut Tasks) {
+    let limit = (256 << 10) / flow.workload.size as u64;
+    tasks.spawn(async move {
+        loop {
+            for number in flow.take(limit).await {
+                requests.put(&opening);
+                flow.payloads.put(number, &mut requests.queued);
+                requests.put(b"\r\n");
+            }
+            requests.flush().await?;
         }
-    }
-}
-
-/// The directory of this binary, which holds the brokers too.
-///
-/// The servers' files also go there: `/tmp` is often memory, where a sync is free.
-#[derive(Debug)]
-pub(crate) struct Site(PathBuf);
-
-impl Site {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self(std::env::current_exe()?.parent().context("no directory")?.into()))
-    }
-
-    pub(crate) fn binary(&self, name: &str) -> PathBuf {
-        self.0.join(name)
-    }
-
-    fn scratch(&self) -> Result<TempDir> {
-        Ok(TempDir::new_in(&self.0)?)
-    }
-
-    /// Starts one of our brokers. Settings in this process's environment reach it, for trying them.
-    pub(crate) fn start(&self, broker: BrokerBuilder, profile: Option<&str>) -> Broker {
-        let broker = broker.scratch_in(&self.0).inherit_settings();
-        profile.into_iter().fold(broker, BrokerBuilder::config).start()
-    }
+    });
 }

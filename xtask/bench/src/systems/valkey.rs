@@ -1,88 +1,101 @@
-//! Valkey Streams with a consumer group, syncing before every reply.
+//! Valkey over TLS, for fanout and as a cache.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::Result;
-use felix_fila_harness::Command;
+use anyhow::{Result, ensure};
 
-use super::{Server, Site, Tasks, VALKEY_SERVER, resp};
+use super::site::{CERTIFICATE, KEY, Program};
+use super::{Server, Site, Tasks, send_framed};
+use crate::clients::{connect, resp};
 use crate::flow::Flow;
+use crate::workload::{CACHE_KEYS, Job};
 
-/// Snapshots and log rewrites are off, so that they take nothing from the run.
-const SETTINGS: [[&str; 2]; 5] = [
-    ["--bind", "127.0.0.1"],
-    ["--appendonly", "yes"],
-    ["--appendfsync", "always"],
-    ["--auto-aof-rewrite-percentage", "0"],
-    ["--save", ""],
-];
+pub(super) const PROGRAM: Program = Program {
+    name: "valkey-server",
+    debian: None,
+    install: "micromamba create -p DIR -c conda-forge valkey-server; PATH=DIR/bin:$PATH",
+};
 
-pub(super) async fn queue(site: &Site, flow: &Arc<Flow>, tasks: &mut Tasks) -> Result<Server> {
-    let dir = site.scratch()?;
-    // Valkey cannot pick a port itself.
-    let addr = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let command = Command::new(VALKEY_SERVER).args(["--port", &addr.port().to_string()]);
-    let process = command.args(SETTINGS.as_flattened()).dir(&dir).try_spawn()?;
-    process.wait_for_stdout("Ready to accept connections");
-
-    consume(addr, flow.clone(), tasks).await?;
-    produce(addr, flow.clone(), tasks).await?;
-    Ok(Server::Peer { process, _dir: dir })
+/// Adds a node to `server`. Snapshots are off, so that they take nothing from the run.
+pub(super) fn spawn(server: &mut Server, addr: SocketAddr, settings: &str) -> Result<()> {
+    let dir = server.dir().join(addr.port().to_string());
+    std::fs::create_dir(&dir)?;
+    let command = PROGRAM.find()?.args(["--bind", "127.0.0.1", "--save", "", "--dir"]).args([dir]);
+    let node = server.spawn(command.args(settings.split_whitespace()))?;
+    node.wait_for_stdout("Ready to accept connections");
+    Ok(())
 }
 
-async fn produce(addr: SocketAddr, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
-    let (mut requests, mut ids) = resp::connect(addr).await?;
+pub(super) fn start_with_tls(site: &Site) -> Result<Server> {
+    let mut server = site.server()?;
+    server.issue_certificate();
+    let addr = server.addr;
+    let settings = format!(
+        "--port 0 --tls-port {} --tls-auth-clients no --tls-cert-file ../{CERTIFICATE} \
+         --tls-key-file ../{KEY} --client-output-buffer-limit pubsub 0 0 0",
+        addr.port()
+    );
+    spawn(&mut server, addr, &settings)?;
+    Ok(server)
+}
+
+pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
+    // A message has the form of a command, and all but its payload is known beforehand.
+    let (size, opening) = (flow.workload.size, resp::opening("message b", flow.workload.size));
+    for receiver in 0..flow.workload.receivers {
+        let (mut requests, mut messages) = connect(server.addr, server.ca.as_deref()).await?;
+        resp::send(&mut requests, "SUBSCRIBE b").await?;
+        while messages.line().await? != b":1" {}
+        let (flow, opening) = (flow.clone(), opening.clone());
+        tasks.spawn(async move {
+            let _open = requests;
+            loop {
+                let message = messages.take(opening.len() + size + 2).await?;
+                flow.deliver(receiver, &message[opening.len()..][..size])?;
+            }
+        });
+    }
+    let (mut requests, _) = connect(server.addr, server.ca.as_deref()).await?;
+    resp::send(&mut requests, "CLIENT REPLY OFF").await?;
+    send_framed(requests, resp::opening("PUBLISH b", size), flow, tasks);
+    Ok(())
+}
+
+/// One connection, whose requests are encoded beforehand.
+pub(super) async fn cache(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
+    let (mut requests, mut replies) = connect(server.addr, server.ca.as_deref()).await?;
+    let (values, puts) = (flow.payloads.make(0..CACHE_KEYS), flow.workload.job == Job::Puts);
+    let mut commands = Vec::new();
+    for (key, value) in values.iter().enumerate() {
+        let (mut set, get) = (Vec::new(), resp::command(&format!("GET key:{key}")));
+        resp::put(&mut set, &[b"SET", format!("key:{key}").as_bytes(), value]);
+        requests.put(&set);
+        commands.push(if puts { set } else { get });
+    }
+    requests.flush().await?;
+    for _ in &values {
+        resp::ok(&mut replies).await?;
+    }
+    let sender = flow.clone();
     tasks.spawn(async move {
         loop {
-            for payload in flow.next(flow.workload().window).await {
-                requests.queue(&[b"XADD", b"jobs", b"*", b"p", &payload]);
+            // Several writes are in flight, so that the server never waits for the client.
+            for number in sender.take(sender.workload.window / 4).await {
+                requests.put(&commands[(number % CACHE_KEYS) as usize]);
             }
             requests.flush().await?;
         }
     });
     tasks.spawn(async move {
-        loop {
-            ids.bytes().await?;
-        }
-    });
-    Ok(())
-}
-
-/// Acks have a connection of their own, since a blocked read would hold them up. An acked entry is
-/// not deleted, which spares Valkey work that Fila does.
-async fn consume(addr: SocketAddr, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
-    let (mut reads, mut entries) = resp::connect(addr).await?;
-    let (mut acks, mut confirmations) = resp::connect(addr).await?;
-    reads.send("XGROUP CREATE jobs workers $ MKSTREAM").await?;
-    entries.ok().await?;
-
-    let count = flow.workload().window;
-    let read = format!("XREADGROUP GROUP workers one COUNT {count} BLOCK 0 STREAMS jobs >");
-    let checker = flow.clone();
-    tasks.spawn(async move {
-        reads.send(&read).await?;
-        loop {
-            // [[stream, [[id, [field, payload]], ...]]]
-            entries.array().await?;
-            reads.send(&read).await?;
-            entries.array().await?;
-            entries.bytes().await?;
-            let mut ack = String::from("XACK jobs workers");
-            for _ in 0..entries.array().await? {
-                entries.array().await?;
-                ack.extend([" ", str::from_utf8(entries.bytes().await?)?]);
-                entries.array().await?;
-                entries.bytes().await?;
-                checker.check(0, entries.bytes().await?)?;
+        for value in values.iter().cycle() {
+            match puts {
+                true => resp::ok(&mut replies).await?,
+                false => ensure!(resp::bytes(&mut replies).await? == value, "a value has changed"),
             }
-            acks.send(&ack).await?;
+            flow.answered();
         }
-    });
-    tasks.spawn(async move {
-        loop {
-            flow.finish(0, confirmations.integer().await?);
-        }
+        Ok(())
     });
     Ok(())
 }

@@ -11,7 +11,8 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::sleep;
 
 use super::node::{DAY, MIB, Node, QUEUE, disk_bytes, plain};
-use super::{Figure, figure, quantile};
+use super::{Figure, figure};
+use crate::measure::quantile;
 use crate::systems::Site;
 
 /// 5 GiB flows through, and one message in 10,000 stays.

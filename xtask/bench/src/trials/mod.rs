@@ -2,6 +2,7 @@
 //!
 //! These rows are long, so they run only when they are named.
 
+mod cluster;
 mod disk;
 mod memory;
 mod node;
@@ -29,6 +30,8 @@ pub(crate) const TRIALS: &[Trial] = &[
     Trial { name: "restart", run: |site| Box::pin(disk::restart(site)) },
     Trial { name: "compaction", run: |site| Box::pin(disk::compaction(site)) },
     Trial { name: "scheduling", run: |site| Box::pin(scheduling::cost(site)) },
+    Trial { name: "catch-up", run: |site| Box::pin(cluster::catch_up(site)) },
+    Trial { name: "idle-cluster", run: |site| Box::pin(cluster::idle(site)) },
 ];
 
 /// One result of a trial.
@@ -75,15 +78,10 @@ pub(crate) fn to_table(name: &str, figures: &[Figure]) -> String {
     table(["ROW", "FIGURE", "VALUE", "UNIT", "TARGET"], figures.iter().map(line))
 }
 
-/// The value that the fraction `rank` of `values` does not exceed.
-fn quantile(mut values: Vec<f64>, rank: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[(values.len() as f64 * rank).ceil() as usize - 1]
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::measure::quantile;
 
     #[test]
     fn a_figure_says_whether_it_meets_its_target() {

@@ -32,9 +32,14 @@ pub(super) struct Node {
 impl Node {
     /// Starts a node with [`QUEUE`], for payloads of `size` bytes.
     pub(super) async fn start(site: &Site, size: usize, settings: QueueSettings) -> Result<Self> {
-        let broker = site.start(Broker::fila(site.binary("fila")), None);
+        let node = Self::on(site.fila().start(), size).await?;
+        node.client.admin().create_queue(QUEUE, settings).await?;
+        Ok(node)
+    }
+
+    /// Connects to a running node.
+    pub(super) async fn on(broker: Broker, size: usize) -> Result<Self> {
         let client = Client::connect(broker.addr().to_string()).await?;
-        client.admin().create_queue(QUEUE, settings).await?;
         let mut payload = vec![0; size];
         fastrand::Rng::with_seed(1).fill(&mut payload);
         Ok(Self { broker, client, payload: payload.into() })

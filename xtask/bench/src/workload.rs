@@ -1,0 +1,77 @@
+//! What a system is asked to do, in terms that every system shares.
+
+use std::time::Duration;
+
+/// The workers of a [`Job::Tenants`], and how long each of its jobs takes.
+pub(crate) const WORKERS: u32 = 32;
+pub(crate) const JOB_TIME: Duration = Duration::from_millis(5);
+/// What the heavy tenant of a [`Job::Tenants`] sends.
+pub(crate) const HEAVY: &[u8] = b"heavy";
+/// The keys that a [`Job::Gets`] or a [`Job::Puts`] goes round.
+pub(crate) const CACHE_KEYS: u64 = 10_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Workload {
+    pub(crate) job: Job,
+    /// The bytes in a payload.
+    pub(crate) size: usize,
+    /// How many receive each message.
+    pub(crate) receivers: usize,
+    /// The most messages sent and not yet finished by every receiver.
+    pub(crate) window: u64,
+    /// Messages are sent in multiples of this.
+    pub(crate) batch: u64,
+    /// The time from one message to the next. Without one, they go as fast as the window allows.
+    pub(crate) period: Option<Duration>,
+    /// The streams or queues that messages are spread over.
+    pub(crate) lanes: u64,
+    /// The fairness keys that messages are spread over.
+    pub(crate) keys: u64,
+    /// The largest QUIC packet, if it is held below what loopback carries.
+    pub(crate) mtu: Option<u16>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Job {
+    /// Un-acked publishes, a batch to each call.
+    Fanout,
+    /// Un-acked publishes, an event to each call.
+    Singles,
+    Gets,
+    Puts,
+    /// Enqueue, deliver, ack.
+    Queue,
+    /// The same, with a hook that chooses the key, and a throttle on each key.
+    Features,
+    /// The flow is a light tenant's, in a queue where a heavy one keeps this many waiting.
+    Tenants(u64),
+}
+
+impl Workload {
+    /// One message at a time, as fast as they go.
+    pub(crate) fn new(job: Job, size: usize) -> Self {
+        let (period, mtu) = (None, None);
+        Self { job, size, receivers: 1, window: 1, batch: 1, period, lanes: 1, keys: 1, mtu }
+    }
+
+    /// Core NATS has no flow control, and cuts off a subscriber that falls behind. The window is
+    /// what makes it lossless, and every system gets the same one.
+    pub(crate) fn fanout(size: usize, receivers: usize) -> Self {
+        let window = ((8 << 20) / size as u64).min(16 * 1024);
+        let batch = ((256 << 10) / size as u64).min(256);
+        Self { receivers, window, batch, ..Self::new(Job::Fanout, size) }
+    }
+
+    pub(crate) fn window(self, window: u64) -> Self {
+        Self { window, ..self }
+    }
+
+    pub(crate) fn per_second(self, rate: u32) -> Self {
+        Self { period: Some(Duration::from_secs(1) / rate), ..self }
+    }
+
+    /// Whether a receiver must see the messages in the order they were sent.
+    pub(crate) fn is_ordered(self) -> bool {
+        self.lanes == 1 && self.keys == 1 && !matches!(self.job, Job::Tenants(_))
+    }
+}
