@@ -89,7 +89,7 @@ fn felix() -> [Row; 7] {
     let (wide, narrow) = (Workload::fanout(1024, 100), Workload { mtu: Some(1452), ..medium });
     let singles = Run::new(Felix, Workload { job: Job::Singles, ..small });
     let batched = Run::new(Felix, small).named("Felix, batched");
-    let ping = Workload::new(Job::Singles, 256).per_second(2000);
+    let ping = Workload::new(Job::Singles, 256).per_second(1000);
     let latency = |what, metric, peer| case(what, metric, ping, Felix, &[peer]);
     let cache = |what, job| {
         case(what, REQUESTS, Workload::new(job, 256).window(1024), Felix, &[Valkey]).target(1.0)
@@ -128,7 +128,7 @@ fn fila() -> [Row; 5] {
     use System::{Fila, JetStream, Log, RabbitMq, ValkeyStreams};
     let queue = Workload::new(Job::Queue, 1024).window(256);
     let rate = |what, nodes, peers: &[System]| case(what, MESSAGES, queue, Fila(nodes), peers);
-    let single = queue.window(1).per_second(500);
+    let single = queue.window(1).per_second(250);
     let latency = |what, peer| case(what, Metric::P50, single, Fila(1), &[peer]);
     let features = Run::new(Fila(1), Workload { job: Job::Features, keys: 10_000, ..queue });
     let plain = Run::new(Fila(1), queue).named("Fila, plain");
