@@ -20,6 +20,11 @@ impl Cache {
         self.bytes
     }
 
+    /// The address of the oldest entry.
+    pub(crate) fn oldest(&self) -> Option<u64> {
+        self.entries.front().map(|(at, _)| *at)
+    }
+
     /// `at` must be above every earlier one.
     pub(crate) fn push(&mut self, at: u64, data: Bytes) {
         self.bytes += data.len() + ENTRY_OVERHEAD;

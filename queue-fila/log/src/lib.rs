@@ -27,6 +27,7 @@ mod janitor;
 mod log;
 mod marker;
 mod options;
+mod pages;
 mod reader;
 mod record;
 mod recovery;

@@ -19,6 +19,8 @@ const MAX_OPEN_FILES: usize = 64;
 const JOIN_GAP: u64 = 2 << 10;
 /// The parts of a joined read share its buffer, so this bounds what one of them keeps alive.
 const JOIN_BYTES: u64 = 256 << 10;
+/// In a call with this many reads, one that joins no other goes through the [pages](crate::pages).
+const SCATTERED: usize = 8;
 
 /// The segments that were read last.
 pub(crate) struct OpenFiles(LruCache<SegmentId, Arc<Handle>>);
@@ -90,6 +92,9 @@ impl Shared {
                 let start = (location.at - span.at) as usize;
                 let bytes = match &joined {
                     Some(joined) => Ok(joined.slice(start..start + location.len as usize)),
+                    None if count == 1 && missing.len() >= SCATTERED => {
+                        self.read_paged(location).map_or_else(|| self.read_raw(location), Ok)
+                    }
                     None => self.read_raw(location),
                 };
                 results[i] = bytes.and_then(|bytes| {

@@ -17,6 +17,7 @@ use crate::directory::Directory;
 use crate::format::Identity;
 use crate::index::Index;
 use crate::janitor::{NextSegment, Stock};
+use crate::pages::Pages;
 use crate::reader::OpenFiles;
 use crate::record::{self, HEADER_BYTES, Op};
 use crate::segments::Segments;
@@ -42,6 +43,8 @@ pub(crate) struct Shared {
     pub(crate) writer: Mutex<Option<Writer>>,
     pub(crate) next: Mutex<NextSegment>,
     pub(crate) files: Mutex<OpenFiles>,
+    /// Locked alone.
+    pub(crate) pages: Mutex<Pages>,
     pub(crate) memory: Mutex<Memory>,
     pub(crate) wake_writer: Condvar,
     pub(crate) wake_janitor: Condvar,

@@ -21,6 +21,7 @@ use crate::format::Identity;
 use crate::index::Index;
 use crate::janitor::NextSegment;
 use crate::marker::Marker;
+use crate::pages::Pages;
 use crate::reader::OpenFiles;
 use crate::record::Op;
 use crate::segments::{Life, Segment, Segments};
@@ -199,6 +200,7 @@ impl Recovered {
             writer: Mutex::new(None),
             next: Mutex::new(NextSegment { id: self.next, file: None }),
             files: Mutex::new(OpenFiles::new()),
+            pages: Mutex::new(Pages::new()),
             memory: Mutex::new(memory),
             wake_writer: Condvar::new(),
             wake_janitor: Condvar::new(),

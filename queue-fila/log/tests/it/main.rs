@@ -7,4 +7,5 @@ mod groups;
 mod model;
 mod power_loss;
 mod salvage;
+mod scattered;
 mod space;
