@@ -74,7 +74,8 @@ pub(super) async fn queue(
             }
             acks.put(&resp::command(&ack));
             if waits {
-                acks.put(&resp::command("WAITAOF 1 1 0"));
+                // Asked at once, a replica answers before it has synced, and again a second later.
+                acks.put(&["WAIT 1 0", "WAITAOF 1 1 0"].map(resp::command).concat());
             }
             acks.flush().await?;
         }
@@ -82,7 +83,10 @@ pub(super) async fn queue(
     tasks.spawn(async move {
         loop {
             let count = resp::integer(&mut confirmations).await?;
-            ensure!(!waits || synced_replicas(&mut confirmations).await? > 0, "no replica synced");
+            if waits {
+                resp::integer(&mut confirmations).await?;
+                ensure!(synced_replicas(&mut confirmations).await? > 0, "no replica synced");
+            }
             finisher.finish(0, count as u64);
         }
     });
