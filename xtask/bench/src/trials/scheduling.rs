@@ -21,7 +21,9 @@ pub(super) async fn cost(site: &Site) -> Result<Vec<Figure>> {
     let base = micros(site, 10, Held::None).await?;
     let mut figures = vec![figure("10 keys", base, "µs")];
     for (what, keys, held) in [
+        ("100 keys", 100, Held::None),
         ("1,000 keys", 1000, Held::None),
+        ("10,000 keys", 10_000, Held::None),
         ("100,000 keys", 100_000, Held::None),
         ("a million delayed", 10, Held::Delayed),
         ("a million throttled", 10, Held::Throttled),
