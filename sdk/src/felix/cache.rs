@@ -68,7 +68,11 @@ impl Cache {
     }
 
     async fn ask_owner(&self, key: &[u8], operation: &Operation) -> Result<Option<Bytes>, Fault> {
-        let stream = self.0.for_call(|| self.stream(key)).await?;
+        let stream = match self.open_stream(key) {
+            Some(stream) => stream,
+            // Boxed, so that the usual call is a small future.
+            None => Box::pin(self.0.for_call(|| self.stream(key))).await?,
+        };
         let limits = [
             ("the client's max_frame_bytes", self.0.config.max_frame_bytes),
             ("the broker's max_frame_bytes", stream.connection.welcome.max_frame_bytes),
@@ -77,6 +81,15 @@ impl Cache {
         check_size("the request", len, limits)?;
         let reply = stream.exchange.call(len, |out, id| operation.put(out, id, key)).await?;
         cache::decode_value(&reply).map_err(Fault::garbled)
+    }
+
+    /// The key's stream, if it is open and working.
+    fn open_stream(&self, key: &[u8]) -> Option<Arc<Stream>> {
+        let map = self.0.map();
+        let streams = &map.owner(key).cache_streams;
+        let stream = streams[place(key, streams.len())].working(&self.0).ok()??;
+        stream.exchange.use_view(&map.view);
+        Some(stream)
     }
 
     async fn stream(&self, key: &[u8]) -> Result<Arc<Stream>, ConnectError> {

@@ -61,7 +61,8 @@ impl<T: Pooled> Slot<T> {
         opened
     }
 
-    fn working(&self, link: &Link) -> Result<Option<Arc<T>>, ConnectError> {
+    /// What it holds, if that needs no opening.
+    pub(in crate::felix) fn working(&self, link: &Link) -> Result<Option<Arc<T>>, ConnectError> {
         let Some(held) = self.held.lock().clone() else { return Ok(None) };
         match held.lost() {
             None => Ok(Some(held)),
