@@ -1,5 +1,4 @@
 fila: {enabled: false}
-auth: {enabled: false}
 felix:
   replicas: 1
   service: {type: LoadBalancer}

@@ -1,4 +1,5 @@
 felix: {enabled: false}
+auth: {enabled: false}
 fila:
   replicas: 5
   antiAffinity: required
