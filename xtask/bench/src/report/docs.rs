@@ -28,7 +28,8 @@ pub(crate) fn publish(root: &Path, outcome: &Outcome) -> Result<()> {
     let lines: String = all.iter().map(|outcome| format!("{}\n", outcome.to_json())).collect();
     fs::write(root.join(RESULTS), lines)?;
     fs::write(root.join(CHART), chart::draw(&all))?;
-    fill(&root.join(PAGE), "results", &tables::results_markdown(&all))?;
+    let image = "![The ratio of each row that has a target](performance.svg)";
+    fill(&root.join(PAGE), "results", &format!("{image}\n\n{}", tables::results_markdown(&all)))?;
     fill(&root.join(PAGE), "costs", &tables::costs_markdown(&all))?;
     let headlines = all.iter().filter(|outcome| HEADLINES.contains(&outcome.name.as_str()));
     fill(&root.join(README), "headline", &tables::headline_markdown(headlines))
