@@ -44,7 +44,7 @@ struct Options {
     /// What to run with each seed
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "random")]
     case: Vec<Case>,
-    /// Run what CI does: 30 seconds of random faults, wiped-witness and blank-pair
+    /// Run what CI does: 50 seconds of random faults, wiped-witness and blank-pair
     #[arg(long, conflicts_with_all = ["case", "duration"])]
     short: bool,
     /// Run Fila alone
@@ -90,7 +90,7 @@ async fn start(mut options: Options) -> Result<()> {
     }
     if options.short {
         options.case = vec![Case::Random, Case::WipedWitness, Case::BlankPair];
-        options.duration = Duration::from_secs(30);
+        options.duration = Duration::from_secs(50);
     }
     let seconds = options.duration.as_secs();
     ensure!((10..=3600).contains(&seconds), "--duration must be from 10s to 1h");
