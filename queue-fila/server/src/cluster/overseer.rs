@@ -218,6 +218,9 @@ impl<'a> Round<'a> {
         };
         self.leads.insert(group.id, term);
         self.in_use.extend(outlook.members());
+        if !outlook.is_committed() {
+            self.in_use.extend(self.roster.nodes.values().filter_map(|seat| seat.member));
+        }
         let is_settled = plan.members.contains(&me)
             && outlook.consists_of(&plan.members)
             && outlook.is_known_to_all();

@@ -50,6 +50,12 @@ impl Outlook {
         matches!(&self.membership.get_joint_config()[..], [voters] if voters.contains(&member))
     }
 
+    /// Whether the entry that says who they are is committed. Until it is, the next leader may know
+    /// only the one before, and need a member that this one has dropped.
+    pub(crate) fn is_committed(&self) -> bool {
+        self.membership.log_id().is_none_or(|id| id.index <= self.applied)
+    }
+
     /// On the leader, whether every member has the entry that says who they are.
     pub(crate) fn is_known_to_all(&self) -> bool {
         let since = self.membership.log_id().map(|id| id.index);
