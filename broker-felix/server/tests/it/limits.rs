@@ -33,7 +33,9 @@ async fn a_connection_takes_its_subscriptions_and_refuses_the_next() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_thousand_connections_all_get_an_event() {
-    let broker = start("");
+    // At the usual pace, their pings alone are too much for a debug build on a busy machine.
+    let broker = setup("").env("FELIX_KEEPALIVE_MS", "60000");
+    let broker = broker.env("FELIX_MAX_IDLE_TIMEOUT_MS", "180000").start();
     let endpoint = Raw::endpoint();
     let subscribe = async |_| {
         let mut raw = Raw::dial(&broker, &endpoint, false, 1 << 20).await.hello(Role::Event).await;

@@ -120,6 +120,7 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
         (on("resume", "jobs"), "admin:jobs"),
         (call(json!({ "op": "peek", "queue": "jobs", "count": 1 })), "admin:jobs"),
         (on("purge", "jobs"), "admin:jobs"),
+        (on("purge_all", "jobs"), "admin:jobs"),
         (on("redrive", "jobs.dlq"), "admin:jobs"),
         (on("delete_queue", "jobs"), "admin:jobs"),
         (call(json!({ "op": "list_queues" })), "admin:*"),

@@ -60,6 +60,8 @@ impl Raw {
             send: WIDE,
         });
         transport.max_concurrent_uni_streams(64u8.into());
+        // The broker alone sets the pace of pings, and the time-out.
+        transport.keep_alive_interval(None).max_idle_timeout(None);
         let mut config = quic::client(tls.config(Some(ALPN)).unwrap()).unwrap();
         config.transport_config(Arc::new(transport));
         if cache {
