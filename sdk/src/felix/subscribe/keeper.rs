@@ -1,6 +1,5 @@
 //! The task that keeps one subscription attached: to its stream's owner, or to every broker.
 
-use std::future::pending;
 use std::sync::Arc;
 
 use felix_fila_backlog::Limits;
@@ -180,11 +179,13 @@ impl Keeper {
         let outlived = async {
             if leg.node.is_some() {
                 node.departed.cancelled().await;
-                // The same broker at another address gets a new leg, and two would repeat events.
-                let is_back = self.link.map().nodes.iter().any(|live| live.id == node.id);
-                if !is_back {
-                    pending::<()>().await;
-                }
+                // A broker that is back, at once or after it was expired, gets a new leg, and two
+                // would repeat events.
+                _ = self
+                    .link
+                    .maps()
+                    .wait_for(|map| map.nodes.iter().any(|live| live.id == node.id))
+                    .await;
                 return;
             }
             let name = self.pattern.as_str().as_bytes();

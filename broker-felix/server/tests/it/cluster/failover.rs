@@ -94,6 +94,34 @@ async fn a_pattern_takes_in_a_broker_that_joins() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_pattern_reads_a_broker_once_that_was_expired_and_is_back() {
+    let fleet = Fleet::start(2, "").await;
+    let (client, name) = (fleet.client(0).await, fleet.name(0, "s"));
+    let mut pattern = client.subscribe("s.>").await.unwrap();
+    client.cache().put(&name, "old").await.unwrap();
+    // The value goes each time that the client has heard of a new owner.
+    for is_back in [false, true] {
+        match is_back {
+            false => fleet.plane.expire(&fleet.id(0)),
+            true => fleet.plane.set_cut(&fleet.id(0), false),
+        }
+        until(async || client.cache().get(&name).await == Ok(None)).await;
+        client.cache().put(&name, "old").await.unwrap();
+    }
+    let mut positions = Vec::new();
+    while positions.len() < 50 {
+        client.publish(&name, "x").await.unwrap();
+        let soon = std::time::Duration::from_millis(20);
+        while let Ok(received) = tokio::time::timeout(soon, next(&mut pattern)).await {
+            if let Received::Event(event) = received {
+                positions.push((event.position().epoch, event.position().seq));
+            }
+        }
+    }
+    assert!(positions.is_sorted_by(|one, next| one < next), "{positions:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn seeds_are_asked_again_when_every_known_broker_is_gone() {
     let mut fleet = Fleet::start(2, "").await;
     fleet[0].terminate();
