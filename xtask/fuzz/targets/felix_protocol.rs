@@ -4,6 +4,7 @@
 use bytes::{Buf, Bytes, BytesMut};
 use felix_fila_fuzz::{json, seed};
 use felix_fila_wire::felix::cache::{self, Operation};
+use felix_fila_wire::felix::cluster::{View, ViewId};
 use felix_fila_wire::felix::control::{Request, Welcome};
 use felix_fila_wire::felix::delivery::{self, Credit, Decoder, Delivery};
 use felix_fila_wire::felix::error::Failure;
@@ -85,6 +86,12 @@ fn exchange(Frame { kind, body: mut rest }: Frame) -> Option<()> {
             assert_eq!(Credit::decode(&body(out, 4)), Ok(credit));
         }
         kind::REPLY => _ = (json::<Welcome>(&rest), json::<Flushed>(&rest), json::<Stats>(&rest)),
+        kind::USE_VIEW => {
+            let view = ViewId::decode(&rest).ok()?;
+            view.put(&mut out);
+            assert_eq!(ViewId::decode(&body(out, 4)), Ok(view));
+        }
+        kind::NEW_VIEW => _ = json::<View>(&rest),
         kind::ERROR => _ = json::<Failure>(&rest),
         kind::ACK => _ = Ack::decode(&rest).ok()?.position(id.into()),
         kind::VALUE => _ = cache::decode_value(&rest),
