@@ -142,13 +142,15 @@ pub async fn serve(
         http_addr.inspect(|&addr| felix_fila_telemetry::listening("http_bind", addr));
         felix_fila_telemetry::listening("quic_bind", addresses.0);
         let serving = async {
+            let leaving = CancellationToken::new();
+            let mut following = Box::pin(cluster::follow(&broker, &readiness, &leaving));
             tokio::select! {
-                () = cluster::follow(&broker, &readiness) => {}
-                () = shutdown => {}
+                () = &mut following => {}
+                () = shutdown => leaving.cancel(),
             }
             readiness.set(false);
             tracing::info!("shutting down");
-            cluster::leave(&broker).await;
+            cluster::leave(&broker, following).await;
         };
         tokio::select! {
             () = listener.accept() => {}

@@ -57,8 +57,8 @@ pub(crate) const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
 /// The longest answer of the control plane. A longer one fails the sync.
 pub(crate) const VIEW_BYTES: usize = 128 * 1024 * 1024;
 
-/// How long a broker that is shutting down tries to tell the control plane, and then how long it
-/// redirects clients that have not left.
+/// How long a broker that is shutting down waits for its last report, tries to tell the control
+/// plane, and then redirects clients that have not left.
 pub(crate) const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What an HTTP request holds of the ingress budget at the least, for the task that it may leave.

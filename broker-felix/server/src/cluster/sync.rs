@@ -14,6 +14,7 @@ use felix_fila_wire::felix::error::{Code, Failure};
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use super::{Cluster, Roster};
 use crate::broker::{Broker, first_epoch};
@@ -23,11 +24,16 @@ use crate::store::qualify;
 /// Keys are parsed one by one, so that one from a later version costs only itself.
 pub(super) type View = control_plane::View<serde_json::Value>;
 
-/// Keeps the broker in its cluster, and ready while it admits sessions. Never returns.
-pub(crate) async fn follow(broker: &Arc<Broker>, readiness: &Readiness) {
-    let Some(cluster) = &broker.cluster else { return std::future::pending().await };
+/// Keeps the broker in its cluster, and ready while it admits sessions. Returns once it is
+/// `leaving` and has no report under way.
+pub(crate) async fn follow(
+    broker: &Arc<Broker>,
+    readiness: &Readiness,
+    leaving: &CancellationToken,
+) {
+    let Some(cluster) = &broker.cluster else { return leaving.cancelled().await };
     let mut failing = false;
-    loop {
+    while !leaving.is_cancelled() {
         let (begun, number) = (Instant::now(), cluster.syncs_begun.fetch_add(1, SeqCst) + 1);
         let outcome = sync(broker, cluster, false).await;
         match &outcome {
@@ -41,18 +47,23 @@ pub(crate) async fn follow(broker: &Arc<Broker>, readiness: &Readiness) {
         if failing && number == 1 {
             aside(broker, restore).await;
         }
-        readiness.set(cluster.check_admitting().is_ok());
+        readiness.set(cluster.check_admitting().is_ok() && !leaving.is_cancelled());
         cluster.syncs_ended.send_replace(number);
         // A failure leaves two intervals before expiry, which is room for several more tries.
         let pause = cluster.interval() / if failing { 4 } else { 1 };
-        let _ = timeout_at(begun + pause, cluster.hurry.notified()).await;
-        sleep_until(begun + SYNC_SPACING).await;
+        let rest = async {
+            let _ = timeout_at(begun + pause, cluster.hurry.notified()).await;
+            sleep_until(begun + SYNC_SPACING).await;
+        };
+        leaving.run_until_cancelled(rest).await;
     }
 }
 
 /// Hands the broker's streams and keys to the others, and sends its clients after them.
-pub(crate) async fn leave(broker: &Arc<Broker>) {
+pub(crate) async fn leave(broker: &Arc<Broker>, following: impl Future<Output = ()>) {
     let Some(cluster) = &broker.cluster else { return };
+    // A report that was abandoned could arrive after this one, and join the broker again.
+    let _ = timeout(LEAVE_TIMEOUT, following).await;
     let changes = cluster.changes();
     if !matches!(timeout(LEAVE_TIMEOUT, sync(broker, cluster, true)).await, Ok(Ok(()))) {
         tracing::warn!("cannot tell the control plane, which will have to expire this broker");
