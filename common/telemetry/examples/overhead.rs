@@ -87,7 +87,9 @@ fn instructions(system: &System, binary: &Path, on: bool, count: usize, flags: &
     let script = r#"#!/bin/sh
         here=$(dirname "$0")
         [ "$1" = serve ] || exec "$here/binary" "$@"
-        exec valgrind --quiet --tool=callgrind --callgrind-out-file="$here/profile" "$here/binary" "$@"
+        # Unfairly scheduled, a thread that spins for another can keep the processor for a minute.
+        exec valgrind --quiet --fair-sched=yes --tool=callgrind \
+            --callgrind-out-file="$here/profile" "$here/binary" "$@"
     "#;
     fs::write(&wrapper, script).unwrap();
     fs::set_permissions(&wrapper, Permissions::from_mode(0o755)).unwrap();
