@@ -101,6 +101,11 @@ impl Broker {
         })
     }
 
+    /// The tracer, if spans are exported.
+    pub(crate) fn tracer(&self) -> Option<&Tracer> {
+        self.tracer.get().filter(|tracer| tracer.is_on())
+    }
+
     /// The clock of the hub and the cache.
     pub(crate) fn now_ms(&self) -> u64 {
         self.started.elapsed().as_millis() as u64

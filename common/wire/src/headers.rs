@@ -36,8 +36,17 @@ impl Headers {
     #[doc(hidden)]
     #[inline]
     pub fn from_wire(bytes: Bytes) -> Result<Self, DecodeError> {
+        Self::survey(&bytes, |_, _| ()).map(|()| Self(bytes))
+    }
+
+    /// Makes the checks of [`from_wire`](Self::from_wire), and shows each header to `see`.
+    #[inline]
+    pub(crate) fn survey(
+        bytes: &Bytes,
+        mut see: impl FnMut(&str, &str),
+    ) -> Result<(), DecodeError> {
         within("the size of the headers", bytes.len(), MAX_BYTES)?;
-        let mut reader = Reader::new(&bytes);
+        let mut reader = Reader::new(bytes);
         let mut count = 0;
         while reader.remaining() > 0 {
             let name = reader.str()?;
@@ -45,11 +54,10 @@ impl Headers {
                 return Err(DecodeError::Invalid("a header's name is empty".into()));
             }
             within("the length of a header's name", name.len(), MAX_NAME_BYTES)?;
-            reader.str()?;
+            see(name, reader.str()?);
             count += 1;
         }
-        within("the number of headers", count, MAX_COUNT)?;
-        Ok(Self(bytes))
+        within("the number of headers", count, MAX_COUNT)
     }
 
     /// The wire form.

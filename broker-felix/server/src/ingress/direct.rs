@@ -26,8 +26,8 @@ pub(crate) async fn commit(
     budget: Permit,
 ) -> Result<Option<Position>, Failure> {
     broker.meters.bytes_in.fetch_add(records.bytes().len() as u64, Relaxed);
-    let start = |tracer| spans::start(tracer, stream.name(), &records, true);
-    let spans = broker.tracer.get().map_or_else(Vec::new, start);
+    let start = |tracer| spans::start(tracer, stream.name(), &records, spans::Parents::Unknown);
+    let spans = broker.tracer().map_or_else(Vec::new, start);
     let runtime = broker.shards.pick(place(&stream));
     let mut turn = Turn::new(&broker.config);
     let fanout = async move {

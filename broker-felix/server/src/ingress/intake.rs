@@ -13,6 +13,7 @@ use felix_fila_wire::felix::publish::{Ack, Flushed, Publish};
 use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
 
 use super::gate::Gate;
+use super::spans::Parents;
 use super::worker::{Job, Turn};
 use super::{Ingress, spans};
 use crate::access::Operation;
@@ -141,7 +142,12 @@ impl<'a> Intake<'a> {
         let body = tokio::time::timeout(limits::frame_timeout(head.len), self.reader.body()).await;
         let late =
             || End::Fault(Failure::refused(Code::Timeout, "a frame took too long to arrive"));
-        let publish = Publish::decode(head.kind, count, &body.map_err(|_| late())??);
+        let (tracer, mut parents) = (broker.tracer(), Parents::Absent);
+        let publish = Publish::survey(head.kind, count, &body.map_err(|_| late())??, |name, value| {
+            if tracer.is_some() {
+                parents.see(name, value);
+            }
+        });
         let publish = publish.map_err(|error| Stop::Bad(error.into()))?;
         let name = publish.stream();
         let permitted = self.ingress.connection.permit(Operation::Publish { stream: name });
@@ -155,8 +161,8 @@ impl<'a> Intake<'a> {
         };
         broker.meters.lap(&mut stopwatch, Stage::Admit);
         broker.meters.bytes_in.fetch_add(head.len as u64, Relaxed);
-        let start = |tracer| spans::start(tracer, name, &publish.records, publish.has_headers);
-        let _spans = broker.tracer.get().map_or_else(Vec::new, start);
+        let start = |tracer| spans::start(tracer, name, &publish.records, parents);
+        let _spans = tracer.map_or_else(Vec::new, start);
 
         let commits = acked && broker.config.ack_on_commit;
         if !commits {

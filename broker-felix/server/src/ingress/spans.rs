@@ -5,19 +5,34 @@ use felix_fila_wire::felix::records::Records;
 
 const NAME: &str = "publish";
 
+/// What is known of the `traceparent` headers of a publish.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Parents {
+    Absent,
+    Unsampled,
+    /// Only a walk through its events can tell.
+    Unknown,
+}
+
+impl Parents {
+    /// Takes one more header into account.
+    #[inline]
+    pub(super) fn see(&mut self, name: &str, value: &str) {
+        if name == TRACEPARENT {
+            let unsampled = is_plainly_unsampled(value.as_bytes());
+            *self = (*self).max(if unsampled { Self::Unsampled } else { Self::Unknown });
+        }
+    }
+}
+
 /// One span for each sampled `traceparent` among the events. A publish with no `traceparent` may
-/// start a trace. Only a publish that has headers is looked through.
-pub(super) fn start(
-    tracer: &Tracer,
-    stream: &str,
-    records: &Records,
-    has_headers: bool,
-) -> Vec<Span> {
+/// start a trace.
+pub(super) fn start(tracer: &Tracer, stream: &str, records: &Records, parents: Parents) -> Vec<Span> {
     let (mut spans, mut last) = (Vec::new(), None);
-    if !tracer.is_on() {
+    if parents == Parents::Unsampled {
         return spans;
     }
-    if has_headers {
+    if parents == Parents::Unknown {
         for parent in records.header_values(TRACEPARENT) {
             let before = last.replace(parent);
             if !is_plainly_unsampled(parent) && before != Some(parent) {

@@ -21,8 +21,6 @@ pub struct Publish {
     stream: Bytes,
     /// The events, one or more.
     pub records: Records,
-    /// Whether any of them has headers.
-    pub has_headers: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,9 +49,19 @@ impl Publish {
 
     /// Decodes what follows the count in a `PUBLISH` or `PUBLISH_JSON` frame.
     pub fn decode(kind: u8, count: u32, body: &Bytes) -> Result<Self, DecodeError> {
+        Self::survey(kind, count, body, |_, _| ())
+    }
+
+    /// As [`decode`](Self::decode), and shows every header to `see`, which saves a second walk.
+    pub fn survey(
+        kind: u8,
+        count: u32,
+        body: &Bytes,
+        see: impl FnMut(&str, &str),
+    ) -> Result<Self, DecodeError> {
         let publish = match kind {
-            kind::PUBLISH => Self::decode_binary(body)?,
-            kind::PUBLISH_JSON => Self::decode_json(body)?,
+            kind::PUBLISH => Self::decode_binary(body, see)?,
+            kind::PUBLISH_JSON => Self::decode_json(body, see)?,
             other => return Err(DecodeError::UnknownKind(other)),
         };
         match publish.records.count() {
@@ -62,16 +70,15 @@ impl Publish {
         }
     }
 
-    fn decode_binary(body: &Bytes) -> Result<Self, DecodeError> {
+    fn decode_binary(body: &Bytes, see: impl FnMut(&str, &str)) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(body);
         let stream = reader.str()?;
         name::check_stream(stream)?;
         let stream = body.slice_ref(stream.as_bytes());
-        let (records, has_headers) = Records::survey(reader.rest())?;
-        Ok(Self { stream, records, has_headers })
+        Ok(Self { stream, records: Records::survey(reader.rest(), see)? })
     }
 
-    fn decode_json(body: &Bytes) -> Result<Self, DecodeError> {
+    fn decode_json(body: &Bytes, see: impl FnMut(&str, &str)) -> Result<Self, DecodeError> {
         let invalid = |why: &str| DecodeError::Invalid(why.into());
         let json: Json = from_json(body)?;
         name::check_stream(&json.stream)?;
@@ -89,8 +96,7 @@ impl Publish {
             };
             records::put(&mut out, &Headers::from_pairs(event.headers)?, &payload);
         }
-        let (records, has_headers) = Records::survey(out.freeze())?;
-        Ok(Self { stream: json.stream.into(), records, has_headers })
+        Ok(Self { stream: json.stream.into(), records: Records::survey(out.freeze(), see)? })
     }
 }
 

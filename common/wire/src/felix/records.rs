@@ -48,22 +48,21 @@ fn read<'a>(reader: &mut Reader<'a>) -> Result<(&'a [u8], &'a [u8]), DecodeError
 impl Records {
     /// Checks and counts the events in `bytes`, of which there must be one or more.
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
-        Self::survey(bytes).map(|(records, _)| records)
+        Self::survey(bytes, |_, _| ())
     }
 
-    /// As [`decode`](Self::decode), and tells whether any event has headers.
-    pub(super) fn survey(bytes: Bytes) -> Result<(Self, bool), DecodeError> {
+    /// As [`decode`](Self::decode), and shows every header of every event to `see`.
+    pub(super) fn survey(bytes: Bytes, mut see: impl FnMut(&str, &str)) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(&bytes);
-        let (mut count, mut has_headers) = (0, false);
+        let mut count = 0;
         while count == 0 || reader.remaining() > 0 {
             let (headers, _) = read(&mut reader)?;
             if !headers.is_empty() {
-                Headers::from_wire(bytes.slice_ref(headers))?;
-                has_headers = true;
+                Headers::survey(&bytes.slice_ref(headers), &mut see)?;
             }
             count += 1;
         }
-        Ok((Self { count, bytes }, has_headers))
+        Ok(Self { count, bytes })
     }
 
     /// Encodes `events`.
