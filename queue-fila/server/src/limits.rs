@@ -34,6 +34,8 @@ pub(crate) const STRANGERS: usize = 1024;
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// The time that a stopping server gives its connections to take their answers.
 pub(crate) const DRAIN: Duration = Duration::from_secs(5);
+/// The longest that a connection which is no longer read, but is still owed answers, stays silent.
+pub(crate) const CLOSING_PULSE: Duration = Duration::from_millis(500);
 
 /// The most messages that one HTTP request may lease, and the longest that it may wait for them.
 /// More is refused.

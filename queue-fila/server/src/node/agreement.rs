@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{sleep, timeout, timeout_at},
 };
 
 use super::{Node, stopping};
@@ -250,20 +250,26 @@ impl Node {
     }
 
     /// Waits for the nodes that are up to act on a change. If it is `binding`, also waits until the
-    /// others have stopped trusting what they knew before it.
+    /// others have come back and done so, or have stopped trusting what they knew before it.
     async fn spread(&self, Committed { index, mut trusting }: Committed, binding: bool) {
-        let (mut peers, start) = (self.mesh().peers(), tokio::time::Instant::now());
-        peers.retain(|peer| peer.member().is_some_and(|member| trusting.contains_key(&member)));
-        let tell = async |peer: &Arc<Peer>| {
-            peer.member().zip(peer.call::<()>(&Call::CatchUp(index), Vec::new()).await.ok())
+        let (mesh, start) = (self.mesh(), tokio::time::Instant::now());
+        let tell = async |member: MemberId| match mesh.member(member) {
+            Some(peer) => peer.call::<()>(&Call::CatchUp(index), Vec::new()).await.is_ok(),
+            None => member == mesh.me && self.heed(index).await.is_ok(),
         };
-        let (told, own) = tokio::join!(join_all(peers.iter().map(tell)), self.heed(index));
-        for (member, ()) in told.into_iter().chain([Some(self.mesh().me).zip(own.ok())]).flatten() {
-            trusting.remove(&member);
-        }
-        if let Some(longest) = trusting.into_values().max().filter(|_| binding) {
-            tokio::time::sleep_until(start + Duration::from_millis(longest)).await;
-        }
+        let wait_for = async |(member, millis): (MemberId, u64)| {
+            let trusts_until = start + Duration::from_millis(if binding { millis } else { 0 });
+            let mut told = tell(member).await;
+            while !told && tokio::time::Instant::now() < trusts_until {
+                let again = async {
+                    sleep(PULSE).await;
+                    tell(member).await
+                };
+                told = timeout_at(trusts_until, again).await == Ok(true);
+            }
+        };
+        trusting.entry(mesh.me).or_default();
+        join_all(trusting.into_iter().map(wait_for)).await;
     }
 
     fn readers<T>(&self, term: u64, look: impl FnOnce(&mut Readers) -> T) -> T {

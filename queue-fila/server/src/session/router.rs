@@ -11,6 +11,7 @@ use tokio::{
     io::AsyncRead,
     sync::{Semaphore, oneshot},
     task::JoinSet,
+    time::timeout,
 };
 
 use super::{
@@ -105,14 +106,21 @@ impl Router {
         }
     }
 
-    /// Tells its queues that the connection is gone, and waits for its admin calls.
+    /// Tells its queues that the connection is gone, and waits for its admin calls. Pings are no
+    /// longer read, so the client is told meanwhile that its answers are still coming.
     pub(super) async fn close(mut self) {
         self.expel_denied().await;
         for queue in self.consumed.values() {
             queue.send(Order::Disconnect(self.outbox.clone(), None)).await;
         }
         self.upstreams.clear();
-        while self.admin_calls.join_next().await.or(self.relays.join_next().await).is_some() {}
+        for mut tasks in [self.admin_calls, self.relays] {
+            while !tasks.is_empty() {
+                if timeout(limits::CLOSING_PULSE, tasks.join_next()).await.is_err() {
+                    self.outbox.tell(Response::Done);
+                }
+            }
+        }
     }
 
     async fn route(&mut self, request: Request, permit: Permit, reply: Reply) {
