@@ -58,6 +58,8 @@ pub(crate) struct Replies {
 #[derive(Debug, Default)]
 struct State {
     out: BytesMut,
+    /// The size of the last write. The next is mostly like it, and is then never moved to grow.
+    last_write: usize,
     /// The id and the deadline of each commit ack that is owed, oldest first.
     owed: BTreeMap<u64, (u32, Instant)>,
     promised: u64,
@@ -134,8 +136,9 @@ impl Replies {
     }
 
     fn append(&self, put: impl FnOnce(&mut BytesMut)) {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         if state.out.is_empty() {
+            state.out.reserve(state.last_write.min(REPLY_BACKLOG_BYTES));
             self.changed.notify_one();
         }
         put(&mut state.out);
@@ -147,6 +150,9 @@ impl Replies {
             let (out, deadline, finished) = {
                 let mut state = self.state.lock();
                 let deadline = state.expire();
+                if !state.out.is_empty() {
+                    state.last_write = state.out.len();
+                }
                 (std::mem::take(&mut state.out), deadline, state.finished)
             };
             if !out.is_empty() {

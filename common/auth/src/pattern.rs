@@ -3,6 +3,9 @@
 
 /// `*` stands for any run of bytes, none included.
 pub(crate) fn glob(pattern: &str, subject: &[u8]) -> bool {
+    if pattern == "*" {
+        return true;
+    }
     let mut pieces = pattern.split('*').map(str::as_bytes);
     let Some(mut rest) = subject.strip_prefix(pieces.next().unwrap_or_default()) else {
         return false;

@@ -143,11 +143,12 @@ impl<'a> Intake<'a> {
         let late =
             || End::Fault(Failure::refused(Code::Timeout, "a frame took too long to arrive"));
         let (tracer, mut parents) = (broker.tracer(), Parents::Absent);
-        let publish = Publish::survey(head.kind, count, &body.map_err(|_| late())??, |name, value| {
-            if tracer.is_some() {
-                parents.see(name, value);
-            }
-        });
+        let publish =
+            Publish::survey(head.kind, count, &body.map_err(|_| late())??, |name, value| {
+                if tracer.is_some() {
+                    parents.see(name, value);
+                }
+            });
         let publish = publish.map_err(|error| Stop::Bad(error.into()))?;
         let name = publish.stream();
         let permitted = self.ingress.connection.permit(Operation::Publish { stream: name });

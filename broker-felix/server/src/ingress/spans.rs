@@ -27,7 +27,12 @@ impl Parents {
 
 /// One span for each sampled `traceparent` among the events. A publish with no `traceparent` may
 /// start a trace.
-pub(super) fn start(tracer: &Tracer, stream: &str, records: &Records, parents: Parents) -> Vec<Span> {
+pub(super) fn start(
+    tracer: &Tracer,
+    stream: &str,
+    records: &Records,
+    parents: Parents,
+) -> Vec<Span> {
     let (mut spans, mut last) = (Vec::new(), None);
     if parents == Parents::Unsampled {
         return spans;

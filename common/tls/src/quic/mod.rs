@@ -2,6 +2,7 @@
 
 mod reader;
 mod runtimes;
+mod socket;
 mod transport;
 
 use std::sync::Arc;

@@ -54,7 +54,15 @@ impl FrameReader {
 
     /// Skips what is left of the current frame and starts the next, unless it is longer than
     /// `limit`. `None` is a clean end.
+    #[inline]
     pub async fn head(&mut self, limit: usize) -> Result<Option<Head>, ReadError> {
+        if let (0, Some(start)) = (self.rest, self.at_hand(PREFIX + 1)) {
+            let len = frame::size(start, limit)?.unwrap_or(PREFIX) - PREFIX;
+            let head = Head { kind: start[PREFIX], len };
+            self.rest = PREFIX + len;
+            self.advance(PREFIX + 1);
+            return Ok(Some(head));
+        }
         self.copy(self.rest, |_| ()).await?;
         if self.next == self.filled && !self.fill().await? {
             return Ok(None);
@@ -68,12 +76,22 @@ impl FrameReader {
     }
 
     /// The next four bytes of the frame, little-endian.
+    #[inline]
     pub async fn u32(&mut self) -> Result<u32, ReadError> {
+        if let (4.., Some(&[a, b, c, d])) = (self.rest, self.at_hand(4)) {
+            self.advance(4);
+            return Ok(u32::from_le_bytes([a, b, c, d]));
+        }
         self.array().await.map(u32::from_le_bytes)
     }
 
     /// The rest of the frame. Check its length first.
+    #[inline]
     pub async fn body(&mut self) -> Result<Bytes, ReadError> {
+        if let Some(body) = self.at_hand(self.rest).map(Bytes::copy_from_slice) {
+            self.advance(body.len());
+            return Ok(body);
+        }
         let mut body = Vec::with_capacity(self.rest);
         self.copy(self.rest, |part| body.extend_from_slice(part)).await?;
         Ok(body.into())
@@ -82,6 +100,25 @@ impl FrameReader {
     /// Whether it has had to wait for the peer since this was last called.
     pub fn take_waited(&mut self) -> bool {
         std::mem::take(&mut self.waited)
+    }
+
+    /// The next `len` bytes, if they have arrived in one piece. Most small frames have, and are then
+    /// read without a future for each field.
+    #[inline]
+    fn at_hand(&self, len: usize) -> Option<&[u8]> {
+        self.chunks[..self.filled].get(self.next)?.get(..len)
+    }
+
+    /// Passes over `len` bytes of the frame, which are at hand.
+    #[inline]
+    fn advance(&mut self, len: usize) {
+        let chunk = &mut self.chunks[self.next];
+        chunk.advance(len);
+        if chunk.is_empty() {
+            *chunk = Bytes::new();
+            self.next += 1;
+        }
+        self.rest -= len;
     }
 
     async fn array<const N: usize>(&mut self) -> Result<[u8; N], ReadError> {
@@ -103,16 +140,11 @@ impl FrameReader {
                 let why = format!("the stream ended {} bytes before the end of a frame", self.rest);
                 return Err(DecodeError::Invalid(why).into());
             }
-            let chunk = &mut self.chunks[self.next];
+            let chunk = &self.chunks[self.next];
             let part = len.min(chunk.len());
             sink(&chunk[..part]);
-            chunk.advance(part);
-            if chunk.is_empty() {
-                *chunk = Bytes::new();
-                self.next += 1;
-            }
+            self.advance(part);
             len -= part;
-            self.rest -= part;
         }
         Ok(())
     }

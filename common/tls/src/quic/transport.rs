@@ -11,6 +11,7 @@ use quinn::{AckFrequencyConfig, Endpoint, EndpointConfig, MtuDiscoveryConfig, Tr
 use ring::hmac;
 use socket2::SockRef;
 
+use super::socket::LeanSocket;
 use super::varint;
 
 /// quinn hands the kernel ten packets a call, and Linux takes 64 KiB. A larger packet would
@@ -20,6 +21,8 @@ const MAX_MTU: u16 = 6550;
 const MTU_RETRY: Duration = Duration::from_secs(1);
 /// Until a round trip is measured. It decides how soon a lost first packet is sent again.
 const INITIAL_RTT: Duration = Duration::from_millis(100);
+/// How many datagrams a client reads in one call. More would only leave the processor's cache.
+const CLIENT_READS: usize = 2;
 
 settings! {
     /// QUIC tuning. It comes from the environment only, and holds for a whole process.
@@ -148,7 +151,9 @@ impl Transport {
             WARNED.call_once(|| tracing::warn!("{warning}"));
         }
         config.max_udp_payload_size(self.max_udp_payload).map_err(io::Error::other)?;
-        Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))
+        let slots = if server.is_some() { usize::MAX } else { CLIENT_READS };
+        let socket = Arc::new(LeanSocket::new(socket, self.max_udp_payload.into(), slots)?);
+        Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(quinn::TokioRuntime))
     }
 
     /// Sizes the socket's buffers, and says what to do if the kernel gave less.
