@@ -53,10 +53,14 @@ pub(crate) const IDLE_LINES: usize = 64;
 
 /// The size at which a queue's open batch takes no more requests. They wait.
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
+/// The same size while the log has room for another batch, which then leaves at once.
+pub(crate) const EAGER_BATCH_BYTES: usize = 96 << 10;
 /// The batches that one queue has in the log and not yet applied. Requests join the open one.
 pub(crate) const BATCHES_IN_FLIGHT: usize = 2;
 /// How long a queue's `on_enqueue` works on one connection's messages while others wait.
 pub(crate) const HOOK_TURN: Duration = Duration::from_millis(10);
+/// After this many messages `on_enqueue` hands over what it has, for the log to start on.
+pub(crate) const HOOK_MESSAGES: usize = 64;
 /// The time that one request may lose to hooks that time out. The rest of its messages are refused.
 pub(crate) const HOOK_TIMEOUTS: Duration = Duration::from_secs(2);
 /// The bytes of messages that are read from disk at a time.

@@ -63,6 +63,24 @@ async fn calls_from_many_tasks_share_a_batch() {
 }
 
 #[tokio::test]
+async fn behind_unanswered_batches_a_small_one_waits_and_a_large_one_does_not() {
+    let (broker, client) = Broker::start().await;
+    let send = |size| client.enqueue("jobs", vec![0; size]).send();
+    let _first = send(1);
+    let mut peer = broker.accept().await;
+    let (first, _) = enqueue(&mut peer).await;
+    let _second = send(1);
+    assert_eq!(enqueue(&mut peer).await.1, (2, 1, 1));
+
+    let _small = send(1);
+    tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    peer.write(first, accepted(1)).await;
+    assert_eq!(enqueue(&mut peer).await.1, (3, 2, 1), "it left before the first was answered");
+    let _large = send(20_000);
+    assert_eq!(enqueue(&mut peer).await.1, (4, 2, 1));
+}
+
+#[tokio::test]
 async fn a_full_window_waits_for_its_oldest_batch() {
     let (broker, client) = Broker::start().await;
     let _first = client.enqueue("jobs", "").send();

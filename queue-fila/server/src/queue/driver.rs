@@ -191,21 +191,25 @@ impl Driver {
                     Err(deposed) => return deposed,
                 },
                 done = self.errands.next() => self.finish_errand(done),
-                Some(order) = orders.recv(), if self.open_bytes < limits::BATCH_BYTES => self.take(order),
+                Some(order) = orders.recv(), if self.has_room() => self.take(order),
                 () = alarm.ring() => {}
                 () = &mut stopping => self.jobs.0.clear(),
                 () = tokio::task::yield_now(), if wake_at == Some(0) => {}
             }
             for _ in 0..ORDERS {
-                let Some(order) = (self.open_bytes < limits::BATCH_BYTES)
-                    .then(|| orders.try_recv().ok())
-                    .flatten()
-                else {
+                let Some(order) = self.has_room().then(|| orders.try_recv().ok()).flatten() else {
                     break;
                 };
                 self.take(order);
             }
         }
+    }
+
+    /// Whether the open batch takes another request. While the log could take a batch, a small one
+    /// goes ahead, so that the disk, this task and the clients all work at once instead of in turn.
+    pub(super) fn has_room(&self) -> bool {
+        let log_is_busy = self.flights.len() >= limits::BATCHES_IN_FLIGHT;
+        self.open_bytes < if log_is_busy { limits::BATCH_BYTES } else { limits::EAGER_BATCH_BYTES }
     }
 
     /// Does what is due and proposes the open batch, if the log has room for another. Says when to
@@ -241,7 +245,7 @@ impl Driver {
         }
 
         let answers = std::mem::take(&mut self.open);
-        self.open_bytes = 0;
+        let is_large = std::mem::take(&mut self.open_bytes) >= limits::EAGER_BATCH_BYTES;
         self.node.throttle_meters.take(self.leader.outputs());
         if let Some(batch) = batch {
             let tallies = std::mem::take(&mut self.leader.outputs().tallies);
@@ -257,6 +261,10 @@ impl Driver {
             answers.into_iter().for_each(|answer| answer());
         }
         self.start_errands();
+        if is_large {
+            // Raft's task takes it to the disk before the next is put together.
+            tokio::task::yield_now().await;
+        }
 
         let idle_for =
             if self.errands.has_prepared() { Some(0) } else { idle_for.filter(|_| active) };

@@ -157,8 +157,8 @@ impl Driver {
 
     /// Moves requests that are back from the hook into the open batch, while it has room.
     pub(super) fn admit_prepared(&mut self) {
-        while let Some(prepared) =
-            self.errands.prepared.pop_front_if(|_| self.open_bytes < limits::BATCH_BYTES)
+        while self.has_room()
+            && let Some(prepared) = self.errands.prepared.pop_front()
         {
             self.enqueue(prepared);
         }

@@ -38,13 +38,13 @@ impl Turns {
         let (source, mut prepared) =
             (profile.definition.settings.on_enqueue.as_deref(), Vec::new());
         let end = Instant::now() + limits::HOOK_TURN;
-        let is_over = || Instant::now() >= end;
+        let (is_over, mut messages) = (|| Instant::now() >= end, 0);
         while let Some(connection) = self.rota.pop_front() {
             let mut requests = self.requests.remove(&connection).unwrap_or_default();
             if let Some(mut intake) = requests.pop_front() {
                 let hook = source.map(|source| self.hook.get(source, profile.lua, store));
                 match intake.advance(profile, hook, is_over) {
-                    true => prepared.push(intake.finish()),
+                    true => messages += prepared.push_mut(intake.finish()).candidates.len(),
                     false => requests.push_front(intake),
                 }
             }
@@ -52,7 +52,7 @@ impl Turns {
                 self.requests.insert(connection, requests);
                 self.rota.push_back(connection);
             }
-            if is_over() {
+            if messages >= limits::HOOK_MESSAGES || is_over() {
                 break;
             }
         }

@@ -11,6 +11,10 @@ use crate::fila::link::{Flight, Outbox, Reply, Tick, Ticket, is_transient};
 
 /// A batch takes no more messages beyond this size.
 const BATCH_BYTES: usize = 256 * 1024;
+/// A lane's first few batches are half that, so that the broker syncs one while it reads the next.
+const HALF_BATCHES: usize = 4;
+/// A batch of this size is worth a request, however few messages it has.
+const WORTHWHILE_BYTES: usize = 16 * 1024;
 
 pub(super) type Receipt = Ticket<Result<Accepted, Fault>>;
 
@@ -50,8 +54,16 @@ impl Lane {
     }
 
     /// Adds a message to the last batch, or to a new one with the deadline of `flight`.
-    pub(super) fn add(&mut self, admitted: Admitted, flight: impl FnOnce() -> Flight) -> Receipt {
-        if !self.batches.back_mut().is_some_and(|batch| batch.takes(&admitted)) {
+    pub(super) fn add(
+        &mut self,
+        admitted: Admitted,
+        flight: impl FnOnce() -> Flight,
+        wake: &mut bool,
+    ) -> Receipt {
+        let was_gathering = self.is_gathering();
+        let bytes = if self.batches.len() <= HALF_BATCHES { BATCH_BYTES / 2 } else { BATCH_BYTES };
+        if !self.batches.back_mut().is_some_and(|batch| batch.takes(&admitted, bytes)) {
+            *wake = true;
             let queue = self.queue.clone();
             self.batches.push_back(Batch {
                 request: Request::Enqueue(Enqueue { queue, sequence: None, messages: Vec::new() }),
@@ -65,14 +77,28 @@ impl Lane {
         let batch = self.batches.back_mut().expect("there is an open batch");
         batch.enqueue().messages.push(admitted.message);
         batch.permit.merge(admitted.permit);
-        batch.reply.ticket()
+        let ticket = batch.reply.ticket();
+        *wake |= was_gathering && !self.is_gathering();
+        ticket
+    }
+
+    /// Whether the last batch waits for more messages, or for an answer: it needs a message for each
+    /// batch ahead of it. So a broker that falls behind gets larger requests, which cost it less.
+    fn is_gathering(&mut self) -> bool {
+        let ahead = self.batches.len().saturating_sub(1);
+        self.batches.back_mut().is_some_and(|last| {
+            last.enqueue().messages.len() < ahead
+                && last.flight.is_new()
+                && last.permit.bytes() < WORTHWHILE_BYTES
+        })
     }
 
     /// Sends the next batch, if the order and the window allow it, and gives the request's id.
     pub(super) fn send_next(&mut self, producer: u64, outbox: &mut Outbox) -> Option<u64> {
         let next = self.last_number + 1;
         let oldest = self.batches.front()?.number.unwrap_or(next);
-        let batch = self.batches.iter_mut().find(|batch| !batch.flight.is_sent())?;
+        let ready = self.batches.len() - usize::from(self.is_gathering());
+        let batch = self.batches.range_mut(..ready).find(|batch| !batch.flight.is_sent())?;
         let number = batch.number.unwrap_or(next);
         if !batch.flight.is_due()
             || number - oldest >= PRODUCER_WINDOW
@@ -121,10 +147,10 @@ impl Batch {
         enqueue
     }
 
-    fn takes(&mut self, admitted: &Admitted) -> bool {
+    fn takes(&mut self, admitted: &Admitted, bytes: usize) -> bool {
         self.flight.is_new()
             && self.era == admitted.era
-            && self.permit.bytes() + admitted.permit.bytes() <= BATCH_BYTES
+            && self.permit.bytes() + admitted.permit.bytes() <= bytes
             && self.enqueue().messages.len() < BATCH
     }
 }

@@ -69,16 +69,8 @@ impl Producer {
         if self.line.is_empty()
             && let Ok(permit) = self.budget.try_acquire(message.size_bound())
         {
-            // The driver already knows of a batch that is open.
-            let flight = || {
-                *wake = true;
-                Flight::new()
-            };
-            return Ok(Admission::Batched(self.batch(
-                lane,
-                Admitted { message, permit, era },
-                flight,
-            )));
+            let admitted = Admitted { message, permit, era };
+            return Ok(Admission::Batched(self.busy_lane(lane).add(admitted, Flight::new, wake)));
         }
         let (sender, admitted) = oneshot::channel();
         self.last_place += 1;
@@ -101,16 +93,12 @@ impl Producer {
         Ok(self.lanes.len() - 1)
     }
 
-    fn batch(
-        &mut self,
-        lane: usize,
-        message: Admitted,
-        flight: impl FnOnce() -> Flight,
-    ) -> Receipt {
+    /// A lane that is about to be given a message.
+    fn busy_lane(&mut self, lane: usize) -> &mut Lane {
         if self.lanes[lane].is_empty() {
             self.busy.push_back(lane);
         }
-        self.lanes[lane].add(message, flight)
+        &mut self.lanes[lane]
     }
 
     fn admit_waiters(&mut self) {
@@ -118,7 +106,8 @@ impl Producer {
             && let Ok(permit) = self.budget.try_acquire(first.get().message.size_bound())
         {
             let Waiter { lane, message, era, flight, admitted } = first.remove();
-            let receipt = self.batch(lane, Admitted { message, permit, era }, || flight);
+            let message = Admitted { message, permit, era };
+            let receipt = self.busy_lane(lane).add(message, || flight, &mut false);
             let _ = admitted.send(Ok(receipt));
         }
     }
