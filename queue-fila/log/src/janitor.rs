@@ -17,6 +17,8 @@ pub(crate) const MAX_SPARES: usize = 6;
 const ZEROS: [u8; 16 << 10] = [0; _];
 /// From this mean size of a commit, writing zeros takes as many slow syncs as it saves.
 const LARGE_COMMIT_BYTES: u64 = STRIDE_BYTES as u64;
+/// The least that a commit writes to the disk, however small it is.
+const PAGE_BYTES: u64 = 4 << 10;
 
 /// The segment that the writer will begin next, and its file if that is in place.
 pub(crate) struct NextSegment {
@@ -66,7 +68,7 @@ impl Stock {
     /// True when it is time to get the next segment ready. A log that is barely used never asks.
     pub(crate) fn note_commit(&mut self, bytes: u64, segment_bytes: u64) -> bool {
         self.mean_commit = (self.mean_commit * 15 + bytes) / 16;
-        self.unattended += bytes;
+        self.unattended += bytes.max(PAGE_BYTES);
         let ask = !self.ready && self.unattended >= segment_bytes / 64;
         if ask {
             (self.wanted, self.unattended) = (true, 0);
