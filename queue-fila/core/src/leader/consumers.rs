@@ -124,10 +124,10 @@ impl<B: Fields> Leader<B> {
         let leases: BTreeMap<_, _> = ledger.image().leases.iter().collect();
         for (&seq, &lease) in leases {
             let Some(message) = ledger.message(seq) else { continue };
-            let (side, key) = (message.side(), message.key.clone());
+            let (side, key, group) = (message.side(), message.key.clone(), message.group());
             self.begin_hold(
                 seq,
-                Hold { side, key, lease, class: Class::default(), stage: Stage::Judging },
+                Hold { side, key, group, lease, class: Class::default(), stage: Stage::Judging },
             );
             self.set_stage(
                 seq,

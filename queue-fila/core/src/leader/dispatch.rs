@@ -87,7 +87,13 @@ impl<B: Fields> Leader<B> {
 
     pub(super) fn dispatch(&mut self, ledger: &Ledger, side: Side) {
         if !self.is_drawing(side) {
-            self.unfinished |= (0..4 * SLICE).all(|_| self.pick(ledger, side));
+            self.unfinished |= (0..4 * SLICE).all(|picked| {
+                // Not before the first few, since most steps pick no more than those.
+                if picked % Ledger::WARMED == 4 {
+                    ledger.warm(self.lines[side as usize].upcoming().take(Ledger::WARMED));
+                }
+                self.pick(ledger, side)
+            });
             self.close_takes(side);
             self.draw(side);
         }
@@ -166,7 +172,8 @@ impl<B: Fields> Leader<B> {
         let throttled = !class.buckets().is_empty() || !line.shared().buckets().is_empty();
         desk.to_draw.extend(throttled.then_some((seq, lease.token)));
         let stage = if throttled { Stage::Drawing } else { Stage::Leasing(None) };
-        self.begin_hold(seq, Hold { side, key: message.key.clone(), lease, class, stage });
+        let (key, group) = (message.key.clone(), message.group());
+        self.begin_hold(seq, Hold { side, key, group, lease, class, stage });
         if !throttled {
             self.commit_lease(seq);
         }

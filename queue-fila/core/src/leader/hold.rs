@@ -9,6 +9,8 @@ use crate::{
 pub(super) struct Hold {
     pub(super) side: Side,
     pub(super) key: Key,
+    /// Its ordering group.
+    pub(super) group: Option<u64>,
     pub(super) lease: Lease,
     pub(super) class: Class,
     pub(super) stage: Stage,

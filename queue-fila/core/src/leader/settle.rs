@@ -1,7 +1,9 @@
 //! How a lease ends, and what follows a failed attempt.
 
 use super::{Fate, Leader, enqueue::after, hold::Stage};
-use crate::{Cause, Command, Fields, Ledger, Message, Millis, Now, Reason, Seq, Side, Token};
+use crate::{
+    Cause, Command, Fields, Ledger, Message, Millis, Now, Reason, Seq, Side, Token, line::Line,
+};
 
 /// What a consumer can do with a lease.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -75,13 +77,17 @@ impl<B: Fields> Leader<B> {
                 _ => false,
             };
         };
-        let (lease, stage, side) = (hold.lease, hold.stage, hold.side);
+        let (lease, stage, side, group) = (hold.lease, hold.stage, hold.side, hold.group);
         match action {
             Action::Ack | Action::Discard => {
                 self.outputs.tallies[side as usize].acked += 1;
                 self.end_hold(seq);
                 self.free_slot(lease.holder, token, false);
-                self.discharge(ledger, seq, |_| Command::Remove(seq));
+                // Of its line, only its group still knows a leased message, so it is not looked up.
+                self.set_moving(seq, Command::Remove(seq));
+                if let Some(next) = self.lines[side as usize].leave_group(seq, group) {
+                    self.line_up(ledger, next, None, Line::advance);
+                }
             }
             Action::Nack { delay, error } => {
                 self.free_slot(lease.holder, token, false);

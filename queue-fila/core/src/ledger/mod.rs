@@ -51,6 +51,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// How many messages to [`warm`](Self::warm) at a time.
+    pub(crate) const WARMED: usize = 32;
+
     /// The ledger that `image` was taken of.
     pub fn restore(image: Image) -> Self {
         let mut ledger = Self { recall: Recall::of(&image), ..Self::default() };
@@ -81,6 +84,15 @@ impl Ledger {
     /// A message, on whichever side it is.
     pub fn message(&self, seq: Seq) -> Option<&Message> {
         self.image.messages.iter().find_map(|messages| messages.get(seq))
+    }
+
+    /// Brings messages into the processor's cache. One key's messages lie far apart when many keys
+    /// enqueue at once, and in a loop this short the waits for them overlap.
+    pub(crate) fn warm(&self, seqs: impl Iterator<Item = Seq>) {
+        let main = self.messages(Side::Main);
+        std::hint::black_box(
+            seqs.filter(|seq| main.get(*seq).is_some_and(|it| it.extra.is_some())).count(),
+        );
     }
 
     /// The weight last given for `key`.
@@ -122,7 +134,16 @@ impl Ledger {
         self.image.serial = batch.serial;
         self.image.time = self.image.time.max(batch.time);
         self.recall.forget_old(&mut self.image, batch.commands.len());
-        batch.commands.into_iter().for_each(|command| self.execute(command));
+        let mut commands = batch.commands.into_iter();
+        while commands.len() > 0 {
+            self.warm(commands.as_slice().iter().take(Self::WARMED).filter_map(|command| {
+                match command {
+                    Command::Lease(seq, _) | Command::Remove(seq) => Some(*seq),
+                    _ => None,
+                }
+            }));
+            commands.by_ref().take(Self::WARMED).for_each(|command| self.execute(command));
+        }
     }
 
     fn execute(&mut self, command: Command<Body>) {

@@ -123,7 +123,18 @@ impl Line {
         message.due().map(|due| self.delayed.remove(&(due, seq)));
         self.unindexed.remove(seq);
         self.scheduler.remove(seq);
-        self.groups.leave(message.group()?, seq)
+        self.leave_group(seq, message.group())
+    }
+
+    /// As [`discharge`](Self::discharge), for a message that does not wait.
+    #[must_use]
+    pub(crate) fn leave_group(&mut self, seq: Seq, group: Option<u64>) -> Option<Seq> {
+        self.groups.leave(group?, seq)
+    }
+
+    /// The messages that are likely to go next.
+    pub(crate) fn upcoming(&self) -> impl Iterator<Item = Seq> {
+        self.scheduler.upcoming()
     }
 
     /// The message whose turn it is.

@@ -124,7 +124,12 @@ impl Scheduler {
 
     /// Takes a message out, if it is here.
     pub(super) fn remove(&mut self, seq: Seq) {
-        let Some(run_id) = self.placed.remove(seq).map(|id| id as usize) else { return };
+        if let Some(run_id) = self.placed.remove(seq) {
+            self.remove_from(run_id as usize, seq);
+        }
+    }
+
+    fn remove_from(&mut self, run_id: usize, seq: Seq) {
         let run = &mut self.runs[run_id];
         let lane_id = run.lane;
         let lane = &mut self.lanes[lane_id];
@@ -178,17 +183,24 @@ impl Scheduler {
         }
     }
 
+    /// The messages of the run whose turn it is, in order.
+    pub(super) fn upcoming(&self) -> impl Iterator<Item = Seq> {
+        let first = self.rota.front().and_then(|lane| self.lanes[lane].open.first());
+        first.into_iter().flat_map(|&(_, run)| self.runs[run].messages.iter().copied())
+    }
+
     /// Takes out the message that [`peek`](Self::peek) gave, at its key's cost.
     pub(super) fn take(&mut self, seq: Seq, quantum: u32) -> Class {
-        let Some(run) = self.placed.get(seq).map(|id| &mut self.runs[*id as usize]) else {
+        let Some(run_id) = self.placed.remove(seq).map(|id| id as usize) else {
             return Class::default();
         };
+        let run = &mut self.runs[run_id];
         let lane = &mut self.lanes[run.lane];
         run.drawn += 1;
         self.rota.charge(run.lane, &mut lane.standing, u64::from(lane.weight) * u64::from(quantum));
         let class = run.class.clone();
         class.buckets().iter().for_each(|bucket| self.gates.pass(bucket));
-        self.remove(seq);
+        self.remove_from(run_id, seq);
         class
     }
 
