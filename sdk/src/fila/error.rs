@@ -33,7 +33,7 @@ impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
         match fault.outcome {
             Outcome::Unknown => Self::Unknown(fault.message),
-            Outcome::Refused | Outcome::Redirect(_) => Self::Refused(fault.code, fault.message),
+            Outcome::Refused => Self::Refused(fault.code, fault.message),
         }
     }
 }

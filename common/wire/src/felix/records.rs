@@ -52,7 +52,10 @@ impl Records {
     }
 
     /// As [`decode`](Self::decode), and shows every header of every event to `see`.
-    pub(super) fn survey(bytes: Bytes, mut see: impl FnMut(&str, &str)) -> Result<Self, DecodeError> {
+    pub(super) fn survey(
+        bytes: Bytes,
+        mut see: impl FnMut(&str, &str),
+    ) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(&bytes);
         let mut count = 0;
         while count == 0 || reader.remaining() > 0 {

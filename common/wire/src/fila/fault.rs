@@ -51,8 +51,6 @@ impl Code {
 pub enum Outcome {
     /// Nothing happened.
     Refused,
-    /// Nothing happened; send the request to this address.
-    Redirect(String),
     /// It may or may not take effect.
     Unknown,
 }
@@ -89,10 +87,6 @@ impl Fault {
         match &self.outcome {
             Outcome::Refused => out.put_u8(0),
             Outcome::Unknown => out.put_u8(1),
-            Outcome::Redirect(address) => {
-                out.put_u8(2);
-                out.put_sized(address.as_bytes());
-            }
         }
         out.put_sized(self.message.as_bytes());
     }
@@ -102,7 +96,6 @@ impl Fault {
         let outcome = match reader.u8()? {
             0 => Outcome::Refused,
             1 => Outcome::Unknown,
-            2 => Outcome::Redirect(reader.str()?.to_owned()),
             tag => return Err(fields::unknown("outcome", tag)),
         };
         Ok(Self { code, outcome, message: reader.str()?.to_owned() })

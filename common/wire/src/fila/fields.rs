@@ -7,6 +7,14 @@ use crate::codec::{DecodeError, Put, Reader};
 
 pub(super) type Decoded<T> = Result<T, DecodeError>;
 
+/// Appends a frame of either direction, whose body starts with a request's id.
+pub(super) fn put_frame(out: &mut BytesMut, kind: u8, id: u64, body: &dyn Fn(&mut BytesMut)) {
+    crate::frame::put(out, kind, |out| {
+        out.put_varint(id);
+        body(out);
+    });
+}
+
 /// An optional number is written as 0, or as the number plus one.
 pub(super) fn put_optional(out: &mut BytesMut, value: Option<u64>) {
     out.put_varint(value.map_or(0, |value| value.saturating_add(1)));

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     codec::{DecodeError, Put, Reader},
-    frame::{self, Frame},
+    frame::Frame,
 };
 
 /// One request. On the wire its body starts with an id, which its answer repeats.
@@ -188,12 +188,7 @@ impl Request {
 
     /// Appends the request as one frame. `id` is not 0.
     pub fn encode(&self, id: u64, out: &mut BytesMut) {
-        let mut put = |kind: u8, body: &dyn Fn(&mut BytesMut)| {
-            frame::put(out, kind, |out| {
-                out.put_varint(id);
-                body(out);
-            });
-        };
+        let mut put = |kind, body: &dyn Fn(&mut BytesMut)| fields::put_frame(out, kind, id, body);
         match self {
             Self::Hello(hello) => put(HELLO, &|out| fields::put_json(out, hello)),
             Self::Ping => put(PING, &|_| ()),

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     codec::{DecodeError, Put, Reader},
-    frame::{self, Frame},
+    frame::Frame,
 };
 
 /// One frame from the server. On the wire its body starts with the id of the request it answers,
@@ -110,12 +110,7 @@ const FAULT: u8 = 0xff;
 impl Response {
     /// Appends the response as one frame.
     pub fn encode(&self, id: u64, out: &mut BytesMut) {
-        let mut put = |kind: u8, body: &dyn Fn(&mut BytesMut)| {
-            frame::put(out, kind, |out| {
-                out.put_varint(id);
-                body(out);
-            });
-        };
+        let mut put = |kind, body: &dyn Fn(&mut BytesMut)| fields::put_frame(out, kind, id, body);
         match self {
             Self::Welcome(welcome) => put(WELCOME, &|out| fields::put_json(out, welcome)),
             Self::Done => put(DONE, &|_| ()),

@@ -93,8 +93,7 @@ fn vectors() -> Vec<Any> {
     let actions = [Action::Ack, nack, extend, Action::Release, Action::Abandon, Action::Discard];
     let settlements = actions.map(|action| Settlement { id: ID, token: 6, action }).into();
     let bye = Fault::unknown(Code::UNAVAILABLE, "bye");
-    let redirect = Outcome::Redirect("h:1".into());
-    let go = Fault { code: Code::UNAVAILABLE, outcome: redirect, message: "go".into() };
+    let go = Fault::refused(Code::UNAVAILABLE, "go");
     let (ask, say) = (Any::Request, Any::Response);
     vec![
         ask(1, Request::Hello(serde_json::from_str(r#"{"version":1,"later":true}"#).unwrap())),

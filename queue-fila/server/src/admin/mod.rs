@@ -13,7 +13,7 @@ use std::{net::SocketAddr, sync::Arc};
 use bytes::Bytes;
 use felix_fila_auth::Session;
 use felix_fila_wire::fila::{
-    Code, Fault, Response,
+    Code, Fault,
     admin::{Call, Page},
 };
 use serde::Serialize;
@@ -70,11 +70,7 @@ pub(crate) async fn answer_relayed(
 
 /// Has `peer` answer a call.
 async fn relay(peer: &Peer, call: &Call) -> Result<Bytes, Fault> {
-    match peer.call_raw(&mesh::Call::Admin, vec![encode(call)?]).await? {
-        Response::Answer(json) => Ok(json),
-        Response::Fault(fault) => Err(fault),
-        _ => Err(Fault::unknown(Code::MALFORMED, "the answer does not fit the call")),
-    }
+    peer.call_raw(&mesh::Call::Admin, vec![encode(call)?]).await
 }
 
 /// The peer that must answer a call about a queue. If there is none, this node leads the queue, and

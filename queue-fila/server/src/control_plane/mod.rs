@@ -11,7 +11,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use felix_fila_wire::{
     control_plane::{Broker, MAX_BROKERS, Report},
-    fila::{Code, Fault, Response, admin::BrokerReport},
+    fila::{Code, Fault, admin::BrokerReport},
 };
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -35,11 +35,7 @@ pub(crate) struct ControlPlane {
 pub(crate) async fn sync(node: &Node, report: &Report) -> Result<Bytes, Fault> {
     report.check().map_err(Fault::invalid)?;
     let Some(leader) = node.meta_leader()? else { return answer(node, report).await };
-    match leader.call_raw(&Call::BrokerReport, vec![encode(report)?]).await? {
-        Response::Answer(json) => Ok(json),
-        Response::Fault(fault) => Err(fault),
-        _ => Err(Fault::unknown(Code::UNAVAILABLE, "the answer does not fit the call")),
-    }
+    leader.call_raw(&Call::BrokerReport, vec![encode(report)?]).await
 }
 
 /// As [`sync`], for a report that another node has passed on.

@@ -65,11 +65,15 @@ impl Peer {
         call: &Call,
         raw: Vec<Bytes>,
     ) -> Result<T, Fault> {
-        transport::decode(self.call_raw(call, raw).await?)
+        transport::decode(self.exchange(call, raw).await?)
     }
 
-    /// As [`call`](Self::call), with the answer as it came.
-    pub(crate) async fn call_raw(&self, call: &Call, raw: Vec<Bytes>) -> Result<Response, Fault> {
+    /// As [`call`](Self::call), with the answer's JSON as it came.
+    pub(crate) async fn call_raw(&self, call: &Call, raw: Vec<Bytes>) -> Result<Bytes, Fault> {
+        transport::answer(self.exchange(call, raw).await?)
+    }
+
+    async fn exchange(&self, call: &Call, raw: Vec<Bytes>) -> Result<Response, Fault> {
         let link = self
             .contact
             .read()

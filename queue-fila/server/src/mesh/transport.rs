@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use felix_fila_tls::{ClientTls, ServerTls, explain_io, rustls::pki_types::ServerName};
 use felix_fila_wire::{
     fila::{Code, Fault, Response},
@@ -112,10 +112,15 @@ pub(super) fn encode(value: impl Serialize) -> Result<bytes::Bytes, Fault> {
 }
 
 pub(super) fn decode<T: DeserializeOwned>(response: Response) -> Result<T, Fault> {
+    serde_json::from_slice(&answer(response)?).map_err(unavailable)
+}
+
+/// The JSON of an answer.
+pub(super) fn answer(response: Response) -> Result<Bytes, Fault> {
     match response {
-        Response::Answer(json) => serde_json::from_slice(&json).map_err(unavailable),
+        Response::Answer(json) => Ok(json),
         Response::Fault(fault) => Err(fault),
-        _ => Err(unavailable("the answer does not fit the call")),
+        _ => Err(Fault::unknown(Code::UNAVAILABLE, "the answer does not fit the call")),
     }
 }
 
