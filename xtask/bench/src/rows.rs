@@ -91,9 +91,9 @@ fn felix() -> [Row; 7] {
     let batched = Run::new(Felix, small).named("Felix, batched");
     let ping = Workload::new(Job::Singles, 256).per_second(1000);
     let latency = |what, metric, peer| case(what, metric, ping, Felix, &[peer]);
-    let cache = |what, job| {
-        case(what, REQUESTS, Workload::new(job, 256).window(1024), Felix, &[Valkey]).target(1.0)
-    };
+    let [gets, puts] = [Job::Gets, Job::Puts].map(|job| Workload::new(job, 256).window(1024));
+    let cache = |what, workload| case(what, REQUESTS, workload, Felix, &[Valkey]).target(1.0);
+    let pooled = Run::new(Felix, Workload { pooled: true, ..gets }).named("Felix, default pool");
     [
         row("fanout-64", [peers("64 B to 10 subscribers", small).target(3.0), bare(small)]),
         row(
@@ -119,7 +119,14 @@ fn felix() -> [Row; 7] {
                 latency("p99, to NATS", Metric::P99, Nats),
             ],
         ),
-        row("cache", [cache("256 B gets", Job::Gets), cache("256 B puts", Job::Puts)]),
+        row(
+            "cache",
+            [
+                cache("256 B gets", gets),
+                cache("256 B puts", puts),
+                versus("Gets over 8 connections, to 1", REQUESTS, pooled, Run::new(Valkey, gets)),
+            ],
+        ),
     ]
 }
 

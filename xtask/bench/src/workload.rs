@@ -29,6 +29,8 @@ pub(crate) struct Workload {
     pub(crate) keys: u64,
     /// The largest QUIC packet, if it is held below what loopback carries.
     pub(crate) mtu: Option<u16>,
+    /// Whether a cache client spreads its requests over the SDK's default pool of connections.
+    pub(crate) pooled: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,8 +52,19 @@ pub(crate) enum Job {
 impl Workload {
     /// One message at a time, as fast as they go.
     pub(crate) fn new(job: Job, size: usize) -> Self {
-        let (period, mtu) = (None, None);
-        Self { job, size, receivers: 1, window: 1, batch: 1, period, lanes: 1, keys: 1, mtu }
+        let (period, mtu, pooled) = (None, None, false);
+        Self {
+            job,
+            size,
+            receivers: 1,
+            window: 1,
+            batch: 1,
+            period,
+            lanes: 1,
+            keys: 1,
+            mtu,
+            pooled,
+        }
     }
 
     /// Core NATS has no flow control, and cuts off a subscriber that falls behind. The window is

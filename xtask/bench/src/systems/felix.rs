@@ -1,4 +1,4 @@
-//! Felix with its shipped profiles, through the SDK at its defaults.
+//! Felix with its shipped profiles, through the SDK at its defaults but for the cache's pool.
 
 use std::sync::Arc;
 
@@ -30,8 +30,13 @@ pub(super) fn mtu_settings(workload: Workload) -> impl Iterator<Item = (&'static
     workload.mtu.into_iter().flat_map(move |mtu| names.map(|name| (name, mtu.to_string())))
 }
 
-async fn connect(server: &Server) -> Result<Client> {
-    let config = ClientConfig::from_env()?.ca_file(server.ca.as_ref().context("no certificate")?);
+async fn connect(server: &Server, workload: Workload) -> Result<Client> {
+    let mut config =
+        ClientConfig::from_env()?.ca_file(server.ca.as_ref().context("no certificate")?);
+    if !workload.pooled {
+        // One connection, as the peer has.
+        config.cache_conn_pool = 1;
+    }
     Ok(Client::builder().felix(server.addr.to_string()).felix_config(config).connect().await?)
 }
 
@@ -39,7 +44,7 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
     let Workload { job, receivers, batch, lanes, .. } = flow.workload;
     let streams: Vec<_> = (0..lanes).map(|lane| format!("bench.{lane}")).collect();
     for receiver in 0..receivers {
-        let client = connect(server).await?;
+        let client = connect(server, flow.workload).await?;
         let subscribe = streams.iter().map(|stream| client.subscribe(stream).into_future());
         for mut subscription in try_join_all(subscribe).await? {
             let (client, flow) = (client.clone(), flow.clone());
@@ -55,7 +60,7 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
             });
         }
     }
-    let client = connect(server).await?;
+    let client = connect(server, flow.workload).await?;
     // The first publish opens a connection, which a paced flow would count against its schedule.
     client.publish("warm-up", "").await?;
     tasks.spawn(async move {
@@ -76,7 +81,7 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
 
 /// As many tasks as the window has room for, each making one call after another.
 pub(super) async fn cache(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
-    let client = connect(server).await?;
+    let client = connect(server, flow.workload).await?;
     let values = flow.payloads.make(0..CACHE_KEYS);
     let entries: Arc<[_]> = (0..CACHE_KEYS).map(|key| format!("key:{key}")).zip(values).collect();
     let put = |(key, value): &(String, bytes::Bytes)| client.cache().put(key, value.clone());
