@@ -55,6 +55,7 @@ fn deliver(decoder: &mut Decoder, frame: &Frame) -> Option<()> {
         Delivery::Select(subscription) => delivery::put_select(&mut out, *subscription),
         Delivery::Start(start) => start.put(&mut out),
         Delivery::Gap(gap) => gap.put(&mut out),
+        Delivery::End(why) => delivery::put_end(&mut out, why),
         Delivery::Events(events) => {
             assert!(events.end().seq > events.first.seq);
             walk(events.records.clone());
