@@ -1,6 +1,11 @@
 //! What a node does beside traffic: checkpoints, and freeing throttle buckets.
 
-use std::{io, sync::Arc, sync::atomic::Ordering, time::Duration};
+use std::{
+    io,
+    sync::Arc,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use fila_log::{GroupId, Image, Move, State};
 use foldhash::HashMap;
@@ -19,7 +24,10 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// How Raft groups, which do not know their node, reach its housekeeping.
 #[derive(Clone)]
-pub(crate) struct Housekeeper(mpsc::UnboundedSender<Chore>);
+pub(crate) struct Housekeeper {
+    chores: mpsc::UnboundedSender<Chore>,
+    damaged: Arc<AtomicBool>,
+}
 
 pub(crate) enum Chore {
     Checkpoint(oneshot::Sender<()>),
@@ -29,25 +37,37 @@ pub(crate) enum Chore {
 impl Housekeeper {
     pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<Chore>) {
         let (sender, chores) = mpsc::unbounded_channel();
-        (Self(sender), chores)
+        (Self { chores: sender, damaged: Arc::default() }, chores)
     }
 
     /// Waits for a checkpoint that begins after the call. If the node stops first, it never ends.
     pub(crate) async fn checkpoint(&self) {
         let (done, written) = oneshot::channel();
-        if self.0.send(Chore::Checkpoint(done)).is_err() || written.await.is_err() {
+        if self.chores.send(Chore::Checkpoint(done)).is_err() || written.await.is_err() {
             std::future::pending().await
         }
     }
 
-    /// Stops the node, because its log is damaged.
-    pub(crate) fn report(&self, damage: io::Error) {
-        _ = self.0.send(Chore::Damage(damage));
+    /// Stops the node if `error` says that its log is damaged, and gives the error back.
+    pub(crate) fn review(&self, error: io::Error) -> io::Error {
+        if !is_damage(&error) {
+            return error;
+        }
+        let copy = io::Error::new(error.kind(), error.to_string());
+        self.damaged.store(true, Ordering::Relaxed);
+        _ = self.chores.send(Chore::Damage(error));
+        copy
+    }
+
+    /// Whether `error` comes of damaged data. openraft passes on only an error's text, so damage
+    /// that it ran into is known from [`review`](Self::review).
+    pub(crate) fn blames_damage(&self, error: &anyhow::Error) -> bool {
+        is_damage(error.as_ref()) || self.damaged.load(Ordering::Relaxed)
     }
 }
 
 /// Whether `error` says that stored data is damaged.
-pub(crate) fn is_damage(error: &(dyn std::error::Error + 'static)) -> bool {
+fn is_damage(error: &(dyn std::error::Error + 'static)) -> bool {
     let inner = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
     matches!(error.downcast_ref(), Some(fila_log::Error::Damaged { .. }))
         || inner.is_some_and(|inner| is_damage(inner))

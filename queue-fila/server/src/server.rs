@@ -18,7 +18,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     Config, access, archive, cluster,
     config::PREFIX,
-    housekeeping::{self, Housekeeper, is_damage},
+    housekeeping::{self, Housekeeper},
     http::{self, Current},
     limits,
     mesh::{PULSE, Security},
@@ -109,7 +109,8 @@ pub async fn serve(
     let outcome = async {
         loop {
             let (housekeeper, chores) = Housekeeper::new();
-            let ended = match Node::open(config.clone(), export.tracer(), housekeeper).await {
+            let ended = match Node::open(config.clone(), export.tracer(), housekeeper.clone()).await
+            {
                 Ok(node) => {
                     gauges.follow(&node);
                     let housekeeping = tokio::spawn(housekeeping::run(node.clone(), chores));
@@ -122,7 +123,7 @@ pub async fn serve(
                     }
                     node.close().await
                 }
-                Err(error) if is_member && is_damage(error.as_ref()) => Err(error),
+                Err(error) if is_member && housekeeper.blames_damage(&error) => Err(error),
                 Err(error) => return Err(error),
             };
             let originals = archive::set_aside(&config.storage.data_dir)?;

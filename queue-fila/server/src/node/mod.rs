@@ -147,10 +147,7 @@ impl Node {
 
     /// Whether it is stopping because its log is damaged.
     pub(crate) fn is_damaged(&self) -> bool {
-        self.failure
-            .lock()
-            .as_ref()
-            .is_some_and(|error| crate::housekeeping::is_damage(error.as_ref()))
+        self.failure.lock().as_ref().is_some_and(|error| self.host.housekeeper.blames_damage(error))
     }
 
     /// Stops every group and closes the log. Gives the error that stopped the node, if one did.

@@ -14,16 +14,20 @@ use openraft::{
 use tokio::{sync::oneshot, task::spawn_blocking};
 
 use super::types::{self, Entry, LogId, Types, Vote};
+use crate::housekeeping::Housekeeper;
 
 /// How much is read at a time, so that replaying a long log takes little memory.
 const READ_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
-pub(super) struct LogStore(fila_log::Group);
+pub(super) struct LogStore {
+    group: fila_log::Group,
+    housekeeper: Housekeeper,
+}
 
 impl LogStore {
-    pub(super) fn new(group: fila_log::Group) -> Self {
-        Self(group)
+    pub(super) fn new(group: fila_log::Group, housekeeper: Housekeeper) -> Self {
+        Self { group, housekeeper }
     }
 
     /// The indexes of `range` that the log has.
@@ -39,7 +43,7 @@ impl LogStore {
             Bound::Unbounded => u64::MAX,
         };
         let after = |id: Option<fila_log::EntryId>| id.map_or(0, |id| id.index + 1);
-        start.max(after(self.0.purged()))..end.min(after(self.0.last()))
+        start.max(after(self.group.purged()))..end.min(after(self.group.last()))
     }
 
     /// The first few entries of `range`.
@@ -47,13 +51,13 @@ impl LogStore {
         if range.is_empty() {
             return Ok(Vec::new());
         }
-        let stored = match self.0.cached_entries(range.clone(), READ_BYTES) {
+        let stored = match self.group.cached_entries(range.clone(), READ_BYTES) {
             Some(stored) => stored,
             None => {
-                let group = self.0.clone();
+                let group = self.group.clone();
                 spawn_blocking(move || group.entries(range, READ_BYTES))
                     .await?
-                    .map_err(io::Error::other)?
+                    .map_err(|error| self.housekeeper.review(error.into()))?
             }
         };
         stored
@@ -89,7 +93,7 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.0.vote().map(types::load_vote))
+        Ok(self.group.vote().map(types::load_vote))
     }
 }
 
@@ -97,7 +101,7 @@ impl RaftLogStorage<Types> for LogStore {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let (purged, last) = (self.0.purged(), self.0.last());
+        let (purged, last) = (self.group.purged(), self.group.last());
         Ok(LogState {
             last_purged_log_id: purged.map(types::log_id),
             last_log_id: last.or(purged).map(types::log_id),
@@ -110,7 +114,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         let (done, synced) = oneshot::channel();
-        self.0.save_vote(types::store_vote(vote), move |result| drop(done.send(result)));
+        self.group.save_vote(types::store_vote(vote), move |result| drop(done.send(result)));
         synced.await.map_err(io::Error::other)?
     }
 
@@ -118,19 +122,19 @@ impl RaftLogStorage<Types> for LogStore {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        self.0.append(entries.into_iter().map(types::store_entry), move |result| {
+        self.group.append(entries.into_iter().map(types::store_entry), move |result| {
             callback.io_completed(result)
         });
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        self.0.truncate_after(last.map(|id| id.index));
+        self.group.truncate_after(last.map(|id| id.index));
         Ok(())
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        self.0.purge(types::entry_id(last));
+        self.group.purge(types::entry_id(last));
         Ok(())
     }
 }

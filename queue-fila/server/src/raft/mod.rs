@@ -129,7 +129,7 @@ impl<M: Machine> Group<M> {
         };
         let log = host.log.group(id);
         let (store, machine) = (
-            LogStore::new(log.clone()),
+            LogStore::new(log.clone(), host.housekeeper.clone()),
             StateMachine::new(replica.clone(), host.log.clone(), host.housekeeper.clone()),
         );
         let network = Network::new(id, host);

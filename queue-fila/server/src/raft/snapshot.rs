@@ -14,10 +14,7 @@ use super::{
     rpc::{Ballot, Id, failed},
     types::{Snapshot, Vote},
 };
-use crate::{
-    housekeeping::is_damage,
-    mesh::{Purpose, Stream, blocking, read_json, write_json},
-};
+use crate::mesh::{Purpose, Stream, blocking, read_json, write_json};
 
 /// How many snapshots a node sends at a time. Each takes a thread, and its share of the disk.
 static SENDING: Semaphore = Semaphore::const_new(8);
@@ -50,13 +47,7 @@ pub(super) async fn send(network: &Network, vote: Vote, parcel: Parcel) -> Resul
             parcel.captured.export(&log, out)
         })
         .await
-        .map_err(|error| {
-            let fault = failed(&error);
-            if is_damage(&error) {
-                network.host.housekeeper.report(error);
-            }
-            fault
-        })?;
+        .map_err(|error| failed(network.host.housekeeper.review(error)))?;
         read_json::<Ballot>(&mut stream).await.map(Vote::from)
     };
     peer_down.run_until_cancelled(send).await.ok_or_else(|| failed("the node went down"))?
