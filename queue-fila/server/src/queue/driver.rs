@@ -216,11 +216,11 @@ impl Driver {
     /// come again, with 0 for at once.
     async fn turn(&mut self) -> Option<Micros> {
         self.deliver();
+        self.admit_prepared();
         if self.flights.len() >= limits::BATCHES_IN_FLIGHT {
             self.start_errands();
             return None;
         }
-        self.admit_prepared();
         // A stopping node only finishes what it was asked: it starts no lease and ends none.
         let (active, now) = (!self.node.stopping.is_cancelled(), clock::now());
         let dispatched = Side::BOTH.map(|side| !self.leader.is_drawing(side));
