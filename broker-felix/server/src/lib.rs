@@ -14,6 +14,8 @@ mod connection;
 mod control;
 mod door;
 mod egress;
+#[doc(hidden)]
+pub mod event_json;
 mod http;
 mod ingress;
 mod limits;

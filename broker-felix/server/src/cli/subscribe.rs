@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use felix_fila::felix::{Client, Gap, Position, Received, Subscription};
-use felix_fila_cli::{Output, json, note, parse_duration};
+use felix_fila_cli::{Output, note, parse_duration};
+use felix_server::event_json::EventJson;
 use serde::Serialize;
 use tokio::time::timeout;
 
@@ -47,16 +48,6 @@ fn parse_place(text: &str) -> Result<Place, &'static str> {
 }
 
 #[derive(Serialize)]
-struct EventLine<'a> {
-    stream: &'a str,
-    epoch: u64,
-    seq: u64,
-    headers: serde_json::Value,
-    #[serde(flatten)]
-    payload: json::Payload<'a>,
-}
-
-#[derive(Serialize)]
 struct GapLine<'a> {
     stream: Option<&'a str>,
     gap: Option<u64>,
@@ -89,10 +80,10 @@ impl Sub {
             };
             match &received {
                 Received::Event(event) if self.json => {
-                    let (stream, Position { epoch, seq, .. }) = (event.stream(), event.position());
-                    let (headers, payload) =
-                        (json::object(event.headers().iter()), json::Payload(event.payload()));
-                    output.json(&EventLine { stream, epoch, seq, headers, payload }).await?;
+                    let (stream, at) = (event.stream(), event.position());
+                    output
+                        .json(&EventJson::new(stream, at, event.headers(), event.payload()))
+                        .await?;
                 }
                 Received::Event(event) => output.line(event.payload()).await?,
                 Received::Gap(gap) if self.json => {

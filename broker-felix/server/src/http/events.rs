@@ -3,7 +3,6 @@
 use std::fmt::Write;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use felix_fila_cli::json;
 use felix_fila_http::Refusal;
 use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::error::Failure;
@@ -12,19 +11,10 @@ use felix_fila_wire::headers::Headers;
 use serde::Serialize;
 
 use super::caller::refusal;
+use crate::event_json::EventJson;
 
 /// How long a browser waits before it reconnects, in milliseconds.
 const RETRY_MS: u32 = 1000;
-
-#[derive(Serialize)]
-struct Event<'a> {
-    stream: &'a str,
-    epoch: u64,
-    seq: u64,
-    headers: serde_json::Value,
-    #[serde(flatten)]
-    payload: json::Payload<'a>,
-}
 
 /// An id is `EPOCH:SEQ`: for one stream the last event accounted for, and for a pattern its tally.
 pub(super) struct Encoder {
@@ -66,8 +56,7 @@ impl Encoder {
 
     pub(super) fn event(&mut self, stream: &str, at: Position, headers: &Headers, payload: &[u8]) {
         self.advance(at, 1);
-        let (headers, payload) = (json::object(headers.iter()), json::Payload(payload));
-        self.put(None, &Event { stream, epoch: at.epoch, seq: at.seq, headers, payload });
+        self.put(None, &EventJson::new(stream, at, headers, payload));
     }
 
     pub(super) fn gap(&mut self, stream: &str, first: Position, count: u64) {
