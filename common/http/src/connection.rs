@@ -7,21 +7,17 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use felix_fila_auth::{Dismissed, Seat, audit};
-use felix_fila_tls::{explain_io, is_tls, names};
+use felix_fila_tls::{Accepted, accept};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use crate::{Site, Visitor, limits};
-
-type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 pub(crate) async fn serve(
     site: Arc<Site>,
@@ -31,30 +27,14 @@ pub(crate) async fn serve(
     stopping: CancellationToken,
 ) {
     _ = socket.set_nodelay(true);
-    let opening = stopping.run_until_cancelled(seat.run(open(site.tls(), socket, peer)));
-    let Some(Ok(Some(stream))) = opening.await else { return };
-    let names = match &stream {
-        Either::Left(_) => None,
-        Either::Right(tls) => Some(names(tls.get_ref().1.peer_certificates().unwrap_or_default())),
+    // Probes speak plaintext to the same port.
+    let opening = accept(site.tls(), socket, |why| audit::refused(None, peer, "tls", &why));
+    let (stream, names) = match stopping.run_until_cancelled(seat.run(opening)).await {
+        Some(Ok(Some(Accepted::Plain(socket)))) => (Either::Left(socket), None),
+        Some(Ok(Some(Accepted::Tls(stream, names)))) => (Either::Right(stream), Some(names)),
+        _ => return,
     };
     converse(&site, stream, &Visitor::new(peer, names, site.places()), seat, &stopping).await;
-}
-
-/// Does the TLS handshake if the peer starts one. Probes speak plaintext to the same port.
-async fn open(tls: Option<&TlsAcceptor>, socket: TcpStream, peer: SocketAddr) -> Option<Stream> {
-    let mut first = [0];
-    socket.peek(&mut first).await.ok().filter(|read| *read > 0)?;
-    let Some(tls) = tls.filter(|_| is_tls(first[0])) else { return Some(Either::Left(socket)) };
-    match Box::pin(tls.accept(socket).into_fallible()).await {
-        Ok(stream) => Some(Either::Right(Box::new(stream))),
-        Err((error, mut socket)) => {
-            audit::refused(None, peer, "tls", &explain_io(&error)?);
-            // Closing on unread bytes would send a reset, which could overtake the alert.
-            socket.shutdown().await.ok()?;
-            _ = timeout(limits::DRAIN, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
-            None
-        }
-    }
 }
 
 async fn converse(

@@ -6,6 +6,8 @@
 #![warn(missing_docs)]
 
 #[cfg(feature = "server")]
+mod accept;
+#[cfg(feature = "server")]
 mod certificate;
 mod client;
 pub mod dev;
@@ -26,6 +28,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+#[cfg(feature = "server")]
+pub use accept::{Accepted, accept};
 #[cfg(feature = "server")]
 pub use certificate::names;
 pub use client::ClientTls;

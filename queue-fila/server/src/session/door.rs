@@ -3,14 +3,14 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use felix_fila_auth::{Lobby, Session, audit};
-use felix_fila_tls::{ServerTls, explain_io, is_tls, names};
+use felix_fila_tls::{Accepted, ServerTls, accept};
 use felix_fila_wire::fila::{Code, Fault, Request, Response, VERSION, Welcome};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     sync::{OwnedSemaphorePermit, Semaphore},
 };
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_rustls::TlsAcceptor;
 
 use super::{
     inlet::{Closed, Inlet},
@@ -27,12 +27,6 @@ pub(crate) struct Door {
     places: Arc<Semaphore>,
 }
 
-pub(super) enum Transport {
-    Plain(TcpStream),
-    /// With the names in the client's certificate.
-    Tls(Box<TlsStream<TcpStream>>, Vec<String>),
-}
-
 impl Door {
     pub(crate) fn new(node: Arc<Node>, tls: Option<&ServerTls>) -> anyhow::Result<Arc<Self>> {
         let tls = tls.map(|tls| tls.config(None)).transpose()?.map(|tls| Arc::new(tls).into());
@@ -43,26 +37,9 @@ impl Door {
 
     /// Does the TLS handshake, if TLS is on. A peer that speaks plaintext instead is passed on, so
     /// that it can be told so in frames that it understands.
-    pub(super) async fn open(&self, socket: TcpStream, peer: SocketAddr) -> Option<Transport> {
-        let Some(tls) = &self.tls else { return Some(Transport::Plain(socket)) };
-        let mut first = [0];
-        socket.peek(&mut first).await.ok().filter(|read| *read > 0)?;
-        if !is_tls(first[0]) {
-            return Some(Transport::Plain(socket));
-        }
-        match Box::pin(tls.accept(socket).into_fallible()).await {
-            Ok(stream) => {
-                let names = names(stream.get_ref().1.peer_certificates().unwrap_or_default());
-                Some(Transport::Tls(Box::new(stream), names))
-            }
-            Err((error, mut socket)) => {
-                audit::refused(None, peer, "tls", &explain_io(&error)?);
-                // Closing on unread bytes would send a reset, which could overtake the alert.
-                let (input, mut output) = socket.split();
-                super::farewell(&mut Inlet::new(input), &mut output, &Closed::Gone).await;
-                None
-            }
-        }
+    pub(super) async fn open(&self, socket: TcpStream, peer: SocketAddr) -> Option<Accepted> {
+        let Some(tls) = &self.tls else { return Some(Accepted::Plain(socket)) };
+        accept(Some(tls), socket, |why| audit::refused(None, peer, "tls", &why)).await
     }
 
     /// Takes the hello of a peer and welcomes it. `names` are those in its certificate, or `None`

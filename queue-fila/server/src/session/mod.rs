@@ -12,6 +12,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::BytesMut;
 use felix_fila_auth::{Dismissed, Seat, Session};
+use felix_fila_tls::Accepted;
 use felix_fila_wire::fila::{Code, Fault, Response};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -25,7 +26,6 @@ pub(crate) use self::{
     signpost::Addresses,
 };
 use self::{
-    door::Transport,
     inlet::{Closed, Inlet},
     router::Router,
     signpost::Signpost,
@@ -51,8 +51,8 @@ pub(crate) fn serve(
         let opening = door.node.stopping.run_until_cancelled(seat.run(door.open(socket, peer)));
         let Some(Ok(Some(transport))) = opening.await else { return };
         let closed = match transport {
-            Transport::Plain(mut socket) => talk(&door, socket.split(), seat, peer, None).await,
-            Transport::Tls(stream, names) => {
+            Accepted::Plain(mut socket) => talk(&door, socket.split(), seat, peer, None).await,
+            Accepted::Tls(stream, names) => {
                 Box::pin(talk(&door, tokio::io::split(stream), seat, peer, Some(&names))).await
             }
         };
