@@ -232,6 +232,7 @@ impl<'a> Round<'a> {
             .voters()
             .filter(|voter| self.up.get(voter).is_some_and(|health| !health.stopping));
         let successor = if self.up[&me].stopping {
+            group.retire();
             willing.max_by_key(|voter| {
                 (
                     keeps_up(*voter),

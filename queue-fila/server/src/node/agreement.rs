@@ -24,6 +24,7 @@ use crate::{
     format::entry,
     mesh::{Call, MemberId, PULSE, Peer},
     meta::{self, Change, Registry},
+    raft::Deposed,
 };
 
 /// With auth on, a node that has not confirmed its registry for this long refuses requests.
@@ -170,7 +171,7 @@ impl Node {
         self.meta
             .led_term()
             .inspect(|term| _ = self.readers(*term, |readers| readers.last.insert(member, now)));
-        Ok(self.meta.confirm().await.map_err(|why| why.refusal())?.1)
+        Ok(self.meta.confirm().await.map_err(Deposed::refusal)?.1)
     }
 
     /// On the meta group's leader, commits an entry that some node has decided.
@@ -179,6 +180,7 @@ impl Node {
             .map_err(|why| Fault::invalid(why.to_string()))?;
         // Before the change, or a throttle that it makes would be taken for an inherited one.
         let term = self.tokens.take_over(&self.meta).await?;
+        let _hold = self.meta.hold_lead().map_err(Deposed::refusal)?;
         let committed = self
             .meta
             .while_leading(term, async { self.meta.propose(term, entry).await.await })

@@ -40,7 +40,7 @@ pub(crate) use self::{
 use crate::{
     meters::Waiting,
     node::Node,
-    raft::Group,
+    raft::{Deposed, Group},
     session::{Outbox, Reply},
 };
 
@@ -154,6 +154,7 @@ impl Queue {
 
     /// Runs a purge or redrive, and gives the number of messages once they are all on disk.
     pub(crate) async fn bulk(&self, bulk: Bulk) -> Result<u64, Fault> {
+        let _hold = self.group.hold_lead().map_err(Deposed::refusal)?;
         let begun = self.ask(|answer| Order::Bulk(bulk, answer)).await;
         let count = begun.map_err(|fault| Fault::refused(fault.code, fault.message))?;
         count.await.map_err(|_| self.interrupted())

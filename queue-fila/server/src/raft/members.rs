@@ -109,12 +109,6 @@ impl Consensus {
         _ = self.raft.trigger().heartbeat().await;
     }
 
-    /// Gives up the lead for good in `term`, and asks `successor` to take it.
-    pub(crate) async fn hand_over(&self, term: u64, successor: MemberId) {
-        self.standing.send_modify(|standing| standing.yielded = term);
-        _ = self.raft.trigger().transfer_leader(successor).await;
-    }
-
     /// Takes the next step towards having exactly `wanted` as voters: newcomers first learn the log,
     /// and vote only once they have caught up to `caught_up`.
     pub(crate) async fn change_members(

@@ -4,6 +4,7 @@
 //! runs no timers: the node's overseer tells it when to stand for election, and whether its quorum
 //! is up.
 
+mod handover;
 mod log_store;
 mod members;
 mod network;
@@ -76,7 +77,10 @@ pub(crate) struct Consensus {
 struct Standing {
     no_quorum: bool,
     /// The term in which it began to hand over.
-    yielded: u64,
+    yielded: Option<u64>,
+    /// The calls that put a handover off, and whether more are refused. Neither wakes a watcher.
+    holds: usize,
+    retiring: bool,
 }
 
 /// The node does not lead, or no longer. A proposal may or may not be committed.
@@ -165,8 +169,8 @@ impl Consensus {
         let metrics = self.raft.server_metrics();
         let (metrics, standing) = (metrics.borrow_watched(), *self.standing.borrow());
         let term = metrics.vote.leader_id.term;
-        (metrics.state == ServerState::Leader && !standing.no_quorum && standing.yielded != term)
-            .then_some(term)
+        let is_willing = !standing.no_quorum && standing.yielded != Some(term);
+        (metrics.state == ServerState::Leader && is_willing).then_some(term)
     }
 
     /// Waits until [`led_term`](Self::led_term) is no longer `known`. Cancel-safe.

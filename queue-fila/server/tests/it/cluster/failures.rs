@@ -44,6 +44,40 @@ async fn a_rolling_restart_fails_no_call_and_hands_the_lead_over() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_handover_waits_for_calls_that_cannot_be_repeated() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    let (mut calls, done) = (tokio::task::JoinSet::new(), Arc::new(AtomicUsize::new(0)));
+    for key in ["a", "b", "c", "d"] {
+        let (client, done) = (client.clone(), done.clone());
+        calls.spawn(async move {
+            loop {
+                client.enqueue(QUEUE, "x").fairness_key(key).await.unwrap();
+                assert_eq!(client.admin().purge(QUEUE).key(key).await, Ok(1));
+                done.fetch_add(1, SeqCst);
+            }
+        });
+    }
+    let admin = client.admin();
+    calls.spawn(async move {
+        loop {
+            admin.create_queue("brief", patient()).await.unwrap();
+            admin.delete_queue("brief").await.unwrap();
+        }
+    });
+    for id in [1, 2, 3, 1] {
+        assert!(cluster.node(id).terminate().success());
+        cluster.node(id).respawn();
+        cluster.node(id).wait_until_ready();
+        let target = done.load(SeqCst) + 20;
+        eventually(async || {
+            assert!(calls.try_join_next().is_none(), "a call failed");
+            (done.load(SeqCst) >= target).then_some(())
+        })
+        .await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn all_nodes_killed_at_once_come_back_with_everything() {
     let (mut cluster, client) = Cluster::start(3).await;
     fill(&client, 500).await;
