@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use openraft::{ChangeMembers, EmptyNode, async_runtime::WatchReceiver};
+use openraft::{ChangeMembers, EmptyNode, Precondition, async_runtime::WatchReceiver};
 
 use super::{Consensus, Deposed, deposed, types::StoredMembership};
 use crate::mesh::MemberId;
@@ -120,6 +120,10 @@ impl Consensus {
         let outlook = self.outlook();
         let (members, voters): (BTreeSet<_>, BTreeSet<_>) =
             (outlook.members().collect(), outlook.voters().collect());
+        // A leader that has removed itself leads a moment longer, but must change nothing more.
+        if !members.contains(self.raft.node_id()) || outlook.consists_of(wanted) {
+            return Ok(());
+        }
         let strays: BTreeSet<MemberId> = members
             .iter()
             .filter(|id| !wanted.contains(id) && !voters.contains(id))
@@ -138,7 +142,10 @@ impl Consensus {
         } else {
             return Ok(());
         };
-        self.raft.change_membership(change, false).await.map(drop).map_err(deposed)
+        let unchanged = Precondition::LastMembershipLogId {
+            last_membership_log_id: *outlook.membership.log_id(),
+        };
+        self.raft.change_membership_if(change, false, [unchanged]).await.map(drop).map_err(deposed)
     }
 
     /// Lets the log drop what a checkpoint has made needless. The entries that a follower lacks stay
