@@ -63,8 +63,11 @@ pub(crate) async fn step_down(node: &Node) {
         mesh.member(member).is_some_and(|peer| peer.status(|status| !status.stopping) == Some(true))
     };
     let handed_over = async {
-        for group in led.keys().filter_map(|id| node.group(*id)) {
-            while mesh.leader_of(group.id).is_none() && group.outlook().voters().any(is_willing) {
+        for id in led.into_keys() {
+            // Its queue may be deleted meanwhile.
+            while mesh.leader_of(id).is_none()
+                && node.group(id).is_some_and(|group| group.outlook().voters().any(is_willing))
+            {
                 sleep(PULSE / 4).await;
             }
         }

@@ -47,12 +47,13 @@ async fn a_rolling_restart_fails_no_call_and_hands_the_lead_over() {
 async fn a_handover_waits_for_calls_that_cannot_be_repeated() {
     let (mut cluster, client) = Cluster::start(3).await;
     let (mut calls, done) = (tokio::task::JoinSet::new(), Arc::new(AtomicUsize::new(0)));
-    for key in ["a", "b", "c", "d"] {
-        let (client, done) = (client.clone(), done.clone());
+    // Each purge looks through all of these, so that one is always under way.
+    fill(&client, 20_000).await;
+    for _ in 0..4 {
+        let (admin, done) = (client.admin(), done.clone());
         calls.spawn(async move {
             loop {
-                client.enqueue(QUEUE, "x").fairness_key(key).await.unwrap();
-                assert_eq!(client.admin().purge(QUEUE).key(key).await, Ok(1));
+                assert_eq!(admin.purge(QUEUE).key("absent").await, Ok(0));
                 done.fetch_add(1, SeqCst);
             }
         });
@@ -64,8 +65,9 @@ async fn a_handover_waits_for_calls_that_cannot_be_repeated() {
             admin.delete_queue("brief").await.unwrap();
         }
     });
-    for id in [1, 2, 3, 1] {
+    for id in 1..=3 {
         assert!(cluster.node(id).terminate().success());
+        assert!(!cluster.node(id).stderr().contains("not every group has a new leader"));
         cluster.node(id).respawn();
         cluster.node(id).wait_until_ready();
         let target = done.load(SeqCst) + 20;
