@@ -5,6 +5,7 @@ mod flow;
 mod measure;
 mod payload;
 mod report;
+mod rounds;
 mod rows;
 mod systems;
 mod trials;
@@ -12,16 +13,13 @@ mod workload;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use felix_fila_cli::{note, print, shutdown_signal};
+use felix_fila_cli::{print, shutdown_signal};
 
-use crate::measure::{Timing, measure};
-use crate::report::Outcome;
-use crate::rows::{Row, Run};
+use crate::rounds::Plan;
 use crate::systems::Site;
 use crate::trials::TRIALS;
 
@@ -40,7 +38,7 @@ struct Options {
     /// Print a line of JSON for each row instead of a table
     #[arg(long)]
     json: bool,
-    /// Make three runs of 1 s instead of five of 2 s
+    /// End each row within 40 s, with up to three runs of 1 s instead of five of 2 s
     #[arg(long)]
     quick: bool,
     /// Put each row into the tables and the chart of docs/performance.md and the README
@@ -73,9 +71,10 @@ async fn run(options: &Options) -> Result<()> {
     }
     let site = Site::new()?;
     let named = |name: &str| options.only.iter().any(|only| only == name);
+    let plan = if options.quick { Plan::QUICK } else { Plan::FULL };
     let mut outcomes = Vec::new();
     for row in rows::all().iter().filter(|row| options.only.is_empty() || named(row.name)) {
-        let outcome = run_row(row, &site, options.quick).await?;
+        let outcome = plan.run(row, &site).await?;
         if options.json {
             print(format!("{}\n", outcome.to_json()))?;
         }
@@ -95,32 +94,4 @@ async fn run(options: &Options) -> Result<()> {
         })?;
     }
     Ok(())
-}
-
-async fn run_row(row: &Row, site: &Site, quick: bool) -> Result<Outcome> {
-    let (repeats, warm_up, span) = if quick { (3, 300, 700) } else { (5, 500, 1500) };
-    let timing =
-        Timing { warm_up: Duration::from_millis(warm_up), span: Duration::from_millis(span) };
-    let installed = |run: &Run| {
-        let advice = run.system.missing();
-        advice.inspect(|advice| note(format_args!("{}: {advice}", row.name))).is_none()
-    };
-    let runs = row.runs().into_iter().filter(installed);
-    let mut series: Vec<_> = runs.map(|run| (run, Vec::new())).collect();
-    let mut kept: Vec<_> = series.iter().map(|_| None).collect();
-    // Taking turns spreads the machine's slow moments over all of them.
-    for repeat in 1..=repeats {
-        note(format_args!("{} {repeat}/{repeats}", row.name));
-        for ((run, samples), kept) in series.iter_mut().zip(&mut kept) {
-            let what = || format!("{}, {}", row.name, run.name);
-            let server = match kept.take() {
-                Some(server) => server,
-                None => run.system.start(site, run.workload).await.with_context(what)?,
-            };
-            samples
-                .push(measure(run.system, &server, run.workload, timing).await.with_context(what)?);
-            *kept = run.system.starts_slowly().then_some(server);
-        }
-    }
-    Ok(Outcome::new(row, &series))
 }

@@ -30,7 +30,7 @@ struct Comparison {
     systems: Vec<Series>,
 }
 
-/// One system's runs. The costs are those of the median run.
+/// One system's runs. The costs are those of the median run, or of the higher of two.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Series {
     name: String,
@@ -43,7 +43,7 @@ struct Series {
 }
 
 impl Outcome {
-    /// `samples` has an odd number for each run that was made, and ours always are.
+    /// `samples` has at least one for each run that was made, and ours always are.
     pub(crate) fn new(row: &Row, samples: &[(Run, Vec<Sample>)]) -> Self {
         let compare = |case: &Case| {
             let series = |run: &Run| {
@@ -93,10 +93,11 @@ impl Series {
         let mut sorted = samples.to_vec();
         sorted.sort_by(|a, b| metric.of(a).total_cmp(&metric.of(b)));
         let (middle, round) = (sorted[sorted.len() / 2], |x: f64| (x * 1000.0).round() / 1000.0);
+        let below = sorted[(sorted.len() - 1) / 2];
         Self {
             name: name.into(),
             min: round(metric.of(&sorted[0])),
-            median: round(metric.of(&middle)),
+            median: round(metric.of(&below).midpoint(metric.of(&middle))),
             max: round(metric.of(&sorted[sorted.len() - 1])),
             server_cpu_us: middle.server_cpu.map(round),
             client_cpu_us: middle.client_cpu.map(round),
@@ -128,6 +129,13 @@ mod tests {
         assert_eq!([&line["ours"], &line["peer"], &line["ratio"]], [300.0, 200.0, 1.5]);
         assert_eq!(line["peer_name"], "Valkey");
         assert!(both.comparisons[0].is_missed());
+    }
+
+    #[test]
+    fn the_median_of_two_runs_favours_neither() {
+        let samples = [300.0, 100.0].map(|rate| Sample { rate, ..Sample::default() });
+        let series = Series::new("Felix", Metric::Rate("events/s"), &samples);
+        assert_eq!([series.min, series.median, series.max], [100.0, 200.0, 300.0]);
     }
 
     #[test]
