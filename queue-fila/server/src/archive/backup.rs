@@ -13,17 +13,17 @@ use std::{
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use felix_fila_wire::fila::{Code, Fault, Response};
-use fila_core::Side;
 use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
 
-use super::staging::{Staging, Totals};
+use super::{
+    source::{fetch, gather},
+    staging::{Staging, Totals},
+};
 use crate::{
-    admin::storage,
     format::{
         checked::{CheckedReader, CheckedWriter},
         entry,
     },
-    mesh::{Purpose, Stream, blocking},
     meta,
     node::{self, Node},
     queue::QueueMachine,
@@ -33,7 +33,7 @@ use crate::{
 
 const MAGIC: &[u8; 8] = b"FILABACK";
 const VERSION: u32 = 1;
-/// How long a client may take no bytes. While a backup runs, no disk space is freed.
+/// How long a client may take over one chunk. While a backup runs, no disk space is freed.
 const STALL: Duration = Duration::from_secs(120);
 
 /// Answers `reply` with a backup, in chunks, as fast as its client takes them.
@@ -64,53 +64,6 @@ pub(crate) async fn stream(node: Arc<Node>, reply: Reply) {
     };
     // Should this fail, dropping the reply tells the client.
     _ = spawn_blocking(send).await;
-}
-
-/// The meta group and then every queue that it names: as of now where this node leads it, and
-/// otherwise to be fetched from its leader when its turn comes.
-async fn gather(node: &Node) -> Result<Vec<(u64, Option<Captured>)>, Fault> {
-    node.sync().await?;
-    let (meta, numbers) = {
-        let mut replica = node.meta.replica().lock();
-        (replica.capture(), replica.machine.numbers())
-    };
-    let mut groups = vec![(meta::GROUP, Some(meta))];
-    for (_, number) in numbers.map_err(storage)? {
-        groups.push((number, capture(node, number).await.ok()));
-    }
-    Ok(groups)
-}
-
-/// A queue with all that has been confirmed of it, if this node leads it.
-async fn capture(node: &Node, number: u64) -> anyhow::Result<Captured> {
-    let queue = node.queue_numbered(number).context("this node does not keep the queue")?;
-    if node.mesh().is_alone() {
-        queue.report(Side::Main).await?;
-    }
-    queue.group.confirm().await?;
-    Ok(queue.group.replica().lock().capture())
-}
-
-/// Sends one queue to the node that is taking a backup.
-pub(crate) async fn export(node: &Node, number: u64, stream: Stream) -> anyhow::Result<()> {
-    let (_pin, log) = (node.log.pin(), node.log.clone());
-    let queue = capture(node, number).await?;
-    blocking::write(stream, move |out| queue.export(&log, out)).await?;
-    Ok(())
-}
-
-/// Copies what [`export`] sends. Blocks.
-fn fetch(node: &Node, number: u64, out: &mut dyn Write) -> io::Result<()> {
-    let failed = |why: &dyn std::fmt::Display| {
-        io::Error::other(format!("queue number {number} is out of reach, or was deleted: {why}"))
-    };
-    let (leader, _) = node.mesh().leader_of(number).ok_or_else(|| failed(&"it has no leader"))?;
-    let (stream, down) = Handle::current()
-        .block_on(leader.connect(node.mesh(), Purpose::Export(number)))
-        .map_err(|why| failed(&why))?;
-    io::copy(&mut CheckedReader::new(blocking::Bridge::new(stream, down), 0), out)
-        .map(drop)
-        .map_err(|why| failed(&why))
 }
 
 struct Chunks<F>(F);

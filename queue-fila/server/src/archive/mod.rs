@@ -3,6 +3,7 @@
 mod backup;
 mod repair;
 mod replay;
+mod source;
 mod staging;
 
 pub use self::{
@@ -11,6 +12,7 @@ pub use self::{
     staging::Totals,
 };
 pub(crate) use self::{
-    backup::{export, stream},
+    backup::stream,
+    source::export,
     staging::{check_settled, has_originals, set_aside},
 };

@@ -34,7 +34,7 @@ pub(crate) enum Purpose {
     Session,
     /// A Raft snapshot, to the one who took the connection.
     Snapshot(SnapshotHead),
-    /// A group's part of a backup, from the one who took the connection.
+    /// A group's part of a backup, from the one who took the connection, or a fault in its place.
     Export(u64),
 }
 

@@ -91,6 +91,38 @@ async fn a_backup_through_a_follower_founds_a_new_cluster() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_backup_waits_for_the_election_of_a_queue_or_the_meta_group() {
+    for meta_leader in [false, true] {
+        let (mut cluster, client) = Cluster::start(3).await;
+        fill(&client, 300).await;
+        for queue in ["second", "third"] {
+            client.admin().create_queue(queue, patient()).await.unwrap();
+        }
+        let nodes = status_when(&client, |nodes| {
+            nodes.iter().all(|node| node.queues_led == 1)
+                && nodes.iter().any(|node| node.meta_leader)
+        })
+        .await;
+        let lost = nodes.iter().find(|node| node.meta_leader == meta_leader).unwrap().id;
+        cluster.node(lost).kill();
+
+        // One of the two wins the queue, and the other fetches it from that one.
+        let dir = tempfile::tempdir().unwrap();
+        let backups = cluster.others(lost).into_iter().map(|id| {
+            let file = dir.path().join(id.to_string());
+            (cluster.nodes[&id].client(["backup"]).args([&file]).spawn(), file)
+        });
+        for (backup, file) in backups.collect::<Vec<_>>() {
+            backup.finish().success();
+            let restored = file.with_extension("restored");
+            let totals = fila_server::restore(std::fs::File::open(file).unwrap(), &restored);
+            let totals = totals.unwrap();
+            assert_eq!((totals.queues, totals.messages), (3, 300));
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn nodes_show_each_other_certificates_and_share_their_keys() {
     const ROOT: &str = "a-bootstrap-key-that-is-long-enough";
     let (mut cluster, dir) = (Cluster::empty(), tempfile::tempdir().unwrap());
