@@ -35,7 +35,9 @@ async fn a_bad_first_frame_is_answered_and_its_connection_closed() {
         let _ = raw.control.send.finish();
         let failure = raw.control.failure().await;
         assert!(failure.code == code && failure.message.contains(words), "{failure:?}");
-        assert!(patiently(raw.quic.closed()).await.to_string().contains(words));
+        let closed = patiently(raw.quic.closed()).await;
+        let frames = raw.quic.stats().frame_rx;
+        assert!(closed.to_string().contains(words), "{words}: {closed:?} after {frames:?}");
     }
     connect(&broker).await.publish("s", "still serving").await.unwrap();
 }

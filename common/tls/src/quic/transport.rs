@@ -17,6 +17,10 @@ use super::varint;
 /// quinn hands the kernel ten packets a call, and Linux takes 64 KiB. A larger packet would
 /// look like a path that loses everything.
 const MAX_MTU: u16 = 6550;
+/// The first congestion window, which is RFC 9002's for packets of up to [`MAX_MTU`]. It has room for
+/// an MTU probe and a packet beside it. quinn's own has not, and then a close is never sent: it waits
+/// for the window, which no longer opens once the connection is closed.
+const FIRST_WINDOW: u64 = 14_720;
 /// A burst that overflows a socket buffer can pass for a smaller MTU, so probe again soon.
 const MTU_RETRY: Duration = Duration::from_secs(1);
 /// Until a round trip is measured. It decides how soon a lost first packet is sent again.
@@ -89,7 +93,7 @@ impl Transport {
         discovery.black_hole_cooldown(MTU_RETRY);
         // A first packet larger than the first congestion window would never be sent.
         let mut cubic = CubicConfig::default();
-        cubic.initial_window(10 * u64::from(initial_mtu));
+        cubic.initial_window(FIRST_WINDOW.max(10 * u64::from(initial_mtu)));
         let mut acks = AckFrequencyConfig::default();
         acks.ack_eliciting_threshold(self.ack_eliciting_threshold.into());
         // A sender whose window is under the threshold waits this long for each ack.
