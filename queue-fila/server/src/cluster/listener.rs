@@ -75,11 +75,18 @@ pub(super) fn check(node: &Node, hello: &Hello) -> Result<(), Fault> {
         refuse(Code::CONFLICT, format!("its cluster.node_id is {}, not {node_id}", mesh.node_id))
     } else if member.is_some_and(|member| member != mesh.me) {
         refuse(Code::UNAVAILABLE, "it has a new data directory".into())
-    } else if node.roster().retired.contains(&hello.from) {
+    } else if is_removed(node, hello) {
         refuse(Code::NOT_FOUND, "it knows this node as removed".into())
     } else {
         Ok(())
     }
+}
+
+fn is_removed(node: &Node, hello: &Hello) -> bool {
+    let roster = node.roster();
+    // Unlike a member id, a node id can be added again, so an old roster must not judge by it.
+    roster.retired.contains(&hello.from)
+        || hello.rebuilding.is_some_and(|id| node.is_fresh() && roster.removed.contains(&id))
 }
 
 async fn serve(node: Arc<Node>, mut hello: Hello, stream: Stream, from: SocketAddr) {

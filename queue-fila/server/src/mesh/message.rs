@@ -19,6 +19,8 @@ pub(crate) struct Hello {
     pub(crate) version: u32,
     pub(crate) cluster: Option<u64>,
     pub(crate) from: MemberId,
+    /// The sender's node id, if it has set damaged data aside. The roster may not know its member id.
+    pub(crate) rebuilding: Option<NodeId>,
     /// Whom it is meant for. A pulse takes whichever member has the node id.
     pub(crate) to: (NodeId, Option<MemberId>),
     pub(crate) purpose: Purpose,

@@ -12,7 +12,7 @@ mod transport;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -43,6 +43,8 @@ pub(crate) struct Mesh {
     pub(crate) node_id: NodeId,
     /// The member id of whoever founded this node's cluster, once it has one.
     pub(crate) cluster: OnceLock<u64>,
+    /// It began with nothing but damaged data that it had set aside.
+    pub(crate) rebuilding: AtomicBool,
     /// What this node tells its peers.
     pub(crate) status: Mutex<Status>,
     /// A peer has come up, gone down or changed what it leads.
@@ -60,6 +62,7 @@ impl Mesh {
             me,
             node_id,
             cluster: OnceLock::new(),
+            rebuilding: AtomicBool::new(false),
             status: Mutex::new(Status::new(me)),
             news: Notify::new(),
             removed: CancellationToken::new(),

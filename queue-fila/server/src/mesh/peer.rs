@@ -1,6 +1,10 @@
 //! One other node: the pulse that tells whether it is up, and the calls to it.
 
-use std::{convert::Infallible, sync::Arc, time::Instant};
+use std::{
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
 
 use bytes::Bytes;
 use felix_fila_wire::fila::{Code, Fault, Response};
@@ -159,9 +163,14 @@ impl Peer {
         member: Option<MemberId>,
         purpose: Purpose,
     ) -> Result<(Stream, Status), Fault> {
-        let cluster = mesh.cluster.get().copied();
-        let hello =
-            Hello { version: VERSION, cluster, from: mesh.me, to: (self.id, member), purpose };
+        let hello = Hello {
+            version: VERSION,
+            cluster: mesh.cluster.get().copied(),
+            from: mesh.me,
+            rebuilding: mesh.rebuilding.load(Relaxed).then_some(mesh.node_id),
+            to: (self.id, member),
+            purpose,
+        };
         timeout(PATIENCE, transport::dial(mesh.security(), &self.addr, &hello))
             .await
             .map_err(|_| silent())?

@@ -3,7 +3,10 @@
 //! A cluster goes by the member id of its founder. A node that joins one stores that number before
 //! it takes anything from it, and from then on refuses the members of any other.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use felix_fila_wire::fila::{Code, Fault};
 use fila_log::{Log, Vote};
@@ -26,7 +29,8 @@ pub(super) fn recall(log: &Log, mesh: &Mesh, config: &Config) {
     match joined.or(founded) {
         Some(cluster) => _ = mesh.cluster.set(cluster),
         // One that has set damaged data aside may be all that shows there was a cluster.
-        None => mesh.status.lock().blank = !has_originals(&config.storage.data_dir),
+        None if has_originals(&config.storage.data_dir) => mesh.rebuilding.store(true, Relaxed),
+        None => mesh.status.lock().blank = true,
     }
 }
 

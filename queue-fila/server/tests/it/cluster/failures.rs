@@ -195,11 +195,10 @@ async fn a_wiped_node_rebuilds_from_snapshots() {
     assert!(numbers(drain(&alone.1).await).into_iter().eq(0..200));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_damaged_node_sets_its_files_aside_and_rebuilds() {
-    let (mut cluster, client) = Cluster::start(3).await;
+/// Stops a node, and flips a bit in its copy of message 0. Gives its data directory.
+async fn damage(cluster: &mut Cluster, client: &Client, id: u64) -> std::path::PathBuf {
     client.enqueue(QUEUE, "0000000000000000").await.unwrap();
-    let dir = cluster.node(3).setup().data_dir();
+    let dir = cluster.node(id).setup().data_dir();
     let holder = eventually(async || {
         let files = std::fs::read_dir(&dir).unwrap().filter_map(|file| Some(file.ok()?.path()));
         files.into_iter().find_map(|path| {
@@ -207,15 +206,38 @@ async fn a_damaged_node_sets_its_files_aside_and_rebuilds() {
         })
     })
     .await;
-    assert!(cluster.node(3).terminate().success());
+    assert!(cluster.node(id).terminate().success());
     let mut bytes = std::fs::read(&holder.1).unwrap();
     bytes[holder.0] ^= 1;
     std::fs::write(&holder.1, bytes).unwrap();
+    dir
+}
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_damaged_node_sets_its_files_aside_and_rebuilds() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    let dir = damage(&mut cluster, &client, 3).await;
     cluster.node(3).respawn();
     cluster.node(3).wait_until_ready();
     assert!(dir.join("originals-1").exists());
     assert_eq!(numbers(drain(&recover(cluster, 3).await.1).await), [0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_removed_node_that_finds_damage_exits_and_can_be_added_once_emptied() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    let dir = damage(&mut cluster, &client, 3).await;
+    client.admin().remove_node(3).await.unwrap();
+
+    cluster.node(3).respawn();
+    assert!(!cluster.node(3).wait().success());
+    assert!(cluster.node(3).stderr().contains("was removed from its cluster"));
+    assert!(dir.join("originals-1").exists());
+
+    std::fs::remove_dir_all(dir).unwrap();
+    cluster.node(3).respawn();
+    client.admin().add_node(3, &cluster.peer_addr(3)).await.unwrap();
+    all_up(&client, 3).await;
 }
 
 /// Kills every node, and makes one a cluster by itself, which shows what its own disk holds.
