@@ -31,7 +31,7 @@ use crate::{
     mesh::PULSE,
     meters::QueueMeters,
     node::{self, Node},
-    raft::{Deposed, deposed},
+    raft::{Deposed, Tenure, deposed},
     session::Outbox,
 };
 
@@ -89,6 +89,8 @@ pub(super) struct Driver {
     pub(super) profile: Arc<Profile>,
     profiles: watch::Receiver<Arc<Profile>>,
     term: u64,
+    /// The core takes every change to the ledger for one that it planned.
+    _tenure: Tenure,
     /// The connection of each consumer that the leader knows.
     pub(super) subscribers: HashMap<ConsumerId, Outbox>,
     pub(super) declarations: Declarations,
@@ -118,7 +120,7 @@ impl Driver {
         queue: &Arc<Queue>,
         term: u64,
     ) -> Result<Box<Self>, Deposed> {
-        queue.group.settle(term).await?;
+        let tenure = queue.group.take_office(term).await?;
         // An old registry could lack a throttle that the last leader enforced.
         node.sync().await.map_err(deposed)?;
         let mut profiles = queue.profile.subscribe();
@@ -139,6 +141,7 @@ impl Driver {
             profile,
             profiles,
             term,
+            _tenure: tenure,
             subscribers: HashMap::default(),
             declarations,
             errands: Errands::default(),

@@ -38,7 +38,7 @@ use self::{
 };
 pub(crate) use self::{
     members::Outlook,
-    replica::{Captured, Machine, Replica, Shared, View},
+    replica::{Captured, Machine, Replica, Shared, Tenure, View},
     rpc::RaftCall,
     snapshot::SnapshotHead,
 };
@@ -160,6 +160,14 @@ impl<M: Machine> Group<M> {
     /// Its applied state.
     pub(crate) fn replica(&self) -> &Shared<M> {
         &self.replica
+    }
+
+    /// Settles the log, and from then on keeps the state to what this node proposes in `term`. Its
+    /// successor's entries wait for the tenure's end, so drop it soon after losing the lead.
+    pub(crate) async fn take_office(&self, term: u64) -> Result<Tenure, Deposed> {
+        self.settle(term).await?;
+        let leader = LeaderId { term, node_id: *self.raft.node_id() };
+        replica::tenure(&self.replica, leader).await.ok_or_else(|| deposed("another node leads"))
     }
 }
 

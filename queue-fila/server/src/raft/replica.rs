@@ -10,9 +10,11 @@ use fila_log::{EntryId, Location, Log};
 use futures_util::{Stream, TryStreamExt};
 use openraft::{
     EntryPayload, RaftSnapshotBuilder,
+    impls::leader_id_adv::LeaderId,
     storage::{EntryResponder, RaftStateMachine},
 };
 use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 
 use super::snapshot::Parcel;
 use super::types::{self, Entry, LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
@@ -47,15 +49,33 @@ pub(crate) trait View: Send + Sync {
 /// A machine, and how far through the log it is.
 pub(crate) struct Replica<M: ?Sized> {
     meta: SnapshotMeta,
+    tenure: Arc<tokio::sync::Mutex<()>>,
     pub(crate) machine: M,
 }
 
 pub(crate) type Shared<M> = Arc<Mutex<Replica<M>>>;
 
+/// While this lives, a replica takes no snapshot from a peer, and no entry of another leader.
+pub(crate) type Tenure = OwnedMutexGuard<()>;
+
+/// Keeps a replica to `leader`'s entries, if the last that it applied is one of them.
+pub(super) async fn tenure<M: Machine + ?Sized>(
+    replica: &Shared<M>,
+    leader: LeaderId<u64, u64>,
+) -> Option<Tenure> {
+    let tenure = next_tenure(replica).await;
+    replica.lock().follows(leader).then_some(tenure)
+}
+
+async fn next_tenure<M: ?Sized>(replica: &Shared<M>) -> Tenure {
+    let tenure = replica.lock().tenure.clone();
+    tenure.lock_owned().await
+}
+
 impl<M: Machine> Replica<M> {
     /// A machine that has applied nothing.
     pub(crate) fn new(machine: M) -> Self {
-        Self { meta: SnapshotMeta::default(), machine }
+        Self { meta: SnapshotMeta::default(), tenure: Arc::default(), machine }
     }
 }
 
@@ -85,6 +105,10 @@ impl<M: Machine + ?Sized> Replica<M> {
             last_membership: StoredMembership::new(first, members),
         };
         Captured { meta, view: self.machine.capture() }
+    }
+
+    fn follows(&self, leader: LeaderId<u64, u64>) -> bool {
+        self.meta.last_log_id.is_some_and(|last| last.leader_id == leader)
     }
 
     fn apply(&mut self, entry: Entry) -> io::Result<bool> {
@@ -177,6 +201,8 @@ impl RaftStateMachine<Types> for StateMachine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
+            let follows = self.replica.lock().follows(entry.log_id.leader_id);
+            let _tenure = if follows { None } else { Some(next_tenure(&self.replica).await) };
             let took_effect = self.replica.lock().apply(entry)?;
             if let Some(responder) = responder {
                 responder.send(took_effect);
@@ -191,6 +217,7 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, parcel: Parcel) -> io::Result<()> {
+        let _tenure = next_tenure(&self.replica).await;
         let (replica, meta) = (self.replica.clone(), meta.clone());
         let install = move || {
             let Parcel { captured, _kept } = parcel;

@@ -1,16 +1,24 @@
-//! Our log as openraft uses it: its storage suite, and damage.
+//! Our log and state as openraft uses them: its storage suite, damage, and a change of leader.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use fila_log::{EntryId, Log, Options, sim::SimDisk};
+use futures_util::{FutureExt, stream};
 use openraft::{
-    RaftLogReader, StorageError,
+    EntryPayload, RaftLogReader, RaftSnapshotBuilder, StorageError,
+    impls::leader_id_adv::LeaderId,
+    storage::RaftStateMachine,
     testing::log::{StoreBuilder, Suite},
 };
 use parking_lot::Mutex;
 
-use super::{Replica, log_store::LogStore, replica::StateMachine, types::Types};
+use super::{
+    Replica, Shared,
+    log_store::LogStore,
+    replica::{StateMachine, tenure},
+    types::{Entry, LogId, Types},
+};
 use crate::{
     housekeeping::{Chore, Housekeeper},
     queue::QueueMachine,
@@ -19,8 +27,10 @@ use crate::{
 /// Makes a group in a new log with a cache of this many bytes.
 struct Fresh(usize);
 
-impl StoreBuilder<Types, LogStore, StateMachine> for Fresh {
-    async fn build(&self) -> Result<((), LogStore, StateMachine), StorageError<Types>> {
+impl StoreBuilder<Types, LogStore, StateMachine, Shared<QueueMachine>> for Fresh {
+    async fn build(
+        &self,
+    ) -> Result<(Shared<QueueMachine>, LogStore, StateMachine), StorageError<Types>> {
         let options = Options { segment_bytes: 1 << 10, cache_bytes: self.0, ..Options::default() };
         let (log, _) = Log::open_on(SimDisk::new(1).mount(), options).unwrap();
         let replica = Arc::new(Mutex::new(Replica::new(QueueMachine::new(Arc::default()))));
@@ -32,7 +42,7 @@ impl StoreBuilder<Types, LogStore, StateMachine> for Fresh {
             }
         });
         Ok((
-            (),
+            replica.clone(),
             LogStore::new(log.group(1), housekeeper.clone()),
             StateMachine::new(replica, log, housekeeper),
         ))
@@ -72,4 +82,42 @@ async fn damage_that_openraft_finds_is_still_known_as_damage() {
     assert!(text.contains("fail their checksum"), "{text}");
     assert!(housekeeper.blames_damage(&anyhow::anyhow!(text)));
     assert!(matches!(chores.try_recv(), Ok(Chore::Damage(_))));
+}
+
+const OLD: LeaderId<u64, u64> = LeaderId { term: 1, node_id: 1 };
+
+async fn apply(machine: &mut StateMachine, leader: LeaderId<u64, u64>, index: u64) {
+    let entry = Entry { log_id: LogId::new(leader, index), payload: EntryPayload::Blank };
+    machine.apply(stream::iter([Ok((entry, None))])).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_successors_entries_wait_until_the_old_leader_lets_go() {
+    // openraft lets a second node win in the same term.
+    for new in [LeaderId { term: 2, ..OLD }, LeaderId { node_id: 2, ..OLD }] {
+        let (replica, _, mut machine) = Fresh(0).build().await.unwrap();
+        apply(&mut machine, OLD, 0).await;
+        let held = tenure(&replica, OLD).await.unwrap();
+        assert!(apply(&mut machine, OLD, 1).now_or_never().is_some());
+        assert!(apply(&mut machine, new, 2).now_or_never().is_none());
+        drop(held);
+        apply(&mut machine, new, 2).await;
+        assert!(tenure(&replica, OLD).await.is_none());
+    }
+}
+
+#[tokio::test]
+async fn a_snapshot_waits_until_the_old_leader_lets_go() {
+    let (_, _, mut successor) = Fresh(0).build().await.unwrap();
+    apply(&mut successor, LeaderId { term: 2, node_id: 2 }, 5).await;
+    let sent = successor.build_snapshot().await.unwrap();
+
+    let (replica, _, mut machine) = Fresh(0).build().await.unwrap();
+    apply(&mut machine, OLD, 0).await;
+    let held = tenure(&replica, OLD).await.unwrap();
+    let mut install = std::pin::pin!(machine.install_snapshot(&sent.meta, sent.snapshot));
+    assert!(tokio::time::timeout(Duration::from_millis(50), &mut install).await.is_err());
+    drop(held);
+    install.await.unwrap();
+    assert!(tenure(&replica, OLD).await.is_none());
 }
