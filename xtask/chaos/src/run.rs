@@ -30,8 +30,13 @@ async fn exercise(plan: &Plan, cluster: &mut Cluster, recorder: &Recorder) -> Re
     plan.case.found(cluster).await?;
     let _watch = cluster.watch_leaders();
     let workload = Workload::start(plan, cluster, recorder).await?;
-    plan.case.disturb(plan, cluster).await?;
-    cluster.mend().await?;
+    let survived = async {
+        plan.case.disturb(plan, cluster).await?;
+        cluster.mend().await
+    }
+    .await;
+    workload.stop_writing().await;
+    survived?;
     workload.drain().await?;
     cluster.check_running()
 }

@@ -70,6 +70,8 @@ impl Server {
     }
 
     pub(crate) async fn terminate(&mut self) -> Result<()> {
+        // One that has only just been started has no handler for the signal yet.
+        self.wait_for("/metrics").await?;
         self.signal(Signal::TERM)?;
         ensure!(self.wait().await?, "{} did not stop cleanly", self.name);
         Ok(())
@@ -87,15 +89,19 @@ impl Server {
     }
 
     pub(crate) async fn wait_until_ready(&mut self) -> Result<()> {
+        self.wait_for("/ready").await
+    }
+
+    async fn wait_for(&mut self, path: &str) -> Result<()> {
         let name = self.name.clone();
-        let ready = async {
-            while !self.is_ready().await {
+        let answer = async {
+            while get(self.host, path).await.is_none() {
                 self.check_running()?;
                 sleep(Duration::from_millis(100)).await;
             }
             Ok(())
         };
-        timeout(PATIENCE, ready).await.with_context(|| format!("{name} did not become ready"))?
+        timeout(PATIENCE, answer).await.with_context(|| format!("{name} kept failing {path}"))?
     }
 }
 

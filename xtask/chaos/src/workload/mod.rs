@@ -119,10 +119,15 @@ impl Workload {
         Ok(this)
     }
 
-    /// Stops the producers, lifts the throttles, and waits until the queues are empty.
+    /// Ends the producers and writers. Even a run that has failed must, since a write that is still
+    /// under way has no record, and what it did would seem to come from nowhere.
+    pub(crate) async fn stop_writing(&self) {
+        self.shared.producers.finish().await;
+    }
+
+    /// Lifts the throttles, and waits until the queues are empty.
     pub(crate) async fn drain(mut self) -> Result<()> {
         let (shared, admin) = (self.shared.clone(), self.shared.clients[0].admin());
-        shared.producers.finish().await;
         for throttle in &THROTTLES {
             shared.recorder.note(throttle.lifted(millis(SystemTime::now())));
             for queue in throttle.queues {
