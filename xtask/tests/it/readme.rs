@@ -47,13 +47,8 @@ fn the_commands_and_the_program_run_as_printed() {
     }
     let mut script = vec![loopback.to_owned(), r#"PATH="$0:$0/examples:$PATH""#.into()];
     let block = blocks("sh").into_iter().find(|block| block.contains("fila serve")).unwrap();
-    for line in block.lines().filter(|line| !line.starts_with("cargo install")) {
-        script.push(line.into());
-        // A person takes a moment to type the next line.
-        if let Some((broker, _)) = line.split_once(" serve &") {
-            script.push(format!("until {broker} health >&2; do sleep 0.1; done"));
-        }
-    }
+    script
+        .extend(block.lines().filter(|line| !line.starts_with("cargo install")).map(String::from));
     script.push("readme".into());
 
     let home = tempfile::tempdir().unwrap();
