@@ -1,5 +1,6 @@
 //! QUIC as both sides of Felix use it: tuning, threads, and reading frames off a stream.
 
+mod ids;
 mod reader;
 mod runtimes;
 mod socket;

@@ -11,6 +11,7 @@ use quinn::{AckFrequencyConfig, Endpoint, EndpointConfig, MtuDiscoveryConfig, Tr
 use ring::hmac;
 use socket2::SockRef;
 
+use super::ids::Ids;
 use super::socket::LeanSocket;
 use super::varint;
 
@@ -133,12 +134,9 @@ impl Transport {
         reset_key: &[u8],
     ) -> io::Result<Endpoint> {
         let key = hmac::Key::new(hmac::HMAC_SHA256, reset_key);
-        let tag = hmac::sign(&key, b"connection ids");
-        let id_key = u64::from_le_bytes(std::array::from_fn(|index| tag.as_ref()[index]));
+        let ids = Ids::new(&key);
         let mut config = EndpointConfig::new(Arc::new(key));
-        config.cid_generator(move || {
-            Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(id_key))
-        });
+        config.cid_generator(move || Box::new(ids.clone()));
         // The default of 20 ms would leave most of a restarted server's clients to time out.
         config.min_reset_interval(Duration::from_micros(100));
         self.endpoint(socket, config, Some(server))
