@@ -1,5 +1,7 @@
 //! The decisions that a leader writes to the log.
 
+use std::sync::Arc;
+
 use crate::{Cause, Extra, Key, Lease, Millis, Seq};
 
 /// The commands of one log entry. `B` is a message's contents on the way to the log, and their
@@ -34,12 +36,13 @@ pub enum Command<B> {
     Remove(Seq),
     /// Ends a lease at no attempt's cost.
     Return(Seq),
-    /// Ends a lease as a failed attempt. The message waits until the given time, if there is one.
-    Retry(Seq, Option<Millis>),
+    /// Ends a lease as a failed attempt. The message waits until the given time, and keeps the nack's
+    /// text, if there are those.
+    Retry(Seq, Option<Millis>, Option<Arc<str>>),
     /// Moves a message to the dead side.
     Bury(Seq, Box<Cause>),
-    /// Moves a message back from the dead side, with no attempts and no TTL.
-    Redrive(Seq),
+    /// Moves a message back from the dead side, with no attempts, to expire at the given time.
+    Redrive(Seq, Option<Millis>),
 }
 
 /// A new message.

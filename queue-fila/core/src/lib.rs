@@ -34,7 +34,7 @@ pub use policy::{Fields, Policy, Retry, Selector};
 pub use table::Table;
 pub use tally::{ByThrottle, Tally};
 pub use throttle::{
-    Bucket, Class, Draw, Grant, Grantor, Limit, Room, Rule, Stamp, Terms, Usage, Want,
+    Bucket, Class, Draw, Grant, Grantor, Limit, Refund, Room, Rule, Stamp, Terms, Usage, Want,
 };
 pub use time::{Clock, Micros, Millis, Now};
 

@@ -86,6 +86,8 @@ pub struct Extra {
     pub group: Option<u64>,
     /// When it was first leased on this side, once that attempt has failed.
     pub first_leased_at: Option<Millis>,
+    /// The text of its last nack, for the cause of its death.
+    pub last_error: Option<Arc<str>>,
     /// Why it is on the dead side.
     pub cause: Option<Box<Cause>>,
 }
@@ -111,6 +113,11 @@ impl Message {
     /// When its first failed attempt was leased.
     pub fn first_leased_at(&self) -> Option<Millis> {
         self.extra.as_ref()?.first_leased_at
+    }
+
+    /// The text of its last nack.
+    pub(crate) fn last_error(&self) -> Option<&str> {
+        self.extra.as_ref()?.last_error.as_deref()
     }
 
     /// Why it died.

@@ -9,7 +9,7 @@ use crate::{Key, Millis, Rule};
 pub struct Policy {
     /// The length of a lease whose consumer names none.
     pub visibility_timeout: Millis,
-    /// Messages per unit of weight in one turn.
+    /// The most messages per unit of weight in one turn.
     pub quantum: u32,
     /// What follows a failed attempt.
     pub retry: Retry,
@@ -25,9 +25,9 @@ pub struct Policy {
     pub dedup_window: Millis,
     /// The most leases of one key.
     pub max_in_flight_per_key: Option<u32>,
-    /// The most messages of one key.
+    /// The most messages of one key, dead ones too.
     pub max_backlog_per_key: Option<u64>,
-    /// The most messages.
+    /// The most messages, dead ones too.
     pub max_backlog: Option<u64>,
     /// Nothing is delivered.
     pub paused: bool,
@@ -35,6 +35,26 @@ pub struct Policy {
     pub paused_keys: BTreeSet<Key>,
     /// The throttles that cover it.
     pub throttles: Vec<Rule>,
+    /// The shortest that a throttle's token lasts.
+    pub min_token_lease: Millis,
+    /// The longest, which is committed so that a new grantor knows what to wait out.
+    pub max_token_lease: Millis,
+}
+
+impl Policy {
+    /// Refuses a delay that the message would not outlive. `ttl` is the message's own.
+    pub fn check_delay(&self, delay: Millis, ttl: Option<Millis>) -> Result<(), String> {
+        let ttl = ttl.map_or(("the queue's TTL", self.ttl), |own| ("its TTL", Some(own)));
+        for (what, life) in [ttl, ("the queue's retention", self.retention)] {
+            if let Some(life) = life.filter(|life| (1..=delay).contains(life)) {
+                return Err(format!(
+                    "its delay of {delay} ms does not end before {what} of {life} ms, so it would \
+                     never be delivered"
+                ));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Default for Policy {
@@ -54,6 +74,8 @@ impl Default for Policy {
             paused: false,
             paused_keys: BTreeSet::new(),
             throttles: Vec::new(),
+            min_token_lease: 20,
+            max_token_lease: 20,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::format::VERSION;
+use crate::format::FORMAT;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -18,7 +18,7 @@ pub enum Error {
     #[error("{dir:?} holds {file:?} and is not a Fila data directory; choose an empty one")]
     Foreign { dir: PathBuf, file: String },
 
-    #[error("{dir:?} has format {version}, and this version reads up to {VERSION}; upgrade Fila")]
+    #[error("{dir:?} has format {version}, and this version reads up to {FORMAT}; upgrade Fila")]
     Newer { dir: PathBuf, version: u32 },
 
     #[error("{file:?} is damaged: {what}; run `fila repair` while the server is stopped")]

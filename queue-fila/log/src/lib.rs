@@ -41,6 +41,7 @@ pub use checkpoint::{Image, Move, Report, State, StateReader};
 pub use cold::{BlobWriter, Imported};
 pub use entry::{Entry, EntryId, GroupId, MAX_ENTRY_BYTES, Vote};
 pub use error::{Error, Result};
+pub use format::FORMAT;
 pub use group::Group;
 pub use log::{Log, Pin};
 pub use options::{Options, SyncObserver};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use felix_fila_wire::fila::{Code, Fault};
 use fila_core::{
-    Bucket, Class, Draw, Grant, Grantor, Micros, Millis, Room, Stamp, Terms, Usage, Want,
+    Bucket, Class, Draw, Grant, Grantor, Micros, Millis, Refund, Room, Stamp, Terms, Usage, Want,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -78,6 +78,7 @@ impl Tokens {
     }
 
     async fn grant(&self, meta: &Group<Registry>, asker: u64, draw: &Draw) -> Result<Grant, Fault> {
+        let arrived = clock::mono();
         let (term, now) = (self.take_over(meta).await?, clock::now());
         let grant = self
             .0
@@ -87,9 +88,12 @@ impl Tokens {
             .map(|(_, grantor)| grantor.draw(asker, draw, now.mono));
         let mut grant =
             grant.ok_or_else(|| Fault::refused(Code::UNAVAILABLE, "the grantor has changed"))?;
+        grant.queued = now.mono - arrived;
+        // Its own lease is added, since the committed bound may be lower by the time it is inherited.
+        let at = dated(now.wall + grant.lease / 1000);
         let granted = |(bucket, count): (Bucket, u32)| {
             let (throttle, key) = (bucket.throttle.to_string(), bucket.key.to_string());
-            Granted { throttle, key, at: dated(now.wall), count: count.into() }
+            Granted { throttle, key, at, count: count.into() }
         };
         let grants: Vec<Granted> = grant.to_commit.drain(..).map(granted).collect();
         if !grants.is_empty() {
@@ -97,6 +101,8 @@ impl Tokens {
             meta.while_leading(term, async { meta.propose(term, entry).await.await })
                 .await
                 .map_err(Deposed::refusal)?;
+            let taken = clock::mono() - now.mono;
+            grant.waits.iter_mut().for_each(|wait| *wait = wait.saturating_sub(taken));
         }
         Ok(grant)
     }
@@ -132,10 +138,11 @@ fn inherit(term: u64, registry: &Registry) -> Grantor {
     let (mut grantor, now) = (Grantor::new(term), clock::now());
     for (name, named) in registry.throttles().iter() {
         grantor.inherit(name.as_str().into(), named.terms(), now.mono);
+        let furthest = 2 * Terms::COMMIT_SLACK + named.terms().lease;
         for ((at, key), count) in named.grants.iter() {
             let bucket = Bucket { throttle: name.as_str().into(), key: key.as_str().into() };
             // One from further ahead than it can have been dated means the clock stepped back.
-            let offset = (*at as i64 - now.wall as i64).min(2 * Terms::COMMIT_SLACK as i64);
+            let offset = (*at as i64 - now.wall as i64).min(furthest as i64);
             grantor.inherit_grant(&bucket, *count, offset, now.mono);
         }
     }
@@ -153,12 +160,17 @@ type Buckets = Vec<(String, String)>;
 /// A [`Stamp`] on the wire.
 type Stamped = (u64, Micros, bool);
 
-/// A [`Draw`] on the wire.
+/// A [`Draw`] on the wire. Its defaults, and those of the answer, are for a rolling upgrade.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct DrawCall {
     asker: u64,
     shared: Buckets,
     wants: Vec<(Buckets, u32, Option<Stamped>)>,
+    #[serde(default)]
+    refunds: Vec<(Buckets, u32, Stamped)>,
+    lease: Option<Micros>,
+    #[serde(default)]
+    ahead: Micros,
 }
 
 /// A [`Grant`] on the wire.
@@ -166,6 +178,10 @@ pub(crate) struct DrawCall {
 pub(crate) struct GrantAnswer {
     granted: Vec<u32>,
     rooms: Vec<(u32, Micros)>,
+    #[serde(default)]
+    waits: Vec<Micros>,
+    #[serde(default)]
+    queued: Micros,
     lease: Micros,
     stamp: Stamped,
 }
@@ -180,7 +196,15 @@ impl DrawCall {
                 .collect()
         };
         let want = |want: &Want| (buckets(&want.class), want.count, want.unused.map(stamped));
-        Self { asker, shared: buckets(&draw.shared), wants: draw.wants.iter().map(want).collect() }
+        let refund = |one: &Refund| (buckets(&one.buckets), one.count, stamped(one.stamp));
+        Self {
+            asker,
+            shared: buckets(&draw.shared),
+            wants: draw.wants.iter().map(want).collect(),
+            refunds: draw.refunds.iter().map(refund).collect(),
+            lease: Some(draw.lease),
+            ahead: draw.ahead,
+        }
     }
 }
 
@@ -197,14 +221,24 @@ impl From<DrawCall> for Draw {
             count,
             unused: unused.map(stamp),
         };
-        Self { shared: class(call.shared), wants: call.wants.into_iter().map(want).collect() }
+        let refund =
+            |(buckets, count, at)| Refund { buckets: class(buckets), count, stamp: stamp(at) };
+        Self {
+            shared: class(call.shared),
+            wants: call.wants.into_iter().map(want).collect(),
+            refunds: call.refunds.into_iter().map(refund).collect(),
+            lease: call.lease.unwrap_or(Micros::MAX),
+            ahead: call.ahead,
+        }
     }
 }
 
 impl From<Grant> for GrantAnswer {
-    fn from(Grant { granted, rooms, lease, stamp, .. }: Grant) -> Self {
+    fn from(Grant { granted, waits, rooms, queued, lease, stamp, .. }: Grant) -> Self {
         Self {
             granted,
+            waits,
+            queued,
             rooms: rooms.iter().map(|room| (room.count, room.wait)).collect(),
             lease,
             stamp: stamped(stamp),
@@ -217,6 +251,8 @@ impl From<GrantAnswer> for Grant {
         let rooms = answer.rooms.into_iter().map(|(count, wait)| Room { count, wait }).collect();
         Self {
             granted: answer.granted,
+            waits: answer.waits,
+            queued: answer.queued,
             rooms,
             lease: answer.lease,
             stamp: stamp(answer.stamp),

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::flow::Flow;
 use crate::systems::{Server, System, Tasks};
-use crate::workload::Workload;
+use crate::workload::{Job, Workload};
 
 /// How long the last messages may take before they count as lost.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -28,6 +28,8 @@ pub(crate) struct Sample {
     /// The latency of a paced flow.
     pub(crate) p50: f64,
     pub(crate) p99: f64,
+    /// From the sending of a burst to the end of its last job.
+    pub(crate) burst: f64,
     /// The servers' processor time for each message finished.
     pub(crate) server_cpu: Option<f64>,
     /// The same for this process, which holds every client.
@@ -49,8 +51,14 @@ pub(crate) async fn measure(
 }
 
 async fn watch(flow: &Flow, tasks: &mut Tasks, servers: &[u32], timing: Timing) -> Result<Sample> {
+    let sample = async {
+        match flow.workload.job {
+            Job::Burst(_) => time_burst(flow).await,
+            _ => time(flow, servers, timing).await,
+        }
+    };
     tokio::select! {
-        sample = time(flow, servers, timing) => sample,
+        sample = sample => sample,
         Some(ended) = tasks.join_next() => ended?.and_then(|()| bail!("a client ended early")),
     }
 }
@@ -64,12 +72,7 @@ async fn time(flow: &Flow, servers: &[u32], timing: Timing) -> Result<Sample> {
     sleep(timing.span).await;
     let (span, count, after) = (start.elapsed(), (flow.finished() - finished) as f64, cpu());
 
-    flow.stop();
-    let stopped = Instant::now();
-    while flow.in_flight() > 0 {
-        ensure!(stopped.elapsed() < DRAIN_TIMEOUT, "{} messages were lost", flow.in_flight());
-        sleep(Duration::from_millis(5)).await;
-    }
+    drain(flow).await?;
     ensure!(count > 0.0, "nothing was delivered");
 
     // A paced client polls while it waits, and the kernel's tick is too coarse for so few messages.
@@ -82,7 +85,26 @@ async fn time(flow: &Flow, servers: &[u32], timing: Timing) -> Result<Sample> {
         server_cpu: each(0),
         client_cpu: each(1),
         server_peak_mib: total(servers, |usage| usage.peak_rss_bytes as f64 / f64::from(1 << 20)),
+        ..Sample::default()
     })
+}
+
+async fn time_burst(flow: &Flow) -> Result<Sample> {
+    while flow.sent() == 0 {
+        tokio::task::yield_now().await;
+    }
+    Ok(Sample { burst: drain(flow).await?.as_secs_f64() * 1e6, ..Sample::default() })
+}
+
+/// Stops the flow, and gives how long its last messages took.
+async fn drain(flow: &Flow) -> Result<Duration> {
+    flow.stop();
+    let stopped = Instant::now();
+    while flow.in_flight() > 0 {
+        ensure!(stopped.elapsed() < DRAIN_TIMEOUT, "{} messages were lost", flow.in_flight());
+        sleep(Duration::from_millis(5)).await;
+    }
+    Ok(stopped.elapsed())
 }
 
 fn total(pids: &[u32], part: fn(Usage) -> f64) -> Option<f64> {
@@ -100,7 +122,6 @@ pub(crate) fn quantile(mut values: Vec<f64>, rank: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workload::Job;
 
     /// A system that delivers in batches of 10, except for the messages that `drops` picks.
     async fn run(drops: fn(u64) -> bool) -> Result<Sample> {

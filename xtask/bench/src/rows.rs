@@ -36,6 +36,7 @@ pub(crate) enum Metric {
     Rate(&'static str),
     P50,
     P99,
+    Burst,
     ServerCpu,
 }
 
@@ -45,6 +46,7 @@ impl Metric {
             Self::Rate(_) => sample.rate,
             Self::P50 => sample.p50,
             Self::P99 => sample.p99,
+            Self::Burst => sample.burst,
             Self::ServerCpu => sample.server_cpu.unwrap_or(f64::NAN),
         }
     }
@@ -132,7 +134,7 @@ fn felix() -> [Row; 7] {
 
 fn fila() -> [Row; 5] {
     use Durability::{Always, EverySecond, Majority};
-    use System::{Fila, JetStream, Log, RabbitMq, ValkeyStreams};
+    use System::{Fila, IdealShare, JetStream, Log, RabbitMq, ValkeyStreams};
     let queue = Workload::new(Job::Queue, 1024).window(256);
     let rate = |what, nodes, peers: &[System]| case(what, MESSAGES, queue, Fila(nodes), peers);
     let single = queue.window(1).per_second(250);
@@ -144,6 +146,7 @@ fn fila() -> [Row; 5] {
         let peer = Run::new(peer, behind(1000)).named(name);
         versus(what, Metric::P99, Run::new(Fila(1), behind(1_000_000)), peer)
     };
+    let burst = Workload::new(Job::Burst(10_000), 256).window(500);
     let (syncing, lax) =
         ([ValkeyStreams(Always), RabbitMq(1)], [ValkeyStreams(EverySecond), JetStream]);
     let clusters = [RabbitMq(3), ValkeyStreams(Majority)];
@@ -179,6 +182,15 @@ fn fila() -> [Row; 5] {
             [
                 wait("p99 wait behind a million", Fila(1), "Fila, behind 1,000").target(0.5),
                 wait("The same, to a FIFO", ValkeyStreams(Always), "Valkey always, behind 1,000"),
+                // Within 1.2 times as long.
+                case(
+                    "A burst of 500 behind slow jobs",
+                    Metric::Burst,
+                    burst,
+                    Fila(1),
+                    &[IdealShare],
+                )
+                .target(0.84),
             ],
         ),
     ]

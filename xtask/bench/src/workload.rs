@@ -5,6 +5,10 @@ use std::time::Duration;
 /// The workers of a [`Job::Tenants`], and how long each of its jobs takes.
 pub(crate) const WORKERS: u32 = 32;
 pub(crate) const JOB_TIME: Duration = Duration::from_millis(5);
+/// How long each job of a [`Job::Burst`] takes.
+pub(crate) const SLOW_JOB_TIME: Duration = Duration::from_millis(200);
+/// For how long the workers of a [`Job::Burst`] have been busy when it comes.
+pub(crate) const BEFORE_BURST: Duration = Duration::from_millis(500);
 /// What the heavy tenant of a [`Job::Tenants`] sends.
 pub(crate) const HEAVY: &[u8] = b"heavy";
 /// The keys that a [`Job::Gets`] or a [`Job::Puts`] goes round.
@@ -47,6 +51,8 @@ pub(crate) enum Job {
     Features,
     /// The flow is a light tenant's, in a queue where a heavy one keeps this many waiting.
     Tenants(u64),
+    /// The same with slow jobs, and a flow that is one window, sent at once.
+    Burst(u64),
 }
 
 impl Workload {
@@ -85,6 +91,6 @@ impl Workload {
 
     /// Whether a receiver must see the messages in the order they were sent.
     pub(crate) fn is_ordered(self) -> bool {
-        self.lanes == 1 && self.keys == 1 && !matches!(self.job, Job::Tenants(_))
+        self.lanes == 1 && self.keys == 1 && !matches!(self.job, Job::Tenants(_) | Job::Burst(_))
     }
 }

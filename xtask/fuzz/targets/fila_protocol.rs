@@ -77,6 +77,7 @@ fn frames() -> Vec<BytesMut> {
         Request::Enqueue(Enqueue {
             queue: queue(),
             sequence: Some(Sequence { producer: 7, number: 2, oldest: 1 }),
+            redriven: false,
             messages: vec![message, NewMessage::default()],
         }),
         Request::Consume(Consume {

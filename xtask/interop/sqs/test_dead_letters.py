@@ -122,6 +122,17 @@ def test_a_task_returns_each_message_to_its_own_source(sqs, dead):
     assert "DeadLetterQueueSourceArn" not in back
 
 
+def test_no_cap_refuses_a_task(sqs, broker, dead):
+    source = source_of(dead)
+    source.fill(5)
+    fail_all(source)
+    dead.wait_for_counts(5, 0, 0)
+    broker.cli("queue", "update", source.name, "--max-backlog", "2")
+    sqs.start_message_move_task(SourceArn=dead.arn)
+    assert task_when(dead, "COMPLETED")["ApproximateNumberOfMessagesMoved"] == 5
+    assert source.counts() == (5, 0, 0)
+
+
 def test_a_task_keeps_its_rate_and_can_be_cancelled(sqs, dead, queue):
     source_of(dead)
     dead.fill(200)

@@ -245,7 +245,7 @@ pub struct ThrottleReport {
     pub limits: Vec<Limit>,
     /// What keys its buckets.
     pub by: Vec<Selector>,
-    /// How long a token lasts. The sustained ceiling is count / (window + lease).
+    /// The longest that a token lasts.
     pub lease_ms: u64,
     /// The queues it covers.
     pub queues: Vec<String>,

@@ -63,12 +63,14 @@ pub struct Hello {
 }
 
 /// Messages for one queue, in order.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Enqueue {
     /// The queue.
     pub queue: String,
     /// What makes the request safe to send again.
     pub sequence: Option<Sequence>,
+    /// They are dead letters on their way back, which the queue's backlog caps do not refuse.
+    pub redriven: bool,
     /// The messages.
     pub messages: Vec<NewMessage>,
 }
@@ -173,6 +175,7 @@ const CANCEL: u8 = 0x05;
 const SETTLE: u8 = 0x06;
 const ADMIN: u8 = 0x07;
 const BACKUP: u8 = 0x08;
+const REDRIVE: u8 = 0x09;
 
 impl Request {
     /// The queue whose leader must take it, if any.
@@ -193,7 +196,9 @@ impl Request {
             Self::Hello(hello) => put(HELLO, &|out| fields::put_json(out, hello)),
             Self::Ping => put(PING, &|_| ()),
             Self::Backup => put(BACKUP, &|_| ()),
-            Self::Enqueue(enqueue) => put(ENQUEUE, &|out| enqueue.encode(out)),
+            Self::Enqueue(enqueue) => {
+                put(if enqueue.redriven { REDRIVE } else { ENQUEUE }, &|out| enqueue.encode(out));
+            }
             Self::Consume(consume) => put(CONSUME, &|out| consume.encode(out)),
             Self::Cancel { queue, consumer, keep } => put(CANCEL, &|out| {
                 out.put_sized(queue.as_bytes());
@@ -210,7 +215,7 @@ impl Request {
 
     /// Reads a request and its id.
     pub fn decode(frame: &Frame) -> Result<(u64, Self), DecodeError> {
-        if !(HELLO..=BACKUP).contains(&frame.kind) {
+        if !(HELLO..=REDRIVE).contains(&frame.kind) {
             return Err(DecodeError::UnknownKind(frame.kind));
         }
         let mut whole = Reader::new(&frame.body);
@@ -220,6 +225,7 @@ impl Request {
             HELLO => Self::Hello(fields::json(reader)?),
             PING => Self::Ping,
             ENQUEUE => Self::Enqueue(Enqueue::decode(reader)?),
+            REDRIVE => Self::Enqueue(Enqueue { redriven: true, ..Enqueue::decode(reader)? }),
             CONSUME => Self::Consume(Consume::decode(reader)?),
             CANCEL => Self::Cancel {
                 queue: reader.str()?.to_owned(),
@@ -257,6 +263,7 @@ impl Enqueue {
     fn decode(reader: &mut Reader) -> Decoded<Self> {
         Ok(Self {
             queue: reader.str()?.to_owned(),
+            redriven: false,
             sequence: match reader.u64()? {
                 0 => None,
                 producer => {

@@ -42,7 +42,7 @@ macro_rules! settings {
 settings! {
     /// The length of a lease.
     visibility_timeout_ms: u64,
-    /// Messages per unit of weight in one turn.
+    /// The most messages per unit of weight in one turn.
     quantum: u32,
     /// Attempts before a message is dead-lettered; 0 is unlimited.
     max_attempts: u32,
@@ -63,9 +63,9 @@ settings! {
     dedup_window_ms: u64,
     /// The most leases of one fairness key at a time.
     max_in_flight_per_key: u32,
-    /// The most messages of one fairness key, leased ones included.
+    /// The most messages of one fairness key, leased and dead ones included.
     max_backlog_per_key: u64,
-    /// The most messages in the queue, leased ones included.
+    /// The most messages in the queue, leased and dead ones included.
     max_backlog: u64,
     /// What puts messages in one ordering group. Set at creation only.
     order_by: Selector,

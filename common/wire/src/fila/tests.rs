@@ -103,7 +103,15 @@ fn vectors() -> Vec<Any> {
         ),
         ask(2, Request::Ping),
         say(2, Response::Done),
-        ask(3, Request::Enqueue(Enqueue { queue: queue(), sequence, messages: vec![message] })),
+        ask(
+            3,
+            Request::Enqueue(Enqueue {
+                queue: queue(),
+                sequence,
+                redriven: false,
+                messages: vec![message],
+            }),
+        ),
         say(3, Response::Enqueued(vec![accepted(false), accepted(true), full])),
         ask(4, Request::Consume(consume)),
         say(4, Response::Consuming { lost: vec![5] }),
@@ -159,7 +167,12 @@ fn a_frame_that_is_cut_short_or_runs_on_is_refused() {
 fn a_batch_over_its_limit_is_refused_by_its_count() {
     let enqueue = |count| {
         let messages = vec![NewMessage::default(); count];
-        let request = Request::Enqueue(Enqueue { queue: "q".into(), sequence: None, messages });
+        let request = Request::Enqueue(Enqueue {
+            queue: "q".into(),
+            sequence: None,
+            redriven: false,
+            messages,
+        });
         Any::decode(&Any::Request(1, request).frame()).map_err(|error| error.to_string()).err()
     };
     assert_eq!(enqueue(limits::BATCH), None);
@@ -196,7 +209,7 @@ proptest! {
     #[test]
     fn an_enqueue_round_trips_within_its_size_bound(id: u64, messages in vec(messages(), 0..4)) {
         let bound = 26 + messages.iter().map(NewMessage::size_bound).sum::<usize>();
-        let enqueue = Enqueue { queue: "q".into(), sequence: None, messages };
+        let enqueue = Enqueue { queue: "q".into(), sequence: None, redriven: false, messages };
         let request = Any::Request(id, Request::Enqueue(enqueue));
         prop_assert!(request.encode().len() <= bound);
         prop_assert_eq!(Any::decode(&request.frame()), Ok(request));

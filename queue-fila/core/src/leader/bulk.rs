@@ -1,6 +1,6 @@
 //! Purges and redrives, a slice at a time between other work.
 
-use super::{Fate, Leader, SLICE, hold::Stage};
+use super::{Fate, Leader, SLICE, enqueue::after, hold::Stage};
 use crate::{Command, Fields, Key, Ledger, Seq, Side};
 
 /// A change to many messages. It covers those that wait when their turn comes, oldest first, and
@@ -33,13 +33,13 @@ impl<B: Fields> Leader<B> {
     /// Does one slice of the job whose turn it is.
     pub(super) fn run_job(&mut self, ledger: &Ledger) {
         let Some(mut job) = self.jobs.pop_front() else { return };
-        let (side, key, most, command): (_, _, _, fn(Seq) -> Command<B>) = match &job.bulk {
-            Bulk::Purge(side, key) => (*side, key, u64::MAX, Command::Remove),
-            Bulk::PurgeAll(side) => (*side, &None, u64::MAX, Command::Remove),
-            Bulk::Redrive(key, most) => {
-                (Side::Dead, key, most.unwrap_or(u64::MAX), Command::Redrive)
-            }
+        let (side, key, most) = match &job.bulk {
+            Bulk::Purge(side, key) => (*side, key, u64::MAX),
+            Bulk::PurgeAll(side) => (*side, &None, u64::MAX),
+            Bulk::Redrive(key, most) => (Side::Dead, key, most.unwrap_or(u64::MAX)),
         };
+        let ttl = self.lines[Side::Main as usize].policy().ttl;
+        let expires = ttl.and_then(|ttl| after(self.time, ttl));
         let mut messages =
             ledger.messages(side).from(job.next).take_while(|(seq, _)| *seq <= job.last);
         for _ in 0..SLICE {
@@ -60,10 +60,13 @@ impl<B: Fields> Leader<B> {
             }
             // One that is only picked has no lease, and its throttle may well deny it one.
             if self.holds.get(&seq).is_some_and(|hold| hold.stage == Stage::Drawing) {
-                self.give_back(ledger, seq);
+                self.give_back(ledger, [seq]);
             }
             if !self.holds.contains_key(&seq) && !self.moving.contains_key(&seq) {
-                self.discharge(ledger, seq, |_| command(seq));
+                self.discharge(ledger, seq, |_| match job.bulk {
+                    Bulk::Redrive(..) => Command::Redrive(seq, expires),
+                    Bulk::Purge(..) | Bulk::PurgeAll(_) => Command::Remove(seq),
+                });
                 job.done += 1;
             }
         }

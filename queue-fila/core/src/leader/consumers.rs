@@ -108,7 +108,7 @@ impl<B: Fields> Leader<B> {
         for (token, seq) in self.slots_of(id) {
             let hold = self.holds.get(&seq).filter(|hold| hold.lease.token == token);
             if hold.is_some_and(|hold| hold.stage.is_undelivered()) {
-                self.give_back(ledger, seq);
+                self.give_back(ledger, [seq]);
             }
         }
         self.review(id);
@@ -117,6 +117,13 @@ impl<B: Fields> Leader<B> {
     /// Whether it still has anything to do with this consumer.
     pub fn knows(&self, id: ConsumerId) -> bool {
         self.sessions.contains_key(&id)
+    }
+
+    /// Whether a detached consumer has messages set aside for it that are not yet released.
+    pub fn is_serving(&self, id: ConsumerId) -> bool {
+        let session = self.sessions.get(&id).filter(|session| session.wants.detached);
+        let mut slots = session.into_iter().flat_map(|session| &session.slots);
+        slots.any(|(token, seq)| self.stage(*seq, *token).is_some_and(Stage::is_undelivered))
     }
 
     /// Takes over the ledger's leases at their full length, with their consumers away.
@@ -237,7 +244,7 @@ impl<B: Fields> Leader<B> {
                     self.lapsed.remove(&token);
                     self.free_slot(id, token, false);
                 }
-                Some(_) => self.give_back(ledger, seq),
+                Some(_) => self.give_back(ledger, [seq]),
             }
         }
     }

@@ -1,7 +1,4 @@
 //! From a consumer's credit to a delivery: pick, draw tokens, commit the lease, release.
-//!
-//! Tokens are drawn for messages that have been picked, not ahead of them. So none goes to waste,
-//! and the order of deliveries is the scheduler's whether or not a throttle covers them.
 
 use std::collections::VecDeque;
 
@@ -10,8 +7,8 @@ use super::{
     hold::{Hold, Stage},
 };
 use crate::{
-    Class, Command, ConsumerId, Draw, Fields, Grant, Lease, Ledger, Message, Micros, Millis, Now,
-    Seq, Side, Token, Want, message::TOKEN_COUNT_BITS, tally,
+    Command, ConsumerId, Fields, Lease, Ledger, Message, Micros, Millis, Now, Seq, Side, Token,
+    message::TOKEN_COUNT_BITS,
 };
 
 /// A leased message, released to its consumer.
@@ -34,55 +31,18 @@ pub(super) struct Desk {
     pub(super) hungry: VecDeque<ConsumerId>,
     /// The detached consumers that have just had leases committed, and so get no more.
     served: Vec<ConsumerId>,
-    /// The holds that the next draw is for.
-    to_draw: Vec<(Seq, Token)>,
-    /// The draw that the grantor has not answered. There is one at a time, so that what the answer
-    /// says of a bucket's room is not already out of date.
-    asked: Option<Asked>,
-}
-
-#[derive(Debug)]
-struct Asked {
-    draw: Draw,
-    at: Micros,
-    holds: Vec<(Seq, Token)>,
 }
 
 impl<B: Fields> Leader<B> {
-    /// Whether a draw of this side waits for its answer.
-    pub fn is_drawing(&self, side: Side) -> bool {
-        self.desks[side as usize].asked.is_some()
-    }
-
-    /// Takes the grantor's answer to this side's draw.
-    pub fn granted(&mut self, ledger: &Ledger, side: Side, grant: &Grant, now: Now) {
+    /// Releases the messages whose tokens have come free, and says when the next do. Call it before
+    /// each [`step`](Self::step), and also while the log has no room for one.
+    pub fn release(&mut self, ledger: &Ledger, now: Now) -> Option<Micros> {
         self.observe(now);
-        let Some(Asked { draw, at, holds }) = self.desks[side as usize].asked.take() else {
-            return;
-        };
-        let tokens = (at.saturating_add(grant.lease), grant.stamp);
-        let (mut holds, mut rooms) = (holds.into_iter(), grant.rooms.iter());
-        for (want, granted) in draw.wants.iter().zip(&grant.granted) {
-            for (bucket, room) in draw.buckets(want).zip(&mut rooms) {
-                self.lines[side as usize].hear(bucket, *room, now.mono);
-            }
-            for (place, (seq, token)) in (0..want.count).zip(&mut holds) {
-                let Some(stage) = self.stage(seq, token) else {
-                    self.waste(side, &want.class, usize::from(place < *granted));
-                    continue;
-                };
-                if place >= *granted {
-                    self.give_back(ledger, seq);
-                    continue;
-                }
-                self.set_stage(seq, Stage::Leasing(Some(tokens)));
-                match stage {
-                    Stage::Redrawing(_) => self.leased(ledger, seq, token),
-                    _ => self.commit_lease(seq),
-                }
-            }
+        while self.releases.first()?.0 <= now.mono {
+            let (_, seq) = self.releases.pop_first()?;
+            self.leased(ledger, seq, self.holds.get(&seq)?.lease.token);
         }
-        self.close_takes(side);
+        self.releases.first().map(|(at, _)| *at)
     }
 
     pub(super) fn dispatch(&mut self, ledger: &Ledger, side: Side) {
@@ -99,7 +59,7 @@ impl<B: Fields> Leader<B> {
         }
     }
 
-    fn close_takes(&mut self, side: Side) {
+    pub(super) fn close_takes(&mut self, side: Side) {
         let desk = &mut self.desks[side as usize];
         let mut any_hungry = false;
         for id in desk.served.drain(..) {
@@ -112,19 +72,24 @@ impl<B: Fields> Leader<B> {
         }
     }
 
-    /// Releases a message whose lease has committed, if its tokens still hold.
+    /// Releases a message whose lease has committed, if its tokens are valid.
     pub(super) fn leased(&mut self, ledger: &Ledger, seq: Seq, token: Token) {
-        let Some(hold) = self.holds.get_mut(&seq).filter(|hold| hold.lease.token == token) else {
+        let Some(hold) = self.holds.get(&seq).filter(|hold| hold.lease.token == token) else {
             return;
         };
-        let (Stage::Leasing(tokens), Some(message)) = (hold.stage, ledger.message(seq)) else {
-            return;
+        let Some(message) = ledger.message(seq) else { return };
+        let tokens = match hold.stage {
+            Stage::Leasing(tokens) => tokens,
+            Stage::Early(tokens) => Some(tokens),
+            _ => return,
         };
-        if let Some((_, stamp)) = tokens.filter(|(until, _)| *until <= self.now.mono) {
-            hold.stage = Stage::Redrawing(stamp);
-            self.desks[hold.side as usize].to_draw.push((seq, token));
-            let (side, class) = (hold.side, hold.class.clone());
-            return self.waste(side, &class, 1);
+        if let Some(tokens) = tokens {
+            self.token_lease.committed(tokens.asked_at, self.now.mono);
+            if tokens.valid.1 <= self.now.mono.max(tokens.valid.0) {
+                return self.redraw(seq, tokens.stamp);
+            } else if self.now.mono < tokens.valid.0 {
+                return self.set_stage(seq, Stage::Early(tokens));
+            }
         }
         let (lease, ends) = (hold.lease, self.now.mono + hold.lease.length * 1000);
         self.set_stage(seq, Stage::Delivered { ends, abandoned: false });
@@ -134,13 +99,6 @@ impl<B: Fields> Leader<B> {
             message: message.clone(),
             at: self.now.wall,
         });
-    }
-
-    /// Counts the tokens of `count` messages as never spent.
-    pub(super) fn waste(&mut self, side: Side, class: &Class, count: usize) {
-        for bucket in self.lines[side as usize].shared().buckets().iter().chain(class.buckets()) {
-            tally::add(&mut self.outputs.wasted, &bucket.throttle, count);
-        }
     }
 
     /// Sets the next message aside for the next consumer, if there are both.
@@ -168,9 +126,9 @@ impl<B: Fields> Leader<B> {
         desk.hungry.pop_front();
         desk.hungry.extend(session.queued.then_some(holder));
 
-        let class = line.take(seq, message);
+        let class = line.take(seq, message, self.now.mono);
         let throttled = !class.buckets().is_empty() || !line.shared().buckets().is_empty();
-        desk.to_draw.extend(throttled.then_some((seq, lease.token)));
+        self.draws[side as usize].next.extend(throttled.then_some((seq, lease.token)));
         let stage = if throttled { Stage::Drawing } else { Stage::Leasing(None) };
         let (key, group) = (message.key.clone(), message.group());
         self.begin_hold(seq, Hold { side, key, group, lease, class, stage });
@@ -180,26 +138,7 @@ impl<B: Fields> Leader<B> {
         true
     }
 
-    fn draw(&mut self, side: Side) {
-        let mut holds = std::mem::take(&mut self.desks[side as usize].to_draw);
-        holds.retain(|(seq, token)| self.stage(*seq, *token).is_some());
-        let mut wants: Vec<Want> = Vec::new();
-        for hold in holds.iter().filter_map(|(seq, _)| self.holds.get(seq)) {
-            let unused = if let Stage::Redrawing(stamp) = hold.stage { Some(stamp) } else { None };
-            match wants.last_mut().filter(|last| last.class == hold.class && last.unused == unused)
-            {
-                Some(last) => last.count += 1,
-                None => wants.push(Want { class: hold.class.clone(), count: 1, unused }),
-            }
-        }
-        if !wants.is_empty() {
-            let draw = Draw { shared: self.lines[side as usize].shared().clone(), wants };
-            self.outputs.draws.push((side, draw.clone()));
-            self.desks[side as usize].asked = Some(Asked { draw, at: self.now.mono, holds });
-        }
-    }
-
-    fn commit_lease(&mut self, seq: Seq) {
+    pub(super) fn commit_lease(&mut self, seq: Seq) {
         let Some(hold) = self.holds.get(&seq) else { return };
         if hold.lease.detached {
             self.desks[hold.side as usize].served.push(hold.lease.holder);
@@ -208,7 +147,7 @@ impl<B: Fields> Leader<B> {
         self.sequels.push(Sequel::Leased(seq, hold.lease.token));
     }
 
-    fn stage(&self, seq: Seq, token: Token) -> Option<Stage> {
+    pub(super) fn stage(&self, seq: Seq, token: Token) -> Option<Stage> {
         self.holds.get(&seq).filter(|hold| hold.lease.token == token).map(|hold| hold.stage)
     }
 }

@@ -30,6 +30,8 @@ pub struct Candidate<B> {
     pub group: Option<u64>,
     /// A hash of its idempotency key.
     pub fingerprint: Option<[u8; 16]>,
+    /// It is a dead letter on its way back, which no cap refuses.
+    pub redriven: bool,
     /// Its contents.
     pub body: B,
 }
@@ -148,12 +150,14 @@ impl Pending {
         }
     }
 
-    /// The messages of `key`, or of all keys, on the main side once everything here is applied.
+    /// The messages of `key`, or of all keys, on both sides once everything here is applied.
     fn backlog(&self, ledger: &Ledger, key: Option<&Key>) -> u64 {
         let Some(key) = key else {
-            return ledger.messages(Side::Main).len() + self.messages.len() as u64;
+            let stored: u64 = Side::BOTH.iter().map(|side| ledger.messages(*side).len()).sum();
+            return stored + self.messages.len() as u64;
         };
-        ledger.backlog(Side::Main, key) + self.keys.get(key).map_or(0, |(count, _)| *count)
+        let stored: u64 = Side::BOTH.iter().map(|side| ledger.backlog(*side, key)).sum();
+        stored + self.keys.get(key).map_or(0, |(count, _)| *count)
     }
 }
 
@@ -190,7 +194,7 @@ impl<B: Fields> Leader<B> {
     }
 
     fn admit(&mut self, ledger: &Ledger, candidate: Candidate<B>) -> Result<Admission, Refusal> {
-        let Candidate { key, weight, delay, ttl, group, fingerprint, body } = candidate;
+        let Candidate { key, weight, delay, ttl, group, fingerprint, redriven, body } = candidate;
         let (line, pending, time) =
             (&mut self.lines[Side::Main as usize], &mut self.pending, self.time);
         let policy = line.policy();
@@ -203,12 +207,14 @@ impl<B: Fields> Leader<B> {
                 return Err(Refusal::DedupFull);
             }
         }
-        if policy.max_backlog.is_some_and(|cap| pending.backlog(ledger, None) >= cap) {
-            return Err(Refusal::QueueFull);
-        }
-        if policy.max_backlog_per_key.is_some_and(|cap| pending.backlog(ledger, Some(&key)) >= cap)
-        {
+        let is_full = |cap: Option<u64>, key| {
+            !redriven && cap.is_some_and(|cap| pending.backlog(ledger, key) >= cap)
+        };
+        if is_full(policy.max_backlog_per_key, Some(&key)) {
             return Err(Refusal::KeyFull);
+        }
+        if is_full(policy.max_backlog, None) {
+            return Err(Refusal::QueueFull);
         }
 
         let seq = pending.next_seq();

@@ -48,9 +48,6 @@ impl<B: Fields> Leader<B> {
             Stage::Judging => {}
             _ => self.free_slot(hold.lease.holder, hold.lease.token, true),
         }
-        if let Stage::Leasing(Some(_)) = hold.stage {
-            self.waste(hold.side, &hold.class, 1);
-        }
     }
 
     fn evict(&mut self, ledger: &Ledger, seq: Seq) {

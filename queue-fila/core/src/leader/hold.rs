@@ -1,9 +1,9 @@
 //! A message that is set aside for a consumer, from its pick until its lease ends.
 
+use std::collections::BTreeSet;
+
 use super::Leader;
-use crate::{
-    Class, Command, Fields, Key, Lease, Ledger, Micros, Seq, Side, Stamp, line::Line, table::trim,
-};
+use crate::{Class, Command, Fields, Key, Lease, Ledger, Micros, Seq, Side, Stamp, table::trim};
 
 #[derive(Debug)]
 pub(super) struct Hold {
@@ -20,19 +20,32 @@ pub(super) struct Hold {
 pub(super) enum Stage {
     /// It waits for throttle tokens. The log knows nothing of it.
     Drawing,
-    /// Its lease is being committed. Its tokens, if it needs any, last until the given time.
-    Leasing(Option<(Micros, Stamp)>),
-    /// Its tokens ran out before its lease committed, and are being replaced.
-    Redrawing(Stamp),
+    /// Its lease is being committed. It has its tokens, if it needs any.
+    Leasing(Option<Tokens>),
+    /// Its lease is committed, and its tokens have yet to come free.
+    Early(Tokens),
+    /// Its tokens ran out before its release, and are being replaced. They are named until the draw
+    /// that gives them back is sent.
+    Redrawing(Option<Stamp>),
     /// The consumer has it. If the lease is abandoned, the consumer's slot frees when it ends.
     Delivered { ends: Micros, abandoned: bool },
     /// The attempt failed, and the driver owes a verdict.
     Judging,
 }
 
+/// One message's tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Tokens {
+    /// The earliest that the grantor can have decided on them.
+    pub(super) asked_at: Micros,
+    /// They may be spent from the first time until the second.
+    pub(super) valid: (Micros, Micros),
+    pub(super) stamp: Stamp,
+}
+
 impl Stage {
     pub(super) fn is_undelivered(self) -> bool {
-        matches!(self, Self::Drawing | Self::Leasing(_) | Self::Redrawing(_))
+        !matches!(self, Self::Delivered { .. } | Self::Judging)
     }
 }
 
@@ -45,39 +58,47 @@ impl<B: Fields> Leader<B> {
     /// Moves a hold to another stage, and keeps its timer in step.
     pub(super) fn set_stage(&mut self, seq: Seq, stage: Stage) {
         let Some(hold) = self.holds.get_mut(&seq) else { return };
-        if let Stage::Delivered { ends, .. } = std::mem::replace(&mut hold.stage, stage) {
-            self.lease_ends.remove(&(ends, seq));
-        }
-        if let Stage::Delivered { ends, .. } = stage {
-            self.lease_ends.insert((ends, seq));
-        }
+        let old = std::mem::replace(&mut hold.stage, stage);
+        self.timer_of(old).map(|(timers, at)| timers.remove(&(at, seq)));
+        self.timer_of(stage).map(|(timers, at)| timers.insert((at, seq)));
     }
 
-    /// Ends a hold. The consumer's slot is the caller's concern.
+    /// Ends a hold, and gives back any tokens that it has not spent. The consumer's slot is the
+    /// caller's concern.
     pub(super) fn end_hold(&mut self, seq: Seq) -> Option<Hold> {
         let hold = self.holds.remove(&seq)?;
         trim(&mut self.holds);
-        if let Stage::Delivered { ends, .. } = hold.stage {
-            self.lease_ends.remove(&(ends, seq));
+        self.timer_of(hold.stage).map(|(timers, at)| timers.remove(&(at, seq)));
+        let line = &mut self.lines[hold.side as usize];
+        line.lease_ended(seq, &hold.key);
+        match hold.stage {
+            Stage::Delivered { .. } | Stage::Judging => line.finished(self.now.mono),
+            _ => self.refund_hold(&hold),
         }
-        self.lines[hold.side as usize].lease_ended(seq, &hold.key);
         Some(hold)
     }
 
-    /// Ends a hold at no attempt's cost, and frees its slot.
-    pub(super) fn give_back(&mut self, ledger: &Ledger, seq: Seq) {
-        let Some(hold) = self.end_hold(seq) else { return };
-        self.free_slot(hold.lease.holder, hold.lease.token, hold.stage.is_undelivered());
-        if let Stage::Leasing(Some(_)) = hold.stage {
-            self.waste(hold.side, &hold.class, 1);
+    /// Ends holds at no attempt's cost, and frees their slots. They come in the order of their picks.
+    pub(super) fn give_back(&mut self, ledger: &Ledger, seqs: impl IntoIterator<Item = Seq>) {
+        let mut picked = Vec::new();
+        for seq in seqs {
+            let Some(hold) = self.end_hold(seq) else { continue };
+            self.free_slot(hold.lease.holder, hold.lease.token, hold.stage.is_undelivered());
+            match hold.stage {
+                Stage::Drawing => picked.push((seq, hold.class)),
+                _ => self.set_moving(seq, Command::Return(seq)),
+            }
         }
-        if hold.stage == Stage::Drawing {
-            let put_back = |line: &mut Line, arrival: crate::line::Arrival, _| {
-                line.put_back(arrival, hold.class)
-            };
-            self.line_up(ledger, seq, None, put_back);
-        } else {
-            self.set_moving(seq, Command::Return(seq));
+        for (seq, class) in picked.into_iter().rev() {
+            self.line_up(ledger, seq, None, |line, arrival, _| line.put_back(arrival, class));
+        }
+    }
+
+    fn timer_of(&mut self, stage: Stage) -> Option<(&mut BTreeSet<(Micros, Seq)>, Micros)> {
+        match stage {
+            Stage::Early(tokens) => Some((&mut self.releases, tokens.valid.0)),
+            Stage::Delivered { ends, .. } => Some((&mut self.lease_ends, ends)),
+            _ => None,
         }
     }
 }

@@ -10,6 +10,7 @@
 mod bulk;
 mod consumers;
 mod dispatch;
+mod drawing;
 mod enqueue;
 mod evict;
 mod hold;
@@ -29,12 +30,15 @@ pub use self::{
     report::Report,
     settle::{Action, Failure, Verdict},
 };
-use self::{bulk::Job, consumers::Session, dispatch::Desk, enqueue::Pending, hold::Hold};
+use self::{
+    bulk::Job, consumers::Session, dispatch::Desk, drawing::Draws, enqueue::Pending, hold::Hold,
+};
 use crate::{
     Batch, ByThrottle, Clock, Command, ConsumerId, Draw, Fields, Ledger, Message, Micros, Millis,
     Now, Policy, Seq, Side, Tally, Token,
     line::{Arrival, Line},
     table::trim,
+    throttle::TokenLease,
 };
 
 /// How many items each kind of work handles in one step, so that none holds up the others.
@@ -53,7 +57,11 @@ pub struct Leader<B> {
     loading: Option<Seq>,
     lines: [Line; 2],
     desks: [Desk; 2],
+    draws: [Draws; 2],
+    token_lease: TokenLease,
     holds: HashMap<Seq, Hold>,
+    /// When the tokens of committed leases come free.
+    releases: BTreeSet<(Micros, Seq)>,
     lease_ends: BTreeSet<(Micros, Seq)>,
     last_token: Token,
     sessions: HashMap<ConsumerId, Session>,
@@ -80,6 +88,9 @@ pub struct Outputs {
     pub deliveries: Vec<Delivery>,
     /// Requests for the grantor, each to be answered with [`Leader::granted`].
     pub draws: Vec<(Side, Draw)>,
+    /// A better [`max_token_lease`](Policy::max_token_lease) to commit. It is put out with every draw
+    /// until the policy has it.
+    pub token_lease: Option<Millis>,
     /// Failed attempts, each to be answered with [`Leader::judge`].
     pub failures: Vec<Failure>,
     /// Bulk jobs whose last command is in the open batch, and how many messages each moved.
@@ -121,7 +132,10 @@ impl<B: Fields> Leader<B> {
             loading: Some(0),
             lines: Default::default(),
             desks: Default::default(),
+            draws: Default::default(),
+            token_lease: TokenLease::default(),
             holds: HashMap::default(),
+            releases: BTreeSet::new(),
             lease_ends: BTreeSet::new(),
             last_token: image.last_token,
             sessions: HashMap::default(),
@@ -180,7 +194,7 @@ impl<B: Fields> Leader<B> {
             let undelivered = |hold: &Hold| hold.side == side && hold.stage.is_undelivered();
             let picked = self.holds.iter().filter(|(_, hold)| undelivered(hold));
             let picked: BTreeSet<Seq> = picked.map(|(seq, _)| *seq).collect();
-            picked.into_iter().for_each(|seq| self.give_back(ledger, seq));
+            self.give_back(ledger, picked);
         }
         let leases = self.holds.iter().filter(|(_, hold)| hold.side == side);
         self.lines[side as usize].set_policy(
@@ -200,7 +214,9 @@ impl<B: Fields> Leader<B> {
             self.end_retention(ledger, side);
             self.in_slices(|leader| leader.end_ttl(ledger, side));
             self.in_slices(|leader| leader.end_delay(ledger, side));
-            self.in_slices(|leader| leader.lines[side as usize].open_gate(now.mono));
+            if !self.is_drawing(side) {
+                self.in_slices(|leader| leader.lines[side as usize].open_gate(now.mono));
+            }
             self.index_from_memory(ledger, side);
         }
         self.run_job(ledger);
@@ -218,8 +234,10 @@ impl<B: Fields> Leader<B> {
         if self.unfinished || !self.jobs.is_empty() {
             return Some(0);
         }
-        let ends = [self.lease_ends.first(), self.grace_ends.first()].into_iter().flatten();
-        let alarms = ends.map(|(at, _)| *at).chain(self.lines.iter().filter_map(Line::next_alarm));
+        let ends = [&self.releases, &self.lease_ends, &self.grace_ends].map(BTreeSet::first);
+        let undrawn = Side::BOTH.into_iter().filter(|side| !self.is_drawing(*side));
+        let gates = undrawn.filter_map(|side| self.lines[side as usize].next_alarm());
+        let alarms = ends.into_iter().flatten().map(|(at, _)| *at).chain(gates);
         let until = |at: Millis| at.saturating_sub(self.time).saturating_mul(1000);
         let times = self.lines.iter().filter_map(Line::next_time).map(|at| until(at).min(recheck));
         let waits = alarms.map(|at| at.saturating_sub(self.now.mono)).chain(times);
@@ -314,7 +332,7 @@ impl<B: Fields> Leader<B> {
         let tally = &mut self.outputs.tallies[Side::Main as usize];
         match command {
             Command::Bury(..) => tally.dead_lettered += 1,
-            Command::Redrive(_) => tally.redriven += 1,
+            Command::Redrive(..) => tally.redriven += 1,
             _ => {}
         }
         self.set_moving(seq, command);

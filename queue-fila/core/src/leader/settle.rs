@@ -1,9 +1,7 @@
 //! How a lease ends, and what follows a failed attempt.
 
 use super::{Fate, Leader, enqueue::after, hold::Stage};
-use crate::{
-    Cause, Command, Fields, Ledger, Message, Millis, Now, Reason, Seq, Side, Token, line::Line,
-};
+use crate::{Cause, Command, Fields, Ledger, Millis, Now, Reason, Seq, Side, Token, line::Line};
 
 /// What a consumer can do with a lease.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -101,7 +99,7 @@ impl<B: Fields> Leader<B> {
                 self.holds.entry(seq).and_modify(|hold| hold.lease.length = length);
                 self.commands.push(Command::Lease(seq, crate::Lease { length, ..lease }));
             }
-            Action::Release => self.give_back(ledger, seq),
+            Action::Release => self.give_back(ledger, [seq]),
             Action::Abandon => {
                 if let Stage::Delivered { ends, .. } = stage {
                     self.set_stage(seq, Stage::Delivered { ends, abandoned: true });
@@ -122,15 +120,23 @@ impl<B: Fields> Leader<B> {
         // A dead letter has nowhere further to go.
         let spent =
             hold.side == Side::Main && retry.max_attempts.is_some_and(|max| attempts >= max);
+        // A dead letter's cause stays as it is.
+        let error = error.filter(|text| !text.is_empty() && hold.side == Side::Main);
         self.end_hold(seq);
         match verdict.unwrap_or(if spent { Verdict::Bury } else { Verdict::Retry(None) }) {
             Verdict::Retry(wait) => {
                 let wait = wait.or(delay).unwrap_or_else(|| retry.wait(attempts, &mut self.rng));
-                self.set_moving(seq, Command::Retry(seq, after(self.time, wait)));
+                self.set_moving(
+                    seq,
+                    Command::Retry(seq, after(self.time, wait), error.map(Into::into)),
+                );
             }
             Verdict::Bury => {
-                let cause = Box::new(Cause { reason, attempts, at: self.time, error });
-                self.discharge(ledger, seq, |_| Command::Bury(seq, cause));
+                let at = self.time;
+                self.discharge(ledger, seq, |message| {
+                    let error = error.or_else(|| message.last_error().map(str::to_owned));
+                    Command::Bury(seq, Box::new(Cause { reason, attempts, at, error }))
+                });
             }
         }
     }
@@ -162,12 +168,12 @@ impl<B: Fields> Leader<B> {
     /// Ends the wait of a message whose TTL has run out.
     pub(super) fn expire(&mut self, ledger: &Ledger, seq: Seq) {
         let (delete, at) = (self.lines[Side::Main as usize].policy().delete_expired, self.time);
-        self.discharge(ledger, seq, |&Message { attempts, .. }| match delete {
-            true => Command::Remove(seq),
-            false => Command::Bury(
-                seq,
-                Box::new(Cause { reason: Reason::TtlExpired, attempts, at, error: None }),
-            ),
+        self.discharge(ledger, seq, |message| {
+            if delete {
+                return Command::Remove(seq);
+            }
+            let (attempts, error) = (message.attempts, message.last_error().map(str::to_owned));
+            Command::Bury(seq, Box::new(Cause { reason: Reason::TtlExpired, attempts, at, error }))
         });
     }
 

@@ -11,8 +11,8 @@ use self::{census::Census, recall::Recall};
 pub use recall::Producer;
 
 use crate::{
-    Batch, Body, Command, Extra, Key, Lease, Message, Millis, Seen, Seq, Side, Submission, Table,
-    Token,
+    Batch, Body, Cause, Command, Extra, Key, Lease, Message, Millis, Seen, Seq, Side, Submission,
+    Table, Token,
 };
 
 /// Weights other than 1 outlive their key's messages, up to this many.
@@ -164,18 +164,19 @@ impl Ledger {
                 }
             }
             Command::Return(seq) => drop(self.image.leases.remove(&seq)),
-            Command::Retry(seq, due) => {
+            Command::Retry(seq, due, error) => {
                 let leased_at = self.image.leases.remove(&seq).map(|lease| lease.given_at());
                 if let Some(message) = self.message_mut(seq) {
                     message.attempts = message.attempts.saturating_add(1);
                     message.edit(|extra| {
                         extra.due = due;
                         extra.first_leased_at = extra.first_leased_at.or(leased_at);
+                        extra.last_error = error.or(extra.last_error.take());
                     });
                 }
             }
-            Command::Bury(seq, cause) => self.change_side(seq, Some(cause)),
-            Command::Redrive(seq) => self.change_side(seq, None),
+            Command::Bury(seq, cause) => self.change_side(seq, Some(cause), None),
+            Command::Redrive(seq, expires) => self.change_side(seq, None, expires),
         }
     }
 
@@ -198,10 +199,12 @@ impl Ledger {
         self.put(seq, Message { key, enqueued_at: self.image.time, attempts: 0, body, extra });
     }
 
-    fn change_side(&mut self, seq: Seq, cause: Option<Box<crate::Cause>>) {
+    fn change_side(&mut self, seq: Seq, cause: Option<Box<Cause>>, expires: Option<Millis>) {
         let Some(mut message) = self.take(seq) else { return };
         message.attempts = 0;
-        message.edit(|extra| *extra = Extra { group: extra.group, cause, ..Extra::default() });
+        message.edit(|extra| {
+            *extra = Extra { group: extra.group, cause, expires, ..Extra::default() }
+        });
         self.put(seq, message);
     }
 

@@ -6,7 +6,10 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::fifo::{Fifo, Ticket};
+use super::{
+    fair_queue::{FairQueue, Tag, Ticket},
+    turns::Standing,
+};
 use crate::{Bucket, Micros, Room, table::trim};
 
 /// How soon more waiters are let through, in case the first ones cannot use their tokens.
@@ -24,8 +27,12 @@ pub(super) struct Gate {
     room: u32,
     /// When to let waiters through, and for how many tokens.
     alarm: Option<(Micros, u32)>,
-    /// The parked runs of quiet keys and of backlogged ones.
-    pub(super) waiters: [Fifo; 2],
+    /// For how many tokens it last opened.
+    opened_for: u32,
+    /// The parked runs of keys with a head start, and of backlogged ones.
+    pub(super) waiters: [FairQueue; 2],
+    /// The tag of each list's first waiter when it last opened.
+    clocks: [Tag; 2],
 }
 
 /// Where a run is parked.
@@ -33,16 +40,13 @@ pub(super) struct Gate {
 pub(super) struct Parking {
     pub(super) bucket: Bucket,
     list: usize,
+    tag: Tag,
     ticket: Ticket,
 }
 
 impl Gates {
     pub(super) fn is_closed(&self, bucket: &Bucket) -> bool {
         self.gates.get(bucket).is_some_and(|gate| gate.room == 0)
-    }
-
-    pub(super) fn get(&self, bucket: &Bucket) -> Option<&Gate> {
-        self.gates.get(bucket)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Bucket, &Gate)> {
@@ -56,23 +60,47 @@ impl Gates {
         }
     }
 
+    /// Parks a run that was `behind` the first waiter, and has since `drawn` tokens. What it drew
+    /// while the gate was not rationing them is not held against it.
     pub(super) fn park(
         &mut self,
         bucket: &Bucket,
         run: usize,
-        backlogged: bool,
-        first: bool,
+        standing: &Standing,
+        behind: Tag,
+        drawn: u64,
     ) -> Parking {
-        let list = usize::from(backlogged);
-        let waiters = &mut self.gates.entry(bucket.clone()).or_default().waiters[list];
-        let ticket = if first { waiters.push_front(run) } else { waiters.push_back(run) };
-        Parking { bucket: bucket.clone(), list, ticket }
+        let gate = self.gates.entry(bucket.clone()).or_default();
+        let list = usize::from(standing.is_backlogged());
+        let tag = gate.clocks[list] + behind + standing.span(drawn.min(gate.opened_for.into()));
+        let ticket = gate.waiters[list].push_back(tag, run);
+        Parking { bucket: bucket.clone(), list, tag, ticket }
     }
 
     pub(super) fn unpark(&mut self, parking: &Parking) {
         if let Some(gate) = self.gates.get_mut(&parking.bucket) {
-            gate.waiters[parking.list].remove(parking.ticket);
+            gate.waiters[parking.list].remove(parking.tag, parking.ticket);
         }
+    }
+
+    /// Moves a parked run forward by `span`, for a pick that got no token.
+    pub(super) fn move_up(&mut self, parking: &mut Parking, run: usize, span: Tag) {
+        let Some(gate) = self.gates.get_mut(&parking.bucket) else { return };
+        let waiters = &mut gate.waiters[parking.list];
+        waiters.remove(parking.tag, parking.ticket);
+        parking.tag = parking.tag.saturating_sub(span).max(gate.clocks[parking.list]);
+        parking.ticket = waiters.push_front(parking.tag, run);
+    }
+
+    pub(super) fn first_waiter(&self, bucket: &Bucket, list: usize) -> Option<(Tag, usize)> {
+        self.gates.get(bucket)?.waiters[list].front()
+    }
+
+    /// Moves a list's clock on to its first waiter, if it has one, and gives that.
+    pub(super) fn advance_clock(&mut self, bucket: &Bucket, list: usize) -> Option<Tag> {
+        let gate = self.gates.get_mut(bucket)?;
+        gate.clocks[list] = gate.waiters[list].front()?.0;
+        Some(gate.clocks[list])
     }
 
     /// Takes in what the grantor said of a bucket.
@@ -81,6 +109,11 @@ impl Gates {
             self.gates.entry(bucket.clone()).or_default().room = 0;
             self.set_alarm(bucket, now + room.wait, room.count);
         }
+    }
+
+    /// Makes a gate ask again at once, because `count` of its tokens are being given back.
+    pub(super) fn reopen(&mut self, bucket: &Bucket, count: u32, now: Micros) {
+        self.set_alarm(bucket, now, count);
     }
 
     /// Makes every gate ask again, because the limits changed.
@@ -99,6 +132,7 @@ impl Gates {
         let (_, bucket) = self.alarms.pop_first()?;
         let gate = self.gates.get_mut(&bucket)?;
         let (_, count) = gate.alarm.take()?;
+        gate.opened_for = count;
         if gate.room == 0 {
             gate.room = count;
         }
@@ -108,7 +142,7 @@ impl Gates {
     /// Follows [`open_next`](Self::open_next), once the waiters for `count` messages are gone.
     pub(super) fn opened(&mut self, bucket: &Bucket, count: u32, had_waiters: bool, now: Micros) {
         let Some(gate) = self.gates.get(bucket) else { return };
-        if gate.waiters.iter().any(|waiters| waiters.front().is_some()) {
+        if gate.waiters.iter().any(|waiters| !waiters.is_empty()) {
             self.set_alarm(bucket, now + FOLLOW_UP, count.saturating_mul(2));
         } else if had_waiters {
             // Keep the count of its room for a while, or the next pick would overdraw it.

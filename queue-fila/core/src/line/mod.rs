@@ -4,12 +4,13 @@
 //! another of its ordering group, delayed, waiting for its throttle buckets to be read from disk,
 //! in the scheduler.
 
-mod fifo;
+mod fair_queue;
 mod gates;
 mod obstacle;
 mod ordering;
-mod rota;
+mod rate;
 mod scheduler;
+mod turns;
 
 use std::collections::BTreeSet;
 
@@ -146,13 +147,13 @@ impl Line {
     }
 
     /// Takes out the message that [`peek`](Self::peek) gave, and gives its keyed buckets.
-    pub(crate) fn take(&mut self, seq: Seq, message: &Message) -> Class {
+    pub(crate) fn take(&mut self, seq: Seq, message: &Message, now: Micros) -> Class {
         message.expires().map(|expires| self.expiries.remove(&(expires, seq)));
         self.shared.buckets().iter().for_each(|bucket| self.scheduler.gates.pass(bucket));
-        self.scheduler.take(seq, self.policy.quantum)
+        self.scheduler.take(seq, self.policy.quantum, now)
     }
 
-    /// Undoes [`take`](Self::take) for a message that got no token.
+    /// Undoes [`take`](Self::take) for a message that got no token. Of several, the latest goes first.
     pub(crate) fn put_back(&mut self, arrival: Arrival, class: Class) {
         let Arrival { seq, message, weight, .. } = arrival;
         message.expires().map(|expires| self.expiries.insert((expires, seq)));
@@ -178,6 +179,11 @@ impl Line {
             trim(&mut self.in_flight);
         }
         self.scheduler.wake(key);
+    }
+
+    /// Notes that a consumer is done with a message, which tells how fast deliveries are.
+    pub(crate) fn finished(&mut self, now: Micros) {
+        self.scheduler.turns.finished(now);
     }
 
     /// Takes out a message whose delay is over, for the caller to [`advance`](Self::advance).
@@ -210,6 +216,11 @@ impl Line {
     /// Takes in what the grantor said of a bucket.
     pub(crate) fn hear(&mut self, bucket: &Bucket, room: Room, now: Micros) {
         self.scheduler.gates.update(bucket, room, now);
+    }
+
+    /// Notes that `count` of a bucket's tokens are being given back.
+    pub(crate) fn reopen(&mut self, bucket: &Bucket, count: u32, now: Micros) {
+        self.scheduler.gates.reopen(bucket, count, now);
     }
 
     /// Opens one bucket whose time has come, if there is one.

@@ -9,8 +9,9 @@ use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
 use super::{
+    fair_queue::{Tag, UNIT},
     gates::{Gates, Parking},
-    rota::{QUIET_LIMIT, Rota, Standing},
+    turns::{Standing, Turns},
 };
 use crate::{Bucket, ByThrottle, Class, Key, Micros, Policy, Seq, Table, table::trim, tally};
 
@@ -22,7 +23,7 @@ pub(super) struct Scheduler {
     run_of: HashMap<(usize, Class), usize>,
     /// The run that each message is in.
     pub(super) placed: Table<u32>,
-    rota: Rota,
+    pub(super) turns: Turns,
     pub(super) gates: Gates,
     /// Messages that have joined a parked run, or were in one when it first parked.
     pub(super) limited: ByThrottle,
@@ -31,7 +32,6 @@ pub(super) struct Scheduler {
 #[derive(Debug)]
 struct Lane {
     key: Key,
-    weight: u16,
     waiting: u64,
     /// Its runs that are not parked, by their oldest message.
     open: BTreeSet<(Seq, usize)>,
@@ -45,7 +45,9 @@ struct Run {
     /// Never empty.
     messages: BTreeSet<Seq>,
     parking: Option<Parking>,
-    /// Deliveries since it last went to the back of a bucket's waiters.
+    /// How far it was behind the first of a bucket's waiters when it was let through, and its
+    /// deliveries since. These give its place when it next waits, so weights hold there too.
+    behind: Tag,
     drawn: u64,
     /// Its messages before this one have been counted as limited.
     uncounted: Seq,
@@ -82,15 +84,9 @@ impl Scheduler {
         weight: impl FnOnce() -> u16,
     ) {
         let lane_id = self.lane_of.get(key).copied().unwrap_or_else(|| {
-            let (key, open, standing) = (key.clone(), BTreeSet::new(), Standing::default());
-            let id = self.lanes.insert(Lane {
-                key: key.clone(),
-                weight: weight(),
-                waiting: 0,
-                open,
-                standing,
-            });
-            self.lane_of.insert(key, id);
+            let (open, standing) = (BTreeSet::new(), self.turns.begin_burst(key, weight()));
+            let id = self.lanes.insert(Lane { key: key.clone(), waiting: 0, open, standing });
+            self.lane_of.insert(key.clone(), id);
             id
         });
         let run_id = *self.run_of.entry((lane_id, class)).or_insert_with_key(|(_, class)| {
@@ -100,6 +96,7 @@ impl Scheduler {
                 class,
                 messages,
                 parking: None,
+                behind: 0,
                 drawn: 0,
                 uncounted: 0,
             })
@@ -112,13 +109,11 @@ impl Scheduler {
             run.count_limited(&mut self.limited);
         }
         lane.waiting += 1;
-        if lane.waiting > QUIET_LIMIT {
-            self.rota.mark_backlogged(lane_id, &mut lane.standing);
-        }
+        self.turns.note_backlog(lane.waiting);
         if run.parking.is_none() && head.is_none_or(|head| seq < head) {
             head.map(|head| lane.open.remove(&(head, run_id)));
             lane.open.insert((seq, run_id));
-            self.rota.join(lane_id, &mut lane.standing);
+            self.turns.join(lane_id, &mut lane.standing);
         }
     }
 
@@ -145,11 +140,16 @@ impl Scheduler {
             trim(&mut self.run_of);
         }
         if lane.open.is_empty() {
-            self.rota.leave(&mut lane.standing);
+            self.turns.leave(lane_id, &mut lane.standing);
         }
         if lane.waiting == 0 {
-            self.lane_of.remove(&self.lanes.remove(lane_id).key);
+            let Lane { key, standing, .. } = self.lanes.remove(lane_id);
+            self.lane_of.remove(&key);
             trim(&mut self.lane_of);
+            match self.lanes.is_empty() {
+                true => self.turns.reset(),
+                false => self.turns.end_burst(key, &standing),
+            }
             if self.lanes.is_empty() && self.runs.capacity() > 4096 {
                 (self.lanes, self.runs) = Default::default();
             }
@@ -160,11 +160,15 @@ impl Scheduler {
     /// so each costs one step, however many messages it has.
     pub(super) fn peek(&mut self, policy: &Policy, in_flight: &InFlight) -> Option<Seq> {
         loop {
-            let lane = &mut self.lanes[self.rota.front()?];
+            let lane_id = self.turns.front()?;
+            let lane = &mut self.lanes[lane_id];
+            if self.turns.end_head_start(lane_id, &mut lane.standing, lane.waiting) {
+                continue;
+            }
             let held =
                 policy.paused_keys.contains(&lane.key) || is_capped(policy, in_flight, &lane.key);
             let Some(&(seq, run_id)) = lane.open.first().filter(|_| !held) else {
-                self.rota.leave(&mut lane.standing);
+                self.turns.leave(lane_id, &mut lane.standing);
                 continue;
             };
             let run = &mut self.runs[run_id];
@@ -172,12 +176,8 @@ impl Scheduler {
             else {
                 return Some(seq);
             };
-            // A backlogged key stays first at a bucket for a whole turn, so weights hold there too.
-            let backlogged = lane.standing.is_backlogged();
-            let first =
-                backlogged && run.drawn < u64::from(lane.weight) * u64::from(policy.quantum);
-            run.drawn = if first { run.drawn } else { 0 };
-            run.parking = Some(self.gates.park(bucket, run_id, backlogged, first));
+            run.parking =
+                Some(self.gates.park(bucket, run_id, &lane.standing, run.behind, run.drawn));
             run.count_limited(&mut self.limited);
             lane.open.pop_first();
         }
@@ -185,19 +185,19 @@ impl Scheduler {
 
     /// The messages of the run whose turn it is, in order.
     pub(super) fn upcoming(&self) -> impl Iterator<Item = Seq> {
-        let first = self.rota.front().and_then(|lane| self.lanes[lane].open.first());
+        let first = self.turns.front().and_then(|lane| self.lanes[lane].open.first());
         first.into_iter().flat_map(|&(_, run)| self.runs[run].messages.iter().copied())
     }
 
     /// Takes out the message that [`peek`](Self::peek) gave, at its key's cost.
-    pub(super) fn take(&mut self, seq: Seq, quantum: u32) -> Class {
+    pub(super) fn take(&mut self, seq: Seq, quantum: u32, now: Micros) -> Class {
         let Some(run_id) = self.placed.remove(seq).map(|id| id as usize) else {
             return Class::default();
         };
         let run = &mut self.runs[run_id];
         let lane = &mut self.lanes[run.lane];
         run.drawn += 1;
-        self.rota.charge(run.lane, &mut lane.standing, u64::from(lane.weight) * u64::from(quantum));
+        self.turns.charge(run.lane, &mut lane.standing, lane.waiting - 1, quantum, now);
         let class = run.class.clone();
         class.buckets().iter().for_each(|bucket| self.gates.pass(bucket));
         self.remove_from(run_id, seq);
@@ -206,22 +206,26 @@ impl Scheduler {
 
     /// Takes back what [`take`](Self::take) charged for a message that has been put back.
     pub(super) fn refund(&mut self, seq: Seq) {
-        if let Some(run) = self.placed.get(seq).map(|id| &mut self.runs[*id as usize]) {
-            run.drawn = run.drawn.saturating_sub(1);
-            Rota::refund(&mut self.lanes[run.lane].standing);
+        let Some(run_id) = self.placed.get(seq).map(|id| *id as usize) else { return };
+        let run = &mut self.runs[run_id];
+        let standing = &mut self.lanes[run.lane].standing;
+        run.drawn = run.drawn.saturating_sub(1);
+        if let Some(parking) = &mut run.parking {
+            self.gates.move_up(parking, run_id, standing.span(1));
         }
+        self.turns.refund(run.lane, standing);
     }
 
     pub(super) fn set_weight(&mut self, key: &Key, weight: u16) {
-        if let Some(lane) = self.lane_of.get(key) {
-            self.lanes[*lane].weight = weight;
+        if let Some(&lane) = self.lane_of.get(key) {
+            self.turns.set_weight(lane, &mut self.lanes[lane].standing, weight);
         }
     }
 
     /// Gives a key that was paused or capped another try.
     pub(super) fn wake(&mut self, key: &Key) {
         if let Some(&lane) = self.lane_of.get(key) {
-            self.rota.join(lane, &mut self.lanes[lane].standing);
+            self.turns.join(lane, &mut self.lanes[lane].standing);
         }
     }
 
@@ -231,27 +235,33 @@ impl Scheduler {
         let Some((bucket, count)) = self.gates.open_next(now) else { return false };
         let mut had_waiters = in_use.buckets().contains(&bucket) && !self.placed.is_empty();
         for list in 0..2 {
-            let mut left = count as usize;
-            while let Some(run) = self.first_waiter(&bucket, list).filter(|_| left > 0) {
-                left = left.saturating_sub(self.unpark(run));
-                had_waiters = true;
-            }
+            had_waiters |= self.let_through(&bucket, list, count.into());
         }
         self.gates.opened(&bucket, count, had_waiters, now);
         true
     }
 
-    fn first_waiter(&self, bucket: &Bucket, list: usize) -> Option<usize> {
-        self.gates.get(bucket)?.waiters[list].front().map(|(_, run)| run)
-    }
-
-    fn unpark(&mut self, run_id: usize) -> usize {
-        let run = &mut self.runs[run_id];
-        run.parking.take().inspect(|parking| self.gates.unpark(parking));
-        let lane = &mut self.lanes[run.lane];
-        lane.open.insert((run.head(), run_id));
-        self.rota.join(run.lane, &mut lane.standing);
-        run.messages.len()
+    /// Unparks those of one list's runs that a fair share of `tokens` reaches, and says whether there
+    /// were any. A run is left waiting if those before it need all the tokens to draw level with it.
+    fn let_through(&mut self, bucket: &Bucket, list: usize, tokens: u64) -> bool {
+        let Some(clock) = self.gates.advance_clock(bucket, list) else { return false };
+        let (mut runs, mut messages, mut weight, mut to_level, mut last) = (0, 0, 0, 0, clock);
+        while let Some((tag, run_id)) = self.gates.first_waiter(bucket, list) {
+            to_level += weight * (tag - std::mem::replace(&mut last, tag));
+            if runs >= tokens || messages.min(to_level / Tag::from(UNIT)) >= tokens.into() {
+                break;
+            }
+            let run = &mut self.runs[run_id];
+            let lane = &mut self.lanes[run.lane];
+            run.parking.take().inspect(|parking| self.gates.unpark(parking));
+            (run.behind, run.drawn) = (tag - clock, 0);
+            lane.open.insert((run.head(), run_id));
+            self.turns.join(run.lane, &mut lane.standing);
+            runs += 1;
+            messages += run.messages.len() as Tag;
+            weight += Tag::from(lane.standing.weight());
+        }
+        true
     }
 
     /// How many messages of `key` are here.

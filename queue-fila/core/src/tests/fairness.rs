@@ -70,7 +70,126 @@ fn a_key_that_stays_just_short_of_a_backlog_still_gets_only_its_share() {
             world.enqueue([message("sly")]);
         }
     }
-    assert!((190..=220).contains(&served), "{served}");
+    assert!((190..=240).contains(&served), "{served}");
+}
+
+/// Eight workers on jobs of 2 s, part of the way through these backlogs.
+fn busy(weights: &[u16]) -> World {
+    let mut world = World::new(Policy::default());
+    for (tenant, weight) in weights.iter().enumerate() {
+        world.fill(weighted(&format!("old{tenant}"), *weight), 4000);
+    }
+    world.consume(1, wants(8), &[]);
+    world.work_slowly(60, 250);
+    world
+}
+
+/// How many leases it takes until a new burst has all of its own.
+fn leases_until_done(world: &mut World, burst: Candidate<Region>, size: usize) -> usize {
+    let (key, mut left) = (burst.key.clone(), size);
+    world.fill(burst, size);
+    let leases = (1..).find(|_| {
+        world.work_slowly(1, 250);
+        left -= usize::from(world.inbox.back().unwrap().message.key == key);
+        left == 0
+    });
+    leases.unwrap()
+}
+
+fn runs(done: &[Delivery]) -> Vec<usize> {
+    done.chunk_by(|a, b| a.message.key == b.message.key).map(<[_]>::len).collect()
+}
+
+#[test]
+fn behind_slow_jobs_a_burst_of_any_size_has_its_head_start_and_then_its_share() {
+    for (others, size) in
+        [1, 5].into_iter().flat_map(|n| [1, 31, 32, 33, 34, 200].map(|size| (n, size)))
+    {
+        let took = leases_until_done(&mut busy(&vec![1; others]), message("new"), size);
+        let expected = 2 * size.min(32) + (others + 1) * size.saturating_sub(32);
+        assert!(took.abs_diff(expected) <= others + 1, "{size} behind {others} took {took}");
+    }
+}
+
+#[test]
+fn a_heavy_burst_has_its_share_from_its_first_message() {
+    assert!((43..=45).contains(&leases_until_done(&mut busy(&[1]), weighted("new", 10), 40)));
+}
+
+#[test]
+fn a_newcomer_is_among_the_next_two_beside_a_heavy_key_or_other_head_starts() {
+    let mut world = busy(&[1000]);
+    assert!(leases_until_done(&mut world, message("new"), 1) <= 2);
+    assert!(leases_until_done(&mut world, message("new"), 20) <= 40);
+    (0..20).for_each(|tenant| world.fill(message(&format!("large{tenant}")), 100));
+    world.work_slowly(100, 250);
+    assert!(leases_until_done(&mut world, message("newer"), 1) <= 4);
+}
+
+#[test]
+fn bursts_that_start_together_share_by_weight_at_once_and_a_small_one_overtakes_them() {
+    for weights in [[1, 3], [3, 1], [1000, 1000], [1, 9]] {
+        let mut world = World::new(Policy::default());
+        world.fill(weighted("a", weights[0]), 200);
+        world.fill(weighted("b", weights[1]), 200);
+        world.fill(message("small"), 10);
+        world.consume(1, wants(100), &[]);
+        let done = world.work_slowly(130, 250);
+        assert_eq!(count_of(&done[..20], "small"), 10);
+        let share = 120 * usize::from(weights[0]) / usize::from(weights[0] + weights[1]);
+        assert!(count_of(&done, "a").abs_diff(share) <= 3, "{weights:?}: {}", count_of(&done, "a"));
+    }
+}
+
+#[test]
+fn a_turn_is_the_quantum_when_jobs_are_fast_and_shrinks_as_they_slow_down() {
+    let mut world = World::new(Policy::default());
+    world.fill(weighted("a", 2), 20_000);
+    world.fill(message("b"), 10_000);
+    world.consume(1, wants(8), &[]);
+    world.work(3000);
+    assert_eq!(runs(&world.work(6500)), [2000, 1000, 2000, 1000, 500]);
+    world.work_slowly(3000, 1);
+    let rounds = runs(&world.work_slowly(1000, 1));
+    assert!((15..=25).contains(&rounds.len()), "a second had the turns {rounds:?}");
+    world.work_slowly(100, 250);
+    assert!(runs(&world.work_slowly(100, 250)).into_iter().all(|run| run <= 2));
+}
+
+#[test]
+fn a_key_that_had_a_long_turn_just_before_a_slowdown_does_not_wait_out_as_long_a_one() {
+    let mut world = World::new(Policy::default());
+    ["a", "b"].into_iter().for_each(|name| world.fill(message(name), 5000));
+    world.consume(1, wants(1), &[]);
+    world.work(3000);
+    assert!(runs(&world.work_slowly(200, 2000)).into_iter().all(|run| run <= 40));
+}
+
+#[test]
+fn one_small_burst_after_another_gets_only_its_share_in_the_long_run() {
+    let mut world = busy(&[1; 9]);
+    let leases: Vec<usize> =
+        (0..40).map(|_| leases_until_done(&mut world, message("sly"), 20)).collect();
+    assert!(leases[..6].iter().all(|took| *took <= 40), "{leases:?}");
+    assert!((3960..=4040).contains(&leases[20..].iter().sum::<usize>()), "{leases:?}");
+}
+
+#[test]
+fn weights_hold_where_each_key_has_one_message_ready_at_a_time() {
+    let mut world = World::new(Policy::default());
+    for (group, weight) in (0..).zip([3, 1, 1, 1, 1, 1, 1, 1]) {
+        world.fill(Candidate { group: Some(group), ..weighted(&group.to_string(), weight) }, 4000);
+    }
+    world.consume(1, wants(1), &[]);
+    world.work_slowly(3000, 250);
+    assert!((1485..=1515).contains(&count_of(&world.work_slowly(5000, 250), "0")));
+}
+
+#[test]
+fn a_raised_weight_shortens_the_wait_that_its_key_is_in() {
+    let mut world = busy(&[1000, 1]);
+    world.enqueue([weighted("old1", 1000)]);
+    assert!((44..=48).contains(&count_of(&world.work_slowly(100, 250), "old1")));
 }
 
 #[test]
@@ -82,10 +201,10 @@ fn a_capped_or_paused_key_steps_aside_and_comes_back() {
         world.fill(message(name), 50);
     }
     world.consume(1, wants(100), &[]);
-    assert_eq!(seqs(world.inbox.make_contiguous()), [51, 52, 101, 102]);
+    assert_eq!(seqs(world.inbox.make_contiguous()), [51, 101, 52, 102]);
     assert_eq!(world.obstacles(), [(Obstacle::KeyPaused, 50), (Obstacle::InFlightCap, 96)]);
     world.work(1);
-    assert_eq!(seqs(world.inbox.make_contiguous()), [52, 101, 102, 53]);
+    assert_eq!(seqs(world.inbox.make_contiguous()), [101, 52, 102, 53]);
 
     world.set_policy(Policy { paused: true, ..Policy::default() });
     world.settle_down();

@@ -98,6 +98,61 @@ fn a_ttl_buries_or_deletes() {
 }
 
 #[test]
+fn a_dead_letter_keeps_its_last_error_whatever_ended_it() {
+    for (ttl, reason) in [(Some(500), Reason::TtlExpired), (None, Reason::LeaseExpired)] {
+        let retry = Retry { max_attempts: Some(2), ..Policy::default().retry };
+        let mut world = World::new(Policy { ttl, retry, ..Policy::default() });
+        world.enqueue([message("a")]);
+        world.consume(1, wants(1), &[]);
+        let delivery = world.take();
+        world.settle(&delivery, nack());
+        world.restart();
+        world.consume(1, wants(1), &[]);
+        world.wait(40_000);
+        let cause = world.ledger.message(1).unwrap().cause().unwrap();
+        assert_eq!((cause.reason, cause.error.as_deref()), (reason, Some("boom")));
+    }
+}
+
+#[test]
+fn dead_letters_count_toward_the_caps_and_are_redriven_past_them_with_a_fresh_ttl() {
+    let caps = Policy { max_backlog: Some(3), max_backlog_per_key: Some(2), ..Policy::default() };
+    let mut world = World::new(Policy { ttl: Some(500), ..caps });
+    world.enqueue(["a", "a"].map(message));
+    world.wait(9000);
+    let moved = Candidate { redriven: true, ..message("a") };
+    assert_eq!(
+        world.enqueue([message("a"), message("b"), message("b"), message("a"), moved]),
+        [
+            Refused(Refusal::KeyFull),
+            Added(3),
+            Refused(Refusal::QueueFull),
+            Refused(Refusal::KeyFull),
+            Added(4)
+        ]
+    );
+    world.leader.start(1, Bulk::Redrive(None, None));
+    world.wait(500);
+    assert_eq!(world.report(Side::Main).waiting, 4);
+    world.wait(1);
+    assert_eq!(world.report(Side::Dead).waiting, 4);
+}
+
+#[test]
+fn a_delay_must_end_before_the_ttl_and_the_retention() {
+    let policy = Policy { ttl: Some(100), retention: Some(300), ..Policy::default() };
+    assert_eq!(
+        [policy.check_delay(99, None), policy.check_delay(299, Some(900))],
+        [Ok(()), Ok(())]
+    );
+    let late =
+        [(100, None, "queue's TTL"), (50, Some(50), "its TTL"), (300, Some(900), "retention")];
+    for (delay, ttl, cause) in late {
+        assert!(policy.check_delay(delay, ttl).unwrap_err().contains(cause));
+    }
+}
+
+#[test]
 fn a_message_that_always_fails_backs_off_and_dies_after_exactly_its_attempts() {
     let mut world = World::new(Policy::default());
     world.enqueue([message("a")]);

@@ -2,8 +2,10 @@
 
 mod evictions;
 mod fairness;
+mod latency;
 mod leases;
 mod life;
+mod shares;
 mod simulation;
 mod tallies;
 mod throttles;

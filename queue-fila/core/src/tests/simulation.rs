@@ -79,6 +79,8 @@ impl Simulation {
             retention: (rng.u8(..4) == 0).then(|| rng.u64(500..5000)),
             max_in_flight_per_key: rng.bool().then(|| rng.u32(1..4)),
             max_backlog_per_key: rng.bool().then_some(60),
+            ttl: (rng.u8(..4) == 0).then(|| rng.u64(500..5000)),
+            max_token_lease: rng.choice([20, 80, 640]).unwrap(),
             throttles: throttles.into_iter().filter(|_| rng.u8(..3) == 0).collect(),
             ..Policy::default()
         };
@@ -173,6 +175,7 @@ impl Simulation {
                 ttl: (rng.u8(..6) == 0).then(|| rng.u64(1..900)),
                 group: (rng.u8(..4) == 0).then(|| rng.u64(..3)),
                 fingerprint: (rng.u8(..9) == 0).then(|| [rng.u8(..20); 16]),
+                redriven: false,
                 body: Region(rng.choice(REGIONS).filter(|_| rng.u8(..4) > 0).map(str::to_owned)),
             };
             self.request = (self.request.0 + 1, (0..count).map(&mut candidate).collect());
@@ -247,7 +250,7 @@ impl Simulation {
         let world = &mut self.world;
         let Some((side, draw)) = world.leader.outputs().draws.pop() else { return false };
         let grant = world.grantor.draw(1, &draw, world.now.mono);
-        let at = world.now.mono + Terms::COMMIT_SLACK * 1000;
+        let at = world.now.mono + grant.lease + Terms::COMMIT_SLACK * 1000;
         self.committed_grants
             .extend(grant.to_commit.iter().map(|(bucket, count)| (bucket.clone(), *count, at)));
         world.pass(self.rng.u64(..500));
@@ -320,7 +323,8 @@ impl Simulation {
         world.restart();
         world.grantor = Grantor::new(world.now.mono);
         for rule in &world.policy.throttles {
-            world.grantor.inherit(rule.name.clone(), terms(rule), world.now.mono);
+            let terms = Terms { lease: world.policy.max_token_lease, ..terms(rule) };
+            world.grantor.inherit(rule.name.clone(), terms, world.now.mono);
         }
         for (bucket, count, at) in &self.committed_grants {
             let offset = (*at as i64 - world.now.mono as i64) / 1000 + 1;

@@ -14,7 +14,8 @@ fn assert_within(deliveries: &[Delivery], count: usize, window: Millis) {
 
 fn draw(name: &str, count: u32) -> Draw {
     let shared = [Bucket { throttle: name.into(), key: "".into() }].into_iter().collect();
-    Draw { shared, wants: vec![Want { class: Class::default(), count, unused: None }] }
+    let wants = vec![Want { class: Class::default(), count, unused: None }];
+    Draw { shared, wants, lease: LEASE * 1000, ..Draw::default() }
 }
 
 #[test]
@@ -79,6 +80,44 @@ fn weights_and_newcomers_hold_behind_a_shared_or_keyed_bucket() {
         world.enqueue([regional("new", "eu")]);
         assert_eq!(count_of(&world.work_for(2 * (10 + LEASE)), "new"), 1);
     }
+}
+
+#[test]
+fn tenants_share_each_window_of_a_slow_throttle() {
+    for (by, limit) in [(None, 20), (by_region(), 20), (None, 1), (by_region(), 1)] {
+        let mut world = World::new(throttled([rule("t", limit, 5 * u64::from(limit), by)]));
+        world.fill(regional("first", "eu"), 2000);
+        world.consume(1, wants(256), &[]);
+        let mut work = |second: usize, count: usize| {
+            world.fill(Candidate { weight: Some(3), ..regional("second", "eu") }, second);
+            let mut done = Vec::new();
+            while done.len() < count {
+                done.extend(world.work_for(1));
+            }
+            done
+        };
+        work(0, 60);
+        let done = work(1000, 400);
+        for part in done.chunks_exact(40) {
+            let second = count_of(part, "second");
+            assert!((20..=34).contains(&second), "{second} of 40 at a limit of {limit}");
+        }
+        assert!((236..=244).contains(&count_of(&done[80..400], "second")));
+    }
+}
+
+#[test]
+fn a_queue_that_was_denied_asks_again_once_the_tokens_that_are_out_have_been_settled() {
+    let mut grantor = Grantor::new(1);
+    grantor.declare("t".into(), terms(&rule("t", 5, 3_600_000, None)));
+    let first = draw("t", 5);
+    let stamp = grantor.draw(1, &first, 0).stamp;
+    let wait = grantor.draw(2, &first, 1000).rooms[0].wait;
+    assert!(wait < 4_000_000, "{wait}");
+    assert!(grantor.draw(2, &first, 1000 + wait).rooms[0].wait > 3_000_000_000);
+
+    let refunds = vec![Refund { buckets: first.shared.clone(), count: 3, stamp }];
+    assert_eq!(grantor.draw(1, &Draw { refunds, ..first }, 5_000_000).granted, [3]);
 }
 
 #[test]

@@ -84,10 +84,10 @@ impl World {
     }
 
     pub(super) fn set_policy(&mut self, policy: Policy) {
-        policy
-            .throttles
-            .iter()
-            .for_each(|rule| self.grantor.declare(rule.name.clone(), terms(rule)));
+        for rule in &policy.throttles {
+            let terms = Terms { lease: policy.max_token_lease, ..terms(rule) };
+            self.grantor.declare(rule.name.clone(), terms);
+        }
         self.leader.set_policy(&self.ledger, Side::Main, policy.clone(), self.now);
         self.policy = policy;
     }
@@ -106,6 +106,8 @@ impl World {
     }
 
     pub(super) fn propose(&mut self) -> bool {
+        self.leader.release(&self.ledger, self.now);
+        self.inbox.extend(self.leader.outputs().deliveries.drain(..));
         self.leader.step(&self.ledger, self.now);
         let Some(Batch { serial, time, commands }) = self.leader.seal(&self.ledger) else {
             return false;
@@ -223,6 +225,15 @@ impl World {
         done.collect()
     }
 
+    /// Acks the next `count` deliveries, each `span` after the one before.
+    pub(super) fn work_slowly(&mut self, count: usize, span: Millis) -> Vec<Delivery> {
+        let next = |_| {
+            self.pass(span * 1000);
+            self.work(1).pop().expect("a delivery")
+        };
+        (0..count).map(next).collect()
+    }
+
     pub(super) fn report(&mut self, side: Side) -> Report {
         self.leader.report(&self.ledger, side, self.now)
     }
@@ -246,9 +257,9 @@ impl World {
             Command::Lease(seq, lease) => Command::Lease(seq, lease),
             Command::Remove(seq) => Command::Remove(seq),
             Command::Return(seq) => Command::Return(seq),
-            Command::Retry(seq, due) => Command::Retry(seq, due),
+            Command::Retry(seq, due, error) => Command::Retry(seq, due, error),
             Command::Bury(seq, cause) => Command::Bury(seq, cause),
-            Command::Redrive(seq) => Command::Redrive(seq),
+            Command::Redrive(seq, expires) => Command::Redrive(seq, expires),
         }
     }
 }

@@ -1,14 +1,15 @@
 //! The one place that counts a throttle's deliveries, for all queues.
 //!
-//! A token must be spent within a lease h of being asked for. So the deliveries of any window W
-//! were granted within W + h, and the grantor allows at most N in that span.
+//! A token may be spent from when it comes free until it runs out, and counts until a window W after
+//! that. It comes free only when fewer than N earlier ones count, so no W holds more than N
+//! deliveries.
 
 use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
 
 use foldhash::HashMap;
 
 use super::{
-    Bucket, Draw, Grant, Limit, Room, Stamp, Want,
+    Bucket, Draw, Grant, Limit, Room, Stamp,
     window::{Quota, Window},
 };
 use crate::{Micros, Millis, table::trim};
@@ -74,6 +75,15 @@ struct Account {
     review: BinaryHeap<Reverse<(Micros, Arc<str>)>>,
 }
 
+/// The times of one draw.
+#[derive(Clone, Copy)]
+struct Times {
+    now: Micros,
+    /// It takes the tokens that come free within this long.
+    ahead: Micros,
+    lease: Micros,
+}
+
 /// Times are kept this far ahead, so that grants from before the clock's zero have one.
 const EPOCH: Micros = 10u64.pow(15);
 
@@ -85,8 +95,7 @@ impl Grantor {
 
     /// Sets a throttle's terms. A new throttle starts with all its room.
     pub fn declare(&mut self, name: Arc<str>, terms: Terms) {
-        let span = |limit: &Limit| (limit.window + terms.lease) * 1000;
-        let quota = |limit: &Limit| Quota { count: limit.count.into(), span: span(limit) };
+        let quota = |limit: &Limit| Quota { count: limit.count.into(), span: limit.window * 1000 };
         let quotas = terms.limits.iter().map(quota).collect();
         let account = self.throttles.entry(name).or_insert_with(|| Account {
             terms: terms.clone(),
@@ -106,12 +115,12 @@ impl Grantor {
         self.throttles.entry(name).and_modify(|account| account.paused_until = EPOCH + now + pause);
     }
 
-    /// Counts a grant that an earlier grantor committed, from `offset` after `now`. A bucket's
-    /// grants must come oldest first.
+    /// Counts a grant that an earlier grantor committed, and dated `offset` after `now`.
     pub fn inherit_grant(&mut self, bucket: &Bucket, count: u64, offset: i64, now: Micros) {
         let Some(account) = self.throttles.get_mut(&bucket.throttle) else { return };
         let at = (EPOCH + now).saturating_add_signed(offset.saturating_mul(1000));
-        account.window(&bucket.key, EPOCH + now).record(at, count);
+        let expiry = at + account.terms.lease * 1000;
+        account.window(&bucket.key, EPOCH + now).record(expiry, count);
     }
 
     /// Forgets a throttle.
@@ -121,45 +130,67 @@ impl Grantor {
 
     /// Answers the leader of `queue`. A throttle that it does not know has no room.
     pub fn draw(&mut self, queue: u64, draw: &Draw, now: Micros) -> Grant {
-        let now = EPOCH + now;
-        let stamp = Stamp { term: self.term, at: now, renewed: false };
-        let mut grant = Grant { lease: Micros::MAX, stamp, ..Grant::default() };
+        let times = self.times(draw, EPOCH + now);
+        let Times { now, lease, .. } = times;
+        for refund in &draw.refunds {
+            self.refund(refund.buckets.buckets().iter(), refund.count, refund.stamp);
+        }
+        let stamp = Stamp { term: self.term, at: now + lease, renewed: false };
+        let mut grant = Grant { lease, stamp, ..Grant::default() };
         for want in &draw.wants {
-            let renewed = self.refund(draw, want, now);
+            let refunded =
+                want.unused.filter(|old| self.refund(draw.buckets(want), want.count, *old));
             let room = |bucket: &Bucket| match self.throttles.get_mut(&bucket.throttle) {
-                Some(account) => account.room(&bucket.key, (!renewed).then_some(queue), now),
+                Some(account) => {
+                    account.room(&bucket.key, refunded.is_none().then_some(queue), times)
+                }
                 None => 0,
             };
             let count = draw.buckets(want).map(room).fold(want.count.into(), u64::min);
-            let committed = |old: Stamp| !old.renewed && now < old.at + Terms::COMMIT_SLACK * 1000;
-            let covered = renewed && want.unused.is_some_and(committed);
+            let slack = Terms::COMMIT_SLACK * 1000;
+            let covered = refunded.is_some_and(|old| !old.renewed && stamp.at < old.at + slack);
             grant.stamp.renewed |= covered;
-            grant.granted.push(count as u32);
+            let mut free_at = now;
             for bucket in draw.buckets(want) {
                 let Some(account) = self.throttles.get_mut(&bucket.throttle) else {
                     grant.rooms.push(Room { count: 1, wait: 10 * IN_LINE });
                     continue;
                 };
-                grant.rooms.push(account.take(&bucket.key, queue, count, now));
-                grant.lease = grant.lease.min(account.terms.lease * 1000);
+                let (opens, room) = account.take(&bucket.key, queue, count, times);
+                free_at = free_at.max(opens);
+                grant.rooms.push(room);
                 if count > 0 && !covered && account.terms.commit_span().is_some() {
                     grant.to_commit.push((bucket.clone(), count as u32));
                 }
             }
+            grant.granted.push(count as u32);
+            grant.waits.push(free_at - now);
         }
         grant
     }
 
-    /// Gives back a want's unused tokens, and says whether every bucket still counted them.
-    fn refund(&mut self, draw: &Draw, want: &Want, now: Micros) -> bool {
-        let Some(stamp) = want.unused.filter(|stamp| stamp.term == self.term) else { return false };
+    /// Holds a draw's lease to its throttles' terms, which is all that a later grantor waits out.
+    fn times(&self, draw: &Draw, now: Micros) -> Times {
+        let buckets = draw.wants.iter().flat_map(|want| draw.buckets(want));
+        let accounts = buckets.filter_map(|bucket| self.throttles.get(&bucket.throttle));
+        let lease = accounts.map(|account| account.terms.lease * 1000).min().unwrap_or(0);
+        let lease = lease.min(draw.lease);
+        Times { now, lease, ahead: draw.ahead.saturating_sub(draw.lease - lease).min(lease) }
+    }
+
+    /// Gives back unused tokens, and says whether every bucket still counted them.
+    fn refund<'a>(
+        &mut self,
+        buckets: impl Iterator<Item = &'a Bucket>,
+        count: u32,
+        stamp: Stamp,
+    ) -> bool {
         let refund = |bucket: &Bucket| {
-            self.throttles.get_mut(&bucket.throttle).is_some_and(|account| {
-                let at = stamp.at.next_multiple_of(account.terms.grain());
-                account.window(&bucket.key, now).refund(at, want.count.into())
-            })
+            let account = self.throttles.get_mut(&bucket.throttle)?;
+            let at = stamp.at.next_multiple_of(account.terms.grain());
+            account.windows.get_mut(&bucket.key)?.refund(at, count.into()).then_some(())
         };
-        draw.buckets(want).map(refund).filter(|refunded| !refunded).count() == 0
+        stamp.term == self.term && buckets.map(refund).filter(Option::is_none).count() == 0
     }
 
     /// Frees a slice of the buckets with nothing in their windows, and says when to call again.
@@ -200,8 +231,9 @@ impl Account {
         self.paused_until.checked_sub(now).filter(|wait| *wait > 0).or(crowded.then_some(1_000_000))
     }
 
-    /// How many tokens can be had now. A `queue` must also be next in line.
-    fn room(&mut self, key: &Arc<str>, queue: Option<u64>, now: Micros) -> u64 {
+    /// How many tokens a draw can have. A `queue` must also be next in line.
+    fn room(&mut self, key: &Arc<str>, queue: Option<u64>, times: Times) -> u64 {
+        let Times { now, ahead, .. } = times;
         if self.barred(key, now).is_some() {
             return 0;
         }
@@ -211,36 +243,42 @@ impl Account {
         };
         window.forget(longest, now);
         if queue.is_none_or(|queue| window.is_turn_of(queue)) {
-            window.room(&self.quotas, now)
+            window.room(&self.quotas, now + ahead)
         } else {
             0
         }
     }
 
-    /// Counts `count` tokens for `queue`, and says what it can hope for next.
-    fn take(&mut self, key: &Arc<str>, queue: u64, count: u64, now: Micros) -> Room {
+    /// Counts `count` tokens for `queue`. Gives when they come free, and what it can hope for next.
+    fn take(&mut self, key: &Arc<str>, queue: u64, count: u64, times: Times) -> (Micros, Room) {
+        let Times { now, ahead, lease } = times;
         let room =
             |count: u64, wait: Micros| Room { count: count.clamp(1, u32::MAX.into()) as u32, wait };
         if let Some(wait) = self.barred(key, now) {
-            return room(1, wait);
+            return (now, room(1, wait));
         }
-        let (at, lease) = (now.next_multiple_of(self.terms.grain()), self.terms.lease * 1000);
+        let expiry = (now + lease).next_multiple_of(self.terms.grain());
         let quotas = std::mem::take(&mut self.quotas);
         let window = self.window(key, now);
+        // Earlier tokens that are still out may be given back, so it is worth asking again after.
+        let settled = window.last_expiry().map(|at| at + lease).filter(|at| *at > now);
+        let mut free_at = now;
         if count > 0 {
-            window.record(at, count);
+            free_at = window.opens_at(&quotas, count);
+            window.record(expiry, count);
             window.leave_line(queue);
         }
-        let next = match window.room(&quotas, now) {
+        let next = match window.room(&quotas, now + ahead) {
             0 => {
-                let opens = window.opens_at(&quotas);
+                let opens = window.opens_at(&quotas, 1);
                 window.join_line(queue, opens + lease);
-                room(window.room(&quotas, opens), opens - now)
+                let ask_at = settled.unwrap_or(Micros::MAX).min(opens - ahead);
+                room(window.room(&quotas, opens + ahead), ask_at - now)
             }
             left => room(left, if window.is_turn_of(queue) { 0 } else { IN_LINE }),
         };
         self.quotas = quotas;
-        next
+        (free_at, next)
     }
 
     fn sweep(&mut self, now: Micros) -> Option<Micros> {

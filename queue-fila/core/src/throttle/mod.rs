@@ -1,11 +1,13 @@
 //! Throttles: which buckets a message draws from, and how leaders ask for tokens.
 
 mod grantor;
+mod token_lease;
 mod window;
 
 use std::{fmt::Write, sync::Arc};
 
 pub use grantor::{Grantor, Terms, Usage};
+pub(crate) use token_lease::TokenLease;
 
 use crate::{Fields, Key, Micros, Millis, Selector};
 
@@ -101,12 +103,29 @@ fn fnv1a(text: &str) -> u64 {
 }
 
 /// A leader's request for the tokens of messages that it has picked.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Draw {
     /// The buckets that every message draws from.
     pub shared: Class,
     /// The messages, in the order they were picked.
     pub wants: Vec<Want>,
+    /// The tokens that it will not spend, and wants no others for.
+    pub refunds: Vec<Refund>,
+    /// How long the tokens are to last, if the throttles' terms allow it.
+    pub lease: Micros,
+    /// They may be tokens that come free this much later, while their leases are being committed.
+    pub ahead: Micros,
+}
+
+/// Tokens that were granted together, and are given back.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refund {
+    /// All their buckets, shared ones too.
+    pub buckets: Class,
+    /// How many of each.
+    pub count: u32,
+    /// Their grant.
+    pub stamp: Stamp,
 }
 
 /// Some messages of one class. Each gets a token from all its buckets or from none.
@@ -142,9 +161,13 @@ impl Draw {
 pub struct Grant {
     /// How many messages of each want got their tokens.
     pub granted: Vec<u32>,
+    /// How long after the answer each want's tokens come free.
+    pub waits: Vec<Micros>,
     /// What was then left in each bucket of each want.
     pub rooms: Vec<Room>,
-    /// How long after the draw was sent its tokens run out.
+    /// How long the draw had been at the grantor's node when it was decided.
+    pub queued: Micros,
+    /// How long after that its tokens run out.
     pub lease: Micros,
     /// What names this grant when its tokens are given back.
     pub stamp: Stamp,
@@ -157,11 +180,11 @@ pub struct Grant {
 pub struct Room {
     /// How many, at least 1.
     pub count: u32,
-    /// After how long; 0 is now.
+    /// After how long to ask for them; 0 is now.
     pub wait: Micros,
 }
 
-/// When a grant was made, and by which grantor.
+/// When a grant runs out, and which grantor made it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stamp {
     /// The grantor's term.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::Micros;
 
-/// At most `count` grants in any `span`, which is a limit's window plus the token lease.
+/// At most `count` grants, each counted until `span` after it runs out.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Quota {
     pub(super) count: u64,
@@ -13,7 +13,7 @@ pub(super) struct Quota {
 
 #[derive(Debug, Default)]
 pub(super) struct Window {
-    /// Each grant's time, and the running total before it.
+    /// When each grant runs out, in that order, and the running total before it.
     grants: VecDeque<(Micros, u64)>,
     total: u64,
     /// The queues that found it full, in that order, each with the time its claim lapses.
@@ -31,22 +31,32 @@ impl Window {
         quotas.iter().map(room).min().unwrap_or(u64::MAX)
     }
 
-    /// When it will next have room.
-    pub(super) fn opens_at(&self, quotas: &[Quota]) -> Micros {
+    /// When it will have room for `count` tokens.
+    pub(super) fn opens_at(&self, quotas: &[Quota], count: u64) -> Micros {
         let opens = |quota: &Quota| {
-            let over =
-                self.grants.partition_point(|(_, before)| self.total - before >= quota.count);
+            let over = self
+                .grants
+                .partition_point(|(_, before)| self.total - before + count > quota.count);
             over.checked_sub(1).map_or(0, |last| self.grants[last].0 + quota.span)
         };
         quotas.iter().map(opens).max().unwrap_or(0)
     }
 
-    /// Counts `count` tokens from `at`, or from the last grant's time if that is later.
+    /// Counts `count` tokens that run out at `at`. Few grants run out later, so this is cheap.
     pub(super) fn record(&mut self, at: Micros, count: u64) {
-        if self.grants.back().is_none_or(|(last, _)| *last < at) {
-            self.grants.push_back((at, self.total));
+        let index =
+            self.grants.iter().rposition(|(other, _)| *other < at).map_or(0, |last| last + 1);
+        let (next, before) = self.grants.get(index).copied().unwrap_or((Micros::MAX, self.total));
+        if next != at {
+            self.grants.insert(index, (at, before));
         }
+        self.grants.range_mut(index + 1..).for_each(|(_, before)| *before += count);
         self.total += count;
+    }
+
+    /// When the last of its tokens runs out.
+    pub(super) fn last_expiry(&self) -> Option<Micros> {
+        self.grants.back().map(|(at, _)| *at)
     }
 
     /// Takes back `count` unused tokens that were recorded from `at`, if they still count.

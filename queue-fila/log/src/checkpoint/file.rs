@@ -12,7 +12,7 @@ use bytes::{Buf, BufMut};
 use super::Manifest;
 use crate::directory::{Directory, Handle, Listing, Name};
 use crate::disk::{Barrier, Mode};
-use crate::format::{Identity, VERSION};
+use crate::format::{FORMAT, Identity};
 use crate::{Error, Result};
 
 pub(crate) const COPIES: [char; 2] = ['a', 'b'];
@@ -44,7 +44,7 @@ pub(crate) struct FileHeader {
 impl FileHeader {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut block = MAGIC.to_vec();
-        block.put_u32_le(VERSION);
+        block.put_u32_le(FORMAT);
         let Identity { incarnation, salt } = self.identity;
         for word in [self.sequence, incarnation, salt, self.manifest.start, self.manifest.end] {
             block.put_u64_le(word);
@@ -60,7 +60,7 @@ impl FileHeader {
             return Ok(None);
         };
         let version = fields.get_u32_le();
-        if version > VERSION {
+        if version > FORMAT {
             return Err(Error::Newer { dir: dir.path(), version });
         }
         let [sequence, incarnation, salt, start, end] = [(); 5].map(|()| fields.get_u64_le());

@@ -77,7 +77,7 @@ pub(crate) struct Opened {
 /// The small files of a directory, each as far as it is intact.
 struct Found {
     listing: Listing,
-    format: Option<Identity>,
+    format: Option<(Identity, u32)>,
     copies: Option<Copies>,
     marker: Option<Marker>,
 }
@@ -105,7 +105,7 @@ impl Found {
         let damaged = |what| dir.damaged(Name::Checkpoint(COPIES[0]), what);
         let copies = self.copies.clone();
         let copies = copies.ok_or_else(|| damaged("it and its copy are missing or unreadable"))?;
-        if self.format.is_some_and(|identity| identity != copies.header().identity) {
+        if self.format.is_some_and(|(identity, _)| identity != copies.header().identity) {
             return Err(damaged("it belongs to another data directory"));
         }
         Ok(Stored { manifest: copies.manifest()?, copies })

@@ -6,7 +6,7 @@ use crate::address::SegmentId;
 use crate::checkpoint::{Draft, Manifest};
 use crate::directory::{Directory, Listing, Name};
 use crate::disk::{Barrier, Mode};
-use crate::format::Identity;
+use crate::format::{FORMAT, Identity};
 use crate::index::Index;
 use crate::marker::Marker;
 use crate::record::{self, Header, Op};
@@ -49,9 +49,11 @@ pub(crate) fn open(dir: Directory, options: Options, threaded: bool) -> Result<O
     clear_leftovers(&shared, &found.listing)?;
     shared.make_free(segment_bytes)?;
     flawed.iter().try_for_each(|copy| shared.checkpoint.get_mut().copies.mend(*copy))?;
-    if found.format.is_none() {
+    // From here on, an earlier release refuses the directory.
+    let is_older = found.format.is_some_and(|(_, format)| format < FORMAT);
+    if is_older || found.format.is_none() {
         identity.write(&dir)?;
-        flawed.push(Name::Format);
+        flawed.extend(found.format.is_none().then_some(Name::Format));
     }
     let marker = match &tail {
         Some(tail) => close_tail(&dir, identity.salt, tail)?,
@@ -60,7 +62,7 @@ pub(crate) fn open(dir: Directory, options: Options, threaded: bool) -> Result<O
     let marker_file = dir.open(Name::Marker, Mode::Write)?;
     marker.write(&marker_file)?;
     flawed.extend(found.marker.is_none().then_some(Name::Marker));
-    if !flawed.is_empty() {
+    if is_older || !flawed.is_empty() {
         dir.sync(Barrier::Rebuilt)?;
     }
     *shared.writer.get_mut() = Some(Writer::new(marker_file));

@@ -25,7 +25,8 @@ pub(crate) fn salvage(dir: Directory) -> Result<Opened> {
     let mut lost = Vec::new();
     let checkpoint = found.checkpoint(&dir).map_err(|error| lost.push(Loss { error, entry: None }));
     let has_checkpoint = checkpoint.is_ok();
-    let identity = found.format.or(found.copies.as_ref().map(|copies| copies.header().identity));
+    let identity = found.format.map(|(identity, _)| identity);
+    let identity = identity.or(found.copies.as_ref().map(|copies| copies.header().identity));
     let identity = identity.unwrap_or_else(|| identity_from_records(&dir, &found));
     let mut stored = checkpoint.unwrap_or_else(|()| Stored {
         copies: Copies::new(dir.clone(), Default::default(), [None, None]),

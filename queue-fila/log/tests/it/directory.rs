@@ -37,8 +37,8 @@ fn a_second_opener_is_refused_until_the_first_closes() {
 fn a_newer_format_is_refused() {
     let dir = tempfile::tempdir().unwrap();
     Log::open(dir.path(), options(4096)).unwrap();
-    fs::write(dir.path().join("fila.format"), "fila format 2\nfila format 2\nanything").unwrap();
-    assert!(matches!(refusal(dir.path()), Error::Newer { version: 2, .. }));
+    fs::write(dir.path().join("fila.format"), "fila format 3\nfila format 3\nanything").unwrap();
+    assert!(matches!(refusal(dir.path()), Error::Newer { version: 3, .. }));
 }
 
 #[test]

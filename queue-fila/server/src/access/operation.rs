@@ -51,6 +51,10 @@ impl<'a> Operation<'a> {
         match request {
             Request::Hello(_) => Self::new("hello", Need::Key),
             Request::Ping => Self::new("ping", Need::Key),
+            // It passes the queue's caps, as a redrive does.
+            Request::Enqueue(enqueue) if enqueue.redriven => {
+                Self::new("redrive", Need::Queue(Kind::Admin, &enqueue.queue))
+            }
             Request::Enqueue(enqueue) => {
                 Self::new("enqueue", Need::Queue(Kind::Produce, &enqueue.queue))
             }
@@ -142,6 +146,18 @@ impl<'a> Operation<'a> {
     ) -> Result<(), Fault> {
         let check = |queue: &&String| Operation::new("move", Need::Outlet(queue)).check(caller);
         new.outlets().difference(&old.outlets()).try_for_each(check)
+    }
+
+    /// Refuses to change or remove a throttle that `caller` could not have set.
+    pub(crate) fn check_lifted_throttles(
+        caller: &Session,
+        old: &QueueSettings,
+        new: &QueueSettings,
+    ) -> Result<(), Fault> {
+        let kept = new.throttles.as_deref().unwrap_or_default();
+        let mut lifted = old.throttles.iter().flatten().filter(|one| !kept.contains(one));
+        let check = |one: &Throttle| caller.check("lift_throttle", Kind::Throttle, &one.name);
+        lifted.try_for_each(check).map_err(super::refusal)
     }
 
     fn new(name: &'static str, need: Need<'a>) -> Self {

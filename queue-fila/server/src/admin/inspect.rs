@@ -11,7 +11,7 @@ use fila_core::{Key, Obstacle, Report, Side};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::storage;
-use crate::{node::Node, queue::Queue};
+use crate::{mesh::Peer, node::Node, queue::Queue};
 
 const LARGEST_KEYS: usize = 10;
 /// The throttles in one page. Each takes a report of every queue that it covers.
@@ -31,9 +31,7 @@ pub(super) async fn list(node: &Node, after: Option<String>) -> Result<Page<Queu
 async fn counts(node: &Node, name: String) -> Result<Option<QueueSummary>, Fault> {
     let counts = async {
         if let Some(peer) = super::leader(node, &name, false).await? {
-            let json = super::relay(&peer, &Call::InspectQueue { queue: name.clone() }).await?;
-            let report: QueueReport = serde_json::from_slice(&json).map_err(storage)?;
-            return Ok(report.summary);
+            return Ok(relayed(&peer, &name).await?.summary);
         }
         let (queue, side) = node.queue(&name)?;
         let (report, (totals, _)) = tokio::try_join!(queue.report(side), queue.activity(side))?;
@@ -46,6 +44,19 @@ fn unless_gone<T>(result: Result<T, Fault>) -> Result<Option<T>, Fault> {
     result
         .map(Some)
         .or_else(|fault| if fault.code == Code::NOT_FOUND { Ok(None) } else { Err(fault) })
+}
+
+/// As [`queue`], from whichever node leads it.
+pub(super) async fn from_leader(node: &Node, name: &str) -> Result<QueueReport, Fault> {
+    match super::leader(node, name, false).await? {
+        Some(peer) => relayed(&peer, name).await,
+        None => queue(node, name).await,
+    }
+}
+
+async fn relayed(leader: &Peer, name: &str) -> Result<QueueReport, Fault> {
+    let json = super::relay(leader, &Call::InspectQueue { queue: name.into() }).await?;
+    serde_json::from_slice(&json).map_err(storage)
 }
 
 pub(super) async fn queue(node: &Node, name: &str) -> Result<QueueReport, Fault> {

@@ -112,9 +112,9 @@ async fn execute(
             encode(create_queue(node, draft).await?)
         }
         Call::UpdateQueue { queue, settings, unset, request } => {
-            encode(queues::update(node, &queue, *settings, unset, request).await?)
+            encode(queues::update(node, caller, &queue, *settings, unset, request).await?)
         }
-        Call::DeleteQueue { queue } => encode(queues::delete(node, queue).await?),
+        Call::DeleteQueue { queue } => encode(queues::delete(node, caller, queue).await?),
         Call::Pause { queue, key, request } => {
             encode(queues::set_paused(node, &queue, key, true, request).await?)
         }

@@ -1,13 +1,17 @@
 //! Making, changing and deleting queues.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, io, sync::Arc, time::Duration};
 
+use felix_fila_auth::Session;
 use felix_fila_wire::fila::{Code, Fault, limits as wire, settings::QueueSettings};
 use fila_core::Side;
+use tokio::time::{sleep, timeout};
 
-use super::{scripts, storage};
+use super::{inspect, scripts, storage};
 use crate::{
+    access::Operation,
     clock, limits,
+    mesh::PULSE,
     meta::{Change, Definition, Registry},
     node::{Node, no_such_queue, split_name},
 };
@@ -42,6 +46,7 @@ pub(crate) async fn create_queue(node: &Arc<Node>, draft: Definition) -> Result<
 
 pub(super) async fn update(
     node: &Arc<Node>,
+    caller: &Session,
     name: &str,
     changes: QueueSettings,
     unset: Vec<String>,
@@ -64,20 +69,69 @@ pub(super) async fn update(
         apply(&mut settings)?;
         scripts::check(node, settings).await?;
     }
-    let token_lease_ms = clock::millis(node.config.throttle.min_lease);
+    let min_lease = clock::millis(node.config.throttle.min_lease);
     edit_once(node, name, request, move |definition, _| {
         if sets_throttles {
-            definition.token_lease_ms = token_lease_ms;
+            definition.set_token_lease(definition.token_lease_ms.max(min_lease));
         }
-        apply(&mut definition.settings)
+        let old = definition.settings.clone();
+        apply(&mut definition.settings)?;
+        Operation::check_lifted_throttles(caller, &old, &definition.settings)
     })
-    .await
+    .await?;
+    if sets_throttles {
+        wait_in_force(node, name).await?;
+        wait_out_tokens(node, name).await?;
+    }
+    Ok(())
 }
 
-pub(super) async fn delete(node: &Arc<Node>, name: String) -> Result<(), Fault> {
+/// Waits until a queue's leader delivers by the registry as it is now. Committing a change only
+/// waits for the nodes that this one reaches, and a leader can go on without the meta group.
+async fn wait_in_force(node: &Node, name: &str) -> Result<(), Fault> {
+    let confirm = async {
+        // A leader reports only once it has confirmed its lead and its registry.
+        while let Err(fault) = inspect::from_leader(node, name).await {
+            if fault.code != Code::UNAVAILABLE || node.stopping.is_cancelled() {
+                return Err(fault);
+            }
+            sleep(PULSE).await;
+        }
+        Ok(())
+    };
+    let unconfirmed = |_| {
+        let message = format!(
+            "the change is saved, but may not be in force: the leader of queue \"{name}\" has not \
+             confirmed it; see `fila cluster status`, and make the change again to be sure"
+        );
+        Fault::unknown(Code::UNAVAILABLE, message)
+    };
+    let confirmed = timeout(limits::ELECTION, confirm).await.map_err(unconfirmed)?;
+    confirmed.map_err(|fault| Fault::unknown(fault.code, fault.message))
+}
+
+/// Waits until the tokens have run out that other queues drew from this one's throttles.
+async fn wait_out_tokens(node: &Node, name: &str) -> Result<(), Fault> {
+    let longest = node.meta.read(|registry| {
+        let definition = registry.queue(name)?.unwrap_or_default();
+        let own = definition.throttles(Side::Main);
+        let named = own.filter_map(|(throttle, _)| registry.throttles().get(&throttle.name));
+        let shared = named.filter(|named| named.queues().len() > 1);
+        io::Result::Ok(shared.map(|named| named.terms().lease).max())
+    });
+    if let Some(lease) = longest.map_err(storage)? {
+        sleep(Duration::from_millis(lease)).await;
+    }
+    Ok(())
+}
+
+pub(super) async fn delete(node: &Arc<Node>, caller: &Session, name: String) -> Result<(), Fault> {
     main_side(&name, "deleted")?;
     node.change(move |registry| match registry.queue(&name).map_err(storage)? {
-        Some(_) => Ok((Some(Change::DeleteQueue(name)), ())),
+        Some(old) => {
+            Operation::check_lifted_throttles(caller, &old.settings, &QueueSettings::default())?;
+            Ok((Some(Change::DeleteQueue(name)), ()))
+        }
         None => Err(Fault::refused(Code::NOT_FOUND, format!("queue \"{name}\" does not exist"))),
     })
     .await
@@ -100,7 +154,8 @@ pub(super) async fn set_paused(
         }
         Ok(())
     })
-    .await
+    .await?;
+    if paused { wait_in_force(node, name).await } else { Ok(()) }
 }
 
 /// Commits what `edit` makes of a queue's definition. It is told which side `name` names.

@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use felix_fila_wire::fila::{Code, Fault, Response};
+use fila_log::FORMAT;
 use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
 
 use super::{
@@ -32,7 +33,6 @@ use crate::{
 };
 
 const MAGIC: &[u8; 8] = b"FILABACK";
-const VERSION: u32 = 1;
 /// How long a client may take over one chunk. While a backup runs, no disk space is freed.
 const STALL: Duration = Duration::from_secs(120);
 
@@ -79,7 +79,7 @@ impl<F: FnMut(&[u8]) -> io::Result<()>> Write for Chunks<F> {
 }
 
 fn write(node: &Node, groups: &[(u64, Option<Captured>)], mut out: impl Write) -> io::Result<()> {
-    out.write_all(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
+    out.write_all(&[MAGIC.as_slice(), &FORMAT.to_le_bytes()].concat())?;
     let mut out = CheckedWriter::new(out);
     entry::write_json(&mut out, groups.iter().map(|(id, _)| Ok(id)))?;
     for (id, group) in groups {
@@ -101,8 +101,8 @@ pub fn restore(mut backup: impl Read, dir: &Path) -> anyhow::Result<Totals> {
         bail!("it is not a Fila backup");
     }
     match u32::from_le_bytes(head[2]) {
-        VERSION => {}
-        version => bail!("it has format {version}, and this release reads format {VERSION}"),
+        1..=FORMAT => {}
+        version => bail!("it has format {version}, and this release reads up to {FORMAT}"),
     }
     let (mut staging, _lock) = Staging::in_empty(dir)?;
     read(CheckedReader::new(backup, 12), &mut staging)?;

@@ -6,13 +6,14 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use felix_fila_wire::fila::Fault;
+use fila_log::FORMAT;
 use tokio::time::timeout;
 
 use super::balance::Balancer;
 use crate::{
     admin::storage,
-    mesh::{MemberId, PULSE},
-    meta::{Change, Phase, Roster, Seat},
+    mesh::{MemberId, PULSE, Peer},
+    meta::{Change, Phase, Registry, Roster, Seat},
     node::Node,
 };
 
@@ -54,6 +55,7 @@ async fn tend(
     if !node.tokens.is_grantor_of(term) {
         node.tokens.take_over(&node.meta).await?;
     }
+    raise_format(node).await?;
     let roster = node.roster();
     // Queues go first, so that those of a restored directory settle on its node before others join.
     if !roster.nodes.is_empty() && placed.as_ref() != Some(&roster) {
@@ -71,11 +73,23 @@ async fn tend(
     }
 }
 
+/// Has the cluster write this release's format, once every node is up and reads it.
+async fn raise_format(node: &Node) -> Result<(), Fault> {
+    let reads = |peer: &Arc<Peer>| peer.status(|status| status.reads(FORMAT)) == Some(true);
+    let is_due =
+        |registry: &Registry| registry.format() < FORMAT && node.mesh().peers().iter().all(reads);
+    if node.meta.read(is_due) {
+        node.change(|registry| Ok((is_due(registry).then_some(Change::Format(FORMAT)), ())))
+            .await?;
+    }
+    Ok(())
+}
+
 async fn place_queues(node: &Arc<Node>) -> Result<(), Fault> {
     let replicas = node.config.cluster.replicas;
     for name in node.meta.read(|registry| registry.names("")) {
         let (name, up) = (name.map_err(storage)?, node.nodes_up());
-        let misplaced = move |registry: &crate::meta::Registry| {
+        let misplaced = move |registry: &Registry| {
             let queue = registry.queue(&name).map_err(storage)?;
             let change = queue
                 .filter(|queue| !registry.roster().is_placed(&queue.placement, replicas))

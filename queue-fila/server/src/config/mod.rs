@@ -109,8 +109,8 @@ settings! {
 settings! {
     /// The `[scheduler]` section.
     pub struct Scheduler {
-        /// How many messages a backlogged key gets in one turn, for each unit of its weight. A queue
-        /// may override it.
+        /// The most messages that a backlogged key gets in one turn, for each unit of its weight.
+        /// Turns are shorter where deliveries are slow. A queue may override it.
         quantum: u32 = 1000, min = 1, max = 1_000_000;
         /// How many requests may wait for one queue's scheduler. Past it, their connections wait.
         command_channel_capacity: usize = 10_000, min = 1, max = 10_000_000;
@@ -169,8 +169,8 @@ settings! {
 settings! {
     /// The `[throttle]` section.
     pub struct Throttle {
-        /// How long a throttle's token lasts. A limit of N per W sustains N per W plus this, and a
-        /// token that runs out before its delivery is on disk is drawn again.
+        /// The shortest that a throttle's token lasts. It lasts longer where the network or the disk
+        /// needs that. A limit of N per W sustains at most N per W plus this.
         min_lease: Duration = "20ms", min = "1ms", max = "1m";
     }
 }

@@ -15,9 +15,11 @@ const RETURN: u8 = 6;
 const RETRY: u8 = 7;
 const BURY: u8 = 8;
 const REDRIVE: u8 = 9;
+const RETRY_WITH_ERROR: u8 = 10;
+const REDRIVE_WITH_TTL: u8 = 11;
 
-/// The entry for a batch that was planned in Raft term `term`.
-pub(crate) fn encode(term: u64, batch: &Batch<Content>) -> Bytes {
+/// The entry for a batch that was planned in Raft term `term`, less what `format` cannot hold.
+pub(crate) fn encode(term: u64, format: u32, batch: &Batch<Content>) -> Bytes {
     let size = |command: &Command<Content>| match command {
         Command::Enqueue(_, new) => 64 + new.key.name().map_or(0, str::len) + new.body.blob_len(),
         _ => 32,
@@ -27,7 +29,7 @@ pub(crate) fn encode(term: u64, batch: &Batch<Content>) -> Bytes {
     for number in [term, batch.serial, batch.time, batch.commands.len() as u64] {
         out.put_varint(number);
     }
-    batch.commands.iter().for_each(|command| put_command(&mut out, command));
+    batch.commands.iter().for_each(|command| put_command(&mut out, format, command));
     // The log's cache counts an entry's length, and would keep all of a buffer that is mostly unused.
     if out.capacity() - out.len() > out.len() / 8 {
         Bytes::copy_from_slice(&out)
@@ -36,7 +38,7 @@ pub(crate) fn encode(term: u64, batch: &Batch<Content>) -> Bytes {
     }
 }
 
-fn put_command(out: &mut BytesMut, command: &Command<Content>) {
+fn put_command(out: &mut BytesMut, format: u32, command: &Command<Content>) {
     let mut begin = |tag: u8, subject: u64| {
         out.put_u8(tag);
         out.put_varint(subject);
@@ -62,15 +64,21 @@ fn put_command(out: &mut BytesMut, command: &Command<Content>) {
         }
         Command::Remove(seq) => begin(REMOVE, *seq),
         Command::Return(seq) => begin(RETURN, *seq),
-        Command::Retry(seq, due) => {
-            begin(RETRY, *seq);
+        Command::Retry(seq, due, error) => {
+            let error = error.as_deref().filter(|_| format >= 2);
+            begin(if error.is_some() { RETRY_WITH_ERROR } else { RETRY }, *seq);
             out.put_varint(due.unwrap_or(0));
+            error.into_iter().for_each(|error| out.put_sized(error.as_bytes()));
         }
         Command::Bury(seq, cause) => {
             begin(BURY, *seq);
             fields::put_cause(out, cause);
         }
-        Command::Redrive(seq) => begin(REDRIVE, *seq),
+        Command::Redrive(seq, Some(expires)) if format >= 2 => {
+            begin(REDRIVE_WITH_TTL, *seq);
+            out.put_varint(*expires);
+        }
+        Command::Redrive(seq, _) => begin(REDRIVE, *seq),
     }
 }
 
@@ -148,9 +156,14 @@ fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<
         LEASE => Command::Lease(subject, fields::lease(reader)?),
         REMOVE => Command::Remove(subject),
         RETURN => Command::Return(subject),
-        RETRY => Command::Retry(subject, Some(reader.varint()?).filter(|due| *due != 0)),
+        RETRY | RETRY_WITH_ERROR => {
+            let due = Some(reader.varint()?).filter(|due| *due != 0);
+            let error = (tag == RETRY_WITH_ERROR).then(|| reader.str()).transpose()?;
+            Command::Retry(subject, due, error.map(Into::into))
+        }
         BURY => Command::Bury(subject, fields::cause(reader)?),
-        REDRIVE => Command::Redrive(subject),
+        REDRIVE => Command::Redrive(subject, None),
+        REDRIVE_WITH_TTL => Command::Redrive(subject, Some(reader.varint()?)),
         tag => return Err(fields::unknown("command", tag)),
     })
 }

@@ -36,13 +36,22 @@ pub(super) fn key(reader: &mut Reader, last: &mut Key) -> Decoded<Key> {
 }
 
 pub(super) fn put_extra(out: &mut BytesMut, extra: Option<&Extra>) {
-    let Some(Extra { due, expires, group, first_leased_at: first, cause }) = extra else {
+    let Some(Extra { due, expires, group, first_leased_at: first, last_error: error, cause }) =
+        extra
+    else {
         return out.put_u8(0);
     };
-    let present =
-        [due.is_some(), expires.is_some(), group.is_some(), cause.is_some(), first.is_some()];
+    let present = [
+        due.is_some(),
+        expires.is_some(),
+        group.is_some(),
+        cause.is_some(),
+        first.is_some(),
+        error.is_some(),
+    ];
     out.put_u8((0..).zip(present).map(|(bit, present)| u8::from(present) << bit).sum());
     [due, expires, group, first].into_iter().flatten().for_each(|number| out.put_varint(*number));
+    error.iter().for_each(|error| out.put_sized(error.as_bytes()));
     if let Some(cause) = cause {
         put_cause(out, cause);
     }
@@ -51,13 +60,14 @@ pub(super) fn put_extra(out: &mut BytesMut, extra: Option<&Extra>) {
 pub(super) fn extra(reader: &mut Reader) -> Decoded<Option<Box<Extra>>> {
     let flags = match reader.u8()? {
         0 => return Ok(None),
-        flags @ 1..32 => flags,
+        flags @ 1..64 => flags,
         flags => return Err(unknown("message flags", flags)),
     };
     let mut number = |bit: u8| (flags & bit != 0).then(|| reader.varint()).transpose();
     let (due, expires, group, first_leased_at) = (number(1)?, number(2)?, number(4)?, number(16)?);
+    let last_error = (flags & 32 != 0).then(|| reader.str()).transpose()?.map(Into::into);
     let cause = (flags & 8 != 0).then(|| cause(reader)).transpose()?;
-    Ok(Some(Box::new(Extra { due, expires, group, first_leased_at, cause })))
+    Ok(Some(Box::new(Extra { due, expires, group, first_leased_at, last_error, cause })))
 }
 
 pub(super) fn put_cause(out: &mut BytesMut, cause: &Cause) {

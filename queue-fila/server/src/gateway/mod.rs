@@ -66,10 +66,17 @@ impl Gateway {
         queue: &str,
         messages: Vec<NewMessage>,
     ) -> Result<Vec<Result<Accepted, Fault>>, Fault> {
-        let bytes = messages.iter().map(NewMessage::size_bound).sum::<usize>();
-        check_frame(messages.len(), bytes)?;
-        let request = Request::Enqueue(Enqueue { queue: queue.into(), sequence: None, messages });
-        match self.ask(queue, &request).await? {
+        self.send(Enqueue { queue: queue.into(), messages, ..Enqueue::default() }).await
+    }
+
+    /// As [`enqueue`](Self::enqueue), for a request that is already made.
+    pub(crate) async fn send(
+        &self,
+        enqueue: Enqueue,
+    ) -> Result<Vec<Result<Accepted, Fault>>, Fault> {
+        let bytes = enqueue.messages.iter().map(NewMessage::size_bound).sum::<usize>();
+        check_frame(enqueue.messages.len(), bytes)?;
+        match self.ask(&enqueue.queue.clone(), &Request::Enqueue(enqueue)).await? {
             Response::Enqueued(results) => Ok(results),
             _ => Err(misanswered()),
         }

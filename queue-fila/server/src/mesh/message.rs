@@ -73,6 +73,8 @@ pub(crate) struct Status {
     pub(crate) member: MemberId,
     /// Its name and release.
     pub(crate) server: String,
+    /// The newest format that it reads, if that is not 1.
+    pub(crate) format: Option<u32>,
     /// Where clients reach it.
     pub(crate) addresses: crate::session::Addresses,
     /// It has never been in a cluster and never had data.
@@ -98,7 +100,12 @@ pub(crate) struct Status {
 impl Status {
     pub(super) fn new(member: MemberId) -> Self {
         let server = concat!("fila ", env!("CARGO_PKG_VERSION")).to_owned();
-        Self { member, server, leads: Some(BTreeMap::new()), leads_version: 1, ..Self::default() }
+        let (format, leads) = (Some(fila_log::FORMAT), Some(BTreeMap::new()));
+        Self { member, server, format, leads, leads_version: 1, ..Self::default() }
+    }
+
+    pub(crate) fn reads(&self, format: u32) -> bool {
+        self.format.unwrap_or(1) >= format
     }
 
     pub(crate) fn leads(&self, group: u64) -> bool {

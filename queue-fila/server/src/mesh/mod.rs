@@ -12,7 +12,10 @@ mod transport;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock, atomic::AtomicBool},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU32},
+    },
     time::Duration,
 };
 
@@ -45,6 +48,8 @@ pub(crate) struct Mesh {
     pub(crate) cluster: OnceLock<u64>,
     /// It began with nothing but damaged data that it had set aside.
     pub(crate) rebuilding: AtomicBool,
+    /// The format that the cluster writes. A node that cannot read it is not let in.
+    pub(crate) format: AtomicU32,
     /// What this node tells its peers.
     pub(crate) status: Mutex<Status>,
     /// A peer has come up, gone down or changed what it leads.
@@ -63,6 +68,7 @@ impl Mesh {
             node_id,
             cluster: OnceLock::new(),
             rebuilding: AtomicBool::new(false),
+            format: AtomicU32::new(1),
             status: Mutex::new(Status::new(me)),
             news: Notify::new(),
             removed: CancellationToken::new(),

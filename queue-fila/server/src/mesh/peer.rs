@@ -120,6 +120,12 @@ impl Peer {
     /// Pulses have a connection to themselves, so that a long call cannot make a peer look dead.
     async fn stay_connected(&self, mesh: &Mesh) -> Result<Infallible, Fault> {
         let (stream, status) = self.dial(mesh, None, Purpose::Calls).await?;
+        let format = mesh.format.load(Relaxed);
+        if !status.reads(format) {
+            let message =
+                format!("its release cannot read the cluster's format {format}; upgrade it");
+            return Err(Fault::refused(Code::UNSUPPORTED_VERSION, message));
+        }
         let (pulses, drive_pulses) = Link::open(stream);
         let (calls, drive_calls) =
             Link::open(self.dial(mesh, Some(status.member), Purpose::Calls).await?.0);

@@ -26,6 +26,8 @@ pub(crate) enum Change {
         request: u64,
         change: Option<Box<Change>>,
     },
+    /// Every node reads this format, so from now on it is written.
+    Format(u32),
     Roster(super::Roster),
     Brokers(super::Brokers),
     PutQueue(Box<Definition>),

@@ -29,7 +29,7 @@ pub(crate) struct Definition {
     /// When `settings` or `sqs` last changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) modified_at: Millis,
-    /// The token lease of the throttles in `settings`.
+    /// The longest that its leader's throttle tokens last.
     pub(crate) token_lease_ms: Millis,
     pub(crate) placement: super::Placement,
     pub(crate) main: Controls,
@@ -105,6 +105,12 @@ impl Definition {
         let declared = self.controls(side).declarations.iter();
         let declared = declared.map(|one| (&one.throttle, one.token_lease_ms));
         set.map(|throttle| (throttle, self.token_lease_ms)).chain(declared)
+    }
+
+    pub(crate) fn set_token_lease(&mut self, lease: Millis) {
+        self.token_lease_ms = lease;
+        let declarations = self.main.declarations.iter_mut().chain(&mut self.dead.declarations);
+        declarations.for_each(|one| one.token_lease_ms = lease);
     }
 
     /// The throttles of both sides.

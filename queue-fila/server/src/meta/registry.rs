@@ -37,6 +37,7 @@ pub(crate) struct Registry {
     queue_count: usize,
     last_number: u64,
     version: u64,
+    format: u32,
     requests: VecDeque<u64>,
     roster: Arc<Roster>,
     brokers: Arc<Brokers>,
@@ -75,6 +76,7 @@ impl Registry {
             queue_count: 0,
             last_number: 0,
             version: 0,
+            format: 1,
             requests: VecDeque::new(),
             roster: Arc::default(),
             brokers: Arc::default(),
@@ -127,6 +129,11 @@ impl Registry {
 
     pub(crate) fn version(&self) -> u64 {
         self.version
+    }
+
+    /// The newest format that every node reads.
+    pub(crate) fn format(&self) -> u32 {
+        self.format
     }
 
     /// Whether a request with this number took effect lately.
@@ -189,6 +196,10 @@ impl Registry {
         match change {
             Change::Numbered(number) => self.last_number = self.last_number.max(number),
             Change::Version(version) => self.version = version,
+            Change::Format(format) if format > fila_log::FORMAT => {
+                return Err(unreadable("the registry", format_args!("it has format {format}")));
+            }
+            Change::Format(format) => self.format = self.format.max(format),
             Change::Decided { after, change } => {
                 self.version = after.saturating_add(1);
                 self.execute(*change)?;
@@ -266,6 +277,7 @@ impl Machine for Registry {
             Change::Requests(self.requests.clone()),
             Change::Roster(Roster::clone(&self.roster)),
         ];
+        head.extend((self.format > 1).then_some(Change::Format(self.format)));
         head.extend(
             (self.brokers.membership > 0).then(|| Change::Brokers((*self.brokers).clone())),
         );

@@ -9,7 +9,7 @@ mod task;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use felix_fila_wire::{
-    fila::{Action, Cause, Delivery, Fault, MessageId, NewMessage, Settlement, limits},
+    fila::{Action, Cause, Delivery, Enqueue, Fault, MessageId, NewMessage, Settlement, limits},
     headers::Headers,
 };
 use fila_core::Side;
@@ -69,7 +69,8 @@ impl Duty {
     pub(crate) async fn perform(self, node: Arc<Node>, queue: Arc<Queue>) {
         let Ok(gateway) = Gateway::trusted(node.clone()) else { return };
         let side = if let Self::Task(side) = self { side } else { Side::Dead };
-        let mover = Mover { source: queue.name_of(side), gateway, node, queue, side };
+        let (source, is_redrive) = (queue.name_of(side), self != Self::DeadLetters);
+        let mover = Mover { source, gateway, node, queue, side, is_redrive };
         let mut last_fault = None;
         loop {
             let done = match self {
@@ -93,6 +94,8 @@ struct Mover {
     side: Side,
     /// The name of that side.
     source: String,
+    /// Its copies pass their queues' caps.
+    is_redrive: bool,
 }
 
 /// Where a message goes, and what it is to say of where it came from.
@@ -132,7 +135,9 @@ impl Mover {
                 });
                 let fitting = fitting.count().max(1);
                 let (places, messages): (Vec<_>, _) = copies.drain(..fitting).unzip();
-                let results = self.gateway.enqueue(&to, messages).await;
+                let redriven = self.is_redrive && self.node.format() >= 2;
+                let enqueue = Enqueue { queue: to.clone(), sequence: None, redriven, messages };
+                let results = self.gateway.send(enqueue).await;
                 for (place, result) in
                     places.into_iter().zip(results.unwrap_or_else(|fault| vec![Err(fault)]))
                 {

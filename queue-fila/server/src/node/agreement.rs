@@ -193,6 +193,8 @@ impl Node {
         };
         let overtaken = || Fault::refused(Code::UNAVAILABLE, "another change came first");
         let index = committed.map_err(unknown)?.ok_or_else(overtaken)?;
+        // The grantor is here, and must not go by a limit that has been confirmed as changed.
+        self.heed(index).await.map_err(|fault| Fault::unknown(fault.code, fault.message))?;
         let trusting = self.readers(term, |readers| {
             let left = |member| {
                 FRESH.saturating_sub(readers.last.get(&member).unwrap_or(&readers.since).elapsed())

@@ -9,7 +9,7 @@ use std::{
 };
 
 use felix_fila_wire::fila::{Code, Fault};
-use fila_log::{Log, Vote};
+use fila_log::{FORMAT, Log, Vote};
 use tokio::sync::oneshot;
 
 use super::Node;
@@ -72,6 +72,11 @@ impl Node {
     /// The roster as this node has applied it. It is empty until the cluster is founded.
     pub(crate) fn roster(&self) -> Arc<Roster> {
         self.meta.read(|registry| registry.roster().clone())
+    }
+
+    /// The format to write, which every node reads.
+    pub(crate) fn format(&self) -> u32 {
+        if self.mesh().is_alone() { FORMAT } else { self.mesh().format.load(Relaxed) }
     }
 
     pub(crate) fn require_roster(&self) -> Result<(), Fault> {

@@ -1,6 +1,9 @@
 //! The queues that a node knows of and those that it keeps, in step with the registry.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use anyhow::Context;
 use felix_fila_wire::fila::{Code, Fault, limits};
@@ -154,6 +157,7 @@ impl Node {
     async fn catch_up(self: &Arc<Self>) -> anyhow::Result<()> {
         let mut news = self.meta.replica().lock().machine.take_news();
         let profiles = self.meta.read(|registry| {
+            self.mesh().format.store(registry.format(), Relaxed);
             if news.keys {
                 self.keyring.replace(registry.keys().values().cloned());
             }

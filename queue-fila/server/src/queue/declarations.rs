@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use felix_fila_wire::fila::{Code, Fault, limits::GRACE, settings::Throttle};
-use fila_core::{ConsumerId, Micros, Side};
+use fila_core::{ConsumerId, Micros, Millis, Side};
 use foldhash::HashSet;
 
 use super::Queue;
 use crate::{
     admin::edit_queue,
     clock,
+    mesh::PULSE,
     meta::{Declaration, Definition},
     node::Node,
 };
@@ -20,8 +21,9 @@ pub(crate) async fn declare(
     queue: &str,
     throttles: Vec<Throttle>,
 ) -> Result<(), Fault> {
-    let token_lease_ms = clock::millis(node.config.throttle.min_lease);
+    let min_lease = clock::millis(node.config.throttle.min_lease);
     let edit = move |definition: &mut Definition, side| {
+        let token_lease_ms = definition.token_lease_ms.max(min_lease);
         let declarations = &mut definition.controls_mut(side).declarations;
         for throttle in throttles {
             declarations.retain(|declared| declared.throttle != throttle);
@@ -31,9 +33,23 @@ pub(crate) async fn declare(
                 stamp: fastrand::u64(..1 << 53),
             });
         }
+        definition.set_token_lease(token_lease_ms);
         Ok(())
     };
     edit_queue(node, queue, edit).await
+}
+
+/// Commits the longest that a queue's tokens may last. If that fails, its leader asks again.
+pub(super) async fn set_token_lease(node: Arc<Node>, queue: Arc<Queue>, lease: Millis) {
+    let edit = |definition: &mut Definition, _| {
+        if definition.number == queue.number {
+            definition.set_token_lease(lease);
+        }
+        Ok(())
+    };
+    if edit_queue(&node, &queue.name, edit).await.is_err() {
+        tokio::time::sleep(PULSE).await;
+    }
 }
 
 /// Withdraws declarations that have not been made again since.
@@ -84,7 +100,7 @@ impl Declarations {
                 });
                 let since = known
                     .as_ref()
-                    .filter(|one| one.declaration == *declaration)
+                    .filter(|one| one.declaration.stamp == declaration.stamp)
                     .map_or(Some(now), |one| one.since);
                 let subscribers =
                     known.map(|one| std::mem::take(&mut one.subscribers)).unwrap_or_default();

@@ -98,7 +98,9 @@ pub(super) struct Driver {
     /// The bulk jobs under way, and the last one's id.
     pub(super) jobs: (HashMap<u64, oneshot::Sender<u64>>, u64),
     /// The answers to each side's new consumers, which go out behind their first deliveries.
-    pub(super) greetings: [Vec<Answer>; 2],
+    pub(super) greetings: [Vec<(ConsumerId, Answer)>; 2],
+    /// Those of detached consumers whose first deliveries are under way.
+    late_greetings: Vec<(ConsumerId, Answer)>,
     /// The answers that wait for the open batch, and the bytes of its messages.
     pub(super) open: Vec<Answer>,
     pub(super) open_bytes: usize,
@@ -147,6 +149,7 @@ impl Driver {
             errands: Errands::default(),
             jobs: Default::default(),
             greetings: Default::default(),
+            late_greetings: Vec::new(),
             open: Vec::new(),
             open_bytes: 0,
             flights: VecDeque::new(),
@@ -218,11 +221,14 @@ impl Driver {
     /// Does what is due and proposes the open batch, if the log has room for another. Says when to
     /// come again, with 0 for at once.
     async fn turn(&mut self) -> Option<Micros> {
+        let next_release = self.queue.read(|ledger| self.leader.release(ledger, clock::now()));
         self.deliver();
+        let served = self.late_greetings.extract_if(.., |(id, _)| !self.leader.is_serving(*id));
+        served.for_each(|(_, answer)| answer());
         self.admit_prepared();
         if self.flights.len() >= limits::BATCHES_IN_FLIGHT {
             self.start_errands();
-            return None;
+            return next_release;
         }
         // A stopping node only finishes what it was asked: it starts no lease and ends none.
         let (active, now) = (!self.node.stopping.is_cancelled(), clock::now());
@@ -235,10 +241,14 @@ impl Driver {
             (self.leader.seal(ledger), self.leader.idle_for(ledger, recheck))
         });
         for side in Side::BOTH.into_iter().filter(|side| dispatched[*side as usize]) {
-            let greetings = &mut self.greetings[side as usize];
-            match self.leader.is_drawing(side) {
-                true => self.errands.after_draw[side as usize].append(greetings),
-                false => self.open.append(greetings),
+            for (id, answer) in self.greetings[side as usize].drain(..) {
+                match self.leader.is_serving(id) {
+                    true => self.late_greetings.push((id, answer)),
+                    false if self.leader.is_drawing(side) => {
+                        self.errands.after_draw[side as usize].push(answer);
+                    }
+                    false => self.open.push(answer),
+                }
             }
         }
         for (job, count) in self.leader.outputs().finished.drain(..) {
@@ -252,8 +262,11 @@ impl Driver {
         self.node.throttle_meters.take(self.leader.outputs());
         if let Some(batch) = batch {
             let tallies = std::mem::take(&mut self.leader.outputs().tallies);
-            let applied =
-                self.queue.group.propose(self.term, batch::encode(self.term, &batch)).await;
+            let applied = self
+                .queue
+                .group
+                .propose(self.term, batch::encode(self.term, self.node.format(), &batch))
+                .await;
             let applied = applied
                 .map(|index| index?.map(drop).ok_or_else(|| deposed("a batch was dropped")))
                 .boxed();

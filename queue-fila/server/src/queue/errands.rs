@@ -33,6 +33,7 @@ pub(super) struct Errands {
     on_enqueue: Option<Turns>,
     on_failure: Option<Compiled<FailureHook>>,
     indexing: bool,
+    setting_token_lease: bool,
     /// The moves to other queues that are under way.
     duties: BTreeSet<Duty>,
     pub(super) to_prepare: Vec<Intake>,
@@ -51,6 +52,7 @@ pub(super) enum Done {
     Judged(Compiled<FailureHook>, Vec<(Failure, Option<Verdict>)>, HookRuns, Vec<Answer>),
     Indexed(Vec<(Seq, Content)>),
     Granted(Side, Grant),
+    TokenLeaseSet,
     Moved(Duty),
     Nothing,
 }
@@ -62,6 +64,7 @@ impl Default for Errands {
             on_enqueue: Some(Turns::default()),
             on_failure: Some(Compiled::default()),
             indexing: false,
+            setting_token_lease: false,
             duties: BTreeSet::new(),
             to_prepare: Vec::new(),
             prepared: VecDeque::new(),
@@ -105,6 +108,12 @@ impl Driver {
             let draw =
                 async move { Done::Granted(side, crate::tokens::draw(&node, asker, &draw).await) };
             self.errands.out.push(draw.boxed());
+        }
+        if let Some(lease) = self.leader.outputs().token_lease.take()
+            && !std::mem::replace(&mut self.errands.setting_token_lease, true)
+        {
+            let set = declarations::set_token_lease(self.node.clone(), self.queue.clone(), lease);
+            self.errands.out.push(set.map(|()| Done::TokenLeaseSet).boxed());
         }
         let ended = self.declarations.take_ended(clock::mono());
         if !ended.is_empty() {
@@ -150,6 +159,7 @@ impl Driver {
                 self.queue.read(|ledger| self.leader.granted(ledger, side, &grant, now));
                 self.open.append(&mut self.errands.after_draw[side as usize]);
             }
+            Done::TokenLeaseSet => self.errands.setting_token_lease = false,
             Done::Moved(duty) => _ = self.errands.duties.remove(&duty),
             Done::Nothing => {}
         }

@@ -7,7 +7,7 @@ use felix_fila_wire::{
     fila::{self as wire, NewMessage},
     headers::Headers,
 };
-use fila_core::{Candidate, Key, Refusal, Sequence};
+use fila_core::{Candidate, Key, Refusal, Sequence, Side};
 use fila_lua::{EnqueueHook, EnqueueInput, EnqueueOutput, ErrorKind, ScriptError};
 use ring::digest::{SHA256, digest};
 use tokio::sync::oneshot;
@@ -51,6 +51,7 @@ pub(super) struct Intake {
     /// The time that this request's hooks ran only to be stopped.
     lost: Duration,
     last_key: Key,
+    redriven: bool,
 }
 
 impl Intake {
@@ -62,7 +63,8 @@ impl Intake {
         let candidates = Vec::with_capacity(request.messages.len());
         let permit = std::mem::take(&mut ticket.permit);
         let so_far = Prepared { sequence, candidates, details, runs, permit, reply };
-        Self { messages: request.messages.into_iter(), so_far, ticket, lost, last_key }
+        let (messages, redriven) = (request.messages.into_iter(), request.redriven);
+        Self { messages, so_far, ticket, lost, last_key, redriven }
     }
 
     pub(super) fn connection(&self) -> u64 {
@@ -102,7 +104,10 @@ impl Intake {
         profile: &Profile,
         hook: &mut OnEnqueue,
     ) -> Result<Candidate<Content>, Refused> {
-        message.check().map_err(|why| (Refusal::Invalid, why))?;
+        let policy = &profile.policies[Side::Main as usize];
+        let check_delay = |delay| policy.check_delay(delay, message.ttl_ms);
+        let checked = message.check().and_then(|()| message.delay_ms.map_or(Ok(()), check_delay));
+        checked.map_err(|why| (Refusal::Invalid, why))?;
         let output = self.run_hook(profile, hook, &message.headers, message.payload.len());
         let output =
             output.map_err(|why| (Refusal::Script, format!("on_enqueue failed: {why}")))?;
@@ -122,6 +127,7 @@ impl Intake {
             delay: message.delay_ms,
             ttl: message.ttl_ms,
             fingerprint: message.idempotency_key.as_deref().map(hash),
+            redriven: self.redriven,
             key,
             body,
         })

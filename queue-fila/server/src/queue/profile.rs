@@ -86,6 +86,8 @@ fn policy(definition: &Definition, side: Side, registry: &Registry, config: &Con
         paused: controls.paused,
         paused_keys: controls.paused_keys.iter().map(|key| Key::new(Some(key.as_str()))).collect(),
         throttles: throttles.into_iter().filter_map(|name| rule(name, registry)).collect(),
+        min_token_lease: clock::millis(config.throttle.min_lease),
+        max_token_lease: definition.token_lease_ms,
         ..usual
     };
     match side {

@@ -118,7 +118,9 @@ impl Driver {
                 Admission::Duplicate(seq) => {
                     Ok(Accepted { id: self.queue.id(seq), duplicate: true })
                 }
-                Admission::Refused(refusal) => Err(translate::refusal(refusal, detail)),
+                Admission::Refused(refusal) => {
+                    Err(translate::refusal(&self.queue, refusal, detail))
+                }
             }
         };
         let response = match admissions {
@@ -164,7 +166,7 @@ impl Driver {
             let why = "the consumer has resumed on another connection";
             ousted.end(id, Fault::refused(Code::UNAVAILABLE, why));
         }
-        self.greetings[side as usize].push(answer(reply, Response::Consuming { lost }));
+        self.greetings[side as usize].push((id, answer(reply, Response::Consuming { lost })));
     }
 
     fn settle(&mut self, side: Side, settlements: Vec<wire::Settlement>, reply: Reply) {

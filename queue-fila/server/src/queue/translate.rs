@@ -53,7 +53,7 @@ pub(crate) fn cause(cause: &Cause) -> wire::Cause {
 }
 
 /// The fault for a refused message. `detail` is known unless the request is a repeat.
-pub(super) fn refusal(refusal: Refusal, detail: Option<String>) -> Fault {
+pub(super) fn refusal(queue: &Queue, refusal: Refusal, detail: Option<String>) -> Fault {
     let (code, message) = match refusal {
         Refusal::Invalid => (Code::INVALID, "one of the message's values is not allowed"),
         Refusal::Script => (Code::SCRIPT, "on_enqueue failed on the message"),
@@ -73,7 +73,17 @@ pub(super) fn refusal(refusal: Refusal, detail: Option<String>) -> Fault {
             "the queue remembers 10 million idempotency keys, which is its limit; shorten its dedup window",
         ),
     };
-    Fault::refused(code, detail.unwrap_or_else(|| message.to_owned()))
+    let mut message = detail.unwrap_or_else(|| message.to_owned());
+    if code == Code::BACKLOG_FULL
+        && let dead @ 1.. = queue.read(|ledger| ledger.messages(Side::Dead).len())
+    {
+        let name = queue.name_of(Side::Dead);
+        message += &format!(
+            ", counting its dead letters; \"{name}\" holds {dead} in all, so consume or purge that, \
+             or redrive it once the failure is fixed"
+        );
+    }
+    Fault::refused(code, message)
 }
 
 pub(super) fn misordered(misordered: Misordered) -> Fault {

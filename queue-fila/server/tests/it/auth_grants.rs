@@ -83,7 +83,7 @@ fn consume(queue: &str, throttles: Value) -> Request {
 
 fn enqueue() -> Request {
     let messages = vec![NewMessage::default()];
-    Request::Enqueue(Enqueue { queue: "jobs".into(), sequence: None, messages })
+    Request::Enqueue(Enqueue { queue: "jobs".into(), sequence: None, redriven: false, messages })
 }
 
 fn ack(queue: &str, id: MessageId, token: u64) -> Request {
@@ -101,6 +101,7 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
     };
     let script = "function on_enqueue(msg) return {} end";
     let (call, id) = (admin, other_key);
+    let redriven = Enqueue { queue: "jobs".into(), redriven: true, ..Enqueue::default() };
     vec![
         (Request::Ping, ""),
         (on("create_queue", "jobs"), "admin:jobs"),
@@ -122,10 +123,22 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
         (on("purge", "jobs"), "admin:jobs"),
         (on("purge_all", "jobs"), "admin:jobs"),
         (on("redrive", "jobs.dlq"), "admin:jobs"),
+        (Request::Enqueue(redriven), "admin:jobs"),
+        (
+            call(
+                json!({ "op": "update_queue", "queue": "jobs", "settings": { "throttles": throttle("own") } }),
+            ),
+            "admin:jobs throttle:own throttle:set",
+        ),
+        (
+            call(json!({ "op": "update_queue", "queue": "jobs", "unset": ["throttles"] })),
+            "admin:jobs throttle:own",
+        ),
         (on("delete_queue", "jobs"), "admin:jobs"),
         (call(json!({ "op": "list_queues" })), "admin:*"),
         (call(json!({ "op": "inspect_throttle", "name": "set" })), "admin:*"),
         (call(json!({ "op": "list_throttles" })), "admin:*"),
+        (on("delete_queue", "slow"), "admin:slow throttle:set"),
         (call(json!({ "op": "try_script", "source": script, "sample": {} })), "admin:*"),
         (call(json!({ "op": "set_config", "key": "a.b", "value": "1" })), "config:a.b"),
         (call(json!({ "op": "get_config", "key": "a.b" })), "config:a.b"),
@@ -176,7 +189,12 @@ fn every_operation_needs_its_grants_and_no_others() {
             assert_eq!(code(&mut peer), Some(Code::UNAUTHENTICATED), "{request:?} with {key:?}");
             assert_eq!(peer.frame(), None, "{request:?} with {key:?}");
         }
-        for grants in needs.iter().map(|needed| all_but(needed)) {
+        let without = |needed: &&str| {
+            let others =
+                needs.iter().filter(|other| *other != needed).map(|other| other.to_string());
+            all_but(needed).into_iter().chain(others).collect::<Vec<_>>()
+        };
+        for grants in needs.iter().map(without) {
             let mut peer = Peer::ask(&broker, Some(&mint(&broker, &grants)[1]), &request);
             assert_eq!(code(&mut peer), Some(Code::DENIED), "{request:?} with {grants:?}");
         }

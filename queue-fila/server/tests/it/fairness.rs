@@ -109,3 +109,23 @@ async fn a_pause_of_the_queue_or_a_key_survives_a_sigkill() {
     assert_eq!([first.fairness_key(), second.fairness_key()], [Some("b"), Some("a")]);
     wait_for_holds(&client, &["no_credit: 1"]).await;
 }
+
+#[tokio::test]
+async fn behind_slow_jobs_a_large_burst_has_every_second_delivery() {
+    let (_broker, client) = start(QueueSettings::new()).await;
+    backlog(&client, "big", 1, 2000).await;
+    let mut consumer = client.consume(QUEUE).prefetch(1).await.unwrap();
+    let mut work = async |count| {
+        let mut done = Vec::new();
+        for _ in 0..count {
+            let (message, lease) = next(&mut consumer).await.into_parts();
+            tokio::time::sleep(std::time::Duration::from_millis(30)).await;
+            lease.ack().await.unwrap();
+            done.push(message);
+        }
+        done
+    };
+    work(10).await;
+    backlog(&client, "small", 1, 50).await;
+    assert_eq!(count_of(&work(106).await, "small"), 50);
+}

@@ -81,7 +81,12 @@ fn assert_fault(response: Response, expected: Code, cause: &str) {
 }
 
 fn enqueue(queue: &str, sequence: Option<Sequence>, message: NewMessage) -> Request {
-    Request::Enqueue(Enqueue { queue: queue.into(), sequence, messages: vec![message] })
+    Request::Enqueue(Enqueue {
+        queue: queue.into(),
+        sequence,
+        redriven: false,
+        messages: vec![message],
+    })
 }
 
 #[test]

@@ -71,6 +71,7 @@ async fn a_redrive_cut_short_by_sigkill_neither_loses_nor_doubles() {
     let (mut broker, client) = start(QueueSettings::new().ttl(Duration::from_millis(1))).await;
     fill(&client, COUNT).await;
     eventually(async || (summary(&client).await.dead_letters == COUNT as u64).then_some(())).await;
+    client.admin().update_queue(QUEUE, QueueSettings::new().ttl(HOUR)).await.unwrap();
 
     for _ in 0..3 {
         let before = summary(&client).await.depth;
@@ -114,7 +115,8 @@ async fn delays_and_ttls_run_on_across_a_sigkill() {
     for (on_expiry, dead) in [(OnExpiry::DeadLetter, 1), (OnExpiry::Delete, 0)] {
         let (mut broker, client) = start(QueueSettings::new().on_expiry(on_expiry)).await;
         client.enqueue(QUEUE, "0").delay(HOUR).await.unwrap();
-        client.enqueue(QUEUE, "1").delay(HOUR).ttl(5 * BRIEF).await.unwrap();
+        client.admin().pause_key(QUEUE, "paused").await.unwrap();
+        client.enqueue(QUEUE, "1").fairness_key("paused").ttl(5 * BRIEF).await.unwrap();
         client.enqueue(QUEUE, "2").delay(5 * BRIEF).ttl(HOUR).await.unwrap();
         broker.restart();
 
@@ -183,4 +185,55 @@ async fn the_leases_of_a_killed_consumer_fail_after_the_grace() {
     killed.signal(Signal::KILL);
     let again: BTreeSet<_> = drain(&client).await.into_iter().collect();
     assert_eq!(again, BTreeSet::from([(0, 2), (1, 2), (2, 2)]));
+}
+
+#[tokio::test]
+async fn a_delay_that_outlasts_the_ttl_or_the_retention_is_refused() {
+    let (_broker, client) = start(QueueSettings::new().ttl(HOUR).retention(3 * HOUR)).await;
+    let delayed = |hours| client.enqueue(QUEUE, "0").delay(hours * HOUR);
+    let late = [
+        (delayed(2), "queue's TTL"),
+        (delayed(2).ttl(2 * HOUR), "its TTL"),
+        (delayed(4).ttl(9 * HOUR), "retention"),
+    ];
+    for (enqueue, cause) in late {
+        let refusal = enqueue.await.unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+    delayed(2).ttl(9 * HOUR).await.unwrap();
+    wait_for_holds(&client, &["delay: 1"]).await;
+}
+
+#[tokio::test]
+async fn an_expired_message_keeps_its_last_error_and_expires_again_after_a_redrive() {
+    let (mut broker, client) = start(QueueSettings::new()).await;
+    let mut consumer = client.consume(QUEUE).limit(1).await.unwrap();
+    client.enqueue(QUEUE, "0").ttl(30 * BRIEF).await.unwrap();
+    next(&mut consumer).await.nack().delay(HOUR).error("451 busy").await.unwrap();
+    broker.restart();
+    let cause = dead_letters(&client, 1).await.remove(0).cause.unwrap();
+    assert_eq!((cause.reason, cause.error.as_deref()), (Reason::TtlExpired, Some("451 busy")));
+
+    client.admin().update_queue(QUEUE, QueueSettings::new().ttl(BRIEF)).await.unwrap();
+    assert_eq!(client.admin().redrive(DLQ).await.unwrap(), 1);
+    let again = dead_letters(&client, 1).await.remove(0).cause.unwrap();
+    assert!(again.reason == Reason::TtlExpired && again.at >= cause.at + BRIEF, "{again:?}");
+}
+
+#[tokio::test]
+async fn dead_letters_fill_the_caps_which_name_them_and_refuse_no_redrive() {
+    let caps = QueueSettings::new().max_attempts(1).max_backlog_per_key(2).max_backlog(3);
+    let (_broker, client) = start(caps).await;
+    backlog(&client, "failing", 1, 2).await;
+    for leased in client.lease(QUEUE).max(2).await.unwrap() {
+        leased.nack().await.unwrap();
+    }
+    let refusal = async |key| match client.enqueue(QUEUE, "0").fairness_key(key).await {
+        Err(EnqueueError::BacklogFull(why)) if why.contains("\"jobs.dlq\" holds 2") => why,
+        other => panic!("{other:?}"),
+    };
+    assert!(refusal("failing").await.contains("max_backlog_per_key"));
+    backlog(&client, "other", 1, 1).await;
+    assert!(refusal("other").await.contains("max_backlog allows"));
+    assert_eq!(client.admin().redrive(DLQ).await.unwrap(), 2);
 }

@@ -161,14 +161,21 @@ pub(crate) struct Proxy {
     /// If not 0, cuts a connection after about this many bytes in either direction.
     pub(crate) cut_after: AtomicU64,
     pub(crate) connections: AtomicU64,
+    /// How long bytes take in each direction.
+    delay: Duration,
     cut: Notify,
 }
 
 impl Proxy {
     pub(crate) async fn start(broker: &Broker) -> (Arc<Self>, SocketAddr) {
+        Self::to(broker.addr(), Duration::ZERO).await
+    }
+
+    pub(crate) async fn to(target: SocketAddr, delay: Duration) -> (Arc<Self>, SocketAddr) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (proxy, addr) = (Arc::<Self>::default(), listener.local_addr().unwrap());
-        let (shared, target) = (proxy.clone(), broker.addr());
+        let (proxy, addr) =
+            (Arc::new(Self { delay, ..Self::default() }), listener.local_addr().unwrap());
+        let shared = proxy.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 tokio::spawn(shared.clone().forward(client, target));
@@ -200,8 +207,8 @@ impl Proxy {
         tokio::select! {
             biased;
             () = cut => None,
-            ended = copy(from_broker, to_client, allowance(), &self.deaf) => ended,
-            ended = copy(from_client, to_broker, allowance(), &never_deaf) => ended,
+            ended = copy(from_broker, to_client, allowance(), self.delay, &self.deaf) => ended,
+            ended = copy(from_client, to_broker, allowance(), self.delay, &never_deaf) => ended,
         }
     }
 }
@@ -210,12 +217,16 @@ async fn copy(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     mut allowance: usize,
+    delay: Duration,
     deaf: &AtomicBool,
 ) -> Option<()> {
     let mut buffer = vec![0; 16 * 1024];
     while allowance > 0 {
         let read = from.read(&mut buffer).await.ok().filter(|&read| read > 0)?.min(allowance);
         allowance -= read;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         if !deaf.load(SeqCst) {
             to.write_all(&buffer[..read]).await.ok()?;
         }

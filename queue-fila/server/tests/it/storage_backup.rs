@@ -172,7 +172,7 @@ async fn a_damaged_backup_or_a_used_directory_is_refused() {
         (|bytes| bytes.truncate(400_000), "cut short"),
         (|bytes| bytes.truncate(bytes.len() - 8), "cut short"),
         (|bytes| bytes.push(0), "after its end"),
-        (|bytes| bytes[8] = 2, "has format 2"),
+        (|bytes| bytes[8] = 3, "has format 3"),
         (Vec::clear, "not a Fila backup"),
     ];
     for (damage, why) in damages {
@@ -213,9 +213,9 @@ async fn the_directory_and_the_backup_of_every_format_open() {
 }
 
 #[tokio::test]
-#[ignore = "rewrites tests/fixtures/1, which must not change once the format is released"]
+#[ignore = "rewrites tests/fixtures/2, which must not change once the format is released"]
 async fn write_fixtures() {
-    let (mut broker, format) = (furnished().await, fixtures().join("1"));
+    let (mut broker, format) = (furnished().await, fixtures().join("2"));
     let backup = fs::read(backup(&broker)).unwrap();
     let mut all = files(&stop(&mut broker));
     all.retain(|name, _| !name.starts_with("meta") && name.extension() != Some("spare".as_ref()));

@@ -127,11 +127,11 @@ async fn newer_data_is_refused_untouched() {
     let (mut broker, _) = start(default()).await;
     let dir = stop(&mut broker);
     edit(&dir.join("fila.format"), |bytes| {
-        *bytes = str::from_utf8(bytes).unwrap().replace("format 1", "format 2").into();
+        *bytes = str::from_utf8(bytes).unwrap().replace("format 2", "format 3").into();
     });
-    assert!(refusal(&broker).contains("has format 2"));
+    assert!(refusal(&broker).contains("has format 3"));
     let before = files(&dir);
-    assert!(broker.client(["repair"]).run().failure().contains("has format 2"));
+    assert!(broker.client(["repair"]).run().failure().contains("has format 3"));
     assert!(files(&dir) == before);
 }
 

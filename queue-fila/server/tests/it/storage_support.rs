@@ -63,7 +63,7 @@ pub(crate) async fn take(client: &Client, count: u64, stay: fn(u64) -> bool) {
     for _ in 0..count {
         let delivery = next(&mut consumer).await;
         settling.push(match stay(number(delivery.payload())) {
-            true => delivery.nack().delay(HOUR).send(),
+            true => delivery.nack().delay(HOUR).error("not yet").send(),
             false => delivery.ack(),
         });
     }

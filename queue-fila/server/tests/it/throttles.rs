@@ -7,7 +7,7 @@ use felix_fila::fila::{ConsumeError, Message, NewMessage, QueueSettings, Selecto
 use crate::sdk_support::*;
 
 #[track_caller]
-fn assert_within(messages: &[Message], count: usize, window: Duration) {
+pub(crate) fn assert_within(messages: &[Message], count: usize, window: Duration) {
     let mut times: Vec<_> = messages.iter().map(Message::delivered_at).collect();
     times.sort();
     assert!(times.len() > count);

@@ -147,8 +147,8 @@ impl IntoFuture for Purge {
     }
 }
 
-/// A redrive. Each message moves atomically, keeps its id and starts its attempts again. Awaiting
-/// it gives the number moved; the client's timeout does not cut it short.
+/// A redrive. Each message moves atomically, keeps its id and starts its attempts and the queue's
+/// TTL again. Awaiting it gives the number moved; the client's timeout does not cut it short.
 ///
 /// ```no_run
 /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {

@@ -187,7 +187,7 @@ pub struct ThrottleReport {
     pub limits: Vec<Limit>,
     /// What keys its buckets.
     pub by: Vec<Selector>,
-    /// How long a token lasts. A limit's sustained ceiling is count / (window + lease).
+    /// The longest that a token lasts. It follows the speed of the network and the disk.
     pub lease: Duration,
     /// The queues it covers.
     pub queues: Vec<String>,

@@ -69,7 +69,7 @@ settings! {
     /// The length of a lease.
     VisibilityTimeout visibility_timeout: Duration, from Duration
         = visibility_timeout_ms(millis, Duration::from_millis);
-    /// Messages per unit of weight in one turn of a backlogged key.
+    /// The most messages per unit of weight in one turn of a backlogged key.
     Quantum quantum: u32, from u32 = quantum(identity, identity);
     /// Attempts before a message is dead-lettered; 0 is unlimited.
     MaxAttempts max_attempts: u32, from u32 = max_attempts(identity, identity);
@@ -94,9 +94,9 @@ settings! {
     /// The most leases of one fairness key at a time.
     MaxInFlightPerKey max_in_flight_per_key: u32, from u32
         = max_in_flight_per_key(identity, identity);
-    /// The most messages of one fairness key, leased ones included.
+    /// The most messages of one fairness key, leased and dead ones included.
     MaxBacklogPerKey max_backlog_per_key: u64, from u64 = max_backlog_per_key(identity, identity);
-    /// The most messages in the queue, leased ones included.
+    /// The most messages in the queue, leased and dead ones included.
     MaxBacklog max_backlog: u64, from u64 = max_backlog(identity, identity);
     /// What puts messages in one ordering group, of which one is in flight at a time. It is set at
     /// creation only.

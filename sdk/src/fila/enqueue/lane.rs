@@ -66,7 +66,12 @@ impl Lane {
             *wake = true;
             let queue = self.queue.clone();
             self.batches.push_back(Batch {
-                request: Request::Enqueue(Enqueue { queue, sequence: None, messages: Vec::new() }),
+                request: Request::Enqueue(Enqueue {
+                    queue,
+                    sequence: None,
+                    redriven: false,
+                    messages: Vec::new(),
+                }),
                 number: None,
                 era: admitted.era,
                 permit: Permit::default(),

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::site::free_addrs;
 use super::{Server, Site, Tasks};
 use crate::flow::Flow;
-use crate::workload::{HEAVY, JOB_TIME, Job, WORKERS, Workload};
+use crate::workload::{BEFORE_BURST, HEAVY, JOB_TIME, Job, SLOW_JOB_TIME, WORKERS, Workload};
 
 const HOOK: &str = r#"
 function on_enqueue(msg)
@@ -119,22 +119,35 @@ pub(super) async fn tenants(
     calls.buffered(4).flat_map(stream::iter).map_ok(drop).try_collect::<()>().await?;
 
     let (sent, checker) = (confirm(tasks), flow.clone());
+    let is_burst = matches!(flow.workload.job, Job::Burst(_));
     let (failed, mut failures) = unbounded_channel();
     tasks.spawn(async move { failures.recv().await.map_or(Ok(()), Err) });
     tasks.spawn(async move {
         let work = client.worker(&queue).concurrency(WORKERS).run(|job| {
-            if job.payload() == HEAVY {
+            let is_heavy = job.payload() == HEAVY;
+            if is_heavy {
                 let _ = sent.send(client.enqueue(&queue, HEAVY).fairness_key("heavy").send());
-            } else if let Err(error) = checker.deliver(0, job.payload()) {
-                let _ = failed.send(error);
             }
-            async {
-                sleep(JOB_TIME).await;
+            let (checker, failed) = (checker.clone(), failed.clone());
+            async move {
+                // A burst is timed to the end of its jobs, and a wait to their start.
+                if is_burst {
+                    sleep(SLOW_JOB_TIME).await;
+                }
+                if !is_heavy && let Err(error) = checker.deliver(0, job.payload()) {
+                    let _ = failed.send(error);
+                }
+                if !is_burst {
+                    sleep(JOB_TIME).await;
+                }
                 anyhow::Ok(())
             }
         });
         Ok(work.await.map(drop)?)
     });
+    if is_burst {
+        sleep(BEFORE_BURST).await;
+    }
     produce(connect(server.addr).await?, flow, tasks);
     Ok(())
 }

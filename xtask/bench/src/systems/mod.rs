@@ -2,6 +2,7 @@
 
 mod felix;
 pub(crate) mod fila;
+mod ideal_share;
 mod jetstream;
 mod log;
 mod nats;
@@ -38,6 +39,8 @@ pub(crate) enum System {
     ValkeyStreams(Durability),
     /// Writes and syncs with no server: what the disk allows Fila.
     Log,
+    /// Workers that take two tenants' jobs in turn, with no server: what fairness allows Fila.
+    IdealShare,
 }
 
 impl System {
@@ -54,13 +57,14 @@ impl System {
             Self::ValkeyStreams(Durability::EverySecond) => "Valkey everysec",
             Self::ValkeyStreams(Durability::Majority) => "Valkey WAITAOF",
             Self::Log => "Bare log",
+            Self::IdealShare => "Ideal share",
         }
     }
 
     /// How to install it, if it is a peer that is not installed.
     pub(crate) fn missing(self) -> Option<String> {
         match self {
-            Self::Felix | Self::Fila(_) | Self::Relay | Self::Log => None,
+            Self::Felix | Self::Fila(_) | Self::Relay | Self::Log | Self::IdealShare => None,
             Self::Nats | Self::JetStream => nats::PROGRAM.find().err(),
             Self::Valkey | Self::ValkeyStreams(_) => valkey::PROGRAM.find().err(),
             Self::RabbitMq(_) => rabbitmq::PROGRAM.find().err(),
@@ -83,7 +87,7 @@ impl System {
             Self::JetStream => jetstream::start(site),
             Self::RabbitMq(nodes) => rabbitmq::start(site, nodes),
             Self::ValkeyStreams(durability) => valkey_streams::start(site, durability).await,
-            Self::Log => site.server(),
+            Self::Log | Self::IdealShare => site.server(),
         }
     }
 
@@ -102,7 +106,9 @@ impl System {
             (Self::Valkey, Job::Gets | Job::Puts) => valkey::cache(server, flow, tasks).await,
             (Self::Valkey, _) => valkey::fanout(server, flow, tasks).await,
             (Self::Relay, _) => relay::fanout(server, flow, tasks).await,
-            (Self::Fila(_), Job::Tenants(heavy)) => fila::tenants(server, heavy, flow, tasks).await,
+            (Self::Fila(_), Job::Tenants(heavy) | Job::Burst(heavy)) => {
+                fila::tenants(server, heavy, flow, tasks).await
+            }
             (Self::Fila(_), _) => fila::queue(server, flow, tasks).await,
             (Self::JetStream, _) => jetstream::queue(server, flow, tasks).await,
             (Self::RabbitMq(_), _) => rabbitmq::queue(server, flow, tasks).await,
@@ -113,6 +119,7 @@ impl System {
                 valkey_streams::queue(server, durability, flow, tasks).await
             }
             (Self::Log, _) => log::queue(server, flow, tasks),
+            (Self::IdealShare, _) => ideal_share::burst(flow, tasks).await,
         }
     }
 }

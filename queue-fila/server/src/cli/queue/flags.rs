@@ -15,7 +15,7 @@ pub(in crate::cli) struct Flags {
     /// The length of a lease
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     visibility_timeout: Option<Duration>,
-    /// Messages per unit of weight in one turn of a backlogged key
+    /// The most messages per unit of weight in one turn of a backlogged key
     #[arg(long, value_name = "N")]
     quantum: Option<u32>,
     /// Attempts before a message is dead-lettered; 0 is unlimited
@@ -45,10 +45,10 @@ pub(in crate::cli) struct Flags {
     /// The most leases of one fairness key at a time
     #[arg(long, value_name = "N")]
     max_in_flight_per_key: Option<u32>,
-    /// The most messages of one fairness key; more are refused
+    /// The most messages of one fairness key, dead letters included; more are refused
     #[arg(long, value_name = "N")]
     max_backlog_per_key: Option<u64>,
-    /// The most messages in the queue; more are refused
+    /// The most messages in the queue, dead letters included; more are refused
     #[arg(long, value_name = "N")]
     max_backlog: Option<u64>,
     /// The Lua hook that gives each new message its key, weight and attributes

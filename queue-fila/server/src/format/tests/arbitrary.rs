@@ -29,7 +29,11 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
                 Command::Lease(seq, Lease { token, holder, length, detached })
             }
             2 => Command::Return(seq),
-            3 => Command::Retry(seq, rng.bool().then_some(time + 1)),
+            3 => Command::Retry(
+                seq,
+                rng.bool().then_some(time + 1),
+                rng.bool().then(|| "ärger".into()),
+            ),
             4 => {
                 let reasons = [Reason::Nack, Reason::LeaseExpired, Reason::TtlExpired];
                 let (reason, error) = (reasons[rng.usize(..3)], rng.bool().then(|| "ärger".into()));
@@ -38,7 +42,7 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
                     Box::new(Cause { reason, attempts: rng.u32(..), at: time, error }),
                 )
             }
-            5 => Command::Redrive(seq),
+            5 => Command::Redrive(seq, rng.bool().then_some(time + 1)),
             6..10 => Command::Remove(seq),
             _ => {
                 last_seq += 1;

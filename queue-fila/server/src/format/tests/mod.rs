@@ -31,7 +31,7 @@ fn content_in(entry: &Bytes, body: Body) -> Content {
 fn some_image(rng: &mut Rng) -> Image {
     let mut ledger = Ledger::default();
     for _ in 0..rng.usize(..8) {
-        let entry = batch::encode(1, &arbitrary::batch(rng, ledger.image()));
+        let entry = batch::encode(1, fila_log::FORMAT, &arbitrary::batch(rng, ledger.image()));
         assert!(ledger.apply(batch::decode(&entry, rng.u64(..1 << 48)).unwrap().1));
     }
     ledger.image().clone()
@@ -47,7 +47,7 @@ fn image_bytes(image: &Image) -> Vec<u8> {
 fn a_batch_comes_back_as_it_was() {
     for seed in 0..500 {
         let sent = arbitrary::batch(&mut Rng::with_seed(seed), &Image::default());
-        let entry = batch::encode(seed, &sent);
+        let entry = batch::encode(seed, fila_log::FORMAT, &sent);
         let (term, Batch { serial, time, commands }) = batch::decode(&entry, AT).unwrap();
         assert_eq!((term, serial, time), (seed, sent.serial, sent.time));
         assert_eq!(commands.len(), sent.commands.len());
@@ -80,7 +80,7 @@ fn an_image_comes_back_as_it_was_and_reading_stops_at_its_end() {
 #[test]
 fn an_entry_of_acks_holds_no_more_memory_than_the_cache_counts() {
     let acks = Batch { serial: 1, time: 1, commands: (1..1000).map(Command::Remove).collect() };
-    let entry = batch::encode(1, &acks).try_into_mut().unwrap();
+    let entry = batch::encode(1, fila_log::FORMAT, &acks).try_into_mut().unwrap();
     assert!(entry.capacity() <= entry.len() * 9 / 8);
 }
 
@@ -96,7 +96,7 @@ fn a_record_too_long_to_read_is_not_written() {
 fn a_flipped_bit_costs_a_salvage_one_message_at_most_and_invents_none() {
     for seed in 0..20 {
         let sent = arbitrary::batch(&mut Rng::with_seed(seed), &Image::default());
-        let entry = batch::encode(1, &sent);
+        let entry = batch::encode(1, fila_log::FORMAT, &sent);
         let new = |command| match command {
             Command::Enqueue(seq, new) => Some((seq, new)),
             _ => None,
@@ -146,7 +146,7 @@ fn checked_pieces_notice_any_change() {
 fn no_entry_or_image_panics_its_reader() {
     for seed in 0..1000 {
         let rng = &mut Rng::with_seed(seed);
-        let entry = batch::encode(1, &arbitrary::batch(rng, &Image::default()));
+        let entry = batch::encode(1, fila_log::FORMAT, &arbitrary::batch(rng, &Image::default()));
         let image = image_bytes(&some_image(rng));
         for _ in 0..10 {
             fuzz::entry(&arbitrary::mutate(rng, &entry));

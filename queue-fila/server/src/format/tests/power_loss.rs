@@ -88,7 +88,8 @@ impl Node {
                 _ => {
                     let (queue, done) = (rng.usize(..2), done.clone());
                     let History { entries, ahead, .. } = &mut histories[queue];
-                    let entry = batch::encode(1, &arbitrary::batch(rng, ahead.image()));
+                    let entry =
+                        batch::encode(1, fila_log::FORMAT, &arbitrary::batch(rng, ahead.image()));
                     assert!(ahead.apply(batch::decode(&entry, AT)?.1));
                     let id = EntryId { term: 1, node: 1, index: entries.len() as u64 };
                     entries.push(entry.clone());

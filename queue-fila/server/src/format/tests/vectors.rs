@@ -37,9 +37,9 @@ fn every_command() -> Batch<Content> {
         Command::Lease(2, Lease { token: 10, holder: 11, length: 12, detached: true }),
         Command::Remove(3),
         Command::Return(3),
-        Command::Retry(3, Some(13)),
+        Command::Retry(3, Some(13), Some("f".into())),
         Command::Bury(1, Box::new(cause)),
-        Command::Redrive(3),
+        Command::Redrive(3, Some(14)),
     ];
     Batch { serial: 1, time: 300, commands }
 }
@@ -68,11 +68,28 @@ const IMAGE: &str = "
 
 #[test]
 fn a_batch_and_an_image_have_these_bytes() {
-    let entry = batch::encode(7, &every_command());
+    let entry = batch::encode(7, 1, &every_command());
     assert_eq!(entry, hex(ENTRY));
     let mut ledger = Ledger::default();
     assert!(ledger.apply(batch::decode(&entry, 0).unwrap().1));
     assert_eq!(image_bytes(ledger.image()), hex(IMAGE));
+}
+
+#[test]
+fn format_2_adds_a_nacks_text_and_a_redrives_ttl() {
+    let mut batch = every_command();
+    let entry = batch::encode(7, 2, &batch);
+    assert_eq!(
+        entry,
+        hex(&ENTRY.replace("07 03 0d", "0a 03 0d 0166").replace("09 03", "0b 03 0e"))
+    );
+
+    batch.commands.truncate(1);
+    batch.commands.push(Command::Retry(1, None, Some("f".into())));
+    let mut ledger = Ledger::default();
+    assert!(ledger.apply(batch::decode(&batch::encode(7, 2, &batch), 0).unwrap().1));
+    let image = "06000000 01  01 ac02 01 00  0b000000 02  02 d804 18 08 01 00 20 0166  01000000 00";
+    assert_eq!(image_bytes(ledger.image()), hex(image));
 }
 
 #[test]

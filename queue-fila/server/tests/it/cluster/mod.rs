@@ -5,6 +5,7 @@ mod failures;
 mod following;
 mod members;
 mod service;
+mod throttles;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
