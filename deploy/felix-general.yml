@@ -1,5 +1,6 @@
 # Felix for mixed workloads. Every value here is the default, so this file changes nothing: copy
-# it and edit. Under overload a slow subscriber gets gaps, and nobody else notices.
+# it and edit. Acked publishers wait for a subscriber that keeps reading, for up to 15 s of any
+# minute. One that is frozen or stays too slow gets gaps.
 # docs/felix-config.md explains each key.
 
 # Listeners
@@ -32,6 +33,9 @@ event_batch_max_delay_us: 250
 max_subscriptions_per_conn: 4096
 subscriber_queue_capacity: 512
 subscriber_queue_policy: drop_new
+subscriber_pacing_ms_per_minute: 15000
+subscriber_pacing_stall_ms: 500
+subscriber_pacing_min_bytes_per_sec: 2097152 # 2 MiB
 
 # Writing to subscribers
 subscriber_writer_lanes: 4

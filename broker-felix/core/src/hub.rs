@@ -1,7 +1,7 @@
 //! The hub: every stream of a broker, and who subscribes to which.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -14,7 +14,10 @@ use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::felix::stats::Stats;
 use parking_lot::RwLock;
 
+use crate::cursor::{Cursor, Offsets};
 use crate::patterns::Patterns;
+use crate::resume::Resumable;
+use crate::stream::{Retained, Usage};
 use crate::{Handover, Limits, Rules, Share, Shared, Stream, Subscriber};
 
 /// Why a hub refused.
@@ -51,18 +54,22 @@ struct Registry {
     patterns: Patterns,
     rules: Rules,
     share: Share,
+    resumable: Resumable,
+    /// Each replay rule of which a stream was forgotten, with the last epoch given before that
+    /// first happened.
+    evictions: Vec<(Pattern, u64)>,
+    /// The epochs up to this one are of the broker's earlier lives.
+    first_epoch: u64,
+    /// The epochs up to this one were given before the last handover.
+    handover_epoch: u64,
     last_epoch: u64,
-    /// The epoch of pattern positions. It changes whenever a stream is forgotten, since the
-    /// number of events under a pattern can then no longer be compared with an earlier one.
-    generation: u64,
     last_subscriber: u64,
 }
 
 impl Hub {
     /// An empty hub. `first_epoch` must be above every epoch of the broker's earlier lives.
     pub fn new(limits: Limits, first_epoch: u64) -> Self {
-        let registry =
-            Registry { last_epoch: first_epoch, generation: first_epoch, ..Registry::default() };
+        let registry = Registry { last_epoch: first_epoch, first_epoch, ..Registry::default() };
         let shared = Arc::new(Shared::new(limits));
         Self { shared, registry: RwLock::new(registry), handovers: 0.into() }
     }
@@ -82,9 +89,13 @@ impl Hub {
         let mut registry = self.registry.write();
         registry.last_subscriber += 1;
         let id = registry.last_subscriber;
-        let subscriber = Arc::new(Subscriber::new(id, pattern, self.shared.clone()));
+        let epoch = if pattern.stream().is_none() { registry.next_epoch() } else { 0 };
+        let subscriber = Arc::new(Subscriber::new(id, epoch, pattern, self.shared.clone()));
         let start = match subscriber.pattern().stream() {
-            Some(name) => attach(&*registry.stream(name, &self.shared)?, &subscriber, from)?,
+            Some(name) => {
+                let stream = registry.stream(name, &self.shared)?;
+                registry.attach(&stream, &subscriber, from)?
+            }
             None => registry.attach_pattern(&subscriber, from),
         };
         Ok((subscriber, start))
@@ -96,11 +107,19 @@ impl Hub {
         registry.patterns.remove(subscriber);
         registry.matching(subscriber.pattern()).for_each(|stream| stream.detach(subscriber));
         subscriber.close();
+        if let Some(cursor) = subscriber.with_cursor(Option::take) {
+            let (pattern, max_bytes) = (subscriber.pattern(), self.shared.limits.resume_bytes);
+            registry.resumable.keep(subscriber.epoch(), pattern.clone(), cursor, max_bytes);
+        }
     }
 
     /// Replaces the per-stream rules. They apply to events published from now on.
     pub fn set_rules(&self, rules: Rules) {
-        let before = std::mem::replace(&mut self.registry.write().rules, rules);
+        let before = {
+            let mut registry = self.registry.write();
+            registry.evictions.retain(|(rule, _)| rules.replay_patterns().any(|it| it == rule));
+            std::mem::replace(&mut registry.rules, rules)
+        };
         let registry = self.registry.read();
         for pattern in registry.rules.differences(&before) {
             registry.matching(pattern).for_each(|stream| stream.apply(&registry.rules));
@@ -115,16 +134,18 @@ impl Hub {
         let mut told = BTreeMap::new();
         let mut tell = |subscriber: Arc<Subscriber>| drop(told.insert(subscriber.id(), subscriber));
         let is_lost = |name: &str| handover == Handover::Afresh || !share.covers(name.as_bytes());
+        let mut retired = HashSet::new();
         for (_, stream) in registry.streams.extract_if(.., |name, _| is_lost(name)) {
+            retired.insert(stream.epoch());
             stream.retire().for_each(&mut tell);
         }
         if handover != Handover::Shrink {
             registry.patterns.all().cloned().for_each(tell);
         }
-        told.values().for_each(|subscriber| subscriber.interrupt());
+        told.values().for_each(|subscriber| subscriber.interrupt(&retired));
         registry.share = share;
         registry.last_epoch = registry.last_epoch.max(first_epoch);
-        registry.generation = registry.next_epoch();
+        registry.handover_epoch = registry.last_epoch;
     }
 
     /// How often it has been [reassigned](Self::reassign).
@@ -134,36 +155,58 @@ impl Hub {
     }
 
     /// Forgets surplus idle streams, and makes room for replay at the cost of the quietest
-    /// rings. Call it every second or so, with any clock that does not go back.
+    /// rings. Streams with a replay rule go last. Call it every second or so, with any clock that
+    /// does not go back.
     pub fn sweep(&self, now_ms: u64) {
         let limits = &self.shared.limits;
-        let crowded = || self.shared.ring_bytes.load(Relaxed) > limits.replay_total_bytes / 4 * 3;
         let count = self.registry.read().streams.len();
         // Near the limit on streams, none is kept merely for being among the last used.
-        let near_limit = count > limits.max_streams / 4 * 3;
-        let allowance = if near_limit { 0 } else { limits.max_idle_streams };
-        if count <= allowance && !crowded() {
+        let surplus = count.saturating_sub(limits.max_streams / 4 * 3);
+        let allowance = if surplus > 0 { 0 } else { limits.max_idle_streams };
+        if count <= allowance && !self.is_crowded(self.shared.ring_bytes.load(Relaxed)) {
             return;
         }
         let mut streams: Vec<_> =
             self.streams().into_iter().map(|stream| (stream.observe(now_ms), stream)).collect();
-        streams.sort_by_key(|((quiet_ms, _), _)| Reverse(*quiet_ms));
-        for (_, stream) in streams.iter().take_while(|((quiet, _), _)| *quiet > 0 && crowded()) {
-            stream.clear_ring();
-        }
-        let is_idle =
-            |(quiet_ms, subscribed): (u64, bool)| quiet_ms >= limits.idle_ms && !subscribed;
-        streams.retain(|(state, _)| is_idle(*state));
-        streams.truncate(streams.len().saturating_sub(allowance));
-        for (_, stream) in streams {
+        streams.sort_by_key(|(usage, _)| Reverse(usage.quiet_ms));
+        self.clear_rings(&mut streams);
+
+        let is_idle = |usage: Usage| usage.quiet_ms >= limits.idle_ms && !usage.is_subscribed;
+        let (mut wanted, mut others): (Vec<_>, Vec<_>) = streams
+            .into_iter()
+            .filter(|(usage, _)| is_idle(*usage))
+            .partition(|(usage, _)| usage.has_replay_rule && usage.ring_bytes > 0);
+        others.truncate(others.len().saturating_sub(allowance));
+        wanted.truncate(surplus.saturating_sub(others.len()));
+        for (_, stream) in others.into_iter().chain(wanted) {
             let mut registry = self.registry.write();
+            let usage = stream.observe(now_ms);
             // A third holder is a publish that has been admitted.
-            let unused = Arc::strong_count(&stream) == 2 && !stream.is_retired();
-            if unused && is_idle(stream.observe(now_ms)) {
-                registry.streams.remove(stream.name());
-                registry.generation = registry.next_epoch();
+            if Arc::strong_count(&stream) == 2 && !stream.is_retired() && is_idle(usage) {
+                registry.forget(&stream, usage);
             }
         }
+    }
+
+    /// Empties quiet rings, in the order given, until there is room again. Those that a rule asks
+    /// for are emptied only while they alone take too much.
+    fn clear_rings(&self, streams: &mut [(Usage, Arc<Stream>)]) {
+        let ruled = streams.iter().filter(|(usage, _)| usage.has_replay_rule);
+        let mut ruled_bytes: usize = ruled.map(|(usage, _)| usage.ring_bytes).sum();
+        for (usage, stream) in streams.iter_mut().take_while(|(usage, _)| usage.quiet_ms > 0) {
+            if usage.has_replay_rule && self.is_crowded(ruled_bytes) {
+                ruled_bytes -= std::mem::take(&mut usage.ring_bytes);
+                stream.clear_ring();
+            } else if !usage.has_replay_rule
+                && self.is_crowded(self.shared.ring_bytes.load(Relaxed))
+            {
+                stream.clear_ring();
+            }
+        }
+    }
+
+    fn is_crowded(&self, ring_bytes: usize) -> bool {
+        ring_bytes > self.shared.limits.replay_total_bytes / 4 * 3
     }
 
     /// The totals, and the `rows` streams that have had the most events.
@@ -209,7 +252,7 @@ impl Registry {
         let stream = Arc::new(Stream::new(name.clone(), self.next_epoch(), shared.clone()));
         stream.apply(&self.rules);
         for subscriber in self.patterns.matching(&name) {
-            let Ok(_) = stream.attach(subscriber, |_, next| Ok::<_, Infallible>(next));
+            let Ok(_) = stream.attach(subscriber, |kept| Ok::<_, Infallible>(kept.next));
         }
         self.streams.insert(name, stream.clone());
         Ok(stream)
@@ -225,32 +268,96 @@ impl Registry {
             .filter_map(|(name, stream)| pattern.matches(name).then_some(stream))
     }
 
-    /// A pattern's position is how many events its streams have had. A client that has received
-    /// or been told of that many has missed nothing.
-    fn attach_pattern(&mut self, subscriber: &Arc<Subscriber>, from: Origin) -> Start {
-        let start = |oldest, next| {
-            Ok::<_, Infallible>(if from == Origin::Earliest { oldest } else { next })
-        };
-        let mut position = Position::new(self.generation, 0);
-        for stream in self.matching(subscriber.pattern()) {
-            let Ok(seq) = stream.attach(subscriber, start);
-            position.seq += seq - 1;
+    fn forget(&mut self, stream: &Stream, usage: Usage) {
+        self.streams.remove(stream.name());
+        let last = Position::new(stream.epoch(), stream.events());
+        self.resumable.note_forgotten(stream.name(), last);
+        if usage.has_replay_rule
+            && last.seq > 0
+            && let Some(rule) = self.rules.replay_pattern(stream.name())
+            && !self.evictions.iter().any(|(known, _)| known == rule)
+        {
+            self.evictions.push((rule.clone(), self.last_epoch));
         }
-        self.patterns.insert(subscriber.clone());
-        Start { position, after_gap: matches!(from, Origin::Position(asked) if asked != position) }
     }
-}
 
-/// Attaches a subscriber to its one stream. One that comes from another epoch gets all of this
-/// one, or gaps for what the ring no longer has.
-fn attach(stream: &Stream, subscriber: &Arc<Subscriber>, from: Origin) -> Result<Start, HubError> {
-    let after_gap = matches!(from, Origin::Position(asked) if asked.epoch != stream.epoch());
-    let seq = stream.attach(subscriber, |oldest, next| match from {
-        Origin::Latest => Ok(next),
-        Origin::Earliest => Ok(oldest),
-        Origin::Position(_) if after_gap => Ok(1),
-        Origin::Position(asked) if asked.seq <= next => Ok(asked.seq.max(1)),
-        Origin::Position(asked) => Err(HubError::FuturePosition { asked: asked.seq, next }),
-    })?;
-    Ok(Start { position: Position::new(stream.epoch(), seq), after_gap })
+    /// Attaches a subscriber to its one stream. One that comes from another epoch gets all of this
+    /// one, or gaps for what the ring no longer has.
+    fn attach(
+        &self,
+        stream: &Stream,
+        subscriber: &Arc<Subscriber>,
+        from: Origin,
+    ) -> Result<Start, HubError> {
+        let mut after_gap =
+            matches!(from, Origin::Position(asked) if asked.epoch != stream.epoch());
+        let seq = stream.attach(subscriber, |kept| match from {
+            Origin::Latest => Ok(kept.next),
+            Origin::Earliest => {
+                after_gap = !kept.is_full && self.may_have_been_forgotten(stream);
+                Ok(kept.oldest - kept.evicted)
+            }
+            Origin::Position(_) if after_gap => Ok(1),
+            Origin::Position(asked) if asked.seq <= kept.next => Ok(asked.seq.max(1)),
+            Origin::Position(asked) => {
+                Err(HubError::FuturePosition { asked: asked.seq, next: kept.next })
+            }
+        })?;
+        Ok(Start { position: Position::new(stream.epoch(), seq), after_gap })
+    }
+
+    /// Whether an earlier epoch of `stream` may have been forgotten in spite of a replay rule.
+    fn may_have_been_forgotten(&self, stream: &Stream) -> bool {
+        let covers =
+            |(rule, epoch): &(Pattern, u64)| stream.epoch() > *epoch && rule.matches(stream.name());
+        self.evictions.iter().any(covers)
+    }
+
+    /// A pattern's position is an epoch of the subscription's own, and a tally of the events that
+    /// it has been sent or told of. Its cursor turns that into a place in each stream.
+    fn attach_pattern(&mut self, subscriber: &Arc<Subscriber>, from: Origin) -> Start {
+        let pattern = subscriber.pattern();
+        let (resumed, mut after_gap) = match from {
+            Origin::Latest => (None, false),
+            Origin::Earliest => {
+                (None, self.evictions.iter().any(|(rule, _)| rule.overlaps(pattern)))
+            }
+            Origin::Position(asked) => match self.offsets_at(pattern, asked) {
+                Some((offsets, is_exact)) => (Some(offsets), !is_exact),
+                None => (None, true),
+            },
+        };
+        let mut offsets = Offsets::new();
+        for stream in self.matching(pattern) {
+            let mut start = |kept: Retained| match &resumed {
+                Some(offsets) => offsets.get(&stream.epoch()).copied().unwrap_or(1),
+                None if from == Origin::Earliest => {
+                    after_gap |= kept.evicted > 0;
+                    kept.oldest
+                }
+                None => kept.next,
+            };
+            let Ok(seq) = stream.attach(subscriber, |kept| Ok::<_, Infallible>(start(kept)));
+            if seq > 1 {
+                offsets.insert(stream.epoch(), seq);
+            }
+        }
+        subscriber.with_cursor(|cursor| *cursor = Some(Box::new(Cursor::new(offsets))));
+        self.patterns.insert(subscriber.clone());
+        Start { position: Position::new(subscriber.epoch(), 0), after_gap }
+    }
+
+    /// Where in each stream a client at `asked` goes on, and whether it is sure to miss nothing
+    /// unreported by that. `None` means that any event kept could be a repeat.
+    fn offsets_at(&self, pattern: &Pattern, asked: Position) -> Option<(Offsets, bool)> {
+        if (1..=self.first_epoch).contains(&asked.epoch) {
+            return Some((Offsets::new(), false));
+        }
+        // A client may be back before its old connection has timed out.
+        let (offsets, is_exact) = match self.patterns.find(pattern, asked.epoch) {
+            Some(live) => live.with_cursor(|it| Some(it.as_ref()?.offsets_at(asked.seq)))?,
+            None => self.resumable.offsets_at(pattern, asked)?,
+        };
+        Some((offsets, is_exact && asked.epoch > self.handover_epoch))
+    }
 }

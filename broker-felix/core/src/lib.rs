@@ -7,15 +7,18 @@
 #![warn(missing_docs)]
 
 mod cache;
+mod cursor;
 mod frame;
 mod hub;
 mod limits;
 mod patterns;
+mod resume;
 mod ring;
 mod rules;
 mod share;
 mod stream;
 mod subscriber;
+mod wait;
 
 pub use cache::Cache;
 pub use felix_fila_backlog::Item;
@@ -26,6 +29,7 @@ pub use rules::{Rule, Rules};
 pub use share::{Handover, Share};
 pub use stream::{Progress, Stream};
 pub use subscriber::{Subscriber, Waiting, WriteLimits};
+pub use wait::Step;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};

@@ -15,6 +15,8 @@ pub(crate) struct Ring {
     bytes: usize,
     /// How many events it offers. Its oldest frame may hold earlier ones.
     capacity: usize,
+    /// How many events before its oldest frame went to make room for other streams.
+    evicted: usize,
 }
 
 impl Ring {
@@ -37,12 +39,26 @@ impl Ring {
 
     pub(crate) fn clear(&mut self, shared: &Shared) {
         shared.ring_bytes.fetch_sub(self.bytes, Relaxed);
-        *self = Self { capacity: self.capacity, ..Self::default() };
+        let evicted = self.evicted + self.events;
+        *self = Self { capacity: self.capacity, evicted, ..Self::default() };
     }
 
     /// How many events can be replayed.
     pub(crate) fn len(&self) -> u64 {
         self.events.min(self.capacity) as u64
+    }
+
+    /// How many more it would offer, had memory allowed.
+    pub(crate) fn evicted(&self) -> u64 {
+        self.evicted.min(self.capacity.saturating_sub(self.events)) as u64
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.events >= self.capacity
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// The frames that hold event `seq` and those after it.
@@ -53,10 +69,11 @@ impl Ring {
     fn trim(&mut self, shared: &Shared) {
         while let Some(oldest) = self.frames.front().map(Frame::events) {
             let (count, bytes) = (oldest.records.count(), weight(oldest));
-            if self.events - count < self.capacity
-                && self.bytes <= shared.limits.replay_bytes
-                && shared.ring_bytes.load(Relaxed) <= shared.limits.replay_total_bytes
-            {
+            if self.events - count >= self.capacity || self.bytes > shared.limits.replay_bytes {
+                self.evicted = 0;
+            } else if shared.ring_bytes.load(Relaxed) > shared.limits.replay_total_bytes {
+                self.evicted += count;
+            } else {
                 break;
             }
             shared.ring_bytes.fetch_sub(bytes, Relaxed);

@@ -26,6 +26,17 @@ impl Rules {
         only(self, other).chain(only(other, self)).map(|(pattern, _)| pattern)
     }
 
+    /// The pattern of the rule that gives `stream` its ring size.
+    pub(crate) fn replay_pattern(&self, stream: &str) -> Option<&Pattern> {
+        self.replay_patterns().find(|pattern| pattern.matches(stream))
+    }
+
+    /// The patterns that have a replay rule, the most specific first.
+    pub(crate) fn replay_patterns(&self) -> impl Iterator<Item = &Pattern> {
+        let rules = self.0.iter().filter(|(_, rule)| matches!(rule, Rule::Replay(_)));
+        rules.map(|(pattern, _)| pattern)
+    }
+
     /// The policy and the ring size that rules give `stream`.
     pub(crate) fn of(&self, stream: &str) -> (Option<Policy>, Option<usize>) {
         let (mut policy, mut replay) = (None, None);

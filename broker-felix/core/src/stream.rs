@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
+use std::task::Context;
+use std::time::Duration;
 
+use felix_fila_backlog::WaitBudget;
 use felix_fila_wire::felix::delivery::{Events, Gap};
 use felix_fila_wire::felix::publish::Ack;
 use felix_fila_wire::felix::records::Records;
@@ -12,8 +14,10 @@ use felix_fila_wire::felix::{Policy, Position};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 
+use crate::limits::PACING_SUBSCRIBERS;
 use crate::ring::Ring;
-use crate::{Frame, Rules, Shared, Subscriber};
+use crate::wait::Need;
+use crate::{Frame, Rules, Shared, Step, Subscriber};
 
 /// One stream in one epoch. Its hub does not forget it while anyone else holds it.
 #[derive(Debug)]
@@ -32,6 +36,10 @@ struct State {
     ring: Ring,
     subscribers: IndexMap<u64, Arc<Subscriber>>,
     policy: Option<Policy>,
+    /// Whether a rule asks for its ring.
+    has_replay_rule: bool,
+    /// How long its publishers have been paced, once they have been.
+    paced: Option<Box<WaitBudget>>,
     /// When a sweep first saw it unused, if it has not been used since.
     quiet_since: Option<u64>,
 }
@@ -43,6 +51,31 @@ pub struct Progress {
     pub rest: Records,
     /// The numbers given so far, if the publisher wants them.
     pub ack: Option<Ack>,
+    /// Until when it waits for a full queue under `drop_new`. Zero is not at all.
+    pub paced_until: Duration,
+}
+
+/// What a stream can replay to a new subscriber.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Retained {
+    /// The number of the oldest event kept.
+    pub(crate) oldest: u64,
+    /// The next number to be given.
+    pub(crate) next: u64,
+    /// How many events before the oldest its replay rule asks for, and memory did not allow.
+    pub(crate) evicted: u64,
+    /// Whether the ring has as many events as it is meant to.
+    pub(crate) is_full: bool,
+}
+
+/// What a sweep sees of a stream.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Usage {
+    /// How long it has gone unused, as far as sweeps have seen.
+    pub(crate) quiet_ms: u64,
+    pub(crate) is_subscribed: bool,
+    pub(crate) has_replay_rule: bool,
+    pub(crate) ring_bytes: usize,
 }
 
 impl Stream {
@@ -66,12 +99,44 @@ impl Stream {
         self.retired.load(Relaxed)
     }
 
+    /// Paces a publish that has not been admitted yet. Under `drop_new` it waits while a
+    /// subscriber that is making progress has half of its queue in use.
+    pub fn poll_headroom(&self, cx: &mut Context<'_>, now: Duration) -> Step {
+        let state = &mut *self.state.lock();
+        let step = match state.policy.unwrap_or(self.shared.limits.queue_policy) {
+            Policy::DropNew => self.pace(state, cx, Need::Headroom, now),
+            _ => Step::Ready,
+        };
+        if let (Step::Ready, Some(paced)) = (step, &mut state.paced) {
+            paced.end_wait(now);
+        }
+        step
+    }
+
+    /// Every subscriber that lacks what is needed is charged for the wait, so that those who are
+    /// equally slow use up their time together.
+    fn pace(&self, state: &mut State, cx: &mut Context<'_>, need: Need, now: Duration) -> Step {
+        let waits = state.subscribers.values().filter_map(|it| it.poll_pace(cx, need, now));
+        let Some(until) = waits.min() else { return Step::Ready };
+        let each = Duration::from_millis(self.shared.limits.pacing.ms_per_minute.into());
+        let paced =
+            state.paced.get_or_insert_with(|| Box::new(WaitBudget::new(each * PACING_SUBSCRIBERS)));
+        paced.wait(now, until).map_or_else(
+            || {
+                state.subscribers.values().for_each(|it| it.end_pacing(now));
+                Step::Ready
+            },
+            Step::Paced,
+        )
+    }
+
     /// Takes one pass of `publish` through fanout: numbers the events, encodes them, and offers
     /// them to the ring and to every subscriber.
     ///
-    /// Under `block` this is pending while any subscriber's queue is full. Part of the pass may
-    /// have been done by then; `publish` holds the rest.
-    pub fn poll_pass(&self, cx: &mut Context<'_>, publish: &mut Progress) -> Poll<()> {
+    /// Under `block` it waits while any subscriber's queue is full, and under `drop_new` while
+    /// that subscriber is also making progress. Part of the pass may have been done by then;
+    /// `publish` holds the rest.
+    pub fn poll_pass(&self, cx: &mut Context<'_>, publish: &mut Progress, now: Duration) -> Step {
         let limits = &self.shared.limits;
         let state = &mut *self.state.lock();
         let policy = state.policy.unwrap_or(limits.queue_policy);
@@ -79,9 +144,14 @@ impl Stream {
         while pass > 0 && publish.rest.count() > 0 {
             let short = self.shared.is_short_of_memory();
             if policy == Policy::Block {
-                for subscriber in state.subscribers.values() {
-                    ready!(subscriber.poll_room(cx, short));
+                if state.subscribers.values().any(|it| it.poll_room(cx, short).is_pending()) {
+                    return Step::Blocked;
                 }
+            } else if policy == Policy::DropNew
+                && now < publish.paced_until
+                && let Step::Paced(until) = self.pace(state, cx, Need::Room, now)
+            {
+                return Step::Paced(until.min(publish.paced_until));
             }
             let records =
                 publish.rest.split_front(pass.min(limits.batch_events), limits.batch_bytes);
@@ -90,7 +160,7 @@ impl Stream {
             let frame = Frame::new(events, state.policy, &self.shared);
             state.ring.push(&frame, &self.shared);
             for subscriber in state.subscribers.values() {
-                subscriber.offer(frame.clone(), short);
+                subscriber.offer(frame.clone(), short, now);
             }
             if let Some(ack) = &mut publish.ack {
                 ack.push(first, count as u64);
@@ -100,19 +170,21 @@ impl Stream {
             self.shared.published.fetch_add(count as u64, Relaxed);
             pass -= count;
         }
-        Poll::Ready(())
+        Step::Ready
     }
 
     /// Adds a subscriber, and returns the number of the first event that it will get or be told
-    /// it missed. `start` picks that from the oldest number kept and the next to be given.
+    /// it missed. `start` picks that.
     pub(crate) fn attach<E>(
         &self,
         subscriber: &Arc<Subscriber>,
-        start: impl FnOnce(u64, u64) -> Result<u64, E>,
+        start: impl FnOnce(Retained) -> Result<u64, E>,
     ) -> Result<u64, E> {
         let mut state = self.state.lock();
         let oldest = state.last + 1 - state.ring.len();
-        let seq = start(oldest, state.last + 1)?;
+        let evicted = if state.has_replay_rule { state.ring.evicted() } else { 0 };
+        let is_full = state.ring.is_full();
+        let seq = start(Retained { oldest, next: state.last + 1, evicted, is_full })?;
         let overrun = (seq < oldest).then(|| Gap::Counted {
             stream: self.name.clone(),
             first: Position::new(self.epoch, seq),
@@ -149,16 +221,21 @@ impl Stream {
         let (policy, replay) = rules.of(&self.name);
         let mut state = self.state.lock();
         state.ring.set_capacity(replay.unwrap_or(self.shared.limits.replay_events), &self.shared);
+        state.has_replay_rule = replay.is_some_and(|events| events > 0);
         if std::mem::replace(&mut state.policy, policy) != policy {
             state.subscribers.values().for_each(|subscriber| subscriber.release_publishers());
         }
     }
 
-    /// How long it has gone unused, as far as sweeps have seen, and whether it has subscribers.
-    pub(crate) fn observe(&self, now_ms: u64) -> (u64, bool) {
+    pub(crate) fn observe(&self, now_ms: u64) -> Usage {
         let mut state = self.state.lock();
         let since = *state.quiet_since.get_or_insert(now_ms);
-        (now_ms.saturating_sub(since), !state.subscribers.is_empty())
+        Usage {
+            quiet_ms: now_ms.saturating_sub(since),
+            is_subscribed: !state.subscribers.is_empty(),
+            has_replay_rule: state.has_replay_rule,
+            ring_bytes: state.ring.bytes(),
+        }
     }
 
     pub(crate) fn clear_ring(&self) {

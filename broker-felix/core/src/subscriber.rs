@@ -1,17 +1,21 @@
 //! A subscriber: its queue, its credit and its share of a writer lane.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
-use felix_fila_backlog::{Backlog, Item};
+use felix_fila_backlog::{Backlog, Item, Limits, Pacer, weight};
 use felix_fila_wire::felix::Policy;
 use felix_fila_wire::felix::delivery::Gap;
 use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::felix::stats::SubscriberStats;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use crate::cursor::Cursor;
 use crate::limits::RESERVED_QUEUE_BYTES;
+use crate::wait::{Need, Waiters};
 use crate::{Frame, Shared};
 
 /// Everything that waits for one subscription.
@@ -22,10 +26,14 @@ use crate::{Frame, Shared};
 #[derive(Debug)]
 pub struct Subscriber {
     id: u64,
+    /// The epoch of its positions, if it has wildcards, and otherwise 0.
+    epoch: u64,
     pattern: Pattern,
     shared: Arc<Shared>,
-    /// Whether the queue is full. Lets a blocking stream skip the lock.
+    /// Whether the queue is full under `block`, and whether it is half full under `drop_new`.
+    /// They let a stream skip the lock.
     full: AtomicBool,
+    half_full: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -43,7 +51,10 @@ struct State {
     delivered: u64,
     dropped: u64,
     writer: Option<Waker>,
-    publishers: Vec<Waker>,
+    publishers: Waiters,
+    pacer: Pacer,
+    /// What it has been sent, if it has wildcards.
+    cursor: Option<Box<Cursor>>,
 }
 
 /// What the lane holds.
@@ -67,12 +78,13 @@ pub struct WriteLimits {
 }
 
 impl Subscriber {
-    pub(crate) fn new(id: u64, pattern: Pattern, shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(id: u64, epoch: u64, pattern: Pattern, shared: Arc<Shared>) -> Self {
         let limits = &shared.limits;
+        let lane = limits.backlog(limits.lane_batches, limits.queue_bytes);
         let state = State {
             replay: Backlog::new(limits.backlog(usize::MAX, usize::MAX)),
             queue: Backlog::new(limits.backlog(limits.queue_batches, limits.queue_bytes)),
-            lane: Backlog::new(limits.backlog(limits.lane_batches, limits.queue_bytes)),
+            lane: Backlog::new(Limits { min_bytes: 0, ..lane }),
             credit: 0,
             stalled: false,
             ended: false,
@@ -80,9 +92,12 @@ impl Subscriber {
             delivered: 0,
             dropped: 0,
             writer: None,
-            publishers: Vec::new(),
+            publishers: Waiters::default(),
+            pacer: Pacer::new(limits.pacing),
+            cursor: None,
         };
-        Self { id, pattern, shared, full: false.into(), state: Mutex::new(state) }
+        let (full, half_full) = Default::default();
+        Self { id, epoch, pattern, shared, full, half_full, state: Mutex::new(state) }
     }
 
     /// Its number within the hub.
@@ -95,9 +110,34 @@ impl Subscriber {
         &self.pattern
     }
 
-    /// Adds to its credit.
+    /// Adds to its credit, which says nothing of what the client has received.
     pub fn grant(&self, bytes: u64) {
         self.change(|state| state.credit = state.credit.saturating_add_unsigned(bytes));
+    }
+
+    /// Adds credit that the client has returned for events that it has received.
+    pub fn confirm(&self, bytes: u64, now: Duration) {
+        self.advance(now, |state| {
+            state.credit = state.credit.saturating_add_unsigned(bytes);
+            if let Some(cursor) = &mut state.cursor {
+                cursor.confirm(bytes);
+            }
+            // While it is behind, the same bytes count when they are taken.
+            if !state.queue.is_behind() {
+                state.pacer.progress(now, bytes, false);
+            }
+        });
+    }
+
+    /// Says that the client is dropping what it is sent, so that nobody is paced for it for now.
+    pub fn suspend_pacing(&self, now: Duration) {
+        self.state.lock().pacer.suspend(now);
+        self.end_pacing(now);
+    }
+
+    /// Says how far away the client is. It is given longer to show progress.
+    pub fn set_rtt(&self, rtt: Duration) {
+        self.state.lock().pacer.set_rtt(rtt);
     }
 
     /// Says whether the writer is unable to write. Only then does a full lane drop; otherwise
@@ -137,8 +177,8 @@ impl Subscriber {
     }
 
     /// Moves one write's worth from the lane to `out`.
-    pub fn take(&self, limits: WriteLimits, out: &mut Vec<Item<Frame>>) {
-        self.change(|state| {
+    pub fn take(&self, limits: WriteLimits, out: &mut Vec<Item<Frame>>, now: Duration) {
+        self.advance(now, |state| {
             let (batches, events, cost) =
                 (state.lane.batches(), state.lane.events(), state.lane.cost());
             let mut bytes = 0;
@@ -149,7 +189,14 @@ impl Subscriber {
                 }
                 let Some(item) = state.lane.pop() else { break };
                 bytes += size;
+                if let Some(cursor) = &mut state.cursor {
+                    cursor.record(&item);
+                }
                 out.push(item);
+            }
+            // Earlier writes only fill buffers on the way, which a frozen client has too.
+            if state.queue.is_behind() {
+                state.pacer.progress(now, cost - state.lane.cost(), true);
             }
             state.credit -= (cost - state.lane.cost()) as i64;
             state.delivered += events - state.lane.events();
@@ -171,27 +218,70 @@ impl Subscriber {
         stats
     }
 
-    /// Waits for room in the queue. `short` says that the hub is short of memory.
+    pub(crate) fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Lets `use_cursor` see or replace its cursor.
+    pub(crate) fn with_cursor<T>(
+        &self,
+        use_cursor: impl FnOnce(&mut Option<Box<Cursor>>) -> T,
+    ) -> T {
+        use_cursor(&mut self.state.lock().cursor)
+    }
+
+    /// Waits for room under `block`. `short` says that the hub is short of memory.
     pub(crate) fn poll_room(&self, cx: &mut Context<'_>, short: bool) -> Poll<()> {
         if !short && !self.full.load(Relaxed) {
             return Poll::Ready(());
         }
         let mut state = self.state.lock();
         self.fit(&mut state, short);
-        if state.queue.has_room() {
+        if Need::BlockingRoom.is_met(&state.queue) {
             return Poll::Ready(());
         }
-        if !state.publishers.iter().any(|waker| waker.will_wake(cx.waker())) {
-            state.publishers.push(cx.waker().clone());
-        }
+        state.publishers.add(Need::BlockingRoom, cx);
         Poll::Pending
     }
 
-    pub(crate) fn offer(&self, frame: Frame, short: bool) {
+    /// Waits for `need` if this subscriber is worth waiting for, and says until when.
+    pub(crate) fn poll_pace(
+        &self,
+        cx: &mut Context<'_>,
+        need: Need,
+        now: Duration,
+    ) -> Option<Duration> {
+        if !self.half_full.load(Relaxed) {
+            return None;
+        }
+        let state = &mut *self.state.lock();
+        if need.is_met(&state.queue) {
+            return None;
+        }
+        let until = state.pacer.wait(now);
+        match until {
+            Some(_) => state.publishers.add(need, cx),
+            None => state.publishers.wake(Need::is_paced),
+        }
+        until
+    }
+
+    /// Ends the present wait of its paced publishers, and has them look again.
+    pub(crate) fn end_pacing(&self, now: Duration) {
+        let mut state = self.state.lock();
+        state.pacer.end_wait(now);
+        state.publishers.wake(Need::is_paced);
+    }
+
+    pub(crate) fn offer(&self, frame: Frame, short: bool, now: Duration) {
         self.change(|state| {
+            let (was_behind, bytes) = (state.queue.is_behind(), weight(frame.events()));
             self.fit(state, short);
             let policy = frame.policy_or(self.shared.limits.queue_policy);
             let dropped = state.queue.offer(frame, policy);
+            if !was_behind && state.queue.is_behind() {
+                state.pacer.fall_behind(now, bytes);
+            }
             if dropped > 0 {
                 state.dropped += dropped;
                 self.shared.dropped_at_queue.fetch_add(dropped, Relaxed);
@@ -209,17 +299,20 @@ impl Subscriber {
     }
 
     /// Says that a stream of its own has changed hands: a pattern goes on after a gap, and a
-    /// subscription to one stream ends.
-    pub(crate) fn interrupt(&self) {
+    /// subscription to one stream ends. `retired` are the epochs that are over.
+    pub(crate) fn interrupt(&self, retired: &HashSet<u64>) {
         self.change(|state| match self.pattern.stream() {
             Some(_) => (state.moved, state.ended) = (true, true),
-            None => state.queue.push_gap(Gap::Unknown),
+            None => {
+                state.queue.push_gap(Gap::Unknown);
+                state.cursor.iter_mut().for_each(|cursor| cursor.forget(retired));
+            }
         });
     }
 
     /// Has waiting publishers look again.
     pub(crate) fn release_publishers(&self) {
-        self.state.lock().publishers.drain(..).for_each(Waker::wake);
+        self.state.lock().publishers.wake(|_| true);
     }
 
     /// Ends it now, and lets go of everything that waits.
@@ -243,11 +336,24 @@ impl Subscriber {
     fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
         change(&mut state);
+        self.settle(state, None);
+    }
+
+    /// As [`change`](Self::change), for progress that may end a paced wait.
+    fn advance(&self, now: Duration, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        self.settle(state, Some(now));
+    }
+
+    fn settle(&self, mut state: MutexGuard<'_, State>, now: Option<Duration>) {
         self.feed(&mut state);
-        let room = state.queue.has_room();
-        self.full.store(!room, Relaxed);
-        if room && !state.publishers.is_empty() {
-            state.publishers.drain(..).for_each(Waker::wake);
+        let State { queue, publishers, .. } = &mut *state;
+        self.full.store(!Need::BlockingRoom.is_met(queue), Relaxed);
+        self.half_full.store(!Need::Headroom.is_met(queue), Relaxed);
+        publishers.wake(|need| need.is_met(queue));
+        if let Some(now) = now.filter(|_| !state.publishers.any_paced()) {
+            state.pacer.end_wait(now);
         }
         let writer = if state.ended || !state.lane.is_empty() { state.writer.take() } else { None };
         drop(state);

@@ -21,6 +21,7 @@ use tokio_util::task::TaskTracker;
 use crate::access::Keys;
 use crate::cluster::{Cluster, Side};
 use crate::egress::Lanes;
+use crate::ingress::Pacing;
 use crate::limits::{HANDSHAKES, HELLO_TIMEOUT};
 use crate::meters::Meters;
 use crate::shelves::Shelves;
@@ -42,6 +43,7 @@ pub(crate) struct Broker {
     pub(crate) cache: Shelves,
     pub(crate) store: Store,
     pub(crate) budget: Budget,
+    pub(crate) pacing: Pacing,
     pub(crate) lanes: Lanes,
     pub(crate) meters: Meters,
     /// Set before any connection is accepted.
@@ -88,6 +90,7 @@ impl Broker {
             hub,
             cache: Shelves::new(&config, threads),
             budget: Budget::new("pub_inflight_bytes", config.pub_inflight_bytes),
+            pacing: Pacing::default(),
             lanes: Lanes::start(&config, &io, threads),
             meters: Meters::new(&config),
             tracer: OnceLock::new(),
@@ -107,8 +110,17 @@ impl Broker {
     }
 
     /// The clock of the hub and the cache.
+    pub(crate) fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     pub(crate) fn now_ms(&self) -> u64 {
-        self.started.elapsed().as_millis() as u64
+        self.now().as_millis() as u64
+    }
+
+    /// When that clock shows `time`.
+    pub(crate) fn instant(&self, time: Duration) -> Instant {
+        self.started + time
     }
 
     pub(crate) fn welcome(&self, side: Side) -> Welcome {
@@ -126,6 +138,7 @@ impl Broker {
             pub_conn_inflight_bytes: config.pub_conn_inflight_bytes,
             event_batch_max_events: config.event_batch_max_events,
             event_batch_max_bytes: config.event_batch_max_bytes,
+            subscriber_pacing: config.pacing(),
 
             view: None,
         }

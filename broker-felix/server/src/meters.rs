@@ -24,6 +24,7 @@ pub(crate) struct Meters {
     pub(crate) cache_streams: Census,
     pub(crate) publish_workers: Census,
     pub(crate) shed: AtomicU64,
+    pub(crate) paced: AtomicU64,
     pub(crate) redirects: AtomicU64,
     pub(crate) failed_syncs: AtomicU64,
     pub(crate) writes: AtomicU64,
@@ -80,6 +81,7 @@ impl Meters {
             cache_streams,
             publish_workers,
             shed,
+            paced: 0.into(),
             redirects,
             failed_syncs,
             writes,
@@ -151,6 +153,7 @@ pub(crate) fn export(broker: &Broker) {
     for (name, value, help) in [
         ("felix.events.published", stats.published, "Events given a sequence number."),
         ("felix.events.delivered", stats.delivered, "Events written to subscribers."),
+        ("felix.publishes.paced", meters.paced.load(Relaxed), "Waits for a subscriber's progress."),
         ("felix.published.bytes", meters.bytes_in.load(Relaxed), "Bytes of admitted publishes."),
         ("felix.delivered.bytes", meters.bytes_out.load(Relaxed), "Bytes written to subscribers."),
         ("felix.subscriber.writes", meters.writes.load(Relaxed), "Writes to subscribers."),

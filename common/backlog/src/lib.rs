@@ -1,11 +1,13 @@
 //! A bounded queue of Felix events that turns what it drops into gaps.
 //!
 //! The broker's subscriber queue and writer lane and the SDK's delivery queue are each a
-//! [`Backlog`], so the three policies mean the same at every stage.
+//! [`Backlog`], so the three policies mean the same at every stage. A [`Pacer`] says how long the
+//! sender waits before one under `drop_new` is left to drop.
 
 #![warn(missing_docs)]
 
 mod gaps;
+mod pacer;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +19,7 @@ use felix_fila_wire::felix::delivery::{Events, Gap};
 
 use gaps::Gaps;
 pub use gaps::MAX_GAPS;
+pub use pacer::{Pacer, WaitBudget};
 
 /// How long a stage's consumer may lag before the stage treats it as overloaded. Anything
 /// shorter is the scheduler at work, and would cost events to a subscriber that keeps up.
@@ -38,10 +41,21 @@ pub struct Limits {
     pub batches: usize,
     /// The [`weight`] at which it is full. One frame may take it past this.
     pub bytes: usize,
+    /// Under `drop_new`, the weight up to which it is not full, however many batches that takes.
+    pub min_bytes: usize,
     /// The most events that a batch absorbs.
     pub batch_events: usize,
     /// The most bytes of events that a batch absorbs.
     pub batch_bytes: usize,
+}
+
+impl Limits {
+    /// A subscriber's queue. Under `drop_new` each of its places holds a whole batch's bytes, so
+    /// that small events do not fill it early.
+    pub fn queue(batches: usize, bytes: usize, batch_events: usize, batch_bytes: usize) -> Self {
+        let min_bytes = batches.saturating_mul(batch_bytes);
+        Self { batches, bytes, min_bytes, batch_events, batch_bytes }
+    }
 }
 
 /// What a backlog yields.
@@ -123,13 +137,32 @@ impl<F: AsRef<Events>> Backlog<F> {
     }
 
     /// Whether any frame would fit.
-    pub fn has_room(&self) -> bool {
-        self.bytes < self.limits.bytes && self.batches < self.limits.batches
+    pub fn has_room(&self, policy: Policy) -> bool {
+        match policy {
+            Policy::DropNew => !self.holds_one_in(1),
+            _ => self.bytes < self.limits.bytes && self.batches < self.limits.batches,
+        }
+    }
+
+    /// Whether it holds half of what it can under `drop_new`.
+    pub fn is_half_full(&self) -> bool {
+        self.holds_one_in(2)
+    }
+
+    /// Whether it holds a quarter of that, from which on its reader counts as behind.
+    pub fn is_behind(&self) -> bool {
+        self.holds_one_in(4)
+    }
+
+    fn holds_one_in(&self, parts: usize) -> bool {
+        let (bytes, batches) = (self.bytes.saturating_mul(parts), self.batches * parts);
+        bytes >= self.limits.bytes
+            || (batches >= self.limits.batches && bytes >= self.limits.min_bytes)
     }
 
     /// Whether `events` fit without dropping anything.
     pub fn fits(&self, events: &Events, policy: Policy) -> bool {
-        self.has_room() || (self.bytes < self.limits.bytes && self.absorbs(events, policy))
+        self.has_room(policy) || (self.bytes < self.limits.bytes && self.absorbs(events, policy))
     }
 
     /// Whether the newest batch could absorb more.
@@ -163,6 +196,10 @@ impl<F: AsRef<Events>> Backlog<F> {
                 return dropped + count as u64;
             }
             dropped += freed;
+            // Streams under `drop_new` may have filled it past its batches. One makes room.
+            if self.has_room(Policy::DropNew) {
+                break;
+            }
         }
         if !self.absorbs(events, policy) {
             self.newest = (self.newest.0 + 1, 0, 0);

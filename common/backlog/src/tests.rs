@@ -5,7 +5,8 @@ use felix_fila_wire::headers::Headers;
 use super::*;
 
 fn backlog(batches: usize, batch_events: usize) -> Backlog<Events> {
-    Backlog::new(Limits { batches, bytes: usize::MAX, batch_events, batch_bytes: usize::MAX })
+    let limits = Limits::queue(batches, usize::MAX, batch_events, usize::MAX);
+    Backlog::new(Limits { min_bytes: 0, ..limits })
 }
 
 fn event(stream: &str, seq: u64) -> Events {
@@ -55,6 +56,37 @@ fn bytes_fill_it_before_batches_do() {
         backlog.offer(event("a", seq), Policy::DropNew);
     }
     assert_eq!(drain(backlog), "a1 a2 (a3+1)");
+}
+
+#[test]
+fn under_drop_new_each_place_holds_a_batchs_bytes_of_small_events() {
+    let place = 3 * weight(&event("a", 1));
+    for (batches, policy, expected) in [
+        (1, Policy::DropNew, "a1 a2 a3 (a4+4)"),
+        (2, Policy::DropNew, "a1 a2 a3 a4 a5 a6 (a7+1)"),
+        (2, Policy::DropOld, "(a1+5) a6 a7"),
+    ] {
+        let mut backlog = Backlog::new(Limits::queue(batches, usize::MAX, 1, place));
+        (1..=7).for_each(|seq| _ = backlog.offer(event("a", seq), policy));
+        assert_eq!(drain(backlog), expected);
+    }
+}
+
+#[test]
+fn a_stream_under_drop_old_evicts_one_batch_of_those_that_bytes_let_in() {
+    let mut backlog = Backlog::new(Limits::queue(1, usize::MAX, 1, 9 * weight(&event("a", 1))));
+    (1..=4).for_each(|seq| _ = backlog.offer(event("a", seq), Policy::DropNew));
+    backlog.offer(event("b", 1), Policy::DropOld);
+    assert_eq!(drain(backlog), "(a1+1) a2 a3 a4 b1");
+}
+
+#[test]
+fn a_wait_that_is_abandoned_costs_no_more_than_it_was_given() {
+    let (seconds, mut budget) = (Duration::from_secs, WaitBudget::new(Duration::from_secs(10)));
+    assert_eq!(budget.wait(seconds(0), seconds(4)), Some(seconds(4)));
+    assert_eq!(budget.wait(seconds(30), seconds(99)), Some(seconds(36)));
+    assert_eq!(budget.wait(seconds(64), seconds(99)), None);
+    assert_eq!(budget.wait(seconds(65), seconds(99)), Some(seconds(69)));
 }
 
 #[test]

@@ -49,7 +49,8 @@ settings! {
         cache_streams_per_conn: usize = 4, min = 1;
         /// Connections that subscriptions are spread over, in turn.
         event_conn_pool: usize = 8, min = 1, max = 1024;
-        /// Batches that wait in a subscription until they are read.
+        /// Batches that wait in a subscription until they are read. Under `drop_new` it holds at
+        /// least this many times the broker's `event_batch_max_bytes`, however small the events.
         client_sub_queue_capacity: usize = 256, min = 1;
         /// Bytes that wait in a subscription. The broker may send a quarter as much again, which
         /// is the subscription's credit.

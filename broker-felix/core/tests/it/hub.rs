@@ -1,8 +1,9 @@
 //! Where subscriptions start, and what the hub forgets.
 
 use std::task::{Context, Waker};
+use std::time::Duration;
 
-use felix_core::{Hub, HubError, Item, Limits, Progress, WriteLimits};
+use felix_core::{Hub, HubError, Item, Limits, Progress, Rule, Step, Subscriber, WriteLimits};
 use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::delivery::{Gap, Start};
@@ -16,11 +17,10 @@ use crate::roomy;
 fn publish(hub: &Hub, name: &str, count: usize, size: usize) -> u64 {
     let (none, payload) = (Headers::default(), vec![0; size]);
     let rest = Records::encode(std::iter::repeat_n((&none, &payload[..]), count));
-    let (stream, mut progress) = (hub.stream(name).unwrap(), Progress { rest, ack: None });
+    let (stream, cx) = (hub.stream(name).unwrap(), &mut Context::from_waker(Waker::noop()));
+    let mut progress = Progress { rest, ack: None, paced_until: Duration::ZERO };
     while progress.rest.count() > 0 {
-        assert!(
-            stream.poll_pass(&mut Context::from_waker(Waker::noop()), &mut progress).is_ready()
-        );
+        assert_eq!(stream.poll_pass(cx, &mut progress, Duration::ZERO), Step::Ready);
     }
     stream.epoch()
 }
@@ -28,10 +28,15 @@ fn publish(hub: &Hub, name: &str, count: usize, size: usize) -> u64 {
 /// Subscribes for a moment, and spells out what is there: ranges, and gaps in brackets.
 fn peek(hub: &Hub, pattern: &str, from: Origin) -> (Start, String) {
     let (subscriber, start) = hub.subscribe(Pattern::parse(pattern).unwrap(), from).unwrap();
-    subscriber.grant(u64::MAX);
-    let mut items = Vec::new();
-    subscriber.take(WriteLimits { batches: usize::MAX, bytes: usize::MAX }, &mut items);
+    let taken = take(&subscriber);
     hub.unsubscribe(&subscriber);
+    (start, taken)
+}
+
+fn take(subscriber: &Subscriber) -> String {
+    subscriber.grant(u64::MAX);
+    let (mut items, all) = (Vec::new(), WriteLimits { batches: usize::MAX, bytes: usize::MAX });
+    subscriber.take(all, &mut items, Duration::ZERO);
     let spell = |item| match item {
         Item::Gap(Gap::Counted { first, count, .. }) => format!("({}+{count})", first.seq),
         Item::Gap(Gap::Unknown) => "(?)".into(),
@@ -39,7 +44,24 @@ fn peek(hub: &Hub, pattern: &str, from: Origin) -> (Start, String) {
             format!("{}..{}", frame.events().first.seq, frame.events().end().seq)
         }
     };
-    (start, items.into_iter().map(spell).collect::<Vec<_>>().join(" "))
+    items.into_iter().map(spell).collect::<Vec<_>>().join(" ")
+}
+
+/// As [`peek`], with `?` first if it starts after a gap.
+fn seen(hub: &Hub, pattern: &str, from: Origin) -> String {
+    let (start, taken) = peek(hub, pattern, from);
+    format!("{} {taken}", if start.after_gap { "?" } else { "" }).trim().into()
+}
+
+/// A hub in which the streams `kept.*` have a rule to replay their last two events.
+fn with_rule(limits: Limits) -> Hub {
+    let hub = Hub::new(limits, 100);
+    hub.set_rules([(Pattern::parse("kept.*").unwrap(), Rule::Replay(2))].into_iter().collect());
+    hub
+}
+
+fn idle(hub: &Hub) {
+    [0, 10].into_iter().for_each(|now| hub.sweep(now));
 }
 
 fn at(epoch: u64, seq: u64) -> Origin {
@@ -66,21 +88,112 @@ fn a_subscription_starts_where_it_asks() {
 }
 
 #[test]
-fn a_pattern_resumes_without_a_gap_only_if_it_missed_nothing() {
+fn a_pattern_resumes_each_stream_after_what_its_client_has_counted() {
     let hub = Hub::new(roomy(), 100);
     publish(&hub, "a.x", 3, 1);
-    let resumes_cleanly = |meanwhile: &dyn Fn()| {
+    let (subscriber, start) =
+        hub.subscribe(Pattern::parse("a.*").unwrap(), Origin::Latest).unwrap();
+    for (name, count) in [("a.y", 2), ("a.x", 1), ("b.x", 1)] {
+        publish(&hub, name, count, 1);
+    }
+    assert_eq!(take(&subscriber), "1..3 4..5");
+    publish(&hub, "a.z", 12, 1);
+    let new = "(1+2) 3..5 5..9 9..13";
+    // The old subscription has not ended yet, and then it has.
+    for _ in 0..2 {
+        for (tally, expected) in
+            [(0, "4..5 1..3"), (1, "4..5 2..3"), (2, "4..5"), (3, ""), (4, "?")]
+        {
+            let got = seen(&hub, "a.*", at(start.position.epoch, tally));
+            assert_eq!(got, format!("{expected} {new}").trim(), "after {tally}");
+        }
+        assert_eq!(seen(&hub, "a.>", at(start.position.epoch, 0)), "?");
+        hub.unsubscribe(&subscriber);
+    }
+    assert_eq!(seen(&hub, "a.*", at(99, 7)), format!("? 1..4 4..5 1..3 {new}"), "an earlier life");
+    assert_eq!(seen(&hub, "a.*", at(0, 7)), "?");
+}
+
+#[test]
+fn a_pattern_resumes_after_a_gap_only_if_a_forgotten_stream_had_events_for_it() {
+    for (stream, others, expected) in
+        [("b.x", 0, "1..2"), ("a.y", 0, "? 1..2"), ("b.x", 20_000, "? 1..2")]
+    {
+        let hub = Hub::new(roomy(), 100);
+        publish(&hub, "a.x", 3, 1);
         let from = Origin::Position(peek(&hub, "a.*", Origin::Latest).0.position);
-        meanwhile();
-        !peek(&hub, "a.*", from).0.after_gap
-    };
-    assert!(resumes_cleanly(&|| _ = publish(&hub, "b.x", 1, 1)));
-    assert!(!resumes_cleanly(&|| _ = publish(&hub, "a.y", 1, 1)));
-    // The same number of events again, but they are other events.
-    assert!(!resumes_cleanly(&|| {
-        [0, 10].into_iter().for_each(|now| hub.sweep(now));
-        publish(&hub, "a.x", 4, 1);
-    }));
+        publish(&hub, stream, 1, 1);
+        (0..others).for_each(|number| _ = publish(&hub, &format!("c.{number}"), 1, 1));
+        idle(&hub);
+        publish(&hub, "a.x", 1, 1);
+        assert_eq!(seen(&hub, "a.*", from), expected, "{stream} and {others} others");
+    }
+}
+
+#[test]
+fn a_pattern_further_back_than_is_remembered_gets_a_gap_and_no_repeat() {
+    let hub = Hub::new(Limits { resume_bytes: 2000, replay_events: 1, ..roomy() }, 100);
+    let positions = [(); 20].map(|()| peek(&hub, "a.*", Origin::Latest).0.position);
+    publish(&hub, "a.x", 1, 1);
+    assert_eq!(seen(&hub, "a.*", Origin::Position(positions[19])), "1..2");
+    assert_eq!(seen(&hub, "a.*", Origin::Position(positions[0])), "?");
+
+    let (subscriber, start) =
+        hub.subscribe(Pattern::parse("b.*").unwrap(), Origin::Latest).unwrap();
+    for _ in 0..20_000 {
+        ["b.x", "b.y"].into_iter().for_each(|name| _ = publish(&hub, name, 1, 1));
+        take(&subscriber);
+    }
+    let resume = |tally| peek(&hub, "b.*", at(start.position.epoch, tally));
+    assert!(resume(0).0.after_gap && resume(0).1.ends_with("20000..20001"));
+    assert!(!resume(10_000).0.after_gap && resume(10_000).1.starts_with("(5001+14999)"));
+    subscriber.confirm(u64::MAX, Duration::ZERO);
+    assert!(resume(10_000).0.after_gap && !resume(39_990).0.after_gap);
+}
+
+#[test]
+fn a_stream_with_a_replay_rule_is_forgotten_only_for_room_and_then_leaves_a_gap() {
+    let hub = with_rule(Limits { max_streams: 4, ..roomy() });
+    publish(&hub, "kept.a", 1, 1);
+    hub.sweep(0);
+    ["kept.b", "kept.c", "other"].into_iter().for_each(|name| _ = publish(&hub, name, 1, 1));
+    [5, 20].into_iter().for_each(|now| hub.sweep(now));
+    assert_eq!(hub.stats(0).stream_count, 3);
+    assert_eq!(seen(&hub, ">", Origin::Earliest), "1..2 1..2 1..2");
+
+    hub.sweep(21);
+    publish(&hub, "kept.d", 1, 1);
+    [22, 40].into_iter().for_each(|now| hub.sweep(now));
+    for (pattern, expected) in [
+        ("kept.*", "? 1..2 1..2 1..2"),
+        ("*.a", "?"),
+        ("other.*", ""),
+        ("kept.b", "1..2"),
+        ("kept.a", "?"),
+    ] {
+        assert_eq!(seen(&hub, pattern, Origin::Earliest), expected, "{pattern}");
+    }
+    assert_eq!(seen(&hub, "kept.*", Origin::Latest), "");
+    publish(&hub, "kept.a", 2, 1);
+    assert_eq!(seen(&hub, "kept.a", Origin::Earliest), "1..3", "its ring is whole again");
+}
+
+#[test]
+fn a_ring_with_a_rule_is_emptied_last_and_then_leaves_a_gap() {
+    let hub = with_rule(Limits { replay_total_bytes: 45_000, max_idle_streams: 9, ..roomy() });
+    publish(&hub, "kept.a", 2, 10_000);
+    publish(&hub, "other", 2, 10_000);
+    idle(&hub);
+    assert_eq!(seen(&hub, ">", Origin::Earliest), "1..3");
+
+    publish(&hub, "kept.b", 2, 10_000);
+    publish(&hub, "kept.c", 1, 10_000);
+    assert_eq!(seen(&hub, "kept.c", Origin::Earliest), "(1+1)", "there was no room for it");
+    [20, 21].into_iter().for_each(|now| hub.sweep(now));
+    assert_eq!(seen(&hub, "kept.a", Origin::Earliest), "(1+2)");
+    assert_eq!(seen(&hub, "kept.*", Origin::Earliest), "? 1..3");
+    publish(&hub, "kept.a", 1, 1);
+    assert_eq!(seen(&hub, "kept.a", Origin::Earliest), "(2+1) 3..4");
 }
 
 #[test]

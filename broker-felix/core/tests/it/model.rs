@@ -4,34 +4,59 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use fastrand::Rng;
-use felix_core::{Hub, Item, Subscriber, WriteLimits};
+use felix_core::{Hub, Item, Step, Subscriber, WriteLimits};
 use felix_fila_backlog::{Backlog, Limits};
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::delivery::{Events, Gap};
 use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::felix::{Policy, Position};
+use parking_lot::Mutex;
 
 /// A task that runs only after it was woken, so that a lost wake-up stops the simulation.
 #[derive(Default)]
-pub(crate) struct Task(AtomicBool);
+pub(crate) struct Task {
+    asleep: AtomicBool,
+    timer: Mutex<Option<Duration>>,
+}
 
 impl Wake for Task {
     fn wake(self: Arc<Self>) {
-        self.0.store(false, Relaxed);
+        self.asleep.store(false, Relaxed);
     }
 }
 
 impl Task {
     /// Polls, unless it is asleep, and tells whether that was ready.
     pub(crate) fn run<T>(self: &Arc<Self>, poll: impl FnOnce(&mut Context) -> Poll<T>) -> bool {
-        if self.0.swap(true, Relaxed) {
+        if self.asleep.swap(true, Relaxed) {
             return false;
         }
         let ready = poll(&mut Context::from_waker(&Waker::from(self.clone()))).is_ready();
-        self.0.fetch_and(!ready, Relaxed);
+        self.asleep.fetch_and(!ready, Relaxed);
         ready
+    }
+
+    /// As [`run`](Self::run), for a publisher, which its timer also wakes.
+    pub(crate) fn step(
+        self: &Arc<Self>,
+        now: Duration,
+        step: impl FnOnce(&mut Context) -> Step,
+    ) -> bool {
+        if self.timer.lock().take_if(|until| *until <= now).is_some() {
+            self.wake_by_ref();
+        }
+        self.run(|cx| match step(cx) {
+            Step::Ready => Poll::Ready(()),
+            Step::Blocked => Poll::Pending,
+            Step::Paced(until) => {
+                assert!(until > now, "a paced publisher would spin");
+                *self.timer.lock() = Some(until);
+                Poll::Pending
+            }
+        })
     }
 }
 
@@ -54,8 +79,7 @@ impl Reader {
         let (subscriber, start) = hub.subscribe(pattern, Origin::Latest).unwrap();
         let window = rng.u64(1..2000);
         subscriber.grant(window);
-        let limits =
-            Limits { batches: rng.usize(1..6), bytes: 4096, batch_events: 4, batch_bytes: 512 };
+        let limits = Limits::queue(rng.usize(1..6), 4096, 4, 512);
         Self {
             subscriber,
             writer: Arc::default(),
@@ -70,12 +94,12 @@ impl Reader {
     }
 
     /// The lane makes one write.
-    pub(crate) fn write(&mut self, limits: WriteLimits) -> bool {
+    pub(crate) fn write(&mut self, limits: WriteLimits, now: Duration) -> bool {
         if !self.writer.run(|cx| self.subscriber.poll_waiting(cx, |_| true)) {
             return false;
         }
         let mut items = Vec::new();
-        self.subscriber.take(limits, &mut items);
+        self.subscriber.take(limits, &mut items, now);
         self.network.extend(items.into_iter().map(|item| match item {
             Item::Events(frame) => Item::Events(frame.events().clone()),
             Item::Gap(gap) => Item::Gap(gap),
@@ -89,7 +113,7 @@ impl Reader {
     }
 
     /// The client takes one frame off the network.
-    pub(crate) fn arrive(&mut self) -> bool {
+    pub(crate) fn arrive(&mut self, now: Duration) -> bool {
         match self.network.pop_front() {
             None => return false,
             Some(Item::Gap(gap)) => {
@@ -105,7 +129,7 @@ impl Reader {
                     return false;
                 }
                 self.position.seq += events.records.count() as u64;
-                self.subscriber.grant(events.records.cost());
+                self.subscriber.confirm(events.records.cost(), now);
                 self.queue.offer(events, policy);
             }
         }
@@ -135,14 +159,20 @@ impl Reader {
         true
     }
 
-    /// The connection is lost with what was on it, and the client resumes.
-    pub(crate) fn reconnect(&mut self, hub: &Hub) {
-        hub.unsubscribe(&self.subscriber);
+    /// The connection is lost with what was on it, and the client resumes. The broker may notice
+    /// the loss only after that.
+    pub(crate) fn reconnect(&mut self, hub: &Hub, is_noticed: bool) {
+        if is_noticed {
+            hub.unsubscribe(&self.subscriber);
+        }
         self.network.clear();
         let pattern = self.subscriber.pattern().clone();
+        let is_one_stream = pattern.stream().is_some();
         let (subscriber, start) = hub.subscribe(pattern, Origin::Position(self.position)).unwrap();
-        assert_eq!((start.position, start.after_gap), (self.position, false));
+        hub.unsubscribe(&self.subscriber);
+        assert!(!start.after_gap && (start.position == self.position) == is_one_stream);
         subscriber.grant(self.window);
-        (self.subscriber, self.writer) = (subscriber, Arc::default());
+        (self.subscriber, self.writer, self.position) =
+            (subscriber, Arc::default(), start.position);
     }
 }

@@ -5,11 +5,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
 use felix_core::{Hub, Limits, Progress, Rule, Stream, WriteLimits};
 use felix_fila_wire::felix::Policy::{self, Block, DropNew, DropOld};
+use felix_fila_wire::felix::control::Pacing;
 use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::felix::records::Records;
 use felix_fila_wire::headers::Headers;
@@ -28,6 +30,7 @@ struct Publisher {
 
 struct World {
     rng: Rng,
+    now: Duration,
     limits: Limits,
     hub: Hub,
     client_policy: Option<Policy>,
@@ -48,6 +51,11 @@ impl World {
             lane_batches: rng.usize(1..4),
             replay_events: rng.usize(0..40),
             replay_total_bytes: rng.usize(0..20_000),
+            pacing: Pacing {
+                ms_per_minute: rng.u32(0..400),
+                stall_ms: rng.u32(1..100),
+                min_bytes_per_sec: rng.u64(1..20_000),
+            },
             queue_policy,
             lane_policy,
             ..crate::roomy()
@@ -55,6 +63,7 @@ impl World {
         let (publishers, readers, log) = Default::default();
         Self {
             rng,
+            now: Duration::ZERO,
             limits,
             hub: Hub::new(limits, 0),
             client_policy: client,
@@ -71,14 +80,15 @@ impl World {
         let none = Headers::default();
         let rest = Records::encode(payloads.iter().map(|payload| (&none, &payload[..])));
         let stream = self.hub.stream(rng.choice(STREAMS).unwrap()).unwrap();
-        let progress = Progress { rest, ack: None };
+        let paced_until = self.now + Duration::from_millis(rng.u64(0..2) * 200);
+        let progress = Progress { rest, ack: None, paced_until };
         self.publishers.push(Publisher { task: Arc::default(), stream, progress });
     }
 
     fn pass(&mut self, index: usize) -> bool {
         let Publisher { task, stream, progress } = &mut self.publishers[index];
         let mut before = progress.rest.clone();
-        task.run(|cx| stream.poll_pass(cx, progress));
+        task.step(self.now, |cx| stream.poll_pass(cx, progress, self.now));
         let taken = before.count() - progress.rest.count();
         assert!(taken <= self.limits.pass_events);
         let log = self.log.entry(stream.name().into()).or_default();
@@ -92,6 +102,7 @@ impl World {
     /// With `faults`, connections are lost and policies change too.
     fn step(&mut self, faults: bool) {
         let rng = &mut self.rng;
+        self.now += Duration::from_millis(rng.u64(0..3));
         let limits = WriteLimits { batches: rng.usize(1..4), bytes: rng.usize(1..400) };
         let (action, pick) = (rng.u32(0..100), rng.usize(..));
         let count = self.readers.len();
@@ -104,13 +115,11 @@ impl World {
             (12..40, _) if !self.publishers.is_empty() => {
                 _ = self.pass(pick % self.publishers.len())
             }
-            (40..60, Some(reader)) => _ = reader.write(limits),
-            (60..80, Some(reader)) => _ = reader.arrive(),
+            (40..60, Some(reader)) => _ = reader.write(limits, self.now),
+            (60..80, Some(reader)) => _ = reader.arrive(self.now),
             (80..92, Some(reader)) => _ = reader.read(&self.log),
             (92..98, Some(reader)) => reader.subscriber.set_stalled(rng.bool()),
-            (98, Some(reader)) if faults && reader.subscriber.pattern().stream().is_some() => {
-                reader.reconnect(&self.hub);
-            }
+            (98, Some(reader)) if faults => reader.reconnect(&self.hub, rng.bool()),
             (99, _) if faults => {
                 let pattern = Pattern::parse(rng.choice(PATTERNS).unwrap()).unwrap();
                 let rule = Rule::Policy(rng.choice(POLICIES).unwrap());
@@ -121,8 +130,16 @@ impl World {
         if !faults {
             let batches = self.limits.queue_batches + self.limits.lane_batches;
             for reader in &self.readers {
-                let backlog = reader.subscriber.stats().backlog as usize;
-                assert!(backlog <= batches * self.limits.batch_events, "a queue is over its limit");
+                let stats = reader.subscriber.stats();
+                // Under `drop_new` a queue may go past its batches, for as many bytes as they hold.
+                let frames = self.limits.lane_batches * self.limits.batch_events + 1;
+                let bytes = self.limits.queue_batches * self.limits.batch_bytes + frames * 520;
+                assert!(
+                    stats.backlog as usize <= batches * self.limits.batch_events
+                        || (self.limits.queue_policy == DropNew
+                            && stats.backlog_bytes as usize <= bytes),
+                    "a queue is over its limit"
+                );
             }
         }
     }
@@ -132,11 +149,12 @@ impl World {
         let limits = WriteLimits { batches: 1, bytes: 1 };
         let mut moved = true;
         while std::mem::take(&mut moved) {
+            let now = self.now;
             for index in (0..self.publishers.len()).rev() {
                 moved |= self.pass(index);
             }
             for reader in &mut self.readers {
-                moved |= reader.write(limits) | reader.arrive() | reader.read(&self.log);
+                moved |= reader.write(limits, now) | reader.arrive(now) | reader.read(&self.log);
             }
         }
         assert!(self.publishers.is_empty(), "a publisher is stuck");
@@ -154,7 +172,6 @@ impl World {
 }
 
 fn simulate(faults: bool, check: impl Fn(Policy, Policy, Option<Policy>, u64)) {
-    let seeds = std::env::var("FELIX_TEST_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
     for (queue, lane) in POLICIES.into_iter().flat_map(|queue| POLICIES.map(|lane| (queue, lane))) {
         for client in POLICIES.map(Some).into_iter().chain([None]) {
             let run = |seed| {
@@ -163,7 +180,7 @@ fn simulate(faults: bool, check: impl Fn(Policy, Policy, Option<Policy>, u64)) {
                 (0..1500).for_each(|_| world.step(faults));
                 world.settle()
             };
-            check(queue, lane, client, (0..seeds).map(run).sum());
+            check(queue, lane, client, (0..crate::seeds()).map(run).sum());
         }
     }
 }

@@ -8,6 +8,7 @@ use felix_fila_config::{HostPort, Secret, choice, settings};
 use felix_fila_http::{HostName, Origin};
 use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
 use felix_fila_wire::felix::Policy;
+use felix_fila_wire::felix::control::Pacing;
 
 use super::BaseUrl;
 
@@ -162,7 +163,8 @@ settings! {
         /// Threads, each pinned to a core, among which streams are divided for numbering and
         /// fanout. Each connection then has one worker on each. With 0 the I/O threads do it.
         core_shards: usize = 0, max = 1024;
-        /// Batches that wait for each subscriber's credit.
+        /// Batches that wait for each subscriber's credit. Under `drop_new` the queue holds at
+        /// least this many times `event_batch_max_bytes`, however small the events.
         subscriber_queue_capacity: usize = 512, min = 1, aliases = &["FELIX_SUB_QUEUE_CAPACITY"];
         /// Bytes that wait in each subscriber's queue, and at most as many again in its lane.
         subscriber_queue_bytes: usize = 33554432, min = 1;
@@ -174,14 +176,23 @@ settings! {
         /// What a full subscriber queue does. `block` is also the policy of a client that chose
         /// none.
         subscriber_queue_policy: Policy = "drop_new", aliases = &["FELIX_SUB_QUEUE_POLICY"];
+        /// Under `drop_new`, how long one subscription may hold acked publishers back in any
+        /// minute. All of a stream's together get twice this. 0 turns pacing off.
+        subscriber_pacing_ms_per_minute: u32 = 15000, max = 60000;
+        /// How long a subscriber that is behind may take nothing and still be waited for. One that
+        /// has not been reading gets half of it.
+        subscriber_pacing_stall_ms: u32 = 500, min = 1;
+        /// A subscriber that reads more slowly than this is not waited for. Each event counts for
+        /// 16 bytes more.
+        subscriber_pacing_min_bytes_per_sec: u64 = 2097152, min = 1;
         /// Tasks that write to subscribers.
         subscriber_writer_lanes: usize = 4, min = 1,
             aliases = &["FELIX_SUB_EGRESS_LANES", "FELIX_SUB_WRITER_LANES"];
         /// Batches that a lane holds for each subscription, while QUIC takes no more.
         subscriber_lane_queue_depth: usize = 64, min = 1,
             aliases = &["FELIX_SUB_QUEUE_BOUND", "FELIX_SUB_LANE_QUEUE_DEPTH"];
-        /// What a full lane does once a write has been stuck for 100 ms. `block` leaves events in
-        /// the subscriber queue.
+        /// What a full lane does once a write has been stuck for 100 ms, or with pacing for
+        /// `subscriber_pacing_stall_ms`. `block` leaves events in the subscriber queue.
         subscriber_lane_queue_policy: Policy = "drop_new",
             aliases = &["FELIX_SUB_QUEUE_MODE", "FELIX_SUB_LANE_QUEUE_POLICY"];
         /// The cap on `subscriber_writer_lanes`.
@@ -211,14 +222,29 @@ settings! {
         replay_events: usize = 1024;
         /// Bytes that each stream keeps for replay.
         replay_bytes: usize = 8388608;
-        /// Bytes that all streams keep for replay. The quietest streams give theirs up first.
+        /// Bytes that all streams keep for replay. The quietest streams give theirs up first, and
+        /// those with a `replay` rule last.
         replay_total_bytes: usize = 67108864;
+        /// Bytes kept of where ended pattern subscriptions had got to, so that they can resume.
+        /// The oldest go first, and then resume with a gap.
+        pattern_resume_bytes: usize = 33554432;
         /// Streams in memory. A publish or subscription that needs another is refused.
         max_streams: usize = 262144, min = 1;
-        /// Idle streams that are remembered. The rest are forgotten, and start a new epoch when
-        /// next used.
+        /// Idle streams that are remembered, besides those with a `replay` rule. The rest are
+        /// forgotten, and start a new epoch when next used.
         max_idle_streams: usize = 1024;
         /// How long a stream must have had no subscriber and no event to count as idle.
         stream_idle_timeout_ms: u32 = 5000, min = 1;
+    }
+}
+
+impl Config {
+    /// The `subscriber_pacing_` keys.
+    pub(crate) fn pacing(&self) -> Pacing {
+        Pacing {
+            ms_per_minute: self.subscriber_pacing_ms_per_minute,
+            stall_ms: self.subscriber_pacing_stall_ms,
+            min_bytes_per_sec: self.subscriber_pacing_min_bytes_per_sec,
+        }
     }
 }

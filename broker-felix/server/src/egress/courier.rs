@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use felix_core::{Subscriber, Waiting, WriteLimits};
 use felix_fila_backlog::GRACE;
+use felix_fila_wire::felix::Policy;
 use felix_fila_wire::felix::delivery::Start;
 use felix_fila_wire::felix::error::Failure;
 use quinn::WriteError;
@@ -115,14 +116,25 @@ impl Courier {
     /// Makes one write, and lets the lane's policy apply while that is stuck.
     async fn write(&self, limits: WriteLimits) -> Result<(), WriteError> {
         self.broker.meters.writes.fetch_add(1, Relaxed);
-        let take = |items: &mut _| self.subscriber.take(limits, items);
+        let take = |items: &mut _| self.subscriber.take(limits, items, self.broker.now());
         let mut write = pin!(self.outlet.write(self.id, &self.broker, take));
-        if let Ok(written) = timeout(GRACE, &mut write).await {
+        if let Ok(written) = timeout(self.stall_time(), &mut write).await {
             return written;
         }
         self.subscriber.set_stalled(true);
         let written = write.await;
         self.subscriber.set_stalled(false);
         written
+    }
+
+    /// How long a write may be stuck before the lane drops. Where publishers are paced, the lane
+    /// waits for a subscriber as long as they do.
+    fn stall_time(&self) -> Duration {
+        let config = &self.broker.config;
+        let policies = [config.subscriber_queue_policy, config.subscriber_lane_queue_policy];
+        if policies != [Policy::DropNew; 2] || config.subscriber_pacing_ms_per_minute == 0 {
+            return GRACE;
+        }
+        GRACE.max(Duration::from_millis(config.subscriber_pacing_stall_ms.into()))
     }
 }

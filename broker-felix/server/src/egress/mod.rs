@@ -70,6 +70,7 @@ impl Subscriptions {
         }
         let subscribed = broker.hub.subscribe(Pattern::parse(pattern)?, from);
         let (subscriber, start) = subscribed.map_err(|why| broker.refusal(&why, pattern, *side))?;
+        subscriber.set_rtt(quic.rtt());
         subscriber.grant(credit);
         if self.couriers.is_closed() {
             subscriber.finish();
@@ -90,10 +91,12 @@ impl Subscriptions {
 
     /// Credit may cross an unsubscribe on the wire, so an unknown id is no fault.
     pub(crate) fn grant(&self, credit: Credit) {
-        self.open
-            .lock()
-            .get(&credit.subscription)
-            .inspect(|open| open.subscriber.grant(credit.bytes));
+        let now = self.connection.broker.now();
+        match (self.open.lock().get(&credit.subscription), credit.bytes) {
+            (Some(open), 0) => open.subscriber.suspend_pacing(now),
+            (Some(open), bytes) => open.subscriber.confirm(bytes, now),
+            (None, _) => {}
+        }
     }
 
     pub(crate) fn close(&self, id: u64) {

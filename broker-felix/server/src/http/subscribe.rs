@@ -183,7 +183,8 @@ impl Enrolled {
             }
         }
         let mut items = Vec::new();
-        subscriber.take(WriteLimits { batches: usize::MAX, bytes: SSE_WRITE_BYTES }, &mut items);
+        let limits = WriteLimits { batches: usize::MAX, bytes: SSE_WRITE_BYTES };
+        subscriber.take(limits, &mut items, broker.now());
         for item in items {
             match item {
                 Item::Gap(Gap::Unknown) => encoder.unknown_gap(None),

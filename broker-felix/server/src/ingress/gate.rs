@@ -56,9 +56,22 @@ impl<'a> Gate<'a> {
                 None => room.await,
             }
         };
+        self.while_connected(room).await
+    }
+
+    /// Waits for `pacing`, whose time does not count toward an acked publish's timeout.
+    pub(super) async fn wait_untimed(
+        &mut self,
+        pacing: impl Future<Output = ()>,
+    ) -> Result<(), End> {
+        self.renew();
+        self.while_connected(pacing).await
+    }
+
+    async fn while_connected<T>(&self, future: impl Future<Output = T>) -> Result<T, End> {
         tokio::select! {
             biased;
-            room = room => Ok(room),
+            output = future => Ok(output),
             _ = self.connection.quic.closed() => Err(End::Lost),
         }
     }

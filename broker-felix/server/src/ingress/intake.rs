@@ -15,7 +15,7 @@ use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
 use super::gate::Gate;
 use super::spans::Parents;
 use super::worker::{Job, Turn};
-use super::{Ingress, spans};
+use super::{Ingress, pacing, spans};
 use crate::access::Operation;
 use crate::broker::Broker;
 use crate::cluster::Routing;
@@ -153,7 +153,12 @@ impl<'a> Intake<'a> {
         let name = publish.stream();
         let permitted = self.ingress.connection.permit(Operation::Publish { stream: name });
         let permitted = permitted.map_err(Stop::Denied)?;
-        let (stream, index) = self.stream(name)?;
+        let (mut stream, mut index) = self.stream(name)?;
+        if acked && pacing::is_paced(broker, &stream) {
+            self.gate.wait_untimed(pacing::wait(broker, &stream)).await?;
+            // It may have changed hands meanwhile.
+            (stream, index) = self.stream(name)?;
+        }
         let worker = self.ingress.worker(index);
         let place = match worker.try_reserve(&publish.records) {
             Some(place) => place,
@@ -169,7 +174,9 @@ impl<'a> Intake<'a> {
         if !commits {
             self.replies.send(permitted, id, |out| Ack::default().put(out, id));
         }
-        let progress = Progress { rest: publish.records, ack: commits.then(Ack::default) };
+        let paced_until = if acked { pacing::deadline(broker) } else { Duration::ZERO };
+        let progress =
+            Progress { rest: publish.records, ack: commits.then(Ack::default), paced_until };
         let mut job =
             Job { stream, progress, promise: None, stopwatch, _spans, _room: (budget, place) };
         if worker.is_idle() {

@@ -1,8 +1,9 @@
-//! Publishes on their way in: budget, then a worker, then the stream.
+//! Publishes on their way in: budget, pacing, then a worker, then the stream.
 
 mod direct;
 mod gate;
 mod intake;
+mod pacing;
 mod spans;
 mod worker;
 
@@ -14,6 +15,7 @@ use felix_core::Stream;
 use felix_fila_admission::Budget;
 use felix_fila_tls::quic::FrameReader;
 use intake::Intake;
+pub(crate) use pacing::Pacing;
 use quinn::{RecvStream, SendStream};
 use worker::Worker;
 

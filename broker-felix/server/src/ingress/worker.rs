@@ -1,16 +1,17 @@
 //! A publish worker: the queue in which admitted publishes wait for their streams.
 
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Waker};
+use std::time::Duration;
 
-use felix_core::{Progress, Stream};
+use felix_core::{Progress, Step, Stream};
 use felix_fila_admission::Permit;
 use felix_fila_telemetry::Span;
 use felix_fila_wire::felix::records::Records;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
+use super::pacing;
 use crate::broker::Broker;
 use crate::meters::{Stage, Stopwatch};
 use crate::replies::Promise;
@@ -30,7 +31,8 @@ impl Job {
     /// Fans out what it can in this turn without waiting, and tells whether that was all.
     pub(super) fn try_finish(&mut self, broker: &Broker, turn: &mut Turn) -> bool {
         let cx = &mut Context::from_waker(Waker::noop());
-        while turn.poll_pass(cx, &self.stream, &mut self.progress).is_ready() {
+        let now = broker.now();
+        while turn.poll_pass(cx, &self.stream, &mut self.progress, now) == Step::Ready {
             if self.progress.rest.count() == 0 {
                 broker.meters.lap(&mut self.stopwatch, Stage::Fanout);
                 return true;
@@ -60,10 +62,15 @@ impl Turn {
     }
 
     /// Takes all of a publish through `stream`, in as many turns as that needs.
-    pub(super) async fn fan_out(&mut self, stream: &Stream, progress: &mut Progress) {
+    pub(super) async fn fan_out(
+        &mut self,
+        broker: &Broker,
+        stream: &Stream,
+        progress: &mut Progress,
+    ) {
         while progress.rest.count() > 0 {
             self.give_way().await;
-            poll_fn(|cx| self.poll_pass(cx, stream, progress)).await;
+            pacing::drive(broker, |cx, now| self.poll_pass(cx, stream, progress, now)).await;
         }
     }
 
@@ -72,10 +79,11 @@ impl Turn {
         cx: &mut Context,
         stream: &Stream,
         progress: &mut Progress,
-    ) -> Poll<()> {
+        now: Duration,
+    ) -> Step {
         let size = |rest: &Records| (rest.count(), rest.bytes().len());
         let before = size(&progress.rest);
-        let polled = stream.poll_pass(cx, progress);
+        let polled = stream.poll_pass(cx, progress, now);
         let after = size(&progress.rest);
         self.spent = (self.spent.0 + before.0 - after.0, self.spent.1 + before.1 - after.1);
         polled
@@ -155,7 +163,7 @@ async fn run(
     let mut turn = Turn::new(&broker.config);
     while let Some(mut job) = queue.recv().await {
         broker.meters.lap(&mut job.stopwatch, Stage::Queue);
-        turn.fan_out(&job.stream, &mut job.progress).await;
+        turn.fan_out(&broker, &job.stream, &mut job.progress).await;
         broker.meters.lap(&mut job.stopwatch, Stage::Fanout);
         if let (Some(promise), Some(ack)) = (job.promise, &job.progress.ack) {
             promise.keep(ack);

@@ -14,6 +14,7 @@ mod key_file;
 mod lanes;
 mod limits;
 mod overload;
+mod pacing;
 mod protocol;
 mod reconnect;
 mod replay;

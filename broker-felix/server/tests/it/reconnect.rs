@@ -58,8 +58,11 @@ async fn after_an_outage_a_subscription_resumes_where_it_was() {
         ["short", "long", "busy.*", "quiet.*"].map(|name| far.subscribe(name).into_future());
     let mut all = futures_util::future::try_join_all(names).await.unwrap();
 
+    near.publish("busy.x", "seen").await.unwrap();
+    assert_eq!(next_event(&mut all[2]).await.payload(), "seen");
+
     relay.set_cut(true);
-    for (stream, events) in [("short", 3), ("long", 8), ("busy.x", 1)] {
+    for (stream, events) in [("short", 3), ("long", 8), ("busy.x", 7), ("busy.y", 1)] {
         near.publish_batch(stream, vec!["x"; events]).await.unwrap();
     }
     stats_when(&near, |stats| stats.subscriber_count == 0).await;
@@ -67,7 +70,8 @@ async fn after_an_outage_a_subscription_resumes_where_it_was() {
 
     assert_eq!(Ledger::read(&mut all[0], 3).await.to_string(), "1-3");
     assert_eq!(Ledger::read(&mut all[1], 8).await.to_string(), "(1-3) 4-8");
-    assert_eq!(unknown_gap(next(&mut all[2]).await), None);
+    assert_eq!(Ledger::read(&mut all[2], 8).await.to_string(), "(2-3) 4-8");
+    assert_eq!(next_event(&mut all[2]).await.stream(), "busy.y");
     stats_when(&near, |stats| stats.subscriber_count == 4).await;
     near.publish("quiet.x", "no gap before this").await.unwrap();
     assert_eq!(next_event(&mut all[3]).await.position().seq, 1);

@@ -1,6 +1,6 @@
 //! The replay ring, and the live rules of the runtime store.
 
-use felix_fila::felix::{AdminError, Client};
+use felix_fila::felix::{AdminError, Client, Received};
 
 use crate::support::*;
 
@@ -38,6 +38,35 @@ async fn a_rule_sizes_rings_at_once_and_after_a_restart() {
     for (stream, expected) in [("a.y", "9-10"), ("b", "1-10")] {
         client.publish_batch(stream, ["x"; 10]).await.unwrap();
         assert_eq!(earliest(&client, stream, 10).await, expected);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn idle_streams_with_a_rule_are_kept_until_there_is_no_room_and_then_leave_a_gap() {
+    let broker = start("max_idle_streams: 0\nstream_idle_timeout_ms: 1\nmax_streams: 40");
+    let client = connect(&broker).await;
+    client.admin().set_config("felix.streams.prices.*.replay", "1").await.unwrap();
+    let publish = async |names: Vec<String>| {
+        let publisher = connect(&broker).await;
+        for name in names {
+            publisher.publish(&name, "1.08").await.unwrap();
+        }
+        publisher.close().await;
+    };
+    publish((0..20).map(|n| format!("prices.{n}")).chain(["other".into()]).collect()).await;
+    stats_when(&client, |stats| stats.stream_count == 20).await;
+    let mut all = client.subscribe("prices.*").from_earliest().await.unwrap();
+    for _ in 0..20 {
+        next_event(&mut all).await;
+    }
+    drop(all);
+
+    publish((20..35).map(|n| format!("prices.{n}")).collect()).await;
+    stats_when(&client, |stats| stats.stream_count == 30).await;
+    let mut all = client.subscribe("prices.*").from_earliest().await.unwrap();
+    assert!(matches!(next(&mut all).await, Received::Gap(gap) if gap.missed().is_none()));
+    for _ in 0..30 {
+        next_event(&mut all).await;
     }
 }
 

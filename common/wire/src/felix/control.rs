@@ -115,9 +115,22 @@ pub struct Welcome {
     pub pub_conn_inflight_bytes: usize,
     pub event_batch_max_events: usize,
     pub event_batch_max_bytes: usize,
+    #[serde(default)]
+    pub subscriber_pacing: Pacing,
 
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub view: Option<View>,
+}
+
+/// How long a subscriber that is behind is waited for under `drop_new`. The default is never.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pacing {
+    /// The most that it is waited for in any minute.
+    pub ms_per_minute: u32,
+    /// How long it may take nothing.
+    pub stall_ms: u32,
+    /// The slowest that it may read, in credit.
+    pub min_bytes_per_sec: u64,
 }
 
 impl Welcome {

@@ -196,7 +196,8 @@ impl Decoder {
 pub struct Credit {
     /// The subscription's id.
     pub subscription: u64,
-    /// What to add, in the unit of [`Records::cost`].
+    /// What to add, in the unit of [`Records::cost`]. 0 says that the client is dropping events
+    /// of this subscription, so that no publisher should be paced for it.
     pub bytes: u64,
 }
 

@@ -83,11 +83,38 @@ impl Pattern {
         }
         parts.next().is_none()
     }
+
+    /// Whether some stream matches both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (mut ours, mut theirs) = (self.text.split('.'), other.text.split('.'));
+        loop {
+            match (ours.next(), theirs.next()) {
+                (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,
+                (Some(a), Some(b)) if a == b || a == "*" || b == "*" => {}
+                _ => return false,
+            }
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn patterns_overlap_if_a_stream_matches_both() {
+        for (one, other, expected) in [
+            ("a.*", "*.b", true),
+            ("a.>", "*.b.c", true),
+            ("a.b", "a.b", true),
+            ("a.*", "b.*", false),
+            ("a.*", "a.b.>", false),
+            ("a.>", "a", false),
+        ] {
+            let [a, b] = [one, other].map(|text| Pattern::parse(text).unwrap());
+            assert_eq!([a.overlaps(&b), b.overlaps(&a)], [expected; 2], "{one} and {other}");
+        }
+    }
 
     #[test]
     fn wildcards_match_whole_parts() {

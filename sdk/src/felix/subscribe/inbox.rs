@@ -2,11 +2,14 @@
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
-use felix_fila_backlog::{Backlog, GRACE, Item, Limits};
+use felix_fila_backlog::{Backlog, GRACE, Item, Limits, Pacer, weight};
+use felix_fila_wire::felix::control::Pacing;
 use felix_fila_wire::felix::delivery::{Events, Gap, Start};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::source::{Source, Tap};
 use crate::felix::link::Exchange;
@@ -19,12 +22,15 @@ const DROPPED: &str = "felix.client.events.dropped";
 ///
 /// A frame that finds the queue full waits in front of it and keeps its credit, so the broker
 /// soon stops sending. Under `block` that is all. Under the other policies, once frames have
-/// waited like that for [`GRACE`], the queue drops until the reader has caught up.
+/// waited like that for [`GRACE`], the queue drops until the reader has caught up. Under
+/// `drop_new` it does not while the reader is making progress, as the broker defines that.
 #[derive(Debug)]
 pub(super) struct Inbox {
     state: Mutex<State>,
     /// Told when frames start to wait that could be dropped.
     overflow: Notify,
+    /// The start of the pacer's clock.
+    created: Instant,
 }
 
 #[derive(Debug)]
@@ -34,7 +40,9 @@ struct State {
     waiting: VecDeque<(u64, Item<Events>)>,
     /// Counts the times that `waiting` has emptied.
     catch_ups: u64,
-    shedding: bool,
+    /// Whether frames have waited for too long, and the queue has not been empty since.
+    lagging: bool,
+    pacer: Pacer,
     policy: Option<Policy>,
     dropped: u64,
     /// The credit that each broker has when nothing is on its way.
@@ -48,14 +56,15 @@ struct State {
 }
 
 impl Inbox {
-    pub(super) fn new(limits: Limits, policy: Option<Policy>) -> Self {
+    pub(super) fn new(limits: Limits, policy: Option<Policy>, pacing: Pacing) -> Self {
         metrics::describe_counter!(DROPPED, "Events dropped from this client's own queues.");
         metrics::counter!(DROPPED).increment(0);
         let state = State {
             queue: Backlog::new(limits),
             waiting: VecDeque::new(),
             catch_ups: 0,
-            shedding: false,
+            lagging: false,
+            pacer: Pacer::new(pacing),
             policy,
             dropped: 0,
             window: limits.bytes as u64 / 4,
@@ -66,7 +75,7 @@ impl Inbox {
             ended: false,
             error: None,
         };
-        Self { state: Mutex::new(state), overflow: Notify::new() }
+        Self { state: Mutex::new(state), overflow: Notify::new(), created: Instant::now() }
     }
 
     /// Adds a broker to take frames from, and gives the number of that source.
@@ -161,8 +170,14 @@ impl Inbox {
     ) -> Poll<Option<Result<Item<Events>, SubscribeError>>> {
         let progress = ready!(tokio::task::coop::poll_proceed(cx));
         let mut state = self.state.lock();
+        let was_behind = state.queue.is_behind();
         if let Some(item) = state.queue.pop() {
-            state.shedding &= !state.queue.is_empty();
+            if let Item::Events(events) = &item
+                && state.policy.unwrap_or(events.policy) == Policy::DropNew
+            {
+                state.pacer.progress(self.created.elapsed(), events.records.cost(), was_behind);
+            }
+            state.lagging &= !state.queue.is_empty();
             if !state.waiting.is_empty() {
                 self.admit(&mut state);
             }
@@ -183,46 +198,70 @@ impl Inbox {
             let catch_ups = self.state.lock().catch_ups;
             tokio::time::sleep(GRACE).await;
             let mut state = self.state.lock();
-            state.shedding |= state.catch_ups == catch_ups && !state.waiting.is_empty();
+            state.lagging |= state.catch_ups == catch_ups && !state.waiting.is_empty();
             self.admit(&mut state);
         }
     }
 
     /// Moves what it can into the queue, and returns the credit for it.
     fn admit(&self, state: &mut State) {
+        let now = self.created.elapsed();
         while let Some((id, item)) = state.waiting.pop_front() {
             match item {
                 Item::Gap(gap) => state.queue.push_gap(gap),
                 Item::Events(events) => {
                     let policy = state.policy.unwrap_or(events.policy);
-                    let lossy = policy != Policy::Block;
-                    if !(state.queue.fits(&events, policy) || (lossy && state.shedding)) {
+                    if !state.queue.fits(&events, policy) && state.waits(&events, policy, now) {
                         state.waiting.push_front((id, Item::Events(events)));
-                        if lossy {
+                        if policy != Policy::Block {
                             self.overflow.notify_one();
                         }
                         break;
                     }
-                    if let Some(source) = state.sources.iter_mut().find(|it| it.tap.source == id) {
-                        source.owed += events.records.cost();
-                    }
-                    let dropped = state.queue.offer(events, policy);
-                    if dropped > 0 {
-                        state.dropped += dropped;
-                        metrics::counter!(DROPPED).increment(dropped);
-                    }
+                    state.enqueue(id, events, policy, now);
                 }
             }
         }
         if state.waiting.is_empty() {
             state.catch_ups += 1;
             state.waiting.shrink_to(16);
+            state.pacer.end_wait(now);
         }
-        state.sources.iter_mut().for_each(|source| source.repay(state.window / 4));
+        state.sources.iter_mut().for_each(|source| source.repay(state.window / 4, now));
     }
 }
 
 impl State {
+    /// Whether `events`, which do not fit, wait for room. Otherwise `policy` drops.
+    fn waits(&mut self, events: &Events, policy: Policy, now: Duration) -> bool {
+        let is_paced = match (policy, events.policy) {
+            (Policy::Block, _) => return true,
+            // A broker that blocks sets no bound on how long publishers wait, so this does.
+            (Policy::DropNew, Policy::Block) => self.pacer.wait(now).is_some(),
+            (Policy::DropNew, _) => self.pacer.is_worth_waiting(now),
+            _ => false,
+        };
+        is_paced || !self.lagging
+    }
+
+    /// Offers the queue `events` from source `id`, which is then owed their credit.
+    fn enqueue(&mut self, id: u64, events: Events, policy: Policy, now: Duration) {
+        let (was_behind, bytes) = (self.queue.is_behind(), weight(&events));
+        let cost = events.records.cost();
+        let dropped = self.queue.offer(events, policy);
+        if !was_behind && self.queue.is_behind() {
+            self.pacer.fall_behind(now, bytes);
+        }
+        if let Some(source) = self.sources.iter_mut().find(|source| source.tap.source == id) {
+            source.owed += cost;
+            source.has_dropped |= dropped > 0;
+        }
+        if dropped > 0 {
+            self.dropped += dropped;
+            metrics::counter!(DROPPED).increment(dropped);
+        }
+    }
+
     /// The source of `tap`, unless that has been shut out.
     fn source(&mut self, tap: Tap) -> Option<&mut Source> {
         self.sources.iter_mut().find(|source| source.tap == tap)

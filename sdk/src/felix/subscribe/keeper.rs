@@ -48,13 +48,14 @@ impl Keeper {
         policy: Option<Policy>,
     ) -> Result<Subscription, Fault> {
         let (welcome, config) = (link.welcome()?, &link.config);
-        let limits = Limits {
-            batches: config.client_sub_queue_capacity,
-            bytes: config.client_sub_queue_bytes,
-            batch_events: welcome.event_batch_max_events,
-            batch_bytes: welcome.event_batch_max_bytes,
-        };
-        let (inbox, stamped) = (Arc::new(Inbox::new(limits, policy)), config.bench_embed_ts);
+        let limits = Limits::queue(
+            config.client_sub_queue_capacity,
+            config.client_sub_queue_bytes,
+            welcome.event_batch_max_events,
+            welcome.event_batch_max_bytes,
+        );
+        let inbox = Arc::new(Inbox::new(limits, policy, welcome.subscriber_pacing));
+        let stamped = config.bench_embed_ts;
         let keeper = Self { link, turn, pattern: pattern.clone(), inbox: inbox.clone() };
         let nodes = match pattern.stream() {
             Some(_) => vec![None],

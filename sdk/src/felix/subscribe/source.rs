@@ -1,5 +1,8 @@
 //! One broker's part in a subscription: how far it has got, and the credit that it is owed.
 
+use std::mem::take;
+use std::time::Duration;
+
 use felix_fila_backlog::Item;
 use felix_fila_wire::felix::control::Request;
 use felix_fila_wire::felix::delivery::{Credit, Events, Gap};
@@ -7,6 +10,10 @@ use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
 
 use crate::felix::Position;
 use crate::felix::link::Exchange;
+
+/// Credit of this many bytes is returned at this interval even if little has been used. The broker
+/// paces publishers only for a subscriber whose progress it sees.
+const EARLY_CREDIT: (u64, Duration) = (8 * 1024, Duration::from_millis(20));
 
 /// One attachment of a source to a broker. Only the frames of its latest count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,13 +28,23 @@ pub(super) struct Source {
     /// Where to resume: after everything that has arrived.
     pub(super) position: Option<Position>,
     pub(super) owed: u64,
+    /// Whether events were dropped since credit was last returned.
+    pub(super) has_dropped: bool,
+    repaid_at: Duration,
     /// Where credit goes, and the subscription's id there.
     lender: Option<(Exchange, u64)>,
 }
 
 impl Source {
     pub(super) fn new(id: u64) -> Self {
-        Self { tap: Tap { source: id, attachment: 0 }, position: None, owed: 0, lender: None }
+        Self {
+            tap: Tap { source: id, attachment: 0 },
+            position: None,
+            owed: 0,
+            has_dropped: false,
+            repaid_at: Duration::ZERO,
+            lender: None,
+        }
     }
 
     pub(super) fn attach(&mut self) -> (Tap, Option<Position>) {
@@ -49,14 +66,21 @@ impl Source {
         }
     }
 
-    /// Returns what is owed, once that is `enough`.
-    pub(super) fn repay(&mut self, enough: u64) {
-        if self.owed >= enough
+    /// Returns what is owed, once that is `enough` or has been owed for a while.
+    pub(super) fn repay(&mut self, enough: u64, now: Duration) {
+        let (bytes, interval) = EARLY_CREDIT;
+        if (self.owed >= enough || (self.owed >= bytes && now >= self.repaid_at + interval))
             && let Some((control, subscription)) = &self.lender
         {
-            let credit =
-                Credit { subscription: *subscription, bytes: std::mem::take(&mut self.owed) };
-            control.tell(|out| credit.put(out));
+            let credit = |bytes| Credit { subscription: *subscription, bytes };
+            let (owed, has_dropped) = (take(&mut self.owed), take(&mut self.has_dropped));
+            control.tell(|out| {
+                if has_dropped {
+                    credit(0).put(out);
+                }
+                credit(owed).put(out);
+            });
+            self.repaid_at = now;
         }
     }
 

@@ -49,19 +49,26 @@ fn a_client_that_was_cut_off_resumes_and_is_told_what_the_ring_has_lost() {
 }
 
 #[test]
-fn a_pattern_resumes_with_a_gap_only_if_it_missed_something() {
-    let broker = start(HTTP);
-    let web = Web::of(&broker);
-    let (mut events, _) = web.subscribe("a.*");
-    web.publish("a.x", "1");
-    web.publish("a.y", "2");
-    let (_, id) = events.read(2);
-    let mut events = web.resume("a.*", &id);
-    web.publish("a.x", "3");
-    assert_eq!(events.read(1).0, "3");
-    let mut events = web.resume("a.*", &id);
-    web.publish("a.x", "4");
-    assert_eq!(events.read(2).0, "(null) 4");
+fn a_pattern_resumes_with_what_it_missed_and_no_repeat() {
+    for pattern in ["a.*", "a.*?from=earliest"] {
+        let mut broker = start(&format!("{HTTP}replay_events: 2"));
+        let web = Web::of(&broker);
+        let (mut events, _) = web.subscribe(pattern);
+        for (stream, payload) in [("a.x", "1"), ("a.y", "2"), ("a.x", "3")] {
+            web.publish(stream, payload);
+        }
+        let (_, id) = events.read(2);
+        let (read, id) = web.resume(pattern, &id).read(1);
+        assert_eq!(read, "3");
+        ["4", "5", "6"].into_iter().for_each(|payload| _ = web.publish("a.y", payload));
+        let (read, id) = web.resume(pattern, &id).read(3);
+        assert_eq!(read, "(1) 5 6");
+
+        broker.restart();
+        let web = Web::of(&broker);
+        web.publish("a.x", "7");
+        assert_eq!(web.resume(pattern, &id).read(2).0, "(null) 7");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

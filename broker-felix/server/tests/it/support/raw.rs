@@ -101,8 +101,13 @@ impl Raw {
 
     /// Lets subscription 1 have everything.
     pub(crate) async fn release(&mut self) {
+        self.credit(1 << 40).await;
+    }
+
+    /// Gives subscription 1 credit.
+    pub(crate) async fn credit(&mut self, bytes: u64) {
         let mut frame = BytesMut::new();
-        Credit { subscription: 1, bytes: 1 << 40 }.put(&mut frame);
+        Credit { subscription: 1, bytes }.put(&mut frame);
         self.control.write(&frame).await;
     }
 
