@@ -2,6 +2,9 @@
 #
 #   docker build -f deploy/Dockerfile --target fila -t fila:0.1.0 .
 #   docker build -f deploy/Dockerfile --target felix -t felix:0.1.0 .
+#
+# With auth off, a broker serves only its container's loopback. To let in whoever can reach it, give
+# `docker run` -e FILA_SERVER_LISTEN_ADDR=0.0.0.0:5555 or -e FELIX_QUIC_BIND=0.0.0.0:5000.
 
 # Needs Rust and a C++ compiler.
 ARG BUILD_IMAGE=rust:1.95-bookworm

@@ -103,6 +103,8 @@ tls:
 serviceMonitor:
   enabled: false
   interval: 30s
+  # A Secret whose `api-key` has the grant metrics:*. Without it, Fila gives totals over its queues.
+  keySecret: ""
   labels: {}
 
 imagePullSecrets: []

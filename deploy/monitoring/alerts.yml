@@ -1,4 +1,5 @@
 # A queue's series move with its leader, so rules about a queue leave out the labels of a node.
+# Scraped without a `metrics` grant, all queues are `*` and all dead-letter queues `*.dlq`.
 groups:
   - name: fila
     rules:

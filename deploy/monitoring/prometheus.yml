@@ -1,4 +1,5 @@
-# For the compose cluster.
+# For the compose cluster. Without a key Fila gives totals over its queues, which the alerts also
+# fire on. docs/metrics.md shows how to add a key that sees each queue.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -104,6 +104,10 @@ async fn greet(
     let hello = from_json(&body)?;
     let Request::Hello { role, api_key, via, .. } = &hello else { return Err(not_hello()) };
 
+    if let Some(Err(remote)) = broker.config.quic_loopback_only().map(|rule| rule.check(peer)) {
+        broker.meters.refused(Refused::Unauthenticated);
+        return Err(refuse(Code::Unauthenticated, remote.to_string()));
+    }
     broker.check_admitting().map_err(|failure| refuse(failure.code, failure.message))?;
     let chain = quic.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer>>().ok());
     let names = felix_fila_tls::names(&chain.unwrap_or_default());

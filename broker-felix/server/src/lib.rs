@@ -34,6 +34,8 @@ pub use access::key_file;
 use broker::Broker;
 use cluster::Cluster;
 pub use config::Config;
+use felix_fila_auth::LoopbackOnly;
+use felix_fila_http::Site;
 use felix_fila_telemetry::{Export, Readiness};
 use felix_fila_tls::Identity;
 pub use felix_fila_tls::quic::Transport;
@@ -130,7 +132,10 @@ pub async fn serve(
     let site = http.as_ref().map(|_| http::site(&broker, &tls, &routes)).transpose()?;
     let export = Export::start(broker.config.export(), refresh)?;
     broker.tracer.get_or_init(|| export.tracer());
-    let is_open = !broker.config.auth_enabled && broker.config.tls_client_ca_file.is_none();
+    let (quic_rule, metrics_rule) =
+        (broker.config.quic_loopback_only(), broker.config.metrics_loopback_only());
+    quic_rule.iter().chain(&metrics_rule).for_each(LoopbackOnly::announce);
+    let is_open = !broker.config.has_auth() && quic_rule.is_none();
     if is_open && !addresses.0.ip().to_canonical().is_loopback() {
         tracing::warn!(
             "auth is off, so anyone who can reach {} may do everything; set auth_enabled, or bind \
@@ -170,7 +175,8 @@ pub async fn serve(
             felix_fila_http::serve(listener, site, broker.draining.cancelled()).await;
         }
     };
-    tokio::join!(quic, api, felix_fila_http::serve(metrics, routes, stopped.cancelled()));
+    let probes = Site::from(routes).loopback_only(metrics_rule);
+    tokio::join!(quic, api, felix_fila_http::serve(metrics, probes, stopped.cancelled()));
     Ok(())
 }
 

@@ -30,13 +30,15 @@ pub enum Kind {
     Config,
     /// Joining the control plane as a Felix broker.
     Broker,
+    /// Reading the metrics of a queue or throttle.
+    Metrics,
 }
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 10] = {
         use Kind::*;
-        [Produce, Consume, Admin, Throttle, Publish, Subscribe, Cache, Config, Broker]
+        [Produce, Consume, Admin, Throttle, Publish, Subscribe, Cache, Config, Broker, Metrics]
     };
 
     /// The kind as a grant spells it.
@@ -51,6 +53,7 @@ impl Kind {
             Self::Cache => "cache",
             Self::Config => "config",
             Self::Broker => "broker",
+            Self::Metrics => "metrics",
         }
     }
 

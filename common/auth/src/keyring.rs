@@ -90,6 +90,12 @@ impl Keyring {
         !self.0.enabled || self.0.bootstrap.is_some() || keys.by_id.values().any(is_usable)
     }
 
+    /// Whether a key in force is for one of a client certificate's `names`.
+    pub fn knows_certificate(&self, names: &[String]) -> bool {
+        let keys = self.0.keys.read();
+        names.iter().any(|name| keys.by_subject.contains_key(name))
+    }
+
     /// Puts `keys` in force in place of those that were. When this returns, every session
     /// answers by them, and those of a key that is gone or has a new credential are revoked.
     pub fn replace(&self, keys: impl IntoIterator<Item = Key>) {

@@ -2,7 +2,8 @@
 //!
 //! A [`Key`] is what is stored: a hashed secret or a certificate's name, with its [`Grant`]s. A
 //! [`Keyring`] holds the current keys and turns what a client presents into a [`Session`], which
-//! follows its key from then on. A [`Lobby`] bounds the peers that have not got that far.
+//! follows its key from then on. A [`Lobby`] bounds the peers that have not got that far, and
+//! [`LoopbackOnly`] keeps other hosts out while there are no keys.
 //!
 //! ```
 //! use felix_fila_auth::{Key, Keyring, Kind};
@@ -26,6 +27,7 @@ mod key;
 mod keyring;
 pub mod limits;
 mod lobby;
+mod loopback;
 mod master;
 mod pattern;
 mod secret;
@@ -36,6 +38,7 @@ pub use grant::{Grant, Kind};
 pub use key::{Credential, Key};
 pub use keyring::{Keyring, Unauthenticated};
 pub use lobby::{Dismissed, Lobby, Seat};
+pub use loopback::{LoopbackOnly, Remote};
 pub use master::MasterKey;
 pub use secret::{Digest, configured_secret, read_secret};
 pub use session::{Denied, Session};

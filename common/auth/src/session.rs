@@ -54,6 +54,11 @@ impl Session {
         self.holds(|grant| grant.allows(kind, &name))
     }
 
+    /// Whether it has `kind` of access to anything.
+    pub fn has_any(&self, kind: Kind) -> bool {
+        self.holds(|grant| grant.kind() == kind)
+    }
+
     /// Requires `kind` of access to `name` for `operation`, and logs a refusal. A pattern must
     /// lie within one grant, so a server-wide call checks [`Kind::Admin`] for `*`.
     pub fn check(&self, operation: &str, kind: Kind, name: impl AsRef<[u8]>) -> Result<(), Denied> {

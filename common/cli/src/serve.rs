@@ -4,7 +4,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 
-use felix_fila_config::{Loaded, Settings};
+use felix_fila_config::{Loaded, Settings, variable_name};
 
 use crate::{OutputError, note, print};
 
@@ -60,8 +60,7 @@ pub struct BindError {
 impl BindError {
     /// `key` gave `addr`, and its variable starts with `prefix`.
     pub fn new(addr: SocketAddr, prefix: &str, key: &str, cause: io::Error) -> Self {
-        let variable = format!("{prefix}{}", key.replace('.', "_").to_uppercase());
-        Self { addr, key: key.into(), variable, cause }
+        Self { addr, key: key.into(), variable: variable_name(prefix, key), cause }
     }
 }
 

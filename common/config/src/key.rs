@@ -114,7 +114,7 @@ impl Key {
 
     /// The variables that set this key; the first one present wins.
     pub fn variables(&self, prefix: &str) -> Vec<String> {
-        let derived = || format!("{prefix}{}", self.name.replace('.', "_").to_uppercase());
+        let derived = || variable_name(prefix, &self.name);
         let first = self.env.map_or_else(derived, String::from);
         std::iter::once(first).chain(self.aliases.iter().map(|&alias| alias.into())).collect()
     }
@@ -160,4 +160,9 @@ pub fn validate<T: Settings>(config: &T) -> Result<(), Error> {
 /// Every variable that `T` reads, for another loader's [`allow`](crate::Loader::allow).
 pub fn variables<T: Settings>(prefix: &str) -> Vec<String> {
     T::keys().iter().flat_map(|key| key.variables(prefix)).collect()
+}
+
+/// The variable that is derived from `key`: `FILA_AUTH_ENABLED` for `FILA_` and `auth.enabled`.
+pub fn variable_name(prefix: &str, key: &str) -> String {
+    format!("{prefix}{}", key.replace('.', "_").to_uppercase())
 }

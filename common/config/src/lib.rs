@@ -51,7 +51,7 @@ pub use env::Env;
 pub use error::Error;
 #[cfg(any(feature = "toml", feature = "yaml"))]
 pub use file::File;
-pub use key::{Field, Key, Settings, validate, variables};
+pub use key::{Field, Key, Settings, validate, variable_name, variables};
 pub use loaded::Loaded;
 pub use loader::Loader;
 pub use reference::reference;

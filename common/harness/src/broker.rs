@@ -83,6 +83,12 @@ impl BrokerBuilder {
         self
     }
 
+    /// Takes a variable away, such as one of those that give it free ports.
+    pub fn unset(mut self, name: impl AsRef<str>) -> Self {
+        self.env.remove(name.as_ref());
+        self
+    }
+
     /// Passes on this process's variables with the broker's prefix, but for its ports and files.
     pub fn inherit_settings(mut self) -> Self {
         let prefix = self.kind.variable("");
@@ -259,7 +265,8 @@ impl Broker {
 
     fn becomes_ready(&mut self) -> bool {
         let kind = self.setup.kind;
-        let has_http = !self.setup.env[&kind.variable(kind.http_key)].is_empty();
+        let has_http =
+            self.setup.env.get(&kind.variable(kind.http_key)).is_none_or(|addr| !addr.is_empty());
         let outcome = poll(|| {
             if self.exit_status().is_some() {
                 self.wait();

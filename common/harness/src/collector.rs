@@ -1,7 +1,6 @@
-//! An OTLP/gRPC receiver that keeps what it is sent, and Prometheus's own check of a scrape.
+//! An OTLP/gRPC receiver that keeps what it is sent.
 
 use std::collections::BTreeMap;
-use std::io::{Seek, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 
@@ -245,20 +244,4 @@ fn texts(attributes: Vec<KeyValue>) -> BTreeMap<String, String> {
         other => format!("{other:?}"),
     };
     attributes.into_iter().map(|pair| (pair.key, text(pair.value.and_then(|v| v.value)))).collect()
-}
-
-/// Runs `promtool check metrics` on a scrape.
-///
-/// # Panics
-///
-/// If it finds fault, or is not installed.
-#[track_caller]
-pub fn check_metrics(page: &str) {
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(page.as_bytes()).and_then(|()| file.rewind()).unwrap();
-    let run =
-        std::process::Command::new("promtool").args(["check", "metrics"]).stdin(file).output();
-    let run =
-        run.expect("promtool is needed: it is in Debian's `prometheus`, and .ci/run unpacks it");
-    assert!(run.status.success(), "promtool: {}", String::from_utf8_lossy(&run.stderr));
 }

@@ -7,7 +7,7 @@ use crate::PATIENCE;
 
 /// The status and body of `GET path`.
 pub fn http_get(addr: SocketAddr, path: &str) -> io::Result<(u16, String)> {
-    exchange(addr, &format!("GET {path}"), "", "")
+    http_request(addr, &format!("GET {path}"), &[], "")
 }
 
 /// The status and body of `POST path`, with an API key if one is given.
@@ -17,12 +17,20 @@ pub fn http_post(
     key: Option<&str>,
     body: &str,
 ) -> io::Result<(u16, String)> {
-    let key = key.map(|key| format!("Authorization: Bearer {key}\r\n")).unwrap_or_default();
-    let headers = format!("{key}Content-Length: {}\r\n", body.len());
-    exchange(addr, &format!("POST {path}"), &headers, body)
+    let key = key.map(|key| format!("Authorization: Bearer {key}"));
+    http_request(addr, &format!("POST {path}"), key.as_deref().as_slice(), body)
 }
 
-fn exchange(addr: SocketAddr, line: &str, headers: &str, body: &str) -> io::Result<(u16, String)> {
+/// The status and body of the answer to `line`, such as `GET /`. Each header is `Name: value`.
+pub fn http_request(
+    addr: SocketAddr,
+    line: &str,
+    headers: &[&str],
+    body: &str,
+) -> io::Result<(u16, String)> {
+    let length = format!("Content-Length: {}", body.len());
+    let headers: String =
+        headers.iter().chain([&&*length]).map(|one| format!("{one}\r\n")).collect();
     let mut socket = TcpStream::connect_timeout(&addr, PATIENCE)?;
     socket.set_read_timeout(Some(PATIENCE))?;
     // HTTP/1.0, so that the body is not chunked and ends with the connection.

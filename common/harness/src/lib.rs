@@ -20,16 +20,18 @@ mod collector;
 mod command;
 mod docs;
 mod http;
+mod network;
 mod process;
 mod usage;
 mod wait;
 
 pub use broker::{Broker, BrokerBuilder, Kind, parse_listening};
 #[cfg(feature = "collector")]
-pub use collector::{Collector, MetricKind, Point, SpanRecord, check_metrics};
+pub use collector::{Collector, MetricKind, Point, SpanRecord};
 pub use command::{Command, Finished};
 pub use docs::check_generated;
-pub use http::{http_get, http_post, metric};
+pub use http::{http_get, http_post, http_request, metric};
+pub use network::{REMOTE_HOST, has_own_network};
 pub use process::Process;
 pub use rustix::process::Signal;
 pub use usage::Usage;

@@ -1,6 +1,6 @@
 //! The HTTP/1 listener of both brokers, which idle, slow or foreign peers cannot exhaust or misuse.
 //!
-//! [`serve`] answers a [`Site`]: probes that anyone may read, and an [`Api`] behind TLS and the
+//! [`serve`] answers a [`Site`]: probes that need no key, and an [`Api`] behind TLS and the
 //! [`Browsers`] policy. A handler of the API takes the [`Visitor`] and asks who it is.
 
 #![warn(missing_docs)]

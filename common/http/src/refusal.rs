@@ -3,7 +3,7 @@
 use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use felix_fila_auth::Denied;
+use felix_fila_auth::{Denied, Remote};
 use serde::Serialize;
 
 /// An error, sent as `{"error": {"code", "message", "outcome"}}`.
@@ -35,6 +35,12 @@ impl Refusal {
         Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", message)
     }
 
+    /// A request in plaintext that needs TLS.
+    pub fn tls_required() -> Self {
+        let why = "the client speaks plaintext, and this port TLS; use https://";
+        Self::new(StatusCode::BAD_REQUEST, "tls_required", why)
+    }
+
     /// Its JSON form.
     pub fn body(&self) -> serde_json::Value {
         let Self { code, message, outcome_unknown, .. } = self;
@@ -49,6 +55,12 @@ impl From<Denied> for Refusal {
             Denied::Revoked { .. } => Self::unauthenticated(denied.to_string()),
             Denied::Lacks { .. } => Self::new(StatusCode::FORBIDDEN, "denied", denied.to_string()),
         }
+    }
+}
+
+impl From<Remote> for Refusal {
+    fn from(remote: Remote) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "denied", remote.to_string())
     }
 }
 

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::Request;
-use axum::http::header::X_CONTENT_TYPE_OPTIONS;
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::header::{FORWARDED, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use felix_fila_auth::{LoopbackOnly, Remote};
 use felix_fila_tls::ServerTls;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
@@ -15,8 +16,10 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::{Browsers, Refusal, Visitor};
 
-/// The paths that are never the API's.
-const PROBES: [&str; 3] = ["/metrics", "/live", "/ready"];
+/// The paths that every peer may ask for.
+const HEALTH_CHECKS: [&str; 2] = ["/live", "/ready"];
+/// With the health checks, the probes: paths that are never the API's.
+const METRICS: &str = "/metrics";
 
 /// What a listener serves. A bare [`Router`] is a site of probes alone.
 pub struct Site {
@@ -24,6 +27,8 @@ pub struct Site {
     api: Option<(Router, Browsers)>,
     tls: Option<TlsAcceptor>,
     places: Arc<Semaphore>,
+    loopback_only: Option<LoopbackOnly>,
+    refuse_remote: fn(&HeaderMap, Remote) -> Response,
 }
 
 /// Routes for clients, and who may reach them.
@@ -40,12 +45,19 @@ pub struct Api {
 
 impl From<Router> for Site {
     fn from(probes: Router) -> Self {
-        Self { probes, api: None, tls: None, places: Arc::new(Semaphore::new(0)) }
+        Self {
+            probes,
+            api: None,
+            tls: None,
+            places: Arc::new(Semaphore::new(0)),
+            loopback_only: None,
+            refuse_remote: |_, remote| Refusal::from(remote).into_response(),
+        }
     }
 }
 
 impl Site {
-    /// `probes` answers `/metrics`, `/live` and `/ready` to anyone, and `api` all else.
+    /// `probes` answers `/metrics`, `/live` and `/ready`, also in plaintext, and `api` all else.
     pub fn new(probes: Router, api: Api) -> Result<Self, felix_fila_tls::Error> {
         let tls = api.tls.map(|tls| tls.config(Some(b"http/1.1"))).transpose()?;
         let routes = api
@@ -56,11 +68,23 @@ impl Site {
                 Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "invalid", why)
             });
         Ok(Self {
-            probes,
             api: Some((routes, api.browsers)),
             tls: tls.map(|tls| Arc::new(tls).into()),
             places: Arc::new(Semaphore::new(api.max_connections)),
+            ..probes.into()
         })
+    }
+
+    /// With a `rule`, other hosts get only the health checks. So do requests that came by a proxy.
+    #[must_use]
+    pub fn loopback_only(self, rule: Option<LoopbackOnly>) -> Self {
+        Self { loopback_only: rule, ..self }
+    }
+
+    /// Has `answer` tell other hosts that, for an API whose clients cannot all read a [`Refusal`].
+    #[must_use]
+    pub fn refuse_remote_with(self, answer: fn(&HeaderMap, Remote) -> Response) -> Self {
+        Self { refuse_remote: answer, ..self }
     }
 
     pub(crate) fn tls(&self) -> Option<&TlsAcceptor> {
@@ -76,11 +100,17 @@ impl Site {
     }
 
     pub(crate) async fn answer(&self, mut request: Request, visitor: &Visitor) -> Response {
-        let api = self.api.as_ref().filter(|_| !PROBES.contains(&request.uri().path()));
-        let Some((routes, browsers)) = api else { return call(&self.probes, request).await };
+        let is_health_check = HEALTH_CHECKS.contains(&request.uri().path());
+        if !is_health_check && let Err(remote) = self.check_peer(request.headers(), visitor) {
+            return (self.refuse_remote)(request.headers(), remote);
+        }
+        request.extensions_mut().insert(visitor.clone());
+        let is_probe = is_health_check || request.uri().path() == METRICS;
+        let Some((routes, browsers)) = self.api.as_ref().filter(|_| !is_probe) else {
+            return call(&self.probes, request).await;
+        };
         if self.tls.is_some() && !visitor.is_encrypted() {
-            let why = "the client speaks plaintext, and this port TLS; use https://";
-            return Refusal::new(StatusCode::BAD_REQUEST, "tls_required", why).into_response();
+            return Refusal::tls_required().into_response();
         }
         let pass = match browsers.check(&request, visitor.is_encrypted()) {
             Ok(pass) => pass,
@@ -91,14 +121,20 @@ impl Site {
         };
         let mut response = match pass.preflight(&request) {
             Some(response) => response,
-            None => {
-                request.extensions_mut().insert(visitor.clone());
-                call(routes, request).await
-            }
+            None => call(routes, request).await,
         };
         pass.stamp(response.headers_mut());
         response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         response
+    }
+
+    fn check_peer(&self, headers: &HeaderMap, visitor: &Visitor) -> Result<(), Remote> {
+        let Some(rule) = &self.loopback_only else { return Ok(()) };
+        // What these say is not read: a proxy may pass on whatever its client wrote there.
+        if headers.contains_key(FORWARDED) || headers.contains_key("x-forwarded-for") {
+            return Err(rule.refuse(visitor.peer()));
+        }
+        rule.check(visitor.peer())
     }
 }
 

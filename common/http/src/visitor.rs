@@ -55,11 +55,26 @@ impl Visitor {
             true => Err(why),
             false => Ok(None),
         })?;
-        let names = self.0.names.as_deref().unwrap_or_default();
-        let session = keyring.authenticate(api_key, names, self.0.peer);
-        let session = session.map_err(|why| Refusal::unauthenticated(why.to_string()))?;
+        let session = self.session(keyring, api_key)?;
         self.admit()?;
         Ok(session)
+    }
+
+    /// Finds its key, for a route that also serves those who have none. A wrong key is still
+    /// refused. It stays a stranger, so this works when the listener has no place left.
+    pub fn identify(
+        &self,
+        keyring: &Keyring,
+        headers: &HeaderMap,
+    ) -> Result<Option<Session>, Refusal> {
+        let api_key = bearer(headers).ok().flatten();
+        let has_key = api_key.is_some() || keyring.knows_certificate(self.names());
+        has_key.then(|| self.session(keyring, api_key)).transpose()
+    }
+
+    /// Whether a request with these headers gives an API key.
+    pub fn has_api_key(headers: &HeaderMap) -> bool {
+        matches!(bearer(headers), Ok(Some(_)))
     }
 
     /// Gives it one of the listener's places, for a caller that has authenticated it another way.
@@ -77,6 +92,15 @@ impl Visitor {
     pub(crate) async fn admitted(&self) {
         self.0.admitted.cancelled().await;
     }
+
+    fn names(&self) -> &[String] {
+        self.0.names.as_deref().unwrap_or_default()
+    }
+
+    fn session(&self, keyring: &Keyring, api_key: Option<&str>) -> Result<Session, Refusal> {
+        let session = keyring.authenticate(api_key, self.names(), self.0.peer);
+        session.map_err(|why| Refusal::unauthenticated(why.to_string()))
+    }
 }
 
 fn bearer(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
@@ -91,7 +115,7 @@ impl<S: Sync> FromRequestParts<S> for Visitor {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        let probe = || Refusal::unauthenticated("a probe has no caller");
-        parts.extensions.get().cloned().ok_or_else(probe)
+        let unknown = || Refusal::unauthenticated("the request came through no listener");
+        parts.extensions.get().cloned().ok_or_else(unknown)
     }
 }

@@ -6,7 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use metrics::Label;
+
+use crate::registry::{self, Family};
 
 /// Whether a server should be sent traffic. It starts out not ready, and clones share the answer.
 #[derive(Debug, Clone, Default)]
@@ -30,30 +34,65 @@ pub fn router(readiness: Readiness) -> Router {
     router_with(readiness, || {})
 }
 
-/// As [`router`], calling `before_scrape` first on each scrape, so that gauges can be read when
-/// they are wanted instead of written on a hot path. It runs on a thread that may block.
+/// As [`router`], calling `before_scrape` first on each [`scrape`].
 pub fn router_with(
     readiness: Readiness,
     before_scrape: impl Fn() + Send + Sync + 'static,
 ) -> Router {
-    let registry = crate::registry::global();
+    crate::install_metrics();
     let before_scrape = Arc::new(before_scrape);
-    let metrics = async move || {
-        let render = move || {
-            before_scrape();
-            crate::prometheus::render(&registry.families())
-        };
-        match tokio::task::spawn_blocking(render).await {
-            Ok(text) => Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)),
-            Err(_) => Err(StatusCode::SERVICE_UNAVAILABLE),
-        }
-    };
+    let metrics = async move || scrape(View::Everything, move || before_scrape()).await;
+    health_checks(readiness).route("/metrics", get(metrics))
+}
+
+/// `/live` and `/ready` alone, for a server that answers `/metrics` itself.
+pub fn health_checks(readiness: Readiness) -> Router {
     let ready = async move || match readiness.get() {
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
     };
-    Router::new()
-        .route("/metrics", get(metrics))
-        .route("/live", get(async || "live\n"))
-        .route("/ready", get(ready))
+    Router::new().route("/live", get(async || "live\n")).route("/ready", get(ready))
+}
+
+/// The answer to `/metrics`. `refresh` is called first, so that gauges can be read when they are
+/// wanted instead of written on a hot path. It runs on a thread that may block.
+pub async fn scrape(view: View, refresh: impl FnOnce() + Send + 'static) -> Response {
+    let render = move || {
+        refresh();
+        crate::prometheus::render(&view.families())
+    };
+    match tokio::task::spawn_blocking(render).await {
+        Ok(text) => {
+            ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
+        }
+        Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+    }
+}
+
+/// How much of the metrics a scrape shows.
+pub enum View {
+    /// Every series.
+    Everything,
+    /// The series whose labels all pass a test.
+    Only(Box<dyn Fn(&Label) -> bool + Send>),
+    /// The series added up, as [`install_grouping`](crate::install_grouping) has said.
+    Totals,
+}
+
+impl View {
+    fn families(&self) -> Vec<Family> {
+        let registry = registry::global();
+        match self {
+            Self::Everything => registry.families(),
+            Self::Totals => registry.totals(),
+            Self::Only(passes) => {
+                let mut families = registry.families();
+                families.retain_mut(|family| {
+                    family.series.retain(|series| series.labels.iter().all(passes));
+                    !family.series.is_empty()
+                });
+                families
+            }
+        }
+    }
 }

@@ -27,6 +27,14 @@ impl Histogram {
     pub(crate) fn sum(&self) -> f64 {
         f64::from_bits(self.sum.load(Relaxed))
     }
+
+    /// Takes in every value that `other` has recorded.
+    pub(crate) fn add(&self, other: &Self) {
+        for (count, more) in self.counts.iter().zip(other.counts()) {
+            count.fetch_add(more, Relaxed);
+        }
+        GaugeFn::increment(&self.sum, other.sum());
+    }
 }
 
 impl HistogramFn for Histogram {

@@ -14,14 +14,16 @@ mod otlp;
 mod prometheus;
 mod registry;
 mod settings;
+mod totals;
 mod traceparent;
 mod tracer;
 
-pub use health::{Readiness, router, router_with};
+pub use health::{Readiness, View, health_checks, router, router_with, scrape};
 pub use logs::{LogFormat, init_logs, init_logs_as, listening};
 pub use opentelemetry::trace::SpanKind;
 pub use otlp::Export;
-pub use registry::{forget_series, install_metrics};
+pub use registry::{forget_series, install_grouping, install_metrics};
 pub use settings::{Endpoint, ExportSettings, Ratio};
+pub use totals::Grouping;
 pub use traceparent::{TRACEPARENT, is_plainly_unsampled};
 pub use tracer::{Span, Tracer};

@@ -6,15 +6,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::SystemTime;
 
 use metrics::{Key, KeyName, Label, Metadata, Recorder, SharedString, Unit};
 use parking_lot::Mutex;
 
 use crate::histogram::Histogram;
+use crate::totals::{Grouping, Totals};
 
 static REGISTRY: Registry = Registry(Mutex::new(BTreeMap::new()));
+static GROUPING: OnceLock<Grouping> = OnceLock::new();
 
 /// Makes the `metrics` macros record. A handle made earlier records nothing.
 ///
@@ -23,13 +25,25 @@ pub fn install_metrics() {
     global();
 }
 
+/// Says how [`View::Totals`](crate::View::Totals) groups series. Later calls do nothing.
+pub fn install_grouping(grouping: Grouping) {
+    GROUPING.get_or_init(|| grouping);
+}
+
 /// Removes every series that has the label `key` with `value`, from both exports.
 ///
-/// Their handles record nothing from then on. A macro call makes the series again, from zero.
+/// Their handles record nothing from then on. A macro call makes the series again, from zero. What
+/// they have counted stays in the totals, since Prometheus takes a counter that falls for a restart.
 pub fn forget_series(key: &'static str, value: &str) {
     let label = Label::new(key, value.to_owned());
-    for entry in REGISTRY.0.lock().values_mut() {
-        entry.forget(&label);
+    for (name, entry) in REGISTRY.0.lock().iter_mut() {
+        for series in entry.remove(&label) {
+            if let Some(grouping) = GROUPING.get()
+                && !matches!(series.cell, Cell::Gauge(_))
+            {
+                entry.forgotten.add(grouping, name, &series);
+            }
+        }
     }
 }
 
@@ -50,6 +64,8 @@ struct Entry {
     help: SharedString,
     unit: Option<Unit>,
     series: BTreeMap<Arc<[Label]>, Series>,
+    /// What the series that were removed had counted.
+    forgotten: Totals,
 }
 
 /// A metric and its series, of which there is at least one, all of one kind.
@@ -74,6 +90,17 @@ pub(crate) enum Cell {
     Histogram(Arc<Histogram>),
 }
 
+impl Cell {
+    /// A new cell of the same kind.
+    pub(crate) fn empty(&self) -> Self {
+        match self {
+            Self::Counter(_) => Self::Counter(Arc::default()),
+            Self::Gauge(_) => Self::Gauge(Arc::default()),
+            Self::Histogram(_) => Self::Histogram(Arc::default()),
+        }
+    }
+}
+
 pub(crate) fn read_gauge(bits: &AtomicU64) -> f64 {
     f64::from_bits(bits.load(Relaxed))
 }
@@ -81,16 +108,30 @@ pub(crate) fn read_gauge(bits: &AtomicU64) -> f64 {
 impl Registry {
     /// The series that exist now, in order. Their values are live, and reading them holds no lock.
     pub(crate) fn families(&self) -> Vec<Family> {
-        let entries = self.0.lock();
-        let in_use = entries.iter().filter(|(_, entry)| !entry.series.is_empty());
-        in_use
-            .map(|(name, entry)| Family {
-                name: name.clone(),
-                help: entry.help.clone(),
-                unit: entry.unit,
-                series: entry.series.values().cloned().collect(),
-            })
-            .collect()
+        self.list(|_, entry| entry.series.values().cloned().collect())
+    }
+
+    /// Each metric's totals, as of now. Without a grouping, every series is its own total.
+    pub(crate) fn totals(&self) -> Vec<Family> {
+        let Some(grouping) = GROUPING.get() else { return self.families() };
+        // Under the lock, so that a series being removed is counted exactly once.
+        self.list(|name, entry| {
+            let mut totals = Totals::default();
+            for series in entry.series.values().chain(entry.forgotten.series()) {
+                totals.add(grouping, name, series);
+            }
+            totals.series().cloned().collect()
+        })
+    }
+
+    fn list(&self, series_of: impl Fn(&str, &Entry) -> Vec<Series>) -> Vec<Family> {
+        let family = |(name, entry): (&String, &Entry)| Family {
+            name: name.clone(),
+            help: entry.help.clone(),
+            unit: entry.unit,
+            series: series_of(name, entry),
+        };
+        self.0.lock().iter().map(family).filter(|family| !family.series.is_empty()).collect()
     }
 
     fn describe(&self, name: KeyName, unit: Option<Unit>, help: SharedString) {
@@ -111,20 +152,20 @@ impl Registry {
 impl Entry {
     /// A metric's series all have the same label keys. Where `label` comes first they are
     /// neighbours, so deleting every queue in turn is not quadratic.
-    fn forget(&mut self, label: &Label) {
-        let Some(labels) = self.series.keys().next() else { return };
-        match labels.iter().position(|other| other.key() == label.key()) {
+    fn remove(&mut self, label: &Label) -> Vec<Series> {
+        let Some(labels) = self.series.keys().next() else { return Vec::new() };
+        let keys: Vec<_> = match labels.iter().position(|other| other.key() == label.key()) {
             Some(0) => {
                 let from: Arc<[Label]> = Arc::new([label.clone()]);
-                while let Some((labels, _)) = self.series.range(from.clone()..).next()
-                    && labels.starts_with(&from)
-                {
-                    self.series.remove(&labels.clone());
-                }
+                let keys = self.series.range(from.clone()..).map(|(labels, _)| labels);
+                keys.take_while(|labels| labels.starts_with(&from)).cloned().collect()
             }
-            Some(_) => self.series.retain(|labels, _| !labels.contains(label)),
-            None => {}
-        }
+            Some(_) => {
+                self.series.keys().filter(|labels| labels.contains(label)).cloned().collect()
+            }
+            None => Vec::new(),
+        };
+        keys.iter().filter_map(|labels| self.series.remove(labels)).collect()
     }
 }
 

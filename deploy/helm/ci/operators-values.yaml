@@ -5,4 +5,5 @@ tls:
   extraNames: [queue.example.com]
 serviceMonitor:
   enabled: true
+  keySecret: our-metrics-key
   labels: {release: prometheus}

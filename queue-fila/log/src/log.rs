@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -137,6 +138,13 @@ impl Log {
     /// does not enforce it: the caller must refuse new messages, as a full disk stops the log.
     pub fn space_is_short(&self) -> bool {
         self.room() == 0
+    }
+
+    /// If `bytes` more may not fit and a checkpoint would make room, makes one
+    /// [due](Self::checkpoint_due), and says since when that room has been awaited. `None` means
+    /// that there is room enough, or that waiting would bring none. It is cheap enough to poll.
+    pub fn reclaim_for(&self, bytes: u64, live_bytes: u64) -> Option<Instant> {
+        self.shared.is_tight(bytes).then(|| self.shared.reclaim(live_bytes))?
     }
 
     pub fn usage(&self) -> Usage {

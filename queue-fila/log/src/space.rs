@@ -30,6 +30,8 @@ pub(crate) struct Reading {
     taken: Instant,
     /// `Memory::synced` at the time.
     synced: u64,
+    /// `Memory::appended` at the time.
+    appended: u64,
     pub(crate) free: u64,
     /// What could be appended without touching the reserve.
     pub(crate) room: u64,
@@ -48,13 +50,23 @@ impl Shared {
         let mut memory = self.memory.lock();
         let usable = free + memory.stock.files() * self.segment_bytes;
         let room = usable.saturating_sub(self.reserve(&memory));
-        Ok(*memory.space.insert(Reading { taken: Instant::now(), synced, free, room }))
+        let reading =
+            Reading { taken: Instant::now(), synced, appended: memory.appended, free, room };
+        Ok(*memory.space.insert(reading))
     }
 
     pub(crate) fn room(&self) -> u64 {
         let recent = self.memory.lock().space.filter(|last| last.taken.elapsed() < FRESH_FOR);
         let Some(reading) = recent.or_else(|| self.measure().ok()) else { return 0 };
-        reading.room.saturating_sub(self.memory.lock().appended - reading.synced)
+        let appended = self.memory.lock().appended;
+        // An append takes space, and adds as much to the reserve.
+        reading.room.saturating_sub((appended - reading.synced) + (appended - reading.appended))
+    }
+
+    /// Whether the room may run out before `bytes` more are appended. It goes in steps: a spare that
+    /// is begun, and one that is being written, each take a segment at once.
+    pub(crate) fn is_tight(&self, bytes: u64) -> bool {
+        self.room() < 2 * (bytes + self.segment_bytes)
     }
 
     pub(crate) fn usage(&self) -> Usage {

@@ -4,7 +4,7 @@ use std::{
     io,
     sync::Arc,
     sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use fila_log::{GroupId, Image, Move, State};
@@ -16,11 +16,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{meta, node::Node, queue::Queue, raft::Machine};
+use crate::{limits, meta, node::Node, queue::Queue, raft::Machine};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// The wait after a checkpoint that could not be written, as on a full disk.
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// How often an enqueue that waits for room looks again.
+const ROOM_INTERVAL: Duration = Duration::from_millis(5);
 
 /// How Raft groups, which do not know their node, reach its housekeeping.
 #[derive(Clone)]
@@ -74,6 +76,19 @@ fn is_damage(error: &(dyn std::error::Error + 'static)) -> bool {
         || error.source().is_some_and(is_damage)
 }
 
+/// Waits while the enqueues under way may not fit on the disk and a checkpoint is making room, so
+/// that none is refused for space that only deleted messages hold. Cancel safe.
+pub(crate) async fn wait_for_room(node: &Node) {
+    let awaited = || {
+        node.log.reclaim_for(node.budget.in_use() as u64, node.live_bytes.load(Ordering::Relaxed))
+    };
+    // The time is shared, so that a slow checkpoint does not hold up one request after another.
+    let Some(since) = awaited() else { return };
+    while since.elapsed() < limits::ROOM && awaited().is_some() {
+        sleep(ROOM_INTERVAL).await;
+    }
+}
+
 /// Runs until the node stops.
 pub(crate) async fn run(node: Arc<Node>, mut chores: mpsc::UnboundedReceiver<Chore>) {
     let sweep = node.stopping.run_until_cancelled(async {
@@ -115,7 +130,7 @@ async fn checkpoint(
     waiting: &mut Vec<oneshot::Sender<()>>,
 ) -> anyhow::Result<()> {
     let mut groups = Groups { node: node.clone(), queues: HashMap::default() };
-    let (log, started) = (node.log.clone(), std::time::Instant::now());
+    let (log, started) = (node.log.clone(), Instant::now());
     let report = spawn_blocking(move || log.checkpoint(&mut groups)).await??;
     let (bytes, moved, retired) =
         (report.checkpoint_bytes, report.moved_bytes, report.retired_segments);

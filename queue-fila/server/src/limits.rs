@@ -32,6 +32,9 @@ pub(crate) const ADMIN_UNITS: u32 = 512;
 pub(crate) const STRANGERS: usize = 1024;
 /// The time a new connection has to say hello. Then it is closed.
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
+/// How long enqueues wait on a nearly full disk for a checkpoint to make room. Then those that do
+/// not fit are refused.
+pub(crate) const ROOM: Duration = Duration::from_secs(5);
 /// The time that a stopping server gives its connections to take their answers.
 pub(crate) const DRAIN: Duration = Duration::from_secs(5);
 /// The longest that a connection which is no longer read, but is still owed answers, stays silent.

@@ -1,12 +1,12 @@
 //! Starting a node, accepting its clients, and stopping it in order.
 
-use std::{net, pin::pin, sync::Arc, time::Duration};
+use std::{fs, net, path::Path, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use felix_fila_auth::LoopbackOnly;
 use felix_fila_cli::{ServeArgs, abort_on_panic, bind_tcp, shutdown_signal};
 use felix_fila_config::Env;
-use felix_fila_http::Site;
-use felix_fila_telemetry::{Readiness, init_logs_as, listening, router_with};
+use felix_fila_telemetry::{Readiness, init_logs_as, listening};
 use felix_fila_tls::ServerTls;
 use futures_util::{
     FutureExt,
@@ -96,13 +96,15 @@ pub async fn serve(
     let peers = listeners.cluster.map(|peers| listen("cluster.listen_addr", peers)).transpose()?;
     let (readiness, stopped) = (Readiness::default(), CancellationToken::new());
     let http = listeners.http.map(|http| listen("http.listen_addr", http)).transpose()?;
-    let (probes, current) =
-        (router_with(readiness.clone(), gauges.refresher()), Current::default());
-    let site = Site::new(probes, http::api(&config, tls.clone(), &current))?;
+    let rules = [config.clients_loopback_only(), config.http_loopback_only()];
+    rules.iter().flatten().for_each(LoopbackOnly::announce);
+    let current = Current::default();
+    let site = http::site(&config, tls.clone(), &current, &readiness, &gauges)?;
     let http = http.map(|http| {
         tokio::spawn(felix_fila_http::serve(http, site, stopped.clone().cancelled_owned()))
     });
 
+    log_data_dir(&config.storage.data_dir);
     let mut front =
         Front { clients: Some(clients), peers: peers.map(Arc::new), tls, readiness, current };
     let (mut shutdown, is_member) = (pin!(shutdown.fuse()), config.cluster.peers.0.len() > 1);
@@ -167,7 +169,8 @@ impl Front {
         let registry = tokio::spawn(node.clone().follow_registry());
         let cluster =
             AbortOnDropHandle::new(tokio::spawn(cluster::run(node.clone(), self.peers.clone())));
-        let exposed = !clients.local_addr()?.ip().is_loopback();
+        let exposed = !clients.local_addr()?.ip().to_canonical().is_loopback()
+            && node.config.clients_loopback_only().is_none();
         let accept = async {
             // A node that is alone is ready in a moment, so its first clients may as well wait.
             node.when_caught_up(|| {
@@ -228,6 +231,20 @@ async fn report_readiness(node: &Node, readiness: &Readiness, exposed: bool) {
         }
         readiness.set(node.is_fresh());
         tokio::time::sleep(PULSE).await;
+    }
+}
+
+/// A relative `data_dir` depends on where the server is started, and a start in the wrong place
+/// looks like the loss of every queue.
+fn log_data_dir(dir: &Path) {
+    let path = std::path::absolute(dir).unwrap_or_else(|_| dir.into());
+    match fs::read_dir(dir).map(|mut entries| entries.next().is_some()) {
+        Ok(true) => tracing::info!(?path, "found the data directory"),
+        Ok(false) => tracing::info!(?path, "found the data directory, which is empty"),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            tracing::info!(?path, "creating a new data directory");
+        }
+        Err(error) => tracing::warn!(?path, %error, "cannot read the data directory"),
     }
 }
 

@@ -21,8 +21,8 @@ pub(crate) enum Check {
     /// Install, roll, restart and scale the chart. Needs Docker, OpenSSL, helm, kubectl,
     /// kube-apiserver, kube-controller-manager and etcd
     Helm(Binaries),
-    /// Test the alerts, and compare their metrics and the dashboard's with running brokers'.
-    /// Needs promtool
+    /// Test the alerts and the dashboard against running brokers, and lint their metrics. Needs
+    /// promtool
     Monitoring(Binaries),
     /// Install both binaries from packages and from git, and use the SDK from another project
     Packages(packages::Options),

@@ -38,7 +38,7 @@ pub(super) fn commands(fila: &Clients, felix: &Clients) -> String {
   fila enqueue emails welcome --key acme
   fila consume emails --count 1
 
-Ctrl-C stops everything.
+`consume` deletes the message that it prints. Ctrl-C stops everything.
 ",
         word(binaries.as_os_str()),
         variables.join(" "),

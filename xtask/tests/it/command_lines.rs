@@ -49,6 +49,9 @@ fn both_give_their_version_examples_and_completions() {
             "{}\nCOMP_WORDS=({name} se) COMP_CWORD=1; _{name} {name} se {name}; echo $COMPREPLY",
             run(&["completions", "bash"])
         );
-        assert_eq!(Command::new("bash").stdin(complete).run().success(), "serve\n");
+        match Command::new("bash").stdin(complete).try_spawn() {
+            Ok(bash) => assert_eq!(bash.finish().success(), "serve\n"),
+            Err(_) => eprintln!("SKIPPED running the completions: there is no bash"),
+        }
     }
 }

@@ -2,6 +2,9 @@
 
 mod command_lines;
 mod dev_cluster;
+mod examples;
+#[cfg(target_os = "linux")]
+mod loopback_only;
 mod readme;
 
 use std::path::{Path, PathBuf};

@@ -11,7 +11,7 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-fn read(path: impl AsRef<Path>) -> String {
+pub(crate) fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(root().join(path)).unwrap().replace("\r\n", "\n")
 }
 
@@ -22,7 +22,7 @@ fn blocks(language: &str) -> Vec<String> {
     starts.iter().map(|rest| rest.split("```").next().unwrap().into()).collect()
 }
 
-fn pages() -> Vec<PathBuf> {
+pub(crate) fn pages() -> Vec<PathBuf> {
     fs::read_dir(root().join("docs"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
@@ -35,24 +35,24 @@ fn the_program_is_the_example_that_cargo_compiles() {
     assert!(read("sdk/examples/readme.rs").ends_with(&blocks("rust")[0]));
 }
 
-/// They use the default ports, so they get a network of their own. They also get their own
-/// process ids, so that no broker outlives the shell.
+/// They use the default ports, and leave their brokers running.
 #[test]
 #[cfg(target_os = "linux")]
 fn the_commands_and_the_program_run_as_printed() {
-    let sandbox = || Command::new("unshare").args(["-Urnpf", "--kill-child", "sh", "-ec"]);
-    let loopback = "PATH=$PATH:/usr/sbin:/sbin ip link set lo up";
-    if !sandbox().args([loopback]).try_spawn().is_ok_and(|mut probe| probe.wait().success()) {
-        return eprintln!("SKIPPED: this needs `ip`, and user namespaces for `unshare`");
+    if !felix_fila_harness::has_own_network() {
+        return;
     }
-    let mut script = vec![loopback.to_owned(), r#"PATH="$0:$0/examples:$PATH""#.into()];
+    let mut script = vec![r#"PATH="$0:$0/examples:$PATH""#.to_owned()];
     let block = blocks("sh").into_iter().find(|block| block.contains("fila serve")).unwrap();
     script
         .extend(block.lines().filter(|line| !line.starts_with("cargo install")).map(String::from));
     script.push("readme".into());
 
     let home = tempfile::tempdir().unwrap();
-    let shell = sandbox().args([script.join("\n")]).args([&*BINARIES]);
+    // With process ids of their own, the brokers end with the shell.
+    let shell = Command::new("unshare")
+        .args(["-pf", "--kill-child", "sh", "-ec", &script.join("\n")])
+        .args([&*BINARIES]);
     let printed = shell.dir(home.path()).env("HOME", home.path()).run().success();
     for line in ["1.08", "Welcome!", r#"prices.eur: b"1.08""#, r#"sending b"Welcome!""#] {
         assert!(printed.lines().any(|found| found == line), "no {line} in:\n{printed}");

@@ -39,12 +39,14 @@ choice! {
 settings! {
     /// A broker's settings.
     pub struct Config {
-        /// The UDP address for clients.
+        /// The UDP address for clients. While auth is off, only loopback peers are served until this
+        /// is set, even to its default.
         quic_bind: SocketAddr = "0.0.0.0:5000";
         /// Sockets that receive on `quic_bind`, on Linux. Unset, each I/O thread has one. With more
         /// than one, a client whose own address changes has to reconnect.
         quic_sockets: Option<usize> = "", min = 1, max = 256;
-        /// The address of plain HTTP, for `/metrics`, `/live` and `/ready`.
+        /// The address of plain HTTP, for `/metrics`, `/live` and `/ready`. While auth is off, only
+        /// loopback peers get `/metrics` until this is set.
         metrics_bind: SocketAddr = "0.0.0.0:8080", aliases = &["FELIX_BROKER_METRICS_BIND"];
         /// The address of the HTTP API. Unset, there is none. It speaks TLS if `tls_cert_file` or
         /// `tls_client_ca_file` is set.
@@ -90,7 +92,7 @@ settings! {
         /// signed. Reloaded when it changes.
         tls_client_ca_file: Option<PathBuf> = "";
         /// Requires an API key, or a client certificate that has a key, of every connection.
-        /// Otherwise everyone may do everything.
+        /// Otherwise whoever gets in may do everything.
         auth_enabled: bool = false;
         /// A secret that may do everything.
         auth_bootstrap_apikey: Option<Secret> = "";
@@ -235,6 +237,18 @@ settings! {
         max_idle_streams: usize = 1024;
         /// How long a stream must have had no subscriber and no event to count as idle.
         stream_idle_timeout_ms: u32 = 5000, min = 1;
+    }
+    extra {
+        /// Whether the operator gave `quic_bind`, which opens it to other hosts while auth is off.
+        pub quic_bind_is_named: bool,
+        /// The same for `metrics_bind`.
+        pub metrics_bind_is_named: bool,
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::with_defaults(false, false)
     }
 }
 

@@ -4,9 +4,10 @@ mod keys;
 mod url;
 mod warnings;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+use felix_fila_auth::LoopbackOnly;
 use felix_fila_config::{Env, Error, File, HostPort, Loaded, Loader};
 use felix_fila_telemetry::ExportSettings;
 use felix_fila_tls::quic::Transport;
@@ -35,6 +36,8 @@ impl Config {
         if let Some((key, why)) = loaded.config.conflict() {
             return Err(loaded.error(key, why));
         }
+        loaded.config.quic_bind_is_named = loaded.is_set("quic_bind");
+        loaded.config.metrics_bind_is_named = loaded.is_set("metrics_bind");
         loaded.warnings.extend(loaded.config.warnings(cores()));
         Ok(loaded)
     }
@@ -76,6 +79,26 @@ impl Config {
 
     pub(crate) fn is_clustered(&self) -> bool {
         self.controlplane_url.as_ref().is_some_and(|urls| !urls.is_empty())
+    }
+
+    /// Whether every client needs a key or a certificate.
+    pub(crate) fn has_auth(&self) -> bool {
+        self.auth_enabled || self.tls_client_ca_file.is_some()
+    }
+
+    /// The rule that keeps other hosts from `quic_bind`, if it applies.
+    pub(crate) fn quic_loopback_only(&self) -> Option<LoopbackOnly> {
+        self.loopback_only("quic_bind", self.quic_bind).filter(|_| !self.quic_bind_is_named)
+    }
+
+    /// The same for `metrics_bind`. `http_bind` has no default, so it is always named.
+    pub(crate) fn metrics_loopback_only(&self) -> Option<LoopbackOnly> {
+        self.loopback_only("metrics_bind", self.metrics_bind)
+            .filter(|_| !self.metrics_bind_is_named)
+    }
+
+    fn loopback_only(&self, key: &str, addr: SocketAddr) -> Option<LoopbackOnly> {
+        (!self.has_auth()).then(|| LoopbackOnly::new(PREFIX, "auth_enabled", key, addr))
     }
 
     /// Whether `http_bind` speaks TLS. In plaintext it would be a way around a client CA.

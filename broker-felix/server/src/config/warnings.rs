@@ -35,7 +35,7 @@ impl Config {
                 "the HTTP API's settings are ignored, because there is no http_bind",
             ),
             (
-                is_http_public && !self.auth_enabled && self.tls_client_ca_file.is_none(),
+                is_http_public && !self.has_auth(),
                 "auth is off, so anyone who can reach http_bind may publish, subscribe and use the \
                  cache",
             ),

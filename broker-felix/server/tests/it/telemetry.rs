@@ -1,6 +1,6 @@
 //! Metrics, traces and logs, as a collector and a scraper see them.
 
-use felix_fila_harness::{Collector, MetricKind, check_metrics, wait_for};
+use felix_fila_harness::{Collector, MetricKind, wait_for};
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
 
 use crate::support::*;
@@ -70,7 +70,8 @@ async fn a_known_workload_gives_the_same_figures_over_otlp_and_to_prometheus() {
         let series = format!("{}{suffix}{label}", name.replace('.', "_"));
         assert_eq!(broker.metric(&series), Some(value), "{series}");
     }
-    check_metrics(&broker.get("/metrics").1);
+    let page = broker.get("/metrics").1;
+    assert_eq!(page.matches("# HELP ").count(), page.matches("# TYPE ").count(), "{page}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

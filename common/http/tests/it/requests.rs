@@ -1,13 +1,14 @@
 use std::collections::BTreeMap;
+use std::future::pending;
 
 use axum::Router;
 use axum::body::Body;
 use axum::http::Uri;
 use axum::routing::post;
-use felix_fila_http::{Refusal, json, query, read_json};
-use tokio::net::TcpStream;
+use felix_fila_http::{Refusal, Site, json, query, read_json, serve};
+use tokio::net::{TcpListener, TcpStream};
 
-use crate::{KEY, api, ask, exchange, expect, start};
+use crate::{KEY, api, ask, exchange, expect, probes, start};
 
 #[tokio::test]
 async fn each_refusal_names_its_cause_in_json() {
@@ -37,4 +38,20 @@ async fn bodies_and_queries_are_read_within_their_limits() {
     expect(send("POST /echo", "Content-Length: 17", "").await, 413, "limit of 16 bytes");
     let chunked = "11\r\n                 \r\n0\r\n\r\n";
     expect(send("POST /echo", "Transfer-Encoding: chunked", chunked).await, 413, "too_large");
+}
+
+#[tokio::test]
+async fn a_loopback_only_site_takes_a_proxied_request_for_remote() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let addr = listener.local_addr().unwrap();
+    let rule = felix_fila_auth::LoopbackOnly::new("APP_", "auth", "bind", addr);
+    let site = Site::new(probes(), api(Router::new())).unwrap().loopback_only(Some(rule));
+    tokio::spawn(serve(listener, site, pending()));
+    expect(ask(addr, "GET /open", &[]).await, 200, "open");
+    for header in ["Forwarded: for=127.0.0.1", "x-forwarded-for: 10.0.0.1", "X-Forwarded-For:"] {
+        for line in ["GET /open", "GET /metrics", "OPTIONS /open", "GET /live/../open"] {
+            expect(ask(addr, line, &[header]).await, 403, "app_bind");
+        }
+        expect(ask(addr, "GET /live", &[header]).await, 200, "live");
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use felix_fila_config::Value;
-use felix_fila_harness::{Collector, MetricKind, check_metrics, wait_for, wait_until};
+use felix_fila_harness::{Collector, MetricKind, wait_for, wait_until};
 use felix_fila_telemetry::{
     Export, ExportSettings, SpanKind, forget_series, install_metrics, router,
 };
@@ -61,8 +61,11 @@ async fn what_is_recorded_once_reaches_both_exports() {
     assert_eq!((wait.value, wait.sum), (2f64.powi(40), 2f64.powi(39)));
 
     let page = scrape("both_").await;
-    check_metrics(&page);
     for line in [
+        "# HELP both_messages_sent_total Messages sent.",
+        "# TYPE both_messages_sent_total counter",
+        "# TYPE both_disk_bytes gauge",
+        "# TYPE both_wait_seconds histogram",
         r#"both_messages_sent_total{queue="a\\\\\"b"} 3"#,
         "both_disk_bytes 512",
         r#"both_wait_seconds_bucket{le="0.25"} 0"#,
@@ -72,12 +75,6 @@ async fn what_is_recorded_once_reaches_both_exports() {
     ] {
         assert!(page.lines().any(|shown| shown == line), "no {line} in {page}");
     }
-}
-
-#[test]
-#[should_panic = "no help text"]
-fn promtool_can_find_fault() {
-    check_metrics("# TYPE a_total counter\na_total 1\n");
 }
 
 #[tokio::test]

@@ -64,11 +64,7 @@ impl<B: Fields> Leader<B> {
     ) -> bool {
         self.observe(now);
         let Some(hold) = self.delivered(seq, token) else {
-            if !matches!(action, Action::Extend(_))
-                && let Some(holder) = self.lapsed.remove(&token)
-            {
-                self.free_slot(holder, token, false);
-            }
+            self.settle_lapsed(token, &action);
             return match action {
                 Action::Ack => self.is_deleted(ledger, seq),
                 Action::Discard => self.is_deleted(ledger, seq) || self.discard(ledger, seq, token),
@@ -107,6 +103,16 @@ impl<B: Fields> Leader<B> {
             }
         }
         true
+    }
+
+    /// Frees the slot of a lost lease if `action` shows that its consumer is done with it. The lease
+    /// may be from an earlier queue of the same name, and listed by a consumer that resumed.
+    pub fn settle_lapsed(&mut self, token: Token, action: &Action) {
+        if !matches!(action, Action::Extend(_))
+            && let Some(holder) = self.lapsed.remove(&token)
+        {
+            self.free_slot(holder, token, false);
+        }
     }
 
     /// Ends a failed attempt as a hook decided or, without a verdict, as the retry policy does.

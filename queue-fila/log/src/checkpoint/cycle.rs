@@ -78,7 +78,7 @@ impl<'a> Cycle<'a> {
         let shared = self.shared;
         let mut report = Report::default();
         let live = self.count_live();
-        let short = shared.measure()?.room == 0;
+        let short = shared.measure()?.room == 0 || shared.memory.lock().schedule.is_awaited();
         let held_back = self.holds_back(&live);
         let Plan { victims, partial } = self.plan(&live, short)?;
 
@@ -117,6 +117,7 @@ impl<'a> Cycle<'a> {
             appended: self.appended,
             checkpoint_bytes: report.checkpoint_bytes,
             live_bytes: self.manifest.live_bytes,
+            captured_bytes: self.manifest.live_bytes,
             short,
             unfinished: partial && report.moved_blobs > 0,
             held_back: held_back || partial,

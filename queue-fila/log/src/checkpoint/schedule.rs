@@ -12,6 +12,8 @@ use crate::shared::{Memory, Shared};
 const SLACK_SEGMENTS: u64 = 4;
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(1);
 const RETRY_HELD_BACK: Duration = Duration::from_secs(10);
+/// A retired segment that is still there after this long has a reader, and is not waited for.
+const FREED_WITHIN: Duration = Duration::from_secs(1);
 
 /// What the last cycle found.
 #[derive(Default)]
@@ -20,6 +22,8 @@ pub(super) struct Outcome {
     pub(super) appended: u64,
     pub(super) checkpoint_bytes: u64,
     pub(super) live_bytes: u64,
+    /// The live bytes in its images, with whatever was applied since the caller's last count.
+    pub(super) captured_bytes: u64,
     /// Whether it compacted as hard as it can, because space was short.
     pub(super) short: bool,
     /// Whether it made progress and left sparse segments for the next.
@@ -36,6 +40,8 @@ pub(crate) struct Schedule {
     /// The caller's last count of live bytes.
     polled: Option<u64>,
     failed: Option<Instant>,
+    /// Since when appends have been waiting for the room that a cycle makes.
+    awaited: Option<Instant>,
 }
 
 impl Schedule {
@@ -70,12 +76,45 @@ impl Schedule {
         self.failed = Some(Instant::now());
     }
 
+    pub(super) fn is_awaited(&self) -> bool {
+        self.awaited.is_some()
+    }
+
+    fn is_backing_off(&self) -> bool {
+        self.failed.is_some_and(|at| at.elapsed() < RETRY_AFTER_ERROR)
+    }
+
+    /// The bytes of the next checkpoint. A state that has lost most of its blobs has a smaller one.
+    fn cost(&self, now: &Present) -> u64 {
+        let share = (now.live as f64 + 1.0) / (self.last.live_bytes as f64 + 1.0);
+        (self.last.checkpoint_bytes as f64 * share.min(1.0)) as u64
+    }
+
+    /// The least space that a cycle is run for when space is short.
+    fn least_gain(&self, now: &Present) -> u64 {
+        (now.segment_bytes / 2).max(self.cost(now) / 4)
+    }
+
+    /// Whether a cycle would make room: by freeing waste, or the reserve that is kept for the log
+    /// since the last one. A cycle with nothing written after it never calls for another.
+    fn would_make_room(&self, now: &Present) -> bool {
+        let last = &self.last;
+        let written = now.appended - last.appended;
+        let did_its_best = last.short && (written == 0 || !last.held_back);
+        let live_then = match written {
+            0 => last.live_bytes,
+            _ => last.live_bytes.max(last.captured_bytes),
+        };
+        let left = self.left.filter(|_| did_its_best);
+        let lasting_waste = left.map_or(0, |(_, used)| used.saturating_sub(live_then));
+        let waste = now.used.saturating_sub(now.live).saturating_sub(lasting_waste);
+        last.unfinished || written.max(waste) >= self.least_gain(now)
+    }
+
     fn due(&self, now: &Present) -> bool {
         let last = &self.last;
         let written = now.appended - last.appended;
-        // A state that has lost most of its blobs will have a smaller checkpoint.
-        let share = (now.live as f64 + 1.0) / (last.live_bytes as f64 + 1.0);
-        let cost = (last.checkpoint_bytes as f64 * share.min(1.0)) as u64;
+        let cost = self.cost(now);
         let slack = SLACK_SEGMENTS * now.segment_bytes;
 
         let left = self.left.filter(|(at, _)| !last.held_back || at.elapsed() < RETRY_HELD_BACK);
@@ -90,7 +129,8 @@ impl Schedule {
             // A pause is a cheap time to shorten the next restart.
             || (now.idle && written >= now.segment_bytes.max(last.checkpoint_bytes / 4))
             || new_waste(2, true) >= slack.max(cost)
-            || (now.short && new_waste(1, last.short) >= (now.segment_bytes / 2).max(cost / 4))
+            || (now.short && new_waste(1, last.short) >= self.least_gain(now))
+            || (self.is_awaited() && self.would_make_room(now))
     }
 }
 
@@ -110,6 +150,15 @@ impl Memory {
         live.map(|(_, segment)| segment.bytes).sum::<u64>() + self.schedule.checkpoint_bytes()
     }
 
+    /// Whether room is on its way, or would be with a cycle.
+    fn can_regain_room(&self, now: &Present) -> bool {
+        let schedule = &self.schedule;
+        let is_freeing = schedule.left.is_some_and(|(at, _)| at.elapsed() < FREED_WITHIN)
+            && self.segments.iter().any(|(_, it)| matches!(it.life, Life::Retired { .. }));
+        self.stop.is_none()
+            && (is_freeing || (!schedule.is_backing_off() && schedule.would_make_room(now)))
+    }
+
     pub(super) fn note_checkpoint(&mut self, mut outcome: Outcome) {
         // Later polls are compared with the caller's own count, however it differs from ours.
         outcome.live_bytes = self.schedule.polled.unwrap_or(outcome.live_bytes);
@@ -124,16 +173,30 @@ impl Shared {
         let short = self.room() == 0;
         let mut memory = self.memory.lock();
         memory.schedule.polled = Some(live);
-        let present = Present {
+        let present = self.present(&memory, live, short);
+        if memory.schedule.is_awaited() && !memory.can_regain_room(&present) {
+            memory.schedule.awaited = None;
+        }
+        memory.stop.is_none() && !memory.schedule.is_backing_off() && memory.schedule.due(&present)
+    }
+
+    /// Asks for room, and says since when it has been asked for, unless none can be made.
+    pub(crate) fn reclaim(&self, live: u64) -> Option<Instant> {
+        let mut memory = self.memory.lock();
+        let is_worth_it = memory.can_regain_room(&self.present(&memory, live, true));
+        let awaited = &mut memory.schedule.awaited;
+        *awaited = is_worth_it.then(|| awaited.unwrap_or_else(Instant::now));
+        *awaited
+    }
+
+    fn present(&self, memory: &Memory, live: u64, short: bool) -> Present {
+        Present {
             segment_bytes: self.segment_bytes,
             appended: memory.appended,
             used: memory.used(),
             live,
             idle: memory.idle,
             short,
-        };
-        memory.stop.is_none()
-            && memory.schedule.failed.is_none_or(|at| at.elapsed() >= RETRY_AFTER_ERROR)
-            && memory.schedule.due(&present)
+        }
     }
 }

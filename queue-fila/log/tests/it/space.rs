@@ -59,6 +59,39 @@ fn a_full_disk_drains_and_takes_messages_again() {
 }
 
 #[test]
+fn room_is_awaited_only_while_a_checkpoint_can_make_some() {
+    let disk = SimDisk::new(1);
+    disk.set_capacity(4 << 20);
+    let Node { log, stepper, mut queues, .. } = Node::open(&disk, Options::default()).unwrap();
+    let mut serials = 0..;
+    // What the server does for an enqueue. It says whether the enqueue fits.
+    let mut enqueue = |queues: &mut Queues, len: usize| {
+        for cycles in 0.. {
+            stepper.tidy();
+            log.usage();
+            if log.reclaim_for(len as u64, queues.live_bytes()).is_none() {
+                break;
+            }
+            assert!(cycles < 5 && log.checkpoint_due(queues.live_bytes()));
+            queues.checkpoint(&log).unwrap();
+        }
+        let fits = log.room() >= len as u64;
+        if fits {
+            queues.submit(&log, 1, &[Command::Enqueue(message(serials.next().unwrap(), len))]);
+            log.flush().unwrap();
+        }
+        fits
+    };
+    for _ in 0..3 {
+        while enqueue(&mut queues, 20_000) {}
+        assert!(queues.live_bytes() > 3 << 20, "full with {} bytes", queues.live_bytes());
+        let acks: Vec<_> = queues.0[&1].messages.keys().map(|id| Command::Ack(*id)).collect();
+        queues.submit(&log, 1, &acks);
+        log.flush().unwrap();
+    }
+}
+
+#[test]
 #[ignore = "needs SMALL_FILESYSTEM, a directory on an otherwise empty filesystem of about 64 MiB"]
 fn a_real_small_filesystem_drains_and_takes_messages_again() {
     let dir = tempfile::tempdir_in(std::env::var("SMALL_FILESYSTEM").unwrap()).unwrap();

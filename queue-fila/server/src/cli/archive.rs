@@ -11,8 +11,13 @@ use fila_server::{Config, Repaired, Totals};
 
 use super::{Connection, show};
 
+const BACKUP_EXAMPLES: &str = "\
+Examples:
+  fila backup fila.bak                 # replaces an earlier fila.bak, once the new one is whole
+  fila backup - | gzip > fila.bak.gz   # deletes an earlier fila.bak.gz, even if this fails";
+
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:\n  fila backup fila.bak\n  fila backup - | gzip > fila.bak.gz")]
+#[command(after_help = BACKUP_EXAMPLES)]
 pub(super) struct Backup {
     /// Where to put it, or - for stdout. A file is replaced only by a complete backup
     file: PathBuf,

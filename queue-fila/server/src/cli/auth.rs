@@ -16,6 +16,7 @@ Grants:
   admin:QUEUES     create, change, inspect and delete; admin:* also manages the server and its keys
   throttle:NAMES   declare or set throttles
   config:KEYS      read and change the runtime store
+  metrics:NAMES    see those queues and throttles by name in /metrics
 
 Examples:
   fila auth create mailer --grant consume:emails --grant throttle:smtp

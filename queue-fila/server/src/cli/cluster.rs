@@ -12,7 +12,7 @@ Examples:
   fila cluster status
   fila cluster brokers
   fila cluster add 4=fila-4:5557
-  fila cluster remove 2";
+  fila cluster remove 2   # moves node 2's queues to the others, and deletes its copies";
 
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = EXAMPLES)]

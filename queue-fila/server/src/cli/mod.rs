@@ -26,7 +26,7 @@ Examples:
   fila serve
   fila queue create emails
   fila enqueue emails 'Welcome!' --key acme
-  fila consume emails -- ./send-email
+  fila consume emails -- ./send-email   # deletes each message that it succeeds on
   fila queue inspect emails";
 
 const SERVE_EXAMPLES: &str = "\
@@ -62,7 +62,7 @@ enum Command {
     Queue(Box<queue::Command>),
     /// Add messages to a queue
     Enqueue(enqueue::Args),
-    /// Print a queue's messages, or run a command on each
+    /// Take messages off a queue: print each or run a command on it, and delete it
     Consume(consume::Args),
     /// Move dead letters back to their queue
     Redrive(redrive::Args),
@@ -98,6 +98,9 @@ enum Command {
 }
 
 pub(crate) fn run() -> Result<()> {
+    if consume::run_if_watchdog() {
+        return Ok(());
+    }
     // The connection's flags may stand anywhere on the line, so these inherit them as well.
     let matches = Cli::command()
         .mut_subcommand("serve", Connection::hide)

@@ -112,7 +112,7 @@ impl Cluster {
                 ),
             ));
         }
-        if given.is_none() && !listen_addr.ip().is_loopback() {
+        if given.is_none() && !listen_addr.ip().to_canonical().is_loopback() {
             return Err(("cluster.listen_addr", NEEDS_TLS.into()));
         }
         let check = |(id, addr): (&u64, &String)| check_peer(*id, addr, given.is_some());
@@ -131,6 +131,6 @@ pub(crate) fn check_peer(id: u64, addr: &str, tls: bool) -> Result<(), String> {
     if port == 0 || ip.is_some_and(|ip| ip.is_unspecified()) {
         return Err(format!("{addr} is not an address that other nodes can connect to"));
     }
-    let is_loopback = ip.map_or(host == "localhost", |ip| ip.is_loopback());
+    let is_loopback = ip.map_or(host == "localhost", |ip| ip.to_canonical().is_loopback());
     (tls || is_loopback).then_some(()).ok_or_else(|| NEEDS_TLS.into())
 }

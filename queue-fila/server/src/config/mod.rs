@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use felix_fila_auth::LoopbackOnly;
 use felix_fila_config::{
     Env, Error, File, HostPort, Json, Loaded, Loader, Secret, Size, Value, sections, settings,
 };
@@ -62,7 +63,8 @@ sections! {
 settings! {
     /// The `[server]` section.
     pub struct Server {
-        /// Where clients connect.
+        /// Where clients connect. While auth is off, only loopback peers are served until this is
+        /// set, even to its default.
         listen_addr: SocketAddr = "0.0.0.0:5555";
         /// Where the clients of other nodes are told to find this one. Empty is `listen_addr`, or if
         /// that is every interface, its port on this node's host in `cluster.peers`.
@@ -76,13 +78,24 @@ settings! {
         /// producers are slowed down.
         max_inflight: Size = "128MiB", min = "32MiB", max = "64GiB";
     }
+    extra {
+        /// Whether the operator gave `listen_addr`, which opens it to other hosts while auth is off.
+        pub listen_addr_is_named: bool,
+    }
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self::with_defaults(false)
+    }
 }
 
 settings! {
     /// The `[http]` section.
     pub struct Http {
         /// Where `/metrics`, `/live`, `/ready`, the dashboard and the HTTP APIs are served. `auto`
-        /// is the host of `server.listen_addr` with port 5556, and an empty value turns it off.
+        /// is the host of `server.listen_addr` with port 5556, open to the same peers. An empty
+        /// value turns it off.
         listen_addr: HttpAddr = "auto";
         /// The most connections that have authenticated a request. Further ones are told so.
         max_connections: usize = 10_000, min = 1, max = 1_000_000;
@@ -230,8 +243,9 @@ impl Config {
     pub fn load(file: Option<&Path>, env: &Env) -> Result<Loaded<Self>, Error> {
         let file =
             File::toml().named(file).or_default("fila.toml").or_default("/etc/fila/fila.toml");
-        let loaded =
+        let mut loaded =
             Loader::new(PREFIX, env).file(file).allow(CLIENT_VARIABLES).load(Self::default())?;
+        loaded.config.server.listen_addr_is_named = loaded.is_set("server.listen_addr");
         let Self { auth, tls, .. } = &loaded.config;
         let (cert, key) = (tls.cert_file.is_some(), tls.key_file.is_some());
         let incomplete = [
@@ -266,5 +280,26 @@ impl Config {
             HttpAddr::Off => None,
             HttpAddr::At(addr) => Some(addr),
         }
+    }
+
+    /// Whether every client needs a key or a certificate.
+    fn has_auth(&self) -> bool {
+        self.auth.enabled || self.tls.client_ca_file.is_some()
+    }
+
+    /// The rule that keeps other hosts from the binary protocol, if it applies.
+    pub(crate) fn clients_loopback_only(&self) -> Option<LoopbackOnly> {
+        self.loopback_only("server.listen_addr", self.server.listen_addr)
+    }
+
+    /// The same for the HTTP listener, which under `auto` is as open as the binary protocol.
+    pub(crate) fn http_loopback_only(&self) -> Option<LoopbackOnly> {
+        let addr = self.http_addr().filter(|_| self.http.listen_addr == HttpAddr::Auto)?;
+        self.loopback_only("http.listen_addr", addr)
+    }
+
+    fn loopback_only(&self, key: &str, addr: SocketAddr) -> Option<LoopbackOnly> {
+        let is_open = self.has_auth() || self.server.listen_addr_is_named;
+        (!is_open).then(|| LoopbackOnly::new(PREFIX, "auth.enabled", key, addr))
     }
 }

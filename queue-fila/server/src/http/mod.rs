@@ -6,16 +6,31 @@ mod caller;
 mod control_plane;
 mod current;
 mod dashboard;
+mod metrics;
 mod sqs;
 
 use axum::{Router, middleware::from_fn_with_state};
-use felix_fila_http::{Api, Browsers, HostName};
+use felix_fila_http::{Api, Browsers, HostName, Site};
+use felix_fila_telemetry::{Readiness, health_checks};
 use felix_fila_tls::ServerTls;
 
 pub(crate) use self::current::Current;
-use crate::Config;
+use crate::{Config, meters::Gauges};
 
-pub(crate) fn api(config: &Config, tls: Option<ServerTls>, current: &Current) -> Api {
+/// All that the HTTP listener serves.
+pub(crate) fn site(
+    config: &Config,
+    tls: Option<ServerTls>,
+    current: &Current,
+    readiness: &Readiness,
+    gauges: &Gauges,
+) -> Result<Site, felix_fila_tls::Error> {
+    let probes = health_checks(readiness.clone()).merge(metrics::routes(config, current, gauges));
+    let site = Site::new(probes, api(config, tls, current))?;
+    Ok(site.loopback_only(config.http_loopback_only()).refuse_remote_with(sqs::refuse_remote))
+}
+
+fn api(config: &Config, tls: Option<ServerTls>, current: &Current) -> Api {
     let routes = Router::new()
         .merge(sqs::routes())
         .merge(control_plane::routes())

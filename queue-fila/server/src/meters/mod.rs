@@ -12,10 +12,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use felix_fila_telemetry::{Export, ExportSettings, forget_series, install_metrics};
+use felix_fila_telemetry::{
+    Export, ExportSettings, Grouping, forget_series, install_grouping, install_metrics,
+};
+use felix_fila_wire::fila::limits::DLQ_SUFFIX;
 use fila_core::{ByThrottle, Outputs};
 use foldhash::HashSet;
-use metrics::{counter, gauge, histogram};
+use metrics::{Label, counter, gauge, histogram};
 use parking_lot::Mutex;
 
 use self::catalogue::*;
@@ -24,6 +27,11 @@ pub(crate) use self::{
     queue::{HookRuns, QueueMeters},
 };
 use crate::{Config, node::Node};
+
+/// The label that names a queue.
+pub(crate) const QUEUE: &str = "queue";
+/// The label that names a throttle.
+pub(crate) const THROTTLE: &str = "throttle";
 
 /// How long a refresh waits for the queues. One that is later keeps its last values.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -42,6 +50,7 @@ pub(crate) struct ThrottleMeters(Mutex<HashSet<Arc<str>>>);
 impl Gauges {
     pub(crate) fn new() -> Self {
         install_metrics();
+        install_grouping(Grouping { group_of, maxima: &[OLDEST_AGE] });
         describe();
         Self(Arc::default())
     }
@@ -69,6 +78,16 @@ impl Gauges {
     }
 }
 
+/// What stands for a name in the totals. No queue or throttle can be called `*`, and dead letters
+/// keep their suffix, so a rule that picks them out by it works on the totals too.
+fn group_of(label: &Label) -> Option<&'static str> {
+    match label.key() {
+        QUEUE if label.value().ends_with(DLQ_SUFFIX) => Some("*.dlq"),
+        QUEUE | THROTTLE => Some("*"),
+        _ => None,
+    }
+}
+
 fn refresh(node: &Node) {
     cluster::refresh(node);
     let usage = node.log.usage();
@@ -87,7 +106,7 @@ fn refresh(node: &Node) {
         registry.throttles().iter().map(|(name, _)| name.as_str().into()).collect()
     });
     for name in &live {
-        let (usage, label) = (node.tokens.usage(name), [("throttle", name.clone())]);
+        let (usage, label) = (node.tokens.usage(name), [(THROTTLE, name.clone())]);
         gauge!(ACTIVE_BUCKETS, &label).set(usage.active as f64);
         gauge!(BUCKETS_AT_LIMIT, &label).set(usage.at_limit as f64);
         gauge!(WAITING, &label).set(waiting.get(name).map_or(0.0, |count| *count as f64));
@@ -95,7 +114,7 @@ fn refresh(node: &Node) {
         counter!(TOKENS_EXPIRED, &label).increment(0);
     }
     let mut known = node.throttle_meters.0.lock();
-    known.difference(&live).for_each(|gone| forget_series("throttle", gone));
+    known.difference(&live).for_each(|gone| forget_series(THROTTLE, gone));
     *known = live;
 }
 
@@ -109,7 +128,7 @@ impl ThrottleMeters {
     fn add(&self, metric: &'static str, counts: &mut ByThrottle) {
         while let Some((name, count)) = counts.pop_first() {
             let mut known = self.0.lock();
-            counter!(metric, "throttle" => name.clone()).increment(count);
+            counter!(metric, THROTTLE => name.clone()).increment(count);
             known.insert(name);
         }
     }

@@ -7,7 +7,7 @@ use fila_core::{Delivery, Obstacle, Report, Side, Tally};
 use fila_lua::{ErrorKind, ScriptError};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
-use super::{Waiting, catalogue::*};
+use super::{QUEUE, Waiting, catalogue::*};
 use crate::queue::Queue;
 
 /// A side gets its series when something first happens on it, so that idle queues cost little.
@@ -27,7 +27,7 @@ struct Series {
 impl QueueMeters {
     pub(crate) fn new(queue: &Queue) -> Self {
         let names: [Arc<str>; 2] = Side::BOTH.map(|side| queue.name_of(side).into());
-        gauge!(DEPTH, "queue" => names[Side::Main as usize].clone()).set(0.0);
+        gauge!(DEPTH, QUEUE => names[Side::Main as usize].clone()).set(0.0);
         Self { names, sides: Default::default() }
     }
 
@@ -76,14 +76,14 @@ impl QueueMeters {
         let queue = &self.names[Side::Main as usize];
         for &(error, count) in &runs.0 {
             let outcome = error.map_or("ok", ErrorKind::as_str);
-            counter!(LUA_EXECUTIONS, "queue" => queue.clone(), "hook" => hook, "outcome" => outcome)
+            counter!(LUA_EXECUTIONS, QUEUE => queue.clone(), "hook" => hook, "outcome" => outcome)
                 .increment(count);
         }
     }
 
     fn series(&self, side: Side) -> &Series {
         self.sides[side as usize].get_or_init(|| {
-            let label = [("queue", self.names[side as usize].clone())];
+            let label = [(QUEUE, self.names[side as usize].clone())];
             let tally = [ENQUEUED, ACKED, NACKED, EXPIRED, DEAD_LETTERED, REDRIVEN];
             let levels = [DEPTH, IN_FLIGHT, CONSUMERS, FAIRNESS_KEYS, THROTTLED, OLDEST_AGE];
             Box::new(Series {
@@ -98,7 +98,7 @@ impl QueueMeters {
 
 impl Drop for QueueMeters {
     fn drop(&mut self) {
-        self.names.iter().for_each(|name| forget_series("queue", name));
+        self.names.iter().for_each(|name| forget_series(QUEUE, name));
     }
 }
 

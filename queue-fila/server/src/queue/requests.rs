@@ -189,6 +189,7 @@ impl Driver {
                     }
                     // It was in an earlier queue of this name, unless the client names the wrong one.
                     false => {
+                        self.leader.settle_lapsed(token, &translate::action(action.clone()));
                         matches!(action, wire::Action::Ack | wire::Action::Discard)
                             && !self.node.has_queue(id.queue)
                     }

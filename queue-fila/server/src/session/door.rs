@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use felix_fila_auth::{Lobby, Session, audit};
+use felix_fila_auth::{Lobby, LoopbackOnly, Session, audit};
 use felix_fila_tls::{Accepted, ServerTls, accept};
 use felix_fila_wire::fila::{Code, Fault, Request, Response, VERSION, Welcome};
 use tokio::{
@@ -23,6 +23,7 @@ use crate::{limits, node::Node};
 pub(crate) struct Door {
     pub(super) node: Arc<Node>,
     tls: Option<TlsAcceptor>,
+    loopback_only: Option<LoopbackOnly>,
     pub(super) lobby: Lobby,
     places: Arc<Semaphore>,
 }
@@ -32,7 +33,8 @@ impl Door {
         let tls = tls.map(|tls| tls.config(None)).transpose()?.map(|tls| Arc::new(tls).into());
         let lobby = Lobby::new(limits::STRANGERS, limits::HANDSHAKE);
         let places = Arc::new(Semaphore::new(node.config.server.max_connections));
-        Ok(Arc::new(Self { node, tls, lobby, places }))
+        let loopback_only = node.config.clients_loopback_only();
+        Ok(Arc::new(Self { node, tls, loopback_only, lobby, places }))
     }
 
     /// Does the TLS handshake, if TLS is on. A peer that speaks plaintext instead is passed on, so
@@ -64,6 +66,9 @@ impl Door {
                 hello.version
             );
             return Err(Fault::refused(Code::UNSUPPORTED_VERSION, message).into());
+        }
+        if let Some(Err(remote)) = self.loopback_only.as_ref().map(|rule| rule.check(peer)) {
+            return Err(Fault::refused(Code::UNAUTHENTICATED, remote.to_string()).into());
         }
         self.node.check_fresh()?;
         let api_key = hello.api_key.as_ref().map(|secret| secret.0.as_str());

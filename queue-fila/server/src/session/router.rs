@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     access::Operation,
-    admin, archive, limits,
+    admin, archive, housekeeping, limits,
     mesh::Peer,
     node::Node,
     queue::{self, Order, Queue, Ticket},
@@ -195,6 +195,7 @@ impl Router {
         permit: Permit,
         reply: Reply,
     ) {
+        housekeeping::wait_for_room(&self.node).await;
         let (room, mut hook_room, mut prepared) = (&self.node.hook_room, None, None);
         if queue.profile().definition.settings.on_enqueue.is_some() {
             let Ok(part) = room.try_acquire(permit.bytes().min(room.limit())) else {

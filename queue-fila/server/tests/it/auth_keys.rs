@@ -26,7 +26,7 @@ fn mint(broker: &Broker, line: &str) -> [String; 2] {
     ["id", "secret"].map(|field| key[field].as_str().unwrap().into())
 }
 
-async fn with_key(broker: &Broker, key: &str) -> Client {
+pub(crate) async fn with_key(broker: &Broker, key: &str) -> Client {
     Client::builder().addr(broker.addr().to_string()).api_key(key).connect().await.unwrap()
 }
 

@@ -12,12 +12,12 @@ fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn enqueue(broker: &Broker, lines: impl Into<Vec<u8>>) -> String {
+pub(crate) fn enqueue(broker: &Broker, lines: impl Into<Vec<u8>>) -> String {
     broker.client(["enqueue", "jobs"]).stdin(lines).run().success()
 }
 
 /// Runs `script` in a shell for each message.
-fn consume_with(broker: &Broker, flags: &str, script: &str) -> Command {
+pub(crate) fn consume_with(broker: &Broker, flags: &str, script: &str) -> Command {
     broker
         .client(["consume", "jobs"])
         .args(flags.split_whitespace())

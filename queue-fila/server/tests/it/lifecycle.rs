@@ -81,3 +81,12 @@ async fn serve_runs_in_process_and_frees_its_directory() {
         patiently(node).await.unwrap().unwrap();
     }
 }
+
+#[test]
+fn the_log_says_where_a_relative_data_directory_is_and_whether_it_is_new() {
+    let mut broker = Broker::fila(env!("CARGO_BIN_EXE_fila")).env("FILA_DATA_DIR", "here").start();
+    let path = broker.setup().dir().canonicalize().unwrap().join("here");
+    broker.wait_for_stderr(&format!("creating a new data directory path={path:?}"));
+    broker.restart();
+    broker.wait_for_stderr(&format!("found the data directory path={path:?}"));
+}

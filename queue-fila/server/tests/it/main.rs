@@ -5,6 +5,8 @@ mod api;
 mod auth_grants;
 mod auth_keys;
 mod cli_admin;
+#[cfg(target_os = "linux")]
+mod cli_commands;
 mod cli_messages;
 #[cfg(target_os = "linux")]
 mod cluster;
@@ -14,6 +16,7 @@ mod fairness;
 mod gateway;
 mod hooks;
 mod lifecycle;
+mod metrics_access;
 mod protocol;
 mod retries;
 mod sdk_client;

@@ -154,3 +154,29 @@ async fn a_deleted_queue_ends_the_worker_with_an_error() {
     let ended = patiently(worker.task).await.unwrap();
     assert!(matches!(ended, Err(ConsumeError::QueueNotFound(_))), "{ended:?}");
 }
+
+#[tokio::test]
+async fn a_worker_that_was_away_while_its_queue_was_made_again_gets_its_slots_back() {
+    let (broker, direct) = start(QueueSettings::new()).await;
+    let (proxy, addr) = Proxy::start(&broker).await;
+    fill(&direct, 2).await;
+    let mut worker = Puppet::run(connect(addr, PATIENCE).await.worker(QUEUE).concurrency(2));
+    let old = [worker.next().await, worker.next().await];
+    proxy.down.store(true, SeqCst);
+    proxy.cut();
+    direct.admin().delete_queue(QUEUE).await.unwrap();
+    direct.admin().create_queue(QUEUE, QueueSettings::new()).await.unwrap();
+    fill(&direct, 2).await;
+    proxy.down.store(false, SeqCst);
+    for ((job, finish), outcome) in old.into_iter().zip([Ok(()), Err("lost")]) {
+        patiently(job.lease_lost()).await;
+        finish.send(outcome).unwrap();
+    }
+
+    // The old ack and nack touch neither new message, and both run at once.
+    let new = [worker.next().await, worker.next().await];
+    assert_eq!(
+        new.each_ref().map(|(job, _)| (number(job.payload()), job.attempt())),
+        [(0, 1), (1, 1)]
+    );
+}

@@ -165,7 +165,8 @@ async fn a_full_disk_refuses_enqueues_until_it_is_drained() {
             }
         }
         let Some(EnqueueError::DiskFull(why)) = refusal else { panic!("{refusal:?}") };
-        assert!(why.contains("disk is nearly full") && count > 4000, "{why}, after {count}");
+        // Messages fill over two thirds of the disk, whatever was deleted just before them.
+        assert!(why.contains("disk is nearly full") && count > 22_500, "{why}, after {count}");
         assert_eq!(broker.get("/ready").0, 200);
         match round {
             0 => take(&client, count, |_| false).await,
@@ -175,8 +176,8 @@ async fn a_full_disk_refuses_enqueues_until_it_is_drained() {
                 take(&client, count, |_| false).await;
             }
         }
-        // Room for 4 MiB shows that the space has come back.
-        eventually(async || client.enqueue(QUEUE, vec![0; 4 << 20]).await.ok()).await;
+        // The space is back for the very next enqueue.
+        client.enqueue(QUEUE, vec![0; 4 << 20]).await.unwrap();
         assert_eq!(client.admin().purge(QUEUE).await.unwrap(), 1);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use felix_fila::fila::*;
 use felix_fila_harness::{
-    Broker, BrokerBuilder, Collector, MetricKind, PATIENCE, check_metrics, wait_for, wait_until,
+    Broker, BrokerBuilder, Collector, MetricKind, PATIENCE, wait_for, wait_until,
 };
 use opentelemetry::Context;
 use opentelemetry::trace::{FutureExt, SpanContext, TraceContextExt, TraceFlags, TraceState};
@@ -137,7 +137,7 @@ async fn a_known_workload_gives_every_metric_its_value() {
             |point: &felix_fila_harness::Point| point.name == name && point.value > 0.0;
         wait_for(&name, || collector.points().into_iter().find(is_positive));
     }
-    check_metrics(&page);
+    assert_eq!(page.matches("# HELP ").count(), page.matches("# TYPE ").count(), "{page}");
     assert!(!page.contains("secret"), "no label has a key");
 
     for queue in [QUEUE, "mail"] {

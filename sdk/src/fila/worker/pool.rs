@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use tokio::task::{self, JoinSet};
 use tokio::time::{Sleep, sleep};
 
-use super::renewal::Renewal;
+use super::renewal::{LONGEST_PERIOD, Renewal};
 use super::{Job, WorkerReport};
 use crate::fila::consume::Event;
 use crate::fila::trace::JobSpan;
@@ -122,7 +122,7 @@ impl Pool {
             Ok(work) => work,
             Err(panic) => return self.settle(renewal.lease, Err(panicked(&*panic))),
         };
-        let first_check = (arrived + renewal.period()).into();
+        let first_check = renewal.next_check(arrived).into();
         if self.timer.is_elapsed() && self.running.is_empty() || first_check < self.timer.deadline()
         {
             self.timer.as_mut().reset(first_check);
@@ -155,12 +155,13 @@ impl Pool {
 
     fn poll_timer(&mut self, cx: &mut Context) {
         while !self.running.is_empty() && self.timer.as_mut().poll(cx).is_ready() {
-            let (now, mut period) = (Instant::now(), Duration::from_secs(1));
+            let now = Instant::now();
+            let mut next = now + LONGEST_PERIOD;
             for job in self.running.values_mut() {
                 job.check(now, self.max_run_time);
-                period = period.min(job.period());
+                next = next.min(job.next_check(now));
             }
-            self.timer.as_mut().reset((now + period).into());
+            self.timer.as_mut().reset(next.into());
         }
     }
 

@@ -9,6 +9,9 @@ use tokio::sync::SetOnce;
 
 use crate::fila::{Lease, SettleError, Settling};
 
+/// The longest time between two checks.
+pub(super) const LONGEST_PERIOD: Duration = Duration::from_secs(1);
+
 pub(super) struct Renewal {
     pub(super) lease: Lease,
     lost: Arc<SetOnce<()>>,
@@ -38,9 +41,11 @@ impl Renewal {
         let _ = self.lost.set(());
     }
 
-    /// How often [`check`](Self::check) must be called.
-    pub(super) fn period(&self) -> Duration {
-        (self.length / 8).min(Duration::from_secs(1))
+    /// When [`check`](Self::check) must next be called: often enough to renew the lease, and at its
+    /// very end, because the broker may then give the message to someone else.
+    pub(super) fn next_check(&self, now: Instant) -> Instant {
+        let regular = now + (self.length / 8).min(LONGEST_PERIOD);
+        if self.is_lost() { regular } else { regular.min(self.expires) }
     }
 
     /// Takes the answer to the last extension, and asks for another once a third of the lease has

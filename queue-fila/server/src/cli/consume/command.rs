@@ -7,16 +7,24 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use felix_fila::fila::{Client, Job};
 use felix_fila_cli::note;
+use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::Args;
+use super::process_group::Watchdog;
+use super::{Args, environment};
+
+const DEFAULT_MAX_RUN_TIME: Duration = Duration::from_secs(3600);
+/// How long a command whose time is up has between SIGTERM and SIGKILL.
+const TERM_GRACE: Duration = Duration::from_secs(2);
+/// How long past that time its lease is still renewed, so that no retry starts before it is gone.
+const LEASE_MARGIN: Duration = Duration::from_secs(60);
 
 /// Gives the number of messages whose ack or nack was not confirmed.
 pub(super) async fn run(args: Args, client: &Client, stop: &CancellationToken) -> Result<u64> {
@@ -31,13 +39,14 @@ pub(super) async fn run(args: Args, client: &Client, stop: &CancellationToken) -
     if let Some(lease) = args.lease {
         worker = worker.lease(lease);
     }
-    if let Some(time) = args.max_run_time {
-        worker = worker.max_run_time(time);
-    }
+    let max_run_time = args.max_run_time.unwrap_or(DEFAULT_MAX_RUN_TIME);
+    worker = worker.max_run_time(max_run_time.saturating_add(LEASE_MARGIN));
     worker = args.throttles.into_iter().fold(worker, |all, one| all.throttle(one));
 
     let runner = Arc::new(Runner {
         command: args.command,
+        max_run_time,
+        watchdog: Watchdog::start().context("cannot start the commands' watchdog")?,
         running: watch::Sender::new(0),
         stop: stop.clone(),
         broken: OnceLock::new(),
@@ -54,6 +63,8 @@ pub(super) async fn run(args: Args, client: &Client, stop: &CancellationToken) -
 
 struct Runner {
     command: Vec<OsString>,
+    max_run_time: Duration,
+    watchdog: Watchdog,
     running: watch::Sender<u32>,
     stop: CancellationToken,
     /// Why the command could not be started. It would fail on every message, so the worker stops.
@@ -76,19 +87,13 @@ impl Runner {
         outcome
     }
 
+    /// Unless the command succeeds, all that it started is killed, since its message may run again.
     async fn execute(&self, job: &Job) -> Result<(), String> {
         let program = self.command[0].display();
-        let spawned = Command::new(&self.command[0])
-            .args(&self.command[1..])
-            .env("FILA_MESSAGE_ID", job.id().to_string())
-            .env("FILA_ATTEMPT", job.attempt().to_string())
-            .env("FILA_FAIRNESS_KEY", job.fairness_key().unwrap_or("").replace('\0', "\u{fffd}"))
-            .stdin(Stdio::piped())
-            // Out of the reach of Ctrl-C, which asks to let it finish.
-            .process_group(0)
-            .kill_on_drop(true)
-            .spawn();
-        let mut child = spawned.map_err(|error| {
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).stdin(Stdio::piped());
+        environment::describe(job, &mut command);
+        let (mut child, group) = self.watchdog.spawn(command).map_err(|error| {
             self.stop.cancel();
             self.broken.get_or_init(|| format!("cannot run {program}: {error}")).clone()
         })?;
@@ -99,15 +104,34 @@ impl Runner {
             drop(stdin);
             std::future::pending().await
         };
-        let status = tokio::select! {
-            status = child.wait() => status,
+        let run = async {
+            let Ok(status) = timeout(self.max_run_time, child.wait()).await else {
+                group.signal(Signal::TERM);
+                _ = timeout(TERM_GRACE, child.wait()).await;
+                let limit = humantime::format_duration(self.max_run_time);
+                return Err(format!("{program} was ended after its --max-run-time of {limit}"));
+            };
+            match status {
+                Ok(status) if status.success() => Ok(()),
+                Ok(status) => Err(format!("{program} ended with {status}")),
+                Err(error) => Err(format!("cannot wait for {program}: {error}")),
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = run => outcome,
+            // The message may be running elsewhere already, so there is no grace.
+            () = job.lease_lost() => Err(format!("{program} was killed, because the lease is lost")),
             never = feed => never,
         };
-        match status {
-            Ok(status) if status.success() => Ok(()),
-            Ok(status) => Err(format!("{program} ended with {status}")),
-            Err(error) => Err(format!("cannot wait for {program}: {error}")),
+        if outcome.is_ok() {
+            group.detach();
+        } else {
+            drop(group);
+            // For a command that has moved to another group. This also waits for it.
+            _ = child.kill().await;
         }
+        outcome
     }
 }
 

@@ -1,7 +1,9 @@
 //! `fila consume`.
 
 mod command;
+mod environment;
 mod print;
+mod process_group;
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -11,17 +13,22 @@ use felix_fila::fila::Throttle;
 use felix_fila_cli::{parse_duration, shutdown_signal};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::process_group::run_if_watchdog;
 use super::{Connection, show, throttle};
 
 const EXAMPLES: &str = "\
-Prints one payload per line and acks what it has printed. With a COMMAND, runs it once per message
-with the payload as its stdin and FILA_MESSAGE_ID, FILA_ATTEMPT and FILA_FAIRNESS_KEY set: exit
-status 0 acks, any other nacks. SIGINT and SIGTERM let running commands finish.
+Prints one payload per line and acks what it has printed, which deletes it from the queue. To look
+without deleting, use `fila queue peek`.
+
+With a COMMAND, runs it once per message with the payload as its stdin: exit status 0 acks, any
+other nacks. FILA_MESSAGE_ID, FILA_ATTEMPT and FILA_FAIRNESS_KEY are set, FILA_HEADERS has the
+headers as JSON, and each is also in a variable such as FILA_HEADER_CONTENT_TYPE. SIGINT and SIGTERM
+let running commands finish. A command's whole process group is ended if it fails, its time is up,
+its lease is lost or this process is killed.
 
 Examples:
-  fila consume emails --count 10 --json
-  fila consume emails.dlq --idle 1s > dead-letters.txt
-  fila consume emails --prefetch 8 --throttle smtp=100/1s -- ./send-email";
+  fila consume emails --count 10 --json   # prints ten messages, and deletes them
+  fila consume emails --prefetch 8 --throttle smtp=100/1s -- ./send-email   # deletes each one sent";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -51,7 +58,7 @@ pub(super) struct Args {
     /// Nack what was printed instead of acking it
     #[arg(long, conflicts_with = "command")]
     nack: bool,
-    /// Stop renewing a command's lease after this long [default: 1h]
+    /// End a command after this long, with SIGTERM and 2 s later SIGKILL, and nack [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "command")]
     max_run_time: Option<Duration>,
     /// The command to run on each message

@@ -22,7 +22,7 @@ Examples:
 const UPDATE_EXAMPLES: &str = "\
 Examples:
   fila queue update emails --throttle smtp=100/1s
-  fila queue update emails --unset throttle --unset on-enqueue";
+  fila queue update emails --unset throttle --unset on-enqueue   # deletes both, script included";
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {

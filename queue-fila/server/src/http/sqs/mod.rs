@@ -22,11 +22,12 @@ use axum::{
     Router,
     body::HttpBody,
     extract::{Request, State},
-    http::{HeaderValue, header::CONTENT_TYPE},
+    http::{HeaderMap, HeaderValue, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::post,
 };
-use felix_fila_http::{Visitor, read_body};
+use felix_fila_auth::Remote;
+use felix_fila_http::{Refusal, Visitor, read_body};
 use serde_json::Value;
 
 use self::{
@@ -44,6 +45,8 @@ use crate::{
 };
 
 const JSON: HeaderValue = HeaderValue::from_static("application/x-amz-json-1.0");
+/// The header that names the operation.
+const TARGET: &str = "x-amz-target";
 
 /// What an operation knows of its caller.
 struct Sqs {
@@ -63,13 +66,21 @@ pub(super) fn routes() -> Router<Current> {
     Router::new().route(&format!("/{ACCOUNT}/{{queue}}"), handler.clone()).route("/", handler)
 }
 
+/// Refuses another host. An AWS SDK shows the message only of an error in its own form.
+pub(super) fn refuse_remote(headers: &HeaderMap, remote: Remote) -> Response {
+    match headers.contains_key(TARGET) {
+        true => Kind::AccessDenied.because(remote).into_response(),
+        false => Refusal::from(remote).into_response(),
+    }
+}
+
 async fn respond(
     current: Current,
     visitor: Visitor,
     request: Request,
     attempts: Arc<Attempts>,
 ) -> Response {
-    let target = request.headers().get("x-amz-target").and_then(|target| target.to_str().ok());
+    let target = request.headers().get(TARGET).and_then(|target| target.to_str().ok());
     let mut response = match target.map(str::to_owned) {
         None => error::query_protocol(),
         Some(target) => match answer(&current, &visitor, &target, request, attempts).await {
