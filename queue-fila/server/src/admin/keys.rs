@@ -5,7 +5,7 @@
 
 use std::{ops::Bound, sync::Arc};
 
-use felix_fila_auth::{Credential, Grant, Invalid, Key, Session, limits::KEYS};
+use felix_fila_auth::{Credential, Grant, Invalid, Key, Kind, Session, limits::KEYS};
 use felix_fila_wire::fila::{
     Code, Fault,
     admin::Page,
@@ -49,6 +49,7 @@ pub(super) async fn create(
     let (id, subject, maker) = (key.id.clone(), describe(&key), caller.clone());
     node.change(move |registry| {
         maker.check_covers("create_key", &key.grants).map_err(refusal)?;
+        check_readable(registry, &key.grants)?;
         within("the number of keys", registry.keys().len() + 1, KEYS)?;
         match registry.keys().values().find(|other| other.credential == key.credential) {
             None => Ok((Some(Change::PutKey(key)), ())),
@@ -76,6 +77,7 @@ pub(super) async fn grant(
     let (add, remove, giver) = (parse(add)?, parse(remove)?, caller.clone());
     let subject = node.change_once(request, move |registry| {
         giver.check_covers("grant_key", &add).map_err(refusal)?;
+        check_readable(registry, &add)?;
         let old = find(registry, &id)?;
         let mut key = old.clone();
         key.regrant(&add, &remove).map_err(invalid)?;
@@ -115,6 +117,14 @@ pub(super) fn list(node: &Node, after: Option<String>) -> Page<KeySummary> {
 fn find<'a>(registry: &'a Registry, id: &str) -> Result<&'a Key, Fault> {
     let message = "no key has that id; `fila auth list` shows them";
     registry.keys().get(id).ok_or_else(|| Fault::refused(Code::NOT_FOUND, message))
+}
+
+/// A node that reads only format 1 would stop at a grant that it does not know.
+fn check_readable(registry: &Registry, grants: &[Grant]) -> Result<(), Fault> {
+    if registry.format() < 2 && grants.iter().any(|grant| grant.kind() == Kind::Metrics) {
+        return Err(Fault::invalid("a metrics grant needs every node to be up and upgraded"));
+    }
+    Ok(())
 }
 
 fn parse(grants: &[String]) -> Result<Vec<Grant>, Fault> {
