@@ -18,7 +18,8 @@ async fn busy() -> (Broker, Client) {
     let broker = guarded().start();
     let root = with_key(&broker, ROOT).await;
     let throttle = Throttle::named("secret-limit").limit(1, HOUR);
-    let settings = [QueueSettings::new().max_attempts(1), QueueSettings::new().throttle(throttle)];
+    let settings =
+        [QueueSettings::new().max_attempts(1), QueueSettings::new().throttles([throttle])];
     for (queue, settings) in ["secret-a", "secret-b"].into_iter().zip(settings) {
         root.admin().create_queue(queue, settings).await.unwrap();
         for _ in 0..3 {
