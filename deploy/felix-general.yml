@@ -1,9 +1,9 @@
-# Felix for mixed workloads. Every value here is the default, so this file changes nothing: copy
-# it and edit. Acked publishers wait for a subscriber that keeps reading, for up to 15 s of any
-# minute. One that is frozen or stays too slow gets gaps.
+# Felix for mixed workloads. Every value here is the default, to copy and edit. Acked publishers
+# wait for a subscriber that keeps reading, for up to 15 s of any minute. One that is frozen or
+# stays too slow gets gaps.
 # docs/felix-config.md explains each key.
 
-# Listeners
+# Listeners. Naming them lets other hosts in, also while auth is off.
 quic_bind: "0.0.0.0:5000"
 metrics_bind: "0.0.0.0:8080"
 controlplane_url: null

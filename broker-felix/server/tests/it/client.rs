@@ -127,7 +127,7 @@ async fn what_is_queued_is_sent_after_the_client_is_dropped() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_unread_subscription_follows_its_policy() {
-    let broker = start(SINGLES);
+    let broker = start(&format!("{SINGLES}event_batch_max_bytes: 10000"));
     let client = connect_with(&broker, |config| config.client_sub_queue_capacity = 4).await;
     let by_key = connect_with(&broker, |config| {
         (config.client_sub_queue_bytes, config.client_sub_queue_policy) =

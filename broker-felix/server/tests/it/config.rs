@@ -33,8 +33,11 @@ fn the_general_and_client_profiles_are_the_defaults() {
         assert_eq!(loaded.warnings, [""; 0]);
         loaded
     };
-    let general = load(Some("deploy/felix-general.yml"));
-    assert_eq!(Config::keys().iter().filter(|key| general.is_set(key.name())).count(), 37);
+    let mut general = load(Some("deploy/felix-general.yml"));
+    assert_eq!(Config::keys().iter().filter(|key| general.is_set(key.name())).count(), 40);
+    // Naming the listeners is all that it changes.
+    assert!(std::mem::take(&mut general.config.quic_bind_is_named));
+    assert!(std::mem::take(&mut general.config.metrics_bind_is_named));
     assert_eq!(format!("{:?}", general.config), format!("{:?}", Config::default()));
     load(Some("deploy/felix-throughput.yml"));
     load(Some("deploy/felix-latency.yml"));

@@ -42,7 +42,7 @@ async fn by_default_small_events_fill_a_queue_by_their_bytes() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_capacity_sets_how_many_small_events_a_queue_holds() {
-    for (capacity, expected) in [(1, "1-576 (577-6400)"), (4, "1-2496 (2497-6400)")] {
+    for (capacity, expected) in [(1, "1-640 (641-6400)"), (4, "1-2496 (2497-6400)")] {
         let broker = start(&format!("ack_on_commit: true\nsubscriber_queue_capacity: {capacity}"));
         let mut raw = Raw::subscriber(&broker, "s", 0).await;
         connect(&broker).await.publish_batch("s", vec![[0; 100]; 6400]).await.unwrap();

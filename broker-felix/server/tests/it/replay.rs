@@ -73,7 +73,8 @@ async fn idle_streams_with_a_rule_are_kept_until_there_is_no_room_and_then_leave
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rule_makes_one_stream_lossless_end_to_end_until_it_is_deleted() {
     let commit = "ack_on_commit: true\nack_wait_timeout_ms: 600000";
-    let broker = start(&format!("{SINGLES}{commit}\nsubscriber_queue_capacity: 2"));
+    let queue = "subscriber_queue_capacity: 2\nevent_batch_max_bytes: 64";
+    let broker = start(&format!("{SINGLES}{commit}\n{queue}"));
     let client = connect_with(&broker, |config| {
         (config.client_sub_queue_capacity, config.client_sub_queue_bytes) = (2, 1024)
     })

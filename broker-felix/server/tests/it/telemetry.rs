@@ -148,10 +148,10 @@ fn logs_are_json_on_request() {
 async fn the_sdk_counts_what_its_own_queue_drops() {
     let recorder = Tally::default();
     let _installed = metrics::set_default_local_recorder(&recorder);
-    let broker = start(SINGLES);
+    let broker = start(&format!("{SINGLES}event_batch_max_bytes: 1000"));
     let client = connect_with(&broker, |config| config.client_sub_queue_capacity = 4).await;
     let subscription = client.subscribe("s").await.unwrap();
-    client.publish_batch("s", ["x"; 10]).await.unwrap();
+    client.publish_batch("s", [[0; 1000]; 10]).await.unwrap();
     until(async || subscription.dropped() == 6).await;
     assert_eq!(recorder.0.load(std::sync::atomic::Ordering::Relaxed), 6);
 }
