@@ -76,13 +76,15 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Reads a file that holds one secret, whatever line end or encoding it was saved with.
+/// Reads a file that holds one secret, in UTF-8 or in UTF-16 with a byte-order mark.
 pub fn read_secret(path: &Path) -> Result<Secret, Invalid> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(16 * SECRET_BYTES as u64).read_to_end(&mut bytes))
         .map_err(|error| Invalid(format!("cannot read {}: {error}", path.display())))?;
-    checked(&path.display().to_string(), &decode_text(&bytes))
+    let source = path.display().to_string();
+    let text = decode_text(&bytes).map_err(|why| Invalid(format!("{source} {why}")))?;
+    checked(&source, &text)
 }
 
 /// The secret that the setting `key` gives, or else the file that the setting `{key}_file` names.

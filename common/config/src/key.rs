@@ -48,6 +48,8 @@ pub struct Key {
     pub(crate) secret: bool,
     #[cfg_attr(not(any(feature = "toml", feature = "yaml")), expect(dead_code))]
     pub(crate) list: bool,
+    #[cfg_attr(not(any(feature = "toml", feature = "yaml")), expect(dead_code))]
+    pub(crate) verbatim: bool,
     min: Option<Bound>,
     max: Option<Bound>,
     env: Option<&'static str>,
@@ -73,6 +75,7 @@ impl Key {
             default: default.to_string(),
             secret: T::SECRET,
             list: T::LIST,
+            verbatim: T::VERBATIM,
             min: None,
             max: None,
             env: None,

@@ -56,5 +56,5 @@ pub use loaded::Loaded;
 pub use loader::Loader;
 pub use reference::reference;
 pub use serde_json::Value as Json;
-pub use text::decode_text;
+pub use text::{NotText, decode_text};
 pub use value::{HostPort, Secret, Size, Value, parse_choice, parse_duration, parse_size};

@@ -59,7 +59,7 @@ impl Identity {
                 .map_err(|_| damaged("has no private key"))?,
             certificate_pem: text[certificate.ok_or_else(|| damaged("has no certificate"))?..]
                 .into(),
-            chain: Contents { path: path.into(), text: text.into() }.certificates()?,
+            chain: Contents::new(path, text).certificates()?,
         })
     }
 

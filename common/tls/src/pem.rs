@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use felix_fila_config::decode_text;
+use felix_fila_config::{NotText, decode_text};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
@@ -20,8 +20,9 @@ const MAX_BYTES: u64 = 64 << 20;
 pub struct Contents {
     /// Where it was read from.
     pub path: PathBuf,
-    /// Its text, whatever encoding and line ends it was saved with.
-    pub text: String,
+    /// With U+FFFD for a malformed byte, which PEM passes over between blocks and refuses in one.
+    text: String,
+    malformed: Option<NotText>,
 }
 
 impl Contents {
@@ -33,7 +34,22 @@ impl Contents {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(Error::content(path, format!("is over the limit of {MAX_BYTES} bytes")));
         }
-        Ok(Self { path: path.into(), text: decode_text(&bytes) })
+        let decoded = decode_text(&bytes);
+        let malformed = decoded.as_ref().err().cloned();
+        let text = decoded.or_else(NotText::into_lossy);
+        let text = text.map_err(|why| Error::content(path, why.to_string()))?;
+        Ok(Self { path: path.into(), text, malformed })
+    }
+
+    /// What was read from `path` by other means.
+    #[cfg(feature = "generate")]
+    pub(crate) fn new(path: &Path, text: &str) -> Self {
+        Self { path: path.into(), text: text.into(), malformed: None }
+    }
+
+    /// Its text, unless any byte of it is malformed.
+    pub fn text(&self) -> Result<&str, Error> {
+        self.malformed.as_ref().map_or(Ok(&self.text), |why| Err(self.fault(why.to_string())))
     }
 
     /// An error that names the file, and then `fault`.

@@ -26,17 +26,18 @@ struct Stored {
 
 /// An empty file is an error, not a list of no keys: it is what a failed write leaves.
 pub(super) fn parse(file: &Contents) -> Result<Vec<Key>, Error> {
-    if file.text.trim().is_empty() {
+    let text = file.text()?;
+    if text.trim().is_empty() {
         return Err(file.fault("is empty; `felix auth create` puts a key in it"));
     }
     let invalid = |error: serde_json::Error| {
         file.fault(format!("is not a valid key file: {}", unquoted(&error.to_string())))
     };
-    let Versioned { format } = serde_json::from_str(&file.text).map_err(invalid)?;
+    let Versioned { format } = serde_json::from_str(text).map_err(invalid)?;
     if format != FORMAT {
         return Err(file.fault(format!("has format {format}, and this version reads {FORMAT}")));
     }
-    let Stored { keys, .. } = serde_json::from_str(&file.text).map_err(invalid)?;
+    let Stored { keys, .. } = serde_json::from_str(text).map_err(invalid)?;
     Key::check_all(&keys).map_err(|why| file.fault(format!("is not a valid key file: {why}")))?;
     Ok(keys)
 }

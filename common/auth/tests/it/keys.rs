@@ -97,6 +97,12 @@ fn a_secret_file_is_read_however_it_was_saved() {
         assert_eq!(read(saved).unwrap().unwrap().expose(), "abc");
     }
     assert!(read(b"\n").unwrap_err().contains("holds no secret"));
+    let error = read(b"hunter\xe8").unwrap_err();
+    assert!(
+        error.contains(file.path().to_str().unwrap()) && error.contains("not UTF-8"),
+        "{error}"
+    );
+    assert!(read(b"a\0b\0c\0").unwrap_err().contains("byte-order mark"));
     let error = read(b"hunter2\nhunter3").unwrap_err();
     assert!(error.contains("one line") && !error.contains("hunter"), "{error}");
     assert!(configured_secret("key", Some(&Secret::new("a")), Some(file.path())).is_err());

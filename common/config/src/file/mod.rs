@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{nearest, quoted};
 use crate::layer::Layer;
-use crate::{Env, Error, Key, decode_text};
+use crate::{Env, Error, Key, NotText, decode_text};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -33,7 +33,7 @@ enum Node {
 }
 
 /// What is wrong, and on which line.
-type Fault = (usize, String);
+type SyntaxError = (usize, String);
 
 /// A configuration file's format and where to look for it.
 ///
@@ -42,7 +42,7 @@ type Fault = (usize, String);
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct File {
-    parse: fn(&str) -> Result<Node, Fault>,
+    parse: fn(&str) -> Result<Node, SyntaxError>,
     named: Option<PathBuf>,
     pub(crate) variable: Option<&'static str>,
     defaults: Vec<PathBuf>,
@@ -80,8 +80,13 @@ impl File {
     pub(crate) fn layer(&self, env: &Env, keys: &[Key]) -> Result<Layer, Error> {
         let mut layer = Layer::new("file");
         let Some((path, bytes)) = self.find(env)? else { return Ok(layer) };
-        let mut matcher = Matcher { path, keys, layer: &mut layer, seen: HashMap::new() };
-        let root = (self.parse)(&text::tidy(&decode_text(&bytes)));
+        // A malformed byte does no harm in a comment, and `Layer::set` refuses it in a value.
+        let written = decode_text(&bytes).or_else(NotText::into_lossy);
+        let written = &written.map_err(|why| Error::new(format!("{} {why}", path.display())))?;
+        let tidied = &text::tidy(written);
+        let mut matcher =
+            Matcher { path, written, tidied, keys, layer: &mut layer, seen: HashMap::new() };
+        let root = (self.parse)(tidied);
         match root.map_err(|(line, why)| matcher.error(line, why))? {
             Node::Null => {}
             Node::Table(entries) => matcher.table("", &entries)?,
@@ -125,6 +130,9 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 /// Walks a file's tables, giving each value to its key.
 struct Matcher<'a> {
     path: &'a Path,
+    /// The file's text, before and after [`text::tidy`].
+    written: &'a str,
+    tidied: &'a str,
     keys: &'a [Key],
     layer: &'a mut Layer,
     /// The line of each key met so far.
@@ -164,6 +172,11 @@ impl Matcher<'_> {
             let why = format!("{}: expected {}, not a nested value", key.name, key.kind);
             return Err(self.error(line, why));
         };
+        if key.verbatim && self.tidied.contains(&text) && !self.written.contains(&text) {
+            let why = "holds an invisible character or an unusual space; remove it, or put the \
+                       value in straight quotes";
+            return Err(self.error(line, format!("{}: {why}", key.name)));
+        }
         self.layer.set(key, &text, self.place(line))
     }
 

@@ -15,6 +15,8 @@ pub(super) fn tidy(text: &str) -> String {
         }
         Some(c)
     };
+    // Ctrl-Z is the end-of-file mark that some Windows tools still write.
+    let text = text.trim_end_matches('\u{1a}');
     let lines =
         text.split_inclusive('\n').map(|line| if line.starts_with("```") { "\n" } else { line });
     lines.flat_map(str::chars).filter_map(tidied).collect()

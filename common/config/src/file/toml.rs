@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Entry, Fault, Node};
+use super::{Entry, Node, SyntaxError};
 
-pub(super) fn parse(text: &str) -> Result<Node, Fault> {
+pub(super) fn parse(text: &str) -> Result<Node, SyntaxError> {
     let text = quote_bare_values(text);
     let lines = Lines::of(&text);
     match DeTable::parse(&text) {
-        Ok(root) => Ok(table(root.get_ref(), &lines)),
+        Ok(root) => Ok(table(root.get_ref(), &text, &lines)),
         Err(error) => {
             let line = lines.at(error.span().map_or(0, |span| span.start));
             let key = text.lines().nth(line - 1).and_then(key_of);
@@ -56,12 +57,12 @@ fn key_of(line: &str) -> Option<&str> {
     (!key.is_empty() && key.chars().all(in_key)).then_some(key)
 }
 
-fn table(table: &DeTable<'_>, lines: &Lines) -> Node {
+fn table(table: &DeTable<'_>, source: &str, lines: &Lines) -> Node {
     let mut entries: Vec<_> = (table.iter())
         .map(|(key, value)| Entry {
             name: key.get_ref().to_string(),
             line: lines.at(key.span().start),
-            node: node(value.get_ref(), lines),
+            node: node(value, source, lines),
         })
         .collect();
     entries.sort_by_key(|entry| entry.line);
@@ -69,17 +70,17 @@ fn table(table: &DeTable<'_>, lines: &Lines) -> Node {
 }
 
 /// The parser bounds the depth.
-fn node(value: &DeValue<'_>, lines: &Lines) -> Node {
-    match value {
+fn node(value: &Spanned<DeValue<'_>>, source: &str, lines: &Lines) -> Node {
+    match value.get_ref() {
         DeValue::String(text) => Node::Text(text.to_string()),
-        DeValue::Integer(number) => Node::Text(number.to_string()),
-        DeValue::Float(number) => Node::Text(number.to_string()),
-        DeValue::Boolean(flag) => Node::Text(flag.to_string()),
-        DeValue::Datetime(time) => Node::Text(time.to_string()),
-        DeValue::Array(items) => {
-            Node::List(items.iter().map(|item| node(item.get_ref(), lines)).collect())
+        // As written: for a text key, `1_000` is not `1000`.
+        DeValue::Integer(_) | DeValue::Float(_) | DeValue::Boolean(_) | DeValue::Datetime(_) => {
+            Node::Text(source[value.span()].into())
         }
-        DeValue::Table(inner) => table(inner, lines),
+        DeValue::Array(items) => {
+            Node::List(items.iter().map(|item| node(item, source, lines)).collect())
+        }
+        DeValue::Table(inner) => table(inner, source, lines),
     }
 }
 

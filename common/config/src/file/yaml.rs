@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
-use super::{Entry, Fault, Node};
+use super::{Entry, Node, SyntaxError};
 
 /// A section, a key's table and its values are the most that any key needs.
 const MAX_DEPTH: usize = 8;
 /// Bounds what aliases can multiply a small file into.
 const MAX_ALIASED_BYTES: usize = 1 << 20;
 
-pub(super) fn parse(text: &str) -> Result<Node, Fault> {
+pub(super) fn parse(text: &str) -> Result<Node, SyntaxError> {
     let events = Parser::new_from_str(text);
     let mut reader = Reader { events, anchors: HashMap::new(), aliased_bytes: 0 };
     let mut all = Vec::new();
@@ -26,12 +26,12 @@ pub(super) fn parse(text: &str) -> Result<Node, Fault> {
         }
         Ok(())
     };
-    documents().map_err(|fault| explain(text, fault))?;
+    documents().map_err(|error| explain(text, error))?;
     Ok(Node::Table(all))
 }
 
 /// The parser notices `key:value` and `key = value` late, and in its own terms.
-fn explain(text: &str, (line, why): Fault) -> Fault {
+fn explain(text: &str, (line, why): SyntaxError) -> SyntaxError {
     let slip = text.lines().take(line).zip(1..).find_map(|(text, line)| {
         let text = text.trim();
         let rest = text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
@@ -51,7 +51,7 @@ struct Reader<I> {
 
 impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
     /// The next value and its line, or `None` where its list, table or file ends.
-    fn node(&mut self, depth: usize) -> Result<Option<(usize, Node)>, Fault> {
+    fn node(&mut self, depth: usize) -> Result<Option<(usize, Node)>, SyntaxError> {
         while let Some(event) = self.events.next() {
             let (event, span) = event
                 .map_err(|error| (error.marker().line(), format!("bad YAML: {}", error.info())))?;
@@ -60,6 +60,10 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
                 return Err((line, format!("values nest more than {MAX_DEPTH} deep")));
             }
             let node = match event {
+                // YAML reads `key: !text` as a tag on an empty value, which would lose the text.
+                Event::Scalar { value, tag: Some(_), .. } if value.is_empty() || value == "~" => {
+                    return Err((line, "a value that starts with `!` needs quotes".into()));
+                }
                 Event::Scalar { value, style, anchor_id, .. } => {
                     let plain = matches!(style, ScalarStyle::Plain { .. });
                     if plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL") {
@@ -91,7 +95,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
         Ok(Node::Text(text.clone()))
     }
 
-    fn list(&mut self, depth: usize) -> Result<Node, Fault> {
+    fn list(&mut self, depth: usize) -> Result<Node, SyntaxError> {
         let mut items = Vec::new();
         while let Some((_, item)) = self.node(depth)? {
             items.push(item);
@@ -99,7 +103,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Reader<I> {
         Ok(Node::List(items))
     }
 
-    fn table(&mut self, depth: usize) -> Result<Node, Fault> {
+    fn table(&mut self, depth: usize) -> Result<Node, SyntaxError> {
         let mut entries = Vec::new();
         while let Some((line, key)) = self.node(depth)? {
             let (Node::Text(name), Some((_, node))) = (key, self.node(depth)?) else {

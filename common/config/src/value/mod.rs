@@ -22,6 +22,8 @@ pub trait Value: Sized {
     const SECRET: bool = false;
     /// Whether a file may give a list or a table.
     const LIST: bool = false;
+    /// Whether the text itself is the value, so that it must be kept as written or refused.
+    const VERBATIM: bool = false;
 
     /// The type's name in the reference.
     fn kind() -> String;
@@ -42,6 +44,7 @@ pub trait Value: Sized {
 impl<T: Value> Value for Option<T> {
     const SECRET: bool = T::SECRET;
     const LIST: bool = T::LIST;
+    const VERBATIM: bool = T::VERBATIM;
 
     fn kind() -> String {
         T::kind()

@@ -59,7 +59,8 @@ impl Value for f64 {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let number = text.parse::<f64>().ok().filter(|n| n.is_finite() && n.is_sign_positive());
+        let number = text.replace('_', "").parse::<f64>();
+        let number = number.ok().filter(|n| n.is_finite() && n.is_sign_positive());
         number.ok_or_else(|| "expected a number that is not negative, such as 0.25".into())
     }
 

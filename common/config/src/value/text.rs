@@ -20,6 +20,8 @@ fn printable(text: &str) -> Result<&str, String> {
 
 /// Not empty: a key that may be empty is an `Option`.
 impl Value for String {
+    const VERBATIM: bool = true;
+
     fn kind() -> String {
         "string".into()
     }
@@ -34,6 +36,8 @@ impl Value for String {
 }
 
 impl Value for PathBuf {
+    const VERBATIM: bool = true;
+
     fn kind() -> String {
         "path".into()
     }
@@ -76,6 +80,7 @@ impl fmt::Debug for Secret {
 
 impl Value for Secret {
     const SECRET: bool = true;
+    const VERBATIM: bool = true;
 
     fn kind() -> String {
         "secret".into()

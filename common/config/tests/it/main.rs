@@ -1,5 +1,6 @@
 mod environment;
 mod report;
+mod text;
 mod toml;
 mod values;
 mod yaml;

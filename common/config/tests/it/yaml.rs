@@ -12,8 +12,6 @@ fn files_as_people_save_them_load_like_a_clean_one() {
         marked.clone().into(),
         wide(&marked, u16::to_le_bytes),
         wide(&marked, u16::to_be_bytes),
-        wide(CLEAN, u16::to_le_bytes),
-        marked.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
         CLEAN.replace('\n', "\r").into(),
         CLEAN.replace(' ', "\u{a0}").into(),
         CLEAN.replace(' ', "\t").into(),

@@ -51,6 +51,7 @@ fn a_file_loads_however_it_was_saved() {
     for saved in [
         format!("\u{feff}{}", both.replace('\n', "\r\n")).into_bytes(),
         format!("Bag Attributes\n  {}", both.replace('\n', " \n  ")).into_bytes(),
+        [b"friendlyName: caf\xe9\n", both.as_bytes()].concat(),
         format!("\u{feff}{both}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {
         fs::write(&issued.cert, saved).unwrap();

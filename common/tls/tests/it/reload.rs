@@ -42,7 +42,7 @@ fn a_bad_replacement_leaves_the_old_value() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "1").unwrap();
     let number = Reloaded::load(&[file.path()], |files| {
-        files[0].text.parse::<u8>().map_err(|_| files[0].fault("is no number"))
+        files[0].text()?.parse::<u8>().map_err(|_| files[0].fault("is no number"))
     });
     let number = number.unwrap();
     let after = |text| {

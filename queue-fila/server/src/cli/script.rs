@@ -161,12 +161,25 @@ fn to_json(hook: Hook, trial: &Trial) -> Value {
     }
 }
 
-/// Reads a Lua file, whatever encoding and line ends its editor gave it.
+/// Reads a Lua file, in UTF-8 or in UTF-16 with a byte-order mark.
 pub(super) fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() as u64 <= FILE_BYTES, "{} is too large for a script", path.display());
-    Ok(decode_text(&bytes))
+    decode_text(&bytes).map_err(|why| anyhow::anyhow!("{} {why}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_script_with_a_malformed_byte_is_refused_by_name() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("hook.lua");
+        std::fs::write(&path, b"function on_enqueue()\n  return { fairness_key = 'caf\xe9' } end")
+            .unwrap();
+        let error = super::read(&path).unwrap_err().to_string();
+        assert!(error.contains("hook.lua has bytes on line 2 that are not UTF-8"), "{error}");
+    }
 }
