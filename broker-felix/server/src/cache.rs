@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use felix_core::Cache;
-use felix_fila_tls::quic::FrameReader;
+use felix_fila_quic::FrameReader;
 use felix_fila_wire::felix::cache::{Operation, put_value};
 use felix_fila_wire::felix::control::check_size;
 use felix_fila_wire::felix::error::Failure;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use felix_fila_auth::{Seat, Session};
-use felix_fila_tls::quic::{FrameReader, varint};
+use felix_fila_quic::{FrameReader, varint};
 use felix_fila_wire::felix::close;
 use felix_fila_wire::felix::control::Role;
 use felix_fila_wire::felix::error::{Code, Failure};

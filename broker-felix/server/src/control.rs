@@ -1,7 +1,7 @@
 //! A connection's control stream: its subscriptions, and administration.
 
 use felix_fila_auth::Kind;
-use felix_fila_tls::quic::FrameReader;
+use felix_fila_quic::FrameReader;
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::control::{MAX_REQUEST_BYTES, Request, Role};
 use felix_fila_wire::felix::delivery::Credit;

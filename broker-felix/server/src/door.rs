@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use felix_fila_auth::{Seat, Session, audit};
-use felix_fila_tls::quic::{self, FrameReader};
+use felix_fila_quic::{self as quic, FrameReader};
 use felix_fila_tls::rustls::pki_types::CertificateDer;
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::control::{ApiKey, Request, Role, Versioned};

@@ -36,9 +36,9 @@ use cluster::Cluster;
 pub use config::Config;
 use felix_fila_auth::LoopbackOnly;
 use felix_fila_http::Site;
+pub use felix_fila_quic::Transport;
 use felix_fila_telemetry::{Export, Readiness};
 use felix_fila_tls::Identity;
-pub use felix_fila_tls::quic::Transport;
 use listener::Listener;
 use tokio_util::sync::CancellationToken;
 

@@ -4,8 +4,8 @@ use std::io;
 use std::net::UdpSocket;
 use std::sync::Arc;
 
+use felix_fila_quic::{self as quic, Transport, Windows};
 use felix_fila_tls::ServerTls;
-use felix_fila_tls::quic::{self, Transport, Windows};
 use felix_fila_wire::felix::hints::Hints;
 use felix_fila_wire::felix::{ALPN, close};
 use futures_util::future::join_all;

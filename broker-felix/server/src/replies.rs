@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use felix_fila_tls::quic::{FrameReader, Head, ReadError};
+use felix_fila_quic::{FrameReader, Head, ReadError};
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::NO_REPLY;
 use felix_fila_wire::felix::error::{Code, Failure};

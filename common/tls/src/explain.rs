@@ -43,7 +43,7 @@ pub fn explain(error: &rustls::Error) -> String {
         rustls::Error::InvalidMessage(
             InvalidMessage::InvalidContentType | InvalidMessage::UnknownProtocolVersion,
         ) => "the peer speaks plaintext, and this side TLS".into(),
-        other => reword(&other.to_string()),
+        other => explain_text(&other.to_string()),
     }
 }
 
@@ -53,7 +53,8 @@ pub fn explain_io(error: &io::Error) -> Option<String> {
     error.get_ref()?.downcast_ref().map(explain)
 }
 
-pub(crate) fn reword(message: &str) -> String {
+/// As [`explain`], for an error of which only rustls's message is left.
+pub fn explain_text(message: &str) -> String {
     match CAUSES.iter().find(|(word, _)| message.contains(word)) {
         Some(&(_, cause)) => cause.into(),
         None => message.replace(char::is_control, " "),

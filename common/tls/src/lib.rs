@@ -1,7 +1,7 @@
-//! TLS and QUIC set-up for Felix and Fila.
+//! TLS set-up for Felix and Fila.
 //!
 //! `ring` is the only cryptography provider, and verification is never skipped. The same
-//! configurations serve QUIC and TCP; the feature `quic` brings in quinn.
+//! configurations serve QUIC and TCP.
 
 #![warn(missing_docs)]
 
@@ -15,8 +15,6 @@ mod explain;
 #[cfg(feature = "generate")]
 mod identity;
 mod pem;
-#[cfg(feature = "quic")]
-pub mod quic;
 #[cfg(feature = "server")]
 mod reload;
 #[cfg(feature = "server")]
@@ -33,7 +31,7 @@ pub use accept::{Accepted, accept};
 #[cfg(feature = "server")]
 pub use certificate::names;
 pub use client::ClientTls;
-pub use explain::{explain, explain_io, is_tls};
+pub use explain::{explain, explain_io, explain_text, is_tls};
 #[cfg(feature = "generate")]
 pub use identity::Identity;
 pub use pem::Contents;

@@ -1,6 +1,6 @@
 //! The view that a client routes one stream's requests by.
 
-use felix_fila_tls::quic::FrameReader;
+use felix_fila_quic::FrameReader;
 use felix_fila_wire::felix::cluster::ViewId;
 use felix_fila_wire::felix::control::check_size;
 use felix_fila_wire::felix::error::{Code, Failure};

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use felix_fila_auth::LoopbackOnly;
 use felix_fila_config::{Env, Error, File, HostPort, Loaded, Loader};
+use felix_fila_quic::Transport;
 use felix_fila_telemetry::ExportSettings;
-use felix_fila_tls::quic::Transport;
 pub use keys::{Config, LaneShard, StreamMode};
 pub use url::BaseUrl;
 

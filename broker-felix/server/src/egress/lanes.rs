@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use felix_core::Subscriber;
-use felix_fila_tls::quic::Runtimes;
+use felix_fila_quic::Runtimes;
 use felix_fila_wire::felix::stats::SubscriberStats;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;

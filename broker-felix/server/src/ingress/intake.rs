@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use felix_core::{HubError, Progress, Stream};
 use felix_fila_admission::{Permit, TryAcquireError};
-use felix_fila_tls::quic::{FrameReader, Head};
+use felix_fila_quic::{FrameReader, Head};
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::error::{Code, Failure};
 use felix_fila_wire::felix::publish::{Ack, Flushed, Publish};

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use direct::commit;
 use felix_core::Stream;
 use felix_fila_admission::Budget;
-use felix_fila_tls::quic::FrameReader;
+use felix_fila_quic::FrameReader;
 use intake::Intake;
 pub(crate) use pacing::Pacing;
 use quinn::{RecvStream, SendStream};

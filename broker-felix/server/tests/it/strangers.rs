@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use felix_fila_harness::{Broker, BrokerBuilder};
+use felix_fila_quic as quic;
 use felix_fila_tls::ClientTls;
-use felix_fila_tls::quic;
 use felix_fila_wire::felix::ALPN;
 use futures_util::StreamExt;
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use felix_fila_config::{Env, HostPort, Value};
-use felix_fila_tls::quic::{self, Runtimes, Transport, Windows};
+use felix_fila_quic::{self as quic, Runtimes, Transport, Windows};
 use felix_fila_wire::felix::VERSION;
 use felix_fila_wire::felix::cluster::Via;
 use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, Request, Role};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use felix_fila_tls::quic::{FrameReader, ReadError};
+use felix_fila_quic::{FrameReader, ReadError};
 use felix_fila_wire::felix::cluster::{View, ViewId};
 use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Request, check_size};
 use felix_fila_wire::felix::error::Failure;

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use felix_fila_config::Env;
-use felix_fila_tls::{ClientTls, Error, dev, quic};
+use felix_fila_quic as quic;
+use felix_fila_tls::{ClientTls, Error, dev};
 use felix_fila_wire::felix::ALPN;
 
 use crate::felix::config::Trust;

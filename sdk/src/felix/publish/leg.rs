@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use felix_fila_tls::quic::FrameReader;
+use felix_fila_quic::FrameReader;
 use felix_fila_wire::felix::cluster::ViewId;
 use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, Role};
 use futures_util::StreamExt;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use felix_fila_backlog::Item;
-use felix_fila_tls::quic::{FrameReader, ReadError, varint};
+use felix_fila_quic::{FrameReader, ReadError, varint};
 use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, check_size};
 use felix_fila_wire::felix::delivery::{Decoder, Delivery, MAX_GROWTH};
 use felix_fila_wire::felix::{close, kind, name};

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use felix_fila_config::Env;
 use felix_fila_harness::Command;
-use felix_fila_tls::quic::{self, Transport, Windows};
+use felix_fila_quic::{self as quic, Transport, Windows};
 use felix_fila_tls::{ClientTls, ServerTls};
 use quinn::{RecvStream, SendStream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

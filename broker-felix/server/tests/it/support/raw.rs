@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use felix_fila_harness::Broker;
+use felix_fila_quic::{self as quic, FrameReader, Transport, Windows};
 use felix_fila_tls::ClientTls;
-use felix_fila_tls::quic::{self, FrameReader, Transport, Windows};
 use felix_fila_wire::felix::control::{Origin, Request, Role};
 use felix_fila_wire::felix::delivery::{Credit, Decoder, Delivery, Events, Gap};
 use felix_fila_wire::felix::error::Failure;

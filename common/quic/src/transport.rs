@@ -11,9 +11,8 @@ use quinn::{AckFrequencyConfig, Endpoint, EndpointConfig, MtuDiscoveryConfig, Tr
 use ring::hmac;
 use socket2::SockRef;
 
-use super::ids::Ids;
-use super::socket::LeanSocket;
-use super::varint;
+use crate::ids::Ids;
+use crate::socket::LeanSocket;
 
 /// quinn hands the kernel ten packets a call, and Linux takes 64 KiB. A larger packet would
 /// look like a path that loses everything.
@@ -181,6 +180,11 @@ impl Transport {
             )
         }))
     }
+}
+
+/// `value` as QUIC counts it, or the most that QUIC can count.
+pub fn varint(value: u64) -> quinn::VarInt {
+    quinn::VarInt::from_u64(value).unwrap_or(quinn::VarInt::MAX)
 }
 
 #[cfg(test)]

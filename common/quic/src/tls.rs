@@ -1,30 +1,20 @@
-//! QUIC as both sides of Felix use it: tuning, threads, and reading frames off a stream.
-
-mod ids;
-mod reader;
-mod runtimes;
-mod socket;
-mod transport;
+//! TLS configurations as QUIC takes them, and TLS errors as QUIC reports them.
 
 use std::sync::Arc;
 
+use felix_fila_tls::Error;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{ConnectionError, TransportErrorCode};
-pub use reader::{FrameReader, Head, ReadError};
-pub use runtimes::Runtimes;
-pub use transport::{Transport, Windows};
-
-use crate::Error;
 
 /// A QUIC client that speaks `tls`.
 pub fn client(tls: rustls::ClientConfig) -> Result<quinn::ClientConfig, Error> {
-    let crypto = QuicClientConfig::try_from(tls).map_err(Error::library)?;
+    let crypto = QuicClientConfig::try_from(tls).map_err(|why| Error::Library(why.to_string()))?;
     Ok(quinn::ClientConfig::new(Arc::new(crypto)))
 }
 
 /// A QUIC server that speaks `tls`.
 pub fn server(tls: rustls::ServerConfig) -> Result<quinn::ServerConfig, Error> {
-    let crypto = QuicServerConfig::try_from(tls).map_err(Error::library)?;
+    let crypto = QuicServerConfig::try_from(tls).map_err(|why| Error::Library(why.to_string()))?;
     Ok(quinn::ServerConfig::with_crypto(Arc::new(crypto)))
 }
 
@@ -34,15 +24,10 @@ pub fn explain(error: &ConnectionError) -> Option<String> {
     let alert = |code: TransportErrorCode| u8::try_from(u64::from(code).checked_sub(0x100)?).ok();
     match error {
         ConnectionError::TransportError(ours) => {
-            alert(ours.code).map(|_| crate::explain::reword(&ours.reason))
+            alert(ours.code).map(|_| felix_fila_tls::explain_text(&ours.reason))
         }
         ConnectionError::ConnectionClosed(theirs) => alert(theirs.error_code)
-            .map(|alert| crate::explain(&rustls::Error::AlertReceived(alert.into()))),
+            .map(|alert| felix_fila_tls::explain(&rustls::Error::AlertReceived(alert.into()))),
         _ => None,
     }
-}
-
-/// `value` as QUIC counts it, or the most that QUIC can count.
-pub fn varint(value: u64) -> quinn::VarInt {
-    quinn::VarInt::from_u64(value).unwrap_or(quinn::VarInt::MAX)
 }

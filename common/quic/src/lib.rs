@@ -1,0 +1,15 @@
+//! QUIC as both sides of Felix use it: tuning, threads, and reading frames off a stream.
+
+#![warn(missing_docs)]
+
+mod ids;
+mod reader;
+mod runtimes;
+mod socket;
+mod tls;
+mod transport;
+
+pub use reader::{FrameReader, Head, ReadError};
+pub use runtimes::Runtimes;
+pub use tls::{client, explain, server};
+pub use transport::{Transport, Windows, varint};
