@@ -12,7 +12,7 @@ use felix_fila_quic::{Runtimes, Transport};
 use felix_fila_telemetry::Tracer;
 use felix_fila_wire::felix::VERSION;
 use felix_fila_wire::felix::control::Welcome;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::stats::Stats;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -150,26 +150,26 @@ impl Broker {
     }
 
     /// Points a client on `side` to the owner of `name`.
-    pub(crate) fn redirect(&self, name: &[u8], side: Side) -> Failure {
+    pub(crate) fn redirect(&self, name: &[u8], side: Side) -> RequestError {
         self.meters.redirects.fetch_add(1, Relaxed);
         let owner = self.cluster.as_ref().and_then(|cluster| cluster.owner(name, side));
         let name = String::from_utf8_lossy(name);
         let why = format!("{name:?} is now served by {}", owner.as_deref().unwrap_or("no broker"));
-        Failure::redirect(Code::Moved, why, owner)
+        RequestError::redirect(Code::Moved, why, owner)
     }
 
     /// What a client on `side` is told when the hub will not give it the stream `name`.
-    pub(crate) fn refusal(&self, error: &HubError, name: &str, side: Side) -> Failure {
+    pub(crate) fn refusal(&self, error: &HubError, name: &str, side: Side) -> RequestError {
         let code = match error {
             HubError::NotOwned => return self.redirect(name.as_bytes(), side),
             HubError::TooManyStreams(_) => Code::LimitReached,
             HubError::FuturePosition { .. } => Code::Invalid,
         };
-        Failure::refused(code, error.to_string())
+        RequestError::refused(code, error.to_string())
     }
 
     /// Refuses a new session while the broker's view of its cluster will not do for one.
-    pub(crate) fn check_admitting(&self) -> Result<(), Failure> {
+    pub(crate) fn check_admitting(&self) -> Result<(), RequestError> {
         self.cluster.as_ref().map_or(Ok(()), Cluster::check_admitting)
     }
 

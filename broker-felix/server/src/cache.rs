@@ -5,7 +5,7 @@ use felix_core::Cache;
 use felix_fila_quic::FrameReader;
 use felix_fila_wire::felix::cache::{Operation, put_value};
 use felix_fila_wire::felix::control::check_size;
-use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::kind;
 use quinn::{RecvStream, SendStream};
 
@@ -52,7 +52,7 @@ fn request(
     routing: &Routing,
     kind: u8,
     body: &Bytes,
-) -> Result<(Permitted, Option<Bytes>), Failure> {
+) -> Result<(Permitted, Option<Bytes>), RequestError> {
     let (key, operation) = Operation::decode(kind, body)?;
     let permitted =
         connection.permit(access::Operation::Cache { key: &key, operation: &operation })?;
@@ -66,7 +66,7 @@ pub(crate) fn apply(
     key: Bytes,
     operation: Operation,
     side: Side,
-) -> Result<Option<Bytes>, Failure> {
+) -> Result<Option<Bytes>, RequestError> {
     let (now_ms, mut cache) = (broker.now_ms(), broker.cache.of(&key).lock());
     if !cache.owns(&key) {
         drop(cache);

@@ -6,7 +6,7 @@ use felix_fila_auth::{Seat, Session};
 use felix_fila_quic::{FrameReader, varint};
 use felix_fila_wire::felix::close;
 use felix_fila_wire::felix::control::Role;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use quinn::{Incoming, ServerConfig};
 use tokio::task::JoinSet;
 
@@ -57,9 +57,9 @@ pub(crate) async fn serve(
 }
 
 /// Closes a connection whose control stream has ended, by `fault` if there was one.
-pub(crate) fn close(broker: &Broker, quic: &quinn::Connection, fault: Option<Failure>) {
+pub(crate) fn close(broker: &Broker, quic: &quinn::Connection, fault: Option<RequestError>) {
     let (code, reason) = match &fault {
-        Some(Failure { code: Code::Unauthenticated, message, .. }) => {
+        Some(RequestError { code: Code::Unauthenticated, message, .. }) => {
             (close::UNAUTHENTICATED, message.as_str())
         }
         Some(failure) => {
@@ -74,7 +74,7 @@ pub(crate) fn close(broker: &Broker, quic: &quinn::Connection, fault: Option<Fai
 
 impl Connection {
     /// Checks `operation` against the grants of this connection's key.
-    pub(crate) fn permit(&self, operation: Operation) -> Result<Permitted, Failure> {
+    pub(crate) fn permit(&self, operation: Operation) -> Result<Permitted, RequestError> {
         operation.permit(&self.session).inspect_err(|_| self.broker.meters.refused(Refused::Denied))
     }
 

@@ -5,7 +5,7 @@ use felix_fila_quic::FrameReader;
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::control::{MAX_REQUEST_BYTES, Request, Role};
 use felix_fila_wire::felix::delivery::Credit;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::stats::MAX_ROWS;
 use felix_fila_wire::felix::{NO_REPLY, from_json, kind, put_json};
 use serde::Serialize;
@@ -64,7 +64,7 @@ impl<'a> Control<'a> {
     }
 
     /// Sends the client each new view of the cluster. Returns only if its key has been revoked.
-    pub(crate) async fn tell_of_views(&self) -> Failure {
+    pub(crate) async fn tell_of_views(&self) -> RequestError {
         let Connection { broker, side, .. } = self.connection;
         let Some(cluster) = &broker.cluster else { return std::future::pending().await };
         let mut changes = cluster.changes();
@@ -86,7 +86,7 @@ impl<'a> Control<'a> {
         self.subscriptions.review();
     }
 
-    fn credit(&self, credit: Credit) -> Result<(Permitted, Value), Failure> {
+    fn credit(&self, credit: Credit) -> Result<(Permitted, Value), RequestError> {
         let permitted = self.connection.permit(Operation::Credit)?;
         self.subscriptions.grant(credit);
         Ok((permitted, Value::Null))
@@ -96,7 +96,7 @@ impl<'a> Control<'a> {
         &self,
         body: &[u8],
         routing: &Routing<'_>,
-    ) -> Result<(Permitted, Value), Failure> {
+    ) -> Result<(Permitted, Value), RequestError> {
         let request = from_json(body)?;
         let permitted = self.connection.permit(Operation::Control(&request))?;
         if matches!(request, Request::Subscribe { .. }) {
@@ -105,13 +105,15 @@ impl<'a> Control<'a> {
         Ok((permitted, self.answer(request).await?))
     }
 
-    async fn answer(&self, request: Request) -> Result<Value, Failure> {
+    async fn answer(&self, request: Request) -> Result<Value, RequestError> {
         let Connection { broker, side, .. } = self.connection;
         let session = self.connection.session.clone();
         match request {
-            Request::Hello { .. } => Err(Failure::refused(Code::Invalid, "hello was already said")),
+            Request::Hello { .. } => {
+                Err(RequestError::refused(Code::Invalid, "hello was already said"))
+            }
             Request::Subscribe { .. } if self.role != Role::Event => {
-                Err(Failure::refused(Code::Invalid, "only an event connection can subscribe"))
+                Err(RequestError::refused(Code::Invalid, "only an event connection can subscribe"))
             }
             Request::Subscribe { subscription, pattern, from, credit } => {
                 self.subscriptions.open(subscription, &pattern, from, credit).map(|()| Value::Null)
@@ -147,7 +149,7 @@ impl<'a> Control<'a> {
         operation: &'static str,
         key: String,
         value: Option<String>,
-    ) -> Result<Value, Failure> {
+    ) -> Result<Value, RequestError> {
         let Connection { broker, session, .. } = self.connection;
         let subject = key.clone();
         let existed = match &broker.cluster {
@@ -164,12 +166,13 @@ impl<'a> Control<'a> {
     /// Does slow work off the I/O thread.
     async fn aside<T: Serialize>(
         &self,
-        work: impl FnOnce(&Broker) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<Value, Failure> {
+        work: impl FnOnce(&Broker) -> Result<T, RequestError> + Send + 'static,
+    ) -> Result<Value, RequestError> {
         let broker = self.connection.broker.clone();
         let task = tokio::task::spawn_blocking(move || {
             work(&broker).map(|value| serde_json::json!(value))
         });
-        task.await.unwrap_or_else(|error| Err(Failure::unknown(Code::Internal, error.to_string())))
+        task.await
+            .unwrap_or_else(|error| Err(RequestError::unknown(Code::Internal, error.to_string())))
     }
 }

@@ -8,7 +8,7 @@ use felix_fila_quic::{self as quic, FrameReader};
 use felix_fila_tls::rustls::pki_types::CertificateDer;
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::control::{ApiKey, Request, Role, Versioned};
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::{VERSION, close, from_json, kind, put_json};
 use quinn::{Incoming, SendStream, ServerConfig};
 
@@ -90,7 +90,7 @@ async fn greet(
     let (_, id) = first.filter(|(head, _)| head.kind == kind::CONTROL).ok_or_else(not_hello)?;
     let body = reader.body().await?;
     let refuse = |code, why: String| {
-        let failure = Failure::refused(code, why);
+        let failure = RequestError::refused(code, why);
         replies.fail(id, failure.clone()).err().unwrap_or(End::Fault(failure))
     };
     // Another version's hello may differ in every other field.

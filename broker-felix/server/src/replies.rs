@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use felix_fila_quic::{FrameReader, Head, ReadError};
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::NO_REPLY;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::publish::Ack;
 use parking_lot::Mutex;
 use quinn::SendStream;
@@ -27,7 +27,7 @@ pub(crate) const LATE_COMMIT: &str =
 #[derive(Debug)]
 pub(crate) enum End {
     /// The client is told this, with no id.
-    Fault(Failure),
+    Fault(RequestError),
     /// There is nobody to tell.
     Lost,
 }
@@ -97,7 +97,7 @@ impl Replies {
             Ok(None) => Ok(None),
             Err(ReadError::Malformed(DecodeError::TooLarge { size, .. })) => {
                 let why = format!("a frame claims {size} bytes, and {setting} is {limit}");
-                Err(End::Fault(Failure::refused(Code::TooLarge, why)))
+                Err(End::Fault(RequestError::refused(Code::TooLarge, why)))
             }
             Err(error) => Err(error.into()),
         }
@@ -118,7 +118,7 @@ impl Replies {
     }
 
     /// Fails request `id`. One that wants no reply can only be failed by ending its stream.
-    pub(crate) fn fail(&self, id: u32, failure: Failure) -> Result<(), End> {
+    pub(crate) fn fail(&self, id: u32, failure: RequestError) -> Result<(), End> {
         if id == NO_REPLY {
             return Err(End::Fault(failure));
         }
@@ -179,7 +179,7 @@ impl State {
                 return Some(deadline);
             }
             oldest.remove();
-            Failure::unknown(Code::Timeout, LATE_COMMIT).put(&mut self.out, id);
+            RequestError::unknown(Code::Timeout, LATE_COMMIT).put(&mut self.out, id);
         }
         None
     }
@@ -192,7 +192,7 @@ pub(crate) async fn converse(
     mut send: SendStream,
     replies: &Replies,
     requests: impl Future<Output = Result<(), End>>,
-) -> Option<Failure> {
+) -> Option<RequestError> {
     let fault = {
         let mut writing = pin!(replies.write(&mut send));
         let outcome = tokio::select! {

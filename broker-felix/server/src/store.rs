@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use felix_core::{Hub, Rule, Rules};
 use felix_fila_config::{Settings, Value};
 use felix_fila_runtime_store::{Error, RuntimeStore};
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::name::Pattern;
 use parking_lot::Mutex;
 
@@ -46,20 +46,20 @@ impl Store {
     }
 
     /// Refuses an entry that the broker would not act on as it seems to say. `key` is qualified.
-    pub(crate) fn check(&self, key: &str, value: &str) -> Result<(), Failure> {
+    pub(crate) fn check(&self, key: &str, value: &str) -> Result<(), RequestError> {
         let name = key.strip_prefix(OWN).unwrap_or(key);
         if Config::keys().iter().any(|setting| setting.name() == name) {
             let why = format!(
                 "{name} is read at start, from the file or the environment; the live keys are {FORMS}"
             );
-            return Err(Failure::refused(Code::Invalid, why));
+            return Err(RequestError::refused(Code::Invalid, why));
         }
         if key.starts_with(OWN) {
-            rule(key, value).map_err(|why| Failure::refused(Code::Invalid, why))?;
+            rule(key, value).map_err(|why| RequestError::refused(Code::Invalid, why))?;
             let snapshot = self.entries.snapshot();
             if snapshot.get(key).is_none() && snapshot.list(RULES).count() >= MAX_RULES {
                 let why = format!("there are already {MAX_RULES} stream rules; use patterns");
-                return Err(Failure::refused(Code::LimitReached, why));
+                return Err(RequestError::refused(Code::LimitReached, why));
             }
         }
         self.entries.check_set(key, value).map_err(|refused| failure(refused.into()))
@@ -71,7 +71,7 @@ impl Store {
         key: &str,
         value: Option<&str>,
         hub: &Hub,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, RequestError> {
         let (key, _changing) = (qualify(key), self.changing.lock());
         let existed = self.entries.get(&key).is_some();
         match value {
@@ -131,9 +131,9 @@ fn rule(key: &str, value: &str) -> Result<(Pattern, Rule), String> {
     Ok((pattern, rule.map_err(|why| format!("{key}: {why}"))?))
 }
 
-fn failure(error: Error) -> Failure {
+fn failure(error: Error) -> RequestError {
     match error {
-        Error::Refused(refused) => Failure::refused(Code::Invalid, refused.to_string()),
-        other => Failure::unknown(Code::Internal, other.to_string()),
+        Error::Refused(refused) => RequestError::refused(Code::Invalid, refused.to_string()),
+        other => RequestError::unknown(Code::Internal, other.to_string()),
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use felix_fila_wire::felix::control::Request;
 use serde::de::DeserializeOwned;
 
-use super::error::Fault;
+use super::error::CallError;
 use super::link::Link;
 use super::{AdminError, Stats};
 
@@ -68,7 +68,7 @@ impl Admin {
         Ok(self.call(&request).await?)
     }
 
-    async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Fault> {
+    async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T, CallError> {
         let (link, mut turns) = (&self.0, 0..);
         let any_broker = || {
             let node = link.map().any(turns.next().unwrap_or(0)).clone();

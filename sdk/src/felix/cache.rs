@@ -8,7 +8,7 @@ use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::cache::{self, Operation};
 use felix_fila_wire::felix::control::{Role, check_size};
 
-use super::error::Fault;
+use super::error::CallError;
 use super::link::{Connection, Exchange, Link, Pooled};
 use super::{BoxFuture, CacheError, ConnectError, place};
 
@@ -62,12 +62,16 @@ impl Cache {
         Ok(self.call(key.as_ref(), Operation::Delete).await?.is_some())
     }
 
-    async fn call(&self, key: &[u8], operation: Operation) -> Result<Option<Bytes>, Fault> {
-        cache::check_key(key).map_err(Fault::invalid)?;
+    async fn call(&self, key: &[u8], operation: Operation) -> Result<Option<Bytes>, CallError> {
+        cache::check_key(key).map_err(CallError::invalid)?;
         self.0.following(|| self.ask_owner(key, &operation)).await
     }
 
-    async fn ask_owner(&self, key: &[u8], operation: &Operation) -> Result<Option<Bytes>, Fault> {
+    async fn ask_owner(
+        &self,
+        key: &[u8],
+        operation: &Operation,
+    ) -> Result<Option<Bytes>, CallError> {
         let stream = match self.open_stream(key) {
             Some(stream) => stream,
             // Boxed, so that the usual call is a small future.
@@ -80,7 +84,7 @@ impl Cache {
         let len = operation.frame_len(key);
         check_size("the request", len, limits)?;
         let reply = stream.exchange.call(len, |out, id| operation.put(out, id, key)).await?;
-        cache::decode_value(&reply).map_err(Fault::garbled)
+        cache::decode_value(&reply).map_err(CallError::garbled)
     }
 
     /// The key's stream, if it is open and working.
@@ -135,7 +139,7 @@ impl IntoFuture for Put {
         Box::pin(async move {
             if self.ttl == Some(Duration::ZERO) {
                 let why = "a ttl of zero would store nothing; leave it out to keep the value";
-                return Err(Fault::invalid(DecodeError::Invalid(why.into())).into());
+                return Err(CallError::invalid(DecodeError::Invalid(why.into())).into());
             }
             let millis = self.ttl.map_or(0, |ttl| ttl.as_nanos().div_ceil(1_000_000));
             let ttl_ms = millis.try_into().unwrap_or(u64::MAX);

@@ -1,7 +1,7 @@
 //! Why a call to Felix failed.
 
 use felix_fila_wire::codec::DecodeError;
-use felix_fila_wire::felix::error::{Code, Failure, Outcome};
+use felix_fila_wire::felix::error::{Code, Outcome, RequestError};
 
 /// A setting that could not be read or is out of range. It names the file and line or the
 /// variable.
@@ -112,7 +112,7 @@ impl Refusal {
 
 /// Any failure, before it is given its operation's type.
 #[derive(Debug, Clone, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum CallError {
     #[error(transparent)]
     Connect(#[from] ConnectError),
     #[error(transparent)]
@@ -125,8 +125,8 @@ pub(super) enum Fault {
     Lost(String),
 }
 
-impl From<Failure> for Fault {
-    fn from(Failure { code, outcome, message, owner }: Failure) -> Self {
+impl From<RequestError> for CallError {
+    fn from(RequestError { code, outcome, message, owner }: RequestError) -> Self {
         let kind = match code {
             _ if outcome == Outcome::Redirect => RefusalKind::Redirected,
             Code::Unavailable => RefusalKind::Unavailable,
@@ -145,14 +145,14 @@ impl From<Failure> for Fault {
     }
 }
 
-impl Fault {
+impl CallError {
     pub(super) fn is_redirect(&self) -> bool {
         matches!(self, Self::Refused(why) if why.kind == RefusalKind::Redirected)
     }
 
     /// Something that the caller gave is not allowed.
     pub(super) fn invalid(error: DecodeError) -> Self {
-        Failure::from(error).into()
+        RequestError::from(error).into()
     }
 
     /// A reply that makes no sense.
@@ -178,12 +178,12 @@ macro_rules! request_error {
             OutcomeUnknown(String),
         }
 
-        impl From<Fault> for $name {
-            fn from(fault: Fault) -> Self {
+        impl From<CallError> for $name {
+            fn from(fault: CallError) -> Self {
                 match fault {
-                    Fault::Connect(error) => Self::Connect(error),
-                    Fault::Refused(refusal) => Self::Refused(refusal),
-                    Fault::Unknown(_) | Fault::Lost(_) => Self::OutcomeUnknown(fault.to_string()),
+                    CallError::Connect(error) => Self::Connect(error),
+                    CallError::Refused(refusal) => Self::Refused(refusal),
+                    CallError::Unknown(_) | CallError::Lost(_) => Self::OutcomeUnknown(fault.to_string()),
                 }
             }
         }
@@ -212,12 +212,12 @@ pub enum SubscribeError {
     Refused(Refusal),
 }
 
-impl From<Fault> for SubscribeError {
-    fn from(fault: Fault) -> Self {
+impl From<CallError> for SubscribeError {
+    fn from(fault: CallError) -> Self {
         match fault {
-            Fault::Connect(error) => Self::Connect(error),
-            Fault::Refused(refusal) => Self::Refused(refusal),
-            Fault::Unknown(reason) | Fault::Lost(reason) => {
+            CallError::Connect(error) => Self::Connect(error),
+            CallError::Refused(refusal) => Self::Refused(refusal),
+            CallError::Unknown(reason) | CallError::Lost(reason) => {
                 Self::Connect(ConnectError::Lost(reason))
             }
         }

@@ -13,7 +13,7 @@ use felix_fila_wire::fila::limits::PRODUCER_MEMORY;
 use super::admin::Calls;
 use super::consume::Consumers;
 use super::enqueue::Producer;
-use super::error::Failure;
+use super::error::CallError;
 use super::link::{ApiKey, Credentials, Dialer, Link};
 use super::{
     Admin, ConnectError, Consume, Enqueue, EnqueueError, Enqueued, Lease, LeaseRequest, LeaseToken,
@@ -55,9 +55,9 @@ impl Client {
     /// A client whose every call fails with `NotConfigured`.
     pub(crate) fn unconfigured() -> Self {
         Self {
-            producer: Arc::new(Link::failing(Failure::NotConfigured)),
-            consumers: Arc::new(Link::failing(Failure::NotConfigured)),
-            calls: Arc::new(Link::failing(Failure::NotConfigured)),
+            producer: Arc::new(Link::failing(CallError::NotConfigured)),
+            consumers: Arc::new(Link::failing(CallError::NotConfigured)),
+            calls: Arc::new(Link::failing(CallError::NotConfigured)),
         }
     }
 

@@ -4,14 +4,14 @@ use felix_fila_wire::fila::{Code, Fault, Outcome, Response};
 
 /// A failed call, before it is given its operation's type.
 #[derive(Debug, Clone)]
-pub(super) enum Failure {
+pub(super) enum CallError {
     Refused(Code, String),
     Unavailable(String),
     Unknown(String),
     NotConfigured,
 }
 
-impl Failure {
+impl CallError {
     pub(super) fn invalid(why: impl ToString) -> Self {
         Self::Refused(Code::INVALID, why.to_string())
     }
@@ -29,7 +29,7 @@ impl Failure {
     }
 }
 
-impl From<Fault> for Failure {
+impl From<Fault> for CallError {
     fn from(fault: Fault) -> Self {
         match fault.outcome {
             Outcome::Unknown => Self::Unknown(fault.message),
@@ -93,17 +93,17 @@ macro_rules! operation_error {
         }
 
         #[doc(hidden)]
-        impl From<Failure> for $name {
-            fn from(failure: Failure) -> Self {
+        impl From<CallError> for $name {
+            fn from(failure: CallError) -> Self {
                 match failure {
-                    Failure::Refused(Code::INVALID, why) => Self::Invalid(why),
-                    Failure::Refused(Code::UNAUTHENTICATED, why) => Self::Unauthenticated(why),
-                    Failure::Refused(Code::DENIED, why) => Self::Denied(why),
-                    $(Failure::Refused(Code::$code, why) => Self::$variant(why),)*
-                    Failure::Refused(_, why) => Self::Refused(why),
-                    Failure::Unavailable(why) => Self::Unavailable(why),
-                    Failure::Unknown(why) => Self::$unknown(why),
-                    Failure::NotConfigured => Self::NotConfigured,
+                    CallError::Refused(Code::INVALID, why) => Self::Invalid(why),
+                    CallError::Refused(Code::UNAUTHENTICATED, why) => Self::Unauthenticated(why),
+                    CallError::Refused(Code::DENIED, why) => Self::Denied(why),
+                    $(CallError::Refused(Code::$code, why) => Self::$variant(why),)*
+                    CallError::Refused(_, why) => Self::Refused(why),
+                    CallError::Unavailable(why) => Self::Unavailable(why),
+                    CallError::Unknown(why) => Self::$unknown(why),
+                    CallError::NotConfigured => Self::NotConfigured,
                 }
             }
         }

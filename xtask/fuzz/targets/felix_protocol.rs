@@ -7,7 +7,7 @@ use felix_fila_wire::felix::cache::{self, Operation};
 use felix_fila_wire::felix::cluster::{View, ViewId};
 use felix_fila_wire::felix::control::{Request, Welcome};
 use felix_fila_wire::felix::delivery::{self, Credit, Decoder, Delivery};
-use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::hints::Hints;
 use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::felix::publish::{Ack, Flushed, Publish};
@@ -93,7 +93,7 @@ fn exchange(Frame { kind, body: mut rest }: Frame) -> Option<()> {
             assert_eq!(ViewId::decode(&body(out, 4)), Ok(view));
         }
         kind::NEW_VIEW => _ = json::<View>(&rest),
-        kind::ERROR => _ = json::<Failure>(&rest),
+        kind::ERROR => _ = json::<RequestError>(&rest),
         kind::ACK => _ = Ack::decode(&rest).ok()?.position(id.into()),
         kind::VALUE => _ = cache::decode_value(&rest),
         _ => {

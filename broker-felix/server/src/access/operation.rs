@@ -8,7 +8,7 @@
 use felix_fila_auth::{Denied, Kind, Session};
 use felix_fila_wire::felix::cache;
 use felix_fila_wire::felix::control::Request;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 
 use crate::store::qualify;
 
@@ -29,7 +29,7 @@ pub(crate) struct Permitted(());
 
 impl Operation<'_> {
     /// Checks it against the session's grants as they are now. A refusal is logged.
-    pub(crate) fn permit(self, session: &Session) -> Result<Permitted, Failure> {
+    pub(crate) fn permit(self, session: &Session) -> Result<Permitted, RequestError> {
         let config = |name, key: &str| session.check(name, Kind::Config, &*qualify(key));
         let verdict = match self {
             Self::Publish { stream } => session.check("publish", Kind::Publish, stream),
@@ -61,10 +61,10 @@ impl Operation<'_> {
 }
 
 /// What the client is told.
-pub(crate) fn refusal(denied: Denied) -> Failure {
+pub(crate) fn refusal(denied: Denied) -> RequestError {
     let code = match denied {
         Denied::Revoked { .. } => Code::Unauthenticated,
         Denied::Lacks { .. } => Code::Denied,
     };
-    Failure::refused(code, denied.to_string())
+    RequestError::refused(code, denied.to_string())
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use felix_fila_wire::control_plane::{self, Report, ViewId};
 use felix_fila_wire::felix::cluster::{Via, View};
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use parking_lot::{Mutex, RwLock};
 use plane::Plane;
 use roster::Roster;
@@ -105,7 +105,7 @@ impl Cluster {
     }
 
     /// Refuses a new session without a view, or with keys that may long have been revoked.
-    pub(crate) fn check_admitting(&self) -> Result<(), Failure> {
+    pub(crate) fn check_admitting(&self) -> Result<(), RequestError> {
         let why = match (self.age(), self.max_stale) {
             (None, _) => "it has not yet reached its control plane".into(),
             (Some(age), Some(bound)) if age > bound => format!(
@@ -115,7 +115,7 @@ impl Cluster {
             ),
             _ => return Ok(()),
         };
-        Err(Failure::refused(Code::Unavailable, why))
+        Err(RequestError::refused(Code::Unavailable, why))
     }
 
     fn age(&self) -> Option<Duration> {

@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use felix_fila_auth::{Invalid, Secret, configured_secret};
 use felix_fila_tls::ClientTls;
-use felix_fila_wire::felix::error::{Code, Failure, Outcome};
+use felix_fila_wire::felix::error::{Code, Outcome, RequestError};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Request, StatusCode};
@@ -67,7 +67,7 @@ impl Plane {
         &self,
         path: &str,
         request: &impl Serialize,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, RequestError> {
         let body = Bytes::from(serde_json::json!(request).to_string());
         let (first, count) = (self.turn.load(Relaxed), self.urls.len());
         let (mut reasons, mut code, mut outcome) =
@@ -101,7 +101,7 @@ impl Plane {
             self.turn.store(turn + 1, Relaxed);
         }
         let why = format!("the control plane failed at {}", reasons.join("; "));
-        Err(Failure { outcome, ..Failure::refused(code, why) })
+        Err(RequestError { outcome, ..RequestError::refused(code, why) })
     }
 
     fn api_key(&self) -> Result<Option<Secret>, Invalid> {

@@ -3,7 +3,7 @@
 use felix_fila_quic::FrameReader;
 use felix_fila_wire::felix::cluster::ViewId;
 use felix_fila_wire::felix::control::check_size;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use tokio::time::timeout;
 
 use super::Cluster;
@@ -44,11 +44,11 @@ impl<'a> Routing<'a> {
     /// Refuses to serve from a view so far behind the client's that what this broker owns may
     /// have been another's in between.
     #[inline]
-    pub(crate) fn check(&self) -> Result<(), Failure> {
+    pub(crate) fn check(&self) -> Result<(), RequestError> {
         if self.is_behind && self.lag() > Some(1) {
             let why = "the broker has missed changes to its cluster, and cannot reach the control \
                        plane to learn of them";
-            return Err(Failure::redirect(Code::Unavailable, why, None));
+            return Err(RequestError::redirect(Code::Unavailable, why, None));
         }
         Ok(())
     }

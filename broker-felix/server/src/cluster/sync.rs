@@ -10,7 +10,7 @@ use felix_fila_telemetry::Readiness;
 use felix_fila_wire::control_plane::{
     self, Change, Changed, Health, Report, STORE_PATH, STORE_PREFIX, SYNC_PATH, Synced,
 };
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
@@ -82,7 +82,7 @@ pub(crate) async fn change(
     cluster: &Cluster,
     key: &str,
     value: Option<String>,
-) -> Result<bool, Failure> {
+) -> Result<bool, RequestError> {
     let key = qualify(key).into_owned();
     value.iter().try_for_each(|value| broker.store.check(&key, value))?;
     if !key.starts_with(STORE_PREFIX) {
@@ -90,7 +90,7 @@ pub(crate) async fn change(
             "in a cluster, Felix has only the keys under {STORE_PREFIX:?}; use `fila config` for \
              the rest"
         );
-        return Err(Failure::refused(Code::Invalid, why));
+        return Err(RequestError::refused(Code::Invalid, why));
     }
     let change = Change { broker: cluster.me.id.clone(), key, value };
     let Changed { existed } = cluster.plane.call(STORE_PATH, &change).await?;
@@ -98,7 +98,7 @@ pub(crate) async fn change(
     Ok(existed)
 }
 
-async fn sync(broker: &Arc<Broker>, cluster: &Cluster, leaving: bool) -> Result<(), Failure> {
+async fn sync(broker: &Arc<Broker>, cluster: &Cluster, leaving: bool) -> Result<(), RequestError> {
     let (has, asked) = (cluster.applied.lock().clone(), SystemTime::now());
     let report = Report { broker: cluster.me.clone(), has, leaving, health: health(broker) };
     let synced: Synced<_> = cluster.plane.call(SYNC_PATH, &report).await?;

@@ -10,7 +10,7 @@ use felix_core::{Subscriber, Waiting, WriteLimits};
 use felix_fila_backlog::GRACE;
 use felix_fila_wire::felix::Policy;
 use felix_fila_wire::felix::delivery::Start;
-use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::error::RequestError;
 use quinn::WriteError;
 use tokio::time::{Instant, timeout};
 
@@ -40,7 +40,7 @@ impl Courier {
         Self { broker, id, subscriber, outlet }
     }
 
-    pub(super) async fn run(self, start: Start, side: Side, verdict: Arc<OnceLock<Failure>>) {
+    pub(super) async fn run(self, start: Start, side: Side, verdict: Arc<OnceLock<RequestError>>) {
         if self.deliver(start).await.is_err() {
             // Nobody will read what is queued, and under `block` publishers wait for that.
             self.broker.hub.unsubscribe(&self.subscriber);

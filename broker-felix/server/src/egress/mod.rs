@@ -12,7 +12,7 @@ use felix_core::Subscriber;
 use felix_fila_auth::Kind;
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::delivery::Credit;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::name::Pattern;
 pub(crate) use lanes::Lanes;
 use outlet::Outlet;
@@ -35,7 +35,7 @@ pub(crate) struct Subscriptions {
 struct Open {
     subscriber: Arc<Subscriber>,
     /// Why the broker has ended it, for its courier to tell the client.
-    verdict: Arc<OnceLock<Failure>>,
+    verdict: Arc<OnceLock<RequestError>>,
 }
 
 impl Subscriptions {
@@ -53,17 +53,17 @@ impl Subscriptions {
         pattern: &str,
         from: Origin,
         credit: u64,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RequestError> {
         let Connection { broker, quic, side, .. } = &self.connection;
         let mut open = self.open.lock();
         let limit = broker.config.max_subscriptions_per_conn;
         // A courier outlives its subscription while a client leaves its last write unread.
         if open.len() >= limit || self.couriers.len() >= 2 * limit + 1024 {
             let why = format!("this connection has max_subscriptions_per_conn ({limit}) already");
-            return Err(Failure::refused(Code::LimitReached, why));
+            return Err(RequestError::refused(Code::LimitReached, why));
         }
         if open.contains_key(&id) {
-            return Err(Failure::refused(
+            return Err(RequestError::refused(
                 Code::Invalid,
                 format!("subscription {id} is open already"),
             ));
@@ -78,7 +78,7 @@ impl Subscriptions {
         let pool = self.pool.lock();
         let shared = (id as usize).checked_rem(pool.len()).map(|index| pool[index].clone());
         let outlet = shared.unwrap_or_else(|| Outlet::new(quic.clone()));
-        let verdict = Arc::<OnceLock<Failure>>::default();
+        let verdict = Arc::<OnceLock<RequestError>>::default();
         let courier = Courier::new(broker.clone(), id, subscriber.clone(), outlet);
         broker.lanes.add(
             self.connection.id,

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::{Bytes, BytesMut};
 use felix_core::{Frame, Item};
 use felix_fila_wire::felix::delivery::{Start, put_end, put_select};
-use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::error::RequestError;
 use quinn::{SendStream, WriteError};
 use tokio::sync::Mutex;
 
@@ -41,7 +41,7 @@ impl Outlet {
     }
 
     /// Sends the last frame of a subscription that the broker has ended.
-    pub(super) async fn end(&self, id: u64, why: &Failure) -> Result<(), WriteError> {
+    pub(super) async fn end(&self, id: u64, why: &RequestError) -> Result<(), WriteError> {
         self.tell(id, |out| put_end(out, why)).await
     }
 

@@ -6,7 +6,7 @@ use axum::body::{Body, HttpBody};
 use bytes::{Bytes, BytesMut};
 use felix_fila_admission::Permit;
 use felix_fila_wire::felix::control::check_size;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
@@ -15,7 +15,7 @@ use crate::limits::{HTTP_REQUEST_BYTES, frame_timeout};
 
 /// The whole of `body`, and the budget that it holds. One that declares its length is admitted or
 /// refused unread, and another as it arrives.
-pub(super) async fn read(broker: &Broker, mut body: Body) -> Result<(Bytes, Permit), Failure> {
+pub(super) async fn read(broker: &Broker, mut body: Body) -> Result<(Bytes, Permit), RequestError> {
     let limits = broker.publish_limits();
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     check_size("the body", declared, limits)?;
@@ -25,12 +25,13 @@ pub(super) async fn read(broker: &Broker, mut body: Body) -> Result<(Bytes, Perm
     let begun = tokio::time::Instant::now();
     loop {
         let deadline = begun + frame_timeout(declared.max(whole.len()));
-        let late = |_| Failure::refused(Code::Timeout, "the body took too long to arrive");
+        let late = |_| RequestError::refused(Code::Timeout, "the body took too long to arrive");
         let Some(frame) = tokio::time::timeout_at(deadline, body.frame()).await.map_err(late)?
         else {
             return Ok((whole.freeze(), permit));
         };
-        let broken = |why| Failure::refused(Code::Invalid, format!("cannot read the body: {why}"));
+        let broken =
+            |why| RequestError::refused(Code::Invalid, format!("cannot read the body: {why}"));
         let Ok(data) = frame.map_err(broken)?.into_data() else { continue };
         let len = whole.len() + data.len();
         check_size("the body", len, limits)?;
@@ -41,10 +42,10 @@ pub(super) async fn read(broker: &Broker, mut body: Body) -> Result<(Bytes, Perm
     }
 }
 
-async fn admit(broker: &Broker, bytes: usize) -> Result<Permit, Failure> {
+async fn admit(broker: &Broker, bytes: usize) -> Result<Permit, RequestError> {
     let patience = Duration::from_millis(broker.config.publish_queue_wait_timeout_ms.into());
     let why =
         "the broker's pub_inflight_bytes was still used up after publish_queue_wait_timeout_ms";
     let permit = timeout(patience, broker.budget.acquire(bytes)).await.ok().and_then(Result::ok);
-    permit.ok_or_else(|| Failure::refused(Code::Overloaded, why))
+    permit.ok_or_else(|| RequestError::refused(Code::Overloaded, why))
 }

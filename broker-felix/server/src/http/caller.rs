@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use felix_fila_auth::Session;
 use felix_fila_http::{Refusal, Visitor};
-use felix_fila_wire::felix::error::{Code, Failure, Outcome};
+use felix_fila_wire::felix::error::{Code, Outcome, RequestError};
 
 use super::Front;
 use crate::access::Operation;
@@ -40,7 +40,7 @@ impl FromRequestParts<Arc<Front>> for Call {
     async fn from_request_parts(parts: &mut Parts, front: &Arc<Front>) -> Result<Self, Refusal> {
         let broker = &front.broker;
         if broker.stopping.is_cancelled() {
-            return Err(refusal(Failure::refused(Code::Unavailable, SHUTTING_DOWN)));
+            return Err(refusal(RequestError::refused(Code::Unavailable, SHUTTING_DOWN)));
         }
         broker.check_admitting().map_err(refusal)?;
         let visitor = Visitor::from_request_parts(parts, front).await?;
@@ -57,8 +57,8 @@ impl FromRequestParts<Arc<Front>> for Call {
 }
 
 /// A failure of the binary protocol, under the same code.
-pub(super) fn refusal(failure: impl Into<Failure>) -> Refusal {
-    let Failure { code, outcome, message, .. } = failure.into();
+pub(super) fn refusal(failure: impl Into<RequestError>) -> Refusal {
+    let RequestError { code, outcome, message, .. } = failure.into();
     let outcome_unknown = outcome == Outcome::Unknown;
     let (status, code) = match code {
         Code::Invalid => (StatusCode::BAD_REQUEST, "invalid"),

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use bytes::{BufMut, Bytes, BytesMut};
 use felix_fila_http::Refusal;
 use felix_fila_wire::felix::Position;
-use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::headers::Headers;
 use serde::Serialize;
@@ -72,7 +72,7 @@ impl Encoder {
     }
 
     /// Why the subscription ends.
-    pub(super) fn end(&mut self, why: Failure) {
+    pub(super) fn end(&mut self, why: RequestError) {
         let Refusal { code, message, .. } = refusal(why);
         self.put(Some("end"), &serde_json::json!({ "code": code, "message": message }));
     }

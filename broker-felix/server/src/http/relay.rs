@@ -12,7 +12,7 @@ use felix_fila::felix::{
 use felix_fila_tls::{ClientTls, dev};
 use felix_fila_wire::felix::cache::Operation;
 use felix_fila_wire::felix::control::Origin;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::records::Records;
 use tokio::sync::OnceCell;
 
@@ -55,7 +55,7 @@ impl Relay {
         broker: &Broker,
         stream: &str,
         mut records: Records,
-    ) -> Result<Option<Position>, Failure> {
+    ) -> Result<Option<Position>, RequestError> {
         let client = self.client(broker).await?;
         let events = Vec::from_iter(std::iter::from_fn(|| records.pop()));
         let runs = Vec::from_iter(events.chunk_by(|one, next| one.0 == next.0));
@@ -63,7 +63,7 @@ impl Relay {
         let failed = |error| match error {
             PublishError::Connect(error) if is_whole => unreachable(error),
             PublishError::Refused(why) if is_whole => refused(&why),
-            other => Failure::unknown(Code::Unavailable, other.to_string()),
+            other => RequestError::unknown(Code::Unavailable, other.to_string()),
         };
         let mut pending = Vec::new();
         for run in runs {
@@ -84,7 +84,7 @@ impl Relay {
         broker: &Broker,
         key: &str,
         operation: Operation,
-    ) -> Result<Option<Bytes>, Failure> {
+    ) -> Result<Option<Bytes>, RequestError> {
         let cache = self.client(broker).await?.cache();
         let outcome = match operation {
             Operation::Get => cache.get(key).await,
@@ -98,7 +98,7 @@ impl Relay {
         outcome.map_err(|error| match error {
             CacheError::Connect(error) => unreachable(error),
             CacheError::Refused(why) => refused(&why),
-            other => Failure::unknown(Code::Unavailable, other.to_string()),
+            other => RequestError::unknown(Code::Unavailable, other.to_string()),
         })
     }
 
@@ -107,7 +107,7 @@ impl Relay {
         broker: &Broker,
         pattern: &str,
         from: Origin,
-    ) -> Result<Subscription, Failure> {
+    ) -> Result<Subscription, RequestError> {
         let subscribe = self.client(broker).await?.subscribe(pattern);
         let subscribe = match from {
             Origin::Latest => subscribe,
@@ -117,7 +117,7 @@ impl Relay {
         subscribe.await.map_err(ended)
     }
 
-    async fn client(&self, broker: &Broker) -> Result<&ClusterClient, Failure> {
+    async fn client(&self, broker: &Broker) -> Result<&ClusterClient, RequestError> {
         let connect = || {
             let view = broker.cluster.as_ref().and_then(|cluster| cluster.view(Side::Inside));
             let mut seeds =
@@ -131,24 +131,27 @@ impl Relay {
 }
 
 /// Why a relayed subscription could not start, or has ended.
-pub(super) fn ended(error: SubscribeError) -> Failure {
+pub(super) fn ended(error: SubscribeError) -> RequestError {
     match error {
         SubscribeError::Connect(error) => unreachable(error),
         SubscribeError::Refused(why) => refused(&why),
-        other => Failure::refused(Code::Unavailable, other.to_string()),
+        other => RequestError::refused(Code::Unavailable, other.to_string()),
     }
 }
 
-fn unreachable(error: ConnectError) -> Failure {
+fn unreachable(error: ConnectError) -> RequestError {
     let hint = match &error {
         ConnectError::Refused(why) => return refused(why),
         ConnectError::Untrusted { .. } => " (peer_ca_file)",
         _ => "",
     };
-    Failure::refused(Code::Unavailable, format!("cannot relay to another broker: {error}{hint}"))
+    RequestError::refused(
+        Code::Unavailable,
+        format!("cannot relay to another broker: {error}{hint}"),
+    )
 }
 
-fn refused(why: &Refusal) -> Failure {
+fn refused(why: &Refusal) -> RequestError {
     let code = match why.kind() {
         RefusalKind::Invalid => Code::Invalid,
         RefusalKind::TooLarge => Code::TooLarge,
@@ -157,9 +160,9 @@ fn refused(why: &Refusal) -> Failure {
         // The fault is not in the caller's key.
         RefusalKind::Unauthenticated | RefusalKind::Denied => {
             let why = format!("this broker's controlplane_api_key may not relay that: {why}");
-            return Failure::refused(Code::Internal, why);
+            return RequestError::refused(Code::Internal, why);
         }
         _ => Code::Unavailable,
     };
-    Failure::refused(code, why.to_string())
+    RequestError::refused(code, why.to_string())
 }

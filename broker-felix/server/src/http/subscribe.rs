@@ -17,7 +17,7 @@ use felix_fila_http::{Refusal, query};
 use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::delivery::Gap;
-use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::name::Pattern;
 use futures_util::FutureExt;
 use serde::Deserialize;
@@ -86,7 +86,11 @@ fn origin(pattern: &Pattern, uri: &Uri, headers: &HeaderMap) -> Result<Origin, R
     }
 }
 
-async fn open(call: &Call, pattern: Pattern, from: Origin) -> Result<(Source, Encoder), Failure> {
+async fn open(
+    call: &Call,
+    pattern: Pattern,
+    from: Origin,
+) -> Result<(Source, Encoder), RequestError> {
     let broker = call.broker();
     if broker.cluster.is_some() {
         let subscription = call.front.relay.subscribe(broker, &call.name, from).await?;
@@ -143,7 +147,7 @@ async fn pump(call: Call, mut source: Source, mut encoder: Encoder, out: mpsc::S
 
 impl Source {
     /// Waits for something to encode. False means that the broker is shutting down. Cancel safe.
-    async fn fill(&mut self, encoder: &mut Encoder, broker: &Broker) -> Result<bool, Failure> {
+    async fn fill(&mut self, encoder: &mut Encoder, broker: &Broker) -> Result<bool, RequestError> {
         match self {
             Self::Hub(enrolled) => Ok(enrolled.fill(encoder).await),
             Self::Relay(subscription) => {

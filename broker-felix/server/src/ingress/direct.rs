@@ -7,7 +7,7 @@ use std::time::Duration;
 use felix_core::{Progress, Stream};
 use felix_fila_admission::Permit;
 use felix_fila_wire::felix::Position;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::publish::Ack;
 use felix_fila_wire::felix::records::Records;
 use tokio::time::timeout;
@@ -25,7 +25,7 @@ pub(crate) async fn commit(
     stream: Arc<Stream>,
     records: Records,
     budget: Permit,
-) -> Result<Option<Position>, Failure> {
+) -> Result<Option<Position>, RequestError> {
     if pacing::is_paced(broker, &stream) {
         pacing::wait(broker, &stream).await;
         if stream.is_retired() {
@@ -46,7 +46,7 @@ pub(crate) async fn commit(
     };
     let patience = Duration::from_millis(broker.config.ack_wait_timeout_ms.into());
     match timeout(patience, broker.publishing.spawn_on(fanout, &runtime)).await {
-        Ok(done) => done.map_err(|error| Failure::unknown(Code::Internal, error.to_string())),
-        Err(_) => Err(Failure::unknown(Code::Timeout, LATE_COMMIT)),
+        Ok(done) => done.map_err(|error| RequestError::unknown(Code::Internal, error.to_string())),
+        Err(_) => Err(RequestError::unknown(Code::Timeout, LATE_COMMIT)),
     }
 }

@@ -8,7 +8,7 @@ use felix_core::{HubError, Progress, Stream};
 use felix_fila_admission::{Permit, TryAcquireError};
 use felix_fila_quic::{FrameReader, Head};
 use felix_fila_wire::codec::DecodeError;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::publish::{Ack, Flushed, Publish};
 use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
 
@@ -26,12 +26,12 @@ use crate::replies::{End, Replies};
 /// Why a publish was not admitted.
 enum Stop {
     /// It may be admitted another time. If it is un-acked, it counts as shed.
-    NoRoom(Failure),
+    NoRoom(RequestError),
     /// Its key lacks the grant, or its client follows no view and has come to the wrong broker. If
     /// it is un-acked, the next flush says so.
-    Denied(Failure),
+    Denied(RequestError),
     /// It will never be.
-    Bad(Failure),
+    Bad(RequestError),
     End(End),
 }
 
@@ -55,7 +55,7 @@ pub(super) struct Intake<'a> {
     recent: Option<(Arc<Stream>, usize)>,
     unreported: Flushed,
     /// Why the first un-acked publish since the last flush that was denied was.
-    denied: Option<Failure>,
+    denied: Option<RequestError>,
     sampled: u32,
 }
 
@@ -141,7 +141,7 @@ impl<'a> Intake<'a> {
         let budget = self.budget(head.len, acked).await?;
         let body = tokio::time::timeout(limits::frame_timeout(head.len), self.reader.body()).await;
         let late =
-            || End::Fault(Failure::refused(Code::Timeout, "a frame took too long to arrive"));
+            || End::Fault(RequestError::refused(Code::Timeout, "a frame took too long to arrive"));
         let (tracer, mut parents) = (broker.tracer(), Parents::Absent);
         let publish =
             Publish::survey(head.kind, count, &body.map_err(|_| late())??, |name, value| {
@@ -199,7 +199,7 @@ impl<'a> Intake<'a> {
         match budget.try_acquire(len) {
             Ok(permit) => Ok(permit),
             Err(TryAcquireError::TooLarge(error)) => {
-                Err(Stop::Bad(Failure::refused(Code::TooLarge, error.to_string())))
+                Err(Stop::Bad(RequestError::refused(Code::TooLarge, error.to_string())))
             }
             Err(TryAcquireError::Full { setting }) => {
                 let room = async { budget.acquire(len).await.ok() };
@@ -222,7 +222,7 @@ impl<'a> Intake<'a> {
         // those that the client is about to send again.
         if self.fence.is_some_and(|handovers| handovers != self.broker.hub.handovers()) {
             let why = "the broker's view has changed since it redirected a publish";
-            return Err(Stop::NoRoom(Failure::redirect(Code::Moved, why, None)));
+            return Err(Stop::NoRoom(RequestError::redirect(Code::Moved, why, None)));
         }
         Ok(found)
     }
@@ -248,5 +248,5 @@ impl<'a> Intake<'a> {
 fn overloaded(setting: &str) -> Stop {
     let why =
         format!("the broker's {setting} was still used up after publish_queue_wait_timeout_ms");
-    Stop::NoRoom(Failure::refused(Code::Overloaded, why))
+    Stop::NoRoom(RequestError::refused(Code::Overloaded, why))
 }

@@ -5,7 +5,7 @@ use felix_fila_auth::Kind;
 use felix_fila_wire::felix::cache::Operation;
 use felix_fila_wire::felix::control::{ApiKey, Origin, Request, Role};
 use felix_fila_wire::felix::delivery::Credit;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::records::Records;
 use felix_fila_wire::felix::{VERSION, from_json, kind, publish, put, put_json};
 use felix_fila_wire::headers::Headers;
@@ -103,7 +103,7 @@ async fn attempt(broker: &Guarded, case: &Case, secret: Option<&str>) -> Option<
         reply = stream.reply().await.unwrap();
     }
     raw.quic.close(0u8.into(), b"");
-    (reply.0 == kind::ERROR).then(|| from_json::<Failure>(&reply.2).unwrap().code)
+    (reply.0 == kind::ERROR).then(|| from_json::<RequestError>(&reply.2).unwrap().code)
 }
 
 #[tokio::test(flavor = "multi_thread")]

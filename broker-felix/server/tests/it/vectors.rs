@@ -6,7 +6,7 @@ use felix_fila_wire::felix::cache::{self, Operation};
 use felix_fila_wire::felix::cluster::{Member, Owners, View, ViewId};
 use felix_fila_wire::felix::control::{ApiKey, Origin, Request, Role};
 use felix_fila_wire::felix::delivery::{self, Credit, Decoder, Delivery, Events, Gap, Start};
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::publish::{self, Ack, Flushed, Publish};
 use felix_fila_wire::felix::records::Records;
 use felix_fila_wire::felix::{Policy, Position, from_json, kind, put, put_json};
@@ -45,7 +45,7 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
     let id = ViewId { cluster: "c1".into(), version: 3 };
     let brokers = vec![Member { id: "a:5000".into(), addr: "a:5000".into() }];
     let view = View { id, from: "a:5000".into(), sync_interval_ms: 2000, brokers };
-    let redirect = Failure::redirect(Code::Moved, "moved", Some("b:5000".into()));
+    let redirect = RequestError::redirect(Code::Moved, "moved", Some("b:5000".into()));
     vec![
         example("new view", &|out| put_json(out, kind::NEW_VIEW, 0, &view)),
         example("use view", &|out| view.id.put(out)),
@@ -70,7 +70,7 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
         }),
         example("flush", &|out| put(out, kind::FLUSH, 8, |_| ())),
         example("flushed", &|out| put_json(out, kind::REPLY, 8, &Flushed::default())),
-        example("error", &|out| Failure::refused(Code::Overloaded, "full").put(out, 7)),
+        example("error", &|out| RequestError::refused(Code::Overloaded, "full").put(out, 7)),
         example("select", &|out| delivery::put_select(out, 5)),
         example("start", &|out| Start { position: first, after_gap: false }.put(out)),
         example("events", &|out| {
@@ -79,7 +79,7 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
         }),
         example("gap", &|out| Gap::Counted { stream: stream.clone(), first, count: 2 }.put(out)),
         example("unknown gap", &|out| Gap::Unknown.put(out)),
-        example("end", &|out| delivery::put_end(out, &Failure::refused(Code::Denied, "no"))),
+        example("end", &|out| delivery::put_end(out, &RequestError::refused(Code::Denied, "no"))),
         example("credit", &|out| Credit { subscription: 5, bytes: 4096 }.put(out)),
         example("put", &|out| Operation::Put { value: "v".into(), ttl_ms: 1000 }.put(out, 3, b"k")),
         example("get", &|out| Operation::Get.put(out, 4, b"k")),
@@ -128,7 +128,7 @@ fn decode(bytes: &[u8]) -> Result<(), DecodeError> {
         kind::USE_VIEW => ViewId::decode(&after(4)?).map(drop),
         kind::NEW_VIEW => from_json::<View>(&after(4)?).map(drop),
         kind::REPLY => from_json::<Flushed>(&after(4)?).map(drop),
-        kind::ERROR => from_json::<Failure>(&after(4)?).map(drop),
+        kind::ERROR => from_json::<RequestError>(&after(4)?).map(drop),
         kind::ACK => Ack::decode(&after(4)?).map(|ack| _ = ack.position(1)),
         kind::VALUE => cache::decode_value(&after(4)?).map(drop),
         _ => Operation::decode(kind, &after(4)?).map(drop),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Position;
 use super::cluster::{Via, View};
-use super::error::{Code, Failure};
+use super::error::{Code, RequestError};
 
 /// The longest frame that a broker accepts on a control stream.
 pub const MAX_REQUEST_BYTES: usize = 1024 * 1024;
@@ -149,9 +149,9 @@ pub fn check_size(
     what: &str,
     len: usize,
     limits: impl IntoIterator<Item = (&'static str, usize)>,
-) -> Result<(), Failure> {
+) -> Result<(), RequestError> {
     match limits.into_iter().min_by_key(|&(_, limit)| limit) {
-        Some((setting, limit)) if len > limit => Err(Failure::refused(
+        Some((setting, limit)) if len > limit => Err(RequestError::refused(
             Code::TooLarge,
             format!("{what} takes {len} bytes, and {setting} is {limit}"),
         )),

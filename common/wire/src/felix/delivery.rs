@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::error::Failure;
+use super::error::RequestError;
 use super::records::Records;
 use super::{NO_REPLY, Policy, Position, from_json, kind, name};
 use crate::codec::{DecodeError, Put, Reader};
@@ -134,7 +134,7 @@ pub enum Delivery {
     /// See [`Gap`].
     Gap(Gap),
     /// The broker has ended the subscription, for this reason.
-    End(Failure),
+    End(RequestError),
 }
 
 /// Appends a `SELECT` frame.
@@ -143,7 +143,7 @@ pub fn put_select(out: &mut BytesMut, subscription: u64) {
 }
 
 /// Appends an `END` frame.
-pub fn put_end(out: &mut BytesMut, why: &Failure) {
+pub fn put_end(out: &mut BytesMut, why: &RequestError) {
     frame::put(out, kind::END, |out| {
         serde_json::to_writer(out.writer(), why).expect("protocol types always serialize");
     });

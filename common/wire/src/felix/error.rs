@@ -53,7 +53,7 @@ pub enum Outcome {
 /// A failed request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
-pub struct Failure {
+pub struct RequestError {
     /// For programs.
     pub code: Code,
     /// Whether it is safe to try again.
@@ -65,7 +65,7 @@ pub struct Failure {
     pub owner: Option<String>,
 }
 
-impl Failure {
+impl RequestError {
     /// A request that had no effect.
     pub fn refused(code: Code, message: impl Into<String>) -> Self {
         Self { code, outcome: Outcome::Refused, message: message.into(), owner: None }
@@ -87,7 +87,7 @@ impl Failure {
     }
 }
 
-impl From<DecodeError> for Failure {
+impl From<DecodeError> for RequestError {
     fn from(error: DecodeError) -> Self {
         Self::refused(Code::Invalid, error.to_string())
     }

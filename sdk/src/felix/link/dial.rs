@@ -20,7 +20,7 @@ use quinn::{ConnectionError, ConnectionId, TransportErrorCode};
 use super::exchange::Told;
 use super::{Connection, Exchange, describe, trust};
 use crate::felix::config::Trust;
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 use crate::felix::{ClientConfig, ConfigError, ConnectError, Refusal, RefusalKind};
 
 const DEFAULT_PORT: u16 = 5000;
@@ -135,11 +135,11 @@ impl Dial<'_> {
         let via = Some(Via { name, addr: to });
         let hello = Request::Hello { version: VERSION, role: self.role, api_key, via };
         let welcome = control.request(&hello).await.map_err(|fault| match fault {
-            Fault::Refused(why) if keyless && why.kind() == RefusalKind::Unauthenticated => {
+            CallError::Refused(why) if keyless && why.kind() == RefusalKind::Unauthenticated => {
                 let hint = "; give a key with FELIX_API_KEY or --api-key";
                 ConnectError::Refused(Refusal::unauthenticated(format!("{why}{hint}")))
             }
-            Fault::Refused(why) => ConnectError::Refused(why),
+            CallError::Refused(why) => ConnectError::Refused(why),
             // A client's handshake is over before the broker has judged its certificate.
             other => {
                 quic.close_reason().map_or_else(|| self.unreachable(other), |why| self.failed(&why))

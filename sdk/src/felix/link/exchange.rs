@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use felix_fila_quic::{FrameReader, ReadError};
 use felix_fila_wire::felix::cluster::{View, ViewId};
 use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Request, check_size};
-use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::{NO_REPLY, from_json, kind, next_id, put_json};
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, oneshot};
 
 use super::describe;
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 
 /// The bytes of requests that may await their replies. Callers wait for room.
 const MAX_PENDING_BYTES: usize = 4 * 1024 * 1024;
@@ -45,7 +45,7 @@ struct State {
     out: BytesMut,
     last_id: u32,
     /// Who waits for each reply, and the room that its request holds.
-    pending: HashMap<u32, (oneshot::Sender<Result<Bytes, Fault>>, usize)>,
+    pending: HashMap<u32, (oneshot::Sender<Result<Bytes, CallError>>, usize)>,
     /// The view that the broker takes requests to be routed by.
     view: Option<ViewId>,
     lost: Option<String>,
@@ -85,8 +85,8 @@ impl Exchange {
         &self,
         len: usize,
         put: impl FnOnce(&mut BytesMut, u32),
-    ) -> Result<Bytes, Fault> {
-        let lost = || Fault::Lost(self.lost().unwrap_or_else(|| "its runtime stopped".into()));
+    ) -> Result<Bytes, CallError> {
+        let lost = || CallError::Lost(self.lost().unwrap_or_else(|| "its runtime stopped".into()));
         let room = len.clamp(MIN_REQUEST_BYTES, MAX_PENDING_BYTES);
         self.0.room.acquire_many(room as u32).await.map_err(|_| lost())?.forget();
         let (sender, reply) = oneshot::channel();
@@ -102,12 +102,12 @@ impl Exchange {
     pub(in crate::felix) async fn request<T: DeserializeOwned>(
         &self,
         request: &Request,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, CallError> {
         let mut frame = BytesMut::new();
         put_json(&mut frame, kind::CONTROL, NO_REPLY, request);
         check_size("it", frame.len(), [("the limit of a control request", MAX_REQUEST_BYTES)])?;
         let reply = self.call(frame.len(), |out, id| put_json(out, kind::CONTROL, id, request));
-        from_json(&reply.await?).map_err(Fault::garbled)
+        from_json(&reply.await?).map_err(CallError::garbled)
     }
 
     /// Sends the frame that `put` writes, which wants no reply.
@@ -172,7 +172,7 @@ impl Shared {
 pub(in crate::felix) async fn read_reply(
     reader: &mut FrameReader,
     limit: Limit,
-) -> Result<(u32, Result<Bytes, Fault>), String> {
+) -> Result<(u32, Result<Bytes, CallError>), String> {
     let ended = |error| match error {
         ReadError::Lost(quinn::ReadError::ConnectionLost(error)) => describe(&error),
         other => other.to_string(),
@@ -189,6 +189,6 @@ pub(in crate::felix) async fn read_reply(
     if !is_error {
         return Ok((id, Ok(body)));
     }
-    let fault = from_json::<Failure>(&body).map_or_else(Fault::garbled, Fault::from);
+    let fault = from_json::<RequestError>(&body).map_or_else(CallError::garbled, CallError::from);
     if id == NO_REPLY { Err(fault.to_string()) } else { Ok((id, Err(fault))) }
 }

@@ -23,7 +23,7 @@ pub(super) use slot::{Pooled, Slot};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::error::Fault;
+use super::error::CallError;
 use super::{ClientConfig, ConnectError, ReconnectPolicy};
 
 /// What all parts of one client share: where the brokers are, and what they allow.
@@ -156,7 +156,7 @@ impl Link {
 
     /// Refuses a publish frame that can never fit, naming the setting.
     #[inline]
-    pub(super) fn check_publish(&self, len: usize) -> Result<(), Fault> {
+    pub(super) fn check_publish(&self, len: usize) -> Result<(), CallError> {
         if len <= self.max_publish() {
             return Ok(());
         }

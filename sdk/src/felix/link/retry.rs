@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::{Link, Map};
 use crate::felix::RefusalKind::Unauthenticated;
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 use crate::felix::{ConnectError, ReconnectPolicy};
 
 /// How many redirects one call follows.
@@ -26,9 +26,9 @@ impl Link {
     pub(in crate::felix) async fn following<T, F>(
         &self,
         request: impl Fn() -> F,
-    ) -> Result<T, Fault>
+    ) -> Result<T, CallError>
     where
-        F: Future<Output = Result<T, Fault>>,
+        F: Future<Output = Result<T, CallError>>,
     {
         let (mut maps, mut redirects) = (self.maps(), 0);
         loop {
@@ -58,12 +58,12 @@ impl Link {
     }
 
     /// Makes a request that changes nothing, and makes it once more if its connection is lost.
-    pub(in crate::felix) async fn read<T, F>(&self, request: impl Fn() -> F) -> Result<T, Fault>
+    pub(in crate::felix) async fn read<T, F>(&self, request: impl Fn() -> F) -> Result<T, CallError>
     where
-        F: Future<Output = Result<T, Fault>>,
+        F: Future<Output = Result<T, CallError>>,
     {
         match request().await {
-            Err(Fault::Lost(_)) if self.reconnects() => Box::pin(request()).await,
+            Err(CallError::Lost(_)) if self.reconnects() => Box::pin(request()).await,
             outcome => outcome,
         }
     }

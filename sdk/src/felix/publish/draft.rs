@@ -6,7 +6,7 @@ use felix_fila_wire::felix::records::{self, Records};
 use felix_fila_wire::frame::PREFIX;
 use felix_fila_wire::headers::Headers;
 
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 use crate::felix::stamp;
 
 /// The most that a batch reserves on the word of its iterator.
@@ -57,9 +57,9 @@ impl Body {
         headers: &[(String, String)],
         stamped: bool,
         json: bool,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, CallError> {
         let headers = Headers::from_pairs(headers.iter().map(|(name, value)| (name, value)));
-        let headers = headers.map_err(Fault::invalid)?;
+        let headers = headers.map_err(CallError::invalid)?;
         let (one, mut many) = match self {
             Self::One(payload) => (Some(payload), Records::default()),
             frame @ Self::Frame { .. } => (None, frame.into_records()),

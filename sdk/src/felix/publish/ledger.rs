@@ -9,7 +9,7 @@ use felix_fila_wire::felix::{NO_REPLY, from_json, kind, next_id, put};
 
 use super::draft::Mode;
 use super::queue::Batch;
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 use crate::felix::link::MAX_REDIRECTS;
 
 /// How many connections an at-least-once publish may go down with before it is given up on.
@@ -19,7 +19,7 @@ const MAX_RESENDS: u32 = 16;
 #[derive(Debug, Default)]
 pub(super) struct Report {
     pub(super) shed: u64,
-    pub(super) fault: Option<Fault>,
+    pub(super) fault: Option<CallError>,
 }
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ struct Sent {
 }
 
 impl Sent {
-    fn settle(self, outcome: Result<Bytes, Fault>) {
+    fn settle(self, outcome: Result<Bytes, CallError>) {
         if let Some(reply) = &self.batch.reply {
             let _ = reply.set(outcome);
         }
@@ -84,11 +84,16 @@ impl Ledger {
     }
 
     /// Takes a reply, which may be a redirect to `follow`, and tells whether it was the flush's.
-    pub(super) fn answer(&mut self, id: u32, reply: Result<Bytes, Fault>, follow: bool) -> bool {
+    pub(super) fn answer(
+        &mut self,
+        id: u32,
+        reply: Result<Bytes, CallError>,
+        follow: bool,
+    ) -> bool {
         if self.flush.take_if(|flush| *flush == id).is_some() {
             // After a flush that failed, the broker keeps its count for the next.
             (self.dirty, self.has_unacked) = (reply.is_err(), false);
-            match reply.and_then(|body| from_json::<Flushed>(&body).map_err(Fault::garbled)) {
+            match reply.and_then(|body| from_json::<Flushed>(&body).map_err(CallError::garbled)) {
                 Ok(flushed) => self.report.shed += flushed.shed,
                 Err(fault) => _ = self.report.fault.get_or_insert(fault),
             }
@@ -114,7 +119,7 @@ impl Ledger {
 
     /// Settles what was on a stream that has ended.
     pub(super) fn lose(&mut self, reason: &str, reconnects: bool) {
-        let fault = Fault::Lost(reason.into());
+        let fault = CallError::Lost(reason.into());
         for mut sent in std::mem::take(&mut self.awaited).into_values() {
             let batch = &mut sent.batch;
             if reconnects && batch.mode == Mode::AtLeastOnce && batch.resends < MAX_RESENDS {

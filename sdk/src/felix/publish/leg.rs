@@ -17,11 +17,11 @@ use super::ledger::Ledger;
 use super::outbox::Outbox;
 use super::queue::Queue;
 use crate::felix::ConnectError;
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 use crate::felix::link::{Connection, Node, read_reply};
 
 /// As a stream, so that a reply that is half read outlasts the end of a round.
-type Replies = BoxStream<'static, Result<(u32, Result<Bytes, Fault>), String>>;
+type Replies = BoxStream<'static, Result<(u32, Result<Bytes, CallError>), String>>;
 
 pub(super) struct Leg {
     pub(super) node: Arc<Node>,
@@ -118,9 +118,11 @@ impl Leg {
         if !round.outbox.link.reconnects() {
             round.outbox.abandon(error.clone());
         }
-        let (report, fault) = (&mut self.ledger.get_mut().report, Fault::from(error));
+        let (report, fault) = (&mut self.ledger.get_mut().report, CallError::from(error));
         round.outbox.take(round.owner, usize::MAX, |batch| match batch.reply {
-            Some(reply) if batch.resends > 0 => _ = reply.set(Err(Fault::Lost(fault.to_string()))),
+            Some(reply) if batch.resends > 0 => {
+                _ = reply.set(Err(CallError::Lost(fault.to_string())))
+            }
             Some(reply) => _ = reply.set(Err(fault.clone())),
             None => report.fault = Some(fault.clone()),
         });
@@ -170,7 +172,7 @@ async fn read(
 ) -> Result<(), String> {
     loop {
         let (id, reply) = replies.next().await.ok_or("the broker ended the stream")??;
-        let follow = reply.as_ref().is_err_and(Fault::is_redirect) && outbox.link.reconnects();
+        let follow = reply.as_ref().is_err_and(CallError::is_redirect) && outbox.link.reconnects();
         if follow {
             outbox.queue(Queue::pause);
         }

@@ -13,7 +13,7 @@ use super::draft::{Draft, Mode};
 use super::queue::{Batch, FlushReply, Queue, Queued, Reply};
 use super::worker;
 use crate::felix::ConnectError;
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 use crate::felix::link::Link;
 
 /// The size at which a batch takes no more calls.
@@ -53,7 +53,10 @@ impl Outbox {
 
     /// Queues `draft` if that takes no waiting.
     #[inline]
-    pub(super) fn try_push(self: &Arc<Self>, draft: &mut Draft) -> Result<Option<Ticket>, Fault> {
+    pub(super) fn try_push(
+        self: &Arc<Self>,
+        draft: &mut Draft,
+    ) -> Result<Option<Ticket>, CallError> {
         let len = draft.len();
         self.link.check_publish(len)?;
         if self.in_line.load(Relaxed) > 0 {
@@ -64,7 +67,7 @@ impl Outbox {
     }
 
     /// Queues `draft` once there is budget and room. Cancel safe.
-    pub(super) async fn push(self: &Arc<Self>, mut draft: Draft<'_>) -> Result<Ticket, Fault> {
+    pub(super) async fn push(self: &Arc<Self>, mut draft: Draft<'_>) -> Result<Ticket, CallError> {
         self.in_line.fetch_add(1, Relaxed);
         let _counted = InLine(&self.in_line);
         // Giving way to other tasks before joining the line would let a later call in first.
@@ -83,7 +86,7 @@ impl Outbox {
         self: &Arc<Self>,
         draft: &mut Draft,
         permit: &mut Permit,
-    ) -> Result<Option<Ticket>, Fault> {
+    ) -> Result<Option<Ticket>, CallError> {
         let state = &mut *self.state.lock();
         let (count, binary) = (draft.body.count(), draft.is_binary());
         if let Some(batch) = state.queue.newest(draft.stream)
@@ -95,7 +98,7 @@ impl Outbox {
             batch.events += count;
             return Ok(Some(batch.reply.clone().map(|reply| (reply, batch.events - count))));
         }
-        name::check_stream(draft.stream).map_err(Fault::invalid)?;
+        name::check_stream(draft.stream).map_err(CallError::invalid)?;
         if let Some(error) = &state.broken {
             return Err(error.clone().into());
         }

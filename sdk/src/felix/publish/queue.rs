@@ -10,15 +10,15 @@ use felix_fila_wire::felix::cluster::Owners;
 use tokio::sync::SetOnce;
 
 use super::draft::Mode;
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 
 /// How many of the newest batches a call looks through for one of its stream.
 const LOOK_BACK: usize = 16;
 
 /// The body of the broker's reply to a frame, shared by every call in it.
-pub(super) type Reply = Arc<SetOnce<Result<Bytes, Fault>>>;
+pub(super) type Reply = Arc<SetOnce<Result<Bytes, CallError>>>;
 /// How many events were shed.
-pub(super) type FlushReply = Arc<SetOnce<Result<u64, Fault>>>;
+pub(super) type FlushReply = Arc<SetOnce<Result<u64, CallError>>>;
 
 /// A frame of publishes to one stream.
 #[derive(Debug)]

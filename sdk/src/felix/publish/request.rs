@@ -8,7 +8,7 @@ use felix_fila_wire::felix::publish::Ack;
 use super::Publisher;
 use super::draft::{Body, Draft, Mode};
 use super::outbox::Ticket;
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 use crate::felix::{BoxFuture, Position, PublishError};
 
 /// A publish that is made when it is awaited.
@@ -90,7 +90,7 @@ impl<'a> Publish<'a> {
     }
 
     #[inline]
-    fn start(self) -> Result<Started<'a>, Fault> {
+    fn start(self) -> Result<Started<'a>, CallError> {
         let Self { publisher, mut draft, headers, json } = self;
         let stamped = publisher.0.link.config.bench_embed_ts;
         if json || stamped || !headers.is_empty() {
@@ -109,7 +109,7 @@ impl<'a> Publish<'a> {
 
 enum Started<'a> {
     Queued(Ticket),
-    Waiting(BoxFuture<'a, Result<Ticket, Fault>>),
+    Waiting(BoxFuture<'a, Result<Ticket, CallError>>),
 }
 
 impl<'a> IntoFuture for Publish<'a> {
@@ -127,7 +127,7 @@ impl<'a> IntoFuture for Publish<'a> {
 #[must_use = "a publish does nothing until it is awaited"]
 pub struct PublishFuture<'a> {
     unstarted: Option<Publish<'a>>,
-    waiting: Option<BoxFuture<'a, Result<Ticket, Fault>>>,
+    waiting: Option<BoxFuture<'a, Result<Ticket, CallError>>>,
     pending: PendingPublish,
 }
 
@@ -171,8 +171,8 @@ impl Future for PendingPublish {
         };
         loop {
             if let Some(reply) = reply.get() {
-                let ack =
-                    Ack::decode(reply.as_ref().map_err(Clone::clone)?).map_err(Fault::garbled)?;
+                let ack = Ack::decode(reply.as_ref().map_err(Clone::clone)?)
+                    .map_err(CallError::garbled)?;
                 return Poll::Ready(Ok(Receipt(ack.position(*index))));
             }
             let wait = wait.get_or_insert_with(|| {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use felix_fila_backlog::Item;
 use felix_fila_wire::felix::delivery::{Events, Start};
-use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::error::RequestError;
 use tokio::sync::SetOnce;
 
 use super::inbox::Inbox;
 use super::source::Tap;
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 
 #[derive(Debug)]
 pub(super) struct Feed {
@@ -17,7 +17,7 @@ pub(super) struct Feed {
     tap: Tap,
     pub(super) started: SetOnce<()>,
     /// Why no more of its frames count, though the connection goes on.
-    pub(super) ended: SetOnce<Fault>,
+    pub(super) ended: SetOnce<CallError>,
 }
 
 impl Feed {
@@ -36,7 +36,7 @@ impl Feed {
         }
     }
 
-    pub(super) fn end(&self, why: Failure) {
+    pub(super) fn end(&self, why: RequestError) {
         let _ = self.ended.set(why.into());
     }
 

@@ -14,7 +14,7 @@ use super::Subscription;
 use super::feed::Feed;
 use super::inbox::Inbox;
 use super::router::Route;
-use crate::felix::error::Fault;
+use crate::felix::error::CallError;
 use crate::felix::link::{HANDOVER, Link, Node};
 use crate::felix::{ConnectError, Policy, Position};
 
@@ -46,7 +46,7 @@ impl Keeper {
         pattern: Pattern,
         from: Origin,
         policy: Option<Policy>,
-    ) -> Result<Subscription, Fault> {
+    ) -> Result<Subscription, CallError> {
         let (welcome, config) = (link.welcome()?, &link.config);
         let limits = Limits::queue(
             config.client_sub_queue_capacity,
@@ -72,7 +72,7 @@ impl Keeper {
     }
 
     /// Attaches a leg for a caller who waits, unless its broker leaves the cluster first.
-    async fn first(&self, leg: Leg) -> Result<(Leg, Option<Attached>), Fault> {
+    async fn first(&self, leg: Leg) -> Result<(Leg, Option<Attached>), CallError> {
         let attached = {
             let attach = || async { self.link.for_call(|| self.attach(&leg)).await? };
             match &leg.node {
@@ -84,7 +84,7 @@ impl Keeper {
     }
 
     /// One attempt to subscribe. The outer error is one that another attempt may get past.
-    async fn attach(&self, leg: &Leg) -> Result<Result<Attached, Fault>, ConnectError> {
+    async fn attach(&self, leg: &Leg) -> Result<Result<Attached, CallError>, ConnectError> {
         let (map, pattern) = (self.link.map(), self.pattern.as_str());
         let node = leg.node.as_ref().unwrap_or_else(|| map.owner(pattern.as_bytes()));
         let router = node.router(&self.link, self.turn).await?;
@@ -100,7 +100,7 @@ impl Keeper {
         control.use_view(&map.view);
         match control.request::<()>(&request).await {
             Ok(()) => {}
-            Err(Fault::Lost(_)) => {
+            Err(CallError::Lost(_)) => {
                 route.router.connection.quic.close(0u8.into(), b"");
                 return Err(ConnectError::Lost(route.router.drained().await));
             }
@@ -119,14 +119,14 @@ impl Keeper {
         tokio::select! {
             () = self.inbox.shed_when_overloaded() => {}
             fault = self.keep_all(legs) => self.inbox.end(match fault {
-                Fault::Connect(ConnectError::Closed) => None,
+                CallError::Connect(ConnectError::Closed) => None,
                 fault => Some(fault.into()),
             }),
         }
     }
 
     /// Keeps every leg, and gives a pattern one more for each broker that joins.
-    async fn keep_all(&self, legs: Vec<(Leg, Option<Attached>)>) -> Fault {
+    async fn keep_all(&self, legs: Vec<(Leg, Option<Attached>)>) -> CallError {
         let mut known = Vec::from_iter(legs.iter().filter_map(|(leg, _)| leg.node.clone()));
         let mut kept = FuturesUnordered::from_iter(legs.into_iter().map(|leg| self.keep(leg)));
         let (mut maps, is_pattern) = (self.link.maps(), self.pattern.stream().is_none());
@@ -150,7 +150,7 @@ impl Keeper {
     }
 
     /// Keeps one leg attached, until the broker that it stays with is gone.
-    async fn keep(&self, (leg, mut attached): (Leg, Option<Attached>)) -> Result<(), Fault> {
+    async fn keep(&self, (leg, mut attached): (Leg, Option<Attached>)) -> Result<(), CallError> {
         loop {
             if let Some((route, node)) = attached {
                 self.hold(&leg, route, &node).await?;
@@ -168,7 +168,7 @@ impl Keeper {
     }
 
     /// As [`attach`](Self::attach), but a broker that redirects for now does not end it.
-    async fn resume(&self, leg: &Leg) -> Result<Result<Attached, Fault>, ConnectError> {
+    async fn resume(&self, leg: &Leg) -> Result<Result<Attached, CallError>, ConnectError> {
         match self.attach(leg).await? {
             Err(why) if why.is_redirect() => Err(ConnectError::Lost(why.to_string())),
             outcome => Ok(outcome),
@@ -176,7 +176,7 @@ impl Keeper {
     }
 
     /// Returns once nothing more will come by `route`, with an error if nothing will by another.
-    async fn hold(&self, leg: &Leg, route: Route, node: &Arc<Node>) -> Result<(), Fault> {
+    async fn hold(&self, leg: &Leg, route: Route, node: &Arc<Node>) -> Result<(), CallError> {
         let outlived = async {
             if leg.node.is_some() {
                 node.departed.cancelled().await;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use felix_fila_wire::felix::control::Origin;
-use felix_fila_wire::felix::error::{Code, Failure};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::name::Pattern;
 use keeper::Keeper;
 pub use received::{Event, Gap, Received};
@@ -20,7 +20,7 @@ pub(super) use router::Router;
 pub use subscription::Subscription;
 use tokio::sync::Semaphore;
 
-use super::error::Fault;
+use super::error::CallError;
 use super::link::Link;
 use super::{BoxFuture, Policy, Position, SubscribeError};
 
@@ -72,13 +72,13 @@ impl<'a> Subscribe<'a> {
         Self { policy: Some(policy), ..self }
     }
 
-    async fn run(self) -> Result<Subscription, Fault> {
+    async fn run(self) -> Result<Subscription, CallError> {
         let Self { pool, pattern, from, policy } = self;
-        let pattern = Pattern::parse(pattern).map_err(Fault::invalid)?;
+        let pattern = Pattern::parse(pattern).map_err(CallError::invalid)?;
         let _unconfirmed = pool.unconfirmed.try_acquire().map_err(|_| {
             let limit = pool.link.config.event_router_max_pending;
             let why = format!("event_router_max_pending ({limit}) subscriptions are being made");
-            Failure::refused(Code::LimitReached, why)
+            RequestError::refused(Code::LimitReached, why)
         })?;
         Keeper::start(pool.link.clone(), pool.turn.fetch_add(1, Relaxed), pattern, from, policy)
             .await

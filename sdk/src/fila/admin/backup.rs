@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use felix_fila_wire::fila::{Request, Response, limits};
 use tokio::time::timeout;
 
-use super::{Admin, AdminError, Failure};
+use super::{Admin, AdminError, CallError};
 use crate::fila::ConnectError;
 use crate::fila::link::Socket;
 
@@ -58,7 +58,7 @@ impl Backup {
                 (_, Response::Chunk(chunk)) => return Ok(Some(chunk)),
                 (0, Response::Done) => {}
                 (_, Response::Done) => self.socket = None,
-                (_, other) => return Err(Failure::of(other).into()),
+                (_, other) => return Err(CallError::of(other).into()),
             }
         }
         Ok(None)

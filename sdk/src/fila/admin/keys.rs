@@ -7,7 +7,7 @@ use felix_fila_wire::fila::keys as wire;
 
 use super::Admin;
 use crate::fila::AdminError;
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 use crate::fila::time::from_unix;
 
 /// An API key that has just been made. Its `Debug` hides the secret.
@@ -82,7 +82,7 @@ impl Admin {
     ) -> Result<NewKey, AdminError> {
         let call = Call::CreateKey { name, grants, certificate: false, sqs };
         let wire::NewKey { id, secret } = self.call(call).await?;
-        Ok(NewKey { id, secret: secret.ok_or_else(Failure::misanswered)? })
+        Ok(NewKey { id, secret: secret.ok_or_else(CallError::misanswered)? })
     }
 
     /// Makes the key of the client certificates that bear `name`, and gives its id.

@@ -10,7 +10,7 @@ use felix_fila_wire::fila::admin::{self as wire, Call, PAGE};
 
 use super::Admin;
 use crate::Headers;
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 use crate::fila::time::from_unix;
 use crate::fila::{AdminError, Cause, MessageId};
 
@@ -64,7 +64,7 @@ impl IntoFuture for Peek {
             };
             let messages = self.admin.list(self.count, page).await?;
             let messages: Option<_> = messages.into_iter().map(Peeked::from_wire).collect();
-            messages.ok_or_else(|| Failure::misanswered().into())
+            messages.ok_or_else(|| CallError::misanswered().into())
         })
     }
 }

@@ -29,7 +29,7 @@ pub use self::script::{Sample, Trial, Verdict};
 pub(super) use self::session::Calls;
 use self::session::Pending;
 pub use self::settings::{OnExpiry, QueueSettings, Setting};
-use super::error::Failure;
+use super::error::CallError;
 use super::link::Link;
 use super::{AdminError, Client};
 
@@ -201,7 +201,7 @@ impl Admin {
         let pending = Pending::new(&call, json.into(), sender);
         self.0.with(|calls, wake| calls.add(pending, wake));
         let json = answer.await.expect("a call that is awaited is answered")?;
-        serde_json::from_slice(&json).map_err(|_| Failure::misanswered().into())
+        serde_json::from_slice(&json).map_err(|_| CallError::misanswered().into())
     }
 }
 

@@ -5,7 +5,7 @@ use felix_fila_wire::fila::admin::Call;
 use felix_fila_wire::fila::{Outcome, Request, Response};
 use tokio::sync::oneshot;
 
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 use crate::fila::link::{Flight, Outbox, Session, Tick, is_transient};
 
 #[derive(Default)]
@@ -18,14 +18,14 @@ pub(super) struct Pending {
     /// It takes as long as the queue is deep, so once sent it has no deadline.
     long: bool,
     flight: Flight,
-    answer: oneshot::Sender<Result<Bytes, Failure>>,
+    answer: oneshot::Sender<Result<Bytes, CallError>>,
 }
 
 impl Pending {
     pub(super) fn new(
         call: &Call,
         json: Bytes,
-        answer: oneshot::Sender<Result<Bytes, Failure>>,
+        answer: oneshot::Sender<Result<Bytes, CallError>>,
     ) -> Self {
         let bulk = matches!(call, Call::Purge { .. } | Call::Redrive { .. });
         let long = bulk || matches!(call, Call::AddNode { .. } | Call::RemoveNode { .. });
@@ -48,7 +48,7 @@ impl Calls {
         *wake = true;
     }
 
-    fn fail(&mut self, mut failure: impl FnMut(&mut Pending) -> Option<Failure>) {
+    fn fail(&mut self, mut failure: impl FnMut(&mut Pending) -> Option<CallError>) {
         for mut call in std::mem::take(&mut self.0) {
             match failure(&mut call) {
                 Some(failure) => drop(call.answer.send(Err(failure))),
@@ -82,7 +82,7 @@ impl Session for Calls {
             {
                 return call.flight.pause(fault, outbox);
             }
-            other => Err(Failure::of(other)),
+            other => Err(CallError::of(other)),
         };
         let _ = self.0.remove(at).answer.send(answer);
     }
@@ -94,7 +94,7 @@ impl Session for Calls {
     fn disconnected(&mut self, why: &str) {
         self.fail(|call| {
             call.flight.rewind();
-            (call.flight.is_doubtful() && !call.repeatable).then(|| Failure::Unknown(why.into()))
+            (call.flight.is_doubtful() && !call.repeatable).then(|| CallError::Unknown(why.into()))
         });
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use felix_fila_wire::fila::{self as wire, Action, Settled, Settlement, limits};
 
 use super::{Consumers, LeaseToken};
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 use crate::fila::link::{Link, Ticket};
 use crate::fila::time::millis;
 use crate::fila::{Client, MessageId, SettleError};
@@ -80,7 +80,7 @@ impl Lease {
 
     fn send(&self, action: Action) -> Settling {
         let Origin { link, queue, consumer, .. } = &*self.origin;
-        Settling(action.check().map_err(Failure::invalid).map(|()| {
+        Settling(action.check().map_err(CallError::invalid).map(|()| {
             let settlement = Settlement { id: self.id, token: self.token, action };
             link.with(|consumers, wake| consumers.settle(queue, *consumer, settlement, wake))
         }))
@@ -145,7 +145,7 @@ impl IntoFuture for Nack {
 /// The confirmation that an ack, nack, extension or release is on disk. The request is already on
 /// its way, and goes on if this is dropped.
 #[must_use = "only its confirmation shows that it took effect"]
-pub struct Settling(Result<Ticket<Settled>, Failure>);
+pub struct Settling(Result<Ticket<Settled>, CallError>);
 
 impl Future for Settling {
     type Output = Result<(), SettleError>;

@@ -20,7 +20,7 @@ pub use self::request::LeaseRequest;
 pub(super) use self::session::Consumers;
 pub(super) use self::subscription::Event;
 use super::client::random_id;
-use super::error::Failure;
+use super::error::CallError;
 use super::time::millis;
 use super::{Client, ConsumeError, Throttle};
 
@@ -84,7 +84,9 @@ impl Consume {
     }
 
     async fn start(self) -> Result<Consumer, ConsumeError> {
-        limits::check_queue(&self.terms.queue).and(self.terms.check()).map_err(Failure::invalid)?;
+        limits::check_queue(&self.terms.queue)
+            .and(self.terms.check())
+            .map_err(CallError::invalid)?;
         Consumer::start(&self.client, self.terms).await
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use felix_fila_wire::fila::{Action, Request, Response, Settled, Settlement, limits};
 
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 use crate::fila::link::{Flight, Outbox, Reply, Tick, Ticket, is_transient};
 
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl Settlements {
             Response::Fault(fault) if is_transient(&fault) => {
                 return self.batches[at].flight.pause(fault, outbox);
             }
-            other => Err(Failure::of(other)),
+            other => Err(CallError::of(other)),
         };
         self.batches.remove(at).expect("it was just found").reply.complete(answer);
     }

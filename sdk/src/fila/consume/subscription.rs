@@ -8,7 +8,7 @@ use felix_fila_wire::fila::limits::GRACE;
 use felix_fila_wire::fila::{Action, Consume, Delivery, Fault, Request, Response, Settlement};
 use foldhash::HashSet;
 
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 use crate::fila::link::{Flight, Outbox, Reply, Tick, Ticket, is_transient};
 
 /// What a consumer has to tell.
@@ -21,7 +21,7 @@ pub(in crate::fila) enum Event<D> {
     /// These tokens, sorted, were found to be leases no longer.
     Lost(Vec<u64>),
     Exhausted,
-    Failed(Failure),
+    Failed(CallError),
 }
 
 impl<D> Event<D> {
@@ -56,7 +56,7 @@ enum Phase {
     /// Like starting, but without a deadline.
     Resuming(Flight),
     /// The broker ended it, and the application has yet to hear why.
-    Ended(Option<Failure>),
+    Ended(Option<CallError>),
     Cancelling(Flight, Reply<()>),
     Cancelled,
 }
@@ -182,7 +182,7 @@ impl Subscription {
                 self.conclude(Ok(()));
             }
             Response::Done => self.conclude(Ok(())),
-            other => self.conclude(Err(Failure::of(other))),
+            other => self.conclude(Err(CallError::of(other))),
         }
     }
 
@@ -257,11 +257,11 @@ impl Subscription {
     }
 
     /// Ends the current phase.
-    fn conclude(&mut self, outcome: Result<(), Failure>) {
+    fn conclude(&mut self, outcome: Result<(), CallError>) {
         let next = match (&self.phase, &outcome) {
             (Phase::Cancelling(..), _) => Phase::Cancelled,
             // The broker may have it all the same, so the cancel that follows must be sent.
-            (_, Ok(())) | (Phase::Starting(..), Err(Failure::Unknown(_))) => Phase::Live,
+            (_, Ok(())) | (Phase::Starting(..), Err(CallError::Unknown(_))) => Phase::Live,
             (_, Err(failure)) => Phase::Ended(Some(failure.clone())),
         };
         if let Phase::Starting(_, reply) | Phase::Cancelling(_, reply) =

@@ -6,7 +6,7 @@ use felix_fila_admission::Permit;
 use felix_fila_wire::fila::limits::{BATCH, PRODUCER_WINDOW};
 use felix_fila_wire::fila::{Accepted, Enqueue, Fault, NewMessage, Request, Response, Sequence};
 
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 use crate::fila::link::{Flight, Outbox, Reply, Tick, Ticket, is_transient};
 
 /// A batch takes no more messages beyond this size.
@@ -126,7 +126,7 @@ impl Lane {
                 self.batches[at].flight.pause(fault, outbox);
                 return self.rewind();
             }
-            other => Err(Failure::of(other)),
+            other => Err(CallError::of(other)),
         };
         self.batches.remove(at).expect("it was just found").reply.complete(answer);
     }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use felix_fila_wire::fila as wire;
 
 use crate::Headers;
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 use crate::fila::trace;
 
 /// The options of a message, for a builder with a `draft()` that gives its [`NewMessage`].
@@ -85,13 +85,13 @@ impl NewMessage {
     options!();
 
     /// Checks every limit here, so that one bad message cannot fail the batch it would join.
-    pub(super) fn check(mut self) -> Result<wire::NewMessage, Failure> {
+    pub(super) fn check(mut self) -> Result<wire::NewMessage, CallError> {
         if !self.headers.is_empty() {
             self.fields.headers =
-                Headers::from_wire(self.headers.into()).map_err(Failure::invalid)?;
+                Headers::from_wire(self.headers.into()).map_err(CallError::invalid)?;
         }
         trace::inject(&mut self.fields.headers);
-        self.fields.check().map_err(Failure::invalid)?;
+        self.fields.check().map_err(CallError::invalid)?;
         Ok(self.fields)
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::lane::Receipt;
 use super::producer::Admission;
 use super::{NewMessage, Producer};
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 use crate::fila::link::Link;
 use crate::fila::{Client, EnqueueError, MessageId};
 
@@ -34,14 +34,14 @@ pub struct PendingEnqueue(Stage);
 enum Stage {
     Waiting(Turn),
     Batched(Receipt),
-    Failed(Failure),
+    Failed(CallError),
 }
 
 /// A place in the line for the byte budget, given up on drop.
 struct Turn {
     link: Arc<Link<Producer>>,
     place: u64,
-    admitted: oneshot::Receiver<Result<Receipt, Failure>>,
+    admitted: oneshot::Receiver<Result<Receipt, CallError>>,
 }
 
 impl PendingEnqueue {
@@ -64,7 +64,7 @@ impl PendingEnqueue {
         })
     }
 
-    fn new(client: &Client, admission: Result<Admission, Failure>) -> Self {
+    fn new(client: &Client, admission: Result<Admission, CallError>) -> Self {
         Self(match admission {
             Ok(Admission::Batched(receipt)) => Stage::Batched(receipt),
             Ok(Admission::Waiting { place, admitted }) => {
@@ -87,7 +87,7 @@ impl Future for PendingEnqueue {
                     self.0 = admitted.map_or_else(Stage::Failed, Stage::Batched);
                 }
                 Stage::Batched(receipt) => {
-                    let accepted = ready!(receipt.poll(cx))?.map_err(Failure::from)?;
+                    let accepted = ready!(receipt.poll(cx))?.map_err(CallError::from)?;
                     return Poll::Ready(Ok(Enqueued {
                         id: accepted.id,
                         duplicate: accepted.duplicate,

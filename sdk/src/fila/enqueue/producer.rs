@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::lane::{Admitted, Lane, Receipt};
 use crate::fila::client::random_id;
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 use crate::fila::link::{Flight, Outbox, Session, Tick};
 
 const UNCONFIRMED_BYTES: usize = 32 << 20;
@@ -33,12 +33,12 @@ struct Waiter {
     message: NewMessage,
     era: u64,
     flight: Flight,
-    admitted: oneshot::Sender<Result<Receipt, Failure>>,
+    admitted: oneshot::Sender<Result<Receipt, CallError>>,
 }
 
 pub(super) enum Admission {
     Batched(Receipt),
-    Waiting { place: u64, admitted: oneshot::Receiver<Result<Receipt, Failure>> },
+    Waiting { place: u64, admitted: oneshot::Receiver<Result<Receipt, CallError>> },
 }
 
 impl Default for Producer {
@@ -64,7 +64,7 @@ impl Producer {
         queue: &str,
         message: NewMessage,
         wake: &mut bool,
-    ) -> Result<Admission, Failure> {
+    ) -> Result<Admission, CallError> {
         let (lane, era) = (self.lane(queue)?, self.era);
         if self.line.is_empty()
             && let Ok(permit) = self.budget.try_acquire(message.size_bound())
@@ -83,11 +83,11 @@ impl Producer {
         self.line.remove(&place);
     }
 
-    fn lane(&mut self, queue: &str) -> Result<usize, Failure> {
+    fn lane(&mut self, queue: &str) -> Result<usize, CallError> {
         if let Some(&lane) = self.by_queue.get(queue) {
             return Ok(lane);
         }
-        limits::check_queue(queue).map_err(Failure::invalid)?;
+        limits::check_queue(queue).map_err(CallError::invalid)?;
         self.by_queue.insert(queue.to_owned(), self.lanes.len());
         self.lanes.push(Lane::new(queue));
         Ok(self.lanes.len() - 1)

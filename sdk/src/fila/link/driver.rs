@@ -15,7 +15,7 @@ use super::lines::{Lines, Lost};
 use super::outbox::{HOME, LineId};
 use super::{Dialer, Outbox, Session, Shared, Socket, Tick};
 use crate::fila::ConnectError;
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 
 const LONGEST_TICK: Duration = Duration::from_millis(500);
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
@@ -111,7 +111,7 @@ impl<S: Session> Driver<S> {
             }
         };
         if let Err(ConnectError::Unauthenticated(why)) = &dialed {
-            let failure = Failure::Refused(Code::UNAUTHENTICATED, why.clone());
+            let failure = CallError::Refused(Code::UNAUTHENTICATED, why.clone());
             self.shared.state.lock().session.tick(&Tick::Last(&failure));
         }
         self.outage = dialed.as_ref().err().map(ToString::to_string);
@@ -191,7 +191,8 @@ impl<S: Session> Driver<S> {
 /// A runtime that shuts down drops its tasks. Callers on other runtimes must not wait for ever.
 impl<S: Session> Drop for Driver<S> {
     fn drop(&mut self) {
-        let failure = Failure::Unavailable("the runtime that made this client has stopped".into());
+        let failure =
+            CallError::Unavailable("the runtime that made this client has stopped".into());
         let mut state = self.shared.state.lock();
         state.session.tick(&Tick::Last(&failure));
         state.stopped = Some(failure);

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use felix_fila_wire::fila::{Code, Fault, Outcome, Request};
 
 use super::Outbox;
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 
 /// The passing of time, as a session sees it.
 pub(in crate::fila) enum Tick<'a> {
     /// Calls older than `timeout` fail. `outage` says why there is no connection, if there is none.
     Regular { now: Instant, timeout: Duration, outage: Option<&'a str> },
     /// There is no driver, or the broker turns the client away: every call fails.
-    Last(&'a Failure),
+    Last(&'a CallError),
 }
 
 /// Whether the same request may succeed a little later.
@@ -107,7 +107,7 @@ impl Flight {
     }
 
     /// Ends a pause, and says how the call fails if its time is up.
-    pub(in crate::fila) fn tick(&mut self, tick: &Tick) -> Option<Failure> {
+    pub(in crate::fila) fn tick(&mut self, tick: &Tick) -> Option<CallError> {
         self.resume();
         let why = match *tick {
             Tick::Regular { now, timeout, .. } if now < self.started + timeout => return None,
@@ -115,13 +115,13 @@ impl Flight {
                 Some(cause) => format!("gave up after {timeout:?}: {cause}"),
                 None => format!("the broker did not answer within {timeout:?}"),
             },
-            Tick::Last(Failure::Unavailable(why)) => why.clone(),
-            Tick::Last(Failure::Refused(_, why)) if self.doubtful => why.clone(),
+            Tick::Last(CallError::Unavailable(why)) => why.clone(),
+            Tick::Last(CallError::Refused(_, why)) if self.doubtful => why.clone(),
             Tick::Last(failure) => return Some(failure.clone()),
         };
         Some(match self.doubtful || self.is_sent() {
-            true => Failure::Unknown(why),
-            false => Failure::Unavailable(why),
+            true => CallError::Unknown(why),
+            false => CallError::Unavailable(why),
         })
     }
 }

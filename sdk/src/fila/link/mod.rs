@@ -25,7 +25,7 @@ pub(super) use self::handshake::{ApiKey, Credentials};
 pub(super) use self::outbox::Outbox;
 pub(super) use self::reply::{Reply, Ticket};
 pub(super) use self::socket::Socket;
-use super::error::Failure;
+use super::error::CallError;
 
 /// The requests of one connection, from when they are made until they are answered.
 pub(super) trait Session: Default + Send + 'static {
@@ -65,7 +65,7 @@ struct State<S> {
     session: S,
     dropped: bool,
     /// Why there is no driver.
-    stopped: Option<Failure>,
+    stopped: Option<CallError>,
 }
 
 impl<S: Session> Link<S> {
@@ -77,7 +77,7 @@ impl<S: Session> Link<S> {
     }
 
     /// A link on which every call fails at once.
-    pub(super) fn failing(failure: Failure) -> Self {
+    pub(super) fn failing(failure: CallError) -> Self {
         Self::new(None, Some(failure))
     }
 
@@ -85,7 +85,7 @@ impl<S: Session> Link<S> {
         self.0.dialer.as_deref()
     }
 
-    fn new(dialer: Option<Arc<Dialer>>, stopped: Option<Failure>) -> Self {
+    fn new(dialer: Option<Arc<Dialer>>, stopped: Option<CallError>) -> Self {
         let state = Mutex::new(State { session: S::default(), dropped: false, stopped });
         Self(Arc::new(Shared { dialer, state, wake: Notify::new() }))
     }

@@ -5,10 +5,10 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use crate::fila::error::Failure;
+use crate::fila::error::CallError;
 
 struct Slot<T> {
-    answer: OnceLock<Result<Vec<T>, Failure>>,
+    answer: OnceLock<Result<Vec<T>, CallError>>,
     wakers: Mutex<Vec<Waker>>,
 }
 
@@ -39,10 +39,10 @@ impl<T> Reply<T> {
     }
 
     /// Gives each call its item, or all of them one failure.
-    pub(in crate::fila) fn complete(self, answer: Result<Vec<T>, Failure>) {
+    pub(in crate::fila) fn complete(self, answer: Result<Vec<T>, CallError>) {
         let answer = answer.and_then(|items| match items.len() == self.calls {
             true => Ok(items),
-            false => Err(Failure::misanswered()),
+            false => Err(CallError::misanswered()),
         });
         let _ = self.slot.answer.set(answer);
         let wakers = std::mem::take(&mut *self.slot.wakers.lock());
@@ -51,7 +51,7 @@ impl<T> Reply<T> {
 }
 
 impl<T: Clone> Ticket<T> {
-    pub(in crate::fila) fn poll(&mut self, cx: &Context) -> Poll<Result<T, Failure>> {
+    pub(in crate::fila) fn poll(&mut self, cx: &Context) -> Poll<Result<T, CallError>> {
         if self.slot.answer.get().is_none() {
             let mut wakers = self.slot.wakers.lock();
             // One task usually awaits a whole run of calls, and needs waking once.

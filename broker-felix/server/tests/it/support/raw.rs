@@ -9,7 +9,7 @@ use felix_fila_quic::{self as quic, FrameReader, Transport, Windows};
 use felix_fila_tls::ClientTls;
 use felix_fila_wire::felix::control::{Origin, Request, Role};
 use felix_fila_wire::felix::delivery::{Credit, Decoder, Delivery, Events, Gap};
-use felix_fila_wire::felix::error::Failure;
+use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::hints::Hints;
 use felix_fila_wire::felix::{ALPN, VERSION, from_json, kind, publish, put_json, records};
 use felix_fila_wire::headers::Headers;
@@ -145,7 +145,7 @@ impl Requests {
         Some((head.kind, self.reader.u32().await.unwrap(), self.reader.body().await.unwrap()))
     }
 
-    pub(crate) async fn failure(&mut self) -> Failure {
+    pub(crate) async fn failure(&mut self) -> RequestError {
         let (kind, _, body) = self.reply().await.expect("a reply");
         assert_eq!(kind, kind::ERROR, "{body:?}");
         from_json(&body).unwrap()
