@@ -32,12 +32,6 @@ pub(crate) fn frame_timeout(len: usize) -> Duration {
     Duration::from_secs(10 + len as u64 / (256 * 1024))
 }
 
-/// How much a publisher fans out before the lanes get the thread: this many batches or bytes.
-pub(crate) const TURN: (usize, usize) = (32, 256 * 1024);
-
-/// Per-stream rules in the runtime store. Each new stream is tested against all; more are refused.
-pub(crate) const MAX_RULES: usize = 1024;
-
 /// How long a shutdown waits for admitted events to reach subscribers. The rest are dropped.
 pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -50,9 +44,6 @@ pub(crate) const SYNC_TIMEOUT: (Duration, Duration) =
 
 /// The least time between syncs, however many clients say that there is a newer view.
 pub(crate) const SYNC_SPACING: Duration = Duration::from_millis(50);
-
-/// How long a client's requests wait for the broker to fetch the view that they were routed by.
-pub(crate) const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The longest answer of the control plane. A longer one fails the sync.
 pub(crate) const VIEW_BYTES: usize = 128 * 1024 * 1024;

@@ -4,27 +4,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use felix_broker::subscribe::LaneShard;
 use felix_fila_config::{HostPort, Secret, choice, settings};
 use felix_fila_http::{HostName, Origin};
 use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
 use felix_fila_wire::felix::Policy;
 use felix_fila_wire::felix::control::Pacing;
 
-use super::BaseUrl;
-
-choice! {
-    /// How a subscription is given its writer lane.
-    pub enum LaneShard {
-        /// The least used lane on its connection's thread.
-        Auto = "auto",
-        /// By a hash of the subscription's id.
-        SubscriberIdHash = "subscriber_id_hash",
-        /// By a hash of its connection's id.
-        ConnectionIdHash = "connection_id_hash",
-        /// Each lane in turn.
-        RoundRobinPin = "round_robin_pin",
-    }
-}
+use super::url::BaseUrl;
 
 choice! {
     /// Which QUIC stream carries a subscription.

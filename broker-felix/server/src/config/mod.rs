@@ -1,5 +1,6 @@
 //! Loading the broker's settings, and what is checked across them.
 
+mod derived;
 mod keys;
 mod url;
 mod warnings;
@@ -7,11 +8,12 @@ mod warnings;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+pub use felix_broker::subscribe::LaneShard;
 use felix_fila_auth::LoopbackOnly;
 use felix_fila_config::{Env, Error, File, HostPort, Loaded, Loader};
 use felix_fila_quic::Transport;
 use felix_fila_telemetry::ExportSettings;
-pub use keys::{Config, LaneShard, StreamMode};
+pub use keys::{Config, StreamMode};
 pub use url::BaseUrl;
 
 /// The start of every variable's name.
@@ -125,32 +127,6 @@ impl Config {
     /// `state_dir`, or its default.
     pub fn state_path(&self) -> PathBuf {
         self.state_dir.clone().unwrap_or_else(|| felix_fila_tls::dev::default_state_dir("felix"))
-    }
-
-    pub(crate) fn lanes(&self) -> usize {
-        self.subscriber_writer_lanes.min(self.max_subscriber_writer_lanes)
-    }
-
-    pub(crate) fn hub_limits(&self) -> felix_core::Limits {
-        felix_core::Limits {
-            batch_events: self.event_batch_max_events,
-            batch_bytes: self.event_batch_max_bytes,
-            pass_events: self.fanout_batch_size,
-            queue_batches: self.subscriber_queue_capacity,
-            queue_bytes: self.subscriber_queue_bytes,
-            queue_policy: self.subscriber_queue_policy,
-            pacing: self.pacing(),
-            lane_batches: self.subscriber_lane_queue_depth,
-            lane_policy: self.subscriber_lane_queue_policy,
-            subscriber_total_bytes: self.subscriber_total_bytes,
-            replay_events: self.replay_events,
-            replay_bytes: self.replay_bytes,
-            replay_total_bytes: self.replay_total_bytes,
-            resume_bytes: self.pattern_resume_bytes,
-            max_streams: self.max_streams,
-            max_idle_streams: self.max_idle_streams,
-            idle_ms: self.stream_idle_timeout_ms.into(),
-        }
     }
 }
 

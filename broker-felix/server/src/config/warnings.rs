@@ -1,8 +1,9 @@
 //! Settings that work together, and are probably not what was meant.
 
+use felix_broker::subscribe::LaneShard;
 use felix_fila_wire::felix::Policy;
 
-use super::{Config, LaneShard, StreamMode};
+use super::keys::{Config, StreamMode};
 
 impl Config {
     pub(super) fn warnings(&self, cores: usize) -> Vec<String> {

@@ -10,13 +10,14 @@ use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::headers::Headers;
 use serde::Serialize;
 
-use super::caller::refusal;
+use super::errors::refusal;
 use crate::event_json::EventJson;
 
 /// How long a browser waits before it reconnects, in milliseconds.
 const RETRY_MS: u32 = 1000;
 
-/// An id is `EPOCH:SEQ`: for one stream the last event accounted for, and for a pattern its tally.
+/// An id is `EPOCH:SEQ`: for one stream the last event accounted for, and for a pattern how many
+/// events the subscription has accounted for.
 pub(super) struct Encoder {
     pattern: Pattern,
     /// Where a client that has all that was encoded would resume, if that is known.

@@ -2,7 +2,8 @@
 
 mod body;
 mod cache;
-mod caller;
+mod call;
+mod errors;
 mod events;
 mod publish;
 mod relay;
@@ -13,31 +14,62 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, get_service, post};
+use felix_broker::meters::Meters;
+use felix_broker::{Operations, Shutdown};
 use felix_fila_http::{Api, Browsers, HostName, Site};
 use felix_fila_tls::ServerTls;
-use relay::Relay;
+pub(crate) use relay::{Relay, check};
 
-use crate::Error;
-use crate::broker::Broker;
+use self::call::Routes;
+use crate::access::Sessions;
+use crate::config::Config;
+use crate::error::Error;
 
 const OPENAPI: &str = include_str!("openapi.json");
 
-/// What every request shares.
-struct Front {
-    broker: Arc<Broker>,
+/// The API's routes, each with the operation that it calls.
+pub(crate) fn routes(
+    operations: &Operations,
+    sessions: Sessions,
     relay: Relay,
+    shutdown: &Shutdown,
+    meters: Arc<Meters>,
+) -> Router {
+    let (relay, stopping) = (Arc::new(relay), &shutdown.stopping);
+    let publishing =
+        publish::Handlers { publish: operations.publish.clone(), relay: relay.clone() };
+    let caching = cache::Handlers {
+        cache: operations.cache.clone(),
+        ingress: operations.publish.ingress().clone(),
+        relay: relay.clone(),
+    };
+    let subscribing = subscribe::Handlers {
+        subscribe: operations.subscribe.clone(),
+        relay: sessions.cluster().membership().map(|_| relay),
+        draining: shutdown.draining.clone(),
+        meters,
+    };
+    let publishing = Routes::new(&sessions, stopping, publishing);
+    let caching = Routes::new(&sessions, stopping, caching);
+    let subscribing = Routes::new(&sessions, stopping, subscribing);
+    Router::new()
+        .route("/v1/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], OPENAPI)))
+        .route("/v1/streams/{name}", post(publish::one).with_state(publishing.clone()))
+        .route("/v1/streams/{name}", get(subscribe::subscribe).with_state(subscribing))
+        .route("/v1/streams/{name}/batch", post(publish::batch).with_state(publishing))
+        .route(
+            "/v1/cache/{*name}",
+            get(cache::get).put(cache::put).delete(cache::delete).with_state(caching),
+        )
 }
 
-/// The API, and of `probes` those that tell nothing of the broker's traffic.
-pub(crate) fn site(broker: &Arc<Broker>, tls: &ServerTls, probes: &Router) -> Result<Site, Error> {
-    let config = &broker.config;
-    let front = Front { broker: broker.clone(), relay: Relay::new(config)? };
-    let routes = Router::new()
-        .route("/v1/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], OPENAPI)))
-        .route("/v1/streams/{name}", post(publish::one).get(subscribe::subscribe))
-        .route("/v1/streams/{name}/batch", post(publish::batch))
-        .route("/v1/cache/{*name}", get(cache::get).put(cache::put).delete(cache::delete))
-        .with_state(Arc::new(front));
+/// The API's `routes`, and of `probes` those that tell nothing of the broker's traffic.
+pub(crate) fn site(
+    config: &Config,
+    routes: Router,
+    tls: &ServerTls,
+    probes: &Router,
+) -> Result<Site, Error> {
     let own = config.advertise_addr.iter().chain(&config.external_addr).map(HostName::of);
     let hosts = config.http_allowed_hosts.iter().cloned().chain(own).collect();
     let browsers = Browsers {
@@ -51,9 +83,4 @@ pub(crate) fn site(broker: &Arc<Broker>, tls: &ServerTls, probes: &Router) -> Re
     let tls = config.has_https().then(|| tls.clone());
     let api = Api { routes, tls, browsers, max_connections: config.http_max_connections };
     Ok(Site::new(probes, api)?)
-}
-
-/// Reads the files that relaying to other brokers needs, as a start would.
-pub(crate) fn check(config: &crate::Config) -> Result<(), Error> {
-    Relay::new(config).map(drop)
 }

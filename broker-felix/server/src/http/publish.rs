@@ -1,27 +1,29 @@
 //! `POST /v1/streams/{stream}` and its batch form.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::body::Body;
+use axum::extract::State;
 use axum::http::Uri;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::BytesMut;
-use felix_core::HubError;
-use felix_fila_admission::Permit;
+use felix_broker::publish::{AllowedStream, Commit, Publish, Reserved};
 use felix_fila_http::{Refusal, json, query};
-use felix_fila_wire::felix::control::check_size;
-use felix_fila_wire::felix::name::check_stream;
-use felix_fila_wire::felix::publish::frame_len;
 use felix_fila_wire::felix::records::{self, Records};
 use felix_fila_wire::headers::Headers;
 use serde::Deserialize;
 
 use super::body;
-use super::caller::{Call, refusal};
-use crate::access::Operation;
-use crate::cluster::Side;
-use crate::ingress;
+use super::call::{Call, Shared};
+use super::errors::refusal;
+use super::relay::Relay;
+
+pub(super) struct Handlers {
+    pub(super) publish: Arc<Publish>,
+    pub(super) relay: Arc<Relay>,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,34 +41,41 @@ struct Event {
 }
 
 /// The body is the event, and each `header=NAME=VALUE` of the query one of its headers.
-pub(super) async fn one(call: Call, uri: Uri, body: Body) -> Result<Response, Refusal> {
-    permit(&call)?;
+pub(super) async fn one(
+    State(routes): Shared<Handlers>,
+    call: Call,
+    uri: Uri,
+    body: Body,
+) -> Result<Response, Refusal> {
+    let publish = &routes.handlers.publish;
+    let stream = publish.authorize(&call.caller, &call.name).map_err(refusal)?;
     let options: Vec<(String, String)> = query(&uri)?;
     let pairs =
         options.iter().map(|(option, pair)| pair.split_once('=').filter(|_| option == "header"));
     let pairs = pairs.collect::<Option<Vec<_>>>();
     let pairs = pairs.ok_or_else(|| Refusal::invalid("the query takes only header=NAME=VALUE"))?;
     let headers = Headers::from_pairs(pairs).map_err(refusal)?;
-    let (payload, budget) = body::read(call.broker(), body).await.map_err(refusal)?;
+    let (payload, budget) = body::read(publish.ingress(), body).await.map_err(refusal)?;
     let records = Records::encode([(&headers, &payload[..])]);
     drop(payload);
-    publish(&call, records, budget).await
+    routes.handlers.commit(stream, records, budget).await
 }
 
-pub(super) async fn batch(call: Call, uri: Uri, body: Body) -> Result<Response, Refusal> {
-    permit(&call)?;
+pub(super) async fn batch(
+    State(routes): Shared<Handlers>,
+    call: Call,
+    uri: Uri,
+    body: Body,
+) -> Result<Response, Refusal> {
+    let publish = &routes.handlers.publish;
+    let stream = publish.authorize(&call.caller, &call.name).map_err(refusal)?;
     if uri.query().is_some_and(|query| !query.is_empty()) {
         return Err(Refusal::invalid("a batch takes no query; each event has its own headers"));
     }
-    let (text, budget) = body::read(call.broker(), body).await.map_err(refusal)?;
+    let (text, budget) = body::read(publish.ingress(), body).await.map_err(refusal)?;
     let records = parse(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))?;
     drop(text);
-    publish(&call, records, budget).await
-}
-
-fn permit(call: &Call) -> Result<(), Refusal> {
-    check_stream(&call.name).map_err(refusal)?;
-    call.permit(Operation::Publish { stream: &call.name })
+    routes.handlers.commit(stream, records, budget).await
 }
 
 fn parse(text: &[u8]) -> Result<Records, Refusal> {
@@ -92,16 +101,21 @@ fn parse(text: &[u8]) -> Result<Records, Refusal> {
     Records::decode(out.freeze()).map_err(refusal)
 }
 
-async fn publish(call: &Call, records: Records, budget: Permit) -> Result<Response, Refusal> {
-    let (broker, name, count) = (call.broker(), &call.name, records.count());
-    // Subscribers count on no delivery being much longer than a publish frame may be.
-    let len = frame_len(name, records.bytes().len());
-    check_size("the publish", len, broker.publish_limits()).map_err(refusal)?;
-    let first = match broker.hub.stream(name) {
-        Ok(stream) => ingress::commit(broker, stream, records, budget).await,
-        Err(HubError::NotOwned) => call.front.relay.publish(broker, name, records).await,
-        Err(error) => Err(broker.refusal(&error, name, Side::Inside)),
-    };
-    let (epoch, seq) = first.map_err(refusal)?.map(|first| (first.epoch, first.seq)).unzip();
-    Ok(json(&serde_json::json!({ "count": count, "epoch": epoch, "seq": seq })))
+impl Handlers {
+    async fn commit(
+        &self,
+        stream: AllowedStream<'_>,
+        records: Records,
+        budget: Reserved,
+    ) -> Result<Response, Refusal> {
+        let count = records.count();
+        let first = match self.publish.commit(stream, records, budget).await.map_err(refusal)? {
+            Commit::Done(first) => first,
+            Commit::NotOwned(records, _budget) => {
+                self.relay.publish(stream.name(), records).await.map_err(refusal)?
+            }
+        };
+        let (epoch, seq) = first.map(|first| (first.epoch, first.seq)).unzip();
+        Ok(json(&serde_json::json!({ "count": count, "epoch": epoch, "seq": seq })))
+    }
 }

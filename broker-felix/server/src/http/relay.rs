@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use felix_broker::cluster::{Cluster, Side};
 use felix_fila::felix::{
     CacheError, ClientConfig, ClusterClient, ConnectError, Position, PublishError, ReconnectPolicy,
     Refusal, RefusalKind, SubscribeError, Subscription,
@@ -16,47 +17,33 @@ use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::records::Records;
 use tokio::sync::OnceCell;
 
-use crate::broker::Broker;
-use crate::cluster::Side;
+use crate::config::Config;
+use crate::error::Error;
 use crate::limits::RELAY_QUEUE_BYTES;
-use crate::{Config, Error};
 
-pub(super) struct Relay {
+/// Connects on first use.
+pub(crate) struct Relay {
     config: ClientConfig,
+    /// This broker's own address.
+    own: String,
+    cluster: Cluster,
     client: OnceCell<ClusterClient>,
 }
 
 impl Relay {
-    pub(super) fn new(broker: &Config) -> Result<Self, Error> {
-        if let Some(path) = &broker.peer_ca_file {
-            let unusable = |error| Error::Cluster(format!("peer_ca_file: {error}"));
-            ClientTls { ca: Some(path.clone()), identity: None }.config(None).map_err(unusable)?;
-        }
-        let ca = broker.peer_ca_file.clone().or(broker.tls_cert_file.clone());
-        let ca = ca.unwrap_or_else(|| dev::certificate_path(&broker.state_path()));
-        let mut config = ClientConfig::default().ca_file(ca);
-        config.max_frame_bytes = broker.max_frame_bytes;
-        config.publish_inflight_bytes = broker.pub_conn_inflight_bytes;
-        config.client_sub_queue_bytes = RELAY_QUEUE_BYTES;
-        if let Some((cert, key)) = broker.tls_cert_file.as_ref().zip(broker.tls_key_file.as_ref()) {
-            config = config.client_cert(cert, key);
-        }
-        let config = match (&broker.controlplane_api_key, &broker.controlplane_api_key_file) {
-            (Some(key), _) => config.api_key(key.expose()),
-            (None, Some(file)) => config.api_key_file(file),
-            (None, None) => config,
-        };
-        Ok(Self { config, client: OnceCell::new() })
+    /// The relay of a broker that is bound to `port`.
+    pub(crate) fn new(broker: &Config, port: u16, cluster: Cluster) -> Result<Self, Error> {
+        let own = broker.advertised(port).to_string();
+        Ok(Self { config: client_config(broker)?, own, cluster, client: OnceCell::new() })
     }
 
     /// Events with the same headers go as one batch, which the owner takes whole or not at all.
     pub(super) async fn publish(
         &self,
-        broker: &Broker,
         stream: &str,
         mut records: Records,
     ) -> Result<Option<Position>, RequestError> {
-        let client = self.client(broker).await?;
+        let client = self.client().await?;
         let events = Vec::from_iter(std::iter::from_fn(|| records.pop()));
         let runs = Vec::from_iter(events.chunk_by(|one, next| one.0 == next.0));
         let is_whole = runs.len() == 1;
@@ -78,14 +65,13 @@ impl Relay {
         Ok(receipts.first().and_then(|receipt| receipt.position()))
     }
 
-    /// As [`crate::cache::apply`].
+    /// As [`felix_broker::cache::Cache::apply`].
     pub(super) async fn cache(
         &self,
-        broker: &Broker,
         key: &str,
         operation: Operation,
     ) -> Result<Option<Bytes>, RequestError> {
-        let cache = self.client(broker).await?.cache();
+        let cache = self.client().await?.cache();
         let outcome = match operation {
             Operation::Get => cache.get(key).await,
             Operation::Delete => cache.delete(key).await.map(|found| found.then(Bytes::new)),
@@ -104,11 +90,10 @@ impl Relay {
 
     pub(super) async fn subscribe(
         &self,
-        broker: &Broker,
         pattern: &str,
         from: Origin,
     ) -> Result<Subscription, RequestError> {
-        let subscribe = self.client(broker).await?.subscribe(pattern);
+        let subscribe = self.client().await?.subscribe(pattern);
         let subscribe = match from {
             Origin::Latest => subscribe,
             Origin::Earliest => subscribe.from_earliest(),
@@ -117,17 +102,43 @@ impl Relay {
         subscribe.await.map_err(ended)
     }
 
-    async fn client(&self, broker: &Broker) -> Result<&ClusterClient, RequestError> {
+    async fn client(&self) -> Result<&ClusterClient, RequestError> {
         let connect = || {
-            let view = broker.cluster.as_ref().and_then(|cluster| cluster.view(Side::Inside));
+            let view = self.cluster.view(Side::Inside);
             let mut seeds =
                 Vec::from_iter(view.into_iter().flat_map(|view| view.brokers).map(|it| it.addr));
             // The one broker that is sure to be up comes first.
-            seeds.insert(0, broker.config.advertised(broker.bound.port()).to_string());
+            seeds.insert(0, self.own.clone());
             ClusterClient::connect(seeds, self.config.clone(), ReconnectPolicy::default())
         };
         self.client.get_or_try_init(connect).await.map_err(unreachable)
     }
+}
+
+/// Reads the files that relaying to other brokers needs, as a start would.
+pub(crate) fn check(config: &Config) -> Result<(), Error> {
+    client_config(config).map(drop)
+}
+
+fn client_config(broker: &Config) -> Result<ClientConfig, Error> {
+    if let Some(path) = &broker.peer_ca_file {
+        let unusable = |error| Error::Cluster(format!("peer_ca_file: {error}"));
+        ClientTls { ca: Some(path.clone()), identity: None }.config(None).map_err(unusable)?;
+    }
+    let ca = broker.peer_ca_file.clone().or(broker.tls_cert_file.clone());
+    let ca = ca.unwrap_or_else(|| dev::certificate_path(&broker.state_path()));
+    let mut config = ClientConfig::default().ca_file(ca);
+    config.max_frame_bytes = broker.max_frame_bytes;
+    config.publish_inflight_bytes = broker.pub_conn_inflight_bytes;
+    config.client_sub_queue_bytes = RELAY_QUEUE_BYTES;
+    if let Some((cert, key)) = broker.tls_cert_file.as_ref().zip(broker.tls_key_file.as_ref()) {
+        config = config.client_cert(cert, key);
+    }
+    Ok(match (&broker.controlplane_api_key, &broker.controlplane_api_key_file) {
+        (Some(key), _) => config.api_key(key.expose()),
+        (None, Some(file)) => config.api_key_file(file),
+        (None, None) => config,
+    })
 }
 
 /// Why a relayed subscription could not start, or has ended.

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::body::Body;
+use axum::extract::State;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderName, Uri};
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use felix_core::{Item, Subscriber, WriteLimits};
-use felix_fila::felix::{Received, Subscription};
-use felix_fila_auth::Kind;
+use felix_broker::Caller;
+use felix_broker::meters::Meters;
+use felix_broker::subscribe::{AllowedPattern, Item, Subscribe, Subscription, WriteLimits};
+use felix_fila::felix::{self, Received};
 use felix_fila_http::{Refusal, query};
 use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::control::Origin;
@@ -23,14 +25,21 @@ use futures_util::FutureExt;
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use super::caller::{Call, refusal};
+use super::call::{Call, Routes, Shared};
+use super::errors::refusal;
 use super::events::{self, Encoder};
-use super::relay;
-use crate::access::{self, Operation};
-use crate::broker::Broker;
-use crate::cluster::Side;
+use super::relay::{self, Relay};
 use crate::limits::{SSE_KEEP_ALIVE, SSE_STALL, SSE_WRITE_BYTES};
+
+pub(super) struct Handlers {
+    pub(super) subscribe: Arc<Subscribe>,
+    /// In a cluster, every subscription goes through this.
+    pub(super) relay: Option<Arc<Relay>>,
+    pub(super) draining: CancellationToken,
+    pub(super) meters: Arc<Meters>,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,25 +49,22 @@ struct Options {
 
 /// Where the events come from.
 enum Source {
-    Hub(Enrolled),
+    Local(Subscription),
     /// In a cluster, a client's subscription follows the stream and joins a pattern's brokers.
-    Relay(Box<Subscription>),
+    Relay(Box<felix::Subscription>),
 }
 
-/// A subscriber that leaves the hub when this is dropped.
-struct Enrolled(Arc<Broker>, Arc<Subscriber>);
-
 pub(super) async fn subscribe(
+    State(routes): Shared<Handlers>,
     call: Call,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
-    let pattern = Pattern::parse(&call.name).map_err(refusal)?;
-    call.permit(Operation::Subscribe { pattern: &call.name })?;
-    let from = origin(&pattern, &uri, &headers)?;
-    let (source, encoder) = open(&call, pattern, from).await.map_err(refusal)?;
+    let allowed = routes.handlers.subscribe.authorize(&call.caller, &call.name).map_err(refusal)?;
+    let from = origin(allowed.pattern(), &uri, &headers)?;
+    let (source, encoder) = open(&routes.handlers, &allowed, from).await.map_err(refusal)?;
     let (sender, mut chunks) = mpsc::channel(1);
-    tokio::spawn(pump(call, source, encoder, sender));
+    tokio::spawn(pump(routes, (call.caller, allowed), source, encoder, sender));
     let chunks = futures_util::stream::poll_fn(move |cx| {
         chunks.poll_recv(cx).map(|chunk| chunk.map(Ok::<_, Infallible>))
     });
@@ -87,43 +93,47 @@ fn origin(pattern: &Pattern, uri: &Uri, headers: &HeaderMap) -> Result<Origin, R
 }
 
 async fn open(
-    call: &Call,
-    pattern: Pattern,
+    handlers: &Handlers,
+    allowed: &AllowedPattern,
     from: Origin,
 ) -> Result<(Source, Encoder), RequestError> {
-    let broker = call.broker();
-    if broker.cluster.is_some() {
-        let subscription = call.front.relay.subscribe(broker, &call.name, from).await?;
+    let pattern = allowed.pattern().clone();
+    if let Some(relay) = &handlers.relay {
+        let subscription = relay.subscribe(pattern.as_str(), from).await?;
         let start = match from {
-            // No broker knows this tally, so resuming from it starts with a gap.
+            // A pattern's events come from several brokers, none of which can resume from this
+            // id, so a reconnect starts with a gap.
             _ if pattern.stream().is_none() => Some(Position::new(0, 0)),
             Origin::Position(asked) => Some(asked),
             _ => subscription.started_at(),
         };
         return Ok((Source::Relay(subscription.into()), Encoder::new(pattern, start)));
     }
-    let subscribed = broker.hub.subscribe(pattern.clone(), from);
-    let (subscriber, start) =
-        subscribed.map_err(|why| broker.refusal(&why, &call.name, Side::Inside))?;
-    broker.lanes.enrol(0, &subscriber);
-    subscriber.grant(SSE_WRITE_BYTES as u64);
+    let (subscription, start) = handlers.subscribe.open(allowed, from, 0)?;
+    subscription.grant(SSE_WRITE_BYTES as u64);
     let mut encoder = Encoder::new(pattern, Some(start.position).filter(|_| !start.after_gap));
     if start.after_gap {
         encoder.unknown_gap(Some(start.position));
     }
-    Ok((Source::Hub(Enrolled(broker.clone(), subscriber)), encoder))
+    Ok((Source::Local(subscription), encoder))
 }
 
 /// Takes events only as fast as the client reads, so a slow one fills its queue like any other.
-async fn pump(call: Call, mut source: Source, mut encoder: Encoder, out: mpsc::Sender<Bytes>) {
-    let broker = call.broker();
+async fn pump(
+    routes: Arc<Routes<Handlers>>,
+    (caller, allowed): (Caller, AllowedPattern),
+    mut source: Source,
+    mut encoder: Encoder,
+    out: mpsc::Sender<Bytes>,
+) {
+    let Handlers { draining, meters, .. } = &routes.handlers;
     let deliver = async {
         loop {
-            broker.meters.bytes_out.fetch_add(encoder.len() as u64, Relaxed);
+            meters.bytes_out.fetch_add(encoder.len() as u64, Relaxed);
             let Ok(Ok(room)) = timeout(SSE_STALL, out.reserve()).await else { return Ok(()) };
             room.send(encoder.take());
             tokio::select! {
-                more = source.fill(&mut encoder, broker) => if !more? {
+                more = source.fill(&mut encoder, draining) => if !more? {
                     return Ok(());
                 },
                 () = sleep(SSE_KEEP_ALIVE) => encoder.keep_alive(),
@@ -132,9 +142,7 @@ async fn pump(call: Call, mut source: Source, mut encoder: Encoder, out: mpsc::S
     };
     let outcome = tokio::select! {
         biased;
-        denied = call.session.lost("subscribe", Kind::Subscribe, &call.name) => {
-            Err(access::refusal(denied))
-        }
+        denied = allowed.lost(&caller) => Err(denied),
         () = out.closed() => Ok(()),
         outcome = deliver => outcome,
     };
@@ -147,12 +155,15 @@ async fn pump(call: Call, mut source: Source, mut encoder: Encoder, out: mpsc::S
 
 impl Source {
     /// Waits for something to encode. False means that the broker is shutting down. Cancel safe.
-    async fn fill(&mut self, encoder: &mut Encoder, broker: &Broker) -> Result<bool, RequestError> {
+    async fn fill(
+        &mut self,
+        encoder: &mut Encoder,
+        draining: &CancellationToken,
+    ) -> Result<bool, RequestError> {
         match self {
-            Self::Hub(enrolled) => Ok(enrolled.fill(encoder).await),
+            Self::Local(subscription) => Ok(fill_locally(subscription, encoder, draining).await),
             Self::Relay(subscription) => {
-                let mut next =
-                    broker.draining.run_until_cancelled(subscription.next()).await.flatten();
+                let mut next = draining.run_until_cancelled(subscription.next()).await.flatten();
                 while let Some(received) = next {
                     encode(&received.map_err(relay::ended)?, encoder);
                     let has_room = encoder.len() < SSE_WRITE_BYTES;
@@ -176,42 +187,37 @@ fn encode(received: &Received, encoder: &mut Encoder) {
     }
 }
 
-impl Enrolled {
-    async fn fill(&self, encoder: &mut Encoder) -> bool {
-        let Self(broker, subscriber) = self;
-        let waiting = || poll_fn(move |cx| subscriber.poll_waiting(cx, |_| true));
-        if broker.draining.run_until_cancelled(waiting()).await.is_none() {
-            subscriber.finish();
-            if waiting().await.is_none() {
-                return false;
+/// As [`Source::fill`], from a subscription on this broker.
+async fn fill_locally(
+    subscription: &Subscription,
+    encoder: &mut Encoder,
+    draining: &CancellationToken,
+) -> bool {
+    let waiting = || poll_fn(move |cx| subscription.poll_waiting(cx, |_| true));
+    if draining.run_until_cancelled(waiting()).await.is_none() {
+        subscription.finish();
+        if waiting().await.is_none() {
+            return false;
+        }
+    }
+    let mut items = Vec::new();
+    let limits = WriteLimits { batches: usize::MAX, bytes: SSE_WRITE_BYTES };
+    subscription.take(limits, &mut items);
+    for item in items {
+        match item {
+            Item::Gap(Gap::Unknown) => encoder.unknown_gap(None),
+            Item::Gap(Gap::Counted { stream, first, count }) => {
+                encoder.gap(&stream, first, count);
+            }
+            Item::Events(frame) => {
+                let mut events = frame.events().clone();
+                subscription.grant(events.records.cost());
+                while let Some((headers, payload)) = events.records.pop() {
+                    encoder.event(&events.stream, events.first, &headers, &payload);
+                    events.first.seq += 1;
+                }
             }
         }
-        let mut items = Vec::new();
-        let limits = WriteLimits { batches: usize::MAX, bytes: SSE_WRITE_BYTES };
-        subscriber.take(limits, &mut items, broker.now());
-        for item in items {
-            match item {
-                Item::Gap(Gap::Unknown) => encoder.unknown_gap(None),
-                Item::Gap(Gap::Counted { stream, first, count }) => {
-                    encoder.gap(&stream, first, count);
-                }
-                Item::Events(frame) => {
-                    let mut events = frame.events().clone();
-                    subscriber.grant(events.records.cost());
-                    while let Some((headers, payload)) = events.records.pop() {
-                        encoder.event(&events.stream, events.first, &headers, &payload);
-                        events.first.seq += 1;
-                    }
-                }
-            }
-        }
-        true
     }
-}
-
-impl Drop for Enrolled {
-    fn drop(&mut self) {
-        self.0.hub.unsubscribe(&self.1);
-        self.0.lanes.remove(&self.1);
-    }
+    true
 }

@@ -1,19 +1,19 @@
 //! One event in flight at a time.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use felix_fila::felix::{Client, Received, Subscription};
 use tokio::time::timeout;
 
-use super::{Bench, Latencies, PATIENCE, Report};
+use super::report::{Latencies, PATIENCE, Report};
 
 /// Round trips that open the connection and find its MTU, and are not counted.
 const WARM_UP: u64 = 100;
 
 pub(super) async fn run(
-    bench: &Bench,
+    duration: Duration,
     client: &Client,
     stream: &str,
     payload: Bytes,
@@ -34,7 +34,7 @@ pub(super) async fn run(
         round_trip().await?;
     }
     let (mut latencies, started) = (Latencies::new(), Instant::now());
-    while started.elapsed() < bench.duration {
+    while started.elapsed() < duration {
         latencies.record(round_trip().await?);
     }
     let counts = [("published", latencies.0.len().into()), ("missed", missed.into())];

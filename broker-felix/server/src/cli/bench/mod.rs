@@ -1,6 +1,7 @@
 //! `felix bench`: one publisher and some subscribers, against a running broker.
 
 mod latency;
+mod report;
 mod throughput;
 
 use std::io::IsTerminal;
@@ -9,11 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use felix_fila::felix::{Client, Subscription};
 use felix_fila_cli::{note, parse_duration, print, table};
-use hdrhistogram::Histogram;
 use serde_json::Value;
-
-/// How long the subscribers may stay silent while events are still due.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Bench {
@@ -47,9 +44,6 @@ enum Mode {
     Latency,
 }
 
-/// The figures of a run, in the order shown.
-type Report = Vec<(&'static str, Value)>;
-
 impl Bench {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         ensure!(
@@ -69,11 +63,13 @@ impl Bench {
         let (mode, figures) = match self.mode {
             Mode::Throughput => (
                 "throughput",
-                throughput::run(&self, client, &stream, payload, subscriptions).await?,
+                throughput::run(self.duration, self.batch, client, &stream, payload, subscriptions)
+                    .await?,
             ),
-            Mode::Latency => {
-                ("latency", latency::run(&self, client, &stream, payload, subscriptions).await?)
-            }
+            Mode::Latency => (
+                "latency",
+                latency::run(self.duration, client, &stream, payload, subscriptions).await?,
+            ),
         };
         let setup = [
             ("mode", mode.into()),
@@ -86,25 +82,5 @@ impl Bench {
         }
         let row = |(name, value): (&str, Value)| [name.into(), value.to_string().replace('"', "")];
         Ok(print(table(["FIGURE", "VALUE"], report.map(row)))?)
-    }
-}
-
-/// Latencies, to three figures.
-#[derive(Debug)]
-struct Latencies(Histogram<u64>);
-
-impl Latencies {
-    fn new() -> Self {
-        Self(Histogram::new(3).expect("three figures are allowed"))
-    }
-
-    fn record(&mut self, latency: Duration) {
-        let _ = self.0.record(latency.as_micros() as u64);
-    }
-
-    fn report(&self) -> Report {
-        let figure = |(name, quantile)| (name, self.0.value_at_quantile(quantile).into());
-        let quantiles = [("p50_us", 0.5), ("p99_us", 0.99), ("p999_us", 0.999), ("max_us", 1.0)];
-        quantiles.into_iter().filter(|_| !self.0.is_empty()).map(figure).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Publishing flat out, counted at the subscribers.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -10,25 +10,25 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Bench, Latencies, PATIENCE, Report};
+use super::report::{Latencies, PATIENCE, Report};
 
 const BATCH_BYTES: usize = 64 * 1024;
 
 pub(super) async fn run(
-    bench: &Bench,
+    duration: Duration,
+    batch: Option<u32>,
     client: &Client,
     stream: &str,
     payload: Bytes,
     subscriptions: Vec<Subscription>,
 ) -> Result<Report> {
-    let batch =
-        bench.batch.map_or((BATCH_BYTES / payload.len().max(16)).max(1), |batch| batch as usize);
+    let batch = batch.map_or((BATCH_BYTES / payload.len().max(16)).max(1), |batch| batch as usize);
     let (total, due) = watch::channel(u64::MAX);
     let counters: JoinSet<_> =
         subscriptions.into_iter().map(|each| count(each, due.clone())).collect();
 
     let (started, mut published) = (Instant::now(), 0);
-    while started.elapsed() < bench.duration {
+    while started.elapsed() < duration {
         if batch > 1 {
             client.publish_batch(stream, std::iter::repeat_n(&payload, batch)).no_ack().await?;
             published += batch as u64;

@@ -1,0 +1,141 @@
+//! What all publishes share, and the way of one that comes alone.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use felix_core::{Hub, HubError, Progress, Stream};
+use felix_fila_auth::Kind;
+use felix_fila_telemetry::{Span, Tracer};
+use felix_fila_wire::felix::Position;
+use felix_fila_wire::felix::error::{Code, RequestError};
+use felix_fila_wire::felix::name::check_stream;
+use felix_fila_wire::felix::publish::{Ack, frame_len};
+use felix_fila_wire::felix::records::Records;
+use tokio::time::timeout;
+
+use super::acks::late_commit;
+use super::fanout::{Fanout, shard_key};
+use super::ingress::{Ingress, Reserved};
+use super::pacing::Pacing;
+use super::spans::{self, Parents};
+use crate::caller::Caller;
+use crate::cluster::{Cluster, Side};
+
+/// Publishes events.
+pub struct Publish {
+    pub(super) hub: Arc<Hub>,
+    pub(super) cluster: Cluster,
+    pub(super) fanout: Fanout,
+    pub(super) pacing: Pacing,
+    ingress: Ingress,
+    tracer: OnceLock<Tracer>,
+}
+
+/// A stream that a caller may publish to.
+#[derive(Clone, Copy)]
+pub struct AllowedStream<'a> {
+    name: &'a str,
+    side: Side,
+}
+
+impl<'a> AllowedStream<'a> {
+    /// The stream's name.
+    pub fn name(self) -> &'a str {
+        self.name
+    }
+}
+
+/// What became of a publish that came alone.
+pub enum Commit {
+    /// Its events have been offered to every subscriber. The first has this position.
+    Done(Option<Position>),
+    /// Another broker owns the stream. The caller gets the events back, to pass them on.
+    NotOwned(Records, Reserved),
+}
+
+impl Publish {
+    pub(crate) fn new(hub: Arc<Hub>, cluster: Cluster, ingress: Ingress, fanout: Fanout) -> Self {
+        let pacing = Pacing::new(fanout.clock, fanout.meters.clone());
+        Self { hub, cluster, fanout, pacing, ingress, tracer: OnceLock::new() }
+    }
+
+    /// Gives publishes spans from now on. Only the first call counts.
+    pub fn trace_with(&self, tracer: Tracer) {
+        self.tracer.get_or_init(|| tracer);
+    }
+
+    /// The budget in which a request's bytes are reserved before they are read.
+    pub fn ingress(&self) -> &Ingress {
+        &self.ingress
+    }
+
+    /// Requires a valid stream `name`, and the `publish` grant for it.
+    pub fn authorize<'a>(
+        &self,
+        caller: &Caller,
+        name: &'a str,
+    ) -> Result<AllowedStream<'a>, RequestError> {
+        check_stream(name)?;
+        require_grant(caller, name)?;
+        Ok(AllowedStream { name, side: caller.side() })
+    }
+
+    /// Offers `records` to every subscriber. Once they are past pacing, they are published even if
+    /// this is dropped or times out.
+    pub async fn commit(
+        &self,
+        AllowedStream { name, side }: AllowedStream<'_>,
+        records: Records,
+        reserved: Reserved,
+    ) -> Result<Commit, RequestError> {
+        // Subscribers count on no delivery being much longer than a publish frame may be.
+        self.ingress.check_size("the publish", frame_len(name, records.bytes().len()))?;
+        let stream = match self.hub.stream(name) {
+            Ok(stream) => stream,
+            Err(HubError::NotOwned) => return Ok(Commit::NotOwned(records, reserved)),
+            Err(error) => return Err(self.cluster.refusal(&error, name, side)),
+        };
+        if self.pacing.is_paced(&stream) {
+            self.pacing.wait(&stream).await;
+            if stream.is_retired() {
+                return Err(self.cluster.redirect(name.as_bytes(), side));
+            }
+        }
+        let spans = self.record(&stream, &records, records.bytes().len(), Parents::Unknown);
+        let (key, mut turn) = (shard_key(&stream), self.fanout.turn());
+        let paced_until = self.fanout.pacing_deadline();
+        let task = self.fanout.spawn(key, async move {
+            let mut progress = Progress { rest: records, ack: Some(Ack::default()), paced_until };
+            turn.fan_out(&stream, &mut progress).await;
+            drop((spans, reserved));
+            progress.ack?.position(0)
+        });
+        let done = timeout(self.fanout.settings.ack_wait_timeout, task).await;
+        (done.map_err(|_| late_commit())?.map(Commit::Done))
+            .map_err(|error| RequestError::unknown(Code::Internal, error.to_string()))
+    }
+
+    /// The tracer, if spans are exported.
+    pub(super) fn tracer(&self) -> Option<&Tracer> {
+        self.tracer.get().filter(|tracer| tracer.is_on())
+    }
+
+    /// Counts an admitted publish of `bytes`, and starts its spans.
+    #[inline]
+    pub(super) fn record(
+        &self,
+        stream: &Stream,
+        records: &Records,
+        bytes: usize,
+        parents: Parents,
+    ) -> Vec<Span> {
+        self.fanout.meters.bytes_in.fetch_add(bytes as u64, Relaxed);
+        self.tracer()
+            .map_or_else(Vec::new, |tracer| spans::start(tracer, stream.name(), records, parents))
+    }
+}
+
+#[inline]
+pub(super) fn require_grant(caller: &Caller, stream: &str) -> Result<(), RequestError> {
+    caller.require("publish", Kind::Publish, stream)
+}

@@ -1,0 +1,216 @@
+//! Admits, refuses or sheds publishes that must keep their order.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use felix_core::{HubError, Progress, Stream};
+use felix_fila_admission::{Permit, TryAcquireError};
+use felix_fila_wire::felix::cluster::ViewId;
+use felix_fila_wire::felix::error::{Code, RequestError};
+use felix_fila_wire::felix::publish::{self, Ack};
+
+use super::acks::{Acks, Promise};
+use super::deadlines::Deadlines;
+use super::ingress::overloaded;
+use super::operation::{Publish, require_grant};
+use super::publisher::Publisher;
+use super::spans::Parents;
+use super::turn::Turn;
+use super::worker::Job;
+use crate::cluster::Routing;
+use crate::meters::{Stage, Stopwatch};
+
+/// Why a publish was not admitted.
+#[derive(Debug)]
+pub enum Rejected {
+    /// It may be admitted another time. If it is un-acked, it counts as [shed](Sequence::shed).
+    NoRoom(RequestError),
+    /// Its key lacks the grant, or its client follows no view and has come to the wrong broker.
+    Denied(RequestError),
+    /// It can never be admitted.
+    Invalid(RequestError),
+}
+
+/// The budget that is reserved for one publish, whose bytes may now be read.
+#[must_use]
+pub struct Ticket {
+    budget: Permit,
+    len: usize,
+    request: Option<u32>,
+    stopwatch: Stopwatch,
+}
+
+/// Publishes in order: for each, [`reserve`](Self::reserve), read it, [`publish`](Self::publish)
+/// and [`give_way`](Self::give_way).
+///
+/// Every method is cancel safe: an admitted publish is never held across an `await`.
+pub struct Sequence<'a, A> {
+    publisher: &'a Publisher,
+    shared: &'a Publish,
+    acks: &'a Arc<A>,
+    deadlines: Deadlines,
+    turn: Turn,
+    routing: Routing,
+    /// The hub's count of handovers when a publish was first redirected under the client's view.
+    fence: Option<u64>,
+    /// The last stream published to, and its worker's index.
+    recent: Option<(Arc<Stream>, usize)>,
+    sampled: u32,
+}
+
+impl<'a, A: Acks> Sequence<'a, A> {
+    /// A sequence of `publisher`'s, whose acks go to `acks`.
+    pub fn new(publisher: &'a Publisher, acks: &'a Arc<A>) -> Self {
+        let shared = &*publisher.publish;
+        Self {
+            publisher,
+            shared,
+            acks,
+            deadlines: Deadlines::new(&shared.fanout.settings),
+            turn: shared.fanout.turn(),
+            routing: shared.cluster.routing(),
+            fence: None,
+            recent: None,
+            sampled: 0,
+        }
+    }
+
+    /// Notes the view that the client routes the publishes after this by.
+    pub async fn use_view(&mut self, view: ViewId) {
+        self.routing.use_view(view).await;
+        self.fence = None;
+    }
+
+    /// Gives the next publish a timeout of its own, because it has only just arrived. One that has
+    /// been waiting behind a refused publish shares that one's.
+    pub fn renew_timeout(&mut self) {
+        self.deadlines.renew();
+    }
+
+    /// Whether spans are exported. If not, nobody needs to look for [`Parents`].
+    pub fn is_traced(&self) -> bool {
+        self.shared.tracer().is_some()
+    }
+
+    /// Reserves budget for a publish of `len` bytes. With a `request` number it is acked, and waits
+    /// up to `publish_queue_wait_timeout_ms`. Without one it waits as `pub_ingress_wait` says.
+    pub async fn reserve(&mut self, len: usize, request: Option<u32>) -> Result<Ticket, Rejected> {
+        let stopwatch = self.shared.fanout.meters.sample(&mut self.sampled);
+        let budget = &self.publisher.budget;
+        let budget = match budget.try_acquire(len) {
+            Ok(permit) => permit,
+            Err(TryAcquireError::TooLarge(error)) => {
+                let why = error.to_string();
+                return Err(Rejected::Invalid(RequestError::refused(Code::TooLarge, why)));
+            }
+            Err(TryAcquireError::Full { setting }) => {
+                let room = async { budget.acquire(len).await.ok() };
+                let permit = self.deadlines.wait(request.is_some(), room).await;
+                permit.ok_or_else(|| Rejected::NoRoom(overloaded(setting)))?
+            }
+        };
+        Ok(Ticket { budget, len, request, stopwatch })
+    }
+
+    /// Checks the caller's grant, and admits `events`. If they are acked, that is once they are
+    /// admitted, or under `ack_on_commit` once every subscriber has been offered them.
+    pub async fn publish(
+        &mut self,
+        ticket: Ticket,
+        events: publish::Publish,
+        parents: Parents,
+    ) -> Result<(), Rejected> {
+        let Ticket { budget, len, request, mut stopwatch } = ticket;
+        let (shared, name, acked) = (self.shared, events.stream(), request.is_some());
+        let (fanout, meters) = (&shared.fanout, &*shared.fanout.meters);
+        require_grant(&self.publisher.caller, name).map_err(Rejected::Denied)?;
+        let (mut stream, mut index) = self.stream(name)?;
+        if acked && shared.pacing.is_paced(&stream) {
+            // Time spent in pacing does not count toward the timeout.
+            self.deadlines.renew();
+            shared.pacing.wait(&stream).await;
+            // The stream may have moved to another broker meanwhile.
+            (stream, index) = self.stream(name)?;
+        }
+        let worker = self.publisher.worker(index);
+        let place = match worker.try_reserve(&events.records) {
+            Some(place) => place,
+            None => (self.deadlines.wait(acked, worker.reserve(&events.records)).await)
+                .ok_or_else(|| Rejected::NoRoom(overloaded("pub_queue_depth")))?,
+        };
+        self.deadlines.renew();
+        meters.lap(&mut stopwatch, Stage::Admit);
+        let _spans = shared.record(&stream, &events.records, len, parents);
+
+        let on_commit = request.filter(|_| fanout.settings.ack_on_commit);
+        if let (Some(request), None) = (request, on_commit) {
+            self.acks.ack(request, &Ack::default());
+        }
+        let paced_until = if acked { fanout.pacing_deadline() } else { Duration::ZERO };
+        let ack = on_commit.map(|_| Ack::default());
+        let progress = Progress { rest: events.records, ack, paced_until };
+        let mut job =
+            Job { stream, progress, promise: None, stopwatch, _spans, _room: (budget, place) };
+        if worker.is_idle() {
+            self.deadlines.end_overload();
+            if !fanout.is_sharded() && self.turn.try_fan_out(&job.stream, &mut job.progress) {
+                meters.lap(&mut job.stopwatch, Stage::Fanout);
+                if let (Some(request), Some(ack)) = (on_commit, &job.progress.ack) {
+                    self.acks.ack(request, ack);
+                }
+                return Ok(());
+            }
+        }
+        let patience = fanout.settings.ack_wait_timeout;
+        job.promise = on_commit.map(|request| Promise::new(self.acks.clone(), request, patience));
+        worker.push(job);
+        Ok(())
+    }
+
+    /// Counts the `events` of an un-acked publish for which there was no room.
+    pub fn shed(&self, events: u64) {
+        self.shared.fanout.meters.shed.fetch_add(events, Relaxed);
+    }
+
+    /// Lets this thread's lanes run, if the sequence has had its share of it.
+    pub async fn give_way(&mut self) {
+        self.turn.give_way().await;
+    }
+
+    fn stream(&mut self, name: &str) -> Result<(Arc<Stream>, usize), Rejected> {
+        if let Err(behind) = self.routing.check() {
+            self.fence = Some(u64::MAX);
+            return Err(Rejected::NoRoom(behind));
+        }
+        let is_current = |stream: &Stream| stream.name() == name && !stream.is_retired();
+        let found = match &self.recent {
+            Some(recent) if is_current(&recent.0) => recent.clone(),
+            _ => self.find(name)?,
+        };
+        // Were a stream taken now that was redirected a moment ago, this publish would overtake
+        // those that the client is about to send again.
+        if self.fence.is_some_and(|handovers| handovers != self.shared.hub.handovers()) {
+            let why = "the broker's view has changed since it redirected a publish";
+            return Err(Rejected::NoRoom(RequestError::redirect(Code::Moved, why, None)));
+        }
+        Ok(found)
+    }
+
+    fn find(&mut self, name: &str) -> Result<(Arc<Stream>, usize), Rejected> {
+        let handovers = self.shared.hub.handovers();
+        let stream = self.shared.hub.stream(name).map_err(|error| {
+            let refusal = self.shared.cluster.refusal(&error, name, self.publisher.caller.side());
+            match error {
+                HubError::NotOwned if !self.routing.follows_views() => {
+                    return Rejected::Denied(refusal);
+                }
+                HubError::NotOwned => _ = self.fence.get_or_insert(handovers),
+                _ => {}
+            }
+            Rejected::NoRoom(refusal)
+        })?;
+        let index = self.publisher.worker_index(&stream);
+        Ok(self.recent.insert((stream, index)).clone())
+    }
+}

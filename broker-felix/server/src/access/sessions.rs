@@ -1,0 +1,45 @@
+//! Turns a client's credentials into a caller, in the same way for every front end.
+
+use std::sync::Arc;
+
+use felix_broker::Caller;
+use felix_broker::cluster::{Cluster, Side};
+use felix_broker::meters::{Meters, Refused};
+use felix_fila_auth::{Keyring, Session};
+use felix_fila_wire::felix::error::RequestError;
+
+/// Opens sessions.
+#[derive(Clone)]
+pub(crate) struct Sessions {
+    keyring: Keyring,
+    cluster: Cluster,
+    meters: Arc<Meters>,
+}
+
+impl Sessions {
+    pub(crate) fn new(keyring: Keyring, cluster: Cluster, meters: Arc<Meters>) -> Self {
+        Self { keyring, cluster, meters }
+    }
+
+    /// The cluster whose keys are in force.
+    pub(crate) fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// The caller whose credentials `authenticate` finds in the keyring. Nobody gets in while the
+    /// broker's copy of its cluster's keys is missing or too old.
+    pub(crate) fn open<E>(
+        &self,
+        side: Side,
+        authenticate: impl FnOnce(&Keyring) -> Result<Session, E>,
+    ) -> Result<Result<Caller, E>, RequestError> {
+        self.cluster.check_admitting()?;
+        Ok(authenticate(&self.keyring)
+            .map(|session| Caller::new(session, side, self.meters.clone())))
+    }
+
+    /// Counts a client whose key was missing or wrong.
+    pub(crate) fn count_unauthenticated(&self) {
+        self.meters.refused(Refused::Unauthenticated);
+    }
+}

@@ -1,0 +1,62 @@
+//! Who makes a request, and what it is about.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use felix_broker::cluster::Side;
+use felix_broker::{Caller, Shutdown};
+use felix_fila_http::{Refusal, Visitor};
+use felix_fila_wire::felix::error::{Code, RequestError};
+use tokio_util::sync::CancellationToken;
+
+use super::errors::refusal;
+use crate::access::Sessions;
+
+/// An authenticated request. As over QUIC, the key is checked before anything else is looked at.
+pub(super) struct Call {
+    pub(super) caller: Caller,
+    /// The stream, pattern or cache key in its path.
+    pub(super) name: String,
+}
+
+/// The state of some routes: how their calls are let in, and what their `handlers` use.
+pub(super) struct Routes<T> {
+    sessions: Sessions,
+    stopping: CancellationToken,
+    pub(super) handlers: T,
+}
+
+impl<T> Routes<T> {
+    pub(super) fn new(sessions: &Sessions, stopping: &CancellationToken, handlers: T) -> Arc<Self> {
+        Arc::new(Self { sessions: sessions.clone(), stopping: stopping.clone(), handlers })
+    }
+}
+
+impl<T: Send + Sync> FromRequestParts<Arc<Routes<T>>> for Call {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(
+        parts: &mut Parts,
+        routes: &Arc<Routes<T>>,
+    ) -> Result<Self, Refusal> {
+        if routes.stopping.is_cancelled() {
+            return Err(refusal(RequestError::refused(Code::Unavailable, Shutdown::REASON)));
+        }
+        let visitor = Visitor::from_request_parts(parts, routes).await?;
+        let authenticate = |keyring: &_| visitor.authenticate(keyring, &parts.headers);
+        let caller = routes.sessions.open(Side::Inside, authenticate).map_err(refusal)?;
+        let caller = caller.inspect_err(|why| {
+            if why.status == StatusCode::UNAUTHORIZED {
+                routes.sessions.count_unauthenticated();
+            }
+        })?;
+        let name = Path::<String>::from_request_parts(parts, routes).await;
+        let Path(name) = name.map_err(|_| Refusal::invalid("the name in the path is not UTF-8"))?;
+        Ok(Self { caller, name })
+    }
+}
+
+/// How a handler takes that state.
+pub(super) type Shared<T> = State<Arc<Routes<T>>>;

@@ -1,0 +1,57 @@
+//! One stream of cache requests.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use felix_broker::Caller;
+use felix_broker::cache::{Cache, Operation};
+use felix_broker::cluster::Routing;
+use felix_fila_quic::FrameReader;
+use felix_fila_wire::felix::cache::put_value;
+use felix_fila_wire::felix::error::RequestError;
+use felix_fila_wire::felix::kind;
+use quinn::{RecvStream, SendStream};
+
+use super::replies::{End, Replies};
+use super::request_stream::{RequestStream, read_view};
+
+pub(super) struct CacheStream {
+    pub(super) cache: Arc<Cache>,
+    pub(super) caller: Caller,
+    pub(super) routing: Routing,
+}
+
+impl CacheStream {
+    pub(super) async fn serve(self, stream: RequestStream, (send, recv): (SendStream, RecvStream)) {
+        let replies = Replies::default();
+        let requests = self.read(FrameReader::new(recv), &replies, stream.frame_limit);
+        stream.serve(send, &replies, requests).await;
+    }
+
+    async fn read(
+        mut self,
+        mut reader: FrameReader,
+        replies: &Replies,
+        limit: (&str, usize),
+    ) -> Result<(), End> {
+        while let Some((head, id)) = replies.next_request(&mut reader, limit).await? {
+            if head.kind == kind::USE_VIEW {
+                self.routing.use_view(read_view(&mut reader, head.len).await?).await;
+                continue;
+            }
+            match self.request(head.kind, &reader.body().await?) {
+                Ok(value) => replies.send(id, |out| put_value(out, id, value.as_deref())),
+                Err(error) => replies.fail(id, error)?,
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    fn request(&self, kind: u8, body: &Bytes) -> Result<Option<Bytes>, RequestError> {
+        let (key, operation) = Operation::decode(kind, body)?;
+        let key = self.cache.authorize(&self.caller, key, &operation)?;
+        self.routing.check()?;
+        self.cache.apply(key, operation)
+    }
+}

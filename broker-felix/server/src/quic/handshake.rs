@@ -1,0 +1,186 @@
+//! A new connection's TLS handshake and hello, which prove who its client is.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use felix_broker::Caller;
+use felix_broker::cluster::Side;
+use felix_broker::meters::{Meters, Refused};
+use felix_fila_auth::{Seat, audit};
+use felix_fila_quic::FrameReader;
+use felix_fila_tls::rustls::pki_types::CertificateDer;
+use felix_fila_wire::codec::DecodeError;
+use felix_fila_wire::felix::cluster::Via;
+use felix_fila_wire::felix::control::{ApiKey, Request, Role, Versioned, Welcome};
+use felix_fila_wire::felix::error::{Code, RequestError};
+use felix_fila_wire::felix::{VERSION, close, from_json, kind, put_json};
+use quinn::{Incoming, SendStream, ServerConfig};
+
+use super::client;
+use super::replies::{End, Replies};
+use crate::access::Sessions;
+use crate::config::Config;
+use crate::limits::HELLO_BYTES;
+
+/// Welcomes new connections, or tells them why not.
+pub(crate) struct Handshake {
+    config: Arc<Config>,
+    /// Where the QUIC listener is bound.
+    bound: SocketAddr,
+    sessions: Sessions,
+    meters: Arc<Meters>,
+}
+
+/// A connection that has been welcomed, with its control stream.
+pub(super) struct Welcomed {
+    pub(super) quic: quinn::Connection,
+    pub(super) send: SendStream,
+    pub(super) reader: FrameReader,
+    pub(super) replies: Replies,
+    pub(super) caller: Caller,
+    pub(super) role: Role,
+    /// Its place among `max_connections`.
+    pub(super) counted: Arc<()>,
+}
+
+impl Handshake {
+    pub(crate) fn new(
+        config: Arc<Config>,
+        bound: SocketAddr,
+        sessions: Sessions,
+        meters: Arc<Meters>,
+    ) -> Self {
+        Self { config, bound, sessions, meters }
+    }
+
+    /// Whether the broker has `max_connections` already.
+    pub(super) fn is_full(&self) -> bool {
+        self.meters.connections.get() >= self.config.max_connections as u64
+    }
+
+    /// Takes a connection as far as its welcome, unless it loses its `seat` first.
+    pub(super) async fn run(
+        &self,
+        incoming: Incoming,
+        config: Arc<ServerConfig>,
+        mut seat: Seat,
+    ) -> Option<Welcomed> {
+        let peer = incoming.remote_address();
+        let mut opened = None;
+        let handshake = async {
+            let quic = opened.insert(incoming.accept_with(config)?.await?).clone();
+            let (send, recv) = quic.accept_bi().await?;
+            let (mut reader, replies) = (FrameReader::new(recv), Replies::default());
+            match self.hello(&quic, peer, &mut reader, &replies).await {
+                Ok((caller, role, counted)) => {
+                    Ok(Some(Welcomed { quic, send, reader, replies, caller, role, counted }))
+                }
+                Err(end) => {
+                    let patience = self.config.drain_timeout();
+                    let error = replies.write_during(send, async { Err(end) }, patience).await;
+                    client::close(&quic, error, false);
+                    Ok::<_, quinn::ConnectionError>(None)
+                }
+            }
+        };
+        match seat.run(handshake).await {
+            Ok(Ok(welcomed)) => return welcomed,
+            Ok(Err(error)) => match felix_fila_quic::explain(&error) {
+                Some(why) => {
+                    self.meters.refused(Refused::Tls);
+                    audit::refused(None, peer, "handshake", &why);
+                }
+                None => tracing::debug!(%peer, %error, "a handshake failed"),
+            },
+            Err(dismissed) => {
+                self.meters.refused(Refused::Stalled);
+                opened.inspect(|quic| {
+                    quic.close(close::PROTOCOL.into(), dismissed.to_string().as_ref())
+                });
+            }
+        }
+        None
+    }
+
+    /// Reads the hello that opens a connection, and answers it.
+    async fn hello(
+        &self,
+        quic: &quinn::Connection,
+        peer: SocketAddr,
+        reader: &mut FrameReader,
+        replies: &Replies,
+    ) -> Result<(Caller, Role, Arc<()>), End> {
+        let not_hello =
+            || End::from(DecodeError::Invalid("the first frame must be a hello".into()));
+        let first = replies.next_request(reader, ("the limit of a hello", HELLO_BYTES)).await?;
+        let (_, id) = first.filter(|(head, _)| head.kind == kind::CONTROL).ok_or_else(not_hello)?;
+        let body = reader.body().await?;
+        let refuse = |error: RequestError| {
+            replies.fail(id, error.clone()).err().unwrap_or(End::Error(error))
+        };
+        // Another version's hello may differ in every other field.
+        if let Ok(Versioned { version }) = from_json(&body)
+            && version != VERSION
+        {
+            let why =
+                format!("this broker speaks protocol version {VERSION}, and the client {version}");
+            return Err(refuse(RequestError::refused(Code::UnsupportedVersion, why)));
+        }
+        let Request::Hello { role, api_key, via, .. } = from_json(&body)? else {
+            return Err(not_hello());
+        };
+        let side = self.side(quic, via);
+        let caller = self.authenticate(quic, peer, api_key, side).map_err(refuse)?;
+        let (counted, limit) = (self.meters.connections.enter(), self.config.max_connections);
+        if self.meters.connections.get() > limit as u64 {
+            let why = format!("it has max_connections ({limit}) already");
+            return Err(refuse(RequestError::refused(Code::LimitReached, why)));
+        }
+        caller.check_live("hello").map_err(refuse)?;
+        replies.send(id, |out| put_json(out, kind::REPLY, id, &self.welcome(side)));
+        Ok((caller, role, counted))
+    }
+
+    fn authenticate(
+        &self,
+        quic: &quinn::Connection,
+        peer: SocketAddr,
+        api_key: Option<ApiKey>,
+        side: Side,
+    ) -> Result<Caller, RequestError> {
+        let unauthenticated = |why: String| {
+            self.sessions.count_unauthenticated();
+            RequestError::refused(Code::Unauthenticated, why)
+        };
+        if let Some(rule) = self.config.quic_loopback_only() {
+            rule.check(peer).map_err(|remote| unauthenticated(remote.to_string()))?;
+        }
+        let chain = quic.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer>>().ok());
+        let names = felix_fila_tls::names(&chain.unwrap_or_default());
+        let secret = api_key.as_ref().map(ApiKey::expose);
+        let caller =
+            self.sessions.open(side, |keyring| keyring.authenticate(secret, &names, peer))?;
+        caller.map_err(|why| unauthenticated(why.to_string()))
+    }
+
+    /// The side of the cluster's network that a client is on, if it says how it came.
+    fn side(&self, quic: &quinn::Connection, via: Option<Via>) -> Side {
+        let local = SocketAddr::new(quic.local_ip().unwrap_or(self.bound.ip()), self.bound.port());
+        let known = self.sessions.cluster().membership().zip(via);
+        known.map_or(Side::Inside, |(membership, via)| membership.side(&via, local))
+    }
+
+    fn welcome(&self, side: Side) -> Welcome {
+        let config = &self.config;
+        Welcome {
+            version: VERSION,
+            max_frame_bytes: config.max_frame_bytes,
+            pub_inflight_bytes: config.pub_inflight_bytes,
+            pub_conn_inflight_bytes: config.pub_conn_inflight_bytes,
+            event_batch_max_events: config.event_batch_max_events,
+            event_batch_max_bytes: config.event_batch_max_bytes,
+            subscriber_pacing: config.pacing(),
+            view: self.sessions.cluster().view(side),
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The QUIC front end: Felix's own protocol, read off its streams and handed to the operations.
+
+mod cache;
+mod client;
+mod connection;
+mod control;
+mod endpoints;
+mod handshake;
+mod listener;
+mod publish;
+mod replies;
+mod request_stream;
+mod send_stream;
+mod sender;
+mod subscriptions;
+
+pub(crate) use connection::Connections;
+pub(crate) use endpoints::Endpoints;
+pub(crate) use handshake::Handshake;
+pub(crate) use listener::Listener;

@@ -1,0 +1,132 @@
+//! One connection's subscriptions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use felix_broker::meters::Meters;
+use felix_broker::subscribe::{AllowedPattern, Subscribe, Subscription};
+use felix_fila_wire::felix::control::Origin;
+use felix_fila_wire::felix::delivery::Credit;
+use felix_fila_wire::felix::error::{Code, RequestError};
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+
+use super::client::Client;
+use super::send_stream::SendStream;
+use super::sender::{Batching, Sender};
+use crate::config::{Config, StreamMode};
+
+/// The subscriptions by the ids that the client gave them. They end with this.
+pub(super) struct Subscriptions {
+    client: Client,
+    subscribe: Arc<Subscribe>,
+    meters: Arc<Meters>,
+    batching: Batching,
+    limit: usize,
+    open: Mutex<HashMap<u64, Arc<Subscription>>>,
+    /// The streams that they share under `hashed_pool`.
+    pool: Mutex<Vec<Arc<SendStream>>>,
+    senders: TaskTracker,
+}
+
+impl Subscriptions {
+    pub(super) fn new(
+        client: Client,
+        subscribe: Arc<Subscribe>,
+        config: &Config,
+        meters: Arc<Meters>,
+    ) -> Self {
+        let pooled = config.sub_stream_mode == StreamMode::HashedPool;
+        let shared = if pooled { config.sub_streams_per_conn } else { 0 };
+        Self {
+            pool: Mutex::new((0..shared).map(|_| SendStream::new(client.quic.clone())).collect()),
+            client,
+            subscribe,
+            meters,
+            batching: Batching::new(config),
+            limit: config.max_subscriptions_per_conn,
+            open: Mutex::default(),
+            senders: TaskTracker::new(),
+        }
+    }
+
+    pub(super) fn authorize(&self, pattern: &str) -> Result<AllowedPattern, RequestError> {
+        self.subscribe.authorize(&self.client.caller, pattern)
+    }
+
+    pub(super) fn open(
+        &self,
+        id: u64,
+        pattern: &AllowedPattern,
+        from: Origin,
+        credit: u64,
+    ) -> Result<(), RequestError> {
+        let (mut open, limit, quic) = (self.open.lock(), self.limit, &self.client.quic);
+        // A sender outlives its subscription while a client leaves its last write unread.
+        if open.len() >= limit || self.senders.len() >= 2 * limit + 1024 {
+            let why = format!("this connection has max_subscriptions_per_conn ({limit}) already");
+            return Err(RequestError::refused(Code::LimitReached, why));
+        }
+        if open.contains_key(&id) {
+            let why = format!("subscription {id} is open already");
+            return Err(RequestError::refused(Code::Invalid, why));
+        }
+        let (subscription, start) = self.subscribe.open(pattern, from, self.client.id)?;
+        let subscription = Arc::new(subscription);
+        subscription.set_rtt(quic.rtt());
+        subscription.grant(credit);
+        if self.senders.is_closed() {
+            subscription.finish();
+        }
+        let pool = self.pool.lock();
+        let shared = (id as usize).checked_rem(pool.len()).map(|index| pool[index].clone());
+        let sender = Sender {
+            id,
+            subscription: subscription.clone(),
+            stream: shared.unwrap_or_else(|| SendStream::new(quic.clone())),
+            batching: self.batching,
+            meters: self.meters.clone(),
+        };
+        subscription.spawn_on_lane(self.senders.track_future(sender.run(start)));
+        open.insert(id, subscription);
+        Ok(())
+    }
+
+    /// Credit may cross an unsubscribe on the wire, so an unknown id is no error.
+    pub(super) fn grant(&self, credit: Credit) {
+        match (self.open.lock().get(&credit.subscription), credit.bytes) {
+            (Some(subscription), 0) => subscription.suspend_pacing(),
+            (Some(subscription), bytes) => subscription.confirm(bytes),
+            (None, _) => {}
+        }
+    }
+
+    pub(super) fn close(&self, id: u64) {
+        let mut open = self.open.lock();
+        open.remove(&id).inspect(|subscription| subscription.close());
+        if open.len() < open.capacity() / 4 {
+            open.shrink_to_fit();
+        }
+    }
+
+    /// Ends those that the key's grants no longer cover, and drops what waits for them.
+    pub(super) fn recheck(&self) {
+        self.open.lock().retain(|_, subscription| subscription.recheck(&self.client.caller));
+    }
+
+    /// Returns once the client has acknowledged everything that waits for it.
+    pub(super) async fn finish(&self) {
+        self.open.lock().values().for_each(|subscription| subscription.finish());
+        self.senders.close();
+        self.senders.wait().await;
+        let pool = std::mem::take(&mut *self.pool.lock());
+        futures_util::future::join_all(pool.into_iter().map(SendStream::release)).await;
+    }
+}
+
+impl Drop for Subscriptions {
+    fn drop(&mut self) {
+        // Each sender holds its subscription too, and ends only once that is closed.
+        self.open.lock().values().for_each(|subscription| subscription.close());
+    }
+}

@@ -1,0 +1,164 @@
+//! Starts a broker's parts, runs them, and stops them in order.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::sync::Arc;
+
+use felix_broker::cluster::Cluster;
+use felix_broker::meters::Meters;
+use felix_broker::{Handles, Shutdown, Started};
+use felix_fila_auth::{Lobby, LoopbackOnly};
+use felix_fila_http::Site;
+use felix_fila_quic::Transport;
+use felix_fila_telemetry::{Export, Readiness};
+use tokio_util::sync::CancellationToken;
+
+use crate::access::{self, Keys};
+use crate::config::Config;
+use crate::control_plane::{ControlPlane, Syncer};
+use crate::error::Error;
+use crate::limits::{HANDSHAKES, HELLO_TIMEOUT};
+use crate::threads::{self, Threads};
+use crate::{exported, http, quic};
+
+/// The sockets that a broker serves on.
+#[derive(Debug)]
+pub struct Listeners {
+    /// For clients.
+    pub quic: UdpSocket,
+    /// For `/metrics`, `/live` and `/ready`.
+    pub metrics: TcpListener,
+    /// For the HTTP API, if there is to be one.
+    pub http: Option<TcpListener>,
+}
+
+/// Reads the certificates and keys that `config` names, as a start would.
+pub fn check(config: &Config) -> Result<(), Error> {
+    if config.tls_cert_file.is_some() || config.tls_client_ca_file.is_some() {
+        access::tls(config)?;
+    }
+    ControlPlane::new(config, config.quic_bind.port())?;
+    http::check(config)?;
+    Keys::load(config).map(drop)
+}
+
+/// Runs a broker until `stop`, then delivers what it has admitted and returns.
+pub async fn serve(
+    config: Config,
+    transport: Transport,
+    listeners: Listeners,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    config.validate()?;
+    let config = Arc::new(config);
+    felix_fila_telemetry::install_metrics();
+    let (tls, identity) = (access::tls(&config)?, access::identity(&config)?);
+    let (quic_addr, metrics_addr) = (listeners.quic.local_addr()?, listeners.metrics.local_addr()?);
+    let (metrics, api) = (adopt(listeners.metrics)?, listeners.http.map(adopt).transpose()?);
+    let http_addr = api.as_ref().map(|listener| listener.local_addr()).transpose()?;
+
+    let threads = Threads::start(&config, &transport)?;
+    let plane = ControlPlane::new(&config, quic_addr.port())?;
+    let keys = Keys::load(&config)?;
+    let (meters, shutdown) = (Arc::new(Meters::new(!config.disable_timings)), Shutdown::default());
+    let cluster = Cluster::new(plane.as_ref().map(ControlPlane::membership), meters.clone());
+    let handles = Handles {
+        io: threads.io.clone(),
+        core_shards: threads.core_shards.clone(),
+        cluster: cluster.clone(),
+        cluster_store: plane.as_ref().map(|plane| plane.store(shutdown.stopping.clone())),
+        meters: meters.clone(),
+        shutdown: shutdown.clone(),
+    };
+    let Started { operations, rebalancer, sweeper } =
+        felix_broker::start(config.broker(), handles)?;
+    let syncer = plane.map(|plane| {
+        let follower = plane.follower(&config, keys.ring.clone(), rebalancer);
+        Syncer::new(plane, follower, operations.stats.clone(), meters.clone())
+    });
+
+    let (lobby, readiness) = (Lobby::new(HANDSHAKES, HELLO_TIMEOUT), Readiness::default());
+    let refresh = {
+        let (stats, meters) = (operations.stats.clone(), meters.clone());
+        let (cluster, lobby) = (cluster.clone(), lobby.clone());
+        move || exported::refresh(&stats, &meters, &cluster, &lobby)
+    };
+    let probes = felix_fila_telemetry::router_with(readiness.clone(), refresh.clone());
+
+    let sessions = access::Sessions::new(keys.ring.clone(), cluster.clone(), meters.clone());
+    let site = api.as_ref().map(|_| {
+        let relay = http::Relay::new(&config, quic_addr.port(), cluster.clone())?;
+        let routes = http::routes(&operations, sessions.clone(), relay, &shutdown, meters.clone());
+        http::site(&config, routes, &tls, &probes)
+    });
+    let site = site.transpose()?;
+    let export = Export::start(config.export(), refresh)?;
+    operations.publish.trace_with(export.tracer());
+    let endpoints =
+        quic::Endpoints::bind(&config, &transport, &tls, &identity, listeners.quic, &threads.io)?;
+    let handshake = quic::Handshake::new(config.clone(), quic_addr, sessions, meters.clone());
+    let connections = quic::Connections {
+        config: config.clone(),
+        operations,
+        cluster,
+        meters,
+        shutdown: shutdown.clone(),
+    };
+    let listener = quic::Listener::new(endpoints, lobby, handshake, connections);
+
+    announce_exposure(&config, quic_addr);
+    let stopped = CancellationToken::new();
+    let main = async {
+        readiness.set(syncer.is_none());
+        felix_fila_telemetry::listening("metrics_bind", metrics_addr);
+        http_addr.inspect(|&addr| felix_fila_telemetry::listening("http_bind", addr));
+        felix_fila_telemetry::listening("quic_bind", quic_addr);
+        let stop = async {
+            stop.await;
+            readiness.set(false);
+            tracing::info!("shutting down");
+        };
+        let serving = async {
+            match &syncer {
+                Some(syncer) => syncer.run(&readiness, stop).await,
+                None => stop.await,
+            }
+        };
+        tokio::select! {
+            () = listener.accept(&threads.io) => {}
+            () = threads::free_memory(&sweeper) => {}
+            () = tls.watch() => {}
+            () = keys.watch() => {}
+            () = serving => {}
+        }
+        listener.drain().await;
+        export.stop().await;
+        stopped.cancel();
+    };
+    let api = async {
+        if let Some((listener, site)) = api.zip(site) {
+            felix_fila_http::serve(listener, site, shutdown.draining.cancelled()).await;
+        }
+    };
+    let probes = Site::from(probes).loopback_only(config.metrics_loopback_only());
+    tokio::join!(main, api, felix_fila_http::serve(metrics, probes, stopped.cancelled()));
+    Ok(())
+}
+
+/// Logs which listeners serve only this machine, and warns if QUIC is open to anyone.
+fn announce_exposure(config: &Config, quic_addr: SocketAddr) {
+    let quic_rule = config.quic_loopback_only();
+    quic_rule.iter().chain(&config.metrics_loopback_only()).for_each(LoopbackOnly::announce);
+    let is_open = !config.has_auth() && quic_rule.is_none();
+    if is_open && !quic_addr.ip().to_canonical().is_loopback() {
+        tracing::warn!(
+            "auth is off, so anyone who can reach {quic_addr} may do everything; set auth_enabled, \
+             or bind quic_bind to 127.0.0.1"
+        );
+    }
+}
+
+fn adopt(listener: TcpListener) -> io::Result<tokio::net::TcpListener> {
+    listener.set_nonblocking(true)?;
+    tokio::net::TcpListener::from_std(listener)
+}
