@@ -161,6 +161,6 @@ impl Drop for Imported {
         let since = memory.segments.tick();
         let life = if self.published { Life::Live { since } } else { Life::Retired { at: 0 } };
         self.segments.iter().for_each(|id| memory.segments.set_life(*id, life));
-        self.shared.call_janitor(&mut memory);
+        self.shared.call_recycler(&mut memory);
     }
 }

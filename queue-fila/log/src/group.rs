@@ -64,7 +64,7 @@ impl Group {
             }
         });
         if freed {
-            self.log.shared.call_janitor(&mut memory);
+            self.log.shared.call_recycler(&mut memory);
         }
     }
 
@@ -132,7 +132,7 @@ impl Group {
         for (op, data) in records {
             memory.push(shared.segment_bytes, self.id, op, data);
             if matches!(op, Op::Truncate(_) | Op::RemoveGroup) {
-                shared.call_janitor(&mut memory);
+                shared.call_recycler(&mut memory);
             }
         }
         memory.batch.waiters.extend(done);

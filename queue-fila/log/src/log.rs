@@ -57,7 +57,7 @@ impl Log {
         let mut owner = Owner { shared: shared.clone(), held };
         if shared.threaded {
             owner.spawn("fila-log-writer", Shared::run_writer)?;
-            owner.spawn("fila-log-janitor", Shared::run_janitor)?;
+            owner.spawn("fila-log-recycler", Shared::run_recycler)?;
         }
         Ok((Self { shared, owner: Arc::new(owner) }, recovery))
     }
@@ -187,7 +187,7 @@ impl Drop for Pin {
     fn drop(&mut self) {
         let mut memory = self.shared.memory.lock();
         memory.segments.unpin(self.time);
-        self.shared.call_janitor(&mut memory);
+        self.shared.call_recycler(&mut memory);
     }
 }
 
@@ -223,7 +223,7 @@ impl Owner {
             }
         }
         shared.wake_writer.notify_one();
-        shared.wake_janitor.notify_one();
+        shared.wake_recycler.notify_one();
         // The last handle may be dropped by a callback, on the writer's own thread.
         for other in held.threads.drain(..).filter(|t| t.thread().id() != thread::current().id()) {
             if other.join().is_err() {

@@ -1,4 +1,4 @@
-//! The state that the handles, the writer and the janitor share.
+//! The state that the handles, the writer and the recycler share.
 //!
 //! Locks are taken in the order `checkpoint`, `writer`, `next`, `files`, `memory`. No I/O is done
 //! and no callback runs under `memory`, so whatever takes only that never waits for the disk.
@@ -16,10 +16,10 @@ use crate::checkpoint::{Schedule, Stored};
 use crate::directory::Directory;
 use crate::format::Identity;
 use crate::index::Index;
-use crate::janitor::{NextSegment, Stock};
 use crate::pages::Pages;
 use crate::reader::OpenFiles;
 use crate::record::{self, HEADER_BYTES, Op};
+use crate::recycler::{NextSegment, Stock};
 use crate::segments::Segments;
 use crate::space::Reading;
 use crate::writer::{Batch, Queued, Writer};
@@ -35,7 +35,7 @@ pub(crate) struct Shared {
     pub(crate) identity: Identity,
     pub(crate) options: Options,
     pub(crate) segment_bytes: u64,
-    /// False if the caller drives the writer and the janitor.
+    /// False if the caller drives the writer and the recycler.
     pub(crate) threaded: bool,
     /// Locked for the whole of a checkpoint cycle.
     pub(crate) checkpoint: Mutex<Stored>,
@@ -47,7 +47,7 @@ pub(crate) struct Shared {
     pub(crate) pages: Mutex<Pages>,
     pub(crate) memory: Mutex<Memory>,
     pub(crate) wake_writer: Condvar,
-    pub(crate) wake_janitor: Condvar,
+    pub(crate) wake_recycler: Condvar,
 }
 
 pub(crate) struct Memory {
@@ -154,7 +154,7 @@ impl Shared {
             memory.stop = Some(Stop::Failed(error.to_string()));
         }
         self.wake_writer.notify_one();
-        self.wake_janitor.notify_one();
+        self.wake_recycler.notify_one();
     }
 
     /// Ends a stride of background work that used the disk for `took`. It leaves the disk to a

@@ -129,7 +129,7 @@ impl Shared {
                     let bytes = appended - std::mem::replace(&mut memory.synced, appended);
                     evicted = memory.cache.evict(self.options.cache_bytes, writer.synced);
                     if memory.stock.note_commit(bytes, self.segment_bytes) {
-                        self.call_janitor(&mut memory);
+                        self.call_recycler(&mut memory);
                     }
                 }
             }

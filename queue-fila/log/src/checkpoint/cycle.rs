@@ -192,7 +192,7 @@ impl<'a> Cycle<'a> {
         let retired: Vec<_> = memory.segments.iter().filter(unneeded).collect();
         let at = memory.segments.tick();
         retired.iter().for_each(|(id, _)| memory.segments.set_life(*id, Life::Retired { at }));
-        self.shared.call_janitor(&mut memory);
+        self.shared.call_recycler(&mut memory);
         retired.len()
     }
 }

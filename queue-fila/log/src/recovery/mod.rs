@@ -19,11 +19,11 @@ use crate::directory::{Directory, Listing, Lock, Name};
 use crate::disk::Mode;
 use crate::format::Identity;
 use crate::index::Index;
-use crate::janitor::NextSegment;
 use crate::marker::Marker;
 use crate::pages::Pages;
 use crate::reader::OpenFiles;
 use crate::record::Op;
+use crate::recycler::NextSegment;
 use crate::segments::{Life, Segment, Segments};
 use crate::shared::{Memory, Shared};
 use crate::{Entry, EntryId, Error, GroupId, Location, Options, Result, StateReader};
@@ -203,7 +203,7 @@ impl Recovered {
             pages: Mutex::new(Pages::new()),
             memory: Mutex::new(memory),
             wake_writer: Condvar::new(),
-            wake_janitor: Condvar::new(),
+            wake_recycler: Condvar::new(),
         }
     }
 }

@@ -35,7 +35,7 @@ pub(crate) struct Stock {
     ready: bool,
     /// The current segment, if it began as an empty file.
     hollow: Option<SegmentId>,
-    /// Bytes committed since the janitor was last asked for a segment.
+    /// Bytes committed since the recycler was last asked for a segment.
     unattended: u64,
     mean_commit: u64,
     wanted: bool,
@@ -78,19 +78,19 @@ impl Stock {
 }
 
 impl Shared {
-    pub(crate) fn call_janitor(&self, memory: &mut Memory) {
+    pub(crate) fn call_recycler(&self, memory: &mut Memory) {
         memory.stock.called = true;
-        self.wake_janitor.notify_one();
+        self.wake_recycler.notify_one();
     }
 
-    /// The janitor's thread.
-    pub(crate) fn run_janitor(&self) {
+    /// The recycler's thread.
+    pub(crate) fn run_recycler(&self) {
         let mut memory = self.memory.lock();
         while memory.stop.is_none() {
             if std::mem::take(&mut memory.stock.called) {
                 parking_lot::MutexGuard::unlocked(&mut memory, || self.tidy());
             } else {
-                self.wake_janitor.wait(&mut memory);
+                self.wake_recycler.wait(&mut memory);
             }
         }
     }
