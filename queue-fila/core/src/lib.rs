@@ -14,13 +14,13 @@
 mod command;
 mod leader;
 mod ledger;
-mod line;
 mod message;
 mod policy;
 mod table;
 mod tally;
 mod throttle;
 mod time;
+mod waiting;
 
 pub use command::{Admission, Batch, Command, Receipt, Refusal, Seen, Submission};
 pub use leader::{
@@ -28,7 +28,6 @@ pub use leader::{
     Sequence, Verdict,
 };
 pub use ledger::{Image, Ledger, Producer};
-pub use line::Obstacle;
 pub use message::{Body, Cause, ConsumerId, Extra, Key, Lease, Message, Reason, Seq, Side, Token};
 pub use policy::{Fields, Policy, Retry, Selector};
 pub use table::Table;
@@ -37,6 +36,7 @@ pub use throttle::{
     Bucket, Class, Draw, Grant, Grantor, Limit, Refund, Room, Rule, Stamp, Terms, Usage, Want,
 };
 pub use time::{Clock, Micros, Millis, Now};
+pub use waiting::Obstacle;
 
 #[cfg(test)]
 mod tests;

@@ -38,7 +38,7 @@ impl<B: Fields> Leader<B> {
             Bulk::PurgeAll(side) => (*side, &None, u64::MAX),
             Bulk::Redrive(key, most) => (Side::Dead, key, most.unwrap_or(u64::MAX)),
         };
-        let ttl = self.lines[Side::Main as usize].policy().ttl;
+        let ttl = self.waiting[Side::Main as usize].policy().ttl;
         let expires = ttl.and_then(|ttl| after(self.time, ttl));
         let mut messages =
             ledger.messages(side).from(job.next).take_while(|(seq, _)| *seq <= job.last);
@@ -48,7 +48,7 @@ impl<B: Fields> Leader<B> {
             };
             if let Bulk::PurgeAll(_) = job.bulk {
                 match self.moving.get(&seq) {
-                    // It is on its way back to the line, and is met again once it is there.
+                    // It is about to be waiting again, and is met again once it is.
                     Some(Fate::Waiting) => break,
                     Some(Fate::Deleted) => {}
                     None => self.revoke(seq),

@@ -222,7 +222,7 @@ impl<B: Fields> Leader<B> {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         if session.has_credit() && !session.queued {
             session.queued = true;
-            self.desks[session.wants.side as usize].hungry.push_back(id);
+            self.dispatchers[session.wants.side as usize].hungry.push_back(id);
         } else if session.presence != Presence::Consuming && session.slots.is_empty() {
             self.remove_session(id);
         }
@@ -262,7 +262,7 @@ impl<B: Fields> Leader<B> {
             self.grace_ends.insert((until, id));
         }
         if std::mem::take(&mut session.queued) {
-            self.desks[session.wants.side as usize].hungry.retain(|queued| *queued != id);
+            self.dispatchers[session.wants.side as usize].hungry.retain(|queued| *queued != id);
         }
     }
 

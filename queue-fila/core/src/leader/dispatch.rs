@@ -26,7 +26,7 @@ pub struct Delivery {
 
 /// The deliveries under way on one side.
 #[derive(Debug, Default)]
-pub(super) struct Desk {
+pub(super) struct Dispatcher {
     /// The consumers with credit, served one message each in rotation.
     pub(super) hungry: VecDeque<ConsumerId>,
     /// The detached consumers that have just had leases committed, and so get no more.
@@ -50,7 +50,7 @@ impl<B: Fields> Leader<B> {
             self.unfinished |= (0..4 * SLICE).all(|picked| {
                 // Not before the first few, since most steps pick no more than those.
                 if picked % Ledger::WARMED == 4 {
-                    ledger.warm(self.lines[side as usize].upcoming().take(Ledger::WARMED));
+                    ledger.warm(self.waiting[side as usize].upcoming().take(Ledger::WARMED));
                 }
                 self.pick(ledger, side)
             });
@@ -60,15 +60,17 @@ impl<B: Fields> Leader<B> {
     }
 
     pub(super) fn close_takes(&mut self, side: Side) {
-        let desk = &mut self.desks[side as usize];
+        let dispatcher = &mut self.dispatchers[side as usize];
         let mut any_hungry = false;
-        for id in desk.served.drain(..) {
+        for id in dispatcher.served.drain(..) {
             let Some(session) = self.sessions.get_mut(&id) else { continue };
             session.wants.limit = Some(0);
             any_hungry |= std::mem::take(&mut session.queued);
         }
         if any_hungry {
-            desk.hungry.retain(|id| self.sessions.get(id).is_some_and(|session| session.queued));
+            dispatcher
+                .hungry
+                .retain(|id| self.sessions.get(id).is_some_and(|session| session.queued));
         }
     }
 
@@ -103,9 +105,10 @@ impl<B: Fields> Leader<B> {
 
     /// Sets the next message aside for the next consumer, if there are both.
     fn pick(&mut self, ledger: &Ledger, side: Side) -> bool {
-        let (line, desk) = (&mut self.lines[side as usize], &mut self.desks[side as usize]);
-        let Some(&holder) = desk.hungry.front() else { return false };
-        let Some(seq) = line.peek() else { return false };
+        let (waiting, dispatcher) =
+            (&mut self.waiting[side as usize], &mut self.dispatchers[side as usize]);
+        let Some(&holder) = dispatcher.hungry.front() else { return false };
+        let Some(seq) = waiting.peek() else { return false };
         let (Some(message), Some(session)) =
             (self.pending.message(ledger, seq), self.sessions.get_mut(&holder))
         else {
@@ -117,17 +120,17 @@ impl<B: Fields> Leader<B> {
         }
 
         self.last_token = (self.last_token + 1).max(self.time << TOKEN_COUNT_BITS);
-        let length = session.wants.lease.unwrap_or(line.policy().visibility_timeout);
+        let length = session.wants.lease.unwrap_or(waiting.policy().visibility_timeout);
         let lease =
             Lease { token: self.last_token, holder, length, detached: session.wants.detached };
         session.slots.insert(lease.token, seq);
         session.wants.limit = session.wants.limit.map(|limit| limit - 1);
         session.queued = session.has_credit();
-        desk.hungry.pop_front();
-        desk.hungry.extend(session.queued.then_some(holder));
+        dispatcher.hungry.pop_front();
+        dispatcher.hungry.extend(session.queued.then_some(holder));
 
-        let class = line.take(seq, message, self.now.mono);
-        let throttled = !class.buckets().is_empty() || !line.shared().buckets().is_empty();
+        let class = waiting.take(seq, message, self.now.mono);
+        let throttled = !class.buckets().is_empty() || !waiting.shared().buckets().is_empty();
         self.draws[side as usize].next.extend(throttled.then_some((seq, lease.token)));
         let stage = if throttled { Stage::Drawing } else { Stage::Leasing(None) };
         let (key, group) = (message.key.clone(), message.group());
@@ -141,7 +144,7 @@ impl<B: Fields> Leader<B> {
     pub(super) fn commit_lease(&mut self, seq: Seq) {
         let Some(hold) = self.holds.get(&seq) else { return };
         if hold.lease.detached {
-            self.desks[hold.side as usize].served.push(hold.lease.holder);
+            self.dispatchers[hold.side as usize].served.push(hold.lease.holder);
         }
         self.commands.push(Command::Lease(seq, hold.lease));
         self.sequels.push(Sequel::Leased(seq, hold.lease.token));

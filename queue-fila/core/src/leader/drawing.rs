@@ -51,7 +51,7 @@ impl<B: Fields> Leader<B> {
             (holds.into_iter(), grant.rooms.iter(), Vec::new());
         for (index, (want, granted)) in draw.wants.iter().zip(&grant.granted).enumerate() {
             for (bucket, room) in draw.buckets(want).zip(&mut rooms) {
-                self.lines[side as usize].hear(bucket, *room, waits_from);
+                self.waiting[side as usize].hear(bucket, *room, waits_from);
             }
             let wait = grant.waits.get(index).copied().unwrap_or(0);
             let valid = (now.mono.saturating_add(wait), asked_at.saturating_add(grant.lease));
@@ -99,10 +99,10 @@ impl<B: Fields> Leader<B> {
         if wants.is_empty() && refunds.is_empty() {
             return;
         }
-        let line = &self.lines[side as usize];
-        let (lease, ahead) = self.token_lease.plan(line.policy());
-        let draw = Draw { shared: line.shared().clone(), wants, refunds, lease, ahead };
-        self.outputs.token_lease = self.token_lease.better_bound(line.policy(), self.now.mono);
+        let waiting = &self.waiting[side as usize];
+        let (lease, ahead) = self.token_lease.plan(waiting.policy());
+        let draw = Draw { shared: waiting.shared().clone(), wants, refunds, lease, ahead };
+        self.outputs.token_lease = self.token_lease.better_bound(waiting.policy(), self.now.mono);
         self.outputs.draws.push((side, draw.clone()));
         self.draws[side as usize].sent = Some(Sent { draw, at: self.now.mono, holds });
     }
@@ -112,13 +112,13 @@ impl<B: Fields> Leader<B> {
         self.set_stage(seq, Stage::Redrawing(Some(stamp)));
         let Some(hold) = self.holds.get(&seq) else { return };
         self.draws[hold.side as usize].next.push((seq, hold.lease.token));
-        let shared = self.lines[hold.side as usize].shared();
+        let shared = self.waiting[hold.side as usize].shared();
         waste(&mut self.outputs.wasted, shared.buckets().iter().chain(hold.class.buckets()));
     }
 
     /// Has the next draw give back the tokens of a hold that has ended, if it had any.
     pub(super) fn refund_hold(&mut self, hold: &Hold) {
-        let buckets = self.lines[hold.side as usize].shared().buckets().iter();
+        let buckets = self.waiting[hold.side as usize].shared().buckets().iter();
         let buckets = buckets.chain(hold.class.buckets());
         let stamp = match hold.stage {
             Stage::Leasing(Some(tokens)) | Stage::Early(tokens) => {
@@ -136,7 +136,7 @@ impl<B: Fields> Leader<B> {
         let same = refunds.pop_if(|last| last.stamp == stamp && last.buckets == buckets);
         let count = same.map_or(1, |same| same.count + 1);
         for bucket in buckets.buckets() {
-            self.lines[side as usize].reopen(bucket, count, self.now.mono);
+            self.waiting[side as usize].reopen(bucket, count, self.now.mono);
         }
         refunds.push(Refund { buckets, count, stamp });
     }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{Leader, Sequel};
 use crate::{
     Admission, Body, Command, Extra, Fields, Key, Ledger, Message, Millis, Now, Receipt, Refusal,
-    Seen, Seq, Side, Submission, line::Arrival, table::trim,
+    Seen, Seq, Side, Submission, table::trim, waiting::Arrival,
 };
 
 /// The most idempotency keys that one queue remembers.
@@ -195,9 +195,9 @@ impl<B: Fields> Leader<B> {
 
     fn admit(&mut self, ledger: &Ledger, candidate: Candidate<B>) -> Result<Admission, Refusal> {
         let Candidate { key, weight, delay, ttl, group, fingerprint, redriven, body } = candidate;
-        let (line, pending, time) =
-            (&mut self.lines[Side::Main as usize], &mut self.pending, self.time);
-        let policy = line.policy();
+        let (waiting, pending, time) =
+            (&mut self.waiting[Side::Main as usize], &mut self.pending, self.time);
+        let policy = waiting.policy();
         if let Some(fingerprint) = &fingerprint {
             let first = pending.seen.get(fingerprint).copied();
             if let Some(first) = first.or_else(|| ledger.first_with(fingerprint, time)) {
@@ -234,9 +234,10 @@ impl<B: Fields> Leader<B> {
             extra: extra.clone(),
         };
         let lookup = || pending.weight(ledger, &key);
-        line.admit(Arrival { seq, message: &message, fields: Some(&body), weight: &lookup }, time);
+        waiting
+            .admit(Arrival { seq, message: &message, fields: Some(&body), weight: &lookup }, time);
         if let Some(weight) = weight {
-            self.lines.iter_mut().for_each(|line| line.set_weight(&key, weight));
+            self.waiting.iter_mut().for_each(|waiting| waiting.set_weight(&key, weight));
         }
         pending.messages.push_back((message, fingerprint));
         self.commands.push(Command::Enqueue(seq, Submission { key, weight, extra, seen, body }));

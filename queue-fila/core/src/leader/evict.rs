@@ -7,7 +7,7 @@ impl<B: Fields> Leader<B> {
     /// Deletes a slice of the messages that are older than the retention. Those are the first of
     /// their side, so retention needs no timer for each message.
     pub(super) fn end_retention(&mut self, ledger: &Ledger, side: Side) {
-        let Some(retention) = self.lines[side as usize].policy().retention else { return };
+        let Some(retention) = self.waiting[side as usize].policy().retention else { return };
         let messages = ledger.messages(side).iter();
         let old = messages.take_while(|(_, message)| message.enqueued_at + retention <= self.time);
         let at_rest = old.map(|(seq, _)| seq).filter(|seq| !self.moving.contains_key(seq));
@@ -19,7 +19,7 @@ impl<B: Fields> Leader<B> {
     /// When the oldest message's retention ends. If it has ended, a command about the message is
     /// under way, and its commit brings the next step.
     pub(super) fn retirement(&self, ledger: &Ledger, side: Side) -> Option<Millis> {
-        let retention = self.lines[side as usize].policy().retention?;
+        let retention = self.waiting[side as usize].policy().retention?;
         let (_, oldest) = ledger.messages(side).first()?;
         Some(oldest.enqueued_at + retention).filter(|at| *at > self.time)
     }

@@ -51,7 +51,7 @@ impl Stage {
 
 impl<B: Fields> Leader<B> {
     pub(super) fn begin_hold(&mut self, seq: Seq, hold: Hold) {
-        self.lines[hold.side as usize].lease_began(seq, &hold.key);
+        self.waiting[hold.side as usize].lease_began(seq, &hold.key);
         self.holds.insert(seq, hold);
     }
 
@@ -69,10 +69,10 @@ impl<B: Fields> Leader<B> {
         let hold = self.holds.remove(&seq)?;
         trim(&mut self.holds);
         self.timer_of(hold.stage).map(|(timers, at)| timers.remove(&(at, seq)));
-        let line = &mut self.lines[hold.side as usize];
-        line.lease_ended(seq, &hold.key);
+        let waiting = &mut self.waiting[hold.side as usize];
+        waiting.lease_ended(seq, &hold.key);
         match hold.stage {
-            Stage::Delivered { .. } | Stage::Judging => line.finished(self.now.mono),
+            Stage::Delivered { .. } | Stage::Judging => waiting.finished(self.now.mono),
             _ => self.refund_hold(&hold),
         }
         Some(hold)
@@ -90,7 +90,9 @@ impl<B: Fields> Leader<B> {
             }
         }
         for (seq, class) in picked.into_iter().rev() {
-            self.line_up(ledger, seq, None, |line, arrival, _| line.put_back(arrival, class));
+            self.add_waiting(ledger, seq, None, |waiting, arrival, _| {
+                waiting.put_back(arrival, class)
+            });
         }
     }
 

@@ -4,7 +4,7 @@
 //! reports each applied batch with [`Leader::committed`]. The answer to a request may be sent once
 //! every batch sealed or open at that time has been applied.
 //!
-//! Every message is in exactly one of three hands: waiting in a [`Line`], held for a consumer, or
+//! Every message is in exactly one of three states: in [`Waiting`], held for a consumer, or
 //! moving, which is to say that a command about it has not been applied yet.
 
 mod bulk;
@@ -31,14 +31,15 @@ pub use self::{
     settle::{Action, Failure, Verdict},
 };
 use self::{
-    bulk::Job, consumers::Session, dispatch::Desk, drawing::Draws, enqueue::Pending, hold::Hold,
+    bulk::Job, consumers::Session, dispatch::Dispatcher, drawing::Draws, enqueue::Pending,
+    hold::Hold,
 };
 use crate::{
     Batch, ByThrottle, Clock, Command, ConsumerId, Draw, Fields, Ledger, Message, Micros, Millis,
     Now, Policy, Seq, Side, Tally, Token,
-    line::{Arrival, Line},
     table::trim,
     throttle::TokenLease,
+    waiting::{Arrival, Waiting},
 };
 
 /// How many items each kind of work handles in one step, so that none holds up the others.
@@ -55,8 +56,8 @@ pub struct Leader<B> {
     rng: fastrand::Rng,
     /// Where the scan of the ledger stands, until it is done.
     loading: Option<Seq>,
-    lines: [Line; 2],
-    desks: [Desk; 2],
+    waiting: [Waiting; 2],
+    dispatchers: [Dispatcher; 2],
     draws: [Draws; 2],
     token_lease: TokenLease,
     holds: HashMap<Seq, Hold>,
@@ -130,8 +131,8 @@ impl<B: Fields> Leader<B> {
             time,
             rng: fastrand::Rng::with_seed(seed),
             loading: Some(0),
-            lines: Default::default(),
-            desks: Default::default(),
+            waiting: Default::default(),
+            dispatchers: Default::default(),
             draws: Default::default(),
             token_lease: TokenLease::default(),
             holds: HashMap::default(),
@@ -156,12 +157,12 @@ impl<B: Fields> Leader<B> {
         }
         for seq in image.leases.keys() {
             let Some(message) = ledger.message(*seq) else { continue };
-            leader.lines[message.side() as usize].reserve_group(*seq, message);
+            leader.waiting[message.side() as usize].reserve_group(*seq, message);
         }
         leader
     }
 
-    /// Lines up the next slice of the backlog, and says whether that was the last.
+    /// Adds the next slice of the backlog to the waiting messages, and says whether that was the last.
     pub fn load(&mut self, ledger: &Ledger, now: Now) -> bool {
         let Some(start) = self.loading else { return true };
         self.observe(now);
@@ -176,7 +177,7 @@ impl<B: Fields> Leader<B> {
                 if !ledger.image().leases.contains_key(&seq) {
                     let weight = || ledger.weight(&message.key);
                     let arrival = Arrival { seq, message, fields: None, weight: &weight };
-                    self.lines[side as usize].admit(arrival, self.time);
+                    self.waiting[side as usize].admit(arrival, self.time);
                 }
             }
         }
@@ -189,7 +190,7 @@ impl<B: Fields> Leader<B> {
     /// Changes one side's policy.
     pub fn set_policy(&mut self, ledger: &Ledger, side: Side, policy: Policy, now: Now) {
         self.observe(now);
-        if policy.throttles != self.lines[side as usize].policy().throttles {
+        if policy.throttles != self.waiting[side as usize].policy().throttles {
             // These were picked under the old throttles, and must not slip past the new.
             let undelivered = |hold: &Hold| hold.side == side && hold.stage.is_undelivered();
             let picked = self.holds.iter().filter(|(_, hold)| undelivered(hold));
@@ -197,7 +198,7 @@ impl<B: Fields> Leader<B> {
             self.give_back(ledger, picked);
         }
         let leases = self.holds.iter().filter(|(_, hold)| hold.side == side);
-        self.lines[side as usize].set_policy(
+        self.waiting[side as usize].set_policy(
             policy,
             leases.map(|(seq, hold)| (*seq, &hold.key)),
             now.mono,
@@ -215,14 +216,14 @@ impl<B: Fields> Leader<B> {
             self.in_slices(|leader| leader.end_ttl(ledger, side));
             self.in_slices(|leader| leader.end_delay(ledger, side));
             if !self.is_drawing(side) {
-                self.in_slices(|leader| leader.lines[side as usize].open_gate(now.mono));
+                self.in_slices(|leader| leader.waiting[side as usize].open_gate(now.mono));
             }
             self.index_from_memory(ledger, side);
         }
         self.run_job(ledger);
         for side in Side::BOTH {
             self.dispatch(ledger, side);
-            self.lines[side as usize].count_limited(&mut self.outputs.limited);
+            self.waiting[side as usize].count_limited(&mut self.outputs.limited);
         }
     }
 
@@ -236,11 +237,12 @@ impl<B: Fields> Leader<B> {
         }
         let ends = [&self.releases, &self.lease_ends, &self.grace_ends].map(BTreeSet::first);
         let undrawn = Side::BOTH.into_iter().filter(|side| !self.is_drawing(*side));
-        let gates = undrawn.filter_map(|side| self.lines[side as usize].next_alarm());
-        let alarms = ends.into_iter().flatten().map(|(at, _)| *at).chain(gates);
+        let gates = undrawn.filter_map(|side| self.waiting[side as usize].next_timer());
+        let timers = ends.into_iter().flatten().map(|(at, _)| *at).chain(gates);
         let until = |at: Millis| at.saturating_sub(self.time).saturating_mul(1000);
-        let times = self.lines.iter().filter_map(Line::next_time).map(|at| until(at).min(recheck));
-        let waits = alarms.map(|at| at.saturating_sub(self.now.mono)).chain(times);
+        let times =
+            self.waiting.iter().filter_map(Waiting::next_time).map(|at| until(at).min(recheck));
+        let waits = timers.map(|at| at.saturating_sub(self.now.mono)).chain(times);
         let retirements = Side::BOTH.into_iter().filter_map(|side| self.retirement(ledger, side));
         waits.chain(retirements.chain(self.forgetting_at(ledger)).map(until)).min()
     }
@@ -270,7 +272,7 @@ impl<B: Fields> Leader<B> {
                 Sequel::Leased(seq, token) => self.leased(ledger, seq, token),
                 Sequel::Moved(seq) => {
                     if self.moving.remove(&seq) == Some(Fate::Waiting) {
-                        self.line_up(ledger, seq, None, Line::admit);
+                        self.add_waiting(ledger, seq, None, Waiting::admit);
                     }
                 }
             }
@@ -296,27 +298,27 @@ impl<B: Fields> Leader<B> {
     }
 
     fn end_delay(&mut self, ledger: &Ledger, side: Side) -> bool {
-        let due = self.lines[side as usize].pop_due(self.time);
-        due.map(|seq| self.line_up(ledger, seq, None, Line::advance)).is_some()
+        let due = self.waiting[side as usize].pop_due(self.time);
+        due.map(|seq| self.add_waiting(ledger, seq, None, Waiting::advance)).is_some()
     }
 
     fn end_ttl(&mut self, ledger: &Ledger, side: Side) -> bool {
-        let expired = self.lines[side as usize].pop_expired(self.time);
+        let expired = self.waiting[side as usize].pop_expired(self.time);
         expired.map(|seq| self.expire(ledger, seq)).is_some()
     }
 
-    /// Hands a message to its side's line through `door`.
-    fn line_up(
+    /// Adds a message to its side's waiting messages by calling `enter`.
+    fn add_waiting(
         &mut self,
         ledger: &Ledger,
         seq: Seq,
         fields: Option<&dyn Fields>,
-        door: impl FnOnce(&mut Line, Arrival, Millis),
+        enter: impl FnOnce(&mut Waiting, Arrival, Millis),
     ) {
         let Some(message) = self.pending.message(ledger, seq) else { return };
         let weight = || self.pending.weight(ledger, &message.key);
         let arrival = Arrival { seq, message, fields, weight: &weight };
-        door(&mut self.lines[message.side() as usize], arrival, self.time);
+        enter(&mut self.waiting[message.side() as usize], arrival, self.time);
     }
 
     /// Takes a message off its side for good, by the command that `command` makes of it.
@@ -327,7 +329,7 @@ impl<B: Fields> Leader<B> {
         command: impl FnOnce(&Message) -> Command<B>,
     ) {
         let Some(message) = self.pending.message(ledger, seq) else { return };
-        let next = self.lines[message.side() as usize].discharge(seq, message);
+        let next = self.waiting[message.side() as usize].discharge(seq, message);
         let command = command(message);
         let tally = &mut self.outputs.tallies[Side::Main as usize];
         match command {
@@ -337,7 +339,7 @@ impl<B: Fields> Leader<B> {
         }
         self.set_moving(seq, command);
         if let Some(next) = next {
-            self.line_up(ledger, next, None, Line::advance);
+            self.add_waiting(ledger, next, None, Waiting::advance);
         }
     }
 
@@ -353,7 +355,7 @@ impl<B: Fields> Leader<B> {
     /// Every message that it accounts for, once for each hand that it is in.
     #[cfg(test)]
     pub(crate) fn members(&self) -> Vec<Seq> {
-        let waiting = self.lines.iter().flat_map(Line::members);
+        let waiting = self.waiting.iter().flat_map(Waiting::members);
         waiting.chain(self.holds.keys().copied()).chain(self.moving.keys().copied()).collect()
     }
 }

@@ -34,7 +34,7 @@ impl<B: Fields> Leader<B> {
         let consumers = sessions.filter(|session| session.presence == Presence::Consuming).count();
         let demand = match consumers {
             0 => Some(Obstacle::NoConsumer),
-            _ => self.desks[side as usize].hungry.is_empty().then_some(Obstacle::NoCredit),
+            _ => self.dispatchers[side as usize].hungry.is_empty().then_some(Obstacle::NoCredit),
         };
         Report {
             waiting: messages.len() - in_flight,
@@ -44,7 +44,7 @@ impl<B: Fields> Leader<B> {
             oldest_age: messages
                 .first()
                 .map(|(_, first)| self.time.saturating_sub(first.enqueued_at)),
-            obstacles: self.lines[side as usize].obstacles(demand),
+            obstacles: self.waiting[side as usize].obstacles(demand),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! How a lease ends, and what follows a failed attempt.
 
 use super::{Fate, Leader, enqueue::after, hold::Stage};
-use crate::{Cause, Command, Fields, Ledger, Millis, Now, Reason, Seq, Side, Token, line::Line};
+use crate::{
+    Cause, Command, Fields, Ledger, Millis, Now, Reason, Seq, Side, Token, waiting::Waiting,
+};
 
 /// What a consumer can do with a lease.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,10 +79,10 @@ impl<B: Fields> Leader<B> {
                 self.outputs.tallies[side as usize].acked += 1;
                 self.end_hold(seq);
                 self.free_slot(lease.holder, token, false);
-                // Of its line, only its group still knows a leased message, so it is not looked up.
+                // Only its ordering group still refers to a leased message, so it is not looked up.
                 self.set_moving(seq, Command::Remove(seq));
-                if let Some(next) = self.lines[side as usize].leave_group(seq, group) {
-                    self.line_up(ledger, next, None, Line::advance);
+                if let Some(next) = self.waiting[side as usize].leave_group(seq, group) {
+                    self.add_waiting(ledger, next, None, Waiting::advance);
                 }
             }
             Action::Nack { delay, error } => {
@@ -122,7 +124,7 @@ impl<B: Fields> Leader<B> {
         let Some(hold) = self.holds.get(&seq).filter(|hold| hold.lease.token == token) else {
             return;
         };
-        let retry = self.lines[hold.side as usize].policy().retry;
+        let retry = self.waiting[hold.side as usize].policy().retry;
         // A dead letter has nowhere further to go.
         let spent =
             hold.side == Side::Main && retry.max_attempts.is_some_and(|max| attempts >= max);
@@ -163,7 +165,7 @@ impl<B: Fields> Leader<B> {
         *(if reason == Reason::Nack { &mut tally.nacked } else { &mut tally.expired }) += 1;
         let attempts = message.attempts.saturating_add(1);
         let failure = Failure { seq, token: hold.lease.token, attempts, reason, error, delay };
-        if self.lines[hold.side as usize].policy().ask_on_failure {
+        if self.waiting[hold.side as usize].policy().ask_on_failure {
             self.set_stage(seq, Stage::Judging);
             self.outputs.failures.push(failure);
         } else {
@@ -173,7 +175,7 @@ impl<B: Fields> Leader<B> {
 
     /// Ends the wait of a message whose TTL has run out.
     pub(super) fn expire(&mut self, ledger: &Ledger, seq: Seq) {
-        let (delete, at) = (self.lines[Side::Main as usize].policy().delete_expired, self.time);
+        let (delete, at) = (self.waiting[Side::Main as usize].policy().delete_expired, self.time);
         self.discharge(ledger, seq, |message| {
             if delete {
                 return Command::Remove(seq);

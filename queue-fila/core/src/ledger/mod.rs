@@ -1,14 +1,14 @@
 //! The replicated state of a queue. Applying reads no clock, random number or hash order.
 
-mod census;
-mod recall;
+mod dedup;
+mod key_counts;
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use self::{census::Census, recall::Recall};
-pub use recall::Producer;
+use self::{dedup::Dedup, key_counts::KeyCounts};
+pub use dedup::Producer;
 
 use crate::{
     Batch, Body, Cause, Command, Extra, Key, Lease, Message, Millis, Seen, Seq, Side, Submission,
@@ -45,8 +45,8 @@ pub struct Image {
 #[derive(Debug, Default)]
 pub struct Ledger {
     image: Image,
-    census: [Census; 2],
-    recall: Recall,
+    key_counts: [KeyCounts; 2],
+    dedup: Dedup,
     live_bytes: u64,
 }
 
@@ -56,10 +56,10 @@ impl Ledger {
 
     /// The ledger that `image` was taken of.
     pub fn restore(image: Image) -> Self {
-        let mut ledger = Self { recall: Recall::of(&image), ..Self::default() };
-        for (census, messages) in ledger.census.iter_mut().zip(&image.messages) {
+        let mut ledger = Self { dedup: Dedup::of(&image), ..Self::default() };
+        for (key_counts, messages) in ledger.key_counts.iter_mut().zip(&image.messages) {
             for (_, message) in messages.iter() {
-                census.add(message.key.clone());
+                key_counts.add(message.key.clone());
                 ledger.live_bytes += u64::from(message.body.len);
             }
         }
@@ -102,12 +102,12 @@ impl Ledger {
 
     /// How many messages `key` has on one side, leased ones included.
     pub fn backlog(&self, side: Side, key: &Key) -> u64 {
-        self.census[side as usize].count(key)
+        self.key_counts[side as usize].count(key)
     }
 
     /// Each key of one side and its number of messages, in no order.
     pub fn keys(&self, side: Side) -> impl ExactSizeIterator<Item = (&Key, u64)> {
-        self.census[side as usize].iter()
+        self.key_counts[side as usize].iter()
     }
 
     /// Notes that compaction moved a body. This is the one change that is not replicated.
@@ -133,7 +133,7 @@ impl Ledger {
     pub fn apply_unchecked(&mut self, batch: Batch<Body>) {
         self.image.serial = batch.serial;
         self.image.time = self.image.time.max(batch.time);
-        self.recall.forget_old(&mut self.image, batch.commands.len());
+        self.dedup.forget_old(&mut self.image, batch.commands.len());
         let mut commands = batch.commands.into_iter();
         while commands.len() > 0 {
             self.warm(commands.as_slice().iter().take(Self::WARMED).filter_map(|command| {
@@ -150,7 +150,7 @@ impl Ledger {
         match command {
             Command::Enqueue(seq, submission) => self.enqueue(seq, submission),
             Command::Receipt { producer, oldest, receipt } => {
-                self.recall.note_receipt(&mut self.image, producer, oldest, receipt);
+                self.dedup.note_receipt(&mut self.image, producer, oldest, receipt);
             }
             Command::Lease(seq, lease) => {
                 self.image.last_token = self.image.last_token.max(lease.token);
@@ -194,7 +194,7 @@ impl Ledger {
             };
         }
         if let Some(seen) = seen {
-            self.recall.note_seen(&mut self.image, seq, *seen);
+            self.dedup.note_seen(&mut self.image, seq, *seen);
         }
         self.put(seq, Message { key, enqueued_at: self.image.time, attempts: 0, body, extra });
     }
@@ -210,7 +210,7 @@ impl Ledger {
 
     fn put(&mut self, seq: Seq, mut message: Message) {
         let side = message.side() as usize;
-        message.key = self.census[side].add(message.key);
+        message.key = self.key_counts[side].add(message.key);
         self.live_bytes += u64::from(message.body.len);
         self.image.messages[side].insert(seq, message);
     }
@@ -218,14 +218,14 @@ impl Ledger {
     fn take(&mut self, seq: Seq) -> Option<Message> {
         let message = self.image.messages.iter_mut().find_map(|messages| messages.remove(seq))?;
         self.image.leases.remove(&seq);
-        self.census[message.side() as usize].remove(&message.key);
+        self.key_counts[message.side() as usize].remove(&message.key);
         self.live_bytes -= u64::from(message.body.len);
         Some(message)
     }
 
     fn forget_weight(&mut self, key: &Key) {
         if self.image.weights.len() > REMEMBERED_WEIGHTS
-            && self.census.iter().all(|census| census.count(key) == 0)
+            && self.key_counts.iter().all(|key_counts| key_counts.count(key) == 0)
             && self.image.weights.contains_key(key)
         {
             Arc::make_mut(&mut self.image.weights).remove(key);

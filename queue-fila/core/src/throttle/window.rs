@@ -17,7 +17,7 @@ pub(super) struct Window {
     grants: VecDeque<(Micros, u64)>,
     total: u64,
     /// The queues that found it full, in that order, each with the time its claim lapses.
-    line: Vec<(u64, Micros)>,
+    waiters: Vec<(u64, Micros)>,
 }
 
 impl Window {
@@ -74,25 +74,25 @@ impl Window {
     /// Drops the grants that no quota counts any more, and says when the last of the rest goes.
     pub(super) fn forget(&mut self, longest: Micros, now: Micros) -> Option<Micros> {
         while self.grants.pop_front_if(|(at, _)| *at + longest <= now).is_some() {}
-        self.line.retain(|(_, lapses)| now < *lapses);
-        let claims = self.line.iter().map(|(_, lapses)| *lapses);
+        self.waiters.retain(|(_, lapses)| now < *lapses);
+        let claims = self.waiters.iter().map(|(_, lapses)| *lapses);
         self.grants.back().map(|(at, _)| at + longest).into_iter().chain(claims).max()
     }
 
     /// Whether no other queue has waited longer. Without this, the queue whose timer fires first
     /// would take every token.
     pub(super) fn is_turn_of(&self, queue: u64) -> bool {
-        self.line.first().is_none_or(|(first, _)| *first == queue)
+        self.waiters.first().is_none_or(|(first, _)| *first == queue)
     }
 
     pub(super) fn join_line(&mut self, queue: u64, lapses: Micros) {
-        match self.line.iter_mut().find(|(waiting, _)| *waiting == queue) {
+        match self.waiters.iter_mut().find(|(waiting, _)| *waiting == queue) {
             Some(claim) => claim.1 = lapses,
-            None => self.line.push((queue, lapses)),
+            None => self.waiters.push((queue, lapses)),
         }
     }
 
     pub(super) fn leave_line(&mut self, queue: u64) {
-        self.line.retain(|(waiting, _)| *waiting != queue);
+        self.waiters.retain(|(waiting, _)| *waiting != queue);
     }
 }

@@ -23,13 +23,13 @@ pub struct Producer {
 
 /// The indexes into an image's `producers` and `seen`.
 #[derive(Debug, Default)]
-pub(super) struct Recall {
+pub(super) struct Dedup {
     producers: HashMap<u64, u64>,
     last_place: u64,
     seen: HashMap<[u8; 16], Seq>,
 }
 
-impl Recall {
+impl Dedup {
     pub(super) fn of(image: &Image) -> Self {
         Self {
             producers: image.producers.iter().map(|(place, one)| (one.id, place)).collect(),
@@ -80,13 +80,13 @@ impl Recall {
 impl Ledger {
     /// The answers remembered for a producer, the latest last.
     pub(crate) fn receipts(&self, producer: u64) -> &[Receipt] {
-        let place = self.recall.producers.get(&producer);
+        let place = self.dedup.producers.get(&producer);
         place.and_then(|place| self.image.producers.get(*place)).map_or(&[], |one| &one.receipts)
     }
 
     /// The message that had this idempotency key, if it is still remembered at `time`.
     pub(crate) fn first_with(&self, fingerprint: &[u8; 16], time: Millis) -> Option<Seq> {
-        let seq = *self.recall.seen.get(fingerprint)?;
+        let seq = *self.dedup.seen.get(fingerprint)?;
         self.image.seen.get(seq).filter(|seen| time < seen.until).map(|_| seq)
     }
 

@@ -26,7 +26,7 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub(crate) struct Line {
+pub(crate) struct Waiting {
     policy: Policy,
     /// The buckets of the throttles that have no key.
     shared: Class,
@@ -41,7 +41,7 @@ pub(crate) struct Line {
     uncounted: Seq,
 }
 
-/// A message on its way into a [`Line`].
+/// A message on its way into [`Waiting`].
 #[derive(Clone, Copy)]
 pub(crate) struct Arrival<'a> {
     pub(crate) seq: Seq,
@@ -52,7 +52,7 @@ pub(crate) struct Arrival<'a> {
     pub(crate) weight: &'a dyn Fn() -> u16,
 }
 
-impl Line {
+impl Waiting {
     pub(crate) fn policy(&self) -> &Policy {
         &self.policy
     }
@@ -229,8 +229,8 @@ impl Line {
     }
 
     /// When a bucket next opens.
-    pub(crate) fn next_alarm(&self) -> Option<Micros> {
-        self.scheduler.gates.next_alarm()
+    pub(crate) fn next_timer(&self) -> Option<Micros> {
+        self.scheduler.gates.next_timer()
     }
 
     /// When a delay or TTL next ends.

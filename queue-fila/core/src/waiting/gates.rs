@@ -18,7 +18,7 @@ const FOLLOW_UP: Micros = 1000;
 #[derive(Debug, Default)]
 pub(super) struct Gates {
     gates: HashMap<Bucket, Gate>,
-    alarms: BTreeSet<(Micros, Bucket)>,
+    timers: BTreeSet<(Micros, Bucket)>,
 }
 
 #[derive(Debug, Default)]
@@ -26,7 +26,7 @@ pub(super) struct Gate {
     /// How many more messages may be picked.
     room: u32,
     /// When to let waiters through, and for how many tokens.
-    alarm: Option<(Micros, u32)>,
+    timer: Option<(Micros, u32)>,
     /// For how many tokens it last opened.
     opened_for: u32,
     /// The parked runs of keys with a head start, and of backlogged ones.
@@ -107,31 +107,31 @@ impl Gates {
     pub(super) fn update(&mut self, bucket: &Bucket, room: Room, now: Micros) {
         if room.wait > 0 || self.gates.contains_key(bucket) {
             self.gates.entry(bucket.clone()).or_default().room = 0;
-            self.set_alarm(bucket, now + room.wait, room.count);
+            self.set_timer(bucket, now + room.wait, room.count);
         }
     }
 
     /// Makes a gate ask again at once, because `count` of its tokens are being given back.
     pub(super) fn reopen(&mut self, bucket: &Bucket, count: u32, now: Micros) {
-        self.set_alarm(bucket, now, count);
+        self.set_timer(bucket, now, count);
     }
 
     /// Makes every gate ask again, because the limits changed.
     pub(super) fn reconsider(&mut self, now: Micros) {
         let buckets: BTreeSet<Bucket> = self.gates.keys().cloned().collect();
-        buckets.iter().for_each(|bucket| self.set_alarm(bucket, now, 1));
+        buckets.iter().for_each(|bucket| self.set_timer(bucket, now, 1));
     }
 
-    pub(super) fn next_alarm(&self) -> Option<Micros> {
-        self.alarms.first().map(|(at, _)| *at)
+    pub(super) fn next_timer(&self) -> Option<Micros> {
+        self.timers.first().map(|(at, _)| *at)
     }
 
     /// Opens one gate whose time has come, and says for how many messages to unpark its waiters.
     pub(super) fn open_next(&mut self, now: Micros) -> Option<(Bucket, u32)> {
-        self.next_alarm().filter(|at| *at <= now)?;
-        let (_, bucket) = self.alarms.pop_first()?;
+        self.next_timer().filter(|at| *at <= now)?;
+        let (_, bucket) = self.timers.pop_first()?;
         let gate = self.gates.get_mut(&bucket)?;
-        let (_, count) = gate.alarm.take()?;
+        let (_, count) = gate.timer.take()?;
         gate.opened_for = count;
         if gate.room == 0 {
             gate.room = count;
@@ -143,21 +143,21 @@ impl Gates {
     pub(super) fn opened(&mut self, bucket: &Bucket, count: u32, had_waiters: bool, now: Micros) {
         let Some(gate) = self.gates.get(bucket) else { return };
         if gate.waiters.iter().any(|waiters| !waiters.is_empty()) {
-            self.set_alarm(bucket, now + FOLLOW_UP, count.saturating_mul(2));
+            self.set_timer(bucket, now + FOLLOW_UP, count.saturating_mul(2));
         } else if had_waiters {
             // Keep the count of its room for a while, or the next pick would overdraw it.
-            self.set_alarm(bucket, now + 1000 * FOLLOW_UP, count);
+            self.set_timer(bucket, now + 1000 * FOLLOW_UP, count);
         } else {
             self.gates.remove(bucket);
             trim(&mut self.gates);
         }
     }
 
-    fn set_alarm(&mut self, bucket: &Bucket, at: Micros, count: u32) {
+    fn set_timer(&mut self, bucket: &Bucket, at: Micros, count: u32) {
         let Some(gate) = self.gates.get_mut(bucket) else { return };
-        if let Some((old, _)) = gate.alarm.replace((at, count)) {
-            self.alarms.remove(&(old, bucket.clone()));
+        if let Some((old, _)) = gate.timer.replace((at, count)) {
+            self.timers.remove(&(old, bucket.clone()));
         }
-        self.alarms.insert((at, bucket.clone()));
+        self.timers.insert((at, bucket.clone()));
     }
 }

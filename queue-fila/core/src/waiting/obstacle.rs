@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Line, scheduler::is_capped};
+use super::{Waiting, scheduler::is_capped};
 use crate::{ByThrottle, tally};
 
 /// One reason why messages are not being delivered.
@@ -28,7 +28,7 @@ pub enum Obstacle {
     Delay,
 }
 
-impl Line {
+impl Waiting {
     /// Adds the messages that a full bucket has begun to hold since the last call.
     pub(crate) fn count_limited(&mut self, limited: &mut ByThrottle) {
         while let Some((throttle, count)) = self.scheduler.limited.pop_first() {

@@ -7,9 +7,9 @@ use foldhash::HashMap;
 use crate::{Key, table::trim};
 
 #[derive(Debug, Default)]
-pub(super) struct Census(HashMap<Key, u64>);
+pub(super) struct KeyCounts(HashMap<Key, u64>);
 
-impl Census {
+impl KeyCounts {
     /// Counts one more message, and gives the copy of the key that all its messages share.
     pub(super) fn add(&mut self, key: Key) -> Key {
         let entry = match self.0.entry(key) {
