@@ -12,26 +12,26 @@
 //! The [`Grantor`] hands out throttle tokens to the leaders of all queues.
 
 mod command;
+mod counters;
 mod leader;
 mod ledger;
 mod message;
 mod policy;
 mod table;
-mod tally;
 mod throttle;
 mod time;
 mod waiting;
 
 pub use command::{Admission, Batch, Command, Receipt, Refusal, Seen, Submission};
+pub use counters::{ByThrottle, Counters};
 pub use leader::{
-    Action, Bulk, Candidate, Consumer, Delivery, Failure, Leader, Misordered, Outputs, Report,
-    Sequence, Verdict,
+    Action, Bulk, Candidate, Consumer, Delivery, FailedAttempt, Leader, Misordered, Outputs,
+    Report, Sequence, Verdict,
 };
 pub use ledger::{Image, Ledger, Producer};
 pub use message::{Body, Cause, ConsumerId, Extra, Key, Lease, Message, Reason, Seq, Side, Token};
 pub use policy::{Fields, Policy, Retry, Selector};
 pub use table::Table;
-pub use tally::{ByThrottle, Tally};
 pub use throttle::{
     Bucket, Class, Draw, Grant, Grantor, Limit, Refund, Room, Rule, Stamp, Terms, Usage, Want,
 };

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Bucket, ByThrottle, Class, Draw, Fields, Grant, Ledger, Micros, Now, Refund, Seq, Side, Stamp,
-    Token, Want, tally,
+    Token, Want, counters,
 };
 
 /// The draws of one side.
@@ -143,5 +143,5 @@ impl<B: Fields> Leader<B> {
 }
 
 fn waste<'a>(wasted: &mut ByThrottle, buckets: impl Iterator<Item = &'a Bucket>) {
-    buckets.for_each(|bucket| tally::add(wasted, &bucket.throttle, 1));
+    buckets.for_each(|bucket| counters::add(wasted, &bucket.throttle, 1));
 }

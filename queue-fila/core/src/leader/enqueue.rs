@@ -183,7 +183,7 @@ impl<B: Fields> Leader<B> {
             candidate.and_then(|one| self.admit(ledger, one)).unwrap_or_else(Admission::Refused)
         };
         let admissions: Vec<Admission> = candidates.into_iter().map(admit).collect();
-        self.outputs.tallies[Side::Main as usize].enqueued += self.pending.next_seq() - first;
+        self.outputs.counters[Side::Main as usize].enqueued += self.pending.next_seq() - first;
         if let Some(Sequence { producer, number, oldest }) = sequence {
             let receipt = Receipt::new(number, first, &admissions);
             self.pending.receipts.entry(producer).or_default().push_back(receipt.clone());

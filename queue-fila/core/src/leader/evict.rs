@@ -34,7 +34,7 @@ impl<B: Fields> Leader<B> {
         };
         let is_due = is_free && !self.moving.contains_key(&seq);
         if is_due {
-            self.outputs.tallies[message.side() as usize].acked += 1;
+            self.outputs.counters[message.side() as usize].acked += 1;
             self.evict(ledger, seq);
         }
         is_due

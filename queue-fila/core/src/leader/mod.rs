@@ -28,15 +28,15 @@ pub use self::{
     dispatch::Delivery,
     enqueue::{Candidate, Misordered, Sequence},
     report::Report,
-    settle::{Action, Failure, Verdict},
+    settle::{Action, FailedAttempt, Verdict},
 };
 use self::{
     bulk::Job, consumers::Session, dispatch::Dispatcher, drawing::Draws, enqueue::Pending,
     hold::Hold,
 };
 use crate::{
-    Batch, ByThrottle, Clock, Command, ConsumerId, Draw, Fields, Ledger, Message, Micros, Millis,
-    Now, Policy, Seq, Side, Tally, Token,
+    Batch, ByThrottle, Clock, Command, ConsumerId, Counters, Draw, Fields, Ledger, Message, Micros,
+    Millis, Now, Policy, Seq, Side, Token,
     table::trim,
     throttle::TokenLease,
     waiting::{Arrival, Waiting},
@@ -93,11 +93,11 @@ pub struct Outputs {
     /// until the policy has it.
     pub token_lease: Option<Millis>,
     /// Failed attempts, each to be answered with [`Leader::judge`].
-    pub failures: Vec<Failure>,
+    pub failures: Vec<FailedAttempt>,
     /// Bulk jobs whose last command is in the open batch, and how many messages each moved.
     pub finished: Vec<(u64, u64)>,
     /// What the open batch does to each side.
-    pub tallies: [Tally; 2],
+    pub counters: [Counters; 2],
     /// Messages that a full bucket has begun to hold.
     pub limited: ByThrottle,
     /// Tokens that were granted and never spent.
@@ -331,10 +331,10 @@ impl<B: Fields> Leader<B> {
         let Some(message) = self.pending.message(ledger, seq) else { return };
         let next = self.waiting[message.side() as usize].discharge(seq, message);
         let command = command(message);
-        let tally = &mut self.outputs.tallies[Side::Main as usize];
+        let counters = &mut self.outputs.counters[Side::Main as usize];
         match command {
-            Command::Bury(..) => tally.dead_lettered += 1,
-            Command::Redrive(..) => tally.redriven += 1,
+            Command::Bury(..) => counters.dead_lettered += 1,
+            Command::Redrive(..) => counters.redriven += 1,
             _ => {}
         }
         self.set_moving(seq, command);

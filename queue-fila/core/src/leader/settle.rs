@@ -29,7 +29,7 @@ pub enum Action {
 
 /// A failed attempt.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Failure {
+pub struct FailedAttempt {
     /// The message.
     pub seq: Seq,
     /// The lease that it failed under.
@@ -76,7 +76,7 @@ impl<B: Fields> Leader<B> {
         let (lease, stage, side, group) = (hold.lease, hold.stage, hold.side, hold.group);
         match action {
             Action::Ack | Action::Discard => {
-                self.outputs.tallies[side as usize].acked += 1;
+                self.outputs.counters[side as usize].acked += 1;
                 self.end_hold(seq);
                 self.free_slot(lease.holder, token, false);
                 // Only its ordering group still refers to a leased message, so it is not looked up.
@@ -118,9 +118,15 @@ impl<B: Fields> Leader<B> {
     }
 
     /// Ends a failed attempt as a hook decided or, without a verdict, as the retry policy does.
-    pub fn judge(&mut self, ledger: &Ledger, failure: Failure, verdict: Option<Verdict>, now: Now) {
+    pub fn judge(
+        &mut self,
+        ledger: &Ledger,
+        failure: FailedAttempt,
+        verdict: Option<Verdict>,
+        now: Now,
+    ) {
         self.observe(now);
-        let Failure { seq, token, attempts, reason, error, delay } = failure;
+        let FailedAttempt { seq, token, attempts, reason, error, delay } = failure;
         let Some(hold) = self.holds.get(&seq).filter(|hold| hold.lease.token == token) else {
             return;
         };
@@ -161,10 +167,11 @@ impl<B: Fields> Leader<B> {
         let (Some(hold), Some(message)) = (self.holds.get(&seq), ledger.message(seq)) else {
             unreachable!("a delivered message is held, and is in the ledger");
         };
-        let tally = &mut self.outputs.tallies[hold.side as usize];
-        *(if reason == Reason::Nack { &mut tally.nacked } else { &mut tally.expired }) += 1;
+        let counters = &mut self.outputs.counters[hold.side as usize];
+        *(if reason == Reason::Nack { &mut counters.nacked } else { &mut counters.expired }) += 1;
         let attempts = message.attempts.saturating_add(1);
-        let failure = Failure { seq, token: hold.lease.token, attempts, reason, error, delay };
+        let failure =
+            FailedAttempt { seq, token: hold.lease.token, attempts, reason, error, delay };
         if self.waiting[hold.side as usize].policy().ask_on_failure {
             self.set_stage(seq, Stage::Judging);
             self.outputs.failures.push(failure);

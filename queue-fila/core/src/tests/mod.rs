@@ -1,5 +1,6 @@
 //! The core under a driver that has no I/O: scenarios, and a seeded simulation.
 
+mod counters;
 mod evictions;
 mod fairness;
 mod latency;
@@ -7,6 +8,5 @@ mod leases;
 mod life;
 mod shares;
 mod simulation;
-mod tallies;
 mod throttles;
 mod world;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Waiting, scheduler::is_capped};
-use crate::{ByThrottle, tally};
+use crate::{ByThrottle, counters};
 
 /// One reason why messages are not being delivered.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,13 +32,13 @@ impl Waiting {
     /// Adds the messages that a full bucket has begun to hold since the last call.
     pub(crate) fn count_limited(&mut self, limited: &mut ByThrottle) {
         while let Some((throttle, count)) = self.scheduler.limited.pop_first() {
-            tally::add(limited, &throttle, count as usize);
+            counters::add(limited, &throttle, count as usize);
         }
         let Some(throttle) = self.closed_shared().map(|bucket| bucket.throttle.clone()) else {
             return;
         };
         let new = self.scheduler.placed.from(self.uncounted);
-        tally::add(limited, &throttle, new.map(|(seq, _)| self.uncounted = seq + 1).count());
+        counters::add(limited, &throttle, new.map(|(seq, _)| self.uncounted = seq + 1).count());
     }
 
     /// How many messages each obstacle holds. `demand` is what is wrong with the consumers.

@@ -13,7 +13,7 @@ use super::{
     gates::{Gates, Parking},
     turns::{Standing, Turns},
 };
-use crate::{Bucket, ByThrottle, Class, Key, Micros, Policy, Seq, Table, table::trim, tally};
+use crate::{Bucket, ByThrottle, Class, Key, Micros, Policy, Seq, Table, counters, table::trim};
 
 #[derive(Debug, Default)]
 pub(super) struct Scheduler {
@@ -61,7 +61,7 @@ impl Run {
     fn count_limited(&mut self, limited: &mut ByThrottle) {
         let (Some(parking), Some(last)) = (&self.parking, self.messages.last()) else { return };
         let new = self.messages.range(self.uncounted..).count();
-        tally::add(limited, &parking.bucket.throttle, new);
+        counters::add(limited, &parking.bucket.throttle, new);
         self.uncounted = self.uncounted.max(last + 1);
     }
 }

@@ -3,7 +3,7 @@
 use std::{cell::OnceCell, sync::Arc};
 
 use felix_fila_telemetry::forget_series;
-use fila_core::{Delivery, Obstacle, Report, Side, Tally};
+use fila_core::{Counters, Delivery, Obstacle, Report, Side};
 use fila_lua::{ErrorKind, ScriptError};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
@@ -31,10 +31,10 @@ impl QueueMeters {
         Self { names, sides: Default::default() }
     }
 
-    pub(crate) fn committed(&self, tallies: [Tally; 2]) {
+    pub(crate) fn committed(&self, tallies: [Counters; 2]) {
         for (side, tally) in Side::BOTH.into_iter().zip(tallies) {
-            if tally != Tally::default() {
-                let Tally { enqueued, acked, nacked, expired, dead_lettered, redriven } = tally;
+            if tally != Counters::default() {
+                let Counters { enqueued, acked, nacked, expired, dead_lettered, redriven } = tally;
                 let counts = [enqueued, acked, nacked, expired, dead_lettered, redriven];
                 let counters = self.series(side).tally.iter().zip(counts);
                 counters.for_each(|(counter, count)| counter.increment(count));

@@ -1,7 +1,7 @@
 //! What a queue's leader has done in its term, and which keys had its latest deliveries.
 
 use felix_fila_wire::fila::admin::Totals;
-use fila_core::{Delivery, Key, Micros, Millis, Side, Tally};
+use fila_core::{Counters, Delivery, Key, Micros, Millis, Side};
 use foldhash::HashMap;
 
 /// Recent deliveries are those of the period under way and of the one before.
@@ -37,9 +37,9 @@ impl Activity {
         Self { since, sides: Default::default() }
     }
 
-    pub(super) fn committed(&mut self, tallies: [Tally; 2]) {
+    pub(super) fn committed(&mut self, tallies: [Counters; 2]) {
         for (counts, tally) in self.sides.iter_mut().zip(tallies) {
-            if tally != Tally::default() {
+            if tally != Counters::default() {
                 let totals = &mut counts.get_or_insert_default().totals;
                 totals.enqueued += tally.enqueued;
                 totals.acked += tally.acked;

@@ -12,7 +12,7 @@ use std::{
 };
 
 use felix_fila_wire::fila::{Code, Fault};
-use fila_core::{ConsumerId, Leader, Micros, Side, Tally};
+use fila_core::{ConsumerId, Counters, Leader, Micros, Side};
 use foldhash::HashMap;
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{
@@ -113,7 +113,7 @@ pub(super) struct Driver {
 struct Flight {
     applied: BoxFuture<'static, Result<(), Deposed>>,
     answers: Vec<Answer>,
-    tallies: [Tally; 2],
+    tallies: [Counters; 2],
 }
 
 impl Driver {
@@ -261,7 +261,7 @@ impl Driver {
         let is_large = std::mem::take(&mut self.open_bytes) >= limits::EAGER_BATCH_BYTES;
         self.node.throttle_meters.take(self.leader.outputs());
         if let Some(batch) = batch {
-            let tallies = std::mem::take(&mut self.leader.outputs().tallies);
+            let tallies = std::mem::take(&mut self.leader.outputs().counters);
             let applied = self
                 .queue
                 .group

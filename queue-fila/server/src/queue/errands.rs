@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use fila_core::{Failure, Grant, Seq, Side, Verdict};
+use fila_core::{FailedAttempt, Grant, Seq, Side, Verdict};
 use fila_lua::FailureHook;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
@@ -49,7 +49,7 @@ pub(super) struct Errands {
 
 pub(super) enum Done {
     Prepared(Turns, Vec<Prepared>),
-    Judged(Compiled<FailureHook>, Vec<(Failure, Option<Verdict>)>, HookRuns, Vec<Answer>),
+    Judged(Compiled<FailureHook>, Vec<(FailedAttempt, Option<Verdict>)>, HookRuns, Vec<Answer>),
     Indexed(Vec<(Seq, Content)>),
     Granted(Side, Grant),
     TokenLeaseSet,
@@ -192,7 +192,7 @@ impl Driver {
         let (errands, failures) = (&mut self.errands, &mut self.leader.outputs().failures);
         let is_due = !failures.is_empty() && self.open_bytes < limits::BATCH_BYTES;
         let Some(mut hook) = errands.on_failure.take_if(|_| is_due) else { return };
-        let failures: Vec<Failure> = failures.drain(..failures.len().min(SLICE)).collect();
+        let failures: Vec<FailedAttempt> = failures.drain(..failures.len().min(SLICE)).collect();
         errands.judged += failures.len();
         let covered = errands.after_verdicts.partition_point(|(last, _)| *last <= errands.judged);
         let answers = errands.after_verdicts.drain(..covered).map(|(_, answer)| answer).collect();

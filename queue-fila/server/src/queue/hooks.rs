@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use felix_fila_runtime_store::RuntimeStore;
 use felix_fila_wire::headers::Headers;
-use fila_core::{Failure, Reason, Verdict};
+use fila_core::{FailedAttempt, Reason, Verdict};
 use fila_lua::{EnqueueHook, FailureHook, FailureInput, Limits, ScriptError, Store};
 
 use super::Queue;
@@ -66,7 +66,7 @@ impl<H: Hook> Compiled<H> {
 pub(super) fn verdict(
     hook: &mut FailureHook,
     queue: &Queue,
-    failure: &Failure,
+    failure: &FailedAttempt,
     headers: &Headers,
 ) -> Result<Option<Verdict>, ScriptError> {
     let verdict = hook.run(FailureInput {

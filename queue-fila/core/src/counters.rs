@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 /// What became of one side's messages.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct Counters {
     /// Added by producers.
     pub enqueued: u64,
     /// Acked under a live lease.
