@@ -14,10 +14,10 @@ use crate::traceparent::{Parent, Traceparent};
 
 /// Starts spans for an [`Export`](crate::Export). The default one starts none.
 #[derive(Debug, Clone, Default)]
-pub struct Tracer(Option<Outlet>);
+pub struct Tracer(Option<SpanQueue>);
 
 #[derive(Debug, Clone)]
-struct Outlet {
+struct SpanQueue {
     spans: mpsc::Sender<Box<SpanData>>,
     ratio: f64,
     dropped: metrics::Counter,
@@ -29,7 +29,11 @@ impl Tracer {
             "telemetry.spans.dropped",
             "Sampled spans left out because too many were waiting for the collector."
         );
-        Self(Some(Outlet { spans, ratio, dropped: metrics::counter!("telemetry.spans.dropped") }))
+        Self(Some(SpanQueue {
+            spans,
+            ratio,
+            dropped: metrics::counter!("telemetry.spans.dropped"),
+        }))
     }
 
     /// Whether any span can start, and so whether a `traceparent` is worth looking for.
@@ -47,11 +51,11 @@ impl Tracer {
         kind: SpanKind,
         traceparent: Option<&[u8]>,
     ) -> Option<Span> {
-        let outlet = self.0.as_ref()?;
+        let queue = self.0.as_ref()?;
         match traceparent.map_or(Parent::Invalid, Parent::parse) {
-            Parent::Sampled(parent) => outlet.start(name, kind, parent),
-            Parent::Invalid if fastrand::f64() < outlet.ratio => {
-                outlet.start(name, kind, Traceparent { trace: new_trace_id(), span: 0 })
+            Parent::Sampled(parent) => queue.start(name, kind, parent),
+            Parent::Invalid if fastrand::f64() < queue.ratio => {
+                queue.start(name, kind, Traceparent { trace: new_trace_id(), span: 0 })
             }
             _ => None,
         }
@@ -60,9 +64,9 @@ impl Tracer {
     /// Continues the trace of `traceparent` if that is sampled, and never starts one.
     #[inline]
     pub fn child(&self, name: &'static str, kind: SpanKind, traceparent: &[u8]) -> Option<Span> {
-        let outlet = self.0.as_ref()?;
+        let queue = self.0.as_ref()?;
         let Parent::Sampled(parent) = Parent::parse(traceparent) else { return None };
-        outlet.start(name, kind, parent)
+        queue.start(name, kind, parent)
     }
 }
 
@@ -71,7 +75,7 @@ fn new_trace_id() -> u128 {
     u128::from_be_bytes(RandomIdGenerator::default().new_trace_id().to_bytes())
 }
 
-impl Outlet {
+impl SpanQueue {
     /// Takes the span's place in the queue first, so that a full queue costs no more than this.
     #[cold]
     fn start(&self, name: &'static str, kind: SpanKind, parent: Traceparent) -> Option<Span> {

@@ -7,7 +7,7 @@ use felix_fila_wire::felix::control::Request;
 use serde::de::DeserializeOwned;
 
 use super::error::CallError;
-use super::link::Link;
+use super::pool::ConnectionPool;
 use super::{AdminError, Stats};
 
 /// Changes and inspects a running broker.
@@ -27,11 +27,11 @@ use super::{AdminError, Stats};
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
-pub struct Admin(Arc<Link>);
+pub struct Admin(Arc<ConnectionPool>);
 
 impl Admin {
-    pub(super) fn new(link: Arc<Link>) -> Self {
-        Self(link)
+    pub(super) fn new(connections: Arc<ConnectionPool>) -> Self {
+        Self(connections)
     }
 
     /// Sets a key. It is on disk and in effect when this returns, and on the other brokers of a
@@ -69,12 +69,12 @@ impl Admin {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T, CallError> {
-        let (link, mut turns) = (&self.0, 0..);
+        let (connections, mut turns) = (&self.0, 0..);
         let any_broker = || {
-            let node = link.map().any(turns.next().unwrap_or(0)).clone();
-            async move { node.router(link, 0).await }
+            let node = connections.map().any(turns.next().unwrap_or(0)).clone();
+            async move { node.router(connections, 0).await }
         };
-        let router = link.for_call(any_broker).await?;
+        let router = connections.for_call(any_broker).await?;
         router.connection.control.request(request).await
     }
 }

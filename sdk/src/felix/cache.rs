@@ -9,7 +9,7 @@ use felix_fila_wire::felix::cache::{self, Operation};
 use felix_fila_wire::felix::control::{Role, check_size};
 
 use super::error::CallError;
-use super::link::{Connection, Exchange, Link, Pooled};
+use super::pool::{Connection, ConnectionPool, Exchange, Pooled};
 use super::{BoxFuture, CacheError, ConnectError, place};
 
 /// Values in the broker's memory. One may vanish before its time: when the cache is full,
@@ -28,7 +28,7 @@ use super::{BoxFuture, CacheError, ConnectError, place};
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
-pub struct Cache(Arc<Link>);
+pub struct Cache(Arc<ConnectionPool>);
 
 #[derive(Debug)]
 pub(super) struct Stream {
@@ -43,8 +43,8 @@ impl Pooled for Stream {
 }
 
 impl Cache {
-    pub(super) fn new(link: Arc<Link>) -> Self {
-        Self(link)
+    pub(super) fn new(connections: Arc<ConnectionPool>) -> Self {
+        Self(connections)
     }
 
     /// Stores a value, replacing the key's value and lifetime.
@@ -97,18 +97,18 @@ impl Cache {
     }
 
     async fn stream(&self, key: &[u8]) -> Result<Arc<Stream>, ConnectError> {
-        let (link, map) = (&*self.0, self.0.map());
+        let (connections, map) = (&*self.0, self.0.map());
         let node = map.owner(key);
         let index = place(key, node.cache_streams.len());
         let open = || async {
             let slot = &node.cache[index % node.cache.len()];
-            let connection = slot.get(link, || node.dial(link, Role::Cache)).await?;
-            let limit = ("the client's max_frame_bytes", link.config.max_frame_bytes);
+            let connection = slot.get(connections, || node.dial(connections, Role::Cache)).await?;
+            let limit = ("the client's max_frame_bytes", connections.config.max_frame_bytes);
             let exchange =
                 Exchange::start(&connection.runtime, connection.open().await?, limit, None);
             Ok(Stream { exchange, connection })
         };
-        let stream = node.cache_streams[index].get(link, open).await?;
+        let stream = node.cache_streams[index].get(connections, open).await?;
         stream.exchange.use_view(&map.view);
         Ok(stream)
     }

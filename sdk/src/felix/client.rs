@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::link::Link;
+use super::pool::ConnectionPool;
 use super::subscribe::EventPool;
 use super::{
     Admin, Cache, ClientConfig, ConnectError, Flushed, Publish, PublishError, Publisher,
@@ -46,14 +46,18 @@ impl Client {
         reconnect: Option<ReconnectPolicy>,
     ) -> Result<Self, ConnectError> {
         felix_fila_config::validate(&config).map_err(super::ConfigError::from)?;
-        let link = Link::new(seeds, config, reconnect);
-        link.map().any(0).router(&link, 0).await?;
-        Ok(Self::over(link))
+        let connections = ConnectionPool::new(seeds, config, reconnect);
+        connections.map().any(0).router(&connections, 0).await?;
+        Ok(Self::over(connections))
     }
 
-    pub(super) fn over(link: Arc<Link>) -> Self {
-        let events = Arc::new(EventPool::new(link.clone()));
-        Self { events, publisher: Publisher::new(link.clone()), cache: Cache::new(link) }
+    pub(super) fn over(connections: Arc<ConnectionPool>) -> Self {
+        let events = Arc::new(EventPool::new(connections.clone()));
+        Self {
+            events,
+            publisher: Publisher::new(connections.clone()),
+            cache: Cache::new(connections),
+        }
     }
 
     /// Publishes one event, as [`Publisher::publish`] does.
@@ -100,7 +104,7 @@ impl Client {
 
     /// The broker's runtime store and statistics.
     pub fn admin(&self) -> Admin {
-        Admin::new(self.events.link.clone())
+        Admin::new(self.events.connections.clone())
     }
 
     /// Closes every connection of this client and its clones, and tells the broker so.
@@ -109,6 +113,6 @@ impl Client {
     /// Call this before a process exits. A broker that is not told waits out its idle timeout,
     /// and under `block` its publishers wait with it.
     pub async fn close(&self) {
-        self.events.link.close().await;
+        self.events.connections.close().await;
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::link::Link;
+use super::pool::ConnectionPool;
 use super::{Client, ClientConfig, ConnectError};
 
 /// The attempts that a call makes when the policy gives no number.
@@ -51,7 +51,7 @@ impl ClusterClient {
 
     /// A client whose every call fails with [`ConnectError::NotConfigured`].
     pub(crate) fn unconfigured() -> Self {
-        Self(Client::over(Link::new([""; 0], ClientConfig::default(), None)))
+        Self(Client::over(ConnectionPool::new([""; 0], ClientConfig::default(), None)))
     }
 }
 

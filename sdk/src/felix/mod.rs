@@ -29,7 +29,7 @@ mod cluster;
 mod config;
 pub(crate) mod credentials;
 mod error;
-mod link;
+mod pool;
 mod publish;
 mod stamp;
 mod subscribe;

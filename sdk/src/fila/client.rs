@@ -14,7 +14,7 @@ use super::admin::Calls;
 use super::consume::Consumers;
 use super::enqueue::Producer;
 use super::error::CallError;
-use super::link::{ApiKey, Credentials, Dialer, Link};
+use super::pool::{ApiKey, Credentials, Dialer, Pool};
 use super::{
     Admin, ConnectError, Consume, Enqueue, EnqueueError, Enqueued, Lease, LeaseRequest, LeaseToken,
     NewMessage, PendingEnqueue, Worker,
@@ -36,9 +36,9 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(PRODUCER_MEMORY.as_secs() 
 pub struct Client {
     // The broker stops reading from a producer that outruns it. Acks must get through meanwhile,
     // and must not wait behind a large listing, so each kind of call has its own connection.
-    pub(super) producer: Arc<Link<Producer>>,
-    pub(super) consumers: Arc<Link<Consumers>>,
-    pub(super) calls: Arc<Link<Calls>>,
+    pub(super) producer: Arc<Pool<Producer>>,
+    pub(super) consumers: Arc<Pool<Consumers>>,
+    pub(super) calls: Arc<Pool<Calls>>,
 }
 
 impl Client {
@@ -55,9 +55,9 @@ impl Client {
     /// A client whose every call fails with `NotConfigured`.
     pub(crate) fn unconfigured() -> Self {
         Self {
-            producer: Arc::new(Link::failing(CallError::NotConfigured)),
-            consumers: Arc::new(Link::failing(CallError::NotConfigured)),
-            calls: Arc::new(Link::failing(CallError::NotConfigured)),
+            producer: Arc::new(Pool::failing(CallError::NotConfigured)),
+            consumers: Arc::new(Pool::failing(CallError::NotConfigured)),
+            calls: Arc::new(Pool::failing(CallError::NotConfigured)),
         }
     }
 
@@ -221,9 +221,9 @@ impl ClientBuilder {
         let dialer = Arc::new(dialer);
         let socket = dialer.dial().await?;
         Ok(Client {
-            producer: Arc::new(Link::spawn(dialer.clone(), None)),
-            consumers: Arc::new(Link::spawn(dialer.clone(), None)),
-            calls: Arc::new(Link::spawn(dialer, Some(socket))),
+            producer: Arc::new(Pool::spawn(dialer.clone(), None)),
+            consumers: Arc::new(Pool::spawn(dialer.clone(), None)),
+            calls: Arc::new(Pool::spawn(dialer, Some(socket))),
         })
     }
 }

@@ -94,8 +94,8 @@ macro_rules! operation_error {
 
         #[doc(hidden)]
         impl From<CallError> for $name {
-            fn from(failure: CallError) -> Self {
-                match failure {
+            fn from(error: CallError) -> Self {
+                match error {
                     CallError::Refused(Code::INVALID, why) => Self::Invalid(why),
                     CallError::Refused(Code::UNAUTHENTICATED, why) => Self::Unauthenticated(why),
                     CallError::Refused(Code::DENIED, why) => Self::Denied(why),

@@ -155,7 +155,7 @@ async fn sigterm_delivers_what_was_acked_and_exits_zero() {
     broker.signal(Signal::TERM);
     broker.wait_for_stderr("shutting down");
     subscriber.release().await;
-    assert_eq!(subscriber.deliveries().await.ledger(100).await.to_string(), "1-100");
+    assert_eq!(subscriber.deliveries().await.timeline(100).await.to_string(), "1-100");
     assert!(broker.wait().success());
 }
 

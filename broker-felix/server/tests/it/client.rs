@@ -144,7 +144,7 @@ async fn an_unread_subscription_follows_its_policy() {
     for (subscription, dropped, expected) in subscriptions {
         let mut subscription = subscription.unwrap();
         until(async || subscription.dropped() == dropped).await;
-        assert_eq!(Ledger::read(&mut subscription, 10).await.to_string(), expected);
+        assert_eq!(Timeline::read(&mut subscription, 10).await.to_string(), expected);
     }
 }
 

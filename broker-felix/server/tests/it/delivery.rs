@@ -19,9 +19,9 @@ async fn a_full_queue_drops_as_its_policy_says_and_the_gap_needs_no_further_publ
         client.publish_batch("s", vec![vec![0; 100_000]; 10]).await.unwrap();
         let stats = client.admin().stats().await.unwrap();
         raw.release().await;
-        let ledger = raw.deliveries().await.ledger(10).await;
-        assert_eq!(ledger.to_string(), expected, "{yaml}");
-        let (subscriber, missed) = (&stats.subscribers[0], ledger.missed());
+        let timeline = raw.deliveries().await.timeline(10).await;
+        assert_eq!(timeline.to_string(), expected, "{yaml}");
+        let (subscriber, missed) = (&stats.subscribers[0], timeline.missed());
         assert_eq!(
             (subscriber.backlog, subscriber.dropped, stats.dropped_at_queue),
             (10 - missed, missed, missed)
@@ -63,7 +63,7 @@ async fn a_stuck_lane_drops_as_its_policy_says() {
         } else {
             stats_when(&client, |stats| stats.dropped_at_lane == 6).await;
         }
-        assert_eq!(raw.deliveries().await.ledger(10).await.to_string(), expected);
+        assert_eq!(raw.deliveries().await.timeline(10).await.to_string(), expected);
     }
 }
 

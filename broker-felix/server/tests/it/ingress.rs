@@ -55,7 +55,7 @@ async fn a_full_worker_queue_refuses_after_the_timeout_and_loses_nothing_acked()
     assert!(taken == 5 && why.contains("pub_queue_depth"), "{taken}: {why}");
     client.close().await;
     subscriber.release().await;
-    assert_eq!(subscriber.deliveries().await.ledger(6).await.to_string(), "1-6");
+    assert_eq!(subscriber.deliveries().await.timeline(6).await.to_string(), "1-6");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -118,7 +118,7 @@ async fn a_late_commit_is_reported_unknown_and_still_happens() {
         matches!(&error, PublishError::OutcomeUnknown(why) if why.contains("ack_wait_timeout_ms"))
     );
     subscriber.release().await;
-    assert_eq!(subscriber.deliveries().await.ledger(2).await.to_string(), "1-2");
+    assert_eq!(subscriber.deliveries().await.timeline(2).await.to_string(), "1-2");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -133,7 +133,7 @@ async fn unacked_publishes_are_shed_and_counted() {
     assert_eq!((client.flush().await.unwrap().shed, client.flush().await.unwrap().shed), (36, 0));
     assert_eq!(broker.metric("felix_events_dropped_total{stage=\"ingress\"}"), Some(36.0));
     subscriber.release().await;
-    assert_eq!(subscriber.deliveries().await.ledger(5).await.to_string(), "1-5");
+    assert_eq!(subscriber.deliveries().await.timeline(5).await.to_string(), "1-5");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -153,7 +153,7 @@ async fn ingress_wait_has_no_timer_and_ends_with_its_connection() {
     until(async || broker.metric("felix_publish_streams") == Some(1.0)).await;
     subscriber.release().await;
     assert_eq!(flush.await.unwrap().shed, 0);
-    assert_eq!(subscriber.deliveries().await.ledger(6).await.missed(), 0);
+    assert_eq!(subscriber.deliveries().await.timeline(6).await.missed(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -104,6 +104,6 @@ async fn eight_unread_subscriptions_do_not_hold_up_a_ninth() {
             client.publish("s", vec![0; 20_000]).await.unwrap();
             assert_eq!(next_event(&mut ninth).await.position().seq, seq);
         }
-        assert!(Ledger::read(&mut unread[0], 100).await.missed() > 0);
+        assert!(Timeline::read(&mut unread[0], 100).await.missed() > 0);
     }
 }

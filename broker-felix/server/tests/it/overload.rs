@@ -9,12 +9,12 @@ const SHORT: &str = "subscriber_queue_capacity: 4\nsubscriber_lane_queue_depth: 
 const SMALL_CLIENT: [(&str, &str); 2] =
     [("FELIX_CLIENT_SUB_QUEUE_CAPACITY", "2"), ("FELIX_CLIENT_SUB_QUEUE_BYTES", "65536")];
 
-fn account(process: &Process, stream: &str, last: u64) -> Ledger {
-    let ledger = wait_for("every event to be accounted for", || {
-        Some(Ledger::printed(process, stream)).filter(|ledger| ledger.last() >= last)
+fn account(process: &Process, stream: &str, last: u64) -> Timeline {
+    let timeline = wait_for("every event to be accounted for", || {
+        Some(Timeline::printed(process, stream)).filter(|timeline| timeline.last() >= last)
     });
-    assert_eq!(ledger.last(), last);
-    ledger
+    assert_eq!(timeline.last(), last);
+    timeline
 }
 
 fn pause(processes: &mut [Process]) {
@@ -59,7 +59,7 @@ async fn a_frozen_subscriber_costs_others_nothing_and_gets_its_gap_on_waking() {
         frozen.signal(Signal::STOP);
         for round in 1..=50 {
             client.publish_batch("s", vec![vec![b'x'; 10_000]; 10]).no_ack().await.unwrap();
-            assert_eq!(Ledger::read(&mut healthy, round * 10).await.missed(), 0);
+            assert_eq!(Timeline::read(&mut healthy, round * 10).await.missed(), 0);
         }
         let stats =
             stats_when(&client, |stats| !outlasts_its_connection || stats.subscriber_count == 1)
@@ -128,7 +128,7 @@ async fn a_burst_of_single_unacked_publishes_arrives_whole() {
                 client.publish("s", "small").no_ack().await.unwrap();
             }
             assert_eq!(client.flush().await.unwrap().shed, 0);
-            assert_eq!(Ledger::read(&mut subscription, round * 10_000).await.missed(), 0);
+            assert_eq!(Timeline::read(&mut subscription, round * 10_000).await.missed(), 0);
         }
     }
 }

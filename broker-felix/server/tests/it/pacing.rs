@@ -36,8 +36,8 @@ async fn by_default_small_events_fill_a_queue_by_their_bytes() {
     broker.client(["pub", "s"]).stdin(lines(100_000, 100)).run().success();
     stats_when(&client, |stats| stats.delivered == 100_000).await;
     in_broker.release().await;
-    assert_eq!(in_broker.deliveries().await.ledger(100_000).await.to_string(), "1-100000");
-    assert_eq!(Ledger::read(&mut in_client, 100_000).await.to_string(), "1-100000");
+    assert_eq!(in_broker.deliveries().await.timeline(100_000).await.to_string(), "1-100000");
+    assert_eq!(Timeline::read(&mut in_client, 100_000).await.to_string(), "1-100000");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -47,7 +47,7 @@ async fn the_capacity_sets_how_many_small_events_a_queue_holds() {
         let mut raw = Raw::subscriber(&broker, "s", 0).await;
         connect(&broker).await.publish_batch("s", vec![[0; 100]; 6400]).await.unwrap();
         raw.release().await;
-        assert_eq!(raw.deliveries().await.ledger(6400).await.to_string(), expected);
+        assert_eq!(raw.deliveries().await.timeline(6400).await.to_string(), expected);
     }
 }
 
@@ -61,7 +61,7 @@ async fn a_paced_publisher_is_not_refused_and_neither_queue_drops() {
         until_paced(&broker, 1.0).await;
         assert!(stays_pending(&mut burst).await);
         client.publish("other", "is not held up").await.unwrap();
-        assert_eq!(Ledger::read(&mut subscription, 100).await.to_string(), "1-100");
+        assert_eq!(Timeline::read(&mut subscription, 100).await.to_string(), "1-100");
         burst.await.unwrap();
     }
 }
@@ -126,7 +126,7 @@ async fn pacing_ends_when_a_subscriber_stalls_runs_out_of_time_or_says_that_it_d
         }
         patiently(burst).await.unwrap();
         raw.release().await;
-        assert_eq!(raw.deliveries().await.ledger(30).await.to_string(), "1-10 (11-30)", "{yaml}");
+        assert_eq!(raw.deliveries().await.timeline(30).await.to_string(), "1-10 (11-30)", "{yaml}");
     }
 }
 
@@ -138,7 +138,7 @@ async fn an_unacked_publisher_is_not_paced() {
     client.publish_batch("s", vec![[0; SIZE]; 30]).no_ack().await.unwrap();
     stats_when(&client, |stats| stats.published == 30).await;
     raw.release().await;
-    assert_eq!(raw.deliveries().await.ledger(30).await.to_string(), "1-10 (11-30)");
+    assert_eq!(raw.deliveries().await.timeline(30).await.to_string(), "1-10 (11-30)");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -150,5 +150,5 @@ async fn a_client_under_drop_new_bounds_how_long_it_holds_a_blocking_broker() {
     let mut unread =
         client.subscribe("s").policy(felix_fila::felix::Policy::DropNew).await.unwrap();
     patiently(burst(&client, 100)).await.unwrap();
-    assert!(Ledger::read(&mut unread, 100).await.missed() > 0);
+    assert!(Timeline::read(&mut unread, 100).await.missed() > 0);
 }

@@ -68,9 +68,9 @@ async fn after_an_outage_a_subscription_resumes_where_it_was() {
     stats_when(&near, |stats| stats.subscriber_count == 0).await;
     relay.set_cut(false);
 
-    assert_eq!(Ledger::read(&mut all[0], 3).await.to_string(), "1-3");
-    assert_eq!(Ledger::read(&mut all[1], 8).await.to_string(), "(1-3) 4-8");
-    assert_eq!(Ledger::read(&mut all[2], 8).await.to_string(), "(2-3) 4-8");
+    assert_eq!(Timeline::read(&mut all[0], 3).await.to_string(), "1-3");
+    assert_eq!(Timeline::read(&mut all[1], 8).await.to_string(), "(1-3) 4-8");
+    assert_eq!(Timeline::read(&mut all[2], 8).await.to_string(), "(2-3) 4-8");
     assert_eq!(next_event(&mut all[2]).await.stream(), "busy.y");
     stats_when(&near, |stats| stats.subscriber_count == 4).await;
     near.publish("quiet.x", "no gap before this").await.unwrap();

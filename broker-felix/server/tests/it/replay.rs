@@ -6,7 +6,7 @@ use crate::support::*;
 
 async fn earliest(client: &Client, stream: &str, last: u64) -> String {
     let mut subscription = client.subscribe(stream).from_earliest().await.unwrap();
-    Ledger::read(&mut subscription, last).await.to_string()
+    Timeline::read(&mut subscription, last).await.to_string()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -21,7 +21,7 @@ async fn a_ring_keeps_what_each_of_its_limits_allows() {
         let client = connect(&broker).await;
         let ack = client.publish_batch("s", vec![vec![0; 10_000]; 10]).await.unwrap();
         let mut resumed = client.subscribe("s").from(ack.position().unwrap()).await.unwrap();
-        assert_eq!(Ledger::read(&mut resumed, 10).await.to_string(), expected);
+        assert_eq!(Timeline::read(&mut resumed, 10).await.to_string(), expected);
     }
 }
 
@@ -83,14 +83,14 @@ async fn a_rule_makes_one_stream_lossless_end_to_end_until_it_is_deleted() {
     client.admin().set_config("streams.orders.>.queue_policy", "BLOCK").await.unwrap();
     let mut publish = client.publish_batch("orders.new", ["x"; 100]).into_future();
     assert!(stays_pending(&mut publish).await);
-    assert_eq!(Ledger::read(&mut unread, 100).await.to_string(), "1-100");
+    assert_eq!(Timeline::read(&mut unread, 100).await.to_string(), "1-100");
     publish.await.unwrap();
 
     let mut publish = client.publish_batch("orders.new", ["x"; 100]).into_future();
     assert!(stays_pending(&mut publish).await);
     assert!(client.admin().delete_config("felix.streams.orders.>.queue_policy").await.unwrap());
     publish.await.unwrap();
-    assert!(Ledger::read(&mut unread, 200).await.missed() > 0);
+    assert!(Timeline::read(&mut unread, 200).await.missed() > 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -24,7 +24,7 @@ async fn a_known_workload_gives_the_same_figures_over_otlp_and_to_prometheus() {
         [client.subscribe("s").await.unwrap(), client.subscribe("s").await.unwrap()];
     client.publish_batch("s", [[0; 50]; 3]).await.unwrap();
     for subscription in &mut subscriptions {
-        Ledger::read(subscription, 3).await;
+        Timeline::read(subscription, 3).await;
     }
     client.cache().put("k", "value").await.unwrap();
     for key in ["k", "k", "k2", "denied"] {
@@ -88,7 +88,7 @@ async fn a_publish_joins_the_sampled_traces_of_its_events() {
         publish.no_ack().await.unwrap();
     }
     client.publish_batch("bare", ["x"; 5]).await.unwrap();
-    Ledger::read(&mut subscription, 3).await;
+    Timeline::read(&mut subscription, 3).await;
     let last = next_event(&mut subscription).await;
     assert_eq!(last.headers().get("traceparent"), Some(&*header(3, "01")));
     client.close().await;
@@ -146,7 +146,7 @@ fn logs_are_json_on_request() {
 /// On one thread, so that a recorder for this thread alone sees the client's tasks.
 #[tokio::test]
 async fn the_sdk_counts_what_its_own_queue_drops() {
-    let recorder = Tally::default();
+    let recorder = CountingRecorder::default();
     let _installed = metrics::set_default_local_recorder(&recorder);
     let broker = start(&format!("{SINGLES}event_batch_max_bytes: 1000"));
     let client = connect_with(&broker, |config| config.client_sub_queue_capacity = 4).await;
@@ -158,9 +158,9 @@ async fn the_sdk_counts_what_its_own_queue_drops() {
 
 /// Keeps the SDK's one counter.
 #[derive(Default)]
-struct Tally(std::sync::Arc<metrics::atomics::AtomicU64>);
+struct CountingRecorder(std::sync::Arc<metrics::atomics::AtomicU64>);
 
-impl metrics::Recorder for Tally {
+impl metrics::Recorder for CountingRecorder {
     fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
     fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
     fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}

@@ -1,6 +1,6 @@
 //! Export over OTLP/gRPC, on a thread of its own so that no collector can hold up a broker.
 
-mod link;
+mod collector;
 mod points;
 
 use std::io;
@@ -10,7 +10,7 @@ use opentelemetry_sdk::trace::SpanData;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use self::link::Link;
+use self::collector::Collector;
 use crate::{ExportSettings, Tracer, registry};
 
 /// The instrumentation scope of every metric and span.
@@ -45,12 +45,12 @@ impl Export {
         let Some(endpoint) = &settings.endpoint else { return Ok(Self::default()) };
         crate::install_metrics();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let link = {
+        let collector = {
             let _entered = runtime.enter();
-            Link::new(endpoint, &settings.service_name)
+            Collector::new(endpoint, &settings.service_name)
         };
-        let link = match link {
-            Ok(link) => link,
+        let collector = match collector {
+            Ok(collector) => collector,
             Err(why) => {
                 // Dropping a runtime would panic in an asynchronous caller.
                 runtime.shutdown_background();
@@ -62,12 +62,12 @@ impl Export {
         let (done, finished) = oneshot::channel();
         let every = settings.metrics_interval;
         std::thread::Builder::new().name("otlp".into()).spawn(move || {
-            let metrics = export_metrics(&link, every, refresh, stopping.clone());
-            let spans = export_spans(&link, ended, stopping.clone());
+            let metrics = export_metrics(&collector, every, refresh, stopping.clone());
+            let spans = export_spans(&collector, ended, stopping.clone());
             runtime.block_on(async {
                 tokio::select! {
                     _ = async { tokio::join!(metrics, spans) } => {}
-                    () = abandon(&link, stopping) => {}
+                    () = abandon(&collector, stopping) => {}
                 }
             });
             // A name lookup may still be running.
@@ -93,16 +93,16 @@ impl Export {
 }
 
 /// Ends when a stop should wait for the collector no longer.
-async fn abandon(link: &Link, mut stopping: watch::Receiver<()>) {
+async fn abandon(collector: &Collector, mut stopping: watch::Receiver<()>) {
     let _ = stopping.changed().await;
-    if !link.is_down() {
-        sleep(link::TIMEOUT).await;
+    if !collector.is_down() {
+        sleep(collector::TIMEOUT).await;
     }
 }
 
 /// Values are cumulative, so the next export makes up for one that fails.
 async fn export_metrics(
-    link: &Link,
+    collector: &Collector,
     every: Duration,
     refresh: impl Fn(),
     mut stopping: watch::Receiver<()>,
@@ -118,12 +118,12 @@ async fn export_metrics(
             _ = ticks.tick() => false,
         };
         refresh();
-        link.send_metrics(points::batches(&registry::global().families())).await;
+        collector.send_metrics(points::batches(&registry::global().families())).await;
     }
 }
 
 async fn export_spans(
-    link: &Link,
+    collector: &Collector,
     mut ended: mpsc::Receiver<Box<SpanData>>,
     mut stopping: watch::Receiver<()>,
 ) {
@@ -142,7 +142,7 @@ async fn export_spans(
         spans.extend(std::iter::from_fn(|| ended.try_recv().ok()).take(MAX_SPANS));
         while !spans.is_empty() {
             let batch = spans.drain(..spans.len().min(SPANS_PER_REQUEST));
-            link.send_spans(batch.map(|span| *span).collect()).await;
+            collector.send_spans(batch.map(|span| *span).collect()).await;
         }
     }
 }

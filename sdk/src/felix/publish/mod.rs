@@ -2,11 +2,11 @@
 
 mod chunker;
 mod draft;
-mod ledger;
-mod leg;
 mod outbox;
+mod publish_stream;
 mod queue;
 mod request;
+mod unacked;
 mod worker;
 
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use felix_fila_wire::felix::control::MAX_REQUEST_STREAMS;
 use outbox::Outbox;
 pub use request::{PendingPublish, Publish, PublishFuture, Receipt};
 
-use super::link::Link;
+use super::pool::ConnectionPool;
 use super::{Flushed, PublishError, Sharding, place};
 
 /// Publishes events. Clones share their connections and their in-flight budget.
@@ -27,25 +27,25 @@ use super::{Flushed, PublishError, Sharding, place};
 /// Calls that are made while earlier ones wait to be written are sent as one batch, whichever
 /// tasks they come from. No timer is involved: a lone event leaves at once.
 #[derive(Debug, Clone)]
-pub struct Publisher(Arc<Pool>);
+pub struct Publisher(Arc<Workers>);
 
 #[derive(Debug)]
-struct Pool {
-    link: Arc<Link>,
+struct Workers {
+    connections: Arc<ConnectionPool>,
     outboxes: Vec<Arc<Outbox>>,
     turn: AtomicUsize,
 }
 
 impl Publisher {
-    pub(super) fn new(link: Arc<Link>) -> Self {
-        let config = &link.config;
+    pub(super) fn new(connections: Arc<ConnectionPool>) -> Self {
+        let config = &connections.config;
         let budget = Budget::new("publish_inflight_bytes", config.publish_inflight_bytes);
         let streams = config.publish_streams_per_conn.min(MAX_REQUEST_STREAMS);
         let outboxes = (0..config.publish_conn_pool * streams)
             .map(|index| index % config.publish_conn_pool)
-            .map(|slot| Arc::new(Outbox::new(link.clone(), slot, budget.clone())))
+            .map(|slot| Arc::new(Outbox::new(connections.clone(), slot, budget.clone())))
             .collect();
-        Self(Arc::new(Pool { link, outboxes, turn: 0.into() }))
+        Self(Arc::new(Workers { connections, outboxes, turn: 0.into() }))
     }
 
     /// Publishes one event. Awaited as it is, this returns once the broker has confirmed it.
@@ -105,7 +105,7 @@ impl Publisher {
     /// # Ok(()) }
     /// ```
     pub async fn flush(&self) -> Result<Flushed, PublishError> {
-        self.0.link.check_publish(1)?;
+        self.0.connections.check_publish(1)?;
         let replies: Vec<_> = self.0.outboxes.iter().filter_map(|outbox| outbox.flush()).collect();
         let mut total = Flushed::default();
         for reply in replies {
@@ -116,15 +116,15 @@ impl Publisher {
 
     #[inline]
     fn outbox(&self, stream: &str) -> &Arc<Outbox> {
-        let Pool { link, outboxes, turn } = &*self.0;
-        &outboxes[match link.config.publish_sharding {
+        let Workers { connections, outboxes, turn } = &*self.0;
+        &outboxes[match connections.config.publish_sharding {
             Sharding::HashStream => place(stream.as_bytes(), outboxes.len()),
             Sharding::RoundRobin => turn.fetch_add(1, Relaxed) % outboxes.len(),
         }]
     }
 }
 
-impl Drop for Pool {
+impl Drop for Workers {
     fn drop(&mut self) {
         self.outboxes.iter().for_each(|outbox| outbox.finish());
     }

@@ -14,7 +14,7 @@ use super::queue::{Batch, FlushReply, Queue, Queued, Reply};
 use super::worker;
 use crate::felix::ConnectError;
 use crate::felix::error::CallError;
-use crate::felix::link::Link;
+use crate::felix::pool::ConnectionPool;
 
 /// The size at which a batch takes no more calls.
 const BATCH_BYTES: usize = 64 * 1024;
@@ -24,15 +24,15 @@ pub(super) type Ticket = Option<(Reply, u64)>;
 
 #[derive(Debug)]
 pub(super) struct Outbox {
-    pub(super) link: Arc<Link>,
+    pub(super) connections: Arc<ConnectionPool>,
     /// Which of each broker's publish connections it uses.
     pub(super) slot: usize,
     budget: Budget,
     state: Mutex<State>,
     room: Notify,
     /// Callers that had to wait go through this in turn, and nobody overtakes them.
-    line: tokio::sync::Mutex<()>,
-    in_line: AtomicUsize,
+    waiters: tokio::sync::Mutex<()>,
+    waiting: AtomicUsize,
 }
 
 #[derive(Debug, Default)]
@@ -46,9 +46,9 @@ struct State {
 }
 
 impl Outbox {
-    pub(super) fn new(link: Arc<Link>, slot: usize, budget: Budget) -> Self {
-        let (state, room, line, in_line) = Default::default();
-        Self { link, slot, budget, state, room, line, in_line }
+    pub(super) fn new(connections: Arc<ConnectionPool>, slot: usize, budget: Budget) -> Self {
+        let (state, room, waiters, waiting) = Default::default();
+        Self { connections, slot, budget, state, room, waiters, waiting }
     }
 
     /// Queues `draft` if that takes no waiting.
@@ -58,8 +58,8 @@ impl Outbox {
         draft: &mut Draft,
     ) -> Result<Option<Ticket>, CallError> {
         let len = draft.len();
-        self.link.check_publish(len)?;
-        if self.in_line.load(Relaxed) > 0 {
+        self.connections.check_publish(len)?;
+        if self.waiting.load(Relaxed) > 0 {
             return Ok(None);
         }
         let Ok(mut permit) = self.budget.try_acquire(len) else { return Ok(None) };
@@ -68,10 +68,10 @@ impl Outbox {
 
     /// Queues `draft` once there is budget and room. Cancel safe.
     pub(super) async fn push(self: &Arc<Self>, mut draft: Draft<'_>) -> Result<Ticket, CallError> {
-        self.in_line.fetch_add(1, Relaxed);
-        let _counted = InLine(&self.in_line);
-        // Giving way to other tasks before joining the line would let a later call in first.
-        let _turn = tokio::task::coop::unconstrained(self.line.lock()).await;
+        self.waiting.fetch_add(1, Relaxed);
+        let _counted = Waiting(&self.waiting);
+        // Giving way to other tasks before joining the waiters would let a later call in first.
+        let _turn = tokio::task::coop::unconstrained(self.waiters.lock()).await;
         let mut permit = self.budget.acquire(draft.len()).await.unwrap_or_default();
         loop {
             if let Some(ticket) = self.add(&mut draft, &mut permit)? {
@@ -91,7 +91,7 @@ impl Outbox {
         let (count, binary) = (draft.body.count(), draft.is_binary());
         if let Some(batch) = state.queue.newest(draft.stream)
             && (batch.open && binary && batch.mode == draft.mode)
-            && batch.frame.len() + permit.bytes() <= self.link.max_publish().min(BATCH_BYTES)
+            && batch.frame.len() + permit.bytes() <= self.connections.max_publish().min(BATCH_BYTES)
         {
             draft.append_to(&mut batch.frame);
             batch.permit.merge(std::mem::take(permit));
@@ -102,7 +102,7 @@ impl Outbox {
         if let Some(error) = &state.broken {
             return Err(error.clone().into());
         }
-        if state.queue.len() >= self.link.config.publish_queue_depth {
+        if state.queue.len() >= self.connections.config.publish_queue_depth {
             return Ok(None);
         }
         if let Some(last) = state.queue.last() {
@@ -181,9 +181,9 @@ impl Outbox {
     }
 }
 
-struct InLine<'a>(&'a AtomicUsize);
+struct Waiting<'a>(&'a AtomicUsize);
 
-impl Drop for InLine<'_> {
+impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }

@@ -92,7 +92,7 @@ impl<'a> Publish<'a> {
     #[inline]
     fn start(self) -> Result<Started<'a>, CallError> {
         let Self { publisher, mut draft, headers, json } = self;
-        let stamped = publisher.0.link.config.bench_embed_ts;
+        let stamped = publisher.0.connections.config.bench_embed_ts;
         if json || stamped || !headers.is_empty() {
             draft.body = draft.body.dress(draft.stream, &headers, stamped, json)?;
         }

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::source::{Source, Tap};
-use crate::felix::link::Exchange;
+use crate::felix::pool::Exchange;
 use crate::felix::{Policy, Position, SubscribeError};
 
 /// Goes to whichever `metrics` recorder the application has installed.

@@ -2,8 +2,8 @@
 
 mod feed;
 mod inbox;
-mod keeper;
 mod received;
+mod resubscribe;
 mod router;
 mod source;
 mod subscription;
@@ -14,29 +14,29 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::name::Pattern;
-use keeper::Keeper;
 pub use received::{Event, Gap, Received};
+use resubscribe::Resubscriber;
 pub(super) use router::Router;
 pub use subscription::Subscription;
 use tokio::sync::Semaphore;
 
 use super::error::CallError;
-use super::link::Link;
+use super::pool::ConnectionPool;
 use super::{BoxFuture, Policy, Position, SubscribeError};
 
 /// What a client's subscriptions share.
 #[derive(Debug)]
 pub(super) struct EventPool {
-    pub(super) link: Arc<Link>,
+    pub(super) connections: Arc<ConnectionPool>,
     /// Spreads them over each broker's event connections.
     turn: AtomicUsize,
     unconfirmed: Semaphore,
 }
 
 impl EventPool {
-    pub(super) fn new(link: Arc<Link>) -> Self {
-        let unconfirmed = Semaphore::new(link.config.event_router_max_pending);
-        Self { link, turn: 0.into(), unconfirmed }
+    pub(super) fn new(connections: Arc<ConnectionPool>) -> Self {
+        let unconfirmed = Semaphore::new(connections.config.event_router_max_pending);
+        Self { connections, turn: 0.into(), unconfirmed }
     }
 }
 
@@ -52,7 +52,7 @@ pub struct Subscribe<'a> {
 
 impl<'a> Subscribe<'a> {
     pub(super) fn new(pool: &'a Arc<EventPool>, pattern: &'a str) -> Self {
-        let policy = pool.link.config.client_sub_queue_policy;
+        let policy = pool.connections.config.client_sub_queue_policy;
         Self { pool, pattern, from: Origin::Latest, policy }
     }
 
@@ -76,12 +76,18 @@ impl<'a> Subscribe<'a> {
         let Self { pool, pattern, from, policy } = self;
         let pattern = Pattern::parse(pattern).map_err(CallError::invalid)?;
         let _unconfirmed = pool.unconfirmed.try_acquire().map_err(|_| {
-            let limit = pool.link.config.event_router_max_pending;
+            let limit = pool.connections.config.event_router_max_pending;
             let why = format!("event_router_max_pending ({limit}) subscriptions are being made");
             RequestError::refused(Code::LimitReached, why)
         })?;
-        Keeper::start(pool.link.clone(), pool.turn.fetch_add(1, Relaxed), pattern, from, policy)
-            .await
+        Resubscriber::start(
+            pool.connections.clone(),
+            pool.turn.fetch_add(1, Relaxed),
+            pattern,
+            from,
+            policy,
+        )
+        .await
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
 use super::feed::Feed;
-use crate::felix::link::{Connection, Pooled, describe};
+use crate::felix::pool::{Connection, Pooled, describe};
 
 /// Delivery streams allowed beyond two for each subscription: a broker's pool, and streams of
 /// subscriptions that have just ended.

@@ -9,7 +9,7 @@ use felix_fila_wire::felix::delivery::{Credit, Events, Gap};
 use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
 
 use crate::felix::Position;
-use crate::felix::link::Exchange;
+use crate::felix::pool::Exchange;
 
 /// Credit of this many bytes is returned at this interval even if little has been used. The broker
 /// paces publishers only for a subscriber whose progress it sees.

@@ -24,7 +24,7 @@ pub struct Subscription {
     /// The frame being read, which takes no lock.
     pub(super) current: Option<Events>,
     pub(super) stamped: bool,
-    pub(super) _keeper: AbortOnDropHandle<()>,
+    pub(super) _resubscriber: AbortOnDropHandle<()>,
 }
 
 impl Subscription {
@@ -78,7 +78,7 @@ impl Subscription {
 }
 
 impl Drop for Subscription {
-    /// The keeper would do this too, but later: after a subscription that needs this one's place.
+    /// The resubscriber would do this too, but later: after a subscription that needs this one's place.
     fn drop(&mut self) {
         self.inbox.unsubscribe(None);
     }

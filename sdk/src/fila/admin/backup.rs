@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::{Admin, AdminError, CallError};
 use crate::fila::ConnectError;
-use crate::fila::link::Socket;
+use crate::fila::pool::Socket;
 
 /// A backup on its way from the broker. Its chunks, joined, are the file that `fila restore` reads.
 pub struct Backup {

@@ -30,7 +30,7 @@ pub(super) use self::session::Calls;
 use self::session::Pending;
 pub use self::settings::{OnExpiry, QueueSettings, Setting};
 use super::error::CallError;
-use super::link::Link;
+use super::pool::Pool;
 use super::{AdminError, Client};
 
 /// Room for a frame's kind and id.
@@ -55,7 +55,7 @@ const CALL_BYTES: usize = limits::FRAME_BYTES - 16;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Admin(Arc<Link<Calls>>);
+pub struct Admin(Arc<Pool<Calls>>);
 
 impl Admin {
     pub(super) fn new(client: &Client) -> Self {

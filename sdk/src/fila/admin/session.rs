@@ -6,7 +6,7 @@ use felix_fila_wire::fila::{Outcome, Request, Response};
 use tokio::sync::oneshot;
 
 use crate::fila::error::CallError;
-use crate::fila::link::{Flight, Outbox, Session, Tick, is_transient};
+use crate::fila::pool::{InFlight, Outbox, Session, Tick, is_transient};
 
 #[derive(Default)]
 pub(in crate::fila) struct Calls(Vec<Pending>);
@@ -17,7 +17,7 @@ pub(super) struct Pending {
     repeatable: bool,
     /// It takes as long as the queue is deep, so once sent it has no deadline.
     long: bool,
-    flight: Flight,
+    in_flight: InFlight,
     answer: oneshot::Sender<Result<Bytes, CallError>>,
 }
 
@@ -38,7 +38,7 @@ impl Pending {
                     | Call::CreateKey { .. }
                     | Call::RevokeKey { .. }
             );
-        Self { request: Request::Admin(json), repeatable, long, flight: Flight::new(), answer }
+        Self { request: Request::Admin(json), repeatable, long, in_flight: InFlight::new(), answer }
     }
 }
 
@@ -48,10 +48,10 @@ impl Calls {
         *wake = true;
     }
 
-    fn fail(&mut self, mut failure: impl FnMut(&mut Pending) -> Option<CallError>) {
+    fn fail(&mut self, mut error: impl FnMut(&mut Pending) -> Option<CallError>) {
         for mut call in std::mem::take(&mut self.0) {
-            match failure(&mut call) {
-                Some(failure) => drop(call.answer.send(Err(failure))),
+            match error(&mut call) {
+                Some(error) => drop(call.answer.send(Err(error))),
                 None => self.0.push(call),
             }
         }
@@ -66,13 +66,13 @@ impl Session for Calls {
     fn send(&mut self, outbox: &mut Outbox) {
         // A call that was given up must not take effect long afterwards.
         self.0.retain(|call| !call.answer.is_closed());
-        for call in self.0.iter_mut().filter(|call| call.flight.is_due()) {
-            call.flight.send(&call.request, outbox);
+        for call in self.0.iter_mut().filter(|call| call.in_flight.is_due()) {
+            call.in_flight.send(&call.request, outbox);
         }
     }
 
     fn receive(&mut self, id: u64, response: Response, outbox: &mut Outbox) {
-        let Some(at) = self.0.iter().position(|call| call.flight.awaits(id)) else { return };
+        let Some(at) = self.0.iter().position(|call| call.in_flight.awaits(id)) else { return };
         let call = &mut self.0[at];
         let answer = match response {
             Response::Answer(json) => Ok(json),
@@ -80,7 +80,7 @@ impl Session for Calls {
                 if is_transient(&fault)
                     && (call.repeatable || fault.outcome != Outcome::Unknown) =>
             {
-                return call.flight.pause(fault, outbox);
+                return call.in_flight.pause(fault, outbox);
             }
             other => Err(CallError::of(other)),
         };
@@ -88,20 +88,21 @@ impl Session for Calls {
     }
 
     fn turned_away(&mut self) {
-        self.0.iter_mut().for_each(|call| call.flight.take_back());
+        self.0.iter_mut().for_each(|call| call.in_flight.take_back());
     }
 
     fn disconnected(&mut self, why: &str) {
         self.fail(|call| {
-            call.flight.rewind();
-            (call.flight.is_doubtful() && !call.repeatable).then(|| CallError::Unknown(why.into()))
+            call.in_flight.rewind();
+            (call.in_flight.is_doubtful() && !call.repeatable)
+                .then(|| CallError::Unknown(why.into()))
         });
     }
 
     fn tick(&mut self, tick: &Tick) {
         self.fail(|call| match tick {
-            Tick::Regular { .. } if call.long && call.flight.is_sent() => None,
-            _ => call.flight.tick(tick),
+            Tick::Regular { .. } if call.long && call.in_flight.is_sent() => None,
+            _ => call.in_flight.tick(tick),
         });
     }
 }

@@ -12,7 +12,7 @@ use futures_core::Stream;
 use super::lease::Origin;
 use super::subscription::Subscription;
 use super::{Delivery, Event, Lease};
-use crate::fila::link::Ticket;
+use crate::fila::pool::Ticket;
 use crate::fila::{Client, ConsumeError, Message};
 
 /// The deliveries of one queue.
@@ -30,13 +30,13 @@ pub struct Consumer {
 impl Consumer {
     pub(super) async fn start(client: &Client, terms: wire::Consume) -> Result<Self, ConsumeError> {
         let origin = Arc::new(Origin {
-            link: client.consumers.clone(),
+            pool: client.consumers.clone(),
             queue: terms.queue.clone(),
             consumer: terms.consumer,
             detached: terms.detached,
         });
         let (subscription, mut started) = Subscription::new(terms);
-        origin.link.with(|consumers, wake| consumers.start(origin.consumer, subscription, wake));
+        origin.pool.with(|consumers, wake| consumers.start(origin.consumer, subscription, wake));
         let consumer = Self { origin, cancelled: false };
         poll_fn(|cx| started.poll(cx)).await?;
         Ok(consumer)
@@ -61,17 +61,17 @@ impl Consumer {
     /// Ends the stream and returns the unread messages, but stays subscribed, so that the leases
     /// in hand still survive a reconnect.
     pub(in crate::fila) fn drain(&self) {
-        self.origin.link.with(|consumers, wake| consumers.drain(self.origin.consumer, wake));
+        self.origin.pool.with(|consumers, wake| consumers.drain(self.origin.consumer, wake));
     }
 
     fn cancel(&mut self) -> Ticket<()> {
         self.cancelled = true;
-        self.origin.link.with(|consumers, wake| consumers.cancel(self.origin.consumer, wake))
+        self.origin.pool.with(|consumers, wake| consumers.cancel(self.origin.consumer, wake))
     }
 
     pub(in crate::fila) fn poll_event(&mut self, cx: &Context) -> Poll<Event<Delivery>> {
         let origin = &self.origin;
-        let event = origin.link.with(|consumers, wake| consumers.poll(origin.consumer, cx, wake));
+        let event = origin.pool.with(|consumers, wake| consumers.poll(origin.consumer, cx, wake));
         event.map(|event| {
             event.map(|delivery| Delivery {
                 lease: Lease::delivered(origin.clone(), &delivery),
@@ -91,7 +91,7 @@ impl Stream for Consumer {
                 // The application learns of these when it settles them.
                 Event::Lost(_) => continue,
                 Event::Exhausted => None,
-                Event::Failed(failure) => Some(Err(failure.into())),
+                Event::Failed(error) => Some(Err(error.into())),
             });
         }
     }

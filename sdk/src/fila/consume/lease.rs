@@ -10,13 +10,13 @@ use felix_fila_wire::fila::{self as wire, Action, Settled, Settlement, limits};
 
 use super::{Consumers, LeaseToken};
 use crate::fila::error::CallError;
-use crate::fila::link::{Link, Ticket};
+use crate::fila::pool::{Pool, Ticket};
 use crate::fila::time::millis;
 use crate::fila::{Client, MessageId, SettleError};
 
 /// Where a consumer's leases came from.
 pub(super) struct Origin {
-    pub(super) link: Arc<Link<Consumers>>,
+    pub(super) pool: Arc<Pool<Consumers>>,
     pub(super) queue: String,
     pub(super) consumer: u64,
     /// No slot of a consumer waits for these leases, so dropping one needs no word to the broker.
@@ -38,8 +38,8 @@ impl Lease {
     }
 
     pub(in crate::fila) fn from_token(client: &Client, token: &LeaseToken) -> Self {
-        let (link, queue) = (client.consumers.clone(), token.queue.clone());
-        let origin = Arc::new(Origin { link, queue, consumer: 0, detached: true });
+        let (pool, queue) = (client.consumers.clone(), token.queue.clone());
+        let origin = Arc::new(Origin { pool, queue, consumer: 0, detached: true });
         Self { origin, id: token.id, token: token.token, settled: false }
     }
 
@@ -79,10 +79,10 @@ impl Lease {
     }
 
     fn send(&self, action: Action) -> Settling {
-        let Origin { link, queue, consumer, .. } = &*self.origin;
+        let Origin { pool, queue, consumer, .. } = &*self.origin;
         Settling(action.check().map_err(CallError::invalid).map(|()| {
             let settlement = Settlement { id: self.id, token: self.token, action };
-            link.with(|consumers, wake| consumers.settle(queue, *consumer, settlement, wake))
+            pool.with(|consumers, wake| consumers.settle(queue, *consumer, settlement, wake))
         }))
     }
 }

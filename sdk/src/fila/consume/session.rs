@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::Event;
 use super::settlements::Settlements;
 use super::subscription::Subscription;
-use crate::fila::link::{Outbox, Session, Tick, Ticket};
+use crate::fila::pool::{Outbox, Session, Tick, Ticket};
 
 #[derive(Default)]
 pub(in crate::fila) struct Consumers {

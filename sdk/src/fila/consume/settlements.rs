@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use felix_fila_wire::fila::{Action, Request, Response, Settled, Settlement, limits};
 
 use crate::fila::error::CallError;
-use crate::fila::link::{Flight, Outbox, Reply, Tick, Ticket, is_transient};
+use crate::fila::pool::{InFlight, Outbox, Reply, Tick, Ticket, is_transient};
 
 #[derive(Default)]
 pub(super) struct Settlements {
@@ -19,7 +19,7 @@ struct Batch {
     request: Request,
     /// Whose leases it settles.
     consumers: Vec<u64>,
-    flight: Flight,
+    in_flight: InFlight,
     reply: Reply<Settled>,
 }
 
@@ -54,7 +54,7 @@ impl Settlements {
         self.batches.push_back(Batch {
             request,
             consumers: vec![consumer],
-            flight: Flight::new(),
+            in_flight: InFlight::new(),
             reply,
         });
         self.open += 1;
@@ -68,28 +68,28 @@ impl Settlements {
     pub(super) fn holds_back(&self, queue: &str, consumer: u64) -> bool {
         self.batches.iter().any(|batch| {
             batch.consumers.contains(&consumer)
-                || batch.flight.is_retry() && batch.parts().0 == queue
+                || batch.in_flight.is_retry() && batch.parts().0 == queue
         })
     }
 
     /// Sends all that are due, whatever room there is, so that no later request overtakes one.
     pub(super) fn send(&mut self, outbox: &mut Outbox) {
         self.open = 0;
-        for batch in self.batches.iter_mut().filter(|batch| batch.flight.is_due()) {
+        for batch in self.batches.iter_mut().filter(|batch| batch.in_flight.is_due()) {
             if !outbox.is_moving(batch.parts().0) {
-                batch.flight.send(&batch.request, outbox);
+                batch.in_flight.send(&batch.request, outbox);
             }
         }
     }
 
     pub(super) fn receive(&mut self, id: u64, response: Response, outbox: &mut Outbox) {
-        let Some(at) = self.batches.iter().position(|batch| batch.flight.awaits(id)) else {
+        let Some(at) = self.batches.iter().position(|batch| batch.in_flight.awaits(id)) else {
             return;
         };
         let answer = match response {
             Response::Settled(results) => Ok(self.batches[at].forgive_repeats(results)),
             Response::Fault(fault) if is_transient(&fault) => {
-                return self.batches[at].flight.pause(fault, outbox);
+                return self.batches[at].in_flight.pause(fault, outbox);
             }
             other => Err(CallError::of(other)),
         };
@@ -97,14 +97,14 @@ impl Settlements {
     }
 
     pub(super) fn disconnected(&mut self) {
-        self.batches.iter_mut().for_each(|batch| batch.flight.rewind());
+        self.batches.iter_mut().for_each(|batch| batch.in_flight.rewind());
     }
 
     pub(super) fn tick(&mut self, tick: &Tick) {
         self.open = 0;
         for mut batch in std::mem::take(&mut self.batches) {
-            match batch.flight.tick(tick) {
-                Some(failure) => batch.reply.complete(Err(failure)),
+            match batch.in_flight.tick(tick) {
+                Some(error) => batch.reply.complete(Err(error)),
                 None => self.batches.push_back(batch),
             }
         }
@@ -120,7 +120,7 @@ impl Batch {
     /// A nack or release that took effect before its answer was lost finds no lease when it is
     /// sent again. Either way the lease is over, which is what it asked for.
     fn forgive_repeats(&self, mut results: Vec<Settled>) -> Vec<Settled> {
-        if self.flight.is_doubtful() {
+        if self.in_flight.is_doubtful() {
             for (result, settlement) in results.iter_mut().zip(self.parts().1) {
                 if matches!(settlement.action, Action::Nack { .. } | Action::Release) {
                     *result = Settled::Done;

@@ -9,7 +9,7 @@ use felix_fila_wire::fila::{Action, Consume, Delivery, Fault, Request, Response,
 use foldhash::HashSet;
 
 use crate::fila::error::CallError;
-use crate::fila::link::{Flight, Outbox, Reply, Tick, Ticket, is_transient};
+use crate::fila::pool::{InFlight, Outbox, Reply, Tick, Ticket, is_transient};
 
 /// What a consumer has to tell.
 pub(in crate::fila) enum Event<D> {
@@ -32,7 +32,7 @@ impl<D> Event<D> {
             }
             Self::Lost(tokens) => Event::Lost(tokens),
             Self::Exhausted => Event::Exhausted,
-            Self::Failed(failure) => Event::Failed(failure),
+            Self::Failed(error) => Event::Failed(error),
         }
     }
 }
@@ -51,13 +51,13 @@ pub(super) struct Subscription {
 }
 
 enum Phase {
-    Starting(Flight, Reply<()>),
+    Starting(InFlight, Reply<()>),
     Live,
     /// Like starting, but without a deadline.
-    Resuming(Flight),
+    Resuming(InFlight),
     /// The broker ended it, and the application has yet to hear why.
     Ended(Option<CallError>),
-    Cancelling(Flight, Reply<()>),
+    Cancelling(InFlight, Reply<()>),
     Cancelled,
 }
 
@@ -72,7 +72,7 @@ impl Subscription {
             buffer: VecDeque::new(),
             held: HashSet::default(),
             lost: Vec::new(),
-            phase: Phase::Starting(Flight::new(), reply),
+            phase: Phase::Starting(InFlight::new(), reply),
             waker: None,
         };
         (subscription, ticket)
@@ -91,7 +91,7 @@ impl Subscription {
     }
 
     pub(super) fn has_request(&mut self) -> bool {
-        self.flight().is_some_and(|flight| flight.is_due())
+        self.in_flight().is_some_and(|in_flight| in_flight.is_due())
     }
 
     pub(super) fn settled(&mut self, token: u64) {
@@ -104,8 +104,8 @@ impl Subscription {
         cx: &Context,
         mut discard: impl FnMut(&str, Settlement),
     ) -> Poll<Event<Delivery>> {
-        if let Phase::Ended(failure) = &mut self.phase {
-            return Poll::Ready(failure.take().map_or(Event::Exhausted, Event::Failed));
+        if let Phase::Ended(error) = &mut self.phase {
+            return Poll::Ready(error.take().map_or(Event::Exhausted, Event::Failed));
         }
         if !self.lost.is_empty() {
             return Poll::Ready(Event::Lost(std::mem::take(&mut self.lost)));
@@ -129,7 +129,7 @@ impl Subscription {
         }
         // Discarded deliveries used up the limit. Nothing is on its way, so it is safe to ask anew.
         if self.granted == Some(0) && matches!(self.phase, Phase::Live) {
-            self.phase = Phase::Resuming(Flight::new());
+            self.phase = Phase::Resuming(InFlight::new());
         }
         Poll::Pending
     }
@@ -146,12 +146,12 @@ impl Subscription {
         let mut reply = Reply::new();
         let ticket = reply.ticket();
         self.buffer.clear();
-        let unheard_of = matches!(&self.phase, Phase::Starting(flight, _) if flight.is_new());
+        let unheard_of = matches!(&self.phase, Phase::Starting(in_flight, _) if in_flight.is_new());
         if unheard_of || !self.is_active() {
             reply.complete(Ok(vec![()]));
             self.phase = Phase::Cancelled;
         } else {
-            self.phase = Phase::Cancelling(Flight::new(), reply);
+            self.phase = Phase::Cancelling(InFlight::new(), reply);
         }
         ticket
     }
@@ -170,13 +170,15 @@ impl Subscription {
             self.granted = self.terms.limit.map(|all| all.saturating_sub(self.buffer.len() as u64));
             Request::Consume(Consume { held, limit: self.granted, ..self.terms.clone() })
         };
-        Some(self.flight()?.send(&request, outbox))
+        Some(self.in_flight()?.send(&request, outbox))
     }
 
     pub(super) fn answered(&mut self, id: u64, response: Response, outbox: &mut Outbox) {
-        let Some(flight) = self.flight().filter(|flight| flight.awaits(id)) else { return };
+        let Some(in_flight) = self.in_flight().filter(|in_flight| in_flight.awaits(id)) else {
+            return;
+        };
         match response {
-            Response::Fault(fault) if is_transient(&fault) => flight.pause(fault, outbox),
+            Response::Fault(fault) if is_transient(&fault) => in_flight.pause(fault, outbox),
             Response::Consuming { lost } => {
                 self.lose(lost);
                 self.conclude(Ok(()));
@@ -204,44 +206,51 @@ impl Subscription {
             return self.conclude(Err(fault.into()));
         }
         self.ask_again();
-        self.flight().expect("it is starting or resuming").pause(fault, outbox);
+        self.in_flight().expect("it is starting or resuming").pause(fault, outbox);
     }
 
     /// Its queue has moved, with nothing unanswered.
     pub(super) fn resume_elsewhere(&mut self) {
         if matches!(self.phase, Phase::Live) {
-            self.phase = Phase::Resuming(Flight::new());
+            self.phase = Phase::Resuming(InFlight::new());
         }
     }
 
     pub(super) fn ask_again(&mut self) {
         self.resume_elsewhere();
-        if let Some(flight) = self.flight() {
-            flight.rewind();
+        if let Some(in_flight) = self.in_flight() {
+            in_flight.rewind();
         }
     }
 
     pub(super) fn tick(&mut self, tick: &Tick) {
-        let failure = match (&mut self.phase, tick) {
+        let error = match (&mut self.phase, tick) {
             // After the grace the broker has ended the consumer by itself.
-            (Phase::Cancelling(flight, _), &Tick::Regular { now, timeout, outage: Some(why) }) => {
-                flight.tick(&Tick::Regular { now, timeout: timeout.min(GRACE), outage: Some(why) })
+            (
+                Phase::Cancelling(in_flight, _),
+                &Tick::Regular { now, timeout, outage: Some(why) },
+            ) => in_flight.tick(&Tick::Regular {
+                now,
+                timeout: timeout.min(GRACE),
+                outage: Some(why),
+            }),
+            (Phase::Starting(in_flight, _) | Phase::Cancelling(in_flight, _), _) => {
+                in_flight.tick(tick)
             }
-            (Phase::Starting(flight, _) | Phase::Cancelling(flight, _), _) => flight.tick(tick),
-            (Phase::Live | Phase::Resuming(_), Tick::Last(failure)) => Some((*failure).clone()),
-            (Phase::Resuming(flight), _) => return flight.resume(),
+            (Phase::Live | Phase::Resuming(_), Tick::Last(error)) => Some((*error).clone()),
+            (Phase::Resuming(in_flight), _) => return in_flight.resume(),
             _ => None,
         };
-        if let Some(failure) = failure {
-            self.conclude(Err(failure));
+        if let Some(error) = error {
+            self.conclude(Err(error));
         }
     }
 
-    fn flight(&mut self) -> Option<&mut Flight> {
+    fn in_flight(&mut self) -> Option<&mut InFlight> {
         match &mut self.phase {
-            Phase::Starting(flight, _) | Phase::Resuming(flight) | Phase::Cancelling(flight, _) => {
-                Some(flight)
-            }
+            Phase::Starting(in_flight, _)
+            | Phase::Resuming(in_flight)
+            | Phase::Cancelling(in_flight, _) => Some(in_flight),
             Phase::Live | Phase::Ended(_) | Phase::Cancelled => None,
         }
     }
@@ -262,7 +271,7 @@ impl Subscription {
             (Phase::Cancelling(..), _) => Phase::Cancelled,
             // The broker may have it all the same, so the cancel that follows must be sent.
             (_, Ok(())) | (Phase::Starting(..), Err(CallError::Unknown(_))) => Phase::Live,
-            (_, Err(failure)) => Phase::Ended(Some(failure.clone())),
+            (_, Err(error)) => Phase::Ended(Some(error.clone())),
         };
         if let Phase::Starting(_, reply) | Phase::Cancelling(_, reply) =
             std::mem::replace(&mut self.phase, next)

@@ -7,7 +7,7 @@ use felix_fila_wire::fila::limits::{BATCH, PRODUCER_WINDOW};
 use felix_fila_wire::fila::{Accepted, Enqueue, Fault, NewMessage, Request, Response, Sequence};
 
 use crate::fila::error::CallError;
-use crate::fila::link::{Flight, Outbox, Reply, Tick, Ticket, is_transient};
+use crate::fila::pool::{InFlight, Outbox, Reply, Tick, Ticket, is_transient};
 
 /// A batch takes no more messages beyond this size.
 const BATCH_BYTES: usize = 256 * 1024;
@@ -40,7 +40,7 @@ struct Batch {
     number: Option<u64>,
     era: u64,
     permit: Permit,
-    flight: Flight,
+    in_flight: InFlight,
     reply: Reply<Result<Accepted, Fault>>,
 }
 
@@ -53,11 +53,11 @@ impl Lane {
         self.batches.is_empty()
     }
 
-    /// Adds a message to the last batch, or to a new one with the deadline of `flight`.
+    /// Adds a message to the last batch, or to a new one with the deadline of `in_flight`.
     pub(super) fn add(
         &mut self,
         admitted: Admitted,
-        flight: impl FnOnce() -> Flight,
+        in_flight: impl FnOnce() -> InFlight,
         wake: &mut bool,
     ) -> Receipt {
         let was_gathering = self.is_gathering();
@@ -75,7 +75,7 @@ impl Lane {
                 number: None,
                 era: admitted.era,
                 permit: Permit::default(),
-                flight: flight(),
+                in_flight: in_flight(),
                 reply: Reply::new(),
             });
         }
@@ -93,7 +93,7 @@ impl Lane {
         let ahead = self.batches.len().saturating_sub(1);
         self.batches.back_mut().is_some_and(|last| {
             last.enqueue().messages.len() < ahead
-                && last.flight.is_new()
+                && last.in_flight.is_new()
                 && last.permit.bytes() < WORTHWHILE_BYTES
         })
     }
@@ -103,9 +103,9 @@ impl Lane {
         let next = self.last_number + 1;
         let oldest = self.batches.front()?.number.unwrap_or(next);
         let ready = self.batches.len() - usize::from(self.is_gathering());
-        let batch = self.batches.range_mut(..ready).find(|batch| !batch.flight.is_sent())?;
+        let batch = self.batches.range_mut(..ready).find(|batch| !batch.in_flight.is_sent())?;
         let number = batch.number.unwrap_or(next);
-        if !batch.flight.is_due()
+        if !batch.in_flight.is_due()
             || number - oldest >= PRODUCER_WINDOW
             || outbox.is_moving(&self.queue)
         {
@@ -114,16 +114,16 @@ impl Lane {
         self.last_number = self.last_number.max(number);
         batch.number = Some(number);
         batch.enqueue().sequence = Some(Sequence { producer, number, oldest });
-        Some(batch.flight.send(&batch.request, outbox))
+        Some(batch.in_flight.send(&batch.request, outbox))
     }
 
     pub(super) fn receive(&mut self, id: u64, response: Response, outbox: &mut Outbox) {
         let mut window = self.batches.iter().take(PRODUCER_WINDOW as usize);
-        let Some(at) = window.position(|batch| batch.flight.awaits(id)) else { return };
+        let Some(at) = window.position(|batch| batch.in_flight.awaits(id)) else { return };
         let answer = match response {
             Response::Enqueued(results) => Ok(results),
             Response::Fault(fault) if is_transient(&fault) => {
-                self.batches[at].flight.pause(fault, outbox);
+                self.batches[at].in_flight.pause(fault, outbox);
                 return self.rewind();
             }
             other => Err(CallError::of(other)),
@@ -133,13 +133,13 @@ impl Lane {
 
     /// Starts again from the oldest unanswered batch.
     pub(super) fn rewind(&mut self) {
-        self.batches.iter_mut().for_each(|batch| batch.flight.rewind());
+        self.batches.iter_mut().for_each(|batch| batch.in_flight.rewind());
     }
 
     pub(super) fn tick(&mut self, tick: &Tick) {
         for mut batch in std::mem::take(&mut self.batches) {
-            match batch.flight.tick(tick) {
-                Some(failure) => batch.reply.complete(Err(failure)),
+            match batch.in_flight.tick(tick) {
+                Some(error) => batch.reply.complete(Err(error)),
                 None => self.batches.push_back(batch),
             }
         }
@@ -153,7 +153,7 @@ impl Batch {
     }
 
     fn takes(&mut self, admitted: &Admitted, bytes: usize) -> bool {
-        self.flight.is_new()
+        self.in_flight.is_new()
             && self.era == admitted.era
             && self.permit.bytes() + admitted.permit.bytes() <= bytes
             && self.enqueue().messages.len() < BATCH

@@ -11,7 +11,7 @@ use super::lane::Receipt;
 use super::producer::Admission;
 use super::{NewMessage, Producer};
 use crate::fila::error::CallError;
-use crate::fila::link::Link;
+use crate::fila::pool::Pool;
 use crate::fila::{Client, EnqueueError, MessageId};
 
 /// A message that is on disk.
@@ -37,9 +37,9 @@ enum Stage {
     Failed(CallError),
 }
 
-/// A place in the line for the byte budget, given up on drop.
+/// A place in the queue of waiters for the byte budget, given up on drop.
 struct Turn {
-    link: Arc<Link<Producer>>,
+    pool: Arc<Pool<Producer>>,
     place: u64,
     admitted: oneshot::Receiver<Result<Receipt, CallError>>,
 }
@@ -68,9 +68,9 @@ impl PendingEnqueue {
         Self(match admission {
             Ok(Admission::Batched(receipt)) => Stage::Batched(receipt),
             Ok(Admission::Waiting { place, admitted }) => {
-                Stage::Waiting(Turn { link: client.producer.clone(), place, admitted })
+                Stage::Waiting(Turn { pool: client.producer.clone(), place, admitted })
             }
-            Err(failure) => Stage::Failed(failure),
+            Err(error) => Stage::Failed(error),
         })
     }
 }
@@ -93,7 +93,7 @@ impl Future for PendingEnqueue {
                         duplicate: accepted.duplicate,
                     }));
                 }
-                Stage::Failed(failure) => return Poll::Ready(Err(failure.clone().into())),
+                Stage::Failed(error) => return Poll::Ready(Err(error.clone().into())),
             }
         }
     }
@@ -101,7 +101,7 @@ impl Future for PendingEnqueue {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.link.with(|producer, _| producer.give_up(self.place));
+        self.pool.with(|producer, _| producer.give_up(self.place));
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::lane::{Admitted, Lane, Receipt};
 use crate::fila::client::random_id;
 use crate::fila::error::CallError;
-use crate::fila::link::{Flight, Outbox, Session, Tick};
+use crate::fila::pool::{InFlight, Outbox, Session, Tick};
 
 const UNCONFIRMED_BYTES: usize = 32 << 20;
 
@@ -24,7 +24,7 @@ pub(in crate::fila) struct Producer {
     /// The lanes that have batches, in the order in which they take turns.
     busy: VecDeque<usize>,
     /// The calls that wait for the budget, first come first served.
-    line: BTreeMap<u64, Waiter>,
+    waiters: BTreeMap<u64, Waiter>,
     last_place: u64,
 }
 
@@ -32,7 +32,7 @@ struct Waiter {
     lane: usize,
     message: NewMessage,
     era: u64,
-    flight: Flight,
+    in_flight: InFlight,
     admitted: oneshot::Sender<Result<Receipt, CallError>>,
 }
 
@@ -51,7 +51,7 @@ impl Default for Producer {
             by_queue: HashMap::default(),
             by_request: HashMap::default(),
             busy: VecDeque::new(),
-            line: BTreeMap::new(),
+            waiters: BTreeMap::new(),
             last_place: 0,
         }
     }
@@ -66,21 +66,21 @@ impl Producer {
         wake: &mut bool,
     ) -> Result<Admission, CallError> {
         let (lane, era) = (self.lane(queue)?, self.era);
-        if self.line.is_empty()
+        if self.waiters.is_empty()
             && let Ok(permit) = self.budget.try_acquire(message.size_bound())
         {
             let admitted = Admitted { message, permit, era };
-            return Ok(Admission::Batched(self.busy_lane(lane).add(admitted, Flight::new, wake)));
+            return Ok(Admission::Batched(self.busy_lane(lane).add(admitted, InFlight::new, wake)));
         }
         let (sender, admitted) = oneshot::channel();
         self.last_place += 1;
-        let waiter = Waiter { lane, message, era, flight: Flight::new(), admitted: sender };
-        self.line.insert(self.last_place, waiter);
+        let waiter = Waiter { lane, message, era, in_flight: InFlight::new(), admitted: sender };
+        self.waiters.insert(self.last_place, waiter);
         Ok(Admission::Waiting { place: self.last_place, admitted })
     }
 
     pub(super) fn give_up(&mut self, place: u64) {
-        self.line.remove(&place);
+        self.waiters.remove(&place);
     }
 
     fn lane(&mut self, queue: &str) -> Result<usize, CallError> {
@@ -102,12 +102,12 @@ impl Producer {
     }
 
     fn admit_waiters(&mut self) {
-        while let Some(first) = self.line.first_entry()
+        while let Some(first) = self.waiters.first_entry()
             && let Ok(permit) = self.budget.try_acquire(first.get().message.size_bound())
         {
-            let Waiter { lane, message, era, flight, admitted } = first.remove();
+            let Waiter { lane, message, era, in_flight, admitted } = first.remove();
             let message = Admitted { message, permit, era };
-            let receipt = self.busy_lane(lane).add(message, || flight, &mut false);
+            let receipt = self.busy_lane(lane).add(message, || in_flight, &mut false);
             let _ = admitted.send(Ok(receipt));
         }
     }
@@ -115,7 +115,7 @@ impl Producer {
 
 impl Session for Producer {
     fn is_idle(&self) -> bool {
-        self.busy.is_empty() && self.line.is_empty()
+        self.busy.is_empty() && self.waiters.is_empty()
     }
 
     fn send(&mut self, outbox: &mut Outbox) {
@@ -151,10 +151,10 @@ impl Session for Producer {
             self.lanes[lane].tick(tick);
             !self.lanes[lane].is_empty()
         });
-        while let Some(mut first) = self.line.first_entry()
-            && let Some(failure) = first.get_mut().flight.tick(tick)
+        while let Some(mut first) = self.waiters.first_entry()
+            && let Some(error) = first.get_mut().in_flight.tick(tick)
         {
-            let _ = first.remove().admitted.send(Err(failure));
+            let _ = first.remove().admitted.send(Err(error));
         }
     }
 }

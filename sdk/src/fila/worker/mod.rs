@@ -1,14 +1,14 @@
 //! The worker: a consumer that runs a function on each message.
 
 mod job;
-mod pool;
+mod jobs;
 mod renewal;
 
 use std::fmt::Display;
 use std::time::Duration;
 
 pub use self::job::Job;
-use self::pool::Pool;
+use self::jobs::Jobs;
 use super::{Consume, ConsumeError, Throttle};
 
 /// A worker about to start. Chain its options, then [`run`](Self::run) it.
@@ -112,6 +112,6 @@ impl Worker {
             () = &mut shutdown => return Ok(WorkerReport::default()),
             consumer = self.consume => consumer?,
         };
-        Pool::new(consumer, self.max_run_time).run(shutdown, handler).await
+        Jobs::new(consumer, self.max_run_time).run(shutdown, handler).await
     }
 }

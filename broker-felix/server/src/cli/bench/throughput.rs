@@ -44,10 +44,10 @@ pub(super) async fn run(
     total.send_replace(published - shed);
 
     let (mut delivered, mut missed, mut latencies) = (0, 0, Latencies::new());
-    for tally in counters.join_all().await {
-        let tally = tally?;
-        (delivered, missed) = (delivered + tally.received, missed + tally.missed);
-        latencies.0.add(tally.latencies.0)?;
+    for counted in counters.join_all().await {
+        let counted = counted?;
+        (delivered, missed) = (delivered + counted.received, missed + counted.missed);
+        latencies.0.add(counted.latencies.0)?;
     }
     let per_second = |count: u64| ((count as f64 / started.elapsed().as_secs_f64()) as u64).into();
     let figures = [
@@ -62,7 +62,7 @@ pub(super) async fn run(
     Ok(figures.into_iter().chain(latencies.report()).collect())
 }
 
-struct Tally {
+struct Counters {
     received: u64,
     missed: u64,
     /// Empty without `bench_embed_ts`.
@@ -70,12 +70,14 @@ struct Tally {
 }
 
 /// Reads until `due` events are accounted for.
-async fn count(mut subscription: Subscription, mut due: watch::Receiver<u64>) -> Result<Tally> {
-    let mut tally = Tally { received: 0, missed: 0, latencies: Latencies::new() };
+async fn count(mut subscription: Subscription, mut due: watch::Receiver<u64>) -> Result<Counters> {
+    let mut counted = Counters { received: 0, missed: 0, latencies: Latencies::new() };
     loop {
         let item = match subscription.next().now_or_never() {
             Some(item) => item,
-            None if tally.received + tally.missed >= *due.borrow_and_update() => return Ok(tally),
+            None if counted.received + counted.missed >= *due.borrow_and_update() => {
+                return Ok(counted);
+            }
             None => tokio::select! {
                 item = timeout(PATIENCE, subscription.next()) => item.ok().flatten(),
                 _ = due.changed() => continue,
@@ -83,12 +85,12 @@ async fn count(mut subscription: Subscription, mut due: watch::Receiver<u64>) ->
         };
         match item.context("events stopped arriving")?? {
             Received::Event(event) => {
-                tally.received += 1;
+                counted.received += 1;
                 if let Some(latency) = event.published_at().and_then(|at| at.elapsed().ok()) {
-                    tally.latencies.record(latency);
+                    counted.latencies.record(latency);
                 }
             }
-            Received::Gap(gap) => tally.missed += gap.missed().context("the broker restarted")?,
+            Received::Gap(gap) => counted.missed += gap.missed().context("the broker restarted")?,
         }
     }
 }

@@ -30,7 +30,7 @@ async fn subscribers_of_a_killed_broker_receive_again_after_a_gap() {
         assert!(event.position().epoch > before.epoch);
     }
     client.publish(&stays, "later").await.unwrap();
-    assert_eq!(Ledger::read(&mut unaffected, 2).await.to_string(), "1-2");
+    assert_eq!(Timeline::read(&mut unaffected, 2).await.to_string(), "1-2");
     client.admin().stats().await.unwrap();
 }
 

@@ -88,7 +88,7 @@ async fn behind_a_blocking_subscriber_posts_hold_budget_and_then_are_refused() {
     }
     assert_eq!(post().fails(503, "pub_inflight_bytes")["code"], "overloaded");
     subscriber.release().await;
-    assert_eq!(subscriber.deliveries().await.ledger(3).await.to_string(), "1-3");
+    assert_eq!(subscriber.deliveries().await.timeline(3).await.to_string(), "1-3");
 }
 
 #[test]

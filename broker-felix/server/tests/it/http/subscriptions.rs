@@ -82,15 +82,15 @@ async fn a_slow_client_gets_a_gap_and_holds_no_more_than_its_queue() {
     }
     let stats = stats_when(&client, |stats| stats.published == published).await;
     assert!(stats.event_bytes < 200_000, "{stats:?}");
-    let mut ledger = Ledger::default();
-    while ledger.last() < published {
+    let mut timeline = Timeline::default();
+    while timeline.last() < published {
         let data = events.event().unwrap().data;
         match data["seq"].as_u64() {
-            Some(seq) => ledger.note(false, seq, 1),
-            None => ledger.note(true, ledger.last() + 1, data["gap"].as_u64().unwrap()),
+            Some(seq) => timeline.note(false, seq, 1),
+            None => timeline.note(true, timeline.last() + 1, data["gap"].as_u64().unwrap()),
         }
     }
-    assert_eq!(ledger.missed(), stats.dropped_at_queue);
+    assert_eq!(timeline.missed(), stats.dropped_at_queue);
 }
 
 #[test]

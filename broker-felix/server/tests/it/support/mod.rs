@@ -113,9 +113,9 @@ pub(crate) async fn next_event(subscription: &mut Subscription) -> Event {
 
 /// One stream's events and gaps as runs, such as `1-4 (5-9) 10-10`, checked to be in order.
 #[derive(Debug, Default)]
-pub(crate) struct Ledger(Vec<(bool, u64, u64)>);
+pub(crate) struct Timeline(Vec<(bool, u64, u64)>);
 
-impl Ledger {
+impl Timeline {
     pub(crate) fn note(&mut self, is_gap: bool, first: u64, count: u64) {
         assert!(self.0.is_empty() || first == self.last() + 1, "{first} comes after {self}");
         match self.0.last_mut() {
@@ -134,34 +134,34 @@ impl Ledger {
 
     /// Reads until event `last` is accounted for.
     pub(crate) async fn read(subscription: &mut Subscription, last: u64) -> Self {
-        let mut ledger = Self::default();
-        while ledger.last() < last {
+        let mut timeline = Self::default();
+        while timeline.last() < last {
             match next(subscription).await {
-                Received::Event(event) => ledger.note(false, event.position().seq, 1),
+                Received::Event(event) => timeline.note(false, event.position().seq, 1),
                 Received::Gap(gap) => {
-                    ledger.note(true, gap.position().unwrap().seq, gap.missed().unwrap())
+                    timeline.note(true, gap.position().unwrap().seq, gap.missed().unwrap())
                 }
             }
         }
-        ledger
+        timeline
     }
 
     /// What `felix sub --json` has printed of `stream`, which was new when it subscribed.
     pub(crate) fn printed(process: &Process, stream: &str) -> Self {
-        let mut ledger = Self::default();
+        let mut timeline = Self::default();
         for line in process.stdout().split_inclusive('\n').filter(|line| line.ends_with('\n')) {
             let line: serde_json::Value = serde_json::from_str(line).unwrap();
             match line["seq"].as_u64() {
                 _ if line["stream"] != stream => {}
-                Some(seq) => ledger.note(false, seq, 1),
-                None => ledger.note(true, ledger.last() + 1, line["gap"].as_u64().unwrap()),
+                Some(seq) => timeline.note(false, seq, 1),
+                None => timeline.note(true, timeline.last() + 1, line["gap"].as_u64().unwrap()),
             }
         }
-        ledger
+        timeline
     }
 }
 
-impl std::fmt::Display for Ledger {
+impl std::fmt::Display for Timeline {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let spell = |&(is_gap, first, last): &(bool, u64, u64)| match is_gap {
             true => format!("({first}-{last})"),

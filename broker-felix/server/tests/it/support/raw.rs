@@ -15,7 +15,7 @@ use felix_fila_wire::felix::{ALPN, VERSION, from_json, kind, publish, put_json, 
 use felix_fila_wire::headers::Headers;
 use quinn::{ConnectionId, Endpoint, SendStream};
 
-use super::{Ledger, certificate, patiently};
+use super::{Timeline, certificate, patiently};
 
 const WIDE: u64 = 1 << 28;
 
@@ -176,19 +176,19 @@ impl Deliveries {
     }
 
     /// Reads until event `last` is accounted for.
-    pub(crate) async fn ledger(&mut self, last: u64) -> Ledger {
-        let mut ledger = Ledger::default();
-        while ledger.last() < last {
+    pub(crate) async fn timeline(&mut self, last: u64) -> Timeline {
+        let mut timeline = Timeline::default();
+        while timeline.last() < last {
             match self.next().await {
                 Delivery::Events(events) => {
-                    ledger.note(false, events.first.seq, events.records.count() as u64)
+                    timeline.note(false, events.first.seq, events.records.count() as u64)
                 }
                 Delivery::Gap(Gap::Counted { first, count, .. }) => {
-                    ledger.note(true, first.seq, count)
+                    timeline.note(true, first.seq, count)
                 }
                 _ => {}
             }
         }
-        ledger
+        timeline
     }
 }

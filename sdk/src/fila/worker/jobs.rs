@@ -19,7 +19,7 @@ use crate::fila::consume::Event;
 use crate::fila::trace::JobSpan;
 use crate::fila::{ConsumeError, Consumer, Delivery, Lease, Settling};
 
-pub(super) struct Pool {
+pub(super) struct Jobs {
     consumer: Consumer,
     max_run_time: Duration,
     tasks: JoinSet<Result<(), String>>,
@@ -33,7 +33,7 @@ pub(super) struct Pool {
     stopping: bool,
 }
 
-impl Pool {
+impl Jobs {
     pub(super) fn new(consumer: Consumer, max_run_time: Duration) -> Self {
         Self {
             consumer,

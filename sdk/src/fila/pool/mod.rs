@@ -1,14 +1,14 @@
-//! A connection that reopens itself and follows leaders, and the state that outlives it.
+//! A pool of connections that reconnects and follows leaders, and the state that outlives them.
 //!
 //! Callers put work into a [`Session`] under a lock and wake its driver, the task that owns the
 //! sockets. Whatever gathers while the driver is busy leaves as one batch.
 
+mod connection;
+mod connections;
 mod dial;
 mod driver;
-mod flight;
 mod handshake;
-mod line;
-mod lines;
+mod in_flight;
 mod outbox;
 mod reply;
 mod socket;
@@ -20,14 +20,14 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub(super) use self::dial::Dialer;
-pub(super) use self::flight::{Flight, Tick, is_transient};
 pub(super) use self::handshake::{ApiKey, Credentials};
+pub(super) use self::in_flight::{InFlight, Tick, is_transient};
 pub(super) use self::outbox::Outbox;
 pub(super) use self::reply::{Reply, Ticket};
 pub(super) use self::socket::Socket;
 use super::error::CallError;
 
-/// The requests of one connection, from when they are made until they are answered.
+/// The requests of one pool, from when they are made until they are answered.
 pub(super) trait Session: Default + Send + 'static {
     /// Whether it has no use for a connection.
     fn is_idle(&self) -> bool;
@@ -41,7 +41,7 @@ pub(super) trait Session: Default + Send + 'static {
     /// No request sent so far will be answered.
     fn disconnected(&mut self, why: &str);
 
-    /// Home is stopping, and has answered every request that it read.
+    /// The pool's first node is stopping, and has answered every request that it read.
     fn turned_away(&mut self) {}
 
     /// Requests for `queue` take another connection from now on.
@@ -53,7 +53,7 @@ pub(super) trait Session: Default + Send + 'static {
 
 /// The callers' end of a session. Once it is dropped, the driver finishes the calls that were
 /// made and closes the connection.
-pub(super) struct Link<S>(Arc<Shared<S>>);
+pub(super) struct Pool<S>(Arc<Shared<S>>);
 
 struct Shared<S> {
     dialer: Option<Arc<Dialer>>,
@@ -68,17 +68,17 @@ struct State<S> {
     stopped: Option<CallError>,
 }
 
-impl<S: Session> Link<S> {
+impl<S: Session> Pool<S> {
     /// Starts the driver. Without a `socket` it connects when it first has work.
     pub(super) fn spawn(dialer: Arc<Dialer>, socket: Option<Socket>) -> Self {
-        let link = Self::new(Some(dialer.clone()), None);
-        tokio::spawn(driver::Driver::new(link.0.clone(), dialer).run(socket));
-        link
+        let pool = Self::new(Some(dialer.clone()), None);
+        tokio::spawn(driver::Driver::new(pool.0.clone(), dialer).run(socket));
+        pool
     }
 
-    /// A link on which every call fails at once.
-    pub(super) fn failing(failure: CallError) -> Self {
-        Self::new(None, Some(failure))
+    /// A pool on which every call fails at once.
+    pub(super) fn failing(error: CallError) -> Self {
+        Self::new(None, Some(error))
     }
 
     pub(super) fn dialer(&self) -> Option<&Dialer> {
@@ -97,8 +97,8 @@ impl<S: Session> Link<S> {
         let mut guard = self.0.state.lock();
         let state = &mut *guard;
         let value = change(&mut state.session, &mut wake);
-        if let Some(failure) = &state.stopped {
-            state.session.tick(&Tick::Last(failure));
+        if let Some(error) = &state.stopped {
+            state.session.tick(&Tick::Last(error));
         }
         drop(guard);
         if wake {
@@ -108,7 +108,7 @@ impl<S: Session> Link<S> {
     }
 }
 
-impl<S> Drop for Link<S> {
+impl<S> Drop for Pool<S> {
     fn drop(&mut self) {
         self.0.state.lock().dropped = true;
         self.0.wake.notify_one();

@@ -1,4 +1,4 @@
-//! A link's open connections: its home, and one to each node that leads some of its queues.
+//! A pool's open connections: its home, and one to each node that leads some of its queues.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -10,67 +10,72 @@ use felix_fila_wire::fila::{Leader, Request};
 use foldhash::HashMap;
 use tokio::task::JoinSet;
 
-use super::line::Line;
-use super::outbox::{HOME, LineId};
+use super::connection::Connection;
+use super::outbox::{ConnectionId, HOME};
 use super::{Dialer, Outbox, Socket};
 
 /// How long a node that could not be reached, or was lost, is reached through the others instead.
-const SHUNNED: Duration = Duration::from_secs(10);
+const AVOID_FOR: Duration = Duration::from_secs(10);
 /// A cluster has no more nodes than this.
-const MOST: usize = 64;
+const MAX_NODES: usize = 64;
 
-/// A line that is no good any more, and why.
-pub(super) struct Lost(pub(super) LineId, pub(super) String);
+/// A connection that is no good any more, and why.
+pub(super) struct Lost(pub(super) ConnectionId, pub(super) String);
 
-pub(super) struct Lines {
+pub(super) struct Connections {
     dialer: Arc<Dialer>,
-    /// By id. A line that has been closed leaves its place empty.
-    open: Vec<Option<Line>>,
+    /// By id. A connection that has been closed leaves its place empty.
+    open: Vec<Option<Connection>>,
     dials: JoinSet<(u64, Option<Socket>)>,
     /// The queues that wait for a dial, by its node.
     waiting: HashMap<u64, Vec<String>>,
-    shunned: HashMap<u64, Instant>,
-    /// The line that is polled first. They take turns.
+    avoided: HashMap<u64, Instant>,
+    /// The connection that is polled first. They take turns.
     turn: usize,
 }
 
-impl Lines {
+impl Connections {
     pub(super) fn new(dialer: Arc<Dialer>) -> Self {
-        let (open, dials, waiting, shunned) = Default::default();
-        Self { dialer, open, dials, waiting, shunned, turn: 0 }
+        let (open, dials, waiting, avoided) = Default::default();
+        Self { dialer, open, dials, waiting, avoided, turn: 0 }
     }
 
     pub(super) fn start(&mut self, home: Socket, outbox: &mut Outbox) {
         outbox.reset(home.member.is_some());
-        self.open = vec![Some(Line::new(home))];
+        self.open = vec![Some(Connection::new(home))];
     }
 
-    /// Closes every line because of one. Gives a node that was well, as its address and member id,
-    /// if it is home that was lost.
-    pub(super) fn close(&mut self, lost: LineId) -> Option<(String, u64)> {
+    /// Closes every connection because of one. If that one is home, gives another node to try
+    /// first, as its address and member id.
+    pub(super) fn close(&mut self, lost: ConnectionId) -> Option<(String, u64)> {
         let mut open = std::mem::take(&mut self.open);
         (self.dials, self.waiting) = Default::default();
         let socket = open.get_mut(lost)?.take()?.socket;
-        self.shunned.extend(socket.member.map(|member| (member, Instant::now())));
+        self.avoided.extend(socket.member.map(|member| (member, Instant::now())));
         if lost != HOME {
             return None;
         }
         self.dialer.pass_over(&socket);
-        open.into_iter().flatten().find_map(|line| Some((line.socket.address, line.socket.member?)))
+        open.into_iter()
+            .flatten()
+            .find_map(|connection| Some((connection.socket.address, connection.socket.member?)))
     }
 
-    pub(super) fn get(&mut self, id: LineId) -> &mut Line {
-        self.open[id].as_mut().expect("only open lines are heard from")
+    pub(super) fn get(&mut self, id: ConnectionId) -> &mut Connection {
+        self.open[id].as_mut().expect("only open connections are heard from")
     }
 
-    /// Whether the link knows of another node than the one at the end of any one line.
+    /// Whether the pool knows of another node than the one at the end of any one connection.
     pub(super) fn has_choice(&self) -> bool {
         self.dialer.has_choice() || self.open.iter().flatten().nth(1).is_some()
     }
 
-    /// Waits until something has been written, read or connected. Gives the line that has new bytes,
+    /// Waits until something has been written, read or connected. Gives the connection that has new bytes,
     /// if one has. Cancel safe.
-    pub(super) async fn exchange(&mut self, outbox: &mut Outbox) -> Result<Option<LineId>, Lost> {
+    pub(super) async fn exchange(
+        &mut self,
+        outbox: &mut Outbox,
+    ) -> Result<Option<ConnectionId>, Lost> {
         poll_fn(|cx| {
             if let Poll::Ready(Some(Ok((member, socket)))) = self.dials.poll_join_next(cx) {
                 self.dialled(member, socket, outbox);
@@ -90,39 +95,40 @@ impl Lines {
         .await
     }
 
-    /// Moves a queue to its leader, once there is a line to that.
+    /// Moves a queue to its leader, once there is a connection to that.
     pub(super) fn follow(
         &mut self,
         Leader { queue, member, address }: Leader,
         outbox: &mut Outbox,
     ) {
-        let leads =
-            |line: &Option<Line>| line.as_ref().is_some_and(|l| l.socket.member == Some(member));
-        if let Some(line) = self.open.iter().position(leads) {
-            return outbox.start_move(&queue, line);
+        let leads = |connection: &Option<Connection>| {
+            connection.as_ref().is_some_and(|l| l.socket.member == Some(member))
+        };
+        if let Some(connection) = self.open.iter().position(leads) {
+            return outbox.start_move(&queue, connection);
         }
-        self.shunned.retain(|_, since| since.elapsed() < SHUNNED);
-        let known = self.open.iter().flatten().count() + self.waiting.len() + self.shunned.len();
+        self.avoided.retain(|_, since| since.elapsed() < AVOID_FOR);
+        let known = self.open.iter().flatten().count() + self.waiting.len() + self.avoided.len();
         if let Some(queues) = self.waiting.get_mut(&member) {
             queues.push(queue);
-        } else if !self.shunned.contains_key(&member) && known < MOST {
+        } else if !self.avoided.contains_key(&member) && known < MAX_NODES {
             self.waiting.insert(member, vec![queue]);
             let dialer = self.dialer.clone();
             self.dials.spawn(async move { (member, dialer.dial_member(&address, member).await) });
         }
     }
 
-    /// Sends the pings that are due, and closes the lines that no queue takes.
+    /// Sends the pings that are due, and closes the connections that no queue takes.
     pub(super) fn check(&mut self, outbox: &mut Outbox, has_work: bool) -> Result<(), Lost> {
         let impatient = has_work && self.has_choice();
         for (id, place) in self.open.iter_mut().enumerate() {
             place.take_if(|_| id != HOME && !outbox.uses(id));
-            let Some(line) = place else {
+            let Some(connection) = place else {
                 outbox.buffers[id].clear();
                 continue;
             };
-            let impatient = impatient && line.socket.member.is_some();
-            if line.check(outbox.now, impatient).map_err(|why| Lost(id, why))? {
+            let impatient = impatient && connection.socket.member.is_some();
+            if connection.check(outbox.now, impatient).map_err(|why| Lost(id, why))? {
                 outbox.put_on(id, &Request::Ping);
             }
         }
@@ -132,7 +138,7 @@ impl Lines {
     fn dialled(&mut self, member: u64, socket: Option<Socket>, outbox: &mut Outbox) {
         let queues = self.waiting.remove(&member).unwrap_or_default();
         let Some(socket) = socket else {
-            self.shunned.insert(member, Instant::now());
+            self.avoided.insert(member, Instant::now());
             return;
         };
         let id = self.open.iter().position(Option::is_none).unwrap_or_else(|| {
@@ -140,7 +146,7 @@ impl Lines {
             outbox.buffers.push(BytesMut::new());
             self.open.len() - 1
         });
-        self.open[id] = Some(Line::new(socket));
+        self.open[id] = Some(Connection::new(socket));
         queues.iter().for_each(|queue| outbox.start_move(queue, id));
     }
 }

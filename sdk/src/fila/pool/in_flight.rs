@@ -20,13 +20,13 @@ pub(in crate::fila) fn is_transient(fault: &Fault) -> bool {
     matches!(fault.code, Code::UNAVAILABLE | Code::OUT_OF_SEQUENCE)
 }
 
-pub(in crate::fila) struct Flight {
+pub(in crate::fila) struct InFlight {
     started: Instant,
     stage: Stage,
     /// An earlier send may have taken effect.
     doubtful: bool,
     /// What the server said when it last put the request off.
-    excuse: Option<String>,
+    last_refusal: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,9 +37,9 @@ enum Stage {
     Due,
 }
 
-impl Flight {
+impl InFlight {
     pub(in crate::fila) fn new() -> Self {
-        Self { started: Instant::now(), stage: Stage::New, doubtful: false, excuse: None }
+        Self { started: Instant::now(), stage: Stage::New, doubtful: false, last_refusal: None }
     }
 
     /// Whether it has never been sent, so its request may still change.
@@ -57,7 +57,7 @@ impl Flight {
 
     /// Whether a send has failed or gone unanswered.
     pub(in crate::fila) fn is_retry(&self) -> bool {
-        self.doubtful || self.excuse.is_some()
+        self.doubtful || self.last_refusal.is_some()
     }
 
     /// Whether a send before the current one may have taken effect.
@@ -94,7 +94,7 @@ impl Flight {
     /// The server put the current send off with `fault`: it is due again after a pause.
     pub(in crate::fila) fn pause(&mut self, fault: Fault, outbox: &mut Outbox) {
         self.doubtful |= fault.outcome == Outcome::Unknown;
-        self.excuse = Some(fault.message);
+        self.last_refusal = Some(fault.message);
         self.stage = Stage::Paused;
         outbox.paused = true;
     }
@@ -111,13 +111,15 @@ impl Flight {
         self.resume();
         let why = match *tick {
             Tick::Regular { now, timeout, .. } if now < self.started + timeout => return None,
-            Tick::Regular { timeout, outage, .. } => match outage.or(self.excuse.as_deref()) {
-                Some(cause) => format!("gave up after {timeout:?}: {cause}"),
-                None => format!("the broker did not answer within {timeout:?}"),
-            },
+            Tick::Regular { timeout, outage, .. } => {
+                match outage.or(self.last_refusal.as_deref()) {
+                    Some(cause) => format!("gave up after {timeout:?}: {cause}"),
+                    None => format!("the broker did not answer within {timeout:?}"),
+                }
+            }
             Tick::Last(CallError::Unavailable(why)) => why.clone(),
             Tick::Last(CallError::Refused(_, why)) if self.doubtful => why.clone(),
-            Tick::Last(failure) => return Some(failure.clone()),
+            Tick::Last(error) => return Some(error.clone()),
         };
         Some(match self.doubtful || self.is_sent() {
             true => CallError::Unknown(why),

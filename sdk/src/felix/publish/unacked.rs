@@ -10,7 +10,7 @@ use felix_fila_wire::felix::{NO_REPLY, from_json, kind, next_id, put};
 use super::draft::Mode;
 use super::queue::Batch;
 use crate::felix::error::CallError;
-use crate::felix::link::MAX_REDIRECTS;
+use crate::felix::pool::MAX_REDIRECTS;
 
 /// How many connections an at-least-once publish may go down with before it is given up on.
 const MAX_RESENDS: u32 = 16;
@@ -23,7 +23,7 @@ pub(super) struct Report {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Unacked {
     last_id: u32,
     /// Counts the frames written, so that they can be told apart in order when ids wrap.
     written: u64,
@@ -55,7 +55,7 @@ impl Sent {
     }
 }
 
-impl Ledger {
+impl Unacked {
     /// Finishes a batch's frame. An un-acked one comes with its budget, to free once written.
     pub(super) fn seal(&mut self, mut batch: Batch, in_cluster: bool) -> (Bytes, Permit) {
         let mut frame = std::mem::take(&mut batch.frame);

@@ -15,21 +15,21 @@ use super::feed::Feed;
 use super::inbox::Inbox;
 use super::router::Route;
 use crate::felix::error::CallError;
-use crate::felix::link::{HANDOVER, Link, Node};
+use crate::felix::pool::{ConnectionPool, HANDOVER, Node};
 use crate::felix::{ConnectError, Policy, Position};
 
-/// No broker has been here, so one that is asked to resume from it starts after a gap.
+/// A position that no broker ever gives out, so resuming from it starts with a gap.
 const NOWHERE: Origin = Origin::Position(Position::new(0, 0));
 
-pub(super) struct Keeper {
-    link: Arc<Link>,
+pub(super) struct Resubscriber {
+    connections: Arc<ConnectionPool>,
     turn: usize,
     pattern: Pattern,
     inbox: Arc<Inbox>,
 }
 
-/// One of the inbox's sources.
-struct Leg {
+/// The subscription's part on one broker, which is one of the inbox's sources.
+struct Upstream {
     source: u64,
     from: Origin,
     /// The broker that it stays with. Without one it follows the stream's owner.
@@ -38,16 +38,16 @@ struct Leg {
 
 type Attached = (Route, Arc<Node>);
 
-impl Keeper {
+impl Resubscriber {
     /// Subscribes, and leaves a task to resume after each lost connection or change of broker.
     pub(super) async fn start(
-        link: Arc<Link>,
+        connections: Arc<ConnectionPool>,
         turn: usize,
         pattern: Pattern,
         from: Origin,
         policy: Option<Policy>,
     ) -> Result<Subscription, CallError> {
-        let (welcome, config) = (link.welcome()?, &link.config);
+        let (welcome, config) = (connections.welcome()?, &connections.config);
         let limits = Limits::queue(
             config.client_sub_queue_capacity,
             config.client_sub_queue_bytes,
@@ -56,45 +56,52 @@ impl Keeper {
         );
         let inbox = Arc::new(Inbox::new(limits, policy, welcome.subscriber_pacing));
         let stamped = config.bench_embed_ts;
-        let keeper = Self { link, turn, pattern: pattern.clone(), inbox: inbox.clone() };
+        let resubscriber =
+            Self { connections, turn, pattern: pattern.clone(), inbox: inbox.clone() };
         let nodes = match pattern.stream() {
             Some(_) => vec![None],
-            None => keeper.link.map().nodes.iter().cloned().map(Some).collect(),
+            None => resubscriber.connections.map().nodes.iter().cloned().map(Some).collect(),
         };
-        let legs = nodes.into_iter().map(|node| keeper.first(keeper.leg(node, from)));
-        let legs = try_join_all(legs).await?;
-        let _keeper = AbortOnDropHandle::new(tokio::spawn(keeper.run(legs)));
-        Ok(Subscription { pattern, inbox, current: None, stamped, _keeper })
+        let upstreams =
+            nodes.into_iter().map(|node| resubscriber.first(resubscriber.upstream(node, from)));
+        let upstreams = try_join_all(upstreams).await?;
+        let _resubscriber = AbortOnDropHandle::new(tokio::spawn(resubscriber.run(upstreams)));
+        Ok(Subscription { pattern, inbox, current: None, stamped, _resubscriber })
     }
 
-    fn leg(&self, node: Option<Arc<Node>>, from: Origin) -> Leg {
-        Leg { source: self.inbox.add_source(), from, node }
+    fn upstream(&self, node: Option<Arc<Node>>, from: Origin) -> Upstream {
+        Upstream { source: self.inbox.add_source(), from, node }
     }
 
-    /// Attaches a leg for a caller who waits, unless its broker leaves the cluster first.
-    async fn first(&self, leg: Leg) -> Result<(Leg, Option<Attached>), CallError> {
+    /// Attaches an upstream for a caller who waits, unless its broker leaves the cluster first.
+    async fn first(&self, upstream: Upstream) -> Result<(Upstream, Option<Attached>), CallError> {
         let attached = {
-            let attach = || async { self.link.for_call(|| self.attach(&leg)).await? };
-            match &leg.node {
-                Some(node) => node.departed.run_until_cancelled(self.link.following(attach)).await,
-                None => Some(self.link.following(attach).await),
+            let attach = || async { self.connections.for_call(|| self.attach(&upstream)).await? };
+            match &upstream.node {
+                Some(node) => {
+                    node.departed.run_until_cancelled(self.connections.following(attach)).await
+                }
+                None => Some(self.connections.following(attach).await),
             }
         };
-        Ok((leg, attached.transpose()?))
+        Ok((upstream, attached.transpose()?))
     }
 
     /// One attempt to subscribe. The outer error is one that another attempt may get past.
-    async fn attach(&self, leg: &Leg) -> Result<Result<Attached, CallError>, ConnectError> {
-        let (map, pattern) = (self.link.map(), self.pattern.as_str());
-        let node = leg.node.as_ref().unwrap_or_else(|| map.owner(pattern.as_bytes()));
-        let router = node.router(&self.link, self.turn).await?;
-        let (tap, position) = self.inbox.attach(leg.source);
+    async fn attach(
+        &self,
+        upstream: &Upstream,
+    ) -> Result<Result<Attached, CallError>, ConnectError> {
+        let (map, pattern) = (self.connections.map(), self.pattern.as_str());
+        let node = upstream.node.as_ref().unwrap_or_else(|| map.owner(pattern.as_bytes()));
+        let router = node.router(&self.connections, self.turn).await?;
+        let (tap, position) = self.inbox.attach(upstream.source);
         let route = router.route(Feed::new(self.inbox.clone(), tap));
         let control = &route.router.connection.control;
         let request = Request::Subscribe {
             subscription: route.id,
             pattern: pattern.into(),
-            from: position.map_or(leg.from, Origin::Position),
+            from: position.map_or(upstream.from, Origin::Position),
             credit: self.inbox.borrow_from(tap, control.clone(), route.id),
         };
         control.use_view(&map.view);
@@ -104,7 +111,7 @@ impl Keeper {
                 route.router.connection.quic.close(0u8.into(), b"");
                 return Err(ConnectError::Lost(route.router.drained().await));
             }
-            Err(fault) => return Ok(Err(fault)),
+            Err(error) => return Ok(Err(error)),
         }
         // Until the broker has said where delivery starts, there is no place to resume from.
         tokio::select! {
@@ -115,32 +122,34 @@ impl Keeper {
         Ok(Ok((route, node.clone())))
     }
 
-    async fn run(self, legs: Vec<(Leg, Option<Attached>)>) {
+    async fn run(self, upstreams: Vec<(Upstream, Option<Attached>)>) {
         tokio::select! {
             () = self.inbox.shed_when_overloaded() => {}
-            fault = self.keep_all(legs) => self.inbox.end(match fault {
+            error = self.keep_all(upstreams) => self.inbox.end(match error {
                 CallError::Connect(ConnectError::Closed) => None,
-                fault => Some(fault.into()),
+                error => Some(error.into()),
             }),
         }
     }
 
-    /// Keeps every leg, and gives a pattern one more for each broker that joins.
-    async fn keep_all(&self, legs: Vec<(Leg, Option<Attached>)>) -> CallError {
-        let mut known = Vec::from_iter(legs.iter().filter_map(|(leg, _)| leg.node.clone()));
-        let mut kept = FuturesUnordered::from_iter(legs.into_iter().map(|leg| self.keep(leg)));
-        let (mut maps, is_pattern) = (self.link.maps(), self.pattern.stream().is_none());
+    /// Keeps every upstream, and gives a pattern one more for each broker that joins.
+    async fn keep_all(&self, upstreams: Vec<(Upstream, Option<Attached>)>) -> CallError {
+        let mut known =
+            Vec::from_iter(upstreams.iter().filter_map(|(upstream, _)| upstream.node.clone()));
+        let mut kept =
+            FuturesUnordered::from_iter(upstreams.into_iter().map(|upstream| self.keep(upstream)));
+        let (mut maps, is_pattern) = (self.connections.maps(), self.pattern.stream().is_none());
         maps.mark_changed();
         loop {
             tokio::select! {
-                Some(outcome) = kept.next() => if let Err(fault) = outcome {
-                    return fault;
+                Some(outcome) = kept.next() => if let Err(error) = outcome {
+                    return error;
                 },
                 _ = maps.changed(), if is_pattern => {
                     let nodes = maps.borrow_and_update().nodes.clone();
                     for node in &nodes {
                         if !known.iter().any(|known| Arc::ptr_eq(known, node)) {
-                            kept.push(self.keep((self.leg(Some(node.clone()), NOWHERE), None)));
+                            kept.push(self.keep((self.upstream(Some(node.clone()), NOWHERE), None)));
                         }
                     }
                     known = nodes;
@@ -149,55 +158,66 @@ impl Keeper {
         }
     }
 
-    /// Keeps one leg attached, until the broker that it stays with is gone.
-    async fn keep(&self, (leg, mut attached): (Leg, Option<Attached>)) -> Result<(), CallError> {
+    /// Keeps one upstream attached, until the broker that it stays with is gone.
+    async fn keep(
+        &self,
+        (upstream, mut attached): (Upstream, Option<Attached>),
+    ) -> Result<(), CallError> {
         loop {
             if let Some((route, node)) = attached {
-                self.hold(&leg, route, &node).await?;
+                self.hold(&upstream, route, &node).await?;
             }
-            let resumed = Box::pin(self.link.for_subscription(|| self.resume(&leg)));
-            let resumed = match &leg.node {
+            let resumed = Box::pin(self.connections.for_subscription(|| self.resume(&upstream)));
+            let resumed = match &upstream.node {
                 Some(node) => node.departed.run_until_cancelled(resumed).await,
                 None => Some(resumed.await),
             };
             let Some(resumed) = resumed else { break };
             attached = Some(resumed??);
         }
-        self.inbox.remove_source(leg.source);
+        self.inbox.remove_source(upstream.source);
         Ok(())
     }
 
     /// As [`attach`](Self::attach), but a broker that redirects for now does not end it.
-    async fn resume(&self, leg: &Leg) -> Result<Result<Attached, CallError>, ConnectError> {
-        match self.attach(leg).await? {
+    async fn resume(
+        &self,
+        upstream: &Upstream,
+    ) -> Result<Result<Attached, CallError>, ConnectError> {
+        match self.attach(upstream).await? {
             Err(why) if why.is_redirect() => Err(ConnectError::Lost(why.to_string())),
             outcome => Ok(outcome),
         }
     }
 
     /// Returns once nothing more will come by `route`, with an error if nothing will by another.
-    async fn hold(&self, leg: &Leg, route: Route, node: &Arc<Node>) -> Result<(), CallError> {
+    async fn hold(
+        &self,
+        upstream: &Upstream,
+        route: Route,
+        node: &Arc<Node>,
+    ) -> Result<(), CallError> {
         let outlived = async {
-            if leg.node.is_some() {
+            if upstream.node.is_some() {
                 node.departed.cancelled().await;
-                // A broker that is back, at once or after it was expired, gets a new leg, and two
+                // A broker that is back, at once or after it was expired, gets a new upstream, and two
                 // would repeat events.
                 _ = self
-                    .link
+                    .connections
                     .maps()
                     .wait_for(|map| map.nodes.iter().any(|live| live.id == node.id))
                     .await;
                 return;
             }
             let name = self.pattern.as_str().as_bytes();
-            _ = self.link.maps().wait_for(|map| !Arc::ptr_eq(map.owner(name), node)).await;
+            _ = self.connections.maps().wait_for(|map| !Arc::ptr_eq(map.owner(name), node)).await;
             // The old owner ends the subscription after its last event, if it can learn the news.
-            route.router.connection.control.use_view(&self.link.map().view);
+            route.router.connection.control.use_view(&self.connections.map().view);
             tokio::time::sleep(HANDOVER).await;
         };
         tokio::select! {
             biased;
-            why = route.feed.ended.wait() => match why.is_redirect() && self.link.reconnects() {
+            why = route.feed.ended.wait() => match why.is_redirect() && self.connections.reconnects() {
                 true => Ok(()),
                 false => Err(why.clone()),
             },

@@ -1,6 +1,6 @@
-//! The task that owns a link's sockets: it connects, writes, reads, pings and keeps the time.
+//! The task that owns a pool's sockets: it connects, writes, reads, pings and keeps the time.
 //!
-//! The loss of any line closes them all. That is rare, and the session then needs only one way to
+//! The loss of any connection closes them all. That is rare, and the session then needs only one way to
 //! start over.
 
 use std::convert::Infallible;
@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use felix_fila_wire::fila::{Code, Outcome, Response};
 use tokio::time::{Sleep, sleep};
 
-use super::lines::{Lines, Lost};
-use super::outbox::{HOME, LineId};
+use super::connections::{Connections, Lost};
+use super::outbox::{ConnectionId, HOME};
 use super::{Dialer, Outbox, Session, Shared, Socket, Tick};
 use crate::fila::ConnectError;
 use crate::fila::error::CallError;
@@ -26,10 +26,10 @@ pub(super) struct Driver<S: Session> {
     shared: Arc<Shared<S>>,
     dialer: Arc<Dialer>,
     outbox: Outbox,
-    /// The one timer behind every deadline, pause and ping of this link.
+    /// The one timer behind every deadline, pause and ping of this pool.
     timer: Pin<Box<Sleep>>,
     outage: Option<String>,
-    lines: Lines,
+    connections: Connections,
 }
 
 /// Why a connection ended.
@@ -48,8 +48,8 @@ impl From<Lost> for End {
 impl<S: Session> Driver<S> {
     pub(super) fn new(shared: Arc<Shared<S>>, dialer: Arc<Dialer>) -> Self {
         let timer = Box::pin(sleep(Duration::ZERO));
-        let lines = Lines::new(dialer.clone());
-        Self { shared, dialer, outbox: Outbox::new(), timer, outage: None, lines }
+        let connections = Connections::new(dialer.clone());
+        Self { shared, dialer, outbox: Outbox::new(), timer, outage: None, connections }
     }
 
     pub(super) async fn run(mut self, mut socket: Option<Socket>) {
@@ -58,11 +58,11 @@ impl<S: Session> Driver<S> {
             let mut spare = None;
             if let Some(socket) = socket.take() {
                 let opened = Instant::now();
-                self.lines.start(socket, &mut self.outbox);
-                let Err(End::Lost(Lost(line, cause))) = self.serve().await else { return };
+                self.connections.start(socket, &mut self.outbox);
+                let Err(End::Lost(Lost(connection, cause))) = self.serve().await else { return };
                 let why = format!("the connection to Fila was lost: {cause}");
                 tracing::debug!("{why}");
-                spare = self.lines.close(line);
+                spare = self.connections.close(connection);
                 self.shared.state.lock().session.disconnected(&why);
                 self.outage = Some(why);
                 if opened.elapsed() > LONGEST_BACKOFF {
@@ -122,15 +122,15 @@ impl<S: Session> Driver<S> {
         loop {
             self.send()?;
             tokio::select! {
-                exchanged = self.lines.exchange(&mut self.outbox) => if let Some(line) = exchanged? {
-                    self.receive(line)?;
+                exchanged = self.connections.exchange(&mut self.outbox) => if let Some(connection) = exchanged? {
+                    self.receive(connection)?;
                 },
                 // Let the other ready tasks add to the batch before it leaves.
                 () = self.shared.wake.notified() => tokio::task::yield_now().await,
                 () = &mut self.timer => {
                     self.tick();
                     let has_work = !self.shared.state.lock().session.is_idle();
-                    self.lines.check(&mut self.outbox, has_work)?;
+                    self.connections.check(&mut self.outbox, has_work)?;
                 }
             }
         }
@@ -150,23 +150,25 @@ impl<S: Session> Driver<S> {
         Ok(())
     }
 
-    fn receive(&mut self, line: LineId) -> Result<(), Lost> {
-        let garbled = |error| Lost(line, format!("a frame could not be read: {error}"));
-        (self.outbox.hearing, self.outbox.now) = (line, self.lines.get(line).heard());
+    fn receive(&mut self, connection: ConnectionId) -> Result<(), Lost> {
+        let garbled = |error| Lost(connection, format!("a frame could not be read: {error}"));
+        (self.outbox.hearing, self.outbox.now) =
+            (connection, self.connections.get(connection).heard());
         while let Some((id, response)) =
-            self.lines.get(line).socket.inbox.next().map_err(garbled)?
+            self.connections.get(connection).socket.inbox.next().map_err(garbled)?
         {
-            let stuck = self.lines.get(line).is_stuck(&response) && self.lines.has_choice();
+            let stuck = self.connections.get(connection).is_stuck(&response)
+                && self.connections.has_choice();
             match response {
                 Response::Fault(fault) if id == 0 || stuck => {
                     let is_farewell = (id, fault.code, &fault.outcome)
                         == (0, Code::UNAVAILABLE, &Outcome::Refused);
-                    if is_farewell && line == HOME {
+                    if is_farewell && connection == HOME {
                         self.shared.state.lock().session.turned_away();
                     }
-                    return Err(Lost(line, fault.message));
+                    return Err(Lost(connection, fault.message));
                 }
-                Response::Leader(leader) => self.lines.follow(leader, &mut self.outbox),
+                Response::Leader(leader) => self.connections.follow(leader, &mut self.outbox),
                 _ => self.shared.state.lock().session.receive(id, response, &mut self.outbox),
             }
             self.outbox.answered(id);

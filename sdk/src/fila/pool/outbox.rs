@@ -1,7 +1,7 @@
 //! The frames on their way out, and which connection each queue's requests take.
 //!
-//! Any node takes any request, so a link starts with one connection, its *home*. A node that passes
-//! a request on says who leads the queue. Once the link has a line to that node, the queue *moves*:
+//! Any node takes any request, so a pool starts with one connection, its *home*. A node that passes
+//! a request on says who leads the queue. Once the pool has a connection to that node, the queue *moves*:
 //! nothing more is sent for it until all that was sent is answered, so that no request can overtake
 //! another.
 
@@ -12,23 +12,23 @@ use bytes::BytesMut;
 use felix_fila_wire::fila::Request;
 use foldhash::HashMap;
 
-/// The index of a link's connection.
-pub(super) type LineId = usize;
-pub(super) const HOME: LineId = 0;
+/// The index of a pool's connection.
+pub(super) type ConnectionId = usize;
+pub(super) const HOME: ConnectionId = 0;
 
 /// The most queues that have a route. Further ones stay at home.
 const ROUTES: usize = 10_000;
 
 pub(in crate::fila) struct Outbox {
-    /// By line.
+    /// By connection.
     pub(super) buffers: Vec<BytesMut>,
     last_id: u64,
     /// When the driver last woke.
     pub(super) now: Instant,
     /// A request has paused, and needs a tick sooner than usual.
     pub(super) paused: bool,
-    /// The line of the frame that is being received.
-    pub(super) hearing: LineId,
+    /// The connection of the frame that is being received.
+    pub(super) hearing: ConnectionId,
     /// `None` unless home is a node of a cluster.
     routes: Option<Routes>,
 }
@@ -43,9 +43,9 @@ struct Routes {
 
 struct Route {
     queue: Arc<str>,
-    line: LineId,
+    connection: ConnectionId,
     unanswered: usize,
-    moving_to: Option<LineId>,
+    moving_to: Option<ConnectionId>,
 }
 
 impl Outbox {
@@ -78,27 +78,27 @@ impl Outbox {
         self.route(queue).is_some_and(|route| route.moving_to.is_some())
     }
 
-    /// Whether the frame in hand came by a line that `queue` has left.
+    /// Whether the frame in hand came by a connection that `queue` has left.
     pub(in crate::fila) fn is_stale(&self, queue: &str) -> bool {
-        self.route(queue).is_some_and(|route| route.line != self.hearing)
+        self.route(queue).is_some_and(|route| route.connection != self.hearing)
     }
 
-    /// Whether some queue takes `line`, or is about to.
-    pub(super) fn uses(&self, line: LineId) -> bool {
+    /// Whether some queue takes `connection`, or is about to.
+    pub(super) fn uses(&self, connection: ConnectionId) -> bool {
         let mut routes = self.routes.iter().flat_map(|routes| routes.by_queue.values());
-        routes.any(|route| route.line == line || route.moving_to == Some(line))
+        routes.any(|route| route.connection == connection || route.moving_to == Some(connection))
     }
 
     /// Adds a request and gives its id.
     pub(super) fn put(&mut self, request: &Request) -> u64 {
         let routed = self.routes.as_mut().zip(request.queue());
-        let line = routed.and_then(|(routes, queue)| routes.count(self.last_id + 1, queue));
-        self.put_on(line.unwrap_or(HOME), request)
+        let connection = routed.and_then(|(routes, queue)| routes.count(self.last_id + 1, queue));
+        self.put_on(connection.unwrap_or(HOME), request)
     }
 
-    pub(super) fn put_on(&mut self, line: LineId, request: &Request) -> u64 {
+    pub(super) fn put_on(&mut self, connection: ConnectionId, request: &Request) -> u64 {
         self.last_id += 1;
-        request.encode(self.last_id, &mut self.buffers[line]);
+        request.encode(self.last_id, &mut self.buffers[connection]);
         self.last_id
     }
 
@@ -111,10 +111,10 @@ impl Outbox {
         }
     }
 
-    pub(super) fn start_move(&mut self, queue: &str, to: LineId) {
+    pub(super) fn start_move(&mut self, queue: &str, to: ConnectionId) {
         let Some(routes) = &mut self.routes else { return };
         if let Some(route) = routes.by_queue.get_mut(queue) {
-            route.moving_to = Some(to).filter(|to| *to != route.line);
+            route.moving_to = Some(to).filter(|to| *to != route.connection);
             routes.moved.extend(route.arrive());
         }
     }
@@ -130,23 +130,24 @@ impl Outbox {
 }
 
 impl Routes {
-    /// Notes a request for `queue`, and gives its line.
-    fn count(&mut self, id: u64, queue: &str) -> Option<LineId> {
+    /// Notes a request for `queue`, and gives its connection.
+    fn count(&mut self, id: u64, queue: &str) -> Option<ConnectionId> {
         if !self.by_queue.contains_key(queue) && self.by_queue.len() < ROUTES {
-            let route = Route { queue: queue.into(), line: HOME, unanswered: 0, moving_to: None };
+            let route =
+                Route { queue: queue.into(), connection: HOME, unanswered: 0, moving_to: None };
             self.by_queue.insert(route.queue.clone(), route);
         }
         let route = self.by_queue.get_mut(queue)?;
         route.unanswered += 1;
         self.unanswered.insert(id, route.queue.clone());
-        Some(route.line)
+        Some(route.connection)
     }
 }
 
 impl Route {
     /// Ends a move that has nothing left to wait for, and gives the queue.
     fn arrive(&mut self) -> Option<Arc<str>> {
-        self.line = self.moving_to.take_if(|_| self.unanswered == 0)?;
+        self.connection = self.moving_to.take_if(|_| self.unanswered == 0)?;
         Some(self.queue.clone())
     }
 }

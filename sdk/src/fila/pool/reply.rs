@@ -67,7 +67,7 @@ impl<T: Clone> Ticket<T> {
         match self.slot.answer.get() {
             None => Poll::Pending,
             Some(Ok(items)) => Poll::Ready(Ok(items[self.index].clone())),
-            Some(Err(failure)) => Poll::Ready(Err(failure.clone())),
+            Some(Err(error)) => Poll::Ready(Err(error.clone())),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One open connection of a link, and the signs that it is no good any more.
+//! One open connection of a pool, and the signs that it is no good any more.
 
 use std::io;
 use std::pin::pin;
@@ -19,7 +19,7 @@ const PROBE_AFTER: Duration = Duration::from_secs(1);
 /// from the others.
 const MOVE_ON_AFTER: Duration = Duration::from_secs(2);
 
-pub(super) struct Line {
+pub(super) struct Connection {
     pub(super) socket: Socket,
     heard: Instant,
     spoke: Instant,
@@ -29,7 +29,7 @@ pub(super) struct Line {
     put_off_since: Option<Instant>,
 }
 
-impl Line {
+impl Connection {
     pub(super) fn new(socket: Socket) -> Self {
         let now = Instant::now();
         Self { socket, heard: now, spoke: now, probed: None, put_off_since: None }
@@ -42,9 +42,9 @@ impl Line {
         output: &mut BytesMut,
         cx: &mut Context,
     ) -> Poll<io::Result<bool>> {
-        let Socket { outlet, inbox, .. } = &mut self.socket;
-        let (length, unflushed) = (output.len(), outlet.is_unflushed());
-        let flushed = (length > 0 || unflushed) && pin!(outlet.write(output)).poll(cx)?.is_ready();
+        let Socket { output: writer, inbox, .. } = &mut self.socket;
+        let (length, unflushed) = (output.len(), writer.is_unflushed());
+        let flushed = (length > 0 || unflushed) && pin!(writer.write(output)).poll(cx)?.is_ready();
         let wrote = flushed || output.len() < length;
         if wrote {
             self.spoke = Instant::now();
@@ -72,7 +72,7 @@ impl Line {
         false
     }
 
-    /// Says whether a ping is due, or why the line is dead. `impatient` is for a link that has work
+    /// Says whether a ping is due, or why the connection is dead. `impatient` is for a pool that has work
     /// and somewhere else to take it.
     pub(super) fn check(&mut self, now: Instant, impatient: bool) -> Result<bool, String> {
         let silence = now - self.heard;

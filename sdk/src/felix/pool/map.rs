@@ -10,7 +10,7 @@ use felix_fila_wire::felix::control::{MAX_REQUEST_STREAMS, Role};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Connection, Link, Slot, is_silence};
+use super::{Connection, ConnectionPool, Slot, is_silence};
 use crate::felix::subscribe::Router;
 use crate::felix::{ClientConfig, ConnectError, cache};
 
@@ -118,19 +118,22 @@ impl Node {
     /// The event connection that `turn` falls to. The first also carries other requests.
     pub(in crate::felix) async fn router(
         &self,
-        link: &Link,
+        connections: &ConnectionPool,
         turn: usize,
     ) -> Result<Arc<Router>, ConnectError> {
         let open = || async {
-            Ok(Router::start(self.dial(link, Role::Event).await?, link.config.max_frame_bytes))
+            Ok(Router::start(
+                self.dial(connections, Role::Event).await?,
+                connections.config.max_frame_bytes,
+            ))
         };
-        self.routers[turn % self.routers.len()].get(link, open).await
+        self.routers[turn % self.routers.len()].get(connections, open).await
     }
 
     /// Makes a new connection, trying each address once.
     pub(in crate::felix) async fn dial(
         &self,
-        link: &Link,
+        connections: &ConnectionPool,
         role: Role,
     ) -> Result<Connection, ConnectError> {
         let (first, count) = (self.preferred.load(Relaxed), self.addrs.len());
@@ -141,7 +144,7 @@ impl Node {
                 let reason = "it has left the cluster".into();
                 Err(ConnectError::Unreachable { addr: addr.clone(), reason })
             };
-            let dialled = self.departed.run_until_cancelled(link.dial(addr, role));
+            let dialled = self.departed.run_until_cancelled(connections.dial(addr, role));
             match dialled.await.unwrap_or_else(left) {
                 Ok(connection) => {
                     self.preferred.store(index, Relaxed);

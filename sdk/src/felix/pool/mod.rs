@@ -28,7 +28,7 @@ use super::{ClientConfig, ConnectError, ReconnectPolicy};
 
 /// What all parts of one client share: where the brokers are, and what they allow.
 #[derive(Debug)]
-pub(super) struct Link {
+pub(super) struct ConnectionPool {
     pub(super) config: ClientConfig,
     this: Weak<Self>,
     seeds: Vec<String>,
@@ -38,11 +38,11 @@ pub(super) struct Link {
     welcome: Mutex<Option<Arc<Welcome>>>,
     /// The tightest limit on a publish frame, which is 0 until a broker has answered.
     max_publish: AtomicUsize,
-    connections: Mutex<Vec<Weak<quinn::Connection>>>,
+    opened: Mutex<Vec<Weak<quinn::Connection>>>,
     closed: CancellationToken,
 }
 
-impl Link {
+impl ConnectionPool {
     /// With a policy it follows the cluster, if its seeds turn out to be in one.
     pub(super) fn new(
         seeds: impl IntoIterator<Item: AsRef<str>>,
@@ -54,7 +54,7 @@ impl Link {
             let parts = given.as_ref().split(',').map(str::trim);
             list.extend(parts.filter(|seed| !seed.is_empty()).map(String::from));
         }
-        let link = Arc::new_cyclic(|this| Self {
+        let connections = Arc::new_cyclic(|this| Self {
             map: watch::Sender::new(Arc::new(Map::lone(&list, &config))),
             config,
             this: this.clone(),
@@ -62,13 +62,13 @@ impl Link {
             reconnect,
             welcome: Mutex::default(),
             max_publish: 0.into(),
-            connections: Mutex::default(),
+            opened: Mutex::default(),
             closed: CancellationToken::new(),
         });
-        if link.reconnects() {
-            tokio::spawn(watcher::run(link.this.clone(), link.maps()));
+        if connections.reconnects() {
+            tokio::spawn(watcher::run(connections.this.clone(), connections.maps()));
         }
-        link
+        connections
     }
 
     #[inline]
@@ -118,9 +118,10 @@ impl Link {
     async fn dial(&self, addr: &str, role: Role) -> Result<Connection, ConnectError> {
         let this = self.this.clone();
         let told = move |view| {
-            if let Some(link) = this.upgrade().filter(|link| link.reconnects()) {
-                link.learn(view);
-                link.map.send_modify(|_| ());
+            if let Some(connections) = this.upgrade().filter(|connections| connections.reconnects())
+            {
+                connections.learn(view);
+                connections.map.send_modify(|_| ());
             }
         };
         let dialled = dial::dial(addr, role, &self.config, Arc::new(told));
@@ -130,7 +131,7 @@ impl Link {
         *self.welcome.lock() = Some(welcome.clone());
         let tightest = self.publish_limits(welcome).map(|(_, limit)| limit).min();
         self.max_publish.store(tightest.unwrap_or(0), Relaxed);
-        connection.enlist(&self.connections);
+        connection.enlist(&self.opened);
         welcome.view.iter().for_each(|view| self.learn(view.clone()));
         self.check_open().map(|()| connection)
     }
@@ -167,7 +168,7 @@ impl Link {
     /// Closes every connection, and makes no more.
     pub(super) async fn close(&self) {
         self.closed.cancel();
-        let open: Vec<_> = self.connections.lock().iter().filter_map(Weak::upgrade).collect();
+        let open: Vec<_> = self.opened.lock().iter().filter_map(Weak::upgrade).collect();
         futures_util::future::join_all(open.iter().map(|quic| connection::close(quic))).await;
     }
 }

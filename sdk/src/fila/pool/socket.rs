@@ -13,7 +13,7 @@ const READ_BYTES: usize = 64 * 1024;
 
 pub(in crate::fila) struct Socket {
     pub(super) inbox: Inbox,
-    pub(super) outlet: Outlet,
+    pub(super) output: Writer,
     /// The address that was dialled, and which of the client's own that is, if any.
     pub(super) address: String,
     pub(super) seed: Option<usize>,
@@ -21,7 +21,7 @@ pub(in crate::fila) struct Socket {
     pub(super) member: Option<u64>,
 }
 
-pub(super) struct Outlet {
+pub(super) struct Writer {
     writer: Box<dyn AsyncWrite + Send + Sync + Unpin>,
     /// TLS may hold back what has been written.
     unflushed: bool,
@@ -41,13 +41,13 @@ impl Socket {
     {
         let (reader, writer) = (Box::new(reader), Box::new(writer));
         let inbox = Inbox { reader, buffer: BytesMut::new(), limit: limits::HELLO_BYTES };
-        let outlet = Outlet { writer, unflushed: false };
-        Self { inbox, outlet, address: String::new(), seed: None, member: None }
+        let output = Writer { writer, unflushed: false };
+        Self { inbox, output, address: String::new(), seed: None, member: None }
     }
 
     pub(in crate::fila) async fn send(&mut self, frames: &[u8]) -> io::Result<()> {
-        self.outlet.writer.write_all(frames).await?;
-        self.outlet.writer.flush().await
+        self.output.writer.write_all(frames).await?;
+        self.output.writer.flush().await
     }
 
     /// Waits for the next frame. Cancel safe.
@@ -61,7 +61,7 @@ impl Socket {
     }
 }
 
-impl Outlet {
+impl Writer {
     pub(super) fn is_unflushed(&self) -> bool {
         self.unflushed
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Link, Map};
+use super::{ConnectionPool, Map};
 use crate::felix::RefusalKind::Unauthenticated;
 use crate::felix::error::CallError;
 use crate::felix::{ConnectError, ReconnectPolicy};
@@ -21,7 +21,7 @@ pub(in crate::felix) async fn catch_up(maps: &mut watch::Receiver<Arc<Map>>) {
     let _ = timeout(CATCH_UP, maps.changed()).await;
 }
 
-impl Link {
+impl ConnectionPool {
     /// Makes a request again when it is redirected.
     pub(in crate::felix) async fn following<T, F>(
         &self,

@@ -13,17 +13,17 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Link, Map, Node};
+use super::{ConnectionPool, Map, Node};
 
 /// The intervals without an answer from any known broker after which the seeds are asked.
 const QUIET_ROUNDS: u32 = 2;
 
-enum Witness {
+enum ViewSource {
     Broker(Arc<Node>),
     Seed(String),
 }
 
-impl Witness {
+impl ViewSource {
     /// What is asked only once at a time. No broker's id is empty.
     fn name(&self) -> String {
         match self {
@@ -33,58 +33,65 @@ impl Witness {
     }
 
     /// Its view, which a lone broker has none of, if it answers.
-    async fn ask(&self, link: &Link) -> Option<Option<View>> {
+    async fn ask(&self, connections: &ConnectionPool) -> Option<Option<View>> {
         match self {
             Self::Broker(node) => {
-                let router = node.router(link, 0).await.ok()?;
+                let router = node.router(connections, 0).await.ok()?;
                 router.connection.control.request(&Request::View).await.ok()
             }
-            Self::Seed(seed) => Some(link.dial(seed, Role::Event).await.ok()?.welcome.view.clone()),
+            Self::Seed(seed) => {
+                Some(connections.dial(seed, Role::Event).await.ok()?.welcome.view.clone())
+            }
         }
     }
 }
 
 /// Ends when the client is closed or dropped.
-pub(super) async fn run(link: Weak<Link>, mut maps: watch::Receiver<Arc<Map>>) -> Option<()> {
+pub(super) async fn run(
+    connections: Weak<ConnectionPool>,
+    mut maps: watch::Receiver<Arc<Map>>,
+) -> Option<()> {
     let (mut asking, mut asked) = (FuturesUnordered::new(), HashSet::default());
     let (mut turn, mut quiet) = (0, 0u32);
     loop {
         let interval = maps.wait_for(|map| map.view.is_some()).await.ok()?.interval;
         let due = Instant::now() + interval;
         loop {
-            let (witness, answer): (Witness, Option<Option<View>>) = tokio::select! {
+            let (source, answer): (ViewSource, Option<Option<View>>) = tokio::select! {
                 Some(answered) = asking.next() => answered,
                 () = sleep_until(due) => break,
             };
-            asked.remove(&witness.name());
-            let (link, Some(view)) = (link.upgrade()?, answer) else { continue };
-            let cluster = link.map().view.as_ref().map(|own| own.cluster.clone());
+            asked.remove(&source.name());
+            let (connections, Some(view)) = (connections.upgrade()?, answer) else { continue };
+            let cluster = connections.map().view.as_ref().map(|own| own.cluster.clone());
             let is_ours = view.as_ref().map(|view| &view.id.cluster) == cluster.as_ref();
-            if !is_ours && quiet > QUIET_ROUNDS && matches!(witness, Witness::Seed(_)) {
-                link.start_over(view);
+            if !is_ours && quiet > QUIET_ROUNDS && matches!(source, ViewSource::Seed(_)) {
+                connections.start_over(view);
                 asking.clear();
                 asked.clear();
             } else if let Some(view) = view {
-                link.learn(view);
+                connections.learn(view);
             }
             if is_ours {
                 quiet = 0;
             }
         }
-        let link = link.upgrade().filter(|link| link.reconnects())?;
-        let map = link.map();
+        let connections = connections.upgrade().filter(|connections| connections.reconnects())?;
+        let map = connections.map();
         if map.view.is_none() {
             continue;
         }
-        let brokers = [turn, turn + 1].map(|turn| Witness::Broker(map.any(turn).clone()));
-        let needs_seed = quiet >= QUIET_ROUNDS || (map.nodes.len() < 2 && link.seeds.len() > 1);
-        let seed = needs_seed
-            .then(|| Witness::Seed(link.seeds[fastrand::usize(..link.seeds.len())].clone()));
-        for witness in brokers.into_iter().chain(seed).filter(|it| asked.insert(it.name())) {
-            let link = link.clone();
+        let brokers = [turn, turn + 1].map(|turn| ViewSource::Broker(map.any(turn).clone()));
+        let needs_seed =
+            quiet >= QUIET_ROUNDS || (map.nodes.len() < 2 && connections.seeds.len() > 1);
+        let seed = needs_seed.then(|| {
+            ViewSource::Seed(connections.seeds[fastrand::usize(..connections.seeds.len())].clone())
+        });
+        for source in brokers.into_iter().chain(seed).filter(|it| asked.insert(it.name())) {
+            let connections = connections.clone();
             asking.push(async move {
-                let answer = witness.ask(&link).await;
-                (witness, answer)
+                let answer = source.ask(&connections).await;
+                (source, answer)
             });
         }
         (turn, quiet) = (turn + 1, quiet.saturating_add(1));

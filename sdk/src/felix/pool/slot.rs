@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::Link;
+use super::ConnectionPool;
 use crate::felix::ConnectError;
 
 /// How long one failed attempt answers for everyone. Thousands of subscriptions may be waiting
@@ -32,22 +32,22 @@ impl<T: Pooled> Slot<T> {
         (0..size).map(|_| Self { held: None.into(), opening: None.into() }).collect()
     }
 
-    /// What it holds, after calling `open` if that is nothing or, where the link reconnects,
+    /// What it holds, after calling `open` if that is nothing or, where the pool reconnects,
     /// something lost.
     pub(in crate::felix) async fn get<F>(
         &self,
-        link: &Link,
+        connections: &ConnectionPool,
         open: impl FnOnce() -> F,
     ) -> Result<Arc<T>, ConnectError>
     where
         F: Future<Output = Result<T, ConnectError>>,
     {
-        if let Some(held) = self.working(link)? {
+        if let Some(held) = self.working(connections)? {
             return Ok(held);
         }
         let asked = Instant::now();
         let mut failure = self.opening.lock().await;
-        if let Some(held) = self.working(link)? {
+        if let Some(held) = self.working(connections)? {
             return Ok(held);
         }
         if let Some((_, error)) = failure.as_ref().filter(|(at, _)| asked < *at + FAILURE_HOLDS) {
@@ -62,12 +62,15 @@ impl<T: Pooled> Slot<T> {
     }
 
     /// What it holds, if that needs no opening.
-    pub(in crate::felix) fn working(&self, link: &Link) -> Result<Option<Arc<T>>, ConnectError> {
+    pub(in crate::felix) fn working(
+        &self,
+        connections: &ConnectionPool,
+    ) -> Result<Option<Arc<T>>, ConnectError> {
         let Some(held) = self.held.lock().clone() else { return Ok(None) };
         match held.lost() {
             None => Ok(Some(held)),
-            Some(_) if link.reconnects() => Ok(None),
-            Some(reason) => link.check_open().and(Err(ConnectError::Lost(reason))),
+            Some(_) if connections.reconnects() => Ok(None),
+            Some(reason) => connections.check_open().and(Err(ConnectError::Lost(reason))),
         }
     }
 }

@@ -27,7 +27,7 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
 const HEADERS: &str = "OTEL_EXPORTER_OTLP_HEADERS";
 
-pub(super) struct Link {
+pub(super) struct Collector {
     endpoint: Endpoint,
     spans: SpanExporter,
     /// The exporter crate takes only metrics that the OpenTelemetry SDK has aggregated.
@@ -38,7 +38,7 @@ pub(super) struct Link {
     metric_health: Health,
 }
 
-impl Link {
+impl Collector {
     /// Connects when it is first used. Needs a runtime.
     pub(super) fn new(endpoint: &Endpoint, service_name: &str) -> Result<Self, String> {
         let headers = parse_headers(&std::env::var(HEADERS).unwrap_or_default())?;

@@ -13,34 +13,34 @@ use parking_lot::Mutex;
 use quinn::{SendStream, WriteError};
 
 use super::chunker::Chunker;
-use super::ledger::Ledger;
 use super::outbox::Outbox;
 use super::queue::Queue;
+use super::unacked::Unacked;
 use crate::felix::ConnectError;
 use crate::felix::error::CallError;
-use crate::felix::link::{Connection, Node, read_reply};
+use crate::felix::pool::{Connection, Node, read_reply};
 
 /// As a stream, so that a reply that is half read outlasts the end of a round.
 type Replies = BoxStream<'static, Result<(u32, Result<Bytes, CallError>), String>>;
 
-pub(super) struct Leg {
+pub(super) struct PublishStream {
     pub(super) node: Arc<Node>,
-    pub(super) ledger: Mutex<Ledger>,
+    pub(super) unacked: Mutex<Unacked>,
     stream: Option<(SendStream, Replies, Arc<Connection>)>,
 }
 
-/// One leg's part in one round.
+/// One stream's part in one round.
 #[derive(Clone, Copy)]
 pub(super) struct Round<'a> {
     pub(super) outbox: &'a Outbox,
     pub(super) view: Option<&'a ViewId>,
-    /// The index of the leg's broker in that view.
+    /// The index of the stream's broker in that view.
     pub(super) owner: usize,
 }
 
-impl Leg {
+impl PublishStream {
     pub(super) fn new(node: Arc<Node>) -> Self {
-        Self { node, ledger: Mutex::default(), stream: None }
+        Self { node, unacked: Mutex::default(), stream: None }
     }
 
     /// Sends its broker's batches until the round is over, and the broker has admitted, shed or
@@ -58,8 +58,8 @@ impl Leg {
                 }
             };
             let ended = tokio::select! {
-                () = write(send, &self.ledger, round) => Ok(()),
-                ended = read(replies, &self.ledger, round.outbox, |_, flushed| flushed) => ended,
+                () = write(send, &self.unacked, round) => Ok(()),
+                ended = read(replies, &self.unacked, round.outbox, |_, flushed| flushed) => ended,
             };
             let Err(reason) = ended else { return };
             self.lose(round, reason);
@@ -68,10 +68,10 @@ impl Leg {
 
     /// Waits for the acks that a broker sends only on commit.
     pub(super) async fn settle(&mut self, round: Round<'_>) {
-        let is_settled = |ledger: &Ledger, _| ledger.is_settled();
+        let is_settled = |unacked: &Unacked, _| unacked.is_settled();
         if let Some((_, replies, _)) = &mut self.stream
-            && !self.ledger.get_mut().is_settled()
-            && let Err(reason) = read(replies, &self.ledger, round.outbox, is_settled).await
+            && !self.unacked.get_mut().is_settled()
+            && let Err(reason) = read(replies, &self.unacked, round.outbox, is_settled).await
         {
             self.lose(round, reason);
         }
@@ -79,19 +79,20 @@ impl Leg {
 
     /// Returns to the queue what has to be sent again.
     pub(super) fn give_back(&mut self, outbox: &Outbox) {
-        let again = self.ledger.get_mut().take_again();
+        let again = self.unacked.get_mut().take_again();
         outbox.queue(|queue| queue.give_back(again));
     }
 
     /// Opens the stream, or else fails the batches that wait for it.
     async fn open(&mut self, round: Round<'_>) {
-        let (link, node) = (&*round.outbox.link, &*self.node);
+        let (connections, node) = (&*round.outbox.connections, &*self.node);
         let open = || async {
             let slot = &node.publish[round.outbox.slot];
-            let connection = slot.get(link, || node.dial(link, Role::Publish)).await?;
+            let connection =
+                slot.get(connections, || node.dial(connections, Role::Publish)).await?;
             Ok((connection.open().await?, connection))
         };
-        match link.for_call(open).await {
+        match connections.for_call(open).await {
             Ok(((send, recv), connection)) => {
                 let replies = unfold(FrameReader::new(recv), |mut reader| async {
                     let limit = ("the limit of a reply", MAX_REPLY_BYTES);
@@ -105,20 +106,23 @@ impl Leg {
     }
 
     fn lose(&mut self, round: Round<'_>, reason: String) {
-        let link = &round.outbox.link;
+        let connections = &round.outbox.connections;
         self.stream = None;
-        self.ledger.get_mut().lose(&reason, link.reconnects());
+        self.unacked.get_mut().lose(&reason, connections.reconnects());
         self.give_back(round.outbox);
-        if !link.reconnects() {
-            self.fail_queued(round, link.check_open().err().unwrap_or(ConnectError::Lost(reason)));
+        if !connections.reconnects() {
+            self.fail_queued(
+                round,
+                connections.check_open().err().unwrap_or(ConnectError::Lost(reason)),
+            );
         }
     }
 
     fn fail_queued(&mut self, round: Round<'_>, error: ConnectError) {
-        if !round.outbox.link.reconnects() {
+        if !round.outbox.connections.reconnects() {
             round.outbox.abandon(error.clone());
         }
-        let (report, fault) = (&mut self.ledger.get_mut().report, CallError::from(error));
+        let (report, fault) = (&mut self.unacked.get_mut().report, CallError::from(error));
         round.outbox.take(round.owner, usize::MAX, |batch| match batch.reply {
             Some(reply) if batch.resends > 0 => {
                 _ = reply.set(Err(CallError::Lost(fault.to_string())))
@@ -130,10 +134,10 @@ impl Leg {
 }
 
 /// Returns if the round is over with nothing to flush. Otherwise the reader sees the end.
-async fn write(send: &mut SendStream, ledger: &Mutex<Ledger>, round: Round<'_>) {
+async fn write(send: &mut SendStream, unacked: &Mutex<Unacked>, round: Round<'_>) {
     let Round { outbox, view, owner } = round;
     let (mut writer, mut frames) =
-        (Chunker::new(outbox.link.config.publish_chunk_bytes), Vec::new());
+        (Chunker::new(outbox.connections.config.publish_chunk_bytes), Vec::new());
     // Said in every round, since it also tells the broker that its redirects have been seen.
     let mut unsaid = view;
     let flushing = async {
@@ -144,8 +148,8 @@ async fn write(send: &mut SendStream, ledger: &Mutex<Ledger>, round: Round<'_>) 
                 writer.push(frame.freeze());
             }
             {
-                let mut ledger = ledger.lock();
-                let seal = |batch| frames.push(ledger.seal(batch, view.is_some()));
+                let mut unacked = unacked.lock();
+                let seal = |batch| frames.push(unacked.seal(batch, view.is_some()));
                 outbox.take(owner, writer.limit, seal);
             }
             for (frame, _permit) in frames.drain(..) {
@@ -154,7 +158,7 @@ async fn write(send: &mut SendStream, ledger: &Mutex<Ledger>, round: Round<'_>) 
             }
             writer.write(send, true).await?;
         }
-        let Some(flush) = ledger.lock().flush() else { return Ok(false) };
+        let Some(flush) = unacked.lock().flush() else { return Ok(false) };
         send.write_chunk(flush).await?;
         Ok::<_, WriteError>(true)
     };
@@ -166,19 +170,20 @@ async fn write(send: &mut SendStream, ledger: &Mutex<Ledger>, round: Round<'_>) 
 /// Reads replies until `done`, which is told if the last was a flush's, or says why it cannot.
 async fn read(
     replies: &mut Replies,
-    ledger: &Mutex<Ledger>,
+    unacked: &Mutex<Unacked>,
     outbox: &Outbox,
-    done: impl Fn(&Ledger, bool) -> bool,
+    done: impl Fn(&Unacked, bool) -> bool,
 ) -> Result<(), String> {
     loop {
         let (id, reply) = replies.next().await.ok_or("the broker ended the stream")??;
-        let follow = reply.as_ref().is_err_and(CallError::is_redirect) && outbox.link.reconnects();
+        let follow =
+            reply.as_ref().is_err_and(CallError::is_redirect) && outbox.connections.reconnects();
         if follow {
             outbox.queue(Queue::pause);
         }
-        let mut ledger = ledger.lock();
-        let flushed = ledger.answer(id, reply, follow);
-        if done(&ledger, flushed) {
+        let mut unacked = unacked.lock();
+        let flushed = unacked.answer(id, reply, follow);
+        if done(&unacked, flushed) {
             return Ok(());
         }
     }
