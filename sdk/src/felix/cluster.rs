@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::time::Duration;
 
+use felix_fila_backoff::Backoff;
 use tokio::time::Instant;
 
 use super::pool::ConnectionPool;
@@ -70,15 +71,15 @@ impl Deref for ClusterClient {
 #[must_use]
 pub struct ReconnectPolicy {
     attempts: Option<u32>,
-    backoff: Duration,
-    max_backoff: Duration,
+    backoff: Backoff,
     deadline: Option<Duration>,
 }
 
 impl Default for ReconnectPolicy {
     fn default() -> Self {
-        let (backoff, max_backoff) = (Duration::from_millis(200), Duration::from_secs(2));
-        Self { attempts: None, backoff, max_backoff, deadline: None }
+        let backoff =
+            Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(2) };
+        Self { attempts: None, backoff, deadline: None }
     }
 }
 
@@ -91,12 +92,12 @@ impl ReconnectPolicy {
 
     /// The first backoff. The default is 200 ms.
     pub fn backoff(self, backoff: Duration) -> Self {
-        Self { backoff, ..self }
+        Self { backoff: Backoff { first: backoff, ..self.backoff }, ..self }
     }
 
     /// The longest backoff. The default is 2 s.
     pub fn max_backoff(self, max_backoff: Duration) -> Self {
-        Self { max_backoff, ..self }
+        Self { backoff: Backoff { longest: max_backoff, ..self.backoff }, ..self }
     }
 
     /// Gives up after trying for this long. There is none by default.
@@ -120,9 +121,8 @@ impl ReconnectPolicy {
 
     /// The pause after `failures` attempts, unless that is all of them.
     pub(super) fn pause(&self, failures: u32) -> Option<Duration> {
-        let doubled = self.backoff.saturating_mul(1 << failures.saturating_sub(1).min(31));
         let allowed = self.attempts.is_none_or(|attempts| failures < attempts);
-        allowed.then(|| doubled.min(self.max_backoff).mul_f64(fastrand::f64()))
+        allowed.then(|| self.backoff.jittered(failures, fastrand::f64()))
     }
 }
 

@@ -8,6 +8,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use felix_fila_backoff::Backoff;
 use felix_fila_wire::fila::{Code, Outcome, Response};
 use tokio::time::{Sleep, sleep};
 
@@ -18,9 +19,9 @@ use crate::fila::ConnectError;
 use crate::fila::error::CallError;
 
 const LONGEST_TICK: Duration = Duration::from_millis(500);
-const FIRST_BACKOFF: Duration = Duration::from_millis(10);
-/// Well inside the grace in which a consumer keeps its leases.
-const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
+/// The longest wait is well inside the grace in which a consumer keeps its leases.
+const RECONNECT: Backoff =
+    Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(1) };
 
 pub(super) struct Driver<S: Session> {
     shared: Arc<Shared<S>>,
@@ -53,7 +54,7 @@ impl<S: Session> Driver<S> {
     }
 
     pub(super) async fn run(mut self, mut socket: Option<Socket>) {
-        let mut backoff = Duration::ZERO;
+        let mut failures = 0;
         loop {
             let mut spare = None;
             if let Some(socket) = socket.take() {
@@ -65,15 +66,15 @@ impl<S: Session> Driver<S> {
                 spare = self.connections.close(connection);
                 self.shared.state.lock().session.disconnected(&why);
                 self.outage = Some(why);
-                if opened.elapsed() > LONGEST_BACKOFF {
-                    backoff = Duration::ZERO;
+                if opened.elapsed() > RECONNECT.longest {
+                    failures = 0;
                 }
             }
             if !self.wait_for_work().await {
                 return;
             }
-            socket = self.connect(backoff.mul_f64(0.5 + fastrand::f64() / 2.0), spare).await;
-            backoff = (backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
+            socket = self.connect(RECONNECT.jittered(failures, fastrand::f64()), spare).await;
+            failures = failures.saturating_add(1);
         }
     }
 
