@@ -1,6 +1,9 @@
 //! The parts of JSON output that both binaries spell the same way.
 
+use std::borrow::Cow;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 
@@ -16,6 +19,27 @@ impl Serialize for Payload<'_> {
             Err(_) => map.serialize_entry("payload_base64", &BASE64_STANDARD.encode(self.0))?,
         }
         map.end()
+    }
+}
+
+impl JsonSchema for Payload<'_> {
+    fn schema_name() -> Cow<'static, str> {
+        "Payload".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": "object",
+            "properties": {
+                "payload": { "type": "string", "description": "The payload, if it is UTF-8." },
+                "payload_base64": {
+                    "type": "string",
+                    "contentEncoding": "base64",
+                    "description": "Any other payload.",
+                },
+            },
+            "oneOf": [{ "required": ["payload"] }, { "required": ["payload_base64"] }],
+        })
     }
 }
 

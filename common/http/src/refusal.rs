@@ -4,6 +4,7 @@ use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use felix_fila_auth::{Denied, Remote};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// An error, sent as `{"error": {"code", "message", "outcome"}}`.
@@ -17,6 +18,30 @@ pub struct Refusal {
     pub message: String,
     /// The request may have taken effect all the same: `outcome` is `unknown`, not `refused`.
     pub outcome_unknown: bool,
+}
+
+/// The body of an answer that is an error.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ErrorBody {
+    error: Error,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+struct Error {
+    /// Stable, such as `invalid`, `not_found` or `denied`.
+    code: &'static str,
+    /// One line for a person.
+    message: String,
+    /// After `refused` nothing happened; after `unknown` the request may have taken effect.
+    outcome: Outcome,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum Outcome {
+    Refused,
+    Unknown,
 }
 
 impl Refusal {
@@ -42,10 +67,9 @@ impl Refusal {
     }
 
     /// Its JSON form.
-    pub fn body(&self) -> serde_json::Value {
-        let Self { code, message, outcome_unknown, .. } = self;
-        let outcome = if *outcome_unknown { "unknown" } else { "refused" };
-        serde_json::json!({ "error": { "code": code, "message": message, "outcome": outcome } })
+    pub fn body(&self) -> ErrorBody {
+        let outcome = if self.outcome_unknown { Outcome::Unknown } else { Outcome::Refused };
+        ErrorBody { error: Error { code: self.code, message: self.message.clone(), outcome } }
     }
 }
 

@@ -28,6 +28,7 @@ pub const MAX_REQUEST_BYTES: usize = 512 * 1024;
 
 /// A broker, as it describes itself. A change to any field is a new join.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Broker {
     /// What ownership is hashed by. It outlasts a restart.
     pub id: String,
@@ -88,6 +89,7 @@ impl Report {
 
 /// A broker's load. Counts of events run from its start.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Health {
     /// How long it has run.

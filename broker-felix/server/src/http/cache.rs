@@ -14,6 +14,7 @@ use felix_broker::publish::Ingress;
 use felix_fila_config::parse_duration;
 use felix_fila_http::{Refusal, query};
 use felix_fila_wire::felix::error::Outcome;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::body;
@@ -28,9 +29,10 @@ pub(super) struct Handlers {
     pub(super) relay: Arc<Relay>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct PutOptions {
+pub(super) struct PutOptions {
+    /// How long it lives, such as 30s or 5m. Without it, until it is evicted.
     ttl: Option<String>,
 }
 

@@ -8,6 +8,7 @@ use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::headers::Headers;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::errors::refusal;
@@ -23,6 +24,14 @@ pub(super) struct Encoder {
     /// Where a client that has all that was encoded would resume, if that is known.
     resume: Option<Position>,
     out: BytesMut,
+}
+
+/// Events that will not come. Either field is null when it is unknown.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Gap<'a> {
+    /// How many.
+    gap: Option<u64>,
+    stream: Option<&'a str>,
 }
 
 /// Reads `EPOCH:SEQ`.
@@ -62,14 +71,14 @@ impl Encoder {
 
     pub(super) fn gap(&mut self, stream: &str, first: Position, count: u64) {
         self.advance(first, count);
-        self.put(Some("gap"), &serde_json::json!({ "stream": stream, "gap": count }));
+        self.put(Some("gap"), &Gap { gap: Some(count), stream: Some(stream) });
     }
 
     /// A gap of unknown size, after which delivery goes on from `next` if that is known.
     pub(super) fn unknown_gap(&mut self, next: Option<Position>) {
         self.resume = next.or(self.resume);
         let stream = self.pattern.stream().map(|name| name.to_string());
-        self.put(Some("gap"), &serde_json::json!({ "stream": stream, "gap": null }));
+        self.put(Some("gap"), &Gap { gap: None, stream: stream.as_deref() });
     }
 
     /// Why the subscription ends.

@@ -5,18 +5,18 @@ mod cache;
 mod call;
 mod errors;
 mod events;
+mod openapi;
 mod publish;
 mod relay;
 mod subscribe;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Router;
-use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, get_service, post};
 use felix_broker::meters::Meters;
 use felix_broker::{Operations, Shutdown};
-use felix_fila_http::{Api, Browsers, HostName, Site};
+use felix_fila_http::{Api, Browsers, HostName, Site, json};
 use felix_fila_tls::ServerTls;
 pub(crate) use relay::{Relay, check};
 
@@ -25,7 +25,7 @@ use crate::access::Sessions;
 use crate::config::Config;
 use crate::error::Error;
 
-const OPENAPI: &str = include_str!("openapi.json");
+static DESCRIPTION: LazyLock<serde_json::Value> = LazyLock::new(openapi::document);
 
 /// The API's routes, each with the operation that it calls.
 pub(crate) fn routes(
@@ -53,12 +53,12 @@ pub(crate) fn routes(
     let caching = Routes::new(&sessions, stopping, caching);
     let subscribing = Routes::new(&sessions, stopping, subscribing);
     Router::new()
-        .route("/v1/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], OPENAPI)))
-        .route("/v1/streams/{name}", post(publish::one).with_state(publishing.clone()))
-        .route("/v1/streams/{name}", get(subscribe::subscribe).with_state(subscribing))
-        .route("/v1/streams/{name}/batch", post(publish::batch).with_state(publishing))
+        .route("/v1/openapi.json", get(async || json(&*DESCRIPTION)))
+        .route(openapi::STREAM, post(publish::one).with_state(publishing.clone()))
+        .route(openapi::STREAM, get(subscribe::subscribe).with_state(subscribing))
+        .route(openapi::BATCH, post(publish::batch).with_state(publishing))
         .route(
-            "/v1/cache/{*name}",
+            openapi::CACHE,
             get(cache::get).put(cache::put).delete(cache::delete).with_state(caching),
         )
 }

@@ -13,7 +13,8 @@ use felix_broker::publish::{AllowedStream, Commit, Publish, Reserved};
 use felix_fila_http::{Refusal, json, query};
 use felix_fila_wire::felix::records::{self, Records};
 use felix_fila_wire::headers::Headers;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::body;
 use super::call::{Call, Shared};
@@ -25,19 +26,57 @@ pub(super) struct Handlers {
     pub(super) relay: Arc<Relay>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Batch {
-    events: Vec<Event>,
+pub(super) struct Batch {
+    #[schemars(length(min = 1))]
+    events: Vec<NewEvent>,
 }
 
-#[derive(Deserialize)]
+/// It has one of `payload` and `payload_base64`.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Event {
+struct NewEvent {
     #[serde(default)]
     headers: BTreeMap<String, String>,
     payload: Option<String>,
+    #[schemars(extend("contentEncoding" = "base64"))]
     payload_base64: Option<String>,
+}
+
+/// The query of a single publish, in which `header` may be repeated.
+#[derive(JsonSchema)]
+pub(super) struct Options {
+    /// NAME=VALUE, a header of the event.
+    #[serde(default)]
+    header: Vec<String>,
+}
+
+/// The position of the first event is null if another broker owns the stream and does not have
+/// `ack_on_commit`.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Published {
+    count: usize,
+    epoch: Option<u64>,
+    seq: Option<u64>,
+}
+
+impl Options {
+    fn read(uri: &Uri) -> Result<Self, Refusal> {
+        let value = |(name, value): (String, String)| (name == "header").then_some(value);
+        let header = query::<Vec<_>>(uri)?.into_iter().map(value).collect::<Option<_>>();
+        Ok(Self { header: header.ok_or_else(bad_query)? })
+    }
+
+    fn headers(&self) -> Result<Headers, Refusal> {
+        let pairs = self.header.iter().map(|pair| pair.split_once('='));
+        let pairs = pairs.collect::<Option<Vec<_>>>().ok_or_else(bad_query)?;
+        Headers::from_pairs(pairs).map_err(refusal)
+    }
+}
+
+fn bad_query() -> Refusal {
+    Refusal::invalid("the query takes only header=NAME=VALUE")
 }
 
 /// The body is the event, and each `header=NAME=VALUE` of the query one of its headers.
@@ -49,12 +88,7 @@ pub(super) async fn one(
 ) -> Result<Response, Refusal> {
     let publish = &routes.handlers.publish;
     let stream = publish.authorize(&call.caller, &call.name).map_err(refusal)?;
-    let options: Vec<(String, String)> = query(&uri)?;
-    let pairs =
-        options.iter().map(|(option, pair)| pair.split_once('=').filter(|_| option == "header"));
-    let pairs = pairs.collect::<Option<Vec<_>>>();
-    let pairs = pairs.ok_or_else(|| Refusal::invalid("the query takes only header=NAME=VALUE"))?;
-    let headers = Headers::from_pairs(pairs).map_err(refusal)?;
+    let headers = Options::read(&uri)?.headers()?;
     let (payload, budget) = body::read(publish.ingress(), body).await.map_err(refusal)?;
     let records = Records::encode([(&headers, &payload[..])]);
     drop(payload);
@@ -116,6 +150,6 @@ impl Handlers {
             }
         };
         let (epoch, seq) = first.map(|first| (first.epoch, first.seq)).unzip();
-        Ok(json(&serde_json::json!({ "count": count, "epoch": epoch, "seq": seq })))
+        Ok(json(&Published { count, epoch, seq }))
     }
 }

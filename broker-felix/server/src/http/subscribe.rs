@@ -22,6 +22,7 @@ use felix_fila_wire::felix::delivery::Gap;
 use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::name::Pattern;
 use futures_util::FutureExt;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -41,9 +42,10 @@ pub(super) struct Handlers {
     pub(super) meters: Arc<Meters>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Options {
+pub(super) struct Options {
+    /// `latest`, which is the default, `earliest`, or the EPOCH:SEQ of the first event wanted.
     from: Option<String>,
 }
 

@@ -18,6 +18,7 @@ pub const PAGE: u32 = 1000;
 /// messages also take a dead-letter queue's name. A call with a random `request` number takes effect
 /// once, so sending it again cannot undo a later call's write.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 #[expect(missing_docs, reason = "each call describes its fields")]
 pub enum Call {
@@ -32,32 +33,70 @@ pub enum Call {
         queue: String,
         #[serde(default)]
         settings: Box<QueueSettings>,
+        /// Settings to return to their defaults first.
         #[serde(default)]
         unset: Vec<String>,
+        /// A random number, under which a repeat of this request does nothing.
         request: Option<u64>,
     },
     /// Deletes a queue, its dead-letter queue and their messages.
     DeleteQueue { queue: String },
     /// Gives a page of [`QueueSummary`], by name.
-    ListQueues { after: Option<String> },
+    ListQueues {
+        /// The `next` of the page before.
+        after: Option<String>,
+    },
     /// Gives a [`QueueReport`].
     InspectQueue { queue: String },
     /// Stops the deliveries of a queue, or of one fairness key.
-    Pause { queue: String, key: Option<String>, request: Option<u64> },
+    Pause {
+        queue: String,
+        /// Only this fairness key.
+        key: Option<String>,
+        /// A random number, under which a repeat of this request does nothing.
+        request: Option<u64>,
+    },
     /// Undoes the `Pause` with the same fields.
-    Resume { queue: String, key: Option<String>, request: Option<u64> },
+    Resume {
+        queue: String,
+        /// Only this fairness key.
+        key: Option<String>,
+        /// A random number, under which a repeat of this request does nothing.
+        request: Option<u64>,
+    },
     /// Gives a page of at most `count` [`Peeked`] messages, oldest first, and leases none.
-    Peek { queue: String, count: u32, key: Option<String>, after: Option<String> },
+    Peek {
+        queue: String,
+        #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE)))]
+        count: u32,
+        /// Only this fairness key.
+        key: Option<String>,
+        /// The `next` of the page before.
+        after: Option<String>,
+    },
     /// Deletes the messages that are not leased, and gives their number.
-    Purge { queue: String, key: Option<String> },
+    Purge {
+        queue: String,
+        /// Only this fairness key.
+        key: Option<String>,
+    },
     /// Deletes the messages, leased or not, and gives their number.
     PurgeAll { queue: String },
     /// Moves messages from a dead-letter queue back to its queue, and gives their number.
-    Redrive { queue: String, count: Option<u64>, key: Option<String> },
+    Redrive {
+        queue: String,
+        /// At most this many.
+        count: Option<u64>,
+        /// Only this fairness key.
+        key: Option<String>,
+    },
     /// Gives a [`ThrottleReport`].
     InspectThrottle { name: String },
     /// Gives a page of [`ThrottleReport`], by name.
-    ListThrottles { after: Option<String> },
+    ListThrottles {
+        /// The `next` of the page before.
+        after: Option<String>,
+    },
     /// Runs a script on a sample message, and gives a [`Trial`].
     TryScript { source: String, sample: Box<Sample> },
     /// Gives a [`NodeReport`] for each node, by id.
@@ -69,27 +108,43 @@ pub enum Call {
     /// Moves a node's queues to the others, and returns once it is out.
     RemoveNode { id: u64 },
     /// Sets a key of the runtime store.
-    SetConfig { key: String, value: String, request: Option<u64> },
+    SetConfig {
+        key: String,
+        /// At most 64 KiB.
+        value: String,
+        /// A random number, under which a repeat of this request does nothing.
+        request: Option<u64>,
+    },
     /// Gives a key's value, or `null`.
     GetConfig { key: String },
     /// Removes a key, and gives whether it existed.
     DeleteConfig { key: String },
     /// Gives a page of `[key, value]` pairs, by key.
-    ListConfig { prefix: String, after: Option<String> },
+    ListConfig {
+        prefix: String,
+        /// The `next` of the page before.
+        after: Option<String>,
+    },
     /// Makes a key, and gives a [`NewKey`](super::keys::NewKey). With `certificate` it has no
     /// secret, and stands for the client certificates that bear `name`. With `sqs` its id and
     /// secret sign SQS requests, and do nothing else.
     CreateKey {
         name: String,
+        /// Such as `produce:emails.*`.
         #[serde(default)]
         grants: Vec<String>,
+        /// It stands for client certificates with this name.
         #[serde(default)]
         certificate: bool,
+        /// It signs SQS requests.
         #[serde(default)]
         sqs: bool,
     },
     /// Gives a page of [`KeySummary`](super::keys::KeySummary), by id.
-    ListKeys { after: Option<String> },
+    ListKeys {
+        /// The `next` of the page before.
+        after: Option<String>,
+    },
     /// Takes the grants in `remove` from a key and gives it those in `add`, also for its open
     /// connections.
     GrantKey {
@@ -98,6 +153,7 @@ pub enum Call {
         add: Vec<String>,
         #[serde(default)]
         remove: Vec<String>,
+        /// A random number, under which a repeat of this request does nothing.
         request: Option<u64>,
     },
     /// Deletes a key, and closes its connections.
@@ -106,15 +162,18 @@ pub enum Call {
 
 /// Part of a listing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(inline))]
 pub struct Page<T> {
     /// The items. There may be none although more follow.
     pub items: Vec<T>,
-    /// Where the listing goes on, if it does.
+    /// Pass it as `after` until it is null, even if `items` is empty.
     pub next: Option<String>,
 }
 
 /// The counts of one queue.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct QueueSummary {
     /// Its name.
     pub name: String,
@@ -144,6 +203,7 @@ pub struct QueueSummary {
 
 /// What one leader of a queue has counted. Two readings with the same `since` give rates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Totals {
     /// When that leader took over.
     pub since: u64,
@@ -163,6 +223,7 @@ pub struct Totals {
 
 /// One queue in detail.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct QueueReport {
     /// Its counts.
     #[serde(flatten)]
@@ -183,6 +244,7 @@ pub struct QueueReport {
 
 /// One fairness key of a queue.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeyReport {
     /// The key, or `null` for the messages without one.
     pub key: Option<String>,
@@ -199,6 +261,7 @@ pub struct KeyReport {
 
 /// One thing that holds messages back. A message may be held by several.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Hold {
     /// `no_consumer`, `no_credit`, `paused`, `key_paused`, `in_flight_cap`, `throttle`,
     /// `indexing`, `ordering` or `delay`. Later releases may add more.
@@ -238,6 +301,7 @@ pub struct Peeked {
 
 /// One throttle, across all queues.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ThrottleReport {
     /// Its name.
     pub name: String,
@@ -259,6 +323,8 @@ pub struct ThrottleReport {
 
 /// One node of the cluster, as the node that answers sees it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(rename = "Node"))]
 pub struct NodeReport {
     /// Its `cluster.node_id`.
     pub id: u64,
@@ -280,6 +346,8 @@ pub struct NodeReport {
 
 /// A live Felix broker. Only the meta group's leader knows more than who it is.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(rename = "Broker"))]
 pub struct BrokerReport {
     /// How it describes itself.
     #[serde(flatten)]
@@ -292,6 +360,7 @@ pub struct BrokerReport {
 
 /// The message that a script is tried on.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Sample {
     /// The queue's name as the script sees it. If that queue exists, its Lua limits apply.
@@ -306,6 +375,7 @@ pub struct Sample {
 
 /// The failed attempt that `on_failure` is tried on.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct SampleFailure {
     /// How many attempts have failed, this one included.
@@ -318,6 +388,7 @@ pub struct SampleFailure {
 
 /// What a script returned. `on_enqueue` fills the first three fields, `on_failure` the rest.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Trial {
     /// The fairness key.
     pub fairness_key: Option<String>,

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// An API key's secret, which stays out of `Debug`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(inline))]
 #[serde(transparent)]
 pub struct Secret(pub String);
 
@@ -17,6 +19,7 @@ impl fmt::Debug for Secret {
 
 /// A key that has just been made.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct NewKey {
     /// What names it in listings and logs.
     pub id: String,
@@ -26,6 +29,8 @@ pub struct NewKey {
 
 /// A key, without its secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(rename = "ApiKey"))]
 pub struct KeySummary {
     /// Its id.
     pub id: String,

@@ -16,6 +16,8 @@ use crate::{
 
 /// Names one message for good, also in its dead-letter queue. Its text form is `3-1042`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(inline))]
 #[serde(into = "String", try_from = "String")]
 pub struct MessageId {
     /// The queue's number, which a later queue of the same name does not get.
@@ -173,6 +175,7 @@ impl NewMessage {
 
 /// What made an attempt fail, or a message die.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     /// A consumer nacked it.
@@ -185,6 +188,7 @@ pub enum Reason {
 
 /// Why a message is in a dead-letter queue.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Cause {
     /// The last thing that went wrong.
     pub reason: Reason,

@@ -7,17 +7,26 @@ use serde::{Deserialize, Serialize};
 use super::limits::{self, check_range};
 use crate::headers;
 
-/// Declares each setting once: its field, and its name for `unset`.
+/// Declares each setting once: its field, its name for `unset`, and a number's range, with what
+/// an error calls it.
 macro_rules! settings {
-    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {
+    ($($(#[$doc:meta])* $name:ident: $type:ty $(=> ($what:literal, $min:expr, $max:expr))?,)*) => {
         /// What a queue overrides. An absent setting follows the server's default.
         #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[cfg_attr(feature = "schema", schemars(rename = "Settings", deny_unknown_fields))]
         #[serde(default)]
         pub struct QueueSettings {
-            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$type>,)*
+            $(
+                $(#[$doc])*
+                $(#[cfg_attr(feature = "schema", schemars(range(min = $min, max = $max)))])?
+                #[serde(skip_serializing_if = "Option::is_none")]
+                pub $name: Option<$type>,
+            )*
             /// Settings that this release does not know. A server refuses them; a client of a
             /// later server passes over them.
             #[serde(flatten)]
+            #[cfg_attr(feature = "schema", schemars(skip))]
             pub unknown: serde_json::Map<String, serde_json::Value>,
         }
 
@@ -35,38 +44,43 @@ macro_rules! settings {
                 }
                 Ok(())
             }
+
+            fn check_ranges(&self) -> Result<(), String> {
+                $($(check_range($what, self.$name, $min, $max)?;)?)*
+                Ok(())
+            }
         }
     };
 }
 
 settings! {
     /// The length of a lease.
-    visibility_timeout_ms: u64,
-    /// The most messages per unit of weight in one turn.
-    quantum: u32,
+    visibility_timeout_ms: u64 => ("the visibility timeout in ms", 1, limits::LEASE_MS),
+    /// The most messages per unit of weight in one turn. Turns are shorter where deliveries are slow.
+    quantum: u32 => ("the quantum", 1, 1_000_000),
     /// Attempts before a message is dead-lettered; 0 is unlimited.
     max_attempts: u32,
     /// The wait after the first failed attempt, doubled after each further one; 0 is none.
-    backoff_ms: u64,
+    backoff_ms: u64 => ("the backoff in ms", 0, limits::SPAN_MS),
     /// The longest wait between attempts.
-    max_backoff_ms: u64,
+    max_backoff_ms: u64 => ("the longest backoff in ms", 0, limits::SPAN_MS),
     /// The TTL of messages that name none.
-    ttl_ms: u64,
+    ttl_ms: u64 => ("the TTL in ms", 1, limits::SPAN_MS),
     /// What happens to a message when its TTL runs out.
     on_expiry: OnExpiry,
     /// How long after its enqueue a message is deleted, even if it is leased or dead. A change
     /// applies to the messages already there.
-    retention_ms: u64,
+    retention_ms: u64 => ("the retention in ms", 1, limits::SPAN_MS),
     /// The queue that dead letters move on to, from this queue's own dead-letter queue.
     dead_letter_queue: String,
     /// How long an idempotency key is remembered.
-    dedup_window_ms: u64,
+    dedup_window_ms: u64 => ("the dedup window in ms", 1, limits::SPAN_MS),
     /// The most leases of one fairness key at a time.
-    max_in_flight_per_key: u32,
+    max_in_flight_per_key: u32 => ("the cap in flight per key", 1, u64::from(u32::MAX)),
     /// The most messages of one fairness key, leased and dead ones included.
-    max_backlog_per_key: u64,
+    max_backlog_per_key: u64 => ("the cap on a key's backlog", 1, 1u64 << 48),
     /// The most messages in the queue, leased and dead ones included.
-    max_backlog: u64,
+    max_backlog: u64 => ("the cap on the backlog", 1, 1u64 << 48),
     /// What puts messages in one ordering group. Set at creation only.
     order_by: Selector,
     /// The source of the Lua hook for new messages.
@@ -74,10 +88,11 @@ settings! {
     /// The source of the Lua hook for failed attempts.
     on_failure: String,
     /// How long one run of a hook may take.
-    lua_timeout_ms: u64,
+    lua_timeout_ms: u64 => ("the Lua timeout in ms", 1, 10_000),
     /// How much memory one run of a hook may use.
-    lua_memory_bytes: u64,
+    lua_memory_bytes: u64 => ("the Lua memory in bytes", 16_000, 1 << 28),
     /// The throttles that the operator set. A new list replaces the old.
+    #[cfg_attr(feature = "schema", schemars(length(max = limits::THROTTLES)))]
     throttles: Vec<Throttle>,
 }
 
@@ -87,24 +102,8 @@ impl QueueSettings {
         if let Some(name) = self.unknown.keys().next() {
             return Err(format!("a queue has no setting {name:?}"));
         }
-        check_range(
-            "the visibility timeout in ms",
-            self.visibility_timeout_ms,
-            1,
-            limits::LEASE_MS,
-        )?;
-        check_range("the quantum", self.quantum, 1, 1_000_000)?;
-        check_range("the backoff in ms", self.backoff_ms, 0, limits::SPAN_MS)?;
-        check_range("the longest backoff in ms", self.max_backoff_ms, 0, limits::SPAN_MS)?;
-        check_range("the TTL in ms", self.ttl_ms, 1, limits::SPAN_MS)?;
-        check_range("the retention in ms", self.retention_ms, 1, limits::SPAN_MS)?;
+        self.check_ranges()?;
         self.dead_letter_queue.iter().try_for_each(|name| limits::check_name("queue", name))?;
-        check_range("the dedup window in ms", self.dedup_window_ms, 1, limits::SPAN_MS)?;
-        check_range("the cap in flight per key", self.max_in_flight_per_key, 1, u32::MAX.into())?;
-        check_range("the cap on a key's backlog", self.max_backlog_per_key, 1, 1 << 48)?;
-        check_range("the cap on the backlog", self.max_backlog, 1, 1 << 48)?;
-        check_range("the Lua timeout in ms", self.lua_timeout_ms, 1, 10_000)?;
-        check_range("the Lua memory in bytes", self.lua_memory_bytes, 16_000, 1 << 28)?;
         self.order_by.iter().try_for_each(Selector::check)?;
         Throttle::check_all(self.throttles.as_deref().unwrap_or_default())
     }
@@ -112,6 +111,7 @@ impl QueueSettings {
 
 /// What happens to a message when its TTL runs out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum OnExpiry {
     /// It moves to the dead-letter queue.
@@ -122,6 +122,7 @@ pub enum OnExpiry {
 
 /// One value of a message. Its text form is `key`, `header:NAME` or `attribute:NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub enum Selector {
     /// Its fairness key.
@@ -179,11 +180,13 @@ impl TryFrom<String> for Selector {
 
 /// A named rate limit.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Throttle {
     /// One name is one limit, on every queue.
     pub name: String,
     /// All of these hold at once.
+    #[cfg_attr(feature = "schema", schemars(length(min = 1, max = limits::THROTTLE_LIMITS)))]
     pub limits: Vec<Limit>,
     /// The values that make up a bucket's key. With none, there is one bucket.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -195,11 +198,14 @@ pub struct Throttle {
 
 /// At most `count` deliveries in any window of `window_ms`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Limit {
     /// How many.
+    #[cfg_attr(feature = "schema", schemars(range(min = 1)))]
     pub count: u32,
     /// In how long.
+    #[cfg_attr(feature = "schema", schemars(range(min = 1, max = limits::SPAN_MS)))]
     pub window_ms: u64,
 }
 

@@ -12,13 +12,26 @@ use axum::{
 use base64::prelude::{BASE64_STANDARD, Engine};
 use felix_fila_admission::Permit;
 use felix_fila_cli::json::{Payload, object};
-use felix_fila_http::{Refusal, json, query};
-use felix_fila_wire::fila::admin::{Page, Peeked};
+use felix_fila_http::{
+    Refusal, json,
+    openapi::{Document, take_field},
+    query,
+};
+use felix_fila_wire::fila::{
+    Cause, MessageId,
+    admin::{
+        BrokerReport, Call, NodeReport, Page, Peeked, QueueReport, QueueSummary, ThrottleReport,
+        Trial,
+    },
+    keys::{KeySummary, NewKey},
+};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Serialize;
 use serde_json::{Map, Value, json as value};
 
 use self::Shape::*;
 use super::{
-    Answer,
+    answer::Answer,
     input::{bad_path, read},
 };
 use crate::{
@@ -34,61 +47,232 @@ use crate::{
 /// How many messages a peek gives unless it says.
 const PEEKED: u32 = 20;
 
-pub(super) static ROUTES: &[Route] = &[
-    route(Method::GET, "/v1/queues", "list_queues", Whole),
-    route(Method::POST, "/v1/queues", "create_queue", Nothing),
-    route(Method::GET, "/v1/queues/{queue}", "inspect_queue", Whole),
-    route(Method::PATCH, "/v1/queues/{queue}", "update_queue", Nothing),
-    route(Method::DELETE, "/v1/queues/{queue}", "delete_queue", Nothing),
-    route(Method::GET, "/v1/queues/{queue}/messages", "peek", Messages),
-    route(Method::POST, "/v1/queues/{queue}/pause", "pause", Nothing),
-    route(Method::POST, "/v1/queues/{queue}/resume", "resume", Nothing),
-    route(Method::POST, "/v1/queues/{queue}/purge", "purge", Field("purged")),
-    route(Method::POST, "/v1/queues/{queue}/redrive", "redrive", Field("redriven")),
-    route(Method::GET, "/v1/throttles", "list_throttles", Whole),
-    route(Method::GET, "/v1/throttles/{name}", "inspect_throttle", Whole),
-    route(Method::POST, "/v1/scripts/try", "try_script", Whole),
-    route(Method::GET, "/v1/config", "list_config", Entries),
-    route(Method::GET, "/v1/config/{*key}", "get_config", Field("value")),
-    route(Method::PUT, "/v1/config/{*key}", "set_config", Nothing),
-    route(Method::DELETE, "/v1/config/{*key}", "delete_config", Field("existed")),
-    route(Method::GET, "/v1/keys", "list_keys", Whole),
-    route(Method::POST, "/v1/keys", "create_key", Whole),
-    route(Method::PATCH, "/v1/keys/{id}", "grant_key", Nothing),
-    route(Method::DELETE, "/v1/keys/{id}", "revoke_key", Nothing),
-    route(Method::GET, "/v1/nodes", "cluster_status", Field("items")),
-    route(Method::POST, "/v1/nodes", "add_node", Nothing),
-    route(Method::DELETE, "/v1/nodes/{id}", "remove_node", Nothing),
-    route(Method::GET, "/v1/brokers", "list_brokers", Field("items")),
-];
+pub(super) static ROUTES: &[Route] =
+    &[
+        route(Method::GET, "/v1/queues", "list_queues", Whole(of::<Page<QueueSummary>>)).about(
+            "listQueues",
+            "admin:*",
+            "List the queues by name.",
+        ),
+        route(Method::POST, "/v1/queues", "create_queue", Nothing).about(
+            "createQueue",
+            "admin:QUEUE",
+            "Make a queue and its dead-letter queue.",
+        ),
+        route(Method::GET, "/v1/queues/{queue}", "inspect_queue", Whole(of::<QueueReport>)).about(
+            "inspectQueue",
+            "admin:QUEUE",
+            "Show a queue, and what holds its messages back.",
+        ),
+        route(Method::PATCH, "/v1/queues/{queue}", "update_queue", Nothing).about(
+            "updateQueue",
+            "admin:QUEUE",
+            "Change settings.",
+        ),
+        route(Method::DELETE, "/v1/queues/{queue}", "delete_queue", Nothing).about(
+            "deleteQueue",
+            "admin:QUEUE",
+            "Delete a queue, its dead-letter queue and their messages.",
+        ),
+        route(Method::GET, "/v1/queues/{queue}/messages", "peek", Messages).about(
+            "peek",
+            "admin:QUEUE",
+            "See messages, oldest first, without leasing them.",
+        ),
+        route(Method::POST, "/v1/queues/{queue}/pause", "pause", Nothing).about(
+            "pause",
+            "admin:QUEUE",
+            "Stop deliveries.",
+        ),
+        route(Method::POST, "/v1/queues/{queue}/resume", "resume", Nothing).about(
+            "resume",
+            "admin:QUEUE",
+            "Undo the pause with the same key.",
+        ),
+        route(Method::POST, "/v1/queues/{queue}/purge", "purge", Field("purged", of::<u64>)).about(
+            "purge",
+            "admin:QUEUE",
+            "Delete the messages that are not leased.",
+        ),
+        route(Method::POST, "/v1/queues/{queue}/redrive", "redrive", Field("redriven", of::<u64>))
+            .about("redrive", "admin:QUEUE", "Move messages from `NAME.dlq` back to their queue."),
+        route(Method::GET, "/v1/throttles", "list_throttles", Whole(of::<Page<ThrottleReport>>))
+            .about("listThrottles", "admin:*", "List the throttles by name."),
+        route(Method::GET, "/v1/throttles/{name}", "inspect_throttle", Whole(of::<ThrottleReport>))
+            .about("inspectThrottle", "admin:*", "Show a throttle."),
+        route(Method::POST, "/v1/scripts/try", "try_script", Whole(of::<Trial>)).about(
+            "tryScript",
+            "admin:*",
+            "Run a hook on a sample: `on_failure` if it has a `failure`, else `on_enqueue`.",
+        ),
+        route(Method::GET, "/v1/config", "list_config", Entries).about(
+            "listConfig",
+            "config:PREFIX*",
+            "List the runtime store by key.",
+        ),
+        route(Method::GET, "/v1/config/{*key}", "get_config", Field("value", of::<String>)).about(
+            "getConfig",
+            "config:KEY",
+            "Read a value.",
+        ),
+        route(Method::PUT, "/v1/config/{*key}", "set_config", Nothing).about(
+            "setConfig",
+            "config:KEY",
+            "Set a value.",
+        ),
+        route(Method::DELETE, "/v1/config/{*key}", "delete_config", Field("existed", of::<bool>))
+            .about("deleteConfig", "config:KEY", "Remove a key."),
+        route(Method::GET, "/v1/keys", "list_keys", Whole(of::<Page<KeySummary>>)).about(
+            "listKeys",
+            "admin:*",
+            "List the API keys.",
+        ),
+        route(Method::POST, "/v1/keys", "create_key", Whole(of::<NewKey>)).about(
+            "createKey",
+            "admin:*",
+            "Make an API key with grants that the caller holds.",
+        ),
+        route(Method::PATCH, "/v1/keys/{id}", "grant_key", Nothing).about(
+            "grantKey",
+            "admin:*",
+            "Change a key's grants.",
+        ),
+        route(Method::DELETE, "/v1/keys/{id}", "revoke_key", Nothing).about(
+            "revokeKey",
+            "admin:*",
+            "Delete a key.",
+        ),
+        route(Method::GET, "/v1/nodes", "cluster_status", Field("items", of::<Vec<NodeReport>>))
+            .about(
+                "listNodes",
+                "admin:*",
+                "Show the cluster as this node sees it. This needs no quorum.",
+            ),
+        route(Method::POST, "/v1/nodes", "add_node", Nothing).about(
+            "addNode",
+            "admin:*",
+            "Add a node. The answer comes once it has caught up.",
+        ),
+        route(Method::DELETE, "/v1/nodes/{id}", "remove_node", Nothing).about(
+            "removeNode",
+            "admin:*",
+            "Move a node's queues to the others, and take it out.",
+        ),
+        route(Method::GET, "/v1/brokers", "list_brokers", Field("items", of::<Vec<BrokerReport>>))
+            .about(
+                "listBrokers",
+                "admin:*",
+                "List the Felix brokers that have this cluster as their control plane.",
+            ),
+    ];
 
 pub(super) struct Route {
     pub(super) method: Method,
     pub(super) path: &'static str,
     op: &'static str,
     shape: Shape,
+    /// For the API's description: the operation's id, the grant that it needs, and a summary.
+    about: [&'static str; 3],
 }
 
 const fn route(method: Method, path: &'static str, op: &'static str, shape: Shape) -> Route {
-    Route { method, path, op, shape }
+    Route { method, path, op, shape, about: [""; 3] }
 }
 
 /// How a call's result becomes an answer, which is an object so that it can gain fields.
 #[derive(Clone, Copy)]
 enum Shape {
     Nothing,
-    Whole,
+    Whole(SchemaOf),
     /// The one field of an object. A null is something that was not found.
-    Field(&'static str),
+    Field(&'static str, SchemaOf),
     /// A page of the runtime store.
     Entries,
     /// A page of messages, with headers and payloads as a lease gives them.
     Messages,
 }
 
+/// Gives the schema of a call's result.
+type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
+
+fn of<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+    generator.subschema_for::<T>()
+}
+
+/// One key of the runtime store.
+#[derive(Serialize, JsonSchema)]
+struct Entry {
+    key: String,
+    value: String,
+}
+
+/// A message seen without leasing it.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Peeked")]
+struct Shown<'a> {
+    id: MessageId,
+    fairness_key: Option<&'a str>,
+    /// Whether it is leased.
+    in_flight: bool,
+    /// How many attempts have failed.
+    attempts: u32,
+    enqueued_at: u64,
+    /// When its delay or backoff ends.
+    due_at: Option<u64>,
+    /// When its TTL runs out.
+    expires_at: Option<u64>,
+    /// Why it is in a dead-letter queue, if it is.
+    cause: Option<&'a Cause>,
+    #[schemars(with = "Texts")]
+    headers: Value,
+    /// What `on_enqueue` gave it.
+    attributes: &'a Texts,
+    #[serde(flatten)]
+    payload: Payload<'a>,
+}
+
 type Texts = BTreeMap<String, String>;
 
 impl Route {
+    const fn about(mut self, id: &'static str, grant: &'static str, summary: &'static str) -> Self {
+        self.about = [id, grant, summary];
+        self
+    }
+
+    pub(super) fn describe(&self, api: &mut Document) {
+        let [id, grant, summary] = self.about;
+        let operation = api.operation(&self.method, self.path, id, grant, summary);
+        let operation = operation.fields_of(|generator| self.fields(generator));
+        match self.shape {
+            Nothing => operation.answers_nothing(),
+            Whole(result) => operation.answers_with(result),
+            Field(name, result) => operation.answers_with(|generator| {
+                let properties = value!({ name: result(generator) });
+                json_schema!({ "type": "object", "required": [name], "properties": properties })
+            }),
+            Entries => operation.answers::<Page<Entry>>(),
+            Messages => operation.answers::<Page<Shown>>(),
+        };
+    }
+
+    /// The schema of this route's variant of [`Call`], as far as a client has to fill it in.
+    fn fields(&self, generator: &mut SchemaGenerator) -> Schema {
+        let calls = Value::from(Call::json_schema(generator));
+        let mut variants = calls["oneOf"].as_array().into_iter().flatten();
+        let call = variants.find(|call| call["properties"]["op"]["const"] == self.op);
+        let mut call = call.expect("every route's op is a call").clone();
+        take_field(&mut call, "op");
+        for (name, default) in self.shape.defaults() {
+            let mut field = take_field(&mut call, &name).expect("a default is for a field");
+            field["default"] = default;
+            call["properties"][name] = field;
+        }
+        let mut call = Schema::try_from(call).expect("it is an object");
+        // That is written for the binary protocol; the route has its summary.
+        call.remove("description");
+        call
+    }
+
     pub(super) fn handler(&'static self) -> MethodRouter<Current> {
         let method = MethodFilter::try_from(self.method.clone()).expect("a common method");
         on(method, move |caller, path, request| self.answer(caller, path, request))
@@ -116,12 +300,7 @@ impl Route {
     }
 
     fn query(&self, uri: &Uri) -> Result<Map<String, Value>, Refusal> {
-        let mut fields = Map::new();
-        match self.shape {
-            Messages => fields.insert("count".into(), PEEKED.into()),
-            Entries => fields.insert("prefix".into(), "".into()),
-            Nothing | Whole | Field(_) => None,
-        };
+        let mut fields = self.shape.defaults();
         for (name, text) in query::<Texts>(uri)? {
             let value = self.typed(&name, text)?;
             fields.insert(name, value);
@@ -142,19 +321,28 @@ impl Route {
 }
 
 impl Shape {
+    /// The fields that a call needs and its query may leave out.
+    fn defaults(self) -> Map<String, Value> {
+        match self {
+            Messages => Map::from_iter([("count".into(), PEEKED.into())]),
+            Entries => Map::from_iter([("prefix".into(), "".into())]),
+            Nothing | Whole(_) | Field(..) => Map::new(),
+        }
+    }
+
     fn answer(self, result: Value) -> Answer {
         Ok(match self {
             Nothing => StatusCode::NO_CONTENT.into_response(),
-            Whole => json(&result),
-            Field(name) if result.is_null() => {
+            Whole(_) => json(&result),
+            Field(name, _) if result.is_null() => {
                 let why = format!("no {name} is set under that key");
                 return Err(Refusal::new(StatusCode::NOT_FOUND, "not_found", why));
             }
-            Field(name) => json(&value!({ name: result })),
+            Field(name, _) => json(&value!({ name: result })),
             Entries => {
                 let Page::<(String, String)> { items, next } =
                     parse(serde_json::from_value(result))?;
-                let entry = |(key, value)| value!({ "key": key, "value": value });
+                let entry = |(key, value)| Entry { key, value };
                 json(&Page { items: items.into_iter().map(entry).collect(), next })
             }
             Messages => {
@@ -167,15 +355,19 @@ impl Shape {
 
 fn peeked(message: &Peeked) -> Result<Value, Refusal> {
     let payload = parse(BASE64_STANDARD.decode(&message.payload_base64))?;
-    let mut fields = value!(message);
-    fields["headers"] = object(message.headers.iter().map(|(name, value)| (name, value)));
-    if let (Value::Object(fields), Value::Object(payload)) =
-        (&mut fields, value!(Payload(&payload)))
-    {
-        fields.remove("payload_base64");
-        fields.extend(payload);
-    }
-    Ok(fields)
+    Ok(value!(Shown {
+        id: message.id,
+        fairness_key: message.fairness_key.as_deref(),
+        in_flight: message.in_flight,
+        attempts: message.attempts,
+        enqueued_at: message.enqueued_at,
+        due_at: message.due_at,
+        expires_at: message.expires_at,
+        cause: message.cause.as_ref(),
+        headers: object(message.headers.iter().map(|(name, value)| (name, value))),
+        attributes: &message.attributes,
+        payload: Payload(&payload),
+    }))
 }
 
 /// What a node answered, unless it cannot be read.

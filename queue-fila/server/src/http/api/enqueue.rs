@@ -1,20 +1,21 @@
 //! Adding messages.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use felix_fila_http::{Refusal, json};
 use felix_fila_wire::{
-    fila::{Accepted, Fault, MessageId, NewMessage},
+    fila::{Accepted, Fault, MessageId, NewMessage, limits},
     headers::{self, Headers},
 };
+use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{Error, MapAccess, Visitor},
 };
 
 use super::{
-    Answer,
+    answer::{self, Answer},
     input::{Batch, Posted},
 };
 use crate::http::caller::refusal;
@@ -29,30 +30,44 @@ pub(super) async fn batch(posted: Posted<Messages>) -> Answer {
     let Posted { gateway, queue, body, room: _room } = posted;
     let messages = body.messages.0.into_iter().map(|message| message.0).collect();
     let results = gateway.enqueue(&queue, messages).await.map_err(refusal)?;
-    Ok(super::results(results.into_iter().map(enqueued)))
+    Ok(answer::results(results.into_iter().map(enqueued)))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `messages`")]
 pub(super) struct Messages {
     messages: Batch<Message>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Fields")]
+#[schemars(with = "Fields")]
 pub(super) struct Message(NewMessage);
 
-#[derive(Deserialize)]
+/// It has one of `payload` and `payload_base64`, of at most 8 MiB.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "NewMessage")]
 #[serde(deny_unknown_fields, expecting = "a message, such as {\"payload\": \"text\"}")]
 struct Fields {
     payload: Option<String>,
     payload_base64: Option<String>,
     #[serde(default, deserialize_with = "read_headers")]
+    #[schemars(with = "BTreeMap<String, String>")]
     headers: Headers,
+    /// The tenant whose share it uses.
+    #[schemars(length(min = 1, max = limits::KEY_BYTES))]
     fairness_key: Option<String>,
+    /// The key's weight from now on.
+    #[schemars(range(min = 1, max = limits::WEIGHT))]
     weight: Option<u16>,
+    /// How long it waits before it may be delivered.
+    #[schemars(range(max = limits::SPAN_MS))]
     delay_ms: Option<u64>,
+    /// How long after its enqueue it expires.
+    #[schemars(range(min = 1, max = limits::SPAN_MS))]
     ttl_ms: Option<u64>,
+    /// A repeat within the dedup window gives the first message's id.
+    #[schemars(length(min = 1, max = limits::KEY_BYTES))]
     idempotency_key: Option<String>,
 }
 
@@ -107,9 +122,10 @@ fn read_headers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Headers, D
     deserializer.deserialize_any(Pairs)
 }
 
-#[derive(Serialize)]
-struct Enqueued {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Enqueued {
     id: MessageId,
+    /// Its idempotency key was seen before.
     duplicate: bool,
 }
 

@@ -1,6 +1,6 @@
 //! Reading a request about one queue, in memory that its size bounds.
 
-use std::{fmt, marker::PhantomData};
+use std::{borrow::Cow, fmt, marker::PhantomData};
 
 use axum::{
     body::HttpBody,
@@ -9,6 +9,7 @@ use axum::{
 use felix_fila_admission::Permit;
 use felix_fila_http::{Refusal, read_json};
 use felix_fila_wire::fila::limits::{BATCH, FRAME_BYTES};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, Error, SeqAccess, Visitor},
@@ -67,6 +68,20 @@ pub(super) struct Batch<T>(pub(super) Vec<T>);
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Batch<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_seq(BatchVisitor(PhantomData))
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for Batch<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        format!("BatchOf{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "array", "items": generator.subschema_for::<T>(), "maxItems": BATCH })
     }
 }
 

@@ -1,48 +1,69 @@
 //! Taking leases, and settling them.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use axum::{http::StatusCode, response::IntoResponse};
 use felix_fila_cli::json::{Payload, object};
 use felix_fila_http::{Refusal, json};
-use felix_fila_wire::fila::{Action, Cause, Delivery, MessageId, Settled, Settlement};
+use felix_fila_wire::fila::{Action, Cause, Delivery, MessageId, Settled, Settlement, limits};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{
-    Answer,
+    answer::{self, Answer},
     input::{Batch, Posted},
 };
-use crate::{gateway::Take, http::caller::refusal, limits::ADMIN_BYTES};
+use crate::{
+    gateway::Take,
+    http::caller::refusal,
+    limits::{ADMIN_BYTES, TAKE},
+};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 pub(super) struct Wanted {
+    /// The most messages to lease.
+    #[schemars(range(min = 1, max = TAKE.0), extend("default" = 1))]
     count: Option<u32>,
+    /// How long to wait for the first.
+    #[schemars(range(max = TAKE.1.as_millis() as u64), extend("default" = 0))]
     wait_ms: Option<u64>,
+    /// If not the queue's visibility timeout.
+    #[schemars(range(min = 1, max = limits::LEASE_MS))]
     lease_ms: Option<u64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Taken<'a> {
+    messages: Vec<Leased<'a>>,
+}
+
+/// A settlement of a batch that succeeded.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Done {}
+
+#[derive(Serialize, JsonSchema)]
 struct Leased<'a> {
     id: MessageId,
+    /// Names this lease to `ack`, `nack`, `extend` and `release`.
     token: Token,
+    /// From 1.
     attempt: u32,
     fairness_key: Option<&'a str>,
     enqueued_at: u64,
     delivered_at: u64,
+    /// How long the lease lasts from `delivered_at`.
     lease_ms: u64,
+    /// Why it is in a dead-letter queue, if it is.
     cause: Option<&'a Cause>,
+    #[schemars(with = "BTreeMap<String, String>")]
     headers: Value,
     #[serde(flatten)]
     payload: Payload<'a>,
 }
 
 pub(super) async fn take(posted: Posted<Wanted, ADMIN_BYTES>) -> Answer {
-    #[derive(Serialize)]
-    struct Taken<'a> {
-        messages: Vec<Leased<'a>>,
-    }
     let Posted { gateway, queue, body: Wanted { count, wait_ms, lease_ms }, room } = posted;
     drop(room);
     let wait = Duration::from_millis(wait_ms.unwrap_or(0));
@@ -80,7 +101,7 @@ pub(super) async fn settle_batch(posted: Posted<Settlements, ADMIN_BYTES>) -> An
     let Posted { gateway, queue, body, room: _room } = posted;
     let settlements = body.settlements.0.into_iter().map(Settlement::from).collect();
     let results = gateway.settle(&queue, settlements).await.map_err(refusal)?;
-    Ok(super::results(results.into_iter().map(|settled| check(settled).map(|()| Map::new()))))
+    Ok(answer::results(results.into_iter().map(|settled| check(settled).map(|()| Done {}))))
 }
 
 fn check(settled: Settled) -> Result<(), Refusal> {
@@ -92,7 +113,8 @@ fn check(settled: Settled) -> Result<(), Refusal> {
 }
 
 /// One lease, as a string: a JSON number could not hold it in JavaScript.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline, description = "The `token` of a leased message.")]
 #[serde(into = "String", try_from = "String")]
 struct Token(MessageId, u64);
 
@@ -121,13 +143,13 @@ impl TryFrom<String> for Token {
 
 /// Declares each action's body once, for its own route and as an entry of a batch.
 macro_rules! actions {
-    ($($name:ident { $($field:ident: $type:ty),* } => $action:expr,)*) => {
+    ($($name:ident { $($(#[$about:meta])* $field:ident: $type:ty),* } => $action:expr,)*) => {
         $(
-            #[derive(Deserialize)]
+            #[derive(Deserialize, JsonSchema)]
             #[serde(deny_unknown_fields, expecting = "an object with `token`")]
             pub(super) struct $name {
                 token: Token,
-                $($field: $type,)*
+                $($(#[$about])* $field: $type,)*
             }
 
             impl From<$name> for Settlement {
@@ -137,7 +159,9 @@ macro_rules! actions {
             }
         )*
 
-        #[derive(Deserialize)]
+        /// The body of one action's own route, with the action's name.
+        #[derive(Deserialize, JsonSchema)]
+        #[schemars(rename = "Settlement")]
         #[serde(tag = "action", rename_all = "snake_case", expecting = "an object with `action`")]
         enum Entry {
             $($name($name),)*
@@ -155,12 +179,22 @@ macro_rules! actions {
 
 actions! {
     Ack {} => Action::Ack,
-    Nack { delay_ms: Option<u64>, error: Option<String> } => Action::Nack { delay_ms, error },
-    Extend { lease_ms: u64 } => Action::Extend(lease_ms),
+    Nack {
+        /// The wait before the next attempt, if not the queue's.
+        #[schemars(range(max = limits::SPAN_MS))]
+        delay_ms: Option<u64>,
+        /// What went wrong. Its first 1024 bytes are kept.
+        error: Option<String>
+    } => Action::Nack { delay_ms, error },
+    Extend {
+        /// The lease ends this long from now.
+        #[schemars(range(min = 1, max = limits::LEASE_MS))]
+        lease_ms: u64
+    } => Action::Extend(lease_ms),
     Release {} => Action::Release,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `settlements`")]
 pub(super) struct Settlements {
     settlements: Batch<Entry>,

@@ -1,0 +1,105 @@
+//! The routes that move messages, each with its description.
+
+use axum::{
+    http::{Method, StatusCode},
+    routing::{MethodRouter, post},
+};
+use felix_fila_http::openapi::{Document, Operation};
+use schemars::JsonSchema;
+
+use super::{
+    answer::Results,
+    enqueue::{self, Enqueued, Message, Messages},
+    lease::{self, Ack, Done, Extend, Nack, Release, Settlements, Taken, Wanted},
+};
+use crate::http::Current;
+
+pub(super) struct Post {
+    pub(super) path: &'static str,
+    pub(super) handler: MethodRouter<Current>,
+    id: &'static str,
+    grant: &'static str,
+    summary: &'static str,
+    /// Names the types that the handler reads and writes.
+    types: fn(Operation) -> Operation,
+}
+
+impl Post {
+    pub(super) fn describe(&self, api: &mut Document) {
+        (self.types)(api.operation(&Method::POST, self.path, self.id, self.grant, self.summary));
+    }
+}
+
+pub(super) fn routes() -> [Post; 8] {
+    [
+        Post {
+            path: "/v1/queues/{queue}/messages",
+            handler: post(enqueue::one),
+            id: "enqueue",
+            grant: "produce:QUEUE",
+            summary: "Add a message. The answer comes once it is on disk.",
+            types: |operation| operation.body::<Message>().answers::<Enqueued>(),
+        },
+        Post {
+            path: "/v1/queues/{queue}/messages/batch",
+            handler: post(enqueue::batch),
+            id: "enqueueBatch",
+            grant: "produce:QUEUE",
+            summary: "Add messages. Each succeeds or fails by itself.",
+            types: |operation| operation.body::<Messages>().answers::<Results<Enqueued>>(),
+        },
+        Post {
+            path: "/v1/queues/{queue}/lease",
+            handler: post(lease::take),
+            id: "lease",
+            grant: "consume:QUEUE",
+            summary: "Lease the first messages that can be delivered, waiting for one if asked.",
+            types: |operation| operation.fields::<Wanted>().answers::<Taken>(),
+        },
+        Post {
+            path: "/v1/queues/{queue}/ack",
+            handler: post(lease::settle_one::<Ack>),
+            id: "ack",
+            grant: "consume:QUEUE",
+            summary: "Delete a message whose work is done.",
+            types: settles::<Ack>,
+        },
+        Post {
+            path: "/v1/queues/{queue}/nack",
+            handler: post(lease::settle_one::<Nack>),
+            id: "nack",
+            grant: "consume:QUEUE",
+            summary: "Fail an attempt.",
+            types: settles::<Nack>,
+        },
+        Post {
+            path: "/v1/queues/{queue}/extend",
+            handler: post(lease::settle_one::<Extend>),
+            id: "extend",
+            grant: "consume:QUEUE",
+            summary: "Give a lease a new length.",
+            types: settles::<Extend>,
+        },
+        Post {
+            path: "/v1/queues/{queue}/release",
+            handler: post(lease::settle_one::<Release>),
+            id: "release",
+            grant: "consume:QUEUE",
+            summary: "Return a message at no attempt's cost.",
+            types: settles::<Release>,
+        },
+        Post {
+            path: "/v1/queues/{queue}/settle",
+            handler: post(lease::settle_batch),
+            id: "settle",
+            grant: "consume:QUEUE",
+            summary: "Act on several leases. Each succeeds or fails by itself.",
+            types: |operation| operation.body::<Settlements>().answers::<Results<Done>>(),
+        },
+    ]
+}
+
+fn settles<T: JsonSchema>(operation: Operation) -> Operation {
+    let lost = "`lease_lost`: the lease has run out or been settled, or is not of this queue.";
+    operation.body::<T>().answers_nothing().fails(StatusCode::CONFLICT, lost)
+}
