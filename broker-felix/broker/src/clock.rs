@@ -28,7 +28,8 @@ impl Clock {
 }
 
 /// The Unix time in microseconds. Streams are made far less often than once a microsecond, so no
-/// epoch from before a restart, or from a stream's last owner, is this high. It stays exact in JSON.
+/// epoch from before a restart, or from a stream's last owner, is this high. It stays exact in
+/// JSON.
 pub fn first_epoch() -> u64 {
     UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64)
 }

@@ -18,7 +18,8 @@ use crate::store::{self, ClusterStore, LocalStore, Store};
 use crate::subscribe::{self, Lanes, Subscribe};
 use crate::sweeper::Sweeper;
 
-/// Everything that a client can ask for. A front end hands each of its parts the one that it serves.
+/// Everything that a client can ask for. A front end hands each of its parts the one that it
+/// serves.
 #[derive(Clone)]
 pub struct Operations {
     /// Publishing events.

@@ -74,7 +74,8 @@ impl Document {
 
     /// The document as JSON.
     pub fn finish(mut self) -> Value {
-        let error = json_content(self.answers.subschema_for::<ErrorBody>().into());
+        let content = json_content(self.answers.subschema_for::<ErrorBody>().into());
+        let error = json!({ "description": "The request failed.", "content": content });
         // Of a type that goes both ways, the request's schema is the looser, and fits both.
         let mut schemas = self.answers.take_definitions(true);
         schemas.extend(self.requests.take_definitions(true));
@@ -88,7 +89,7 @@ impl Document {
                     "apiKey": { "type": "http", "scheme": "bearer" },
                     "clientCertificate": { "type": "mutualTLS" },
                 },
-                "responses": { "Error": { "description": "The request failed.", "content": error } },
+                "responses": { "Error": error },
                 "schemas": schemas,
             },
         });

@@ -13,7 +13,8 @@ pub struct Policy {
     pub quantum: u32,
     /// What follows a failed attempt.
     pub retry: Retry,
-    /// Failed attempts are put out as [`FailedAttempt`](crate::Failure)s, and wait for a verdict.
+    /// Failed attempts are put out as [`FailedAttempt`](crate::FailedAttempt)s, and wait for a
+    /// verdict.
     pub ask_on_failure: bool,
     /// The TTL of messages that name none.
     pub ttl: Option<Millis>,

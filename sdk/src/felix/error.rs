@@ -183,7 +183,9 @@ macro_rules! request_error {
                 match fault {
                     CallError::Connect(error) => Self::Connect(error),
                     CallError::Refused(refusal) => Self::Refused(refusal),
-                    CallError::Unknown(_) | CallError::Lost(_) => Self::OutcomeUnknown(fault.to_string()),
+                    CallError::Unknown(_) | CallError::Lost(_) => {
+                        Self::OutcomeUnknown(fault.to_string())
+                    }
                 }
             }
         }

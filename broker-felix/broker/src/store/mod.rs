@@ -100,8 +100,8 @@ impl Store {
         value.iter().try_for_each(|value| self.local.check(key, value))?;
         if !key.starts_with(STORE_PREFIX) {
             let why = format!(
-                "in a cluster, Felix has only the keys under {STORE_PREFIX:?}; use `fila config` for \
-                 the rest"
+                "in a cluster, Felix has only the keys under {STORE_PREFIX:?}; use `fila config` \
+                 for the rest"
             );
             return Err(RequestError::refused(Code::Invalid, why));
         }

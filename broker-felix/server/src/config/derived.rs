@@ -37,7 +37,8 @@ impl Config {
         }
     }
 
-    /// The receive window of each stream of a publish connection. Together they are about its budget.
+    /// The receive window of each stream of a publish connection. Together they are about its
+    /// budget.
     pub(crate) fn publish_window(&self) -> u64 {
         let budget = self.pub_conn_inflight_bytes.min(self.pub_inflight_bytes);
         ((budget / REQUEST_STREAMS) as u64).clamp(PUBLISH_WINDOW.0, PUBLISH_WINDOW.1)

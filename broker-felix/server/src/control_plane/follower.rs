@@ -37,7 +37,8 @@ impl Follower {
         self.applied.lock().clone()
     }
 
-    /// Acts on the answer to a report that was sent at `asked`. It has no `view` if ours is current.
+    /// Acts on the answer to a report that was sent at `asked`. It has no `view` if ours is
+    /// current.
     pub(super) fn follow(&self, view: Option<View>, asked: SystemTime, leaving: bool) {
         // The last broker to leave has nobody to point to. And a view without this broker is not
         // the one to start from next time.

@@ -36,7 +36,8 @@ impl Syncer {
         Self { plane, follower: Arc::new(follower), stats, meters }
     }
 
-    /// Syncs until `stop`, and then leaves the cluster. The broker is ready while it admits sessions.
+    /// Syncs until `stop`, and then leaves the cluster. The broker is ready while it admits
+    /// sessions.
     pub(crate) async fn run(&self, readiness: &Readiness, stop: impl Future<Output = ()>) {
         let leaving = CancellationToken::new();
         let mut syncing = pin!(self.keep_syncing(readiness, &leaving));

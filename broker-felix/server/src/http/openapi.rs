@@ -13,8 +13,8 @@ pub(super) const BATCH: &str = "/v1/streams/{name}/batch";
 pub(super) const CACHE: &str = "/v1/cache/{*key}";
 
 pub(super) fn document() -> Value {
-    let about = "Publish events, subscribe by Server-Sent Events, and use the cache. Any broker of a \
-                 cluster takes any request.";
+    let about = "Publish events, subscribe by Server-Sent Events, and use the cache. Any broker \
+                 of a cluster takes any request.";
     let mut api = Document::new("Felix", "1", about);
     describe_streams(&mut api);
     describe_cache(&mut api);
@@ -51,9 +51,9 @@ fn describe_streams(api: &mut Document) {
         .header("Last-Event-ID", "The last id received. It goes before `from`.")
         .answers_raw(
             "text/event-stream",
-            "First the event `subscribed`. Then `message`, whose data is an Event, and `gap`, whose \
-             data is a Gap. Last, if the broker ends the subscription for a reason, `end`, with a \
-             code and a message.",
+            "First the event `subscribed`. Then `message`, whose data is an Event, and `gap`, \
+             whose data is a Gap. Last, if the broker ends the subscription for a reason, `end`, \
+             with a code and a message.",
         );
     api.component::<EventJson>();
     api.component::<Gap>();

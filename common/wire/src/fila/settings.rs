@@ -56,7 +56,8 @@ macro_rules! settings {
 settings! {
     /// The length of a lease.
     visibility_timeout_ms: u64 => ("the visibility timeout in ms", 1, limits::LEASE_MS),
-    /// The most messages per unit of weight in one turn. Turns are shorter where deliveries are slow.
+    /// The most messages per unit of weight in one turn. Turns are shorter where deliveries are
+    /// slow.
     quantum: u32 => ("the quantum", 1, 1_000_000),
     /// Attempts before a message is dead-lettered; 0 is unlimited.
     max_attempts: u32,

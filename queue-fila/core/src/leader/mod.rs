@@ -162,7 +162,8 @@ impl<B: Fields> Leader<B> {
         leader
     }
 
-    /// Adds the next slice of the backlog to the waiting messages, and says whether that was the last.
+    /// Adds the next slice of the backlog to the waiting messages, and says whether that was the
+    /// last.
     pub fn load(&mut self, ledger: &Ledger, now: Now) -> bool {
         let Some(start) = self.loading else { return true };
         self.observe(now);

@@ -29,12 +29,12 @@ pub(super) struct PublishStream {
     stream: Option<(SendStream, Replies, Arc<Connection>)>,
 }
 
-/// One stream's part in one round.
+/// One publish stream's part in one round.
 #[derive(Clone, Copy)]
 pub(super) struct Round<'a> {
     pub(super) outbox: &'a Outbox,
     pub(super) view: Option<&'a ViewId>,
-    /// The index of the stream's broker in that view.
+    /// The index of the publish stream's broker in that view.
     pub(super) owner: usize,
 }
 

@@ -1,8 +1,9 @@
 //! The task that sends one outbox's batches, each to the broker that owns its stream.
 //!
-//! It works in rounds. Within one, each broker's stream goes at its own pace. A flush, a redirect or
-//! news of the cluster ends the round: every stream then learns what became of all that it wrote, and
-//! gives back what was redirected. So no batch overtakes an earlier one when a stream moves.
+//! It works in rounds. Within one, each publish stream goes at its own pace. A flush, a redirect or
+//! news of the cluster ends the round: every publish stream then learns what became of all that it
+//! wrote, and gives back what was redirected. So no batch overtakes an earlier one when a stream
+//! moves.
 
 use std::future::pending;
 use std::mem::take;
@@ -32,7 +33,7 @@ pub(super) async fn run(outbox: Arc<Outbox>) {
         tokio::select! {
             biased;
             () = news => {}
-            _ = join_all(streams.iter_mut().zip(0..).map(|(stream, n)| stream.carry(round(n)))) => {}
+            _ = join_all(streams.iter_mut().zip(0..).map(|(it, n)| it.carry(round(n)))) => {}
         }
         if !has_news && streams.iter_mut().any(|stream| stream.unacked.get_mut().has_redirected()) {
             catch_up(&mut maps).await;
@@ -58,7 +59,7 @@ pub(super) async fn run(outbox: Arc<Outbox>) {
     }
 }
 
-/// A stream for each broker of `map`, from `old` where there is one.
+/// A publish stream for each broker of `map`, from `old` where there is one.
 fn streams_of(map: &Map, mut old: Vec<PublishStream>) -> Vec<PublishStream> {
     let stream = |node| match old.iter().position(|stream| Arc::ptr_eq(&stream.node, node)) {
         Some(index) => old.swap_remove(index),

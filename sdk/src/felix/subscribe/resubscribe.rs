@@ -149,7 +149,8 @@ impl Resubscriber {
                     let nodes = maps.borrow_and_update().nodes.clone();
                     for node in &nodes {
                         if !known.iter().any(|known| Arc::ptr_eq(known, node)) {
-                            kept.push(self.keep((self.upstream(Some(node.clone()), NOWHERE), None)));
+                            let upstream = self.upstream(Some(node.clone()), NOWHERE);
+                            kept.push(self.keep((upstream, None)));
                         }
                     }
                     known = nodes;
@@ -200,8 +201,8 @@ impl Resubscriber {
         let outlived = async {
             if upstream.node.is_some() {
                 node.departed.cancelled().await;
-                // A broker that is back, at once or after it was expired, gets a new upstream, and two
-                // would repeat events.
+                // A broker that is back, at once or after it was expired, gets a new upstream, and
+                // two would repeat events.
                 _ = self
                     .connections
                     .maps()
@@ -217,10 +218,10 @@ impl Resubscriber {
         };
         tokio::select! {
             biased;
-            why = route.feed.ended.wait() => match why.is_redirect() && self.connections.reconnects() {
-                true => Ok(()),
-                false => Err(why.clone()),
-            },
+            why = route.feed.ended.wait() => {
+                let resumes = why.is_redirect() && self.connections.reconnects();
+                if resumes { Ok(()) } else { Err(why.clone()) }
+            }
             _ = route.router.drained() => Ok(()),
             () = outlived => Ok(()),
         }

@@ -78,7 +78,8 @@ impl Subscription {
 }
 
 impl Drop for Subscription {
-    /// The resubscriber would do this too, but later: after a subscription that needs this one's place.
+    /// The resubscriber would do this too, but later: after a subscription that needs this one's
+    /// place.
     fn drop(&mut self) {
         self.inbox.unsubscribe(None);
     }

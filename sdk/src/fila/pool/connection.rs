@@ -72,8 +72,8 @@ impl Connection {
         false
     }
 
-    /// Says whether a ping is due, or why the connection is dead. `impatient` is for a pool that has work
-    /// and somewhere else to take it.
+    /// Says whether a ping is due, or why the connection is dead. `impatient` is for a pool that
+    /// has work and somewhere else to take it.
     pub(super) fn check(&mut self, now: Instant, impatient: bool) -> Result<bool, String> {
         let silence = now - self.heard;
         if silence > DEAD_AFTER || self.probed.is_some_and(|at| now - at > MOVE_ON_AFTER) {

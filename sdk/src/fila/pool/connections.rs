@@ -70,8 +70,8 @@ impl Connections {
         self.dialer.has_choice() || self.open.iter().flatten().nth(1).is_some()
     }
 
-    /// Waits until something has been written, read or connected. Gives the connection that has new bytes,
-    /// if one has. Cancel safe.
+    /// Waits until something has been written, read or connected. Gives the connection that has new
+    /// bytes, if one has. Cancel safe.
     pub(super) async fn exchange(
         &mut self,
         outbox: &mut Outbox,

@@ -1,7 +1,7 @@
 //! The task that owns a pool's sockets: it connects, writes, reads, pings and keeps the time.
 //!
-//! The loss of any connection closes them all. That is rare, and the session then needs only one way to
-//! start over.
+//! The loss of any connection closes them all. That is rare, and the session then needs only one
+//! way to start over.
 
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
@@ -123,9 +123,11 @@ impl<S: Session> Driver<S> {
         loop {
             self.send()?;
             tokio::select! {
-                exchanged = self.connections.exchange(&mut self.outbox) => if let Some(connection) = exchanged? {
-                    self.receive(connection)?;
-                },
+                exchanged = self.connections.exchange(&mut self.outbox) => {
+                    if let Some(connection) = exchanged? {
+                        self.receive(connection)?;
+                    }
+                }
                 // Let the other ready tasks add to the batch before it leaves.
                 () = self.shared.wake.notified() => tokio::task::yield_now().await,
                 () = &mut self.timer => {

@@ -1,9 +1,9 @@
 //! The frames on their way out, and which connection each queue's requests take.
 //!
 //! Any node takes any request, so a pool starts with one connection, its *home*. A node that passes
-//! a request on says who leads the queue. Once the pool has a connection to that node, the queue *moves*:
-//! nothing more is sent for it until all that was sent is answered, so that no request can overtake
-//! another.
+//! a request on says who leads the queue. Once the pool has a connection to that node, the queue
+//! *moves*: nothing more is sent for it until all that was sent is answered, so that no request can
+//! overtake another.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

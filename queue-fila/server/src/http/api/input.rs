@@ -81,7 +81,8 @@ impl<T: JsonSchema> JsonSchema for Batch<T> {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": "array", "items": generator.subschema_for::<T>(), "maxItems": BATCH })
+        let items = generator.subschema_for::<T>();
+        json_schema!({ "type": "array", "items": items, "maxItems": BATCH })
     }
 }
 

@@ -22,9 +22,9 @@ use serde_json::Value;
 use super::Current;
 
 static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
-    let about = "A durable work queue that is fair to tenants. Any node takes any request. Times are \
-                 Unix milliseconds. Requests with unknown fields are refused, and answers may gain \
-                 fields.";
+    let about = "A durable work queue that is fair to tenants. Any node takes any request. Times \
+                 are Unix milliseconds. Requests with unknown fields are refused, and answers may \
+                 gain fields.";
     let mut api = Document::new("Fila", env!("CARGO_PKG_VERSION"), about);
     messages::routes().iter().for_each(|route| route.describe(&mut api));
     admin::ROUTES.iter().for_each(|route| route.describe(&mut api));
