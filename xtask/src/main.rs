@@ -6,7 +6,9 @@ mod chaos;
 mod checks;
 mod deploy;
 mod dev_cluster;
+mod imports;
 mod interop;
+mod sim;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -46,6 +48,13 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Run a Fila cluster under faults on one thread, from a seed
+    #[command(disable_help_flag = true)]
+    Sim {
+        /// Passed on to the simulation; --help lists them
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
     /// Run clusters under faults, and check what their clients saw
     #[command(disable_help_flag = true)]
     Chaos {
@@ -65,6 +74,7 @@ fn main() -> ExitCode {
         Task::Image(options) => deploy::image::run(&options),
         Task::Check(check) => check.run(),
         Task::Bench { args } => bench::run(&args),
+        Task::Sim { args } => sim::run(&args),
         Task::Chaos { args } => chaos::run(&args),
     })
 }

@@ -18,17 +18,12 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(crate) struct Disk {
-    tree: sled::Tree,
-    /// The database and its directory, when they are this store's to sync.
-    own: Option<(sled::Db, PathBuf)>,
+    db: sled::Db,
+    dir: PathBuf,
 }
 
 impl Disk {
-    pub(crate) fn borrowed(tree: sled::Tree) -> Self {
-        Self { tree, own: None }
-    }
-
-    pub(crate) fn durable(dir: &Path) -> Result<Self, Error> {
+    pub(crate) fn open(dir: &Path) -> Result<Self, Error> {
         let failed = |cause| Error::Open { dir: dir.into(), cause };
         let dir = &std::path::absolute(dir).map_err(failed)?;
         fs::create_dir_all(dir).map_err(failed)?;
@@ -38,22 +33,22 @@ impl Disk {
         let config = sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).flush_every_ms(None);
         let db = config.open().map_err(|error| failed(error.into()))?;
         dir.parent().map_or(Ok(()), sync).map_err(failed)?;
-        Ok(Self { tree: (*db).clone(), own: Some((db, dir.into())) })
+        Ok(Self { db, dir: dir.into() })
     }
 
     pub(crate) fn load(&self) -> Result<Snapshot, Error> {
         let damaged = || io::Error::new(io::ErrorKind::InvalidData, "its contents are damaged");
-        match self.tree.get(FORMAT_KEY)?.map(|bytes| (*bytes).try_into().map(u32::from_be_bytes)) {
+        match self.db.get(FORMAT_KEY)?.map(|bytes| (*bytes).try_into().map(u32::from_be_bytes)) {
             Some(Ok(FORMAT)) => {}
             Some(Ok(newer)) if newer > FORMAT => return Err(Error::NewerFormat(newer)),
-            None if self.tree.is_empty() => {
-                self.tree.insert(FORMAT_KEY, &FORMAT.to_be_bytes())?;
+            None if self.db.is_empty() => {
+                self.db.insert(FORMAT_KEY, &FORMAT.to_be_bytes())?;
                 self.make_durable()?;
             }
             _ => return Err(damaged().into()),
         }
         let mut contents = Snapshot::default();
-        for entry in &self.tree {
+        for entry in self.db.iter() {
             let (key, value) = entry?;
             if key != FORMAT_KEY {
                 let text = |bytes| str::from_utf8(bytes).map_err(|_| damaged());
@@ -75,14 +70,14 @@ impl Disk {
                 None => batch.remove(key),
             }
         }
-        self.tree.apply_batch(batch)?;
+        self.db.apply_batch(batch)?;
         self.make_durable()
     }
 
     /// On Linux, sled's flush stops short of stable storage. And it never syncs `blobs/`, where any
     /// page over about 128 KiB goes, even one made of small values.
     fn make_durable(&self) -> Result<(), Error> {
-        let Some((db, dir)) = &self.own else { return Ok(()) };
+        let Self { db, dir } = self;
         db.flush()?;
         for dir in [&dir.join("blobs"), dir] {
             for entry in fs::read_dir(dir)? {

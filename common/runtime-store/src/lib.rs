@@ -1,6 +1,6 @@
 //! The runtime store: a flat map of strings that changes while a broker runs.
 //!
-//! Reads come from memory. Writes go to sled first, and then become visible all at once.
+//! Reads come from memory. Writes go to sled first, if the store has a directory, and then become visible all at once.
 //!
 //! ```
 //! # let dir = tempfile::tempdir().unwrap();

@@ -18,26 +18,27 @@ pub struct RuntimeStore(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     /// Held for the whole of a change, so that disk and memory see changes in one order.
-    disk: Mutex<Disk>,
+    disk: Mutex<Option<Disk>>,
     current: watch::Sender<Snapshot>,
+}
+
+/// An empty store that is only in memory.
+impl Default for RuntimeStore {
+    fn default() -> Self {
+        Self::new(None, Snapshot::default())
+    }
 }
 
 impl RuntimeStore {
     /// Opens or creates a store that has `dir` to itself. Each change is on stable storage when
     /// its call returns.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::load(Disk::durable(dir.as_ref())?)
+        let disk = Disk::open(dir.as_ref())?;
+        disk.load().map(|contents| Self::new(Some(disk), contents))
     }
 
-    /// Opens a store in a tree of the caller's database. Nothing is synced: the caller can rebuild
-    /// it with [`replace`](Self::replace).
-    pub fn over(tree: sled::Tree) -> Result<Self, Error> {
-        Self::load(Disk::borrowed(tree))
-    }
-
-    fn load(disk: Disk) -> Result<Self, Error> {
-        let current = watch::Sender::new(disk.load()?);
-        Ok(Self(Arc::new(Inner { disk: Mutex::new(disk), current })))
+    fn new(disk: Option<Disk>, contents: Snapshot) -> Self {
+        Self(Arc::new(Inner { disk: Mutex::new(disk), current: watch::Sender::new(contents) }))
     }
 
     /// The value of `key`.
@@ -64,7 +65,7 @@ impl RuntimeStore {
     pub fn set(&self, key: &str, value: &str) -> Result<(), Error> {
         let disk = self.0.disk.lock();
         self.check_set(key, value)?;
-        disk.write([(key, Some(value))])?;
+        disk.iter().try_for_each(|disk| disk.write([(key, Some(value))]))?;
         self.0.current.send_modify(|current| current.insert(key, value));
         Ok(())
     }
@@ -75,7 +76,7 @@ impl RuntimeStore {
         if self.get(key).is_none() {
             return Ok(false);
         }
-        disk.write([(key, None)])?;
+        disk.iter().try_for_each(|disk| disk.write([(key, None)]))?;
         self.0.current.send_modify(|current| current.remove(key));
         Ok(true)
     }
@@ -93,10 +94,12 @@ impl RuntimeStore {
         let disk = self.0.disk.lock();
         let old = self.snapshot();
         if new != old {
-            let gone = old.list("").filter(|(key, _)| new.get(key).is_none());
-            let changed = new.list("").filter(|&(key, value)| old.get(key) != Some(value));
-            let gone = gone.map(|(key, _)| (key, None));
-            disk.write(gone.chain(changed.map(|(key, value)| (key, Some(value)))))?;
+            if let Some(disk) = &*disk {
+                let gone = old.list("").filter(|(key, _)| new.get(key).is_none());
+                let changed = new.list("").filter(|&(key, value)| old.get(key) != Some(value));
+                let gone = gone.map(|(key, _)| (key, None));
+                disk.write(gone.chain(changed.map(|(key, value)| (key, Some(value)))))?;
+            }
             self.0.current.send_replace(new);
         }
         Ok(())

@@ -138,6 +138,7 @@ impl Group {
         memory.batch.waiters.extend(done);
         drop(memory);
         shared.wake_writer.notify_one();
+        shared.on_write.get().inspect(|wake| wake());
     }
 }
 

@@ -1,7 +1,7 @@
 //! How a log is tuned.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
 
@@ -19,11 +19,13 @@ pub struct Options {
     /// How much of the latest appends stays in memory. Appends that await their sync always do.
     pub cache_bytes: usize,
     pub on_sync: Option<SyncObserver>,
+    /// The clock by which checkpoints are scheduled.
+    pub now: fn() -> Instant,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { segment_bytes: 16 << 20, cache_bytes: 32 << 20, on_sync: None }
+        Self { segment_bytes: 16 << 20, cache_bytes: 32 << 20, on_sync: None, now: Instant::now }
     }
 }
 

@@ -4,7 +4,7 @@
 //! and no callback runs under `memory`, so whatever takes only that never waits for the disk.
 
 use std::io;
-use std::sync::mpsc;
+use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -46,6 +46,8 @@ pub(crate) struct Shared {
     /// Locked alone.
     pub(crate) pages: Mutex<Pages>,
     pub(crate) memory: Mutex<Memory>,
+    /// Wakes a caller that drives the writer.
+    pub(crate) on_write: OnceLock<Box<dyn Fn() + Send + Sync>>,
     pub(crate) wake_writer: Condvar,
     pub(crate) wake_recycler: Condvar,
 }

@@ -51,12 +51,13 @@ impl Shared {
         let usable = free + memory.stock.files() * self.segment_bytes;
         let room = usable.saturating_sub(self.reserve(&memory));
         let reading =
-            Reading { taken: Instant::now(), synced, appended: memory.appended, free, room };
+            Reading { taken: (self.options.now)(), synced, appended: memory.appended, free, room };
         Ok(*memory.space.insert(reading))
     }
 
     pub(crate) fn room(&self) -> u64 {
-        let recent = self.memory.lock().space.filter(|last| last.taken.elapsed() < FRESH_FOR);
+        let now = (self.options.now)();
+        let recent = self.memory.lock().space.filter(|last| now - last.taken < FRESH_FOR);
         let Some(reading) = recent.or_else(|| self.measure().ok()) else { return 0 };
         let appended = self.memory.lock().appended;
         // An append takes space, and adds as much to the reserve.

@@ -1,35 +1,19 @@
-//! Fila: a durable work queue that is fair to tenants.
+//! Fila: a durable work queue that is fair to tenants. This crate has its configuration and its front
+//! ends, over the operations of `fila-broker`.
 //!
 //! [`serve`] runs a node on listeners that the caller has bound; [`run`] is `fila serve`.
-//! `docs/architecture.md` follows a message through the modules.
 
 #![recursion_limit = "256"]
 
 mod access;
-mod admin;
-mod archive;
-mod clock;
-mod cluster;
+mod binary;
 pub mod config;
-mod control_plane;
-mod format;
-#[doc(hidden)]
-pub mod fuzz;
-mod gateway;
-mod housekeeping;
 mod http;
 mod limits;
-mod mesh;
-mod meta;
-mod meters;
-mod moves;
-mod node;
-mod queue;
-mod raft;
+mod peer_network;
 mod server;
-mod session;
-mod tokens;
+mod telemetry;
 
-pub use archive::{Repaired, Totals, recover, repair, restore};
 pub use config::Config;
+pub use fila_broker::archive::{Repaired, Totals, recover, repair, restore};
 pub use server::{Listeners, run, serve};

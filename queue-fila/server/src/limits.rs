@@ -1,70 +1,17 @@
-//! The server's own limits. Those that clients also know are in the protocol's `limits`.
+//! The front ends' limits. The broker has its own, and those that clients also know are the protocol's.
 
 use std::time::Duration;
 
-/// The most queues. More are refused.
-pub(crate) const QUEUES: usize = 100_000;
-/// The most nodes in a cluster. More are refused.
-pub(crate) const NODES: usize = 64;
-/// The most consumers of one queue. More are refused.
-pub(crate) const CONSUMERS: usize = 10_000;
-/// The most paused keys of one queue. More are refused.
-pub(crate) const PAUSED_KEYS: usize = 1000;
-/// The most different throttle declarations on one queue. More are refused.
-pub(crate) const DECLARATIONS: usize = 64;
-/// The most bytes of attributes that a hook may give a message, which is otherwise refused. This
-/// keeps a full batch within one log entry.
-pub(crate) const ATTRIBUTE_BYTES: usize = 2048;
-/// The most bytes of an admin call. A larger one is refused.
-pub(crate) const ADMIN_BYTES: usize = 1 << 20;
-/// The bytes of messages or values after which a page of a listing ends.
-pub(crate) const PAGE_BYTES: usize = 512 << 10;
+pub(crate) use fila_broker::limits::{ADMIN_BYTES, NODES};
 
-/// The enqueued bytes that one connection may have uncommitted. Past it, it is not read.
-pub(crate) const CONNECTION_BYTES: usize = 32 << 20;
-/// The answers that one connection may have pending, in units of about 16 results. Past it, it is
-/// not read, so a client that does not read cannot make the server hoard answers.
-pub(crate) const ANSWER_UNITS: u32 = 8192;
-/// The units that one admin call takes, since its answer can be large.
-pub(crate) const ADMIN_UNITS: u32 = 512;
 /// The most connections that have not finished their handshake. A newcomer then takes the place of
 /// the oldest from the address that has most.
 pub(crate) const STRANGERS: usize = 1024;
 /// The time a new connection has to say hello. Then it is closed.
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
-/// How long enqueues wait on a nearly full disk for a checkpoint to make room. Then those that do
-/// not fit are refused.
-pub(crate) const ROOM: Duration = Duration::from_secs(5);
 /// The time that a stopping server gives its connections to take their answers.
 pub(crate) const DRAIN: Duration = Duration::from_secs(5);
-/// The longest that a connection which is no longer read, but is still owed answers, stays silent.
-pub(crate) const CLOSING_PULSE: Duration = Duration::from_millis(500);
-
-/// The most messages that one HTTP request may lease, and the longest that it may wait for them.
-/// More is refused.
-pub(crate) const TAKE: (u32, Duration) = (1000, Duration::from_secs(60));
-/// How long an HTTP request or a backup waits for a queue to have a leader. Then it is refused.
-pub(crate) const ELECTION: Duration = Duration::from_secs(5);
-/// The most admin calls that HTTP clients have under way. More wait.
-pub(crate) const HTTP_CALLS: usize = 256;
 /// The most bytes of an SQS request: a message of 1 MiB with every character escaped. More is refused.
 pub(crate) const SQS_BODY_BYTES: usize = (6 << 20) + (64 << 10);
 /// The bytes of answers kept for SQS clients that repeat a receive. Past it the oldest are forgotten.
 pub(crate) const SQS_ATTEMPT_BYTES: usize = 32 << 20;
-/// The most idle connections that the gateway keeps to one node. More are closed.
-pub(crate) const IDLE_LINES: usize = 64;
-
-/// The size at which a queue's open batch takes no more requests. They wait.
-pub(crate) const BATCH_BYTES: usize = 2 << 20;
-/// The same size while the log has room for another batch, which then leaves at once.
-pub(crate) const EAGER_BATCH_BYTES: usize = 96 << 10;
-/// The batches that one queue has in the log and not yet applied. Requests join the open one.
-pub(crate) const BATCHES_IN_FLIGHT: usize = 2;
-/// How long a queue's `on_enqueue` works on one connection's messages while others wait.
-pub(crate) const HOOK_TURN: Duration = Duration::from_millis(10);
-/// After this many messages `on_enqueue` hands over what it has, for the log to start on.
-pub(crate) const HOOK_MESSAGES: usize = 64;
-/// The time that one request may lose to hooks that time out. The rest of its messages are refused.
-pub(crate) const HOOK_TIMEOUTS: Duration = Duration::from_secs(2);
-/// The bytes of messages that are read from disk at a time.
-pub(crate) const READ_BYTES: usize = 1 << 20;

@@ -6,25 +6,29 @@ use anyhow::Context;
 use felix_fila_auth::LoopbackOnly;
 use felix_fila_cli::{ServeArgs, abort_on_panic, bind_tcp, shutdown_signal};
 use felix_fila_config::Env;
-use felix_fila_telemetry::{Readiness, init_logs_as, listening};
+use felix_fila_telemetry::{Readiness, Tracer, init_logs_as, listening};
 use felix_fila_tls::ServerTls;
+use fila_broker::{Clock, Environment, Node, archive, clock::system_time};
+use fila_log::{Log, Options};
+use fila_replication::{Executor, HEARTBEAT, is_damage, transport::Addresses};
 use futures_util::{
     FutureExt,
     future::{FusedFuture, OptionFuture},
 };
-use tokio::{net::TcpListener, task::JoinSet};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::{JoinSet, spawn_blocking},
+};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Config, access, archive, cluster,
-    config::PREFIX,
-    housekeeping::{self, Housekeeper},
+    access,
+    binary::{self, Handshake},
+    config::{Config, PREFIX},
     http::{self, Current},
     limits,
-    mesh::{PULSE, Security},
-    meters::Gauges,
-    node::Node,
-    session::{self, Addresses, Door},
+    peer_network::PeerNetwork,
+    telemetry::Metrics,
 };
 
 /// A node's sockets.
@@ -56,7 +60,7 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
         access::keyring(&loaded.config)?;
         access::sqs_master_key(&loaded.config)?;
         access::tls(&loaded.config)?;
-        Security::load(&loaded.config.cluster)?;
+        PeerNetwork::load(&loaded.config.cluster)?;
     }
     if args.only_reports() {
         return Ok(args.report(&loaded)?);
@@ -90,8 +94,9 @@ pub async fn serve(
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let tls = access::tls(&config)?;
-    let gauges = Gauges::new();
-    let export = gauges.export(&config)?;
+    let network = PeerNetwork::load(&config.cluster)?;
+    let metrics = Metrics::install();
+    let export = metrics.export(&config)?;
     let clients = listen("server.listen_addr", listeners.clients)?;
     let peers = listeners.cluster.map(|peers| listen("cluster.listen_addr", peers)).transpose()?;
     let (readiness, stopped) = (Readiness::default(), CancellationToken::new());
@@ -99,33 +104,30 @@ pub async fn serve(
     let rules = [config.clients_loopback_only(), config.http_loopback_only()];
     rules.iter().flatten().for_each(LoopbackOnly::announce);
     let current = Current::default();
-    let site = http::site(&config, tls.clone(), &current, &readiness, &gauges)?;
+    let site = http::site(&config, tls.clone(), &current, &readiness, &metrics)?;
     let http = http.map(|http| {
         tokio::spawn(felix_fila_http::serve(http, site, stopped.clone().cancelled_owned()))
     });
 
     log_data_dir(&config.storage.data_dir);
-    let mut front =
-        Front { clients: Some(clients), peers: peers.map(Arc::new), tls, readiness, current };
+    let addresses = binary::addresses::of(&config, clients.local_addr()?);
+    let (clients, config) = (Some(clients), &config);
+    let mut front = Front { config, clients, peers, network, addresses, tls, readiness, current };
     let (mut shutdown, is_member) = (pin!(shutdown.fuse()), config.cluster.peers.0.len() > 1);
     let outcome = async {
         loop {
-            let (housekeeper, chores) = Housekeeper::new();
-            let ended = match Node::open(config.clone(), export.tracer(), housekeeper.clone()).await
-            {
+            let ended = match front.start(export.tracer()).await {
                 Ok(node) => {
-                    gauges.follow(&node);
-                    let housekeeping = tokio::spawn(housekeeping::run(node.clone(), chores));
-                    front.serve(&node, &mut shutdown).await?;
-                    housekeeping.await?;
-                    if shutdown.is_terminated() || !(is_member && node.is_damaged()) {
+                    metrics.follow(node.gauges());
+                    let starts_over = front.serve(&node, &mut shutdown).await? && is_member;
+                    if shutdown.is_terminated() || !starts_over {
                         // While the queues still have their series.
                         export.stop().await;
                         return node.close().await;
                     }
                     node.close().await
                 }
-                Err(error) if is_member && housekeeper.blames_damage(&error) => Err(error),
+                Err(error) if is_member && is_damage(&error) => Err(error),
                 Err(error) => return Err(error),
             };
             let originals = archive::set_aside(&config.storage.data_dir)?;
@@ -147,82 +149,117 @@ pub async fn serve(
 }
 
 /// What outlasts a node that starts over with an empty directory.
-struct Front {
+struct Front<'a> {
+    config: &'a Config,
     /// `None` once the server stops for good.
     clients: Option<TcpListener>,
-    peers: Option<Arc<TcpListener>>,
+    peers: Option<TcpListener>,
+    network: Arc<PeerNetwork>,
+    addresses: Addresses,
     tls: Option<ServerTls>,
     readiness: Readiness,
     current: Current,
 }
 
-impl Front {
-    /// Serves until `shutdown` or the node's failure, and then answers what it has taken.
+impl Front<'_> {
+    /// Opens the data directory, and starts a node on it.
+    async fn start(&self, tracer: Tracer) -> anyhow::Result<Node> {
+        let (config, dir) = (self.config, self.config.storage.data_dir.clone());
+        let (keyring, sqs_master_key) = (access::keyring(config)?, access::sqs_master_key(config)?);
+        let options = Options {
+            segment_bytes: config.storage.segment_size.0 as u32,
+            cache_bytes: config.storage.cache_size.as_usize(),
+            on_sync: Some(fila_broker::metrics::on_sync()),
+            ..Options::default()
+        };
+        let open = move || {
+            archive::check_settled(&dir)?;
+            let log = Log::open(&dir, options)?;
+            // Format 1 kept a copy of the registry here.
+            _ = fs::remove_dir_all(dir.join("meta"));
+            anyhow::Ok((log, archive::has_originals(&dir)))
+        };
+        let (log, was_set_aside) = spawn_blocking(open).await??;
+        let environment = Environment {
+            log,
+            was_set_aside,
+            executor: Executor::Threads,
+            network: self.network.clone(),
+            clock: Clock::new(system_time),
+            tracer,
+            keyring,
+            sqs_master_key,
+        };
+        Node::start(config.broker(self.addresses.clone()), environment).await
+    }
+
+    /// Serves until `shutdown` or the node's failure, and then answers what it has taken. Says
+    /// whether it stopped because its log is damaged.
     async fn serve(
         &mut self,
-        node: &Arc<Node>,
+        node: &Node,
         shutdown: impl Future<Output = ()>,
-    ) -> anyhow::Result<()> {
-        let clients = self.clients.as_ref().context("the server has stopped")?;
-        let (door, mut sessions) = (Door::new(node.clone(), self.tls.as_ref())?, JoinSet::new());
-        node.mesh().status.lock().addresses = Addresses::of(&node.config, clients.local_addr()?);
-        let registry = tokio::spawn(node.clone().follow_registry());
-        let cluster =
-            AbortOnDropHandle::new(tokio::spawn(cluster::run(node.clone(), self.peers.clone())));
-        let exposed = !clients.local_addr()?.ip().to_canonical().is_loopback()
-            && node.config.clients_loopback_only().is_none();
-        let accept = async {
-            // A node that is alone is ready in a moment, so its first clients may as well wait.
-            node.when_caught_up(|| {
-                (!node.mesh().is_alone() || node.require_roster().is_ok()).then_some(())
-            })
-            .await;
-            self.current.open(node.clone());
-            accept(&door, clients, &mut sessions).await;
-        };
-        let step_down = async {
+    ) -> anyhow::Result<bool> {
+        let Self { config, clients, peers, network, addresses, tls, readiness, current } = self;
+        let (operations, stopping) = (node.operations(), node.operations().shutdown());
+        let handshake =
+            Handshake::new(operations.clone(), config, tls.as_ref(), addresses.clone())?;
+        let listener = clients.take().context("the server has stopped")?;
+        let exposed = !listener.local_addr()?.ip().to_canonical().is_loopback()
+            && config.clients_loopback_only().is_none();
+        let (mut sessions, mut links) = (JoinSet::new(), JoinSet::new());
+        let serve_clients = async {
+            let accept = async {
+                node.wait_open().await;
+                current.open(operations.clone());
+                let serve = |socket, peer| binary::serve(handshake.clone(), socket, peer);
+                accept(&listener, &mut sessions, serve).await;
+            };
+            let step_down = async {
+                tokio::select! {
+                    () = shutdown => tracing::info!("stopping"),
+                    () = report_readiness(node, config, readiness, exposed) => {}
+                }
+                readiness.set(false);
+                node.step_down().await;
+            };
             tokio::select! {
-                () = shutdown => tracing::info!("stopping"),
-                () = report_readiness(node, &self.readiness, exposed) => {}
+                () = step_down => {}
+                () = stopping.cancelled() => readiness.set(false),
+                () = accept => {}
+                Some(()) = OptionFuture::from(tls.as_ref().map(ServerTls::watch)) => {}
             }
-            self.readiness.set(false);
-            cluster::step_down(node).await;
+            *clients = Some(listener).filter(|_| stopping.is_damaged());
+            stopping.cancel();
+            let requests = current.close();
+            let answered = async {
+                requests.await;
+                while sessions.join_next().await.is_some() {}
+            };
+            _ = tokio::time::timeout(limits::DRAIN, answered).await;
+            sessions.shutdown().await;
         };
+        // Other nodes are served for as long as clients are, since their answers may need a quorum.
+        let serve = |socket, from| network.serve(node.listener(), socket, from);
+        let serve_peers = peers.as_ref().map(|peers| accept(peers, &mut links, serve));
         tokio::select! {
-            () = step_down => {}
-            () = node.stopping.cancelled() => self.readiness.set(false),
-            () = accept => {}
-            Some(()) = OptionFuture::from(self.tls.as_ref().map(ServerTls::watch)) => {}
+            () = serve_clients => {}
+            Some(()) = OptionFuture::from(serve_peers) => {}
+            () = network.watch() => {}
         }
-        self.clients.take_if(|_| !node.is_damaged());
-        node.stopping.cancel();
-        let requests = self.current.close();
-        _ = tokio::time::timeout(limits::DRAIN, async {
-            requests.await;
-            while sessions.join_next().await.is_some() {}
-        })
-        .await;
-        sessions.shutdown().await;
-        cluster.abort();
-        _ = cluster.await;
-        Ok(registry.await?)
+        links.shutdown().await;
+        Ok(clients.is_some())
     }
 }
 
 /// A node is ready once it has caught up, and for as long as it is in touch with a quorum. Returns
 /// if the node turns out to have no way in.
-async fn report_readiness(node: &Node, readiness: &Readiness, exposed: bool) {
-    node.when_caught_up(|| node.has_started().then_some(())).await;
-    if let Err(error) = access::review(&node.config, &node.keyring, exposed) {
-        return drop(node.fail(error));
+async fn report_readiness(node: &Node, config: &Config, readiness: &Readiness, exposed: bool) {
+    node.wait_started().await;
+    if let Err(error) = access::review(config, node.operations().keyring(), exposed) {
+        return drop(node.operations().shutdown().fail(error));
     }
-    while !node.mesh().status.lock().ready {
-        tokio::time::sleep(PULSE / 20).await;
-    }
-    for queue in node.queues() {
-        // It answers once it has lined up its backlog, or at once if another node leads it.
-        _ = queue.report(fila_core::Side::Main).await;
-    }
+    node.wait_ready().await;
     loop {
         match (readiness.get(), node.is_fresh()) {
             (false, true) => tracing::info!("ready"),
@@ -230,7 +267,7 @@ async fn report_readiness(node: &Node, readiness: &Readiness, exposed: bool) {
             _ => {}
         }
         readiness.set(node.is_fresh());
-        tokio::time::sleep(PULSE).await;
+        tokio::time::sleep(HEARTBEAT).await;
     }
 }
 
@@ -254,12 +291,17 @@ fn listen(key: &str, listener: net::TcpListener) -> anyhow::Result<TcpListener> 
     TcpListener::from_std(listener).with_context(|| format!("cannot listen on {key}"))
 }
 
-async fn accept(door: &Arc<Door>, listener: &TcpListener, sessions: &mut JoinSet<()>) {
+/// Spawns what `serve` makes of each connection. Never returns.
+async fn accept<F: Future<Output = ()> + Send + 'static>(
+    listener: &TcpListener,
+    connections: &mut JoinSet<()>,
+    serve: impl Fn(TcpStream, net::SocketAddr) -> F,
+) {
     loop {
         tokio::select! {
-            Some(_) = sessions.join_next() => {}
+            Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok((socket, peer)) => _ = sessions.spawn(session::serve(door.clone(), socket, peer)),
+                Ok((socket, peer)) => _ = connections.spawn(serve(socket, peer)),
                 // Usually the process is out of files, which only a closing connection mends.
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");

@@ -49,7 +49,7 @@ impl Recording {
         let entries = entries.map(|entry| entry.data.to_vec()).collect();
 
         let restored = fila.setup().dir().join("restored");
-        fila_server::restore(backup.as_slice(), &restored).unwrap();
+        fila_broker::archive::restore(backup.as_slice(), &restored).unwrap();
         let (_log, recovery) = Log::salvage(restored).unwrap();
         let states = recovery.groups.into_iter().filter_map(|group| {
             let mut state = Vec::new();

@@ -4,7 +4,7 @@
 use felix_fila_fuzz::{recording::Recording, seed};
 
 libfuzzer_sys::fuzz_target!(init: seed(inputs), |data: &[u8]| {
-    fila_server::fuzz::backup(data, tempfile::tempdir().unwrap().path());
+    fila_broker::fuzz::backup(data, tempfile::tempdir().unwrap().path());
 });
 
 fn inputs() -> [Vec<u8>; 2] {
@@ -17,7 +17,7 @@ fn inputs() -> [Vec<u8>; 2] {
         pieces = rest;
     }
     let dir = tempfile::tempdir().unwrap();
-    fila_server::fuzz::backup(&inside, dir.path());
+    fila_broker::fuzz::backup(&inside, dir.path());
     assert!(dir.path().join("fila.format").exists(), "the format has changed");
     [file, inside]
 }

@@ -2,7 +2,7 @@
 #![no_main]
 
 use felix_fila_fuzz::{recording::Recording, seed};
-use fila_server::fuzz;
+use fila_broker::fuzz;
 
 libfuzzer_sys::fuzz_target!(init: seed(inputs), |data: &[u8]| fuzz::entry(data));
 

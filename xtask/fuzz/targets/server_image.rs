@@ -3,7 +3,7 @@
 
 use felix_fila_fuzz::{recording::Recording, seed};
 use felix_fila_wire::frame;
-use fila_server::fuzz;
+use fila_broker::fuzz;
 
 libfuzzer_sys::fuzz_target!(init: seed(inputs), |data: &[u8]| fuzz::image(data));
 

@@ -6,6 +6,7 @@ pub(crate) mod image;
 mod monitoring;
 mod packages;
 mod tools;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 
@@ -26,6 +27,8 @@ pub(crate) enum Check {
     Monitoring(Binaries),
     /// Install both binaries from packages and from git, and use the SDK from another project
     Packages(packages::Options),
+    /// Build the last release, and upgrade a loaded cluster of it to the working tree
+    Upgrade(upgrade::Options),
 }
 
 impl Check {
@@ -35,6 +38,7 @@ impl Check {
             Self::Helm(binaries) => helm::check(&binaries.dir()?),
             Self::Monitoring(binaries) => monitoring::check(&binaries.dir()?),
             Self::Packages(options) => packages::check(&options),
+            Self::Upgrade(options) => upgrade::check(&options),
         };
         // Another program's output is easier to read on its own lines than in a one-line error.
         outcome.map_err(|error| {

@@ -3,10 +3,6 @@ use std::path::Path;
 use felix_fila_runtime_store::limits::{MAX_KEYS, MAX_TOTAL_BYTES, MAX_VALUE_BYTES};
 use felix_fila_runtime_store::{Error, Refused, RuntimeStore};
 
-fn tree() -> sled::Tree {
-    sled::Config::new().temporary(true).open().unwrap().open_tree("runtime").unwrap()
-}
-
 fn listed<'a>(entries: impl Iterator<Item = (&'a str, &'a str)>) -> String {
     entries.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
 }
@@ -51,7 +47,7 @@ fn a_directory_takes_one_store_at_a_time() {
 
 #[test]
 fn listing_goes_by_prefix_and_page_and_a_snapshot_stays_as_it_was() {
-    let store = RuntimeStore::over(tree()).unwrap();
+    let store = RuntimeStore::default();
     store.replace([("a", "0"), ("b.", "1"), ("b.x", "2"), ("c", "3")]).unwrap();
     let before = store.snapshot();
     store.set("b.y", "4").unwrap();
@@ -61,8 +57,8 @@ fn listing_goes_by_prefix_and_page_and_a_snapshot_stays_as_it_was() {
 
 #[test]
 fn watchers_hear_of_changes_only() {
-    let tree = tree();
-    let store = RuntimeStore::over(tree.clone()).unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let store = RuntimeStore::open(&dir).unwrap();
     store.replace([("a", "1"), ("b", "2")]).unwrap();
     let mut watcher = store.watch();
     store.replace([("b", "2"), ("a", "1")]).unwrap();
@@ -72,12 +68,13 @@ fn watchers_hear_of_changes_only() {
     store.replace([("b", "3")]).unwrap();
     assert!(watcher.has_changed().unwrap());
     assert_eq!(listed(watcher.borrow_and_update().list("")), "b=3");
-    assert_eq!(listed(RuntimeStore::over(tree).unwrap().snapshot().list("")), "b=3");
+    drop(store);
+    assert_eq!(listed(RuntimeStore::open(&dir).unwrap().snapshot().list("")), "b=3");
 }
 
 #[test]
 fn each_limit_refuses_and_changes_nothing() {
-    let store = RuntimeStore::over(tree()).unwrap();
+    let store = RuntimeStore::default();
     let long = "x".repeat(MAX_VALUE_BYTES + 1);
     for (key, value, refusal) in [
         ("", "", Refused::BadKey),
@@ -101,9 +98,13 @@ fn each_limit_refuses_and_changes_nothing() {
 
 #[test]
 fn newer_or_foreign_data_is_refused() {
-    let tree = tree();
-    tree.insert("a", "1").unwrap();
-    assert!(matches!(RuntimeStore::over(tree.clone()), Err(Error::Storage(_))));
-    tree.insert("\0format", &[0, 0, 0, 2]).unwrap();
-    assert!(matches!(RuntimeStore::over(tree), Err(Error::NewerFormat(2))));
+    let open_with = |key: &str, value: &[u8]| {
+        let dir = tempfile::tempdir().unwrap();
+        let db = sled::Config::new().path(&dir).flush_every_ms(None).open().unwrap();
+        db.insert(key, value).and_then(|_| db.flush()).unwrap();
+        drop(db);
+        RuntimeStore::open(&dir)
+    };
+    assert!(matches!(open_with("a", b"1"), Err(Error::Storage(_))));
+    assert!(matches!(open_with("\0format", &[0, 0, 0, 2]), Err(Error::NewerFormat(2))));
 }

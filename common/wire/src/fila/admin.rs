@@ -340,6 +340,9 @@ pub struct NodeReport {
     pub queues_led: u64,
     /// Its name and release.
     pub server: Option<String>,
+    /// The level of features that it understands. A cluster uses those that every node has.
+    #[serde(default)]
+    pub level: Option<u32>,
     /// Why it counts as down.
     pub error: Option<String>,
 }

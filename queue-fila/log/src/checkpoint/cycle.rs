@@ -21,7 +21,7 @@ pub(crate) fn run(shared: &Arc<Shared>, state: &mut dyn State) -> Result<Report>
     let report = Cycle::capture(shared, &stored, state).and_then(|c| c.finish(&mut stored, state));
     let mut memory = shared.memory.lock();
     memory.space = None;
-    report.inspect_err(|_| memory.schedule.back_off())
+    report.inspect_err(|_| memory.schedule.back_off((shared.options.now)()))
 }
 
 struct Cycle<'a> {
@@ -122,7 +122,7 @@ impl<'a> Cycle<'a> {
             unfinished: partial && report.moved_blobs > 0,
             held_back: held_back || partial,
         };
-        shared.memory.lock().note_checkpoint(outcome);
+        shared.memory.lock().note_checkpoint(outcome, (shared.options.now)());
         Ok(report)
     }
 

@@ -72,16 +72,16 @@ impl Schedule {
         (SLACK_SEGMENTS * segment_bytes).max(2 * self.last.checkpoint_bytes)
     }
 
-    pub(super) fn back_off(&mut self) {
-        self.failed = Some(Instant::now());
+    pub(super) fn back_off(&mut self, now: Instant) {
+        self.failed = Some(now);
     }
 
     pub(super) fn is_awaited(&self) -> bool {
         self.awaited.is_some()
     }
 
-    fn is_backing_off(&self) -> bool {
-        self.failed.is_some_and(|at| at.elapsed() < RETRY_AFTER_ERROR)
+    fn is_backing_off(&self, now: &Present) -> bool {
+        self.failed.is_some_and(|at| now.time.duration_since(at) < RETRY_AFTER_ERROR)
     }
 
     /// The bytes of the next checkpoint. A state that has lost most of its blobs has a smaller one.
@@ -117,7 +117,9 @@ impl Schedule {
         let cost = self.cost(now);
         let slack = SLACK_SEGMENTS * now.segment_bytes;
 
-        let left = self.left.filter(|(at, _)| !last.held_back || at.elapsed() < RETRY_HELD_BACK);
+        let left = self
+            .left
+            .filter(|&(at, _)| !last.held_back || now.time.duration_since(at) < RETRY_HELD_BACK);
         let new_waste = |factor: u64, comparable: bool| {
             let before = left.filter(|_| comparable).map_or(0, |(_, used)| used);
             let before = before.saturating_sub(last.live_bytes.saturating_mul(factor));
@@ -135,6 +137,7 @@ impl Schedule {
 }
 
 struct Present {
+    time: Instant,
     segment_bytes: u64,
     appended: u64,
     used: u64,
@@ -153,18 +156,19 @@ impl Memory {
     /// Whether room is on its way, or would be with a cycle.
     fn can_regain_room(&self, now: &Present) -> bool {
         let schedule = &self.schedule;
-        let is_freeing = schedule.left.is_some_and(|(at, _)| at.elapsed() < FREED_WITHIN)
-            && self.segments.iter().any(|(_, it)| matches!(it.life, Life::Retired { .. }));
+        let is_freeing =
+            schedule.left.is_some_and(|(at, _)| now.time.duration_since(at) < FREED_WITHIN)
+                && self.segments.iter().any(|(_, it)| matches!(it.life, Life::Retired { .. }));
         self.stop.is_none()
-            && (is_freeing || (!schedule.is_backing_off() && schedule.would_make_room(now)))
+            && (is_freeing || (!schedule.is_backing_off(now) && schedule.would_make_room(now)))
     }
 
-    pub(super) fn note_checkpoint(&mut self, mut outcome: Outcome) {
+    pub(super) fn note_checkpoint(&mut self, mut outcome: Outcome, now: Instant) {
         // Later polls are compared with the caller's own count, however it differs from ours.
         outcome.live_bytes = self.schedule.polled.unwrap_or(outcome.live_bytes);
         let meanwhile = self.appended - outcome.appended;
         self.schedule = Schedule { last: outcome, ..Schedule::default() };
-        self.schedule.left = Some((Instant::now(), self.used().saturating_sub(meanwhile)));
+        self.schedule.left = Some((now, self.used().saturating_sub(meanwhile)));
     }
 }
 
@@ -177,7 +181,9 @@ impl Shared {
         if memory.schedule.is_awaited() && !memory.can_regain_room(&present) {
             memory.schedule.awaited = None;
         }
-        memory.stop.is_none() && !memory.schedule.is_backing_off() && memory.schedule.due(&present)
+        memory.stop.is_none()
+            && !memory.schedule.is_backing_off(&present)
+            && memory.schedule.due(&present)
     }
 
     /// Asks for room, and says since when it has been asked for, unless none can be made.
@@ -185,12 +191,13 @@ impl Shared {
         let mut memory = self.memory.lock();
         let is_worth_it = memory.can_regain_room(&self.present(&memory, live, true));
         let awaited = &mut memory.schedule.awaited;
-        *awaited = is_worth_it.then(|| awaited.unwrap_or_else(Instant::now));
+        *awaited = is_worth_it.then(|| awaited.unwrap_or_else(self.options.now));
         *awaited
     }
 
     fn present(&self, memory: &Memory, live: u64, short: bool) -> Present {
         Present {
+            time: (self.options.now)(),
             segment_bytes: self.segment_bytes,
             appended: memory.appended,
             used: memory.used(),

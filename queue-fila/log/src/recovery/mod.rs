@@ -202,6 +202,7 @@ impl Recovered {
             files: Mutex::new(OpenFiles::new()),
             pages: Mutex::new(Pages::new()),
             memory: Mutex::new(memory),
+            on_write: Default::default(),
             wake_writer: Condvar::new(),
             wake_recycler: Condvar::new(),
         }

@@ -117,6 +117,11 @@ impl Stepper {
         Ok((log.clone(), recovery, Self(log)))
     }
 
+    /// Has `wake` called after each write, which then waits for a [`commit`](Self::commit).
+    pub fn on_write(&self, wake: impl Fn() + Send + Sync + 'static) {
+        _ = self.0.shared.on_write.set(Box::new(wake));
+    }
+
     /// Writes and syncs what was appended, and calls back.
     pub fn commit(&self) {
         self.0.shared.commit();

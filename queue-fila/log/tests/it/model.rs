@@ -221,7 +221,7 @@ impl Node {
 
 /// No cache, so that every read of synced data goes to the disk.
 pub(crate) fn options(segment_bytes: u32) -> Options {
-    Options { segment_bytes, cache_bytes: 0, on_sync: None }
+    Options { segment_bytes, cache_bytes: 0, ..Options::default() }
 }
 
 pub(crate) fn id(term: u64, index: u64) -> EntryId {

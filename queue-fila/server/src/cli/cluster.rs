@@ -87,6 +87,7 @@ fn parse_node(text: &str) -> Result<(u64, String), &'static str> {
 }
 
 fn row(node: NodeReport) -> [String; 7] {
+    let version = node.server.map(|server| format!("{server}, level {}", node.level.unwrap_or(1)));
     [
         node.id.to_string(),
         node.addr.unwrap_or_else(|| "-".into()),
@@ -94,7 +95,7 @@ fn row(node: NodeReport) -> [String; 7] {
         if node.meta_leader { "leader" } else { "-" }.into(),
         node.queues_kept.to_string(),
         node.queues_led.to_string(),
-        node.error.or(node.server).unwrap_or_default(),
+        node.error.or(version).unwrap_or_default(),
     ]
 }
 
@@ -133,6 +134,7 @@ fn node_json(node: &NodeReport) -> Value {
         "queues_kept": node.queues_kept,
         "queues_led": node.queues_led,
         "server": node.server,
+        "level": node.level,
         "error": node.error,
     })
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use felix_fila_config::{HostPort, Json, Value, settings};
+use felix_fila_wire::fila::limits::check_range;
 
 use crate::limits;
 
@@ -59,7 +60,7 @@ impl Value for Peers {
                 .and_then(|(id, addr)| Some((id.trim().parse().ok()?, addr.trim())));
             let (id, addr) = parts
                 .ok_or("expected ID=HOST:PORT for each node, such as \"1=a:5557,2=b:5557\"")?;
-            check_peer(id, addr, true)?;
+            check_range("a node's id", Some(id), 1, 65_535).and(check_peer_addr(addr, true))?;
             if peers.values().any(|known| known == addr)
                 || peers.insert(id, addr.to_owned()).is_some()
             {
@@ -115,17 +116,16 @@ impl Cluster {
         if given.is_none() && !listen_addr.ip().to_canonical().is_loopback() {
             return Err(("cluster.listen_addr", NEEDS_TLS.into()));
         }
-        let check = |(id, addr): (&u64, &String)| check_peer(*id, addr, given.is_some());
-        self.peers.0.iter().try_for_each(check).map_err(|why| ("cluster.peers", why))
+        let check = |addr: &String| check_peer_addr(addr, given.is_some());
+        self.peers.0.values().try_for_each(check).map_err(|why| ("cluster.peers", why))
     }
 }
 
 const NEEDS_TLS: &str =
     "beyond loopback, nodes need cluster.cert_file, cluster.key_file and cluster.ca_file";
 
-/// Checks a node's id and address, which must be loopback unless nodes have `tls`.
-pub(crate) fn check_peer(id: u64, addr: &str, tls: bool) -> Result<(), String> {
-    felix_fila_wire::fila::limits::check_range("a node's id", Some(id), 1, 65_535)?;
+/// Checks a node's address, which must be loopback unless nodes have `tls`.
+pub(crate) fn check_peer_addr(addr: &str, tls: bool) -> Result<(), String> {
     let HostPort { host, port } = HostPort::parse(addr)?;
     let ip = host.parse::<IpAddr>().ok();
     if port == 0 || ip.is_some_and(|ip| ip.is_unspecified()) {

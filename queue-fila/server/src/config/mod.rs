@@ -14,8 +14,9 @@ use felix_fila_config::{
 };
 use felix_fila_http::{HostName, Origin};
 use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
+use fila_replication::transport::Addresses;
 
-pub(crate) use self::cluster::check_peer;
+pub(crate) use self::cluster::check_peer_addr;
 pub use self::cluster::{Cluster, Peers};
 
 /// What every variable's name starts with.
@@ -279,6 +280,25 @@ impl Config {
             HttpAddr::Auto => Some(SocketAddr::new(self.server.listen_addr.ip(), HTTP_PORT)),
             HttpAddr::Off => None,
             HttpAddr::At(addr) => Some(addr),
+        }
+    }
+
+    /// What the broker is told, on a node that clients reach at `addresses`.
+    pub(crate) fn broker(&self, addresses: Addresses) -> fila_broker::Settings {
+        let (timeout, memory) = (self.lua.default_timeout, self.lua.memory_limit.as_usize());
+        fila_broker::Settings {
+            node_id: self.cluster.node_id,
+            peers: self.cluster.peers.0.clone(),
+            replicas: self.cluster.replicas,
+            addresses,
+            level: fila_broker::LEVEL,
+            max_inflight: self.server.max_inflight.as_usize(),
+            inbox_capacity: self.scheduler.command_channel_capacity,
+            idle_timeout: self.scheduler.idle_timeout,
+            min_token_lease: self.throttle.min_lease,
+            quantum: self.scheduler.quantum,
+            visibility_timeout: self.queue.visibility_timeout,
+            lua: fila_lua::Limits { timeout, memory },
         }
     }
 

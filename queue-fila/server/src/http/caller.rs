@@ -1,7 +1,5 @@
 //! Who is calling over HTTP, and faults as HTTP's errors.
 
-use std::sync::Arc;
-
 use axum::{
     extract::FromRequestParts,
     http::{StatusCode, request::Parts},
@@ -9,14 +7,14 @@ use axum::{
 use felix_fila_auth::Session;
 use felix_fila_http::{Refusal, Visitor};
 use felix_fila_wire::fila::{Code, Fault, Outcome};
+use fila_broker::Operations;
 
-use super::Current;
-use crate::node::Node;
+use super::current::Current;
 
 /// A request with a valid key or client certificate, and the node that takes it. Its grants are
 /// still to be checked.
 pub(super) struct Caller {
-    pub(super) node: Arc<Node>,
+    pub(super) operations: Operations,
     pub(super) session: Session,
 }
 
@@ -24,10 +22,13 @@ impl FromRequestParts<Current> for Caller {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, current: &Current) -> Result<Self, Refusal> {
-        let node = current.node().map_err(refusal)?;
-        node.check_fresh().map_err(refusal)?;
+        let operations = current.operations().map_err(refusal)?;
+        operations.check_fresh().map_err(refusal)?;
         let visitor = Visitor::from_request_parts(parts, current).await?;
-        Ok(Self { session: visitor.authenticate(&node.keyring, &parts.headers)?, node })
+        Ok(Self {
+            session: visitor.authenticate(operations.keyring(), &parts.headers)?,
+            operations,
+        })
     }
 }
 

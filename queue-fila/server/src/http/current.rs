@@ -8,36 +8,36 @@ use axum::{
     response::Response,
 };
 use felix_fila_wire::fila::{Code, Fault};
+use fila_broker::Operations;
+use fila_replication::stopping;
 use parking_lot::RwLock;
 use tokio_util::task::TaskTracker;
-
-use crate::node::{self, Node};
 
 /// The state of every route. Clones share it.
 #[derive(Clone, Default)]
 pub(crate) struct Current {
-    node: Arc<RwLock<Option<Arc<Node>>>>,
+    operations: Arc<RwLock<Option<Operations>>>,
     requests: TaskTracker,
 }
 
 impl Current {
-    /// The node, if it takes requests. A handler that waits must also watch `node.stopping`.
-    pub(crate) fn node(&self) -> Result<Arc<Node>, Fault> {
-        match self.node.read().clone() {
-            Some(node) if node.stopping.is_cancelled() => Err(node::stopping()),
-            Some(node) => Ok(node),
+    /// The node's operations, if it takes requests.
+    pub(crate) fn operations(&self) -> Result<Operations, Fault> {
+        match self.operations.read().clone() {
+            Some(operations) if operations.shutdown().is_cancelled() => Err(stopping()),
+            Some(operations) => Ok(operations),
             None => Err(Fault::refused(Code::UNAVAILABLE, "the server is starting or stopping")),
         }
     }
 
-    pub(crate) fn open(&self, node: Arc<Node>) {
+    pub(crate) fn open(&self, operations: Operations) {
         self.requests.reopen();
-        *self.node.write() = Some(node);
+        *self.operations.write() = Some(operations);
     }
 
     /// Lets go of the node at once. The future ends when the requests that have it are answered.
     pub(crate) fn close(&self) -> impl Future<Output = ()> {
-        *self.node.write() = None;
+        *self.operations.write() = None;
         self.requests.close();
         self.requests.wait()
     }

@@ -5,14 +5,12 @@ use felix_fila_auth::{Kind, Session};
 use felix_fila_http::{Refusal, Visitor};
 use felix_fila_telemetry::{View, scrape};
 use felix_fila_wire::fila::limits::DLQ_SUFFIX;
+use fila_broker::metrics::{QUEUE, THROTTLE};
 
 use super::Current;
-use crate::{
-    Config,
-    meters::{self, Gauges},
-};
+use crate::{config::Config, telemetry::Metrics};
 
-pub(super) fn routes(config: &Config, current: &Current, gauges: &Gauges) -> Router {
+pub(super) fn routes(config: &Config, current: &Current, gauges: &Metrics) -> Router {
     let policy = Policy {
         needs_key: config.auth.enabled,
         needs_certificate: config.tls.client_ca_file.is_some(),
@@ -48,10 +46,11 @@ impl Policy {
             return Err(Refusal::tls_required());
         }
         // A node that is starting or cut off cannot vouch for a key, and is most in need of a scrape.
-        let Some(node) = current.node().ok().filter(|node| node.check_fresh().is_ok()) else {
+        let Some(operations) = current.operations().ok().filter(|it| it.check_fresh().is_ok())
+        else {
             return Ok(View::Totals);
         };
-        let reader = visitor.identify(&node.keyring, headers)?;
+        let reader = visitor.identify(operations.keyring(), headers)?;
         Ok(reader.filter(|reader| reader.has_any(Kind::Metrics)).map_or(View::Totals, granted))
     }
 }
@@ -62,8 +61,8 @@ fn granted(reader: Session) -> View {
         let name = label.value();
         let allows = |name| reader.allows(Kind::Metrics, name);
         match label.key() {
-            meters::QUEUE => allows(name) || name.strip_suffix(DLQ_SUFFIX).is_some_and(allows),
-            meters::THROTTLE => allows(name),
+            QUEUE => allows(name) || name.strip_suffix(DLQ_SUFFIX).is_some_and(allows),
+            THROTTLE => allows(name),
             _ => true,
         }
     }))

@@ -1,5 +1,4 @@
-//! The HTTP listener's routes. Each front end is an adapter over the operations of the binary
-//! protocol.
+//! The HTTP listener's routes. Each front end is an adapter over the broker's operations.
 
 mod api;
 mod caller;
@@ -15,7 +14,7 @@ use felix_fila_telemetry::{Readiness, health_checks};
 use felix_fila_tls::ServerTls;
 
 pub(crate) use self::current::Current;
-use crate::{Config, meters::Gauges};
+use crate::{config::Config, telemetry::Metrics};
 
 /// All that the HTTP listener serves.
 pub(crate) fn site(
@@ -23,9 +22,9 @@ pub(crate) fn site(
     tls: Option<ServerTls>,
     current: &Current,
     readiness: &Readiness,
-    gauges: &Gauges,
+    metrics: &Metrics,
 ) -> Result<Site, felix_fila_tls::Error> {
-    let probes = health_checks(readiness.clone()).merge(metrics::routes(config, current, gauges));
+    let probes = health_checks(readiness.clone()).merge(metrics::routes(config, current, metrics));
     let site = Site::new(probes, api(config, tls, current))?;
     Ok(site.loopback_only(config.http_loopback_only()).refuse_remote_with(sqs::refuse_remote))
 }

@@ -1,5 +1,7 @@
 //! Fila through real processes and sockets.
 
+#![recursion_limit = "256"]
+
 mod alone;
 mod api;
 mod auth_grants;

@@ -22,6 +22,8 @@ pub struct NodeReport {
     pub queues_led: u64,
     /// Its name and release, if it is up.
     pub server: Option<String>,
+    /// The level of features that it understands. A cluster uses those that every node has.
+    pub level: Option<u32>,
     /// Why it counts as down.
     pub error: Option<String>,
 }
@@ -70,6 +72,7 @@ impl Admin {
                           queues_kept,
                           queues_led,
                           server,
+                          level,
                           error,
                       }| {
             use NodeState::{CatchingUp, Down, Leaving, Other, Stopping, Up};
@@ -84,6 +87,7 @@ impl Admin {
                 queues_kept,
                 queues_led,
                 server,
+                level,
                 error,
             }
         };

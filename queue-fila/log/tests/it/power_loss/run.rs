@@ -45,7 +45,7 @@ pub(super) fn run(seed: u64, skip: Option<Barrier>) -> Outcome<Tally> {
     skip.inspect(|barrier| disk.skip(*barrier));
     let mut rng = Rng::with_seed(!seed);
     let (segment_bytes, cache_bytes) = (2048 << rng.u8(..3), rng.usize(..3) * 2000);
-    let options = Options { segment_bytes, cache_bytes, on_sync: None };
+    let options = Options { segment_bytes, cache_bytes, ..Options::default() };
     let (histories, confirmed, tally) = Default::default();
     let mut world = World { rng, histories, serial: 0, confirmed, tally };
 

@@ -35,8 +35,6 @@ use super::{
     input::{bad_path, read},
 };
 use crate::{
-    admin::storage,
-    gateway::Gateway,
     http::{
         Current,
         caller::{Caller, refusal},
@@ -286,7 +284,7 @@ impl Route {
     ) -> Answer {
         let (mut call, _room) = match self.method == Method::GET {
             true => (self.query(request.uri())?, Permit::default()),
-            false => read(&caller.node, request, ADMIN_BYTES).await?,
+            false => read(&caller.operations, request, ADMIN_BYTES).await?,
         };
         let fixed = path.map_err(bad_path)?.0.into_iter().chain([("op".into(), self.op.into())]);
         for (name, text) in fixed {
@@ -294,8 +292,8 @@ impl Route {
                 return Err(Refusal::invalid(format!("`{name}` is given by the route already")));
             }
         }
-        let gateway = Gateway::new(caller.node, caller.session);
-        let result = gateway.admin_json(Value::from(call).to_string().as_bytes()).await;
+        let client = caller.operations.client(caller.session);
+        let result = client.admin_json(Value::from(call).to_string().as_bytes()).await;
         self.shape.answer(parse(serde_json::from_slice(&result.map_err(refusal)?))?)
     }
 
@@ -370,7 +368,8 @@ fn peeked(message: &Peeked) -> Result<Value, Refusal> {
     }))
 }
 
-/// What a node answered, unless it cannot be read.
+/// What a operations answered, unless it cannot be read.
 fn parse<T>(result: Result<T, impl ToString>) -> Result<T, Refusal> {
-    result.map_err(|why| refusal(storage(why)))
+    result
+        .map_err(|why| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "storage", why.to_string()))
 }

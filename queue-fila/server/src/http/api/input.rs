@@ -9,21 +9,18 @@ use axum::{
 use felix_fila_admission::Permit;
 use felix_fila_http::{Refusal, read_json};
 use felix_fila_wire::fila::limits::{BATCH, FRAME_BYTES};
+use fila_broker::{Client, Operations};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, Error, SeqAccess, Visitor},
 };
 
-use crate::{
-    gateway::{self, Gateway},
-    http::{Current, caller::Caller},
-    node::Node,
-};
+use crate::http::{Current, caller::Caller};
 
 /// An authenticated request for the queue in its path, with a JSON body of at most `LIMIT` bytes.
 pub(super) struct Posted<T, const LIMIT: usize = FRAME_BYTES> {
-    pub(super) gateway: Gateway,
+    pub(super) client: Client,
     pub(super) queue: String,
     pub(super) body: T,
     /// The body's share of the node's budget.
@@ -35,10 +32,11 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Current> for Posted<T,
 
     async fn from_request(request: Request, current: &Current) -> Result<Self, Refusal> {
         let (mut parts, body) = request.into_parts();
-        let Caller { node, session } = Caller::from_request_parts(&mut parts, current).await?;
+        let Caller { operations, session } =
+            Caller::from_request_parts(&mut parts, current).await?;
         let Path(queue) = Path::from_request_parts(&mut parts, current).await.map_err(bad_path)?;
-        let (body, room) = read(&node, Request::from_parts(parts, body), LIMIT).await?;
-        Ok(Self { gateway: Gateway::new(node, session), queue, body, room })
+        let (body, room) = read(&operations, Request::from_parts(parts, body), LIMIT).await?;
+        Ok(Self { client: operations.client(session), queue, body, room })
     }
 }
 
@@ -48,7 +46,7 @@ pub(super) fn bad_path(why: impl fmt::Display) -> Refusal {
 
 /// A request's JSON body, and its share of the node's budget.
 pub(super) async fn read<T: DeserializeOwned>(
-    node: &Node,
+    operations: &Operations,
     request: Request,
     limit: usize,
 ) -> Result<(T, Permit), Refusal> {
@@ -58,7 +56,7 @@ pub(super) async fn read<T: DeserializeOwned>(
     }
     let body = request.into_body();
     let declared = body.size_hint().upper().and_then(|size| usize::try_from(size).ok());
-    let room = gateway::room(node, declared.unwrap_or(limit).min(limit)).await;
+    let room = operations.reserve_body(declared.unwrap_or(limit).min(limit)).await;
     Ok((read_json(body, limit).await?, room))
 }
 

@@ -6,6 +6,7 @@ use axum::{http::StatusCode, response::IntoResponse};
 use felix_fila_cli::json::{Payload, object};
 use felix_fila_http::{Refusal, json};
 use felix_fila_wire::fila::{Action, Cause, Delivery, MessageId, Settled, Settlement, limits};
+use fila_broker::Take;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -14,11 +15,7 @@ use super::{
     answer::{self, Answer},
     input::{Batch, Posted},
 };
-use crate::{
-    gateway::Take,
-    http::caller::refusal,
-    limits::{ADMIN_BYTES, TAKE},
-};
+use crate::{http::caller::refusal, limits::{ADMIN_BYTES, TAKE}};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]
@@ -64,11 +61,11 @@ struct Leased<'a> {
 }
 
 pub(super) async fn take(posted: Posted<Wanted, ADMIN_BYTES>) -> Answer {
-    let Posted { gateway, queue, body: Wanted { count, wait_ms, lease_ms }, room } = posted;
+    let Posted { client, queue, body: Wanted { count, wait_ms, lease_ms }, room } = posted;
     drop(room);
     let wait = Duration::from_millis(wait_ms.unwrap_or(0));
     let take = Take { queue: &queue, count: count.unwrap_or(1), lease_ms, wait };
-    let deliveries = gateway.take(take).await.map_err(refusal)?;
+    let deliveries = client.take(take).await.map_err(refusal)?;
     Ok(json(&Taken { messages: deliveries.iter().map(leased).collect() }))
 }
 
@@ -91,16 +88,16 @@ pub(super) async fn settle_one<T>(posted: Posted<T, ADMIN_BYTES>) -> Answer
 where
     T: DeserializeOwned + Into<Settlement>,
 {
-    let Posted { gateway, queue, body, room: _room } = posted;
-    let results = gateway.settle(&queue, vec![body.into()]).await.map_err(refusal)?;
+    let Posted { client, queue, body, room: _room } = posted;
+    let results = client.settle(&queue, vec![body.into()]).await.map_err(refusal)?;
     results.into_iter().try_for_each(check)?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 pub(super) async fn settle_batch(posted: Posted<Settlements, ADMIN_BYTES>) -> Answer {
-    let Posted { gateway, queue, body, room: _room } = posted;
+    let Posted { client, queue, body, room: _room } = posted;
     let settlements = body.settlements.0.into_iter().map(Settlement::from).collect();
-    let results = gateway.settle(&queue, settlements).await.map_err(refusal)?;
+    let results = client.settle(&queue, settlements).await.map_err(refusal)?;
     Ok(answer::results(results.into_iter().map(|settled| check(settled).map(|()| Done {}))))
 }
 

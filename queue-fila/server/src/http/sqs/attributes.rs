@@ -6,6 +6,7 @@ use felix_fila_wire::fila::{
     admin::QueueSummary,
     settings::{OnExpiry, QueueSettings, Selector},
 };
+use fila_broker::{Definition, QueueConfig};
 use fila_core::Side;
 
 use super::{
@@ -13,7 +14,6 @@ use super::{
     error::{Kind, Result, no_policies},
     policies::{self, Redrive},
 };
-use crate::{meta::Definition, queue::Profile};
 
 pub(super) const DELAY: RangeInclusive<u32> = 0..=900;
 pub(super) const MESSAGE_BYTES: RangeInclusive<u32> = 1024..=1 << 20;
@@ -141,12 +141,12 @@ fn set(queue: &mut Definition, name: &str, value: &str) -> Result<()> {
 
 /// The attributes that one side of a queue has, with its counts if they are given.
 pub(super) fn show(
-    profile: &Profile,
+    config: &QueueConfig,
     side: Side,
     counts: Option<&QueueSummary>,
     addresses: &Addresses,
 ) -> Values {
-    let (queue, settings) = (&profile.definition, profile.settings(side));
+    let (queue, settings) = (&config.definition, config.settings(side));
     let (sqs, is_fifo) = (&queue.sqs, is_fifo(queue) && side == Side::Main);
     let seconds = |ms: Option<u64>| ms.map(|ms| (ms / 1000).to_string());
     let choice =

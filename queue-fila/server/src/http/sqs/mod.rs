@@ -28,6 +28,7 @@ use axum::{
 };
 use felix_fila_auth::Remote;
 use felix_fila_http::{Refusal, Visitor, read_body};
+use fila_broker::{Client, clock::system_time};
 use serde_json::Value;
 
 use self::{
@@ -38,11 +39,7 @@ use self::{
     signature::Signature,
 };
 use super::Current;
-use crate::{
-    clock,
-    gateway::{self, Gateway},
-    limits,
-};
+use crate::limits;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/x-amz-json-1.0");
 /// The header that names the operation.
@@ -50,7 +47,7 @@ const TARGET: &str = "x-amz-target";
 
 /// What an operation knows of its caller.
 struct Sqs {
-    gateway: Gateway,
+    client: Client,
     addresses: Addresses,
     /// The id of the caller's key, if auth is on.
     sender: Option<String>,
@@ -100,27 +97,27 @@ async fn answer(
     request: Request,
     attempts: Arc<Attempts>,
 ) -> Result<Value> {
-    let (node, (head, body)) = (current.node()?, request.into_parts());
-    node.check_fresh()?;
+    let (operations, (head, body)) = (current.operations()?, request.into_parts());
+    operations.check_fresh()?;
     let signature = Signature::parse(&head.headers);
     let addresses = Addresses::new(&head, visitor, signature.as_ref().ok().map(Signature::region));
     // A stranger's body is not read until it has named a key.
-    let (session, proof) = if node.keyring.is_enabled() {
+    let (session, proof) = if operations.keyring().is_enabled() {
         let signature = signature?;
-        let master = node.sqs_master_key.as_ref();
-        let signer = node.keyring.signer(signature.key_id(), master, visitor.peer());
+        let master = operations.sqs_master_key();
+        let signer = operations.keyring().signer(signature.key_id(), master, visitor.peer());
         let (secret, session) = signer.map_err(|why| Kind::InvalidClientTokenId.because(why))?;
         (session, Some((signature, secret)))
     } else {
-        (visitor.authenticate(&node.keyring, &head.headers)?, None)
+        (visitor.authenticate(operations.keyring(), &head.headers)?, None)
     };
     let size = body.size_hint().upper().map_or(limits::SQS_BODY_BYTES, |size| size as usize);
-    let mut room = gateway::room(&node, size.min(limits::SQS_BODY_BYTES)).await;
+    let mut room = operations.reserve_body(size.min(limits::SQS_BODY_BYTES)).await;
     let body = read_body(body, limits::SQS_BODY_BYTES).await?;
     // If its size was not declared, a long poll must not keep room for the largest.
     drop(room.split(room.bytes().saturating_sub(body.len())));
     if let Some((signature, secret)) = &proof {
-        signature.verify(secret.expose(), &head, &body, clock::now().wall).inspect_err(|why| {
+        signature.verify(secret.expose(), &head, &body, system_time()).inspect_err(|why| {
             let key = Some(session.key_id());
             felix_fila_auth::audit::refused(key, visitor.peer(), "authenticate", &why.message)
         })?;
@@ -129,7 +126,7 @@ async fn answer(
     let input = Input::parse(&body)?;
     drop(body);
     let sender = proof.map(|_| session.key_id().to_owned());
-    let sqs = Sqs { gateway: Gateway::new(node, session), addresses, sender, attempts };
+    let sqs = Sqs { client: operations.client(session), addresses, sender, attempts };
     sqs.run(target.strip_prefix("AmazonSQS.").unwrap_or_default(), input).await
 }
 

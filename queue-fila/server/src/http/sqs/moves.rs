@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use felix_fila_wire::fila::limits::check_queue;
+use fila_broker::{Definition, Listing, Move, MoveState, clock::system_time, split_name};
 use fila_core::Side;
 use serde_json::{Map, Value, json};
 
@@ -11,12 +12,6 @@ use super::{
     attributes::is_fifo,
     error::{Error, Kind, Result, invalid},
     input::Input,
-};
-use crate::{
-    clock,
-    gateway::Listing,
-    meta::{Definition, Move, MoveState},
-    node::split_name,
 };
 
 /// How many tasks a queue remembers.
@@ -50,27 +45,27 @@ impl Sqs {
         let (source, to) = (source(&mut input)?, arn(&mut input, "DestinationArn")?);
         let rate = input.number("MaxNumberOfMessagesPerSecond", 1..=500)?;
         input.finish()?;
-        let profile = self.gateway.profile(&source).await.map_err(not_found)?;
+        let config = self.client.config(&source).await.map_err(not_found)?;
         let listing = Listing::SourcesOf(source.clone());
-        let mut origins = self.gateway.list_queues(listing, String::new(), usize::MAX).await?;
+        let mut origins = self.client.list_queues(listing, String::new(), usize::MAX).await?;
         if origins.is_empty() {
             return Err(invalid(format!("{source:?} is not the dead-letter queue of any queue")));
         }
         if let Some(to) = &to {
-            let target = self.gateway.profile(to).await.map_err(not_found)?;
-            let is_alike = is_fifo(&target.definition) == is_fifo(&profile.definition);
+            let target = self.client.config(to).await.map_err(not_found)?;
+            let is_alike = is_fifo(&target.definition) == is_fifo(&config.definition);
             if !is_alike || *to == source || split_name(to)?.1 == Side::Dead {
                 return Err(invalid("the destination must be another queue of the source's kind"));
             }
             origins.clear();
         }
-        let counts = self.gateway.counts(&source).await?;
+        let counts = self.client.counts(&source).await?;
         let task = Move {
             id: fastrand::u64(..),
             to,
             origins,
             rate,
-            started_at: clock::now().wall,
+            started_at: system_time(),
             to_move: counts.depth + counts.in_flight,
             moved: 0,
             state: MoveState::Running,
@@ -86,7 +81,7 @@ impl Sqs {
             tasks.truncate(HISTORY);
             Ok(())
         };
-        self.gateway.edit_queue("start_move", &source, start).await.map_err(not_found)??;
+        self.client.edit_queue("start_move", &source, start).await.map_err(not_found)??;
         Ok(answer)
     }
 
@@ -103,7 +98,7 @@ impl Sqs {
             Ok::<_, Error>(task.moved)
         };
         let moved =
-            self.gateway.edit_queue("cancel_move", &source, cancel).await.map_err(not_found)??;
+            self.client.edit_queue("cancel_move", &source, cancel).await.map_err(not_found)??;
         Ok(json!({ "ApproximateNumberOfMessagesMoved": moved }))
     }
 
@@ -111,8 +106,8 @@ impl Sqs {
         let source = source(&mut input)?;
         let most = input.number("MaxResults", 1..=HISTORY as u32)?.unwrap_or(1) as usize;
         input.finish()?;
-        let profile = self.gateway.profile(&source).await.map_err(not_found)?;
-        let tasks = profile.definition.controls(split_name(&source)?.1).moves.iter().take(most);
+        let config = self.client.config(&source).await.map_err(not_found)?;
+        let tasks = config.definition.controls(split_name(&source)?.1).moves.iter().take(most);
         Ok(json!({ "Results": tasks.map(|task| self.show_move(&source, task)).collect::<Value>() }))
     }
 

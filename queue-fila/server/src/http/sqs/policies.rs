@@ -1,12 +1,12 @@
 //! The two attributes that are JSON: where a queue's dead letters go, and whose it takes.
 
 use felix_fila_wire::fila::settings::QueueSettings;
+use fila_broker::Definition;
 use fila_core::Side;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::address::{Addresses, name_in_arn};
-use crate::meta::Definition;
 
 /// A `RedrivePolicy`: the dead-letter queue and the receives before it, or none.
 #[derive(Debug, PartialEq, Eq)]

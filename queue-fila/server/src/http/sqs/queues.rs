@@ -6,6 +6,7 @@ use felix_fila_wire::fila::{
     admin::{Call, PAGE},
     limits::check_queue,
 };
+use fila_broker::{Definition, Listing, split_name};
 use fila_core::Side;
 use serde_json::{Value, json};
 
@@ -18,7 +19,6 @@ use super::{
     policies::Redrive,
     tags,
 };
-use crate::{gateway::Listing, meta::Definition, node::split_name};
 
 impl Sqs {
     /// Succeeds for a queue that exists, if that has the attributes and tags that are given.
@@ -38,7 +38,7 @@ impl Sqs {
         attributes::apply(&mut new, &values)?;
         tags::add(&mut new, &tags)?;
         self.check_redrive(&new, &values).await?;
-        match self.gateway.create_queue(new).await {
+        match self.client.create_queue(new).await {
             Err(fault) if fault.code == Code::EXISTS => self.compare(&name, &values, &tags).await?,
             created => created?,
         }
@@ -46,14 +46,14 @@ impl Sqs {
     }
 
     async fn compare(&self, name: &str, values: &Values, tags: &Values) -> Result<()> {
-        let old = self.gateway.profile(name).await?;
+        let old = self.client.config(name).await?;
         let mut new = old.definition.clone();
         let differs = |what: &str| {
             Kind::QueueNameExists.because(format!("{name:?} exists with other {what}"))
         };
         attributes::apply(&mut new, values).map_err(|_| differs("attributes"))?;
-        let show = |profile| attributes::show(profile, Side::Main, None, &self.addresses);
-        let new = self.gateway.profile_of(new);
+        let show = |config| attributes::show(config, Side::Main, None, &self.addresses);
+        let new = self.client.config_of(new);
         let (before, after) = (show(&old), show(&new));
         if let Some(name) = values.keys().find(|name| before.get(*name) != after.get(*name)) {
             return Err(differs(name));
@@ -68,7 +68,7 @@ impl Sqs {
         let Some(target) = policy.as_ref().and_then(|policy| policy.target(source)) else {
             return Ok(());
         };
-        let target = self.gateway.profile(target).await.map_err(Error::from);
+        let target = self.client.config(target).await.map_err(Error::from);
         let target = target.map_err(|error| error.if_missing(Kind::InvalidAttributeValue))?;
         if attributes::is_fifo(&target.definition) != attributes::is_fifo(source) {
             let why = "RedrivePolicy: either both queues are FIFO queues, or neither is";
@@ -83,7 +83,7 @@ impl Sqs {
         input.optional::<String>("QueueOwnerAWSAccountId")?;
         input.finish()?;
         check_queue(&name).map_err(|why| Kind::QueueDoesNotExist.because(why))?;
-        self.gateway.profile(&name).await?;
+        self.client.config(&name).await?;
         Ok(json!({ "QueueUrl": self.addresses.url(&name) }))
     }
 
@@ -94,7 +94,7 @@ impl Sqs {
 
     pub(super) async fn list_sources(&self, mut input: Input) -> Result<Value> {
         let name = input.queue()?;
-        self.gateway.profile(&name).await?;
+        self.client.config(&name).await?;
         let mut page = self.list(input, Listing::SourcesOf(name), "queueUrls").await?;
         if page.get("queueUrls").is_none() {
             page["queueUrls"] = json!([]);
@@ -110,7 +110,7 @@ impl Sqs {
         input.finish()?;
         let count = most.unwrap_or(PAGE) as usize;
         let (names, mut page) =
-            (self.gateway.list_queues(listing, after, count + 1).await?, json!({}));
+            (self.client.list_queues(listing, after, count + 1).await?, json!({}));
         if most.is_some() && names.len() > count {
             page["NextToken"] = BASE64_URL_SAFE_NO_PAD.encode(&names[count - 1]).into();
         }
@@ -126,13 +126,13 @@ impl Sqs {
         if let Some(name) = wanted.iter().find(|name| !attributes::NAMES.contains(&name.as_str())) {
             return Err(Kind::InvalidAttributeName.because(format!("a queue has no {name:?}")));
         }
-        let profile = self.gateway.profile(&name).await?;
+        let config = self.client.config(&name).await?;
         let counts = match wanted.iter().any(|one| one == "All" || one.starts_with("Approximate")) {
-            true => Some(self.gateway.counts(&name).await?),
+            true => Some(self.client.counts(&name).await?),
             false => None,
         };
         let mut values =
-            attributes::show(&profile, split_name(&name)?.1, counts.as_ref(), &self.addresses);
+            attributes::show(&config, split_name(&name)?.1, counts.as_ref(), &self.addresses);
         values.retain(|name, _| wanted.iter().any(|one| one == name || one == "All"));
         Ok(if values.is_empty() { json!({}) } else { json!({ "Attributes": values }) })
     }
@@ -140,21 +140,21 @@ impl Sqs {
     pub(super) async fn set_attributes(&self, mut input: Input) -> Result<Value> {
         let (name, values): (_, Values) = (input.queue()?, input.required("Attributes")?);
         input.finish()?;
-        self.check_redrive(&self.gateway.profile(&name).await?.definition, &values).await?;
+        self.check_redrive(&self.client.config(&name).await?.definition, &values).await?;
         self.edit("update_queue", &name, move |queue| attributes::apply(queue, &values)).await
     }
 
     pub(super) async fn purge_queue(&self, mut input: Input) -> Result<Value> {
         let queue = input.queue()?;
         input.finish()?;
-        self.gateway.admin::<u64>(&Call::PurgeAll { queue }).await?;
+        self.client.admin::<u64>(&Call::PurgeAll { queue }).await?;
         Ok(json!({}))
     }
 
     pub(super) async fn delete_queue(&self, mut input: Input) -> Result<Value> {
         let queue = input.queue()?;
         input.finish()?;
-        self.gateway.admin::<()>(&Call::DeleteQueue { queue }).await?;
+        self.client.admin::<()>(&Call::DeleteQueue { queue }).await?;
         Ok(json!({}))
     }
 
@@ -168,7 +168,7 @@ impl Sqs {
         if let (queue, Side::Dead) = split_name(name)? {
             return Err(Fault::invalid(format!("{name:?} is changed with {queue:?}")).into());
         }
-        self.gateway.edit_queue(operation, name, move |queue, _| edit(queue)).await??;
+        self.client.edit_queue(operation, name, move |queue, _| edit(queue)).await??;
         Ok(json!({}))
     }
 }

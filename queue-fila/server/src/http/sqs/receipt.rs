@@ -50,7 +50,7 @@ impl Sqs {
         entries: Vec<Input>,
         action: Reading,
     ) -> Result<Vec<Result<Value>>> {
-        let number = self.gateway.profile_for(Consume, queue).await?.definition.number;
+        let number = self.client.config_for(Consume, queue).await?.definition.number;
         let settlement = |mut input: Input| {
             let (handle, action) =
                 (input.required::<String>("ReceiptHandle")?, action(&mut input)?);
@@ -61,7 +61,7 @@ impl Sqs {
             Ok(Settlement { id, token, action })
         };
         batch::each(entries.into_iter().map(settlement).collect(), |sound| async move {
-            let results = self.gateway.settle(queue, sound.clone()).await?;
+            let results = self.client.settle(queue, sound.clone()).await?;
             let mut late = Vec::new();
             let outcome = |(settlement, result): (Settlement, Settled)| {
                 match (&settlement.action, result) {
@@ -75,7 +75,7 @@ impl Sqs {
             // A message whose lease was just ending is at rest by now. One that has been received
             // again stays, and SQS calls that a success too.
             if !late.is_empty() {
-                self.gateway.settle(queue, late).await?;
+                self.client.settle(queue, late).await?;
             }
             Ok(outcomes)
         })

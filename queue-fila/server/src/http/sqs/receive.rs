@@ -5,6 +5,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use felix_fila_auth::Kind::Consume;
 use felix_fila_wire::fila::{Action, Delivery, Settled, Settlement};
+use fila_broker::{Origin, Take};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -16,7 +17,6 @@ use super::{
     message::{self, Attributes},
     receipt, send,
 };
-use crate::{gateway::Take, moves::Origin};
 
 const SYSTEM: [&str; 9] = [
     "SenderId",
@@ -50,12 +50,12 @@ impl Sqs {
             return Err(invalid("a request may name 256 attributes"));
         }
 
-        let profile = self.gateway.profile_for(Consume, &queue).await?;
-        let is_fifo = attributes::is_fifo(&profile.definition);
-        let wait = Duration::from_secs(wait.unwrap_or(profile.definition.sqs.wait_s).into());
+        let config = self.client.config_for(Consume, &queue).await?;
+        let is_fifo = attributes::is_fifo(&config.definition);
+        let wait = Duration::from_secs(wait.unwrap_or(config.definition.sqs.wait_s).into());
         let take = Take { queue: &queue, count, lease_ms, wait };
         let deliveries = match attempt {
-            None => self.gateway.take(take).await?,
+            None => self.client.take(take).await?,
             Some(attempt) if is_fifo => self.take_again(take, &attempt).await?,
             Some(_) => return Err(invalid("only a FIFO queue takes a ReceiveRequestAttemptId")),
         };
@@ -94,13 +94,13 @@ impl Sqs {
                 action: Action::Extend(take.lease_ms.unwrap_or(lease_ms)),
             };
             let renewals = deliveries.iter().map(renew).collect();
-            let mut settled = self.gateway.settle(take.queue, renewals).await?.into_iter();
+            let mut settled = self.client.settle(take.queue, renewals).await?.into_iter();
             deliveries.retain(|_| settled.next() == Some(Settled::Done));
             if !deliveries.is_empty() {
                 return Ok(deliveries);
             }
         }
-        let deliveries = self.gateway.take(take).await?;
+        let deliveries = self.client.take(take).await?;
         self.attempts.note(attempt, &deliveries);
         Ok(deliveries)
     }

@@ -2,6 +2,7 @@
 
 use felix_fila_auth::Kind::Produce;
 use felix_fila_wire::{fila::NewMessage, headers::Headers};
+use fila_broker::Definition;
 use serde_json::{Value, json};
 
 use super::{
@@ -13,7 +14,6 @@ use super::{
     message::{self, Attributes},
     signature::sha256,
 };
-use crate::meta::Definition;
 
 /// A message that SQS would take.
 struct Outgoing {
@@ -36,8 +36,8 @@ impl Sqs {
     }
 
     async fn send_all(&self, queue: &str, entries: Vec<Input>) -> Result<Vec<Result<Value>>> {
-        let profile = self.gateway.profile_for(Produce, queue).await?;
-        let definition = &profile.definition;
+        let config = self.client.config_for(Produce, queue).await?;
+        let definition = &config.definition;
         let entries: Vec<_> =
             entries.into_iter().map(|one| self.outgoing(definition, one)).collect();
         let size: usize = entries.iter().flatten().map(|one| one.size).sum();
@@ -49,7 +49,7 @@ impl Sqs {
         batch::each(entries, |sound| async {
             let (messages, answers): (_, Vec<_>) =
                 sound.into_iter().map(|one| (one.message, one.digests)).unzip();
-            let results = self.gateway.enqueue(queue, messages).await?.into_iter().zip(answers);
+            let results = self.client.enqueue(queue, messages).await?.into_iter().zip(answers);
             let outcomes = results.map(|(result, mut answer)| {
                 let id = result?.id;
                 answer["MessageId"] = address::message_id(id).into();

@@ -1,5 +1,6 @@
 //! A queue's tags.
 
+use fila_broker::Definition;
 use serde_json::{Value, json};
 
 use super::{
@@ -8,7 +9,6 @@ use super::{
     error::{Result, invalid},
     input::{Input, missing},
 };
-use crate::meta::Definition;
 
 const MOST: usize = 50;
 
@@ -32,7 +32,7 @@ impl Sqs {
     pub(super) async fn tags(&self, mut input: Input) -> Result<Value> {
         let name = input.queue()?;
         input.finish()?;
-        let tags = &self.gateway.profile(&name).await?.definition.tags;
+        let tags = &self.client.config(&name).await?.definition.tags;
         Ok(if tags.is_empty() { json!({}) } else { json!({ "Tags": tags }) })
     }
 

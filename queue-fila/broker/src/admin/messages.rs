@@ -1,0 +1,115 @@
+//! Peeking at, purging and redriving messages.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use felix_fila_wire::{
+    fila::{
+        Fault, MessageId,
+        admin::{PAGE, Page, Peeked},
+    },
+    headers::Headers,
+};
+use fila_core::{Body, Bulk, Key, Message, Seq, Side};
+use fila_replication::Storage;
+
+use super::internal;
+use crate::{catalog::Catalog, limits, queue::portion, translate};
+
+/// How many messages one page looks through for those of a key.
+const SCAN: usize = 65_536;
+
+pub(super) async fn peek(
+    catalog: &Catalog,
+    storage: &Storage,
+    name: &str,
+    count: u32,
+    key: Option<String>,
+    after: Option<String>,
+) -> Result<Page<Peeked>, Fault> {
+    let (queue, side) = catalog.queue(name)?;
+    let after: Option<MessageId> =
+        after.map(|id| id.parse()).transpose().map_err(Fault::invalid)?;
+    let start = after.map_or(0, |id| id.seq.saturating_add(1));
+    let (mut found, mut next): (Vec<(Seq, Message, bool)>, Option<Seq>) = queue.read(|ledger| {
+        let (mut found, mut last) = (Vec::new(), None);
+        for (seen, (seq, message)) in ledger.messages(side).from(start).enumerate() {
+            if seen == SCAN || found.len() == count.clamp(1, PAGE) as usize {
+                return (found, last);
+            }
+            if key.is_none() || message.key.name() == key.as_deref() {
+                found.push((seq, message.clone(), ledger.image().leases.contains_key(&seq)));
+            }
+            last = Some(seq);
+        }
+        (found, None)
+    });
+    let fitting = portion(found.iter().map(|(_, message, _)| message.body), limits::PAGE_BYTES);
+    if fitting < found.len() {
+        found.truncate(fitting);
+        next = found.last().map(|(seq, ..)| *seq);
+    }
+
+    let bodies: Vec<(Seq, Body)> =
+        found.iter().map(|(seq, message, _)| (*seq, message.body)).collect();
+    let (reader, log) = (queue.clone(), storage.log.clone());
+    let contents = storage
+        .executor
+        .spawn(move || reader.contents(&log, &bodies))
+        .await
+        .map_err(internal)?
+        .map_err(internal)?;
+    let items =
+        found.into_iter().zip(contents).filter_map(|((seq, message, in_flight), content)| {
+            let content = content?;
+            Some(Peeked {
+                id: queue.id(seq),
+                fairness_key: message.key.name().map(str::to_owned),
+                in_flight,
+                attempts: message.attempts,
+                enqueued_at: message.enqueued_at,
+                due_at: message.due(),
+                expires_at: message.expires(),
+                cause: message.cause().map(translate::cause),
+                headers: pairs(&content.headers),
+                attributes: pairs(&content.attributes),
+                payload_base64: BASE64_STANDARD.encode(&content.payload),
+            })
+        });
+    Ok(Page { items: items.collect(), next: next.map(|seq| queue.id(seq).to_string()) })
+}
+
+pub(super) async fn purge(
+    catalog: &Catalog,
+    name: &str,
+    key: Option<String>,
+) -> Result<u64, Fault> {
+    let (queue, side) = catalog.queue(name)?;
+    queue.bulk(Bulk::Purge(side, only(key))).await
+}
+
+pub(super) async fn purge_all(catalog: &Catalog, name: &str) -> Result<u64, Fault> {
+    let (queue, side) = catalog.queue(name)?;
+    queue.bulk(Bulk::PurgeAll(side)).await
+}
+
+pub(super) async fn redrive(
+    catalog: &Catalog,
+    name: &str,
+    count: Option<u64>,
+    key: Option<String>,
+) -> Result<u64, Fault> {
+    match catalog.queue(name)? {
+        (queue, Side::Dead) => queue.bulk(Bulk::Redrive(only(key), count)).await,
+        (queue, Side::Main) => Err(Fault::invalid(format!(
+            "only a dead-letter queue can be redriven; name \"{}\"",
+            queue.name_of(Side::Dead)
+        ))),
+    }
+}
+
+fn only(key: Option<String>) -> Option<Key> {
+    key.map(|key| Key::new(Some(key)))
+}
+
+fn pairs<C: FromIterator<(String, String)>>(headers: &Headers) -> C {
+    headers.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}

@@ -1,0 +1,191 @@
+//! Making a sound data directory out of all that is intact in a damaged one.
+//!
+//! Where it cannot tell whether a message was acked, it keeps the message.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
+
+use fila_core::{Command, Key, Seq, Submission};
+use fila_log::{Error, Image, Location, Log};
+use fila_replication::{IDENTITY, Machine, Replica, format::entry};
+use rustix::io::Errno;
+
+use super::{
+    replay::{self, Repair, append, execute},
+    staging::{self, Staging, Totals},
+};
+use crate::{
+    format,
+    queue::QueueMachine,
+    registry::{Change, Definition, Registry},
+};
+
+/// What a repair did.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Repaired {
+    /// Nothing is lost, and nothing was changed.
+    Nothing,
+    /// It finished moving the files of an earlier restore or repair into place.
+    Resumed,
+    /// It rebuilt the directory.
+    Rebuilt {
+        /// What was saved.
+        saved: Totals,
+        /// What was damaged and what followed from it, a line each.
+        findings: Vec<String>,
+        /// Where the old files are now.
+        originals: PathBuf,
+    },
+}
+
+/// Checks all of `dir`, and rebuilds it if anything is damaged. No server may be using it.
+pub fn repair(dir: &Path) -> anyhow::Result<Repaired> {
+    rebuild(dir, false)
+}
+
+/// Makes `dir`, a stopped member of a cluster, a cluster of one with all that it has. The other
+/// members can then only join it empty.
+pub fn recover(dir: &Path) -> anyhow::Result<Repaired> {
+    rebuild(dir, true)
+}
+
+fn rebuild(dir: &Path, alone: bool) -> anyhow::Result<Repaired> {
+    if staging::lock(dir).and_then(|_lock| staging::finish_install(dir))? {
+        return Ok(Repaired::Resumed);
+    }
+    let (log, recovery) = Log::salvage(dir)?;
+    let findings = recovery.lost.iter().map(|loss| describe(&loss.error)).collect();
+    let mut repair = Repair { log, staging: Staging::begin(dir)?, findings };
+    let mut damaged: Vec<_> = recovery.lost.into_iter().filter_map(|loss| loss.entry).collect();
+    for group in recovery.groups.into_iter().filter(|group| group.id != IDENTITY) {
+        let own =
+            damaged.extract_if(.., |(id, _)| *id == group.id).map(|(_, entry)| entry).collect();
+        replay::group(&mut repair, group, own)?;
+    }
+    repair.name_orphans(recovery.cold_blobs)?;
+    repair.drop_damaged_messages()?;
+    let Repair { log, mut staging, mut findings, .. } = repair;
+    if alone {
+        findings.push(
+            "what the other nodes confirmed and this one had not received is lost: its last messages \
+             may be missing, and messages that were acked may come again"
+                .into(),
+        );
+        let queues = staging.registry.machine.queues().iter();
+        let missing = queues.filter(|(_, queue)| log.group(queue.number).last().is_none());
+        findings.extend(missing.map(|(name, _)| {
+            format!("queue \"{name}\": this node had no copy, so it is now empty")
+        }));
+    }
+    if findings.is_empty() {
+        return Ok(Repaired::Nothing);
+    }
+    for queue in staging.queues.values_mut() {
+        queue.capture().read_blobs(&log, &mut |key, from, content| {
+            queue.machine.relocate(key, from, staging.blobs.put(&content?)?);
+            Ok(())
+        })?;
+    }
+    let originals = staging::originals(dir, 1)?;
+    Ok(Repaired::Rebuilt { saved: staging.install(Some(&originals))?, findings, originals })
+}
+
+impl Repair {
+    /// Gives a queue to messages whose own is lost, and drops the groups of deleted queues.
+    fn name_orphans(&mut self, mut unowned: Vec<Location>) -> anyhow::Result<()> {
+        let (registry, queues) = (&mut self.staging.registry.machine, &mut self.staging.queues);
+        let named: HashSet<u64> = registry.queues().values().map(|queue| queue.number).collect();
+        if self.findings.is_empty() {
+            queues.retain(|id, _| named.contains(id));
+        }
+        if !unowned.is_empty() {
+            let mut owned = HashSet::new();
+            queues
+                .values_mut()
+                .for_each(|queue| queue.capture().blobs(&mut |_, blob| _ = owned.insert(blob.at)));
+            unowned.retain(|blob| !owned.contains(&blob.at));
+            let id = queues.keys().map(|id| id + 1).fold(registry.next_number(), u64::max);
+            let queue = queues.entry(id).or_insert(Replica::new(QueueMachine::default()));
+            let bare = |blob| Submission {
+                key: Key::default(),
+                weight: None,
+                extra: None,
+                seen: None,
+                body: format::body(blob),
+            };
+            append(&mut queue.machine.ledger, unowned.into_iter().map(bare));
+        }
+        queues.retain(|id, queue| named.contains(id) || queue.machine.ledger.live_bytes() > 0);
+        for id in queues.keys().filter(|id| !named.contains(id)) {
+            let name = define(registry, *id)?;
+            self.findings.push(format!(
+                "queue {id}: its name and settings are lost, and its messages are now in \"{name}\""
+            ));
+        }
+        Ok(())
+    }
+
+    fn drop_damaged_messages(&mut self) -> anyhow::Result<()> {
+        for (id, queue) in &mut self.staging.queues {
+            let mut lost: Vec<Seq> = Vec::new();
+            queue.capture().read_blobs(&self.log, &mut |seq, _, content| match content {
+                Err(error) if is_loss(&error) => {
+                    lost.push(seq);
+                    Ok(())
+                }
+                other => other.map(drop).map_err(Into::into),
+            })?;
+            lost.sort_unstable();
+            for run in lost.chunk_by(|a, b| a + 1 == *b) {
+                let lost = replay::lost(*id, run[0], run[run.len() - 1]);
+                self.findings.push(format!("queue {id}: {lost}"));
+            }
+            execute(&mut queue.machine.ledger, lost.into_iter().map(Command::Remove).collect());
+        }
+        self.name_findings();
+        Ok(())
+    }
+
+    /// Puts each queue's name in place of its number.
+    fn name_findings(&mut self) {
+        let registry = &self.staging.registry.machine;
+        for Definition { name, number, .. } in registry.queues().values().map(|queue| &**queue) {
+            let prefix = format!("queue {number}:");
+            for finding in self.findings.iter_mut().filter(|finding| finding.starts_with(&prefix)) {
+                finding.replace_range(..prefix.len(), &format!("queue \"{name}\":"));
+            }
+        }
+    }
+}
+
+/// The error, without its advice to run a repair.
+fn describe(error: &Error) -> String {
+    match error {
+        Error::Damaged { file, what } => format!("{file:?} is damaged: {what}"),
+        error => error.to_string(),
+    }
+}
+
+/// Whether a failed read is the data's fault, as a bad sector is, rather than this process's.
+fn is_loss(error: &Error) -> bool {
+    match error {
+        Error::Io { cause, .. } => cause.raw_os_error() == Some(Errno::IO.raw_os_error()),
+        error => matches!(error, Error::Damaged { .. } | Error::Moved),
+    }
+}
+
+fn define(registry: &mut Registry, number: u64) -> anyhow::Result<String> {
+    let mut name = format!("recovered-{number}");
+    while registry.queue(&name).is_some() {
+        name.push('_');
+    }
+    let change = Change::PutQueue(Box::new(Definition {
+        name: name.clone(),
+        number,
+        ..Definition::default()
+    }));
+    registry.apply(0, &entry::encode(format::CHANGE, &change), 0)?;
+    Ok(name)
+}

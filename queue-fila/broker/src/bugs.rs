@@ -1,0 +1,28 @@
+//! Bugs that the cluster simulation plants, to show that it would find them.
+//!
+//! Only a build with `--cfg fila_sim` has them.
+
+use std::cell::Cell;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Bug {
+    /// A new grantor does not wait for the tokens of the last to run out.
+    GrantorDoesNotWait,
+    /// An enqueue that is sent again is taken for a new one.
+    ResendIsNotRecognised,
+    /// A queue's snapshot lacks its leases.
+    SnapshotOmitsLeases,
+}
+
+thread_local! {
+    static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
+}
+
+/// Gives `bug` to every node on this thread.
+pub fn plant(bug: Bug) {
+    PLANTED.set(Some(bug));
+}
+
+pub(crate) fn is_planted(bug: Bug) -> bool {
+    cfg!(fila_sim) && PLANTED.get() == Some(bug)
+}

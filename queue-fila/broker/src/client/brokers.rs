@@ -1,0 +1,45 @@
+//! What Felix brokers ask of their control plane.
+
+use bytes::Bytes;
+use felix_fila_auth::Kind;
+use felix_fila_wire::{
+    control_plane::{Change, MAX_NAME_BYTES, Report, STORE_PREFIX},
+    fila::Fault,
+};
+
+use super::Client;
+use crate::{access::refusal, admin::config};
+
+impl Client {
+    /// Takes a broker's report, and gives the JSON of the answer.
+    pub async fn report_broker(&self, report: &Report) -> Result<Bytes, Fault> {
+        self.check_broker("broker_sync", &report.broker.id)?;
+        self.admin.control_plane.sync(report).await
+    }
+
+    /// Sets or deletes a key of the runtime store for a broker, and says whether it was set before.
+    pub async fn change_broker_store(&self, change: Change) -> Result<bool, Fault> {
+        let (Change { broker, key, value }, meta) = (change, &self.admin.definitions.meta);
+        self.check_broker("broker_store", &broker)?;
+        if !key.starts_with(STORE_PREFIX) {
+            let why = format!("a broker may only change keys under {STORE_PREFIX}");
+            return Err(Fault::invalid(why));
+        }
+        let (operation, existed) = match value {
+            Some(value) => {
+                meta.sync().await?;
+                let existed = meta.store.get(&key).is_some();
+                config::set(meta, key.clone(), value, None).await?;
+                ("set_config", existed)
+            }
+            None => ("delete_config", config::delete(meta, key.clone()).await?),
+        };
+        self.caller.audit(operation, key);
+        Ok(existed)
+    }
+
+    fn check_broker(&self, operation: &str, broker: &str) -> Result<(), Fault> {
+        let id = &broker[..broker.floor_char_boundary(MAX_NAME_BYTES)];
+        self.caller.check(operation, Kind::Broker, id).map_err(refusal)
+    }
+}

@@ -1,0 +1,100 @@
+//! The operations, one call at a time, for a caller that has no connection of its own.
+
+mod brokers;
+mod queues;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use felix_fila_auth::{Kind, Session as Caller};
+use felix_fila_wire::fila::{
+    Accepted, Delivery, Enqueue, Fault, NewMessage, Settled, Settlement, admin::Call,
+};
+use serde::de::DeserializeOwned;
+
+pub use self::queues::Listing;
+use crate::{
+    access::Operation,
+    admin::{self, Admin},
+    routing::{Pool, Take},
+};
+
+/// Each call checks its caller's grant, and waits out an election. It may be cancelled, and then may
+/// or may not take effect.
+#[derive(Clone)]
+pub struct Client {
+    caller: Caller,
+    pool: Arc<Pool>,
+    admin: Arc<Admin>,
+}
+
+impl Client {
+    pub(crate) fn new(caller: Caller, pool: Arc<Pool>, admin: Arc<Admin>) -> Self {
+        Self { caller, pool, admin }
+    }
+
+    /// Adds messages, and says what became of each once they are on disk.
+    pub async fn enqueue(
+        &self,
+        queue: &str,
+        messages: Vec<NewMessage>,
+    ) -> Result<Vec<Result<Accepted, Fault>>, Fault> {
+        Operation::using(Kind::Produce, queue).check(&self.caller)?;
+        self.pool.enqueue(Enqueue { queue: queue.into(), messages, ..Enqueue::default() }).await
+    }
+
+    /// Leases the first messages that can be delivered, or none once the wait is over. Cancelling
+    /// it costs no message an attempt.
+    pub async fn take(&self, take: Take<'_>) -> Result<Vec<Delivery>, Fault> {
+        let loss_of_grant = async {
+            let mut caller = self.caller.clone();
+            loop {
+                Operation::consuming(take.queue).check(&caller)?;
+                caller.changed().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            denied = loss_of_grant => denied,
+            taken = self.pool.take(take) => taken,
+        }
+    }
+
+    /// Acts on leases, whichever node gave them out.
+    pub async fn settle(
+        &self,
+        queue: &str,
+        settlements: Vec<Settlement>,
+    ) -> Result<Vec<Settled>, Fault> {
+        Operation::settling(queue).check(&self.caller)?;
+        self.pool.settle(queue, settlements).await
+    }
+
+    /// The result of an admin call.
+    pub async fn admin<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Fault> {
+        serde_json::from_slice(&self.call(call.clone()).await?).map_err(admin::internal)
+    }
+
+    /// The JSON result of the admin call in `json`.
+    pub async fn admin_json(&self, json: &[u8]) -> Result<Bytes, Fault> {
+        self.call(admin::parse(json)?).await
+    }
+
+    async fn call(&self, call: Call) -> Result<Bytes, Fault> {
+        self.to_the_end(move |Self { caller, admin, .. }| {
+            let call = call.clone();
+            async move { admin.answer(&caller, call).await }
+        })
+        .await
+    }
+
+    /// Retries `attempt` through an election. Once begun it goes on without its caller, so that
+    /// whatever takes effect is audited.
+    async fn to_the_end<T: Send + 'static, F: Future<Output = Result<T, Fault>> + Send>(
+        &self,
+        mut attempt: impl FnMut(Self) -> F + Send + 'static,
+    ) -> Result<T, Fault> {
+        let client = self.clone();
+        self.pool.detach(async move { client.pool.retry(|| attempt(client.clone())).await }).await?
+    }
+}

@@ -1,0 +1,141 @@
+//! Felix's control plane: which brokers are live, and the view that they serve from.
+//!
+//! Joins, leaves and expiries are committed in the meta group. Heartbeats are known to its leader
+//! alone, so any other node passes a report on to that.
+
+mod heartbeats;
+mod view;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use felix_fila_wire::{
+    control_plane::{Broker, MAX_BROKERS, Report},
+    fila::{Code, Fault, admin::BrokerReport},
+};
+use fila_replication::{HEARTBEAT, transport::encode};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use self::{heartbeats::Heartbeats, view::Published};
+use crate::{
+    meta::Meta,
+    peer_calls::PeerCall,
+    registry::{Brokers, Change},
+};
+
+/// What the meta group's leader knows besides the registry.
+pub(crate) struct ControlPlane {
+    meta: Arc<Meta>,
+    heartbeats: Mutex<Heartbeats>,
+    published: Mutex<Option<Published>>,
+}
+
+impl ControlPlane {
+    pub(crate) fn new(meta: Arc<Meta>) -> Self {
+        Self { meta, heartbeats: Mutex::default(), published: Mutex::default() }
+    }
+
+    /// Takes a report whose sender has the grant for it, and gives the JSON of the answer.
+    pub(crate) async fn sync(&self, report: &Report) -> Result<Bytes, Fault> {
+        report.check().map_err(Fault::invalid)?;
+        let Some(leader) = self.meta.leader()? else { return self.answer(report).await };
+        leader.call_raw(&PeerCall::BrokerReport, vec![encode(report)?]).await
+    }
+
+    /// As [`sync`](Self::sync), for a report that another node has passed on.
+    pub(crate) async fn answer_relayed(&self, json: &[u8]) -> Result<Bytes, Fault> {
+        let report = serde_json::from_slice(json).map_err(|why| Fault::invalid(why.to_string()))?;
+        self.answer(&report).await
+    }
+
+    async fn answer(&self, report: &Report) -> Result<Bytes, Fault> {
+        let deposed = || Fault::refused(Code::UNAVAILABLE, "the meta group is changing its leader");
+        let term = self.meta.group.led_term().ok_or_else(deposed)?;
+        // Before waiting for a quorum, so that a slow one expires nobody.
+        let hear = || self.heartbeats.lock().hear(report, Instant::now());
+        let known = self.meta.read(|registry| registry.brokers().clone());
+        if known
+            .live
+            .get(&report.broker.id)
+            .is_some_and(|b| b.incarnation <= report.broker.incarnation)
+        {
+            hear();
+        }
+        self.meta.sync().await?;
+        // Most reports change nothing, and need not queue behind those that do.
+        if self.meta.read(|registry| decide(registry.brokers(), report))?.is_some() {
+            self.meta
+                .change(|registry| {
+                    Ok((decide(registry.brokers(), report)?.map(Change::Brokers), ()))
+                })
+                .await?;
+            let Broker { id, incarnation, .. } = &report.broker;
+            let what = if report.leaving { "left" } else { "joined" };
+            tracing::info!(broker = id, incarnation, "a Felix broker {what}");
+            hear();
+        }
+        let cluster = self.meta.mesh.cluster.get().ok_or_else(deposed)?;
+        let mut published = self.published.lock();
+        let current = Published::refresh(&mut published, &self.meta, term, *cluster)?;
+        current.answer(report.has.as_ref())
+    }
+
+    /// While this node leads the meta group, expires the brokers that fall silent. Never returns.
+    pub(crate) async fn expire(&self) {
+        loop {
+            sleep(HEARTBEAT).await;
+            let brokers = self.meta.read(|registry| registry.brokers().clone());
+            let heartbeats = &self.heartbeats;
+            heartbeats.lock().watch(self.meta.group.led_term(), &brokers, Instant::now());
+            let is_silent = |broker: &Broker| heartbeats.lock().is_silent(broker, Instant::now());
+            if !brokers.live.values().any(is_silent) {
+                continue;
+            }
+            let expired = self.meta.change(|registry| {
+                let (before, after) = (registry.brokers(), registry.brokers().without(is_silent));
+                let is_gone =
+                    |id: &&String| after.as_ref().is_some_and(|a| !a.live.contains_key(*id));
+                let gone: Vec<String> = before.live.keys().filter(is_gone).cloned().collect();
+                Ok((after.map(Change::Brokers), gone))
+            });
+            for broker in expired.await.unwrap_or_default() {
+                tracing::warn!(broker, "a Felix broker has stopped reporting, and is expired");
+            }
+        }
+    }
+
+    /// The live brokers. Only the meta group's leader can say how each is doing.
+    pub(crate) fn brokers(&self) -> Vec<BrokerReport> {
+        let brokers = self.meta.read(|registry| registry.brokers().clone());
+        let heartbeats = self.heartbeats.lock();
+        let report = |broker: &Broker| {
+            let (at, health) = heartbeats.last(&broker.id).unzip();
+            let silent_ms = at.map(|at| at.elapsed().as_millis() as u64);
+            BrokerReport { broker: broker.clone(), silent_ms, health }
+        };
+        brokers.live.values().map(report).collect()
+    }
+}
+
+/// The brokers after `report`, if it changes them.
+fn decide(brokers: &Brokers, report: &Report) -> Result<Option<Brokers>, Fault> {
+    let Report { broker, leaving, .. } = report;
+    let is_same_run = |one: &Broker| one.id == broker.id && one.incarnation == broker.incarnation;
+    match brokers.live.get(&broker.id) {
+        _ if *leaving => Ok(brokers.without(is_same_run)),
+        Some(known) if known == broker => Ok(None),
+        Some(known) if known.incarnation > broker.incarnation => Err(Fault::refused(
+            Code::CONFLICT,
+            format!(
+                "a broker that started later is live as {}; each needs its own advertise_addr",
+                broker.id
+            ),
+        )),
+        None if brokers.live.len() >= MAX_BROKERS => Err(Fault::refused(
+            Code::LIMIT,
+            format!("the cluster has {MAX_BROKERS} brokers, which is its limit"),
+        )),
+        _ => Ok(Some(brokers.with(broker))),
+    }
+}

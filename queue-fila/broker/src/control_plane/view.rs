@@ -1,0 +1,65 @@
+//! The view that brokers are given, kept until something in it changes.
+
+use bytes::Bytes;
+use felix_fila_auth::Key;
+use felix_fila_wire::{
+    control_plane::{STORE_PREFIX, Synced, View, ViewId},
+    fila::Fault,
+};
+use fila_replication::transport::encode;
+
+use crate::meta::Meta;
+
+pub(super) struct Published {
+    /// A later leader may have numbered the same view higher, so it is good for one term only.
+    term: u64,
+    /// The version of the registry that it was last compared with.
+    checked: u64,
+    view: View<Key>,
+    /// The answer that carries it.
+    json: Bytes,
+}
+
+impl Published {
+    /// Brings `published` up to date. A view has the version that the registry had when it was first
+    /// seen, so that a change to a queue sends no broker a new one.
+    pub(super) fn refresh<'a>(
+        published: &'a mut Option<Self>,
+        meta: &Meta,
+        term: u64,
+        cluster: u64,
+    ) -> Result<&'a Self, Fault> {
+        let (version, brokers, keys, store) = meta.read(|registry| {
+            let (brokers, keys) = (registry.brokers().clone(), registry.keys().clone());
+            (registry.version(), brokers, keys, registry.config().snapshot())
+        });
+        let old = match published.take().filter(|old| old.term == term) {
+            Some(old) if old.checked == version => return Ok(published.insert(old)),
+            old => old,
+        };
+        let mut view = View {
+            id: ViewId { cluster: format!("{cluster:016x}"), version },
+            membership: brokers.membership,
+            brokers: brokers.live.values().cloned().collect(),
+            keys: keys.values().cloned().collect(),
+            store: store.list(STORE_PREFIX).map(|(k, v)| (k.into(), v.into())).collect(),
+        };
+        if let Some(old) = old {
+            view.id.version = old.view.id.version;
+            if view == old.view {
+                return Ok(published.insert(Self { checked: version, ..old }));
+            }
+            view.id.version = version;
+        }
+        let json = encode(Synced { view: Some(view.clone()) })?;
+        Ok(published.insert(Self { term, checked: version, view, json }))
+    }
+
+    /// The answer for a broker that `has` some view.
+    pub(super) fn answer(&self, has: Option<&ViewId>) -> Result<Bytes, Fault> {
+        match has == Some(&self.view.id) {
+            true => encode(Synced::<Key> { view: None }),
+            false => Ok(self.json.clone()),
+        }
+    }
+}

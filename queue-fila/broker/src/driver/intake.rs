@@ -1,0 +1,176 @@
+//! From a producer's messages to candidates for the queue: the checks, the hook and the hashes.
+
+use std::{time::Duration, vec};
+
+use felix_fila_admission::Permit;
+use felix_fila_wire::{
+    fila::{self as wire, NewMessage},
+    headers::Headers,
+};
+use fila_core::{Candidate, Key, Refusal, Sequence, Side};
+use fila_lua::{EnqueueHook, EnqueueInput, EnqueueOutput, ErrorKind, ScriptError};
+use ring::digest::{SHA256, digest};
+
+use crate::{
+    bugs::{self, Bug},
+    format::content::Content,
+    hooks::check_attributes,
+    limits,
+    metrics::HookRuns,
+    outbox::Reply,
+    queue::Ticket,
+    queue_config::QueueConfig,
+};
+
+/// An enqueue request that is ready for the leader.
+pub(super) struct Prepared {
+    pub(super) sequence: Option<Sequence>,
+    pub(super) candidates: Vec<Result<Candidate<Content>, Refusal>>,
+    /// The position of each refused one, and why it was.
+    pub(super) details: Vec<(usize, String)>,
+    pub(super) runs: HookRuns,
+    pub(super) permit: Permit,
+    pub(super) reply: Reply,
+}
+
+/// The queue's `on_enqueue`, if it has one, or why it cannot run.
+pub(super) type OnEnqueue<'a> = Option<Result<&'a mut EnqueueHook, ScriptError>>;
+
+type Refused = (Refusal, String);
+
+/// An enqueue request on its way to being [`Prepared`].
+pub(super) struct Intake {
+    messages: vec::IntoIter<NewMessage>,
+    so_far: Prepared,
+    ticket: Ticket,
+    /// The time that this request's hooks ran only to be stopped.
+    lost: Duration,
+    last_key: Key,
+    redriven: bool,
+}
+
+impl Intake {
+    pub(super) fn new(request: wire::Enqueue, mut ticket: Ticket, reply: Reply) -> Self {
+        let sequence = request.sequence.filter(|_| !bugs::is_planted(Bug::ResendIsNotRecognised));
+        let sequence = sequence.map(|wire::Sequence { producer, number, oldest }| Sequence {
+            producer,
+            number,
+            oldest,
+        });
+        let (details, runs, lost, last_key) = Default::default();
+        let candidates = Vec::with_capacity(request.messages.len());
+        let permit = std::mem::take(&mut ticket.permit);
+        let so_far = Prepared { sequence, candidates, details, runs, permit, reply };
+        let (messages, redriven) = (request.messages.into_iter(), request.redriven);
+        Self { messages, so_far, ticket, lost, last_key, redriven }
+    }
+
+    pub(super) fn connection(&self) -> u64 {
+        self.ticket.connection
+    }
+
+    /// Takes in at least one message, and more until `is_over`. Says whether that was all of them.
+    /// Blocks while the hook runs, if there is one.
+    pub(super) fn advance(
+        &mut self,
+        config: &QueueConfig,
+        mut hook: OnEnqueue,
+        is_over: impl Fn() -> bool,
+    ) -> bool {
+        while let Some(message) = self.messages.next() {
+            let candidate = self.candidate(message, config, &mut hook);
+            let Prepared { candidates, details, .. } = &mut self.so_far;
+            let position = candidates.len();
+            candidates.push(candidate.map_err(|(refusal, detail)| {
+                details.push((position, detail));
+                refusal
+            }));
+            if is_over() {
+                break;
+            }
+        }
+        self.messages.len() == 0
+    }
+
+    pub(super) fn finish(self) -> Prepared {
+        self.so_far
+    }
+
+    fn candidate(
+        &mut self,
+        message: NewMessage,
+        config: &QueueConfig,
+        hook: &mut OnEnqueue,
+    ) -> Result<Candidate<Content>, Refused> {
+        let policy = &config.policies[Side::Main as usize];
+        let check_delay = |delay| policy.check_delay(delay, message.ttl_ms);
+        let checked = message.check().and_then(|()| message.delay_ms.map_or(Ok(()), check_delay));
+        checked.map_err(|why| (Refusal::Invalid, why))?;
+        let output = self.run_hook(config, hook, &message.headers, message.payload.len());
+        let output =
+            output.map_err(|why| (Refusal::Script, format!("on_enqueue failed: {why}")))?;
+        let name = output.fairness_key.or(message.fairness_key);
+        if name.as_deref() != self.last_key.name() {
+            self.last_key = Key::new(name);
+        }
+        let key = self.last_key.clone();
+        let body = Content {
+            headers: message.headers,
+            attributes: output.attributes,
+            payload: message.payload,
+        };
+        Ok(Candidate {
+            group: Self::group(config, &key, &body)?,
+            weight: output.weight.or(message.weight),
+            delay: message.delay_ms,
+            ttl: message.ttl_ms,
+            fingerprint: message.idempotency_key.as_deref().map(hash),
+            redriven: self.redriven,
+            key,
+            body,
+        })
+    }
+
+    fn run_hook(
+        &mut self,
+        config: &QueueConfig,
+        hook: &mut OnEnqueue,
+        headers: &Headers,
+        payload_size: usize,
+    ) -> Result<EnqueueOutput, String> {
+        let Some(hook) = hook else { return Ok(EnqueueOutput::default()) };
+        if self.lost >= limits::HOOK_TIMEOUTS {
+            return Err("it ran out of time on too many messages sent with this one".into());
+        }
+        let queue = &config.definition.name;
+        let hook = hook.as_mut().map_err(|error| error.clone());
+        let output = hook.and_then(|hook| hook.run(EnqueueInput { queue, headers, payload_size }));
+        let output = self.so_far.runs.count(output).map_err(|error| {
+            if error.kind() == ErrorKind::Timeout {
+                self.lost += config.lua.timeout;
+            }
+            error.to_string()
+        })?;
+        check_attributes(&output.attributes).map(|()| output)
+    }
+
+    fn group(config: &QueueConfig, key: &Key, body: &Content) -> Result<Option<u64>, Refused> {
+        let (Some(selector), Some(name)) = (&config.order_by, &config.definition.settings.order_by)
+        else {
+            return Ok(None);
+        };
+        let missing = || {
+            (Refusal::Invalid, format!("the queue is ordered by {name}, which the message lacks"))
+        };
+        selector
+            .select(key, body)
+            .map(|value| Some(u64::from_le_bytes(hash(value))))
+            .ok_or_else(missing)
+    }
+}
+
+/// The start of `text`'s SHA-256. These are stored, so the function is part of the disk format.
+fn hash<const N: usize>(text: &str) -> [u8; N] {
+    let hash = digest(&SHA256, text.as_bytes());
+    std::array::from_fn(|index| hash.as_ref()[index])
+}

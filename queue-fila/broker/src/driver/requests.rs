@@ -1,0 +1,231 @@
+//! What a queue's driver does with each input.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use felix_fila_wire::fila::{self as wire, Accepted, Code, Fault, Response, Settled};
+use fila_core::{Action, Admission, ConsumerId, Ledger, Refusal, Seq, Side, Token};
+use fila_replication::stopping;
+use tokio::sync::oneshot;
+
+use super::{
+    Answer, Driver,
+    intake::{Intake, Prepared},
+};
+use crate::{
+    limits,
+    outbox::{Outbox, Reply},
+    queue::Input,
+    spans::Enqueues,
+    translate,
+};
+
+fn answer(reply: Reply, response: Response) -> Answer {
+    Box::new(move || reply.send(response))
+}
+
+/// Whether `action` would do anything to a message of the main side.
+fn reaches_main(ledger: &Ledger, seq: Seq, token: Token, action: &wire::Action) -> bool {
+    let is_leased = ledger.image().leases.get(&seq).is_some_and(|lease| lease.token == token);
+    (is_leased || *action == wire::Action::Discard)
+        && ledger.messages(Side::Main).get(seq).is_some()
+}
+
+impl Driver {
+    pub(super) fn take(&mut self, input: Input) {
+        self.refresh_config();
+        match input {
+            // Even once the hook is gone, a request stays behind those that still wait for it.
+            Input::Enqueue(request, ticket, reply) => {
+                let mut intake = Intake::new(request, ticket, reply);
+                if self.config.definition.settings.on_enqueue.is_some()
+                    || self.background.is_preparing()
+                {
+                    self.background.to_prepare.push(intake);
+                } else {
+                    intake.advance(&self.config, None, || false);
+                    self.enqueue(intake.finish());
+                }
+            }
+            Input::Consume(side, consume, reply) => self.consume(side, &consume, reply),
+            Input::Cancel(consumer, keep, reply) => {
+                let now = self.clock.now();
+                self.queue.read(|ledger| self.leader.cancel(ledger, consumer, &keep, now));
+                self.declarations.leave(consumer, now.mono);
+                match self.leader.knows(consumer) {
+                    true => self.subscribers.insert(consumer, reply.outbox().clone()),
+                    false => self.subscribers.remove(&consumer),
+                };
+                self.open.push(answer(reply, Response::Done));
+            }
+            Input::Settle(side, settlements, reply) => self.settle(side, settlements, reply),
+            Input::Disconnect(outbox, expelled) => self.disconnect(&outbox, expelled),
+            Input::Unsent(seq, token) => {
+                self.queue.read(|ledger| {
+                    self.leader.settle(ledger, seq, token, Action::Release, self.clock.now())
+                });
+            }
+            Input::Report(side, answer) => {
+                _ = answer.send(
+                    self.queue.read(|ledger| self.leader.report(ledger, side, self.clock.now())),
+                );
+            }
+            Input::Activity(side, answer) => {
+                _ = answer.send(self.activity.show(side, self.clock.mono()))
+            }
+            Input::Measure(waiting) => {
+                let empty = Side::BOTH.map(|side| {
+                    let report = self
+                        .queue
+                        .read(|ledger| self.leader.report(ledger, side, self.clock.now()));
+                    self.metrics.show(side, report, &waiting)
+                });
+                self.queue.at_rest.store(empty == [true; 2], Relaxed);
+            }
+            Input::Bulk(..) if self.shared.storage.shutdown.is_cancelled() => {}
+            Input::Bulk(bulk, begun) => {
+                let (answer, count) = oneshot::channel();
+                _ = begun.send(count);
+                let (answers, last) = &mut self.jobs;
+                *last += 1;
+                answers.insert(*last, answer);
+                self.leader.start(*last, bulk);
+            }
+        }
+    }
+
+    pub(super) fn enqueue(&mut self, prepared: Prepared) {
+        let Prepared { sequence, mut candidates, details, runs, permit, reply } = prepared;
+        self.metrics.ran("on_enqueue", &runs);
+        let admissible = candidates.iter_mut().enumerate();
+        let headers =
+            admissible.filter_map(|(at, one)| Some((at, &mut one.as_mut().ok()?.body.headers)));
+        let spans = Enqueues::start(&self.shared.pool.routing.tracer, &self.queue, headers);
+        let room = self.shared.storage.log.room();
+        let candidates = candidates.into_iter().map(|candidate| {
+            let candidate = candidate?;
+            let bytes = self.open_bytes + candidate.body.blob_len() + 64;
+            (bytes as u64 <= room)
+                .then(|| self.open_bytes = bytes)
+                .map(|()| candidate)
+                .ok_or(Refusal::DiskFull)
+        });
+        let admissions = self
+            .queue
+            .read(|ledger| self.leader.enqueue(ledger, sequence, candidates, self.clock.now()));
+        let mut details = details.into_iter().peekable();
+        let result = |(at, admission): (usize, Admission)| {
+            let detail = details.next_if(|(refused, _)| *refused == at).map(|(_, detail)| detail);
+            match admission {
+                Admission::Added(seq) => Ok(Accepted { id: self.queue.id(seq), duplicate: false }),
+                Admission::Duplicate(seq) => {
+                    Ok(Accepted { id: self.queue.id(seq), duplicate: true })
+                }
+                Admission::Refused(refusal) => {
+                    Err(translate::refusal(&self.queue, refusal, detail))
+                }
+            }
+        };
+        let response = match admissions {
+            Ok(admissions) => {
+                Response::Enqueued(admissions.into_iter().enumerate().map(result).collect())
+            }
+            Err(misordered) => Response::Fault(translate::misordered(misordered)),
+        };
+        self.open.push(Box::new(move || {
+            drop(permit);
+            spans.end(&response);
+            reply.send(response);
+        }));
+    }
+
+    fn consume(&mut self, side: Side, consume: &wire::Consume, reply: Reply) {
+        let (id, now) = (consume.consumer, self.clock.now());
+        if self.shared.storage.shutdown.is_cancelled() {
+            return reply.fail(stopping());
+        }
+        if self.subscribers.len() >= limits::CONSUMERS {
+            self.subscribers.retain(|id, _| self.leader.knows(*id));
+        }
+        if self.subscribers.len() >= limits::CONSUMERS && !self.subscribers.contains_key(&id) {
+            let message =
+                format!("the queue has {} consumers, which is its limit", limits::CONSUMERS);
+            return reply.fail(Fault::refused(Code::LIMIT, message));
+        }
+        self.declarations.leave(id, now.mono);
+        if !self.declarations.join(id, side, &consume.throttles) {
+            return reply.fail(Fault::refused(
+                Code::UNAVAILABLE,
+                "a throttle was withdrawn just as it was declared",
+            ));
+        }
+        self.queue.at_rest.store(false, Relaxed);
+        let wants = translate::consumer(side, consume);
+        let lost =
+            self.queue.read(|ledger| self.leader.consume(ledger, id, wants, &consume.held, now));
+        // This may be a late copy from a connection that the client has left. It then asks again.
+        let ousted = self.subscribers.insert(id, reply.outbox().clone());
+        if let Some(ousted) = ousted.filter(|ousted| ousted != reply.outbox()) {
+            let why = "the consumer has resumed on another connection";
+            ousted.end(id, Fault::refused(Code::UNAVAILABLE, why));
+        }
+        self.consume_answers[side as usize].push((id, answer(reply, Response::Consuming { lost })));
+    }
+
+    fn settle(&mut self, side: Side, settlements: Vec<wire::Settlement>, reply: Reply) {
+        let (now, failures) = (self.clock.now(), self.leader.outputs().failures.len());
+        for settlement in &settlements {
+            self.count_command(match &settlement.action {
+                wire::Action::Nack { error, .. } => error.as_deref(),
+                _ => None,
+            });
+        }
+        let results = self.queue.read(|ledger| {
+            let settle = |wire::Settlement { id, token, action }| {
+                let done = match id.queue == self.queue.number {
+                    // A grant for the dead letters alone must not reach the queue's own leases.
+                    true if side == Side::Dead && reaches_main(ledger, id.seq, token, &action) => {
+                        false
+                    }
+                    true => {
+                        self.leader.settle(ledger, id.seq, token, translate::action(action), now)
+                    }
+                    // It was in an earlier queue of this name, unless the client names the wrong one.
+                    false => {
+                        self.leader.settle_lapsed(token, &translate::action(action.clone()));
+                        matches!(action, wire::Action::Ack | wire::Action::Discard)
+                            && !self.shared.catalog.contains(id.queue)
+                    }
+                };
+                if done { Settled::Done } else { Settled::LeaseLost }
+            };
+            settlements.into_iter().map(settle).collect()
+        });
+        let answer = answer(reply, Response::Settled(results));
+        match self.leader.outputs().failures.len() {
+            waiting if waiting > failures => self.background.answer_after_verdicts(waiting, answer),
+            _ => self.open.push(answer),
+        }
+    }
+
+    /// Counts the command that ends a lease, with a nack's text, toward the open batch's size.
+    pub(super) fn count_command(&mut self, error: Option<&str>) {
+        self.open_bytes += 32 + error.map_or(0, str::len);
+    }
+
+    fn disconnect(&mut self, outbox: &Outbox, expelled: Option<Fault>) {
+        let now = self.clock.now();
+        let gone: Vec<ConsumerId> = self
+            .subscribers
+            .extract_if(.., |_, theirs| theirs == outbox)
+            .map(|(id, _)| id)
+            .collect();
+        for consumer in gone {
+            if let Some(fault) = &expelled {
+                self.queue.read(|ledger| self.leader.cancel(ledger, consumer, &[], now));
+                outbox.end(consumer, fault.clone());
+            }
+            self.queue.read(|ledger| self.leader.disconnect(ledger, consumer, now));
+            self.declarations.leave(consumer, now.mono);
+        }
+    }
+}

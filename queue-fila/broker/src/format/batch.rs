@@ -1,0 +1,169 @@
+//! The log entry of a queue: a batch of commands, with the contents of new messages inside.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use felix_fila_wire::codec::{Put, Reader};
+use fila_core::{Batch, Body, Command, Key, Seq, Submission};
+
+use super::{Decoded, content::Content, fields};
+
+const ENQUEUE: u8 = 1;
+const ENQUEUE_ONCE: u8 = 2;
+const RECEIPT: u8 = 3;
+const LEASE: u8 = 4;
+const REMOVE: u8 = 5;
+const RETURN: u8 = 6;
+const RETRY: u8 = 7;
+const BURY: u8 = 8;
+const REDRIVE: u8 = 9;
+const RETRY_WITH_ERROR: u8 = 10;
+const REDRIVE_WITH_TTL: u8 = 11;
+
+/// The entry for a batch that was planned in Raft term `term`, less what `format` cannot hold.
+pub(crate) fn encode(term: u64, format: u32, batch: &Batch<Content>) -> Bytes {
+    let size = |command: &Command<Content>| match command {
+        Command::Enqueue(_, new) => 64 + new.key.name().map_or(0, str::len) + new.body.blob_len(),
+        _ => 32,
+    };
+    let mut out = BytesMut::with_capacity(32 + batch.commands.iter().map(size).sum::<usize>());
+    out.put_u8(super::BATCH);
+    for number in [term, batch.serial, batch.time, batch.commands.len() as u64] {
+        out.put_varint(number);
+    }
+    batch.commands.iter().for_each(|command| put_command(&mut out, format, command));
+    // The log's cache counts an entry's length, and would keep all of a buffer that is mostly unused.
+    if out.capacity() - out.len() > out.len() / 8 {
+        Bytes::copy_from_slice(&out)
+    } else {
+        out.freeze()
+    }
+}
+
+fn put_command(out: &mut BytesMut, format: u32, command: &Command<Content>) {
+    let mut begin = |tag: u8, subject: u64| {
+        out.put_u8(tag);
+        out.put_varint(subject);
+    };
+    match command {
+        Command::Enqueue(seq, Submission { key, weight, extra, seen, body }) => {
+            begin(if seen.is_some() { ENQUEUE_ONCE } else { ENQUEUE }, *seq);
+            fields::put_key(out, key);
+            out.put_varint(weight.unwrap_or(0).into());
+            fields::put_extra(out, extra.as_deref());
+            seen.iter().for_each(|seen| fields::put_seen(out, seen));
+            out.put_varint(body.blob_len() as u64);
+            body.put_blob(out);
+        }
+        Command::Receipt { producer, oldest, receipt } => {
+            begin(RECEIPT, *producer);
+            out.put_varint(*oldest);
+            fields::put_receipt(out, receipt);
+        }
+        Command::Lease(seq, lease) => {
+            begin(LEASE, *seq);
+            fields::put_lease(out, lease);
+        }
+        Command::Remove(seq) => begin(REMOVE, *seq),
+        Command::Return(seq) => begin(RETURN, *seq),
+        Command::Retry(seq, due, error) => {
+            let error = error.as_deref().filter(|_| format >= 2);
+            begin(if error.is_some() { RETRY_WITH_ERROR } else { RETRY }, *seq);
+            out.put_varint(due.unwrap_or(0));
+            error.into_iter().for_each(|error| out.put_sized(error.as_bytes()));
+        }
+        Command::Bury(seq, cause) => {
+            begin(BURY, *seq);
+            fields::put_cause(out, cause);
+        }
+        Command::Redrive(seq, Some(expires)) if format >= 2 => {
+            begin(REDRIVE_WITH_TTL, *seq);
+            out.put_varint(*expires);
+        }
+        Command::Redrive(seq, _) => begin(REDRIVE, *seq),
+    }
+}
+
+/// The batch in an entry that the log keeps at `at`, and the term it was planned in.
+pub(crate) fn decode(data: &Bytes, at: u64) -> Decoded<(u64, Batch<Body>)> {
+    let mut reader = Reader::new(data);
+    match reader.u8()? {
+        super::BATCH => {}
+        kind => return Err(fields::unknown("kind of entry", kind)),
+    }
+    let term = reader.varint()?;
+    let (serial, time) = (fields::counter(&mut reader)?, fields::counter(&mut reader)?);
+    let count = reader.count("the number of commands", usize::MAX)?;
+    let (mut commands, mut last_key) = (Vec::with_capacity(count), Key::default());
+    for _ in 0..count {
+        commands.push(command(&mut reader, at, &mut last_key)?);
+    }
+    reader.finish()?;
+    Ok((term, Batch { serial, time, commands }))
+}
+
+/// The new messages in an entry that fails its checksum, with the numbers they claim.
+///
+/// A fault can put any parse out of step, so every offset is tried, and a message counts only if
+/// its blob passes its own checksum.
+pub(crate) fn salvage(data: &Bytes, at: u64) -> Vec<(Seq, Submission<Body>)> {
+    let mut found: Vec<(Seq, Submission<Body>)> = Vec::new();
+    let span = |body: Body| (body.at - at) as usize..(body.at - at) as usize + body.len as usize;
+    let is_intact = |body| {
+        fila_log::blob::content(data.slice(span(body)))
+            .is_some_and(|content| Content::decode(&content).is_ok())
+    };
+    let mut start = 0;
+    while start < data.len() {
+        if let Some(blob) = found.last().map(|(_, new)| span(new.body))
+            && blob.start == start
+        {
+            start = blob.end;
+            continue;
+        }
+        let mut reader = Reader::new(data);
+        if matches!(data[start], ENQUEUE | ENQUEUE_ONCE)
+            && reader.take(start).is_ok()
+            && let Ok(Command::Enqueue(seq, new)) = command(&mut reader, at, &mut Key::default())
+            && is_intact(new.body)
+        {
+            // An earlier parse that led to the same blob took in bytes from before its command.
+            found.pop_if(|(_, earlier)| earlier.body == new.body);
+            found.push((seq, new));
+        }
+        start += 1;
+    }
+    found
+}
+
+fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<Body>> {
+    let tag = reader.u8()?;
+    let subject = if tag == RECEIPT { reader.varint()? } else { fields::counter(reader)? };
+    Ok(match tag {
+        ENQUEUE | ENQUEUE_ONCE => {
+            let key = fields::key(reader, last_key)?;
+            let weight = Some(fields::narrow(reader)?).filter(|weight| *weight != 0);
+            let extra = fields::extra(reader)?;
+            let seen =
+                (tag == ENQUEUE_ONCE).then(|| fields::seen(reader)).transpose()?.map(Box::new);
+            let len = reader.slice()?.len();
+            let body = Body { at: at + (reader.position() - len) as u64, len: len as u32 };
+            Command::Enqueue(subject, Submission { key, weight, extra, seen, body })
+        }
+        RECEIPT => Command::Receipt {
+            producer: subject,
+            oldest: reader.varint()?,
+            receipt: fields::receipt(reader)?,
+        },
+        LEASE => Command::Lease(subject, fields::lease(reader)?),
+        REMOVE => Command::Remove(subject),
+        RETURN => Command::Return(subject),
+        RETRY | RETRY_WITH_ERROR => {
+            let due = Some(reader.varint()?).filter(|due| *due != 0);
+            let error = (tag == RETRY_WITH_ERROR).then(|| reader.str()).transpose()?;
+            Command::Retry(subject, due, error.map(Into::into))
+        }
+        BURY => Command::Bury(subject, fields::cause(reader)?),
+        REDRIVE => Command::Redrive(subject, None),
+        REDRIVE_WITH_TTL => Command::Redrive(subject, Some(reader.varint()?)),
+        tag => return Err(fields::unknown("command", tag)),
+    })
+}

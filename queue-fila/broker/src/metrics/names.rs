@@ -1,0 +1,54 @@
+//! Every metric's name, type, unit and meaning.
+
+use metrics::{Unit, describe_counter, describe_gauge, describe_histogram};
+
+macro_rules! names {
+    ($($describe:ident { $($id:ident = $name:literal $(in $unit:ident)?: $help:literal;)* })*) => {
+        $($(pub(crate) const $id: &str = $name;)*)*
+
+        pub(super) fn describe() {
+            $($($describe!($id, $(Unit::$unit,)? $help);)*)*
+        }
+    };
+}
+
+names! {
+    describe_counter {
+        ENQUEUED = "fila.messages.enqueued": "Messages that producers added.";
+        DELIVERED = "fila.messages.delivered": "Deliveries, repeated ones included.";
+        ACKED = "fila.messages.acked": "Deliveries that were acked.";
+        NACKED = "fila.messages.nacked": "Deliveries that were nacked.";
+        EXPIRED = "fila.messages.expired": "Leases that ended unsettled, at an attempt's cost.";
+        DEAD_LETTERED = "fila.messages.dead_lettered": "Messages that left for the dead-letter queue.";
+        REDRIVEN = "fila.messages.redriven": "Messages that came back from the dead-letter queue.";
+        LUA_EXECUTIONS = "fila.lua.executions": "Runs of a hook.";
+        LIMITED = "fila.throttle.limited": "Messages that had to wait for a full bucket.";
+        TOKENS_EXPIRED = "fila.throttle.tokens_expired": "Tokens that were granted and never spent.";
+        LEADER_CHANGES = "fila.cluster.leader_changes": "Times that this node took over the lead of a group.";
+    }
+    describe_gauge {
+        DEPTH = "fila.queue.depth": "Messages that are not leased.";
+        IN_FLIGHT = "fila.queue.in_flight": "Messages that are leased.";
+        CONSUMERS = "fila.queue.consumers": "Consumers that are connected.";
+        FAIRNESS_KEYS = "fila.queue.fairness_keys": "Fairness keys that have messages.";
+        THROTTLED = "fila.queue.throttled": "Messages that wait for a full bucket.";
+        OLDEST_AGE = "fila.queue.oldest_age" in Seconds: "The age of the oldest message, or 0.";
+        ACTIVE_BUCKETS = "fila.throttle.active_buckets": "Buckets with a delivery in a window.";
+        BUCKETS_AT_LIMIT = "fila.throttle.buckets_at_limit": "Buckets that are full.";
+        WAITING = "fila.throttle.waiting": "Messages that wait for the throttle, on all queues.";
+        DISK_USED = "fila.storage.disk_used" in Bytes: "The size of the log and its checkpoints.";
+        DISK_FREE = "fila.storage.disk_free" in Bytes: "The space left on their file system.";
+        NODES = "fila.cluster.nodes": "The nodes that this one knows of, itself included.";
+        NODES_UP = "fila.cluster.nodes_up": "Those of them that answer it.";
+        HAS_LEADER = "fila.cluster.has_leader": "1 if this node reaches a leader of the meta group.";
+        META_LEADER = "fila.cluster.meta_leader": "1 if this node leads the meta group.";
+        QUEUES_LED = "fila.cluster.queues_led": "Queues that this node leads.";
+        QUEUES_LEADERLESS = "fila.cluster.queues_leaderless": "Queues whose leader this node does not reach.";
+        QUEUES_UNDERREPLICATED = "fila.cluster.queues_underreplicated": "Queues led here with a copy that is down or being made.";
+        REPLICATION_LAG = "fila.cluster.replication_lag": "The most entries that a member lacks of a group led here.";
+    }
+    describe_histogram {
+        DELIVERY_LATENCY = "fila.delivery.latency" in Seconds: "From a message's enqueue to each delivery.";
+        FSYNC_LATENCY = "fila.storage.fsync_latency" in Seconds: "How long a sync of the log takes.";
+    }
+}

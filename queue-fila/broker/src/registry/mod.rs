@@ -1,0 +1,22 @@
+//! The state of the meta group: the cluster's members, its queues with their settings and throttles,
+//! the keys, the runtime store, and Felix's brokers.
+
+mod brokers;
+mod change;
+mod definition;
+mod members;
+mod sqs;
+mod state;
+mod throttles;
+
+pub(crate) use self::{
+    brokers::Brokers,
+    change::{Change, Granted},
+    members::{Members, NodeEntry, Phase},
+    state::Registry,
+};
+pub use self::{
+    definition::{Controls, Declaration, Definition},
+    members::Placement,
+    sqs::{Move, MoveState, SqsSettings},
+};

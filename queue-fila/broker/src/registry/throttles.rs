@@ -1,0 +1,124 @@
+//! The throttles of all queues by name, derived from their definitions, and the committed grants.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use felix_fila_wire::fila::settings::{Limit, Selector, Throttle};
+use fila_core::{Millis, Terms};
+
+use super::{change::Granted, definition::Definition};
+
+#[derive(Debug, Default)]
+pub(crate) struct Throttles(BTreeMap<String, Named>);
+
+/// Everything under one name.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Named {
+    pub(crate) by: Vec<Selector>,
+    pub(crate) skip_missing: bool,
+    /// The limits and token lease of each declaration, by queue.
+    queues: BTreeMap<String, BTreeSet<(Limit, Millis)>>,
+    /// How many queues have each of those.
+    all: BTreeMap<(Limit, Millis), usize>,
+    pub(crate) grants: Grants,
+}
+
+/// Committed tokens by time and bucket. A checkpoint shares them.
+pub(crate) type Grants = Arc<BTreeMap<(Millis, String), u64>>;
+
+impl Named {
+    /// The limits that apply: for each window, the lowest count that anyone gave.
+    pub(crate) fn limits(&self) -> Vec<Limit> {
+        let mut limits: Vec<Limit> = self.all.keys().map(|(limit, _)| *limit).collect();
+        limits.sort_by_key(|limit| (limit.window_ms, limit.count));
+        limits.dedup_by_key(|limit| limit.window_ms);
+        limits
+    }
+
+    pub(crate) fn terms(&self) -> Terms {
+        let limit = |limit: Limit| fila_core::Limit { count: limit.count, window: limit.window_ms };
+        let lease = self.all.keys().map(|(_, lease)| *lease).max().unwrap_or_default();
+        Terms { limits: self.limits().into_iter().map(limit).collect(), lease }
+    }
+
+    pub(crate) fn queues(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.queues.keys()
+    }
+
+    fn is_keyed_like(&self, throttle: &Throttle) -> bool {
+        self.by == throttle.by && self.skip_missing == throttle.skip_missing
+    }
+}
+
+impl Throttles {
+    pub(crate) fn get(&self, name: &str) -> Option<&Named> {
+        self.0.get(name)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&String, &Named)> {
+        self.0.iter()
+    }
+
+    /// A throttle of `definition` whose name has another key there or on another queue.
+    pub(crate) fn conflict<'a>(&self, definition: &'a Definition) -> Option<&'a Throttle> {
+        let all = || definition.all_throttles().map(|(throttle, _)| throttle);
+        all().find(|one| {
+            let differs =
+                |other: &Throttle| (&other.by, other.skip_missing) != (&one.by, one.skip_missing);
+            let elsewhere = |named: &Named| {
+                !named.is_keyed_like(one) && named.queues().any(|queue| *queue != definition.name)
+            };
+            all().any(|other| other.name == one.name && differs(other))
+                || self.get(&one.name).is_some_and(elsewhere)
+        })
+    }
+
+    /// Follows a change of one queue, and gives the throttles whose terms changed with it.
+    pub(crate) fn replace(
+        &mut self,
+        old: Option<&Definition>,
+        new: Option<&Definition>,
+    ) -> Vec<String> {
+        let names = [old, new].into_iter().flatten().flat_map(Definition::all_throttles);
+        let names: BTreeSet<&String> = names.map(|(throttle, _)| &throttle.name).collect();
+        let Some(queue) = new.or(old).map(|definition| &definition.name) else { return Vec::new() };
+        let mut changed = Vec::new();
+        for name in names {
+            let named = self.0.entry(name.clone()).or_default();
+            let before = named.terms();
+            for term in named.queues.remove(queue).unwrap_or_default() {
+                named.all.entry(term).and_modify(|queues| *queues -= 1);
+            }
+            let mine = new.into_iter().flat_map(Definition::all_throttles);
+            for (throttle, lease) in mine.filter(|(throttle, _)| throttle.name == *name) {
+                (named.by, named.skip_missing) = (throttle.by.clone(), throttle.skip_missing);
+                let terms = throttle.limits.iter().map(|limit| (*limit, lease));
+                named.queues.entry(queue.clone()).or_default().extend(terms);
+            }
+            for term in named.queues.get(queue).into_iter().flatten() {
+                *named.all.entry(*term).or_default() += 1;
+            }
+            named.all.retain(|_, queues| *queues > 0);
+            if named.terms() != before {
+                changed.push(name.clone());
+            }
+            if named.queues.is_empty() {
+                self.0.remove(name);
+            }
+        }
+        changed
+    }
+
+    pub(crate) fn record(&mut self, time: Millis, granted: Granted) {
+        let Some(named) = self.0.get_mut(&granted.throttle) else { return };
+        let span = named.terms().commit_span().unwrap_or_default();
+        let grants = Arc::make_mut(&mut named.grants);
+        *grants.entry((granted.at, granted.key)).or_default() += granted.count;
+        while let Some(oldest) = grants.first_entry().filter(|oldest| oldest.key().0 + span <= time)
+        {
+            oldest.remove();
+        }
+    }
+}

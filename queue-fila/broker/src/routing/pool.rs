@@ -1,0 +1,216 @@
+//! One request at a time, for callers that have no connection of their own.
+//!
+//! Each borrows a router. Routers are kept for reuse, since they hold connections to other nodes.
+
+use std::{sync::Arc, time::Duration};
+
+use felix_fila_admission::Permit;
+use felix_fila_wire::fila::{
+    Accepted, Action, Code, Enqueue, Fault, NewMessage, Outcome, Request, Response, Settled,
+    Settlement, limits as wire,
+};
+use fila_replication::{HEARTBEAT, stopping};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Semaphore, oneshot},
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    responses::Responses,
+    router::{Router, Routing},
+};
+use crate::limits;
+
+/// How long a stopping node lets its tasks return the leases that never reached a client.
+const LAST_RETURNS: Duration = Duration::from_secs(1);
+
+/// Every call may be cancelled, and then may or may not take effect.
+pub(crate) struct Pool {
+    pub(crate) routing: Arc<Routing>,
+    idle: Mutex<Vec<Channel>>,
+    tasks: TaskTracker,
+    /// Places for the tasks that may outlast their callers.
+    places: Arc<Semaphore>,
+    closed: CancellationToken,
+}
+
+/// A router and its responses.
+pub(super) struct Channel {
+    router: Router,
+    pub(super) responses: Responses,
+    last_id: u64,
+}
+
+impl Channel {
+    /// Sends a request, and gives the id that its answer will have.
+    pub(super) async fn send(&mut self, request: Request, permit: Permit) -> u64 {
+        self.last_id += 1;
+        let reply = self.router.outbox().reply(self.last_id, None);
+        self.router.route(request, permit, reply).await;
+        self.last_id
+    }
+
+    /// Sends a request and waits for its answer. Other responses are passed over.
+    pub(super) async fn ask(&mut self, request: Request, permit: Permit) -> Response {
+        let id = self.send(request, permit).await;
+        while let Some((answered, response)) = self.responses.next().await {
+            if answered == id {
+                return response;
+            }
+        }
+        Response::Fault(misanswered())
+    }
+
+    pub(super) async fn close(self) {
+        self.router.close().await;
+    }
+}
+
+impl Pool {
+    pub(crate) fn new(routing: Routing) -> Arc<Self> {
+        let (idle, tasks, closed) = Default::default();
+        let places = Arc::new(Semaphore::new(limits::DETACHED_CALLS));
+        Arc::new(Self { routing: Arc::new(routing), idle, tasks, places, closed })
+    }
+
+    /// Ends its connections and its tasks.
+    pub(crate) async fn close(&self) {
+        self.tasks.close();
+        _ = timeout(LAST_RETURNS, self.tasks.wait()).await;
+        self.closed.cancel();
+        self.tasks.wait().await;
+        self.idle.lock().clear();
+    }
+
+    /// Adds messages, and says what became of each once they are on disk.
+    pub(crate) async fn enqueue(
+        self: &Arc<Self>,
+        enqueue: Enqueue,
+    ) -> Result<Vec<Result<Accepted, Fault>>, Fault> {
+        let (count, sizes) = (enqueue.messages.len(), enqueue.messages.iter());
+        let bytes = sizes.map(NewMessage::size_bound).sum();
+        check_batch(count, bytes)?;
+        let attempt = || async {
+            let permit = self.routing.budgets.enqueue(bytes, count).await?;
+            self.ask(Request::Enqueue(enqueue.clone()), permit).await
+        };
+        match self.retry(attempt).await? {
+            Response::Enqueued(results) => Ok(results),
+            _ => Err(misanswered()),
+        }
+    }
+
+    /// Acts on leases, whichever node gave them out.
+    pub(crate) async fn settle(
+        self: &Arc<Self>,
+        queue: &str,
+        settlements: Vec<Settlement>,
+    ) -> Result<Vec<Settled>, Fault> {
+        let size = |one: &Settlement| match &one.action {
+            Action::Nack { error: Some(error), .. } => 64 + error.len(),
+            _ => 64,
+        };
+        check_batch(settlements.len(), settlements.iter().map(size).sum())?;
+        let request = Request::Settle { queue: queue.into(), settlements };
+        match self.retry(|| self.ask(request.clone(), Permit::default())).await? {
+            Response::Settled(results) => Ok(results),
+            _ => Err(misanswered()),
+        }
+    }
+
+    /// Makes `attempt` again while it is refused for want of a leader, until that takes too long.
+    pub(crate) async fn retry<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        attempt: impl FnMut() -> F,
+    ) -> Result<T, Fault> {
+        self.retry_until(Instant::now(), attempt).await
+    }
+
+    /// As [`retry`](Self::retry), and at least until `earliest`.
+    pub(super) async fn retry_until<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        earliest: Instant,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Fault> {
+        let (meta, mut deadline, mut pause) =
+            (&self.routing.definitions.meta, None, HEARTBEAT / 32);
+        loop {
+            meta.check_fresh()?;
+            let fault = match attempt().await {
+                Err(fault) if fault.code == Code::UNAVAILABLE => fault,
+                outcome => return outcome,
+            };
+            let now = Instant::now();
+            let deadline = *deadline.get_or_insert(earliest.max(now + limits::ELECTION));
+            if fault.outcome == Outcome::Unknown || now > deadline {
+                return Err(fault);
+            }
+            meta.shutdown.run_until_cancelled(sleep(pause)).await.ok_or_else(stopping)?;
+            pause = (pause * 2).min(HEARTBEAT);
+        }
+    }
+
+    /// Runs `task` once there is a place for it, and from then on even if this is cancelled.
+    pub(crate) async fn detach<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let (place, (done, result)) =
+            (self.places.clone().acquire_owned().await, oneshot::channel());
+        self.spawn(async move {
+            _ = done.send(task.await);
+            drop(place);
+        });
+        result.await.map_err(|_| Fault::unknown(Code::UNAVAILABLE, "the server stopped meanwhile"))
+    }
+
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.closed.clone().run_until_cancelled_owned(task));
+    }
+
+    /// An idle channel, or a new one. Dropping one ends its connections to other nodes.
+    pub(super) fn borrow(&self) -> Result<Channel, Fault> {
+        if self.routing.storage.shutdown.is_cancelled() {
+            return Err(stopping());
+        }
+        let idle = self.idle.lock().pop();
+        Ok(idle.unwrap_or_else(|| {
+            let (router, responses) = self.routing.open(false);
+            Channel { router, responses, last_id: 0 }
+        }))
+    }
+
+    /// Keeps a channel whose requests have all been answered.
+    pub(super) fn put_back(&self, channel: Channel) {
+        let mut idle = self.idle.lock();
+        if idle.len() < limits::IDLE_ROUTERS && !self.tasks.is_closed() {
+            idle.push(channel);
+        } else {
+            self.spawn(channel.close());
+        }
+    }
+
+    async fn ask(&self, request: Request, permit: Permit) -> Result<Response, Fault> {
+        let mut channel = self.borrow()?;
+        let response = channel.ask(request, permit).await;
+        self.put_back(channel);
+        match response {
+            Response::Fault(fault) => Err(fault),
+            response => Ok(response),
+        }
+    }
+}
+
+/// Refuses a batch that could not be passed on to another node.
+fn check_batch(count: usize, bytes: usize) -> Result<(), Fault> {
+    let most = wire::FRAME_BYTES as u64 - 1024;
+    wire::check_range("the batch's size", Some(count as u64), 0, wire::BATCH as u64)
+        .and(wire::check_range("the batch's size in bytes", Some(bytes as u64), 0, most))
+        .map_err(Fault::invalid)
+}
+
+fn misanswered() -> Fault {
+    Fault::unknown(Code::STORAGE, "the answer does not fit the request")
+}

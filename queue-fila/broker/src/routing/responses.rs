@@ -1,0 +1,129 @@
+//! A connection's responses, with the contents of its deliveries read from the log.
+
+use std::{io, sync::Arc};
+
+use felix_fila_telemetry::Tracer;
+use felix_fila_wire::fila::{Response, limits::BATCH};
+use fila_core::{Body, ConsumerId, Delivery, Seq};
+use fila_replication::Storage;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::{
+    catalog::Catalog,
+    format::{self, content::Content},
+    limits,
+    outbox::Outgoing,
+    queue::{Input, Queue, portion},
+    spans, translate,
+};
+
+/// Each response comes with the id of its request, or 0. Every call is cancel safe.
+pub struct Responses {
+    outgoing: UnboundedReceiver<Outgoing>,
+    /// What has been taken from there and not given out, and how many of its deliveries have.
+    current: Option<(Outgoing, usize)>,
+    catalog: Arc<Catalog>,
+    storage: Storage,
+    tracer: Tracer,
+}
+
+impl Responses {
+    pub(super) fn new(
+        outgoing: UnboundedReceiver<Outgoing>,
+        catalog: Arc<Catalog>,
+        storage: Storage,
+        tracer: Tracer,
+    ) -> Self {
+        Self { outgoing, current: None, catalog, storage, tracer }
+    }
+
+    /// The next response, unless there will be no more.
+    pub async fn next(&mut self) -> Option<(u64, Response)> {
+        while self.wait().await {
+            if let Some(response) = self.next_ready().await {
+                return Some(response);
+            }
+        }
+        None
+    }
+
+    /// Waits until a response may be ready. `false` says that there will be no more.
+    pub async fn wait(&mut self) -> bool {
+        if self.current.is_none() {
+            self.current = self.outgoing.recv().await.map(|outgoing| (outgoing, 0));
+        }
+        self.current.is_some()
+    }
+
+    /// The next response, if there is one now. It waits only for the disk.
+    pub async fn next_ready(&mut self) -> Option<(u64, Response)> {
+        loop {
+            if self.current.is_none() {
+                self.current = Some((self.outgoing.try_recv().ok()?, 0));
+            }
+            if let Some((Outgoing::Deliveries { queue, consumer, deliveries }, given)) =
+                &self.current
+                && *given < deliveries.len()
+                && let Some(queue) = self.catalog.kept(*queue)
+            {
+                let rest = &deliveries[*given..];
+                let bodies = rest.iter().take(BATCH).map(|delivery| delivery.message.body);
+                let count = portion(bodies, limits::READ_BYTES);
+                let response = self.deliver(&queue, *consumer, &rest[..count]).await;
+                self.current.iter_mut().for_each(|(_, given)| *given += count);
+                if let Some(response) = response {
+                    return Some((0, response));
+                }
+            } else if let Some((Outgoing::Response { id, response, .. }, _)) = self.current.take() {
+                return Some((id, response));
+            }
+        }
+    }
+
+    async fn deliver(
+        &self,
+        queue: &Arc<Queue>,
+        consumer: ConsumerId,
+        some: &[Delivery],
+    ) -> Option<Response> {
+        let contents = match self.contents(queue, some).await {
+            Ok(contents) => contents,
+            // The queue was deleted, and its files with it.
+            Err(_) if queue.is_stopped() => return None,
+            Err(error) => {
+                return Some(Response::Ended {
+                    consumer,
+                    fault: self.storage.shutdown.fail(error),
+                });
+            }
+        };
+        let mut deliveries = Vec::with_capacity(some.len());
+        for (delivery, content) in some.iter().zip(contents) {
+            match content {
+                Some(content) => deliveries.push(translate::delivery(queue, delivery, content)),
+                None => queue.send(Input::Unsent(delivery.seq, delivery.lease.token)).await,
+            }
+        }
+        spans::deliveries(&self.tracer, queue, &mut deliveries);
+        Some(Response::Deliver { consumer, deliveries })
+    }
+
+    /// From the cache if they are all there, as they are unless the queue has a backlog.
+    async fn contents(
+        &self,
+        queue: &Arc<Queue>,
+        deliveries: &[Delivery],
+    ) -> io::Result<Vec<Option<Content>>> {
+        let cached = |delivery: &Delivery| {
+            let bytes = self.storage.log.cached(format::location(delivery.message.body))?;
+            Some(Content::decode(&bytes).map(Some))
+        };
+        if let Some(contents) = deliveries.iter().map(cached).collect() {
+            return contents;
+        }
+        let bodies: Vec<(Seq, Body)> =
+            deliveries.iter().map(|one| (one.seq, one.message.body)).collect();
+        let (queue, log) = (queue.clone(), self.storage.log.clone());
+        self.storage.executor.spawn(move || queue.contents(&log, &bodies)).await?
+    }
+}

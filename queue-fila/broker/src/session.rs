@@ -1,0 +1,135 @@
+//! One connection's requests: checking each, and handing it to whoever answers it.
+
+use std::{pin::pin, sync::Arc};
+
+use felix_fila_admission::Permit;
+use felix_fila_auth::Session as Caller;
+use felix_fila_wire::fila::{Code, Fault, Request, Response};
+use tokio::{sync::Semaphore, task::JoinSet};
+
+use crate::{
+    access::Operation,
+    admin::{self, Admin},
+    backup::Backups,
+    budgets::ConnectionBudget,
+    limits,
+    outbox::Reply,
+    routing::Router,
+};
+
+/// Requests for one queue take effect in the order in which they are submitted.
+pub struct Session {
+    caller: Caller,
+    router: Router,
+    admin: Arc<Admin>,
+    backups: Arc<Backups>,
+    /// Room for answers that have not been taken.
+    room: Arc<Semaphore>,
+    calls: JoinSet<()>,
+}
+
+impl Session {
+    pub(crate) fn new(
+        caller: Caller,
+        router: Router,
+        admin: Arc<Admin>,
+        backups: Arc<Backups>,
+    ) -> Self {
+        let room = Arc::new(Semaphore::new(limits::ANSWER_UNITS as usize));
+        Self { caller, router, admin, backups, room, calls: JoinSet::new() }
+    }
+
+    /// Where its enqueues get their permits.
+    pub fn budget(&self) -> ConnectionBudget {
+        self.router.budget()
+    }
+
+    /// Has the client told where the leaders of its queues are, by their `external` addresses or not.
+    pub fn send_leader_hints(&mut self, external: bool) {
+        self.router.send_leader_hints(external);
+    }
+
+    /// Awaits `future`, such as the next request. Meanwhile it ends the consumers that the caller's
+    /// key stops allowing.
+    pub async fn idle<T>(&mut self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        loop {
+            tokio::select! {
+                biased;
+                () = self.caller.changed() => self.expel_denied().await,
+                output = &mut future => return output,
+            }
+        }
+    }
+
+    /// Takes a request, whose response will have `id`. It waits while too many responses have not
+    /// been taken, or the queue's inbox is full. If this is cancelled, the request is answered as of
+    /// unknown outcome or not at all.
+    pub async fn submit(&mut self, id: u64, request: Request, permit: Permit) {
+        let room = self.room.clone().acquire_many_owned(answer_units(&request));
+        let room = self.idle(room).await.ok();
+        let reply = self.router.outbox().reply(id, room);
+        match self.check(&request) {
+            Ok(()) => self.dispatch(request, permit, reply).await,
+            Err(fault) => reply.fail(fault),
+        }
+    }
+
+    /// Tells its queues that the connection is gone, and waits for the calls under way.
+    pub async fn close(mut self) {
+        self.expel_denied().await;
+        let outbox = self.router.outbox().clone();
+        self.router.close().await;
+        outbox.wait_for(self.calls).await;
+    }
+
+    fn check(&self, request: &Request) -> Result<(), Fault> {
+        if *request != Request::Ping {
+            self.admin.definitions.meta.check_fresh()?;
+        }
+        Operation::of_request(request).check(&self.caller)
+    }
+
+    async fn dispatch(&mut self, request: Request, permit: Permit, reply: Reply) {
+        match request {
+            Request::Hello(_) => {
+                reply.fail(Fault::refused(Code::MALFORMED, "the handshake is already done"));
+            }
+            // Its parts need room of their own, which several backups could all wait for.
+            Request::Backup if !self.calls.is_empty() => {
+                reply.fail(Fault::invalid("a backup needs a connection of its own"));
+            }
+            Request::Backup => {
+                self.caller.audit("backup", "*");
+                let backups = self.backups.clone();
+                self.calls.spawn(async move { backups.stream(reply).await });
+            }
+            Request::Admin(json) => {
+                while self.calls.try_join_next().is_some() {}
+                let (admin, caller) = (self.admin.clone(), self.caller.clone());
+                self.calls.spawn(async move {
+                    let answer = async { admin.answer(&caller, admin::parse(&json)?).await };
+                    reply.send(answer.await.map_or_else(Response::Fault, Response::Answer));
+                });
+            }
+            request => self.router.route(request, permit, reply).await,
+        }
+    }
+
+    async fn expel_denied(&mut self) {
+        self.router.expel(|queue| Operation::consuming(queue).check(&self.caller).err()).await;
+    }
+}
+
+/// How much room the answer to `request` may need.
+fn answer_units(request: &Request) -> u32 {
+    let results = match request {
+        Request::Enqueue(enqueue) => enqueue.messages.len(),
+        Request::Settle { settlements, .. } => settlements.len(),
+        Request::Consume(consume) => consume.held.len() / 4,
+        Request::Cancel { keep, .. } => keep.len() / 4,
+        Request::Admin(_) => return limits::ADMIN_UNITS,
+        Request::Hello(_) | Request::Ping | Request::Backup => 0,
+    };
+    1 + results as u32 / 16
+}

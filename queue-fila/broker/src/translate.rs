@@ -1,0 +1,102 @@
+//! Between the protocol's types and the core's.
+
+use felix_fila_wire::fila::{self as wire, Code, Fault, limits};
+use fila_core::{Action, Cause, Consumer, Delivery, Misordered, Reason, Refusal, Side};
+
+use crate::{format::content::Content, queue::Queue};
+
+pub(crate) fn consumer(side: Side, consume: &wire::Consume) -> Consumer {
+    let &wire::Consume { prefetch, limit, lease_ms, detached, .. } = consume;
+    Consumer { side, prefetch, limit, lease: lease_ms, detached }
+}
+
+pub(crate) fn action(action: wire::Action) -> Action {
+    match action {
+        wire::Action::Ack => Action::Ack,
+        wire::Action::Nack { delay_ms, error } => {
+            let kept =
+                |text: String| text[..text.floor_char_boundary(limits::ERROR_BYTES)].to_owned();
+            Action::Nack { delay: delay_ms, error: error.filter(|text| !text.is_empty()).map(kept) }
+        }
+        wire::Action::Extend(length) => Action::Extend(length),
+        wire::Action::Release => Action::Release,
+        wire::Action::Abandon => Action::Abandon,
+        wire::Action::Discard => Action::Discard,
+    }
+}
+
+pub(crate) fn delivery(queue: &Queue, delivery: &Delivery, content: Content) -> wire::Delivery {
+    let Delivery { seq, lease, message, at } = delivery;
+    wire::Delivery {
+        id: queue.id(*seq),
+        token: lease.token,
+        lease_ms: lease.length,
+        attempt: message.attempts.saturating_add(1),
+        enqueued_at: message.enqueued_at,
+        delivered_at: *at,
+        first_leased_at: message.first_leased_at().unwrap_or(lease.given_at()),
+        fairness_key: message.key.name().map(str::to_owned),
+        cause: message.cause().map(cause),
+        headers: content.headers,
+        payload: content.payload,
+    }
+}
+
+pub(crate) fn cause(cause: &Cause) -> wire::Cause {
+    let reason = match cause.reason {
+        Reason::Nack => wire::Reason::Nack,
+        Reason::LeaseExpired => wire::Reason::LeaseExpired,
+        Reason::TtlExpired => wire::Reason::TtlExpired,
+    };
+    wire::Cause { reason, attempts: cause.attempts, at: cause.at, error: cause.error.clone() }
+}
+
+/// The fault for a refused message. `detail` is known unless the request is a repeat.
+pub(crate) fn refusal(queue: &Queue, refusal: Refusal, detail: Option<String>) -> Fault {
+    let (code, message) = match refusal {
+        Refusal::Invalid => (Code::INVALID, "one of the message's values is not allowed"),
+        Refusal::Script => (Code::SCRIPT, "on_enqueue failed on the message"),
+        Refusal::DiskFull => (
+            Code::DISK_FULL,
+            "the server's disk is nearly full; consume or purge messages, or add space",
+        ),
+        Refusal::QueueFull => {
+            (Code::BACKLOG_FULL, "the queue has as many messages as its max_backlog allows")
+        }
+        Refusal::KeyFull => (
+            Code::BACKLOG_FULL,
+            "the fairness key has as many messages as the queue's max_backlog_per_key allows",
+        ),
+        Refusal::DedupFull => (
+            Code::LIMIT,
+            "the queue remembers 10 million idempotency keys, which is its limit; shorten its dedup window",
+        ),
+    };
+    let mut message = detail.unwrap_or_else(|| message.to_owned());
+    if code == Code::BACKLOG_FULL
+        && let dead @ 1.. = queue.read(|ledger| ledger.messages(Side::Dead).len())
+    {
+        let name = queue.name_of(Side::Dead);
+        message += &format!(
+            ", counting its dead letters; \"{name}\" holds {dead} in all, so consume or purge that, \
+             or redrive it once the failure is fixed"
+        );
+    }
+    Fault::refused(code, message)
+}
+
+pub(crate) fn misordered(misordered: Misordered) -> Fault {
+    match misordered {
+        Misordered::Gap => Fault::refused(
+            Code::OUT_OF_SEQUENCE,
+            "an earlier enqueue of this producer has not arrived",
+        ),
+        Misordered::Stale => {
+            Fault::unknown(Code::INVALID, "the producer has already gone past this sequence number")
+        }
+        Misordered::TooManyProducers => Fault::refused(
+            Code::LIMIT,
+            "the queue has had a million producers in 15 minutes, which is its limit; reuse clients",
+        ),
+    }
+}

@@ -1,0 +1,170 @@
+//! Serving the connections that other nodes make.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use felix_fila_wire::fila::{Code, Fault};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::{
+    groups::Groups,
+    identity::Identity,
+    raft::{Consensus, RaftCall, SnapshotHead},
+    transport::{
+        Call, Hello, MemberId, Mesh, NodeId, Purpose, Stream, VERSION, encode, read_json,
+        serve_calls, write_json,
+    },
+};
+
+/// How long a call waits for this node to start a group that was only just made.
+const NEW_GROUP: Duration = Duration::from_millis(500);
+
+/// What the layer above serves to other nodes.
+pub trait Service: Send + Sync + 'static {
+    /// Whether `member` was taken out of the cluster. `rebuilding` is its node id, if it has set
+    /// damaged data aside and so has a member id that nobody knows.
+    fn is_removed(&self, member: MemberId, rebuilding: Option<NodeId>) -> bool;
+
+    /// Gives the JSON that answers a call of `from`, which is JSON with `raw` bytes behind it.
+    fn answer(
+        &self,
+        from: MemberId,
+        call: &[u8],
+        raw: Bytes,
+    ) -> impl Future<Output = Result<Bytes, Fault>> + Send;
+
+    /// Takes a connection that was opened by [`Peer::connect`](crate::Peer::connect).
+    fn serve(
+        &self,
+        purpose: Value,
+        stream: Stream,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send;
+}
+
+pub struct Listener<S> {
+    mesh: Arc<Mesh>,
+    groups: Arc<Groups>,
+    identity: Arc<Identity>,
+    service: S,
+}
+
+/// A connection whose hello was accepted.
+pub struct Greeted {
+    hello: Hello,
+    stream: Stream,
+}
+
+impl<S: Service> Listener<S> {
+    pub fn new(mesh: Arc<Mesh>, groups: Arc<Groups>, identity: Arc<Identity>, service: S) -> Self {
+        Self { mesh, groups, identity, service }
+    }
+
+    /// Reads a new connection's hello, and answers it. The caller bounds how long that may take.
+    pub async fn greet(&self, mut stream: Stream) -> Result<Greeted, Fault> {
+        let hello: Hello = read_json(&mut stream).await?;
+        let verdict = self.check(&hello, hello.cluster);
+        let status = || {
+            let mut status = self.mesh.status.lock();
+            let known = if hello.to.1.is_some() { status.leads_version } else { 0 };
+            status.since(known)
+        };
+        write_json(&mut stream, verdict.clone().map(|()| status())).await?;
+        verdict.map(|()| Greeted { hello, stream })
+    }
+
+    /// Serves a connection to its end.
+    pub async fn serve(self: Arc<Self>, Greeted { hello, stream }: Greeted) {
+        let from = hello.from;
+        let outcome = match Purpose::deserialize(&hello.purpose) {
+            Ok(Purpose::Calls) => {
+                let hello = Arc::new(hello);
+                let answer = |call, raw| self.clone().answer(hello.clone(), call, raw);
+                // It ends when the caller goes, which is no failure.
+                _ = serve_calls(stream, answer).await;
+                Ok(())
+            }
+            Ok(Purpose::Snapshot(head)) => self.install(&hello, head, stream).await,
+            Err(_) => self.service.serve(hello.purpose, stream).await,
+        };
+        if let Err(error) = outcome {
+            tracing::warn!(from, "a transfer between nodes failed: {error:#}");
+        }
+    }
+
+    /// Whether the node that said `hello` may talk to this one, now that it is in `cluster`. The
+    /// errors are worded for that node.
+    fn check(&self, hello: &Hello, cluster: Option<u64>) -> Result<(), Fault> {
+        let (mesh, (node_id, member)) = (&self.mesh, hello.to);
+        let refuse = |code, message: &str| Err(Fault::refused(code, message));
+        if hello.version != VERSION {
+            let message = format!("it speaks cluster protocol {VERSION}, not {}", hello.version);
+            refuse(Code::UNSUPPORTED_VERSION, &message)
+        } else if mesh.cluster.get().zip(cluster).is_some_and(|(ours, theirs)| *ours != theirs) {
+            refuse(
+                Code::CONFLICT,
+                "it belongs to another cluster; only a node with an empty data directory can join",
+            )
+        } else if node_id != mesh.node_id {
+            refuse(
+                Code::CONFLICT,
+                &format!("its cluster.node_id is {}, not {node_id}", mesh.node_id),
+            )
+        } else if member.is_some_and(|member| member != mesh.me) {
+            refuse(Code::UNAVAILABLE, "it has a new data directory")
+        } else if self.service.is_removed(hello.from, hello.rebuilding) {
+            refuse(Code::NOT_FOUND, "it knows this node as removed")
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        hello: Arc<Hello>,
+        call: Bytes,
+        raw: Bytes,
+    ) -> Result<Bytes, Fault> {
+        match serde_json::from_slice::<Call<RaftCall>>(&call) {
+            Ok(Call::Heartbeat { cluster, leads_version }) => {
+                self.check(&hello, cluster)?;
+                let status = self.mesh.status.lock().since(leads_version);
+                encode(status)
+            }
+            Ok(Call::Raft { cluster, group: id, call }) => {
+                let group = self.group(cluster, id).await?;
+                // An idle group's leader sends nothing, so Raft's own lease cannot protect it.
+                let led_by_other = || {
+                    let leader = self.mesh.leader_of(id);
+                    leader.is_some_and(|(peer, _)| peer.member() != Some(hello.from))
+                };
+                if call.is_challenge() && (group.led_term().is_some() || led_by_other()) {
+                    return Err(Fault::refused(Code::UNAVAILABLE, "the group has a leader"));
+                }
+                encode(group.answer(call, raw).await?)
+            }
+            Err(_) => self.service.answer(hello.from, &call, raw).await,
+        }
+    }
+
+    async fn install(
+        &self,
+        hello: &Hello,
+        head: SnapshotHead,
+        stream: Stream,
+    ) -> anyhow::Result<()> {
+        let group = self.group(hello.cluster, head.group).await?;
+        group.receive_snapshot(head, stream).await?;
+        tracing::info!(group = group.id, "installed a snapshot");
+        Ok(())
+    }
+
+    /// The group that a Raft message is for. A blank node joins the cluster of the first that it gets.
+    async fn group(&self, cluster: Option<u64>, id: u64) -> Result<Arc<Consensus>, Fault> {
+        self.identity.join(cluster).await?;
+        let started = timeout(NEW_GROUP, self.groups.wait_for(id)).await;
+        started
+            .map_err(|_| Fault::refused(Code::UNAVAILABLE, "the node has not started that group"))
+    }
+}

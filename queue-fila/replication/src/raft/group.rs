@@ -1,0 +1,301 @@
+//! A running group: starting it, proposing to it and confirming its lead.
+
+use std::{
+    ops::Deref,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use felix_fila_wire::fila::{Code, Fault};
+use openraft::{
+    Config, Instant, ServerState, SnapshotPolicy,
+    async_runtime::WatchReceiver,
+    impls::{ProgressResponder, leader_id_adv::LeaderId},
+    raft::linearizable_read::LinearizerOption,
+};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::watch;
+
+use super::{
+    log_store::LogStore,
+    network::Network,
+    replica::{self, Captured, LeaderGuard, Replica, Shared},
+    state_machine::StateMachine,
+    types::{Proposal, Types},
+};
+use crate::{machine::Machine, storage::Storage, transport::Mesh};
+
+/// For how long after it last heard from its leader a member votes for no other, and after it last
+/// heard from a quorum a leader takes writes.
+const LEASE: Duration = Duration::from_secs(1);
+
+/// A running group, and the state that it has applied.
+pub struct Group<M> {
+    consensus: Arc<Consensus>,
+    replica: Shared<M>,
+}
+
+/// A running group, whatever it replicates.
+pub struct Consensus {
+    pub id: u64,
+    pub(crate) replica: Shared<dyn Machine>,
+    pub(super) raft: openraft::Raft<Types, StateMachine>,
+    pub(super) log: fila_log::Group,
+    pub(super) storage: Storage,
+    /// Makes an empty replica of its kind.
+    pub(super) spare: fn() -> Box<Replica<dyn Machine>>,
+    pub(super) standing: watch::Sender<Standing>,
+    /// The applied index at the last checkpoint.
+    pub(super) last_cut: AtomicU64,
+}
+
+/// Why a node that Raft calls the leader may still not act as one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Standing {
+    pub(super) no_quorum: bool,
+    /// The term in which it began to hand over.
+    pub(super) yielded: Option<u64>,
+    /// The calls that put a handover off, and whether more are refused. Neither wakes a watcher.
+    pub(super) holds: usize,
+    pub(super) retiring: bool,
+}
+
+/// The node does not lead, or no longer. A proposal may or may not be committed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Deposed(String);
+
+pub fn deposed(why: impl ToString) -> Deposed {
+    Deposed(why.to_string())
+}
+
+impl Deposed {
+    /// The fault for a call that had proposed nothing.
+    pub fn refusal(self) -> Fault {
+        Fault::refused(
+            Code::UNAVAILABLE,
+            format!("the leader is changing, or has no quorum: {self}"),
+        )
+    }
+}
+
+impl<M> Clone for Group<M> {
+    fn clone(&self) -> Self {
+        Self { consensus: self.consensus.clone(), replica: self.replica.clone() }
+    }
+}
+
+impl<M> Deref for Group<M> {
+    type Target = Arc<Consensus>;
+
+    fn deref(&self) -> &Arc<Consensus> {
+        &self.consensus
+    }
+}
+
+impl<M: Machine> Group<M> {
+    /// Starts the group as a follower.
+    pub(crate) async fn start(
+        id: u64,
+        storage: &Storage,
+        mesh: &Arc<Mesh>,
+        replica: Replica<M>,
+    ) -> anyhow::Result<Self>
+    where
+        M: Default,
+    {
+        let replica = Arc::new(Mutex::new(replica));
+        let lease = LEASE.as_millis() as u64;
+        let config = Config {
+            enable_tick: false,
+            enable_elect: false,
+            // Without timers, these only bound the wait for a heartbeat's or a vote's answer.
+            heartbeat_interval: lease * 3 / 4,
+            election_timeout_min: lease - 1,
+            election_timeout_max: lease,
+            // The commit index is not stored, so only an election can tell what it was.
+            enable_leader_restore: Some(false),
+            // A follower that trimmed a damaged last write is sent it again.
+            allow_log_reversion: Some(true),
+            // The node's checkpoints decide when logs are cut.
+            snapshot_policy: SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
+            // Its timing records are never read, and would take much of an idle queue's memory.
+            log_stage_capacity: Some(1),
+            ..Config::default()
+        };
+        let log = storage.log.group(id);
+        let (store, machine) = (
+            LogStore::new(log.clone(), storage.clone()),
+            StateMachine::new(replica.clone(), storage.clone()),
+        );
+        let network = Network::new(id, storage.clone(), mesh.clone());
+        let raft =
+            openraft::Raft::new(mesh.me, Arc::new(config.validate()?), network, store, machine)
+                .await?;
+        // Its metrics show the members only once it has run.
+        raft.is_initialized().await?;
+        let consensus = Consensus {
+            id,
+            replica: replica.clone(),
+            raft,
+            log,
+            storage: storage.clone(),
+            spare: || Box::new(Replica::new(M::default())),
+            standing: watch::Sender::default(),
+            last_cut: AtomicU64::new(0),
+        };
+        Ok(Self { consensus: Arc::new(consensus), replica })
+    }
+
+    /// Its applied state. Nothing is applied while this is held.
+    pub fn replica(&self) -> MutexGuard<'_, Replica<M>> {
+        self.replica.lock()
+    }
+
+    /// Looks at its machine.
+    pub fn read<T>(&self, look: impl FnOnce(&M) -> T) -> T {
+        look(&self.replica.lock().machine)
+    }
+
+    /// Settles the log, and from then on keeps the state to what this node proposes in `term`. Its
+    /// successor's entries wait for the guard, so drop it soon after losing the lead.
+    pub async fn take_lead(&self, term: u64) -> Result<LeaderGuard, Deposed> {
+        self.settle(term).await?;
+        let leader = LeaderId { term, node_id: *self.raft.node_id() };
+        replica::guard(&self.replica, leader).await.ok_or_else(|| deposed("another node leads"))
+    }
+}
+
+impl Consensus {
+    /// Its applied state as it is now. Pin the log first, if its blobs are to be read.
+    pub fn capture(&self) -> Captured {
+        self.replica.lock().capture()
+    }
+
+    /// The term in which this node leads, if it does, as far as it knows.
+    pub fn led_term(&self) -> Option<u64> {
+        let metrics = self.raft.server_metrics();
+        let (metrics, standing) = (metrics.borrow_watched(), *self.standing.borrow());
+        let term = metrics.vote.leader_id.term;
+        let is_willing = !standing.no_quorum && standing.yielded != Some(term);
+        (metrics.state == ServerState::Leader && is_willing).then_some(term)
+    }
+
+    /// Waits until [`led_term`](Self::led_term) is no longer `known`. Cancel-safe.
+    pub async fn lead_changes(&self, known: Option<u64>) {
+        let (mut metrics, mut standing) = (self.raft.server_metrics(), self.standing.subscribe());
+        while self.led_term() == known {
+            tokio::select! {
+                Ok(()) = metrics.changed() => {}
+                _ = standing.changed() => {}
+            }
+        }
+    }
+
+    /// Waits until everything that was ever proposed has been applied or dropped.
+    pub async fn settle(&self, term: u64) -> Result<(), Deposed> {
+        let blank = Bytes::from_static(&[crate::format::entry::BLANK]);
+        self.propose(term, blank).await.await.map(drop)
+    }
+
+    /// Puts an entry in the log, behind those proposed before, if `term` is still this node's. The
+    /// future that it gives ends once the entry is committed and applied, with its index if it took
+    /// effect. Without a quorum it may never end.
+    pub async fn propose(
+        &self,
+        term: u64,
+        data: Bytes,
+    ) -> impl Future<Output = Result<Option<u64>, Deposed>> + use<> {
+        let (responder, applied) = ProgressResponder::complete_only();
+        let sent = async {
+            // An idle group sends no heartbeats, so its lease has usually run out.
+            let heard = self
+                .raft
+                .metrics()
+                .borrow_watched()
+                .last_quorum_acked
+                .map(|at| at.into_inner().elapsed());
+            if heard.is_none_or(|age| age > LEASE / 2) {
+                let renew = LinearizerOption::new(Some(LEASE / 2), true);
+                _ = self.raft.get_read_linearizer(renew).await.map_err(deposed)?;
+            }
+            let leader = LeaderId { term, node_id: *self.raft.node_id() };
+            self.raft
+                .write(Proposal::new(data))
+                .responder(responder)
+                .with_leader(leader)
+                .await
+                .map_err(deposed)
+        }
+        .await;
+        async move {
+            sent?;
+            let written = applied
+                .await
+                .map_err(|_| deposed("the Raft group has stopped"))?
+                .map_err(deposed)?;
+            Ok(written.data.then_some(written.log_id.index))
+        }
+    }
+
+    /// Confirms with a quorum that this node still leads, and waits until it has applied all that
+    /// is committed. Gives the term, and the index of that.
+    pub async fn confirm(&self) -> Result<(u64, u64), Deposed> {
+        let term = self.led_term().ok_or_else(|| deposed("this node does not lead"))?;
+        let confirm = async {
+            let read = self
+                .raft
+                .get_read_linearizer(openraft::ReadPolicy::ReadIndex)
+                .await
+                .map_err(deposed)?;
+            let read = read.await_ready(&self.raft).await.map_err(deposed)?.read_log_id();
+            Ok((read.committed_leader_id().term, read.index()))
+        };
+        self.while_leading(term, confirm).await
+    }
+
+    /// Runs `work` for as long as this node leads in `term`.
+    pub async fn while_leading<T>(
+        &self,
+        term: u64,
+        work: impl Future<Output = Result<T, Deposed>>,
+    ) -> Result<T, Deposed> {
+        tokio::select! {
+            biased;
+            done = work => done,
+            () = self.lead_changes(Some(term)) => Err(deposed("this node stopped leading")),
+        }
+    }
+
+    /// The index of the last entry applied, or 0.
+    pub fn applied(&self) -> u64 {
+        self.raft.metrics().borrow_watched().last_applied.map_or(0, |id| id.index)
+    }
+
+    /// Waits until the entry at `index` has been applied. Cancel-safe.
+    pub async fn wait_applied(&self, index: u64) -> Result<(), Deposed> {
+        let mut metrics = self.raft.metrics();
+        while self.applied() < index {
+            metrics.changed().await.map_err(|_| deposed("the Raft group has stopped"))?;
+        }
+        Ok(())
+    }
+
+    /// Why the group has stopped by itself, if it has.
+    pub(crate) fn failure(&self) -> Option<String> {
+        let state = self.raft.metrics().borrow_watched().running_state.clone();
+        state
+            .err()
+            .filter(|fatal| !matches!(fatal, openraft::errors::Fatal::Stopped))
+            .map(|fatal| fatal.to_string())
+    }
+
+    /// Stops the group and waits for it.
+    pub(crate) async fn stop(&self) {
+        if let Err(error) = self.raft.shutdown().await {
+            tracing::warn!(%error, "a Raft group did not stop cleanly");
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! One Raft group on openraft, over the node's shared log and shared connections.
+//!
+//! A single node is a cluster of one, and commits through the same path as a larger one. A group
+//! runs no timers: the node's supervisor tells it when to stand for election, and whether its quorum
+//! is up. openraft's types stay out of every format.
+
+mod answer;
+mod export;
+mod group;
+mod handover;
+mod log_store;
+mod members;
+mod network;
+mod replica;
+mod rpc;
+mod state_machine;
+mod types;
+
+pub(crate) use self::rpc::{RaftCall, SnapshotHead};
+pub use self::{
+    group::{Consensus, Deposed, Group, deposed},
+    handover::Hold,
+    members::GroupStatus,
+    replica::{Captured, LeaderGuard, Replica},
+};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,78 @@
+//! Stopping a node, by request or because it cannot go on safely.
+
+use std::{io, ops::Deref, sync::Arc};
+
+use felix_fila_wire::fila::{Code, Fault};
+use fila_log::Log;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+/// A token that is cancelled once the node takes no new work, and the failure that caused that.
+#[derive(Clone)]
+pub struct Shutdown {
+    token: CancellationToken,
+    failure: Arc<Mutex<Option<anyhow::Error>>>,
+    /// If the log has failed, that is the cause of whatever fails next.
+    log: Log,
+}
+
+impl Deref for Shutdown {
+    type Target = CancellationToken;
+
+    fn deref(&self) -> &CancellationToken {
+        &self.token
+    }
+}
+
+impl Shutdown {
+    pub(crate) fn new(log: Log) -> Self {
+        Self { token: CancellationToken::new(), failure: Arc::default(), log }
+    }
+
+    /// Stops the node, and gives the error to answer with. Only the first failure is kept.
+    pub fn fail(&self, error: impl Into<anyhow::Error>) -> Fault {
+        let error = self.log.failure().map_or_else(|| error.into(), anyhow::Error::from);
+        let fault = Fault::unknown(Code::STORAGE, format!("the server is stopping: {error:#}"));
+        self.failure.lock().get_or_insert(error);
+        self.token.cancel();
+        fault
+    }
+
+    /// Stops the node if `error` says that its log is damaged, and gives the error back. Call it
+    /// before an error goes to openraft, which passes on only the text.
+    pub(crate) fn fail_if_damage(&self, error: io::Error) -> io::Error {
+        if !has_damage(&error) {
+            return error;
+        }
+        let copy = io::Error::new(error.kind(), error.to_string());
+        self.fail(error);
+        copy
+    }
+
+    /// Whether the node is stopping because its log is damaged.
+    pub fn is_damaged(&self) -> bool {
+        self.failure.lock().as_ref().is_some_and(is_damage)
+    }
+
+    /// Takes the failure that stopped the node, if one did.
+    pub fn take_failure(&self) -> Option<anyhow::Error> {
+        self.failure.lock().take()
+    }
+}
+
+/// Whether `error` says that stored data is damaged.
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    has_damage(error.as_ref())
+}
+
+fn has_damage(error: &(dyn std::error::Error + 'static)) -> bool {
+    let inner = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+    matches!(error.downcast_ref(), Some(fila_log::Error::Damaged { .. }))
+        || inner.is_some_and(|inner| has_damage(inner))
+        || error.source().is_some_and(has_damage)
+}
+
+/// The refusal of a node that takes no new work.
+pub fn stopping() -> Fault {
+    Fault::refused(Code::UNAVAILABLE, "the server is stopping")
+}

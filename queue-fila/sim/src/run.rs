@@ -1,0 +1,188 @@
+//! One seed: a cluster is founded, works under faults, and must then drain by itself.
+
+use std::{collections::BTreeMap, sync::Arc, thread, time::Duration};
+
+use clap::ValueEnum;
+use felix_fila_wire::fila::{
+    Code,
+    admin::{Call, QueueReport},
+    settings::{Limit, QueueSettings, Selector, Throttle},
+};
+use fila_broker::{LEVEL, bugs};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{
+    clients::{Worker, produce},
+    cluster::Cluster,
+    faults::Faults,
+    history::Promises,
+    host::Shared,
+    options::{Bug, Fault, Options},
+    trace::{self, Logs},
+};
+
+/// How long faults are brought about.
+const FAULTS: Duration = Duration::from_secs(60);
+/// How long the cluster may take to be founded, and after the faults to drain.
+const BOUND: Duration = Duration::from_secs(120);
+
+pub(crate) struct Outcome {
+    pub(crate) trace: String,
+    pub(crate) counts: BTreeMap<String, u64>,
+    pub(crate) violation: Option<String>,
+}
+
+struct Queue {
+    name: &'static str,
+    settings: QueueSettings,
+    promises: Promises,
+    producers: usize,
+}
+
+/// Runs on a new thread, so that nothing of another seed is left in a thread's own state.
+pub(crate) fn seed(seed: u64, options: &Options, bug: Option<Bug>) -> Outcome {
+    let run = || {
+        let _logs = tracing::subscriber::set_default(Logs);
+        fastrand::seed(seed);
+        match bug {
+            Some(Bug::GrantorDoesNotWait) => bugs::plant(bugs::Bug::GrantorDoesNotWait),
+            Some(Bug::ResendIsNotRecognised) => bugs::plant(bugs::Bug::ResendIsNotRecognised),
+            Some(Bug::SnapshotOmitsLeases) => bugs::plant(bugs::Bug::SnapshotOmitsLeases),
+            Some(Bug::ConfirmBeforeSync | Bug::WipedNodeVotes) | None => {}
+        }
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        // This decides the order of `select!`'s branches, and of a watch's readers.
+        #[cfg(tokio_unstable)]
+        builder.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
+        let runtime = builder.enable_time().start_paused(true).build().expect("a runtime");
+        runtime.block_on(async {
+            trace::start();
+            // Each seed leaves some faults out, so that the others come up more and go further.
+            let faults = Fault::value_variants().iter().copied();
+            let faults =
+                faults.filter(|fault| fastrand::bool() && options.allows(*fault)).collect();
+            let mut run = tokio::spawn(run(faults, bug));
+            while !trace::has_violation()
+                && timeout(Duration::from_secs(1), &mut run).await.is_err()
+            {}
+            trace::take()
+        })
+    };
+    let trace = thread::scope(|scope| scope.spawn(run).join()).expect("panics are in tasks");
+    Outcome { trace: trace.lines, counts: trace.counts, violation: trace.violation }
+}
+
+async fn run(faults: Vec<Fault>, bug: Option<Bug>) {
+    let is_mixed = faults.contains(&Fault::Upgrade);
+    let level = || if is_mixed && fastrand::bool() { LEVEL - 1 } else { LEVEL };
+    let peers: BTreeMap<_, _> = (1..=fastrand::u64(3..=5)).map(|id| (id, level())).collect();
+    trace::note(format_args!("nodes and their levels {peers:?}, faults {faults:?}"));
+    let (network, history) = Default::default();
+    let cluster = Cluster::start(Shared {
+        network,
+        history,
+        peers: peers.into(),
+        bug,
+        start: Instant::now(),
+    });
+    let injector = Faults::new(cluster.clone());
+    // The grants of a window over 10 s are committed, and those of a shorter one are waited out.
+    let (count, window_ms) =
+        fastrand::choice([(10, 1000), (40, 5000), (100, 12_000)]).unwrap_or_default();
+    let (limit, history) = (Limit { count, window_ms }, &cluster.shared.history);
+    let queues = queues(limit);
+    if timeout(BOUND, create(&cluster, &queues)).await.is_err() {
+        return trace::violation("a sound cluster did not get its queues");
+    }
+
+    let (end, mut producers) = (Instant::now() + FAULTS, JoinSet::new());
+    for &Queue { name: queue, promises, producers: count, .. } in &queues {
+        (0..count).for_each(|_| _ = producers.spawn(produce(cluster.clone(), queue, end)));
+        let worker = Worker { cluster: cluster.clone(), queue, promises, unreliable_until: end };
+        tokio::spawn(worker.clone().consume());
+        tokio::spawn(worker.poll());
+    }
+    let clocks = [Fault::ClockStep, Fault::ClockJump, Fault::ClockDrift];
+    let clocks_agree = !clocks.iter().any(|fault| faults.contains(fault));
+    let under_way = injector.run(faults, end).await;
+
+    let mut awaited = String::new();
+    if timeout(BOUND, drain(&cluster, &queues, under_way, producers, &mut awaited)).await.is_err() {
+        trace::violation(format!("{BOUND:?} after the faults, it still waits for {awaited}"));
+    }
+    if clocks_agree {
+        history.check_throttle(limit);
+    }
+}
+
+fn queues(limit: Limit) -> Vec<Queue> {
+    let endless = QueueSettings { max_attempts: Some(0), ..QueueSettings::default() };
+    let throttle =
+        Throttle { name: "api".into(), limits: vec![limit], by: Vec::new(), skip_missing: false };
+    let throttled = QueueSettings { throttles: Some(vec![throttle]), ..endless.clone() };
+    let ordered = QueueSettings { order_by: Some(Selector::Key), ..endless.clone() };
+    let failing = QueueSettings {
+        max_attempts: Some(1),
+        dead_letter_queue: Some("plain".into()),
+        ..QueueSettings::default()
+    };
+    let usual = Promises::default();
+    let queue = |name, settings, promises, producers| Queue { name, settings, promises, producers };
+    vec![
+        queue("plain", endless, usual, 1),
+        queue("ordered", ordered, Promises { is_ordered: true, ..usual }, 2),
+        queue("failing", failing, Promises { moves_messages: true, ..usual }, 1),
+        queue("throttled-1", throttled.clone(), Promises { is_throttled: true, ..usual }, 1),
+        queue("throttled-2", throttled, Promises { is_throttled: true, ..usual }, 1),
+    ]
+}
+
+async fn create(cluster: &Cluster, queues: &[Queue]) {
+    until(|| cluster.hosts().iter().all(|host| host.is_ready())).await;
+    for Queue { name, settings, .. } in queues {
+        let call = Call::CreateQueue { queue: (*name).into(), settings: settings.clone().into() };
+        cluster
+            .admin::<()>(call, |made| made.as_ref().err().is_none_or(|it| it.code == Code::EXISTS))
+            .await;
+    }
+}
+
+/// Waits until all is done and every node is well, and keeps in `awaited` what it is waiting for.
+async fn drain(
+    cluster: &Arc<Cluster>,
+    queues: &[Queue],
+    faults: JoinSet<()>,
+    producers: JoinSet<()>,
+    awaited: &mut String,
+) {
+    *awaited = "every node to be ready after a change of members or disks".into();
+    faults.join_all().await;
+    *awaited = "the answers to enqueues".into();
+    producers.join_all().await;
+    while let Some(serial) = cluster.shared.history.any_open() {
+        *awaited = format!("message {serial}, which was confirmed");
+        sleep(Duration::from_millis(100)).await;
+    }
+    for Queue { name, .. } in queues {
+        *awaited = format!("queue {name} to be empty");
+        let is_empty = |report: &QueueReport| {
+            let counts = &report.summary;
+            counts.depth + counts.in_flight + counts.dead_letters == 0
+        };
+        let call = Call::InspectQueue { queue: (*name).into() };
+        cluster.admin(call, |report| report.as_ref().is_ok_and(is_empty)).await;
+    }
+    for host in cluster.hosts() {
+        *awaited = format!("node {} to be ready, with all its byte budget free", host.id);
+        until(|| host.is_ready() && host.state().process.inflight_bytes == 0).await;
+    }
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    while !condition() {
+        sleep(Duration::from_millis(100)).await;
+    }
+}
