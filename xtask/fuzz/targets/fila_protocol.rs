@@ -56,8 +56,7 @@ fn written(write: impl FnOnce(&mut BytesMut)) -> Frame {
 fn frames() -> Vec<BytesMut> {
     let (id, queue) = (MessageId { queue: 1, seq: 300 }, || String::from("jobs"));
     let headers = Headers::from_pairs([("k", "v")]).unwrap();
-    let throttle: Throttle =
-        json(br#"{"name":"a","limits":[{"count":9,"window_ms":9}],"by":["header:k"]}"#).unwrap();
+    let throttle: Throttle = json(br#"{"name":"a","limits":[{"count":9,"window_ms":9}],"by":["header:k"]}"#).unwrap();
     let message = NewMessage {
         fairness_key: Some("acme".into()),
         weight: Some(2),
