@@ -29,7 +29,12 @@ pub(crate) fn check(root: &Path) -> Result<()> {
     let mut modules = Crate::default();
     modules.read(root, root.parent().context("a crate has no directory")?, Vec::new())?;
     let cycles: Vec<String> = modules.cycles().iter().map(|cycle| cycle.join(", ")).collect();
-    ensure!(cycles.is_empty(), "in {}, these import each other: {}", root.display(), cycles.join("; "));
+    ensure!(
+        cycles.is_empty(),
+        "in {}, these import each other: {}",
+        root.display(),
+        cycles.join("; ")
+    );
     Ok(())
 }
 
@@ -80,18 +85,25 @@ impl Crate {
         for (from, module) in &self.0 {
             for to in module.paths.iter().filter_map(|path| self.resolve(from, path, 0)) {
                 if let Some(fork) = from.iter().zip(&to).position(|(one, other)| one != other) {
-                    imports.entry(from[..=fork].join("::")).or_default().insert(to[..=fork].join("::"));
+                    imports
+                        .entry(from[..=fork].join("::"))
+                        .or_default()
+                        .insert(to[..=fork].join("::"));
                 }
             }
         }
-        let reach = |start: &String| {
-            let (mut reached, mut open) = (BTreeSet::new(), vec![start]);
+        let reach = |start| {
+            let (mut reached, mut open) = (BTreeSet::new(), Vec::<&String>::from([start]));
             while let Some(module) = open.pop() {
-                open.extend(imports.get(module).into_iter().flatten().filter(|it| reached.insert(*it)));
+                open.extend(
+                    imports.get(module).into_iter().flatten().filter(|it| reached.insert(*it)),
+                );
             }
             reached
         };
-        let cycle = |start| reach(start).into_iter().filter(|it| reach(it).contains(start)).cloned().collect();
+        let cycle = |start| {
+            reach(start).into_iter().filter(|it| reach(it).contains(start)).cloned().collect()
+        };
         imports.keys().map(cycle).filter(|cycle: &Vec<_>| !cycle.is_empty()).collect()
     }
 }
@@ -131,7 +143,8 @@ impl Visit<'_> for Module {
 }
 
 fn is_test(module: &syn::ItemMod) -> bool {
-    let is_test = |list: &syn::MetaList| list.path.is_ident("cfg") && list.tokens.to_string() == "test";
+    let is_test =
+        |list: &syn::MetaList| list.path.is_ident("cfg") && list.tokens.to_string() == "test";
     module.attrs.iter().any(|attribute| attribute.meta.require_list().is_ok_and(is_test))
 }
 
@@ -149,12 +162,15 @@ mod tests {
 
     #[test]
     fn a_cycle_is_found_however_it_is_spelled() {
-        let files = |c| [("a.rs", "pub struct A(crate::b::B);"), ("b/mod.rs", "mod c;"), ("b/c.rs", c)];
+        let files =
+            |c| [("a.rs", "pub struct A(crate::b::B);"), ("b/mod.rs", "mod c;"), ("b/c.rs", c)];
         for back in ["use crate::A;", "use crate::{a::{self}};", "fn f(_: super::super::a::A) {}"] {
             let error = verdict(files(back)).unwrap_err().to_string();
             assert!(error.ends_with("these import each other: a, b"), "{back}: {error}");
         }
-        for harmless in ["use super::B;", "use other::a::A;", "#[cfg(test)] mod t { use crate::A; }"] {
+        for harmless in
+            ["use super::B;", "use other::a::A;", "#[cfg(test)] mod t { use crate::A; }"]
+        {
             verdict(files(harmless)).unwrap();
         }
     }

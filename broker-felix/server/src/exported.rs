@@ -5,11 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use felix_broker::cluster::{Cluster, Membership};
 use felix_broker::meters::Meters;
 use felix_broker::stats::Stats;
-use felix_fila_auth::Lobby;
+use felix_fila_auth::PendingPeers;
 use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
 
 /// Brings the recorder up to date.
-pub(crate) fn refresh(stats: &Stats, meters: &Meters, cluster: &Cluster, lobby: &Lobby) {
+pub(crate) fn refresh(
+    stats: &Stats,
+    meters: &Meters,
+    cluster: &Cluster,
+    pending_peers: &PendingPeers,
+) {
     let stats = stats.totals();
     let brokers = cluster.membership().map_or(0, Membership::broker_count);
     let view_age = cluster.membership().and_then(Membership::age).unwrap_or_default();
@@ -17,7 +22,7 @@ pub(crate) fn refresh(stats: &Stats, meters: &Meters, cluster: &Cluster, lobby: 
         ("felix.cluster.brokers", brokers as u64, "Live brokers in this one's view."),
         ("felix.cluster.view.age.seconds", view_age.as_secs(), "Time since the last sync."),
         ("felix.connections", stats.connections, "Connections that have been welcomed."),
-        ("felix.handshakes", lobby.waiting() as u64, "Connections not yet welcomed."),
+        ("felix.handshakes", pending_peers.count() as u64, "Connections not yet welcomed."),
         ("felix.streams", stats.stream_count, "Streams in memory."),
         ("felix.subscribers", stats.subscriber_count, "Open subscriptions."),
         ("felix.publish.streams", meters.publish_streams.get(), "Open QUIC publish streams."),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use felix_broker::cluster::Cluster;
 use felix_broker::meters::Meters;
 use felix_broker::{Handles, Shutdown, Started};
-use felix_fila_auth::{Lobby, LoopbackOnly};
+use felix_fila_auth::{LoopbackOnly, PendingPeers};
 use felix_fila_http::Site;
 use felix_fila_quic::Transport;
 use felix_fila_telemetry::{Export, Readiness};
@@ -77,11 +77,12 @@ pub async fn serve(
         Syncer::new(plane, follower, operations.stats.clone(), meters.clone())
     });
 
-    let (lobby, readiness) = (Lobby::new(HANDSHAKES, HELLO_TIMEOUT), Readiness::default());
+    let (pending_peers, readiness) =
+        (PendingPeers::new(HANDSHAKES, HELLO_TIMEOUT), Readiness::default());
     let refresh = {
         let (stats, meters) = (operations.stats.clone(), meters.clone());
-        let (cluster, lobby) = (cluster.clone(), lobby.clone());
-        move || exported::refresh(&stats, &meters, &cluster, &lobby)
+        let (cluster, pending_peers) = (cluster.clone(), pending_peers.clone());
+        move || exported::refresh(&stats, &meters, &cluster, &pending_peers)
     };
     let probes = felix_fila_telemetry::router_with(readiness.clone(), refresh.clone());
 
@@ -104,7 +105,7 @@ pub async fn serve(
         meters,
         shutdown: shutdown.clone(),
     };
-    let listener = quic::Listener::new(endpoints, lobby, handshake, connections);
+    let listener = quic::Listener::new(endpoints, pending_peers, handshake, connections);
 
     announce_exposure(&config, quic_addr);
     let stopped = CancellationToken::new();

@@ -2,7 +2,7 @@
 //!
 //! A [`Key`] is what is stored: a hashed secret or a certificate's name, with its [`Grant`]s. A
 //! [`Keyring`] holds the current keys and turns what a client presents into a [`Session`], which
-//! follows its key from then on. A [`Lobby`] bounds the peers that have not got that far, and
+//! follows its key from then on. [`PendingPeers`] bounds the peers that have not got that far, and
 //! [`LoopbackOnly`] keeps other hosts out while there are no keys.
 //!
 //! ```
@@ -26,10 +26,10 @@ mod grant;
 mod key;
 mod keyring;
 pub mod limits;
-mod lobby;
 mod loopback;
 mod master;
 mod pattern;
+mod pending_peers;
 mod secret;
 mod session;
 
@@ -37,9 +37,9 @@ pub use felix_fila_config::Secret;
 pub use grant::{Grant, Kind};
 pub use key::{Credential, Key};
 pub use keyring::{Keyring, Unauthenticated};
-pub use lobby::{Dismissed, Lobby, Seat};
 pub use loopback::{LoopbackOnly, Remote};
 pub use master::MasterKey;
+pub use pending_peers::{PendingPeers, Slot, SlotLost};
 pub use secret::{Digest, configured_secret, read_secret};
 pub use session::{Denied, Session};
 

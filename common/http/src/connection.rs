@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use axum::body::Body;
-use felix_fila_auth::{Dismissed, Seat, audit};
+use felix_fila_auth::{Slot, SlotLost, audit};
 use felix_fila_tls::{Accepted, accept};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -17,35 +17,35 @@ use tokio::time::timeout;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Site, Visitor, limits};
+use crate::{Peer, Site, limits};
 
 pub(crate) async fn serve(
     site: Arc<Site>,
     socket: TcpStream,
     peer: SocketAddr,
-    mut seat: Seat,
+    mut slot: Slot,
     stopping: CancellationToken,
 ) {
     _ = socket.set_nodelay(true);
     // Probes speak plaintext to the same port.
     let opening = accept(site.tls(), socket, |why| audit::refused(None, peer, "tls", &why));
-    let (stream, names) = match stopping.run_until_cancelled(seat.run(opening)).await {
+    let (stream, names) = match stopping.run_until_cancelled(slot.run(opening)).await {
         Some(Ok(Some(Accepted::Plain(socket)))) => (Either::Left(socket), None),
         Some(Ok(Some(Accepted::Tls(stream, names)))) => (Either::Right(stream), Some(names)),
         _ => return,
     };
-    converse(&site, stream, &Visitor::new(peer, names, site.places()), seat, &stopping).await;
+    converse(&site, stream, &Peer::new(peer, names, site.places()), slot, &stopping).await;
 }
 
 async fn converse(
     site: &Site,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    visitor: &Visitor,
-    mut seat: Seat,
+    peer: &Peer,
+    mut slot: Slot,
     stopping: &CancellationToken,
 ) {
     let service = service_fn(|request: hyper::Request<_>| async {
-        Ok::<_, Infallible>(site.answer(request.map(Body::new), visitor).await)
+        Ok::<_, Infallible>(site.answer(request.map(Body::new), peer).await)
     });
     let mut connection = pin!(
         http1::Builder::new()
@@ -59,23 +59,23 @@ async fn converse(
     );
     let standing = tokio::select! {
         _ = &mut connection => return,
-        standing = seat.run(visitor.admitted()) => standing,
+        standing = slot.run(peer.admitted()) => standing,
         () = stopping.cancelled() => Ok(()),
     };
     match standing {
         Ok(()) => {}
-        Err(Dismissed::Evicted) => return,
-        Err(Dismissed::TimedOut) => {
+        Err(SlotLost::Evicted) => return,
+        Err(SlotLost::TimedOut) => {
             connection.as_mut().graceful_shutdown();
             tokio::select! {
                 _ = &mut connection => return,
-                admitted = timeout(limits::DRAIN, visitor.admitted()) => if admitted.is_err() {
+                admitted = timeout(limits::DRAIN, peer.admitted()) => if admitted.is_err() {
                     return;
                 },
             }
         }
     }
-    drop(seat);
+    drop(slot);
     tokio::select! {
         _ = &mut connection => return,
         () = stopping.cancelled() => connection.as_mut().graceful_shutdown(),

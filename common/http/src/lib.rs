@@ -1,7 +1,7 @@
 //! The HTTP/1 listener of both brokers, which idle, slow or foreign peers cannot exhaust or misuse.
 //!
 //! [`serve`] answers a [`Site`]: probes that need no key, and an [`Api`] behind TLS and the
-//! [`Browsers`] policy. A handler of the API takes the [`Visitor`] and asks who it is.
+//! [`Browsers`] policy. A handler of the API takes the [`Peer`] and asks who it is.
 
 #![warn(missing_docs)]
 
@@ -11,13 +11,13 @@ mod input;
 pub mod limits;
 mod listener;
 pub mod openapi;
+mod peer;
 mod refusal;
 mod site;
-mod visitor;
 
 pub use browsers::{Browsers, HostName, Origin};
 pub use input::{query, read_body, read_json};
 pub use listener::serve;
+pub use peer::Peer;
 pub use refusal::{ErrorBody, Refusal, json};
 pub use site::{Api, Site};
-pub use visitor::Visitor;

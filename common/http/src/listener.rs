@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use felix_fila_auth::Lobby;
+use felix_fila_auth::PendingPeers;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -21,7 +21,7 @@ pub async fn serve(
     shutdown: impl Future<Output = ()>,
 ) {
     let (site, mut shutdown) = (Arc::new(site.into()), pin!(shutdown));
-    let lobby = Lobby::new(limits::STRANGERS, limits::STRANGER_TIME);
+    let pending_peers = PendingPeers::new(limits::STRANGERS, limits::STRANGER_TIME);
     let (stopping, mut tasks) = (CancellationToken::new(), JoinSet::new());
     loop {
         let accepted = tokio::select! {
@@ -31,8 +31,8 @@ pub async fn serve(
         };
         match accepted {
             Ok((socket, peer)) => {
-                let seat = lobby.enter(peer.ip());
-                tasks.spawn(connection::serve(site.clone(), socket, peer, seat, stopping.clone()));
+                let slot = pending_peers.enter(peer.ip());
+                tasks.spawn(connection::serve(site.clone(), socket, peer, slot, stopping.clone()));
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept an HTTP connection");

@@ -14,7 +14,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Browsers, Refusal, Visitor};
+use crate::{Browsers, Peer, Refusal};
 
 /// The paths that every peer may ask for.
 const HEALTH_CHECKS: [&str; 2] = ["/live", "/ready"];
@@ -33,7 +33,7 @@ pub struct Site {
 
 /// Routes for clients, and who may reach them.
 pub struct Api {
-    /// A handler finds out who is calling from its [`Visitor`], and is dropped if that hangs up.
+    /// A handler finds out who is calling from its [`Peer`], and is dropped if that hangs up.
     pub routes: Router,
     /// With it, only probes are answered in plaintext. Whoever gives it must also watch it.
     pub tls: Option<ServerTls>,
@@ -99,23 +99,23 @@ impl Site {
         self.places.clone()
     }
 
-    pub(crate) async fn answer(&self, mut request: Request, visitor: &Visitor) -> Response {
+    pub(crate) async fn answer(&self, mut request: Request, peer: &Peer) -> Response {
         let is_health_check = HEALTH_CHECKS.contains(&request.uri().path());
-        if !is_health_check && let Err(remote) = self.check_peer(request.headers(), visitor) {
+        if !is_health_check && let Err(remote) = self.check_peer(request.headers(), peer) {
             return (self.refuse_remote)(request.headers(), remote);
         }
-        request.extensions_mut().insert(visitor.clone());
+        request.extensions_mut().insert(peer.clone());
         let is_probe = is_health_check || request.uri().path() == METRICS;
         let Some((routes, browsers)) = self.api.as_ref().filter(|_| !is_probe) else {
             return call(&self.probes, request).await;
         };
-        if self.tls.is_some() && !visitor.is_encrypted() {
+        if self.tls.is_some() && !peer.is_encrypted() {
             return Refusal::tls_required().into_response();
         }
-        let pass = match browsers.check(&request, visitor.is_encrypted()) {
+        let pass = match browsers.check(&request, peer.is_encrypted()) {
             Ok(pass) => pass,
             Err(refusal) => {
-                felix_fila_auth::audit::refused(None, visitor.peer(), "http", &refusal.message);
+                felix_fila_auth::audit::refused(None, peer.addr(), "http", &refusal.message);
                 return refusal.into_response();
             }
         };
@@ -128,13 +128,13 @@ impl Site {
         response
     }
 
-    fn check_peer(&self, headers: &HeaderMap, visitor: &Visitor) -> Result<(), Remote> {
+    fn check_peer(&self, headers: &HeaderMap, peer: &Peer) -> Result<(), Remote> {
         let Some(rule) = &self.loopback_only else { return Ok(()) };
         // What these say is not read: a proxy may pass on whatever its client wrote there.
         if headers.contains_key(FORWARDED) || headers.contains_key("x-forwarded-for") {
-            return Err(rule.refuse(visitor.peer()));
+            return Err(rule.refuse(peer.addr()));
         }
-        rule.check(visitor.peer())
+        rule.check(peer.addr())
     }
 }
 

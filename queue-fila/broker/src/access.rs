@@ -6,7 +6,7 @@
 
 use felix_fila_auth::{Denied, Kind, Session};
 use felix_fila_wire::fila::{
-    Code, Fault, Request,
+    Code, Request, WireError,
     admin::Call,
     limits::DLQ_SUFFIX,
     settings::{QueueSettings, Throttle},
@@ -147,7 +147,7 @@ impl<'a> Operation<'a> {
         caller: &Session,
         old: &Definition,
         new: &Definition,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WireError> {
         let check = |queue: &&String| Operation::new("move", Need::Target(queue)).check(caller);
         new.targets().difference(&old.targets()).try_for_each(check)
     }
@@ -157,7 +157,7 @@ impl<'a> Operation<'a> {
         caller: &Session,
         old: &QueueSettings,
         new: &QueueSettings,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WireError> {
         let kept = new.throttles.as_deref().unwrap_or_default();
         let mut lifted = old.throttles.iter().flatten().filter(|one| !kept.contains(one));
         let check = |one: &Throttle| caller.check("lift_throttle", Kind::Throttle, &one.name);
@@ -169,7 +169,7 @@ impl<'a> Operation<'a> {
     }
 
     /// Refuses the operation, and logs that, unless `caller` may do it.
-    pub(crate) fn check(&self, caller: &Session) -> Result<(), Fault> {
+    pub(crate) fn check(&self, caller: &Session) -> Result<(), WireError> {
         let check = |kind, name| caller.check(self.name, kind, clip(name));
         let target = |name| match caller.allows(Kind::Admin, clip(name)) {
             true => Ok(()),
@@ -209,12 +209,12 @@ impl<'a> Operation<'a> {
 }
 
 /// The error for a caller that lacks a grant, or whose key is revoked.
-pub fn refusal(denied: Denied) -> Fault {
+pub fn refusal(denied: Denied) -> WireError {
     let code = match denied {
         Denied::Revoked { .. } => Code::UNAUTHENTICATED,
         Denied::Lacks { .. } => Code::DENIED,
     };
-    Fault::refused(code, denied.to_string())
+    WireError::refused(code, denied.to_string())
 }
 
 fn clip(name: &str) -> &str {

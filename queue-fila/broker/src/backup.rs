@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use felix_fila_wire::fila::{Code, Fault, Response};
+use felix_fila_wire::fila::{Code, Response, WireError};
 use fila_core::Side;
 use fila_log::FORMAT;
 use fila_replication::{
@@ -64,14 +64,14 @@ impl Backups {
     pub(crate) async fn export(&self, number: u64, mut stream: Stream) -> anyhow::Result<()> {
         let _pin = self.storage.log.pin();
         let queue = self.capture(number).await;
-        write_json(&mut stream, queue.as_ref().map(drop).map_err(Fault::clone)).await?;
+        write_json(&mut stream, queue.as_ref().map(drop).map_err(WireError::clone)).await?;
         if let Ok(queue) = queue {
             bulk::send(&mut stream, self.read(queue)).await?;
         }
         Ok(())
     }
 
-    async fn write(&self, reply: &Reply) -> Result<(), Fault> {
+    async fn write(&self, reply: &Reply) -> Result<(), WireError> {
         let groups = self.gather().await?;
         let head = [BACKUP_MAGIC.as_slice(), &FORMAT.to_le_bytes()].concat();
         let mut out = Output { pieces: CheckedWriter::new(head), reply };
@@ -108,7 +108,7 @@ impl Backups {
 
     /// The meta group and then every queue that it names: as of now where this node leads it, and
     /// otherwise to be fetched from its leader when its turn comes.
-    async fn gather(&self) -> Result<Vec<(u64, Option<Captured>)>, Fault> {
+    async fn gather(&self) -> Result<Vec<(u64, Option<Captured>)>, WireError> {
         self.through_election(|| self.meta.sync()).await?;
         let (meta, queues) = {
             let mut replica = self.meta.group.replica();
@@ -122,7 +122,7 @@ impl Backups {
     }
 
     /// A queue with all that has been confirmed of it, if this node leads it.
-    async fn capture(&self, number: u64) -> Result<Captured, Fault> {
+    async fn capture(&self, number: u64) -> Result<Captured, WireError> {
         let queue =
             self.catalog.kept(number).ok_or_else(|| unavailable("its leader has changed"))?;
         if self.meta.mesh.is_alone() {
@@ -137,7 +137,7 @@ impl Backups {
         self.storage.executor.produce(move |out| captured.export(&log, out))
     }
 
-    async fn find(&self, number: u64) -> Result<Source, Fault> {
+    async fn find(&self, number: u64) -> Result<Source, WireError> {
         let leader = self.catalog.locate_number(number, false);
         let Some(peer) = leader.ok_or_else(|| self.meta.mesh.leaderless("it"))? else {
             return self.capture(number).await.map(Source::Here);
@@ -151,10 +151,10 @@ impl Backups {
 
     /// Tries until there is a leader. A backup is too long to start over for an election or a
     /// handover. Its calls change nothing, so those of unknown outcome are made again too.
-    async fn through_election<T, F: Future<Output = Result<T, Fault>>>(
+    async fn through_election<T, F: Future<Output = Result<T, WireError>>>(
         &self,
         attempt: impl Fn() -> F,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, WireError> {
         let mut deadline = None;
         loop {
             let fault = match attempt().await {
@@ -171,7 +171,7 @@ impl Backups {
 }
 
 impl Output<'_> {
-    async fn write(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), WireError> {
         self.pieces.write_all(bytes).map_err(failed)?;
         match std::mem::take(self.pieces.get_mut()) {
             whole if whole.is_empty() => Ok(()),
@@ -180,16 +180,16 @@ impl Output<'_> {
     }
 }
 
-async fn send(reply: &Reply, chunk: Vec<u8>) -> Result<(), Fault> {
+async fn send(reply: &Reply, chunk: Vec<u8>) -> Result<(), WireError> {
     let sent = timeout(STALL, reply.part(Response::Chunk(chunk.into()))).await;
     let is_there = sent.map_err(|_| failed(format!("the backup was not read for {STALL:?}")))?;
     is_there.then_some(()).ok_or_else(|| unavailable("the client has left"))
 }
 
-fn failed(why: impl ToString) -> Fault {
-    Fault::refused(Code::STORAGE, why.to_string())
+fn failed(why: impl ToString) -> WireError {
+    WireError::refused(Code::STORAGE, why.to_string())
 }
 
-fn unavailable(why: &str) -> Fault {
-    Fault::refused(Code::UNAVAILABLE, why)
+fn unavailable(why: &str) -> WireError {
+    WireError::refused(Code::UNAVAILABLE, why)
 }

@@ -1,7 +1,7 @@
 //! The bytes that requests may hold in memory.
 
 use felix_fila_admission::{Budget, Permit};
-use felix_fila_wire::fila::{Code, Fault, limits::BATCH};
+use felix_fila_wire::fila::{Code, WireError, limits::BATCH};
 
 use crate::limits;
 
@@ -32,7 +32,7 @@ impl Budgets {
         ConnectionBudget { enqueues, arriving: self.arriving.clone() }
     }
 
-    pub(crate) async fn enqueue(&self, bytes: usize, messages: usize) -> Result<Permit, Fault> {
+    pub(crate) async fn enqueue(&self, bytes: usize, messages: usize) -> Result<Permit, WireError> {
         acquire(&self.enqueues, bytes + messages * MESSAGE_OVERHEAD).await
     }
 
@@ -53,20 +53,20 @@ pub struct ConnectionBudget {
 
 impl ConnectionBudget {
     /// Waits for room for an enqueue of `messages` that came in `bytes`.
-    pub async fn enqueue(&self, bytes: usize, messages: usize) -> Result<Permit, Fault> {
+    pub async fn enqueue(&self, bytes: usize, messages: usize) -> Result<Permit, WireError> {
         acquire(&self.enqueues, bytes + messages * MESSAGE_OVERHEAD).await
     }
 
     /// Waits for room for a request that is too large to be read first. It gives a permit to hold
     /// until the request has arrived, and the request's own. That comes in one piece, since
     /// connections that each held a part could wait for each other.
-    pub async fn unread(&self, bytes: usize) -> Result<(Permit, Permit), Fault> {
+    pub async fn unread(&self, bytes: usize) -> Result<(Permit, Permit), WireError> {
         let arriving = acquire(&self.arriving, bytes.min(self.arriving.limit())).await?;
         let overhead = (bytes / 2).min(BATCH * MESSAGE_OVERHEAD);
         Ok((arriving, acquire(&self.enqueues, bytes + overhead).await?))
     }
 }
 
-async fn acquire(budget: &Budget, bytes: usize) -> Result<Permit, Fault> {
-    budget.acquire(bytes).await.map_err(|error| Fault::refused(Code::LIMIT, error.to_string()))
+async fn acquire(budget: &Budget, bytes: usize) -> Result<Permit, WireError> {
+    budget.acquire(bytes).await.map_err(|error| WireError::refused(Code::LIMIT, error.to_string()))
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use felix_fila_wire::fila::{Code, Fault, limits};
+use felix_fila_wire::fila::{Code, WireError, limits};
 use fila_core::Side;
 use fila_replication::Peer;
 use foldhash::HashMap;
@@ -29,7 +29,7 @@ impl Catalog {
         &self,
         name: &str,
         relayed: bool,
-    ) -> Result<Option<Arc<Peer>>, Fault> {
+    ) -> Result<Option<Arc<Peer>>, WireError> {
         let (name, _) = split_name(name)?;
         if self.number(name).is_none() {
             self.meta.sync().await?;
@@ -51,7 +51,7 @@ impl Catalog {
     }
 
     /// The queue that `name` names, and which side of it, if this node keeps it.
-    pub(crate) fn queue(&self, name: &str) -> Result<(Arc<Queue>, Side), Fault> {
+    pub(crate) fn queue(&self, name: &str) -> Result<(Arc<Queue>, Side), WireError> {
         let (name, side) = split_name(name)?;
         let queue = self.number(name).and_then(|number| self.kept(number));
         queue.map(|queue| (queue, side)).ok_or_else(|| no_such_queue(name))
@@ -106,13 +106,13 @@ impl Catalog {
 }
 
 /// The queue and the side that `name` names.
-pub fn split_name(name: &str) -> Result<(&str, Side), Fault> {
-    limits::check_queue(name).map_err(Fault::invalid)?;
+pub fn split_name(name: &str) -> Result<(&str, Side), WireError> {
+    limits::check_queue(name).map_err(WireError::invalid)?;
     Ok(name.strip_suffix(limits::DLQ_SUFFIX).map_or((name, Side::Main), |base| (base, Side::Dead)))
 }
 
-pub(crate) fn no_such_queue(name: &str) -> Fault {
+pub(crate) fn no_such_queue(name: &str) -> WireError {
     let message =
         format!("queue \"{name}\" does not exist; create it with `fila queue create {name}`");
-    Fault::refused(Code::NOT_FOUND, message)
+    WireError::refused(Code::NOT_FOUND, message)
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use felix_fila_wire::fila::{Code, Fault, limits as wire, settings::Throttle};
+use felix_fila_wire::fila::{Code, WireError, limits as wire, settings::Throttle};
 use fila_core::{Millis, Side};
 
 use crate::{
@@ -37,12 +37,12 @@ impl Definitions {
     }
 
     /// Makes a queue with the name, settings and tags of `draft`, which have been checked.
-    pub(crate) async fn create(&self, draft: Definition) -> Result<(), Fault> {
+    pub(crate) async fn create(&self, draft: Definition) -> Result<(), WireError> {
         self.meta.require_members()?;
         let decide = |registry: &Registry| {
             let (name, now) = (&draft.name, self.meta.clock.now().wall);
             if registry.queue(name).is_some() {
-                return Err(Fault::refused(
+                return Err(WireError::refused(
                     Code::EXISTS,
                     format!("queue \"{name}\" already exists"),
                 ));
@@ -69,8 +69,8 @@ impl Definitions {
         &self,
         name: &str,
         request: Option<u64>,
-        edit: impl FnOnce(&mut Definition, Side) -> Result<(), Fault> + Send,
-    ) -> Result<(), Fault> {
+        edit: impl FnOnce(&mut Definition, Side) -> Result<(), WireError> + Send,
+    ) -> Result<(), WireError> {
         let (name, side) = split_name(name)?;
         let decide = |registry: &Registry| {
             let old = registry.queue(name).ok_or_else(|| no_such_queue(name))?;
@@ -88,7 +88,11 @@ impl Definitions {
     }
 
     /// Commits a consumer's throttles, so that they cover its queue before it gets a message.
-    pub(crate) async fn declare(&self, queue: &str, throttles: Vec<Throttle>) -> Result<(), Fault> {
+    pub(crate) async fn declare(
+        &self,
+        queue: &str,
+        throttles: Vec<Throttle>,
+    ) -> Result<(), WireError> {
         let edit = |definition: &mut Definition, side| {
             let token_lease_ms = definition.token_lease_ms.max(self.min_token_lease());
             let declarations = &mut definition.controls_mut(side).declarations;
@@ -105,10 +109,10 @@ impl Definitions {
 }
 
 /// Checked only when it is set. If that queue is deleted later, dead letters wait for its return.
-fn check_dead_letter_queue(registry: &Registry, source: &Definition) -> Result<(), Fault> {
+fn check_dead_letter_queue(registry: &Registry, source: &Definition) -> Result<(), WireError> {
     let Some(name) = &source.settings.dead_letter_queue else { return Ok(()) };
     let refuse =
-        |why| Err(Fault::invalid(format!("\"{name}\" cannot take the dead letters: {why}")));
+        |why| Err(WireError::invalid(format!("\"{name}\" cannot take the dead letters: {why}")));
     match registry.queue(name) {
         _ if *name == source.name => refuse("it is the queue itself"),
         _ if name.ends_with(wire::DLQ_SUFFIX) => refuse("it takes only those of its own queue"),
@@ -123,7 +127,7 @@ fn check_dead_letter_queue(registry: &Registry, source: &Definition) -> Result<(
 }
 
 /// Checks what depends on the whole definition, or on other queues.
-fn put(registry: &Registry, definition: Definition) -> Result<(Option<Change>, ()), Fault> {
+fn put(registry: &Registry, definition: Definition) -> Result<(Option<Change>, ()), WireError> {
     for side in Side::BOTH {
         let controls = definition.controls(side);
         let names: BTreeSet<&String> =
@@ -140,12 +144,13 @@ fn put(registry: &Registry, definition: Definition) -> Result<(Option<Change>, (
         let message = format!(
             "throttle \"{name}\" is already in force with another key; see `fila throttle inspect {name}`"
         );
-        return Err(Fault::refused(Code::CONFLICT, message));
+        return Err(WireError::refused(Code::CONFLICT, message));
     }
     Ok((Some(Change::PutQueue(Box::new(definition))), ()))
 }
 
-pub(crate) fn within(what: &str, count: usize, limit: usize) -> Result<(), Fault> {
-    let over = || Fault::refused(Code::LIMIT, format!("{what} would pass its limit of {limit}"));
+pub(crate) fn within(what: &str, count: usize, limit: usize) -> Result<(), WireError> {
+    let over =
+        || WireError::refused(Code::LIMIT, format!("{what} would pass its limit of {limit}"));
     (count <= limit).then_some(()).ok_or_else(over)
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use fila_core::{Bucket, Draw, Grant, Grantor, Millis, Now, Terms, Usage};
 use fila_replication::{Deposed, Group, format::entry};
 use parking_lot::Mutex;
@@ -33,7 +33,7 @@ impl TermGrantor {
 
     /// Confirms that this node leads the meta group, and makes it the grantor of that term, which it
     /// gives. A grantor that was deposed without knowing it must not grant beside its successor.
-    pub(crate) async fn take_over(&self) -> Result<u64, Fault> {
+    pub(crate) async fn take_over(&self) -> Result<u64, WireError> {
         let (term, _) = self.group.confirm().await.map_err(Deposed::refusal)?;
         self.group.read(|registry| {
             let mut grantor = self.current.lock();
@@ -61,11 +61,11 @@ impl TermGrantor {
     }
 
     /// Answers another node's draw.
-    pub(crate) async fn answer(&self, call: DrawCall) -> Result<GrantAnswer, Fault> {
+    pub(crate) async fn answer(&self, call: DrawCall) -> Result<GrantAnswer, WireError> {
         self.grant(call.asker, &call.into()).await.map(GrantAnswer::from)
     }
 
-    pub(crate) async fn grant(&self, asker: u64, draw: &Draw) -> Result<Grant, Fault> {
+    pub(crate) async fn grant(&self, asker: u64, draw: &Draw) -> Result<Grant, WireError> {
         let arrived = self.clock.mono();
         let (term, now) = (self.take_over().await?, self.clock.now());
         let grant = self
@@ -74,8 +74,8 @@ impl TermGrantor {
             .as_mut()
             .filter(|(known, _)| *known == term)
             .map(|(_, grantor)| grantor.draw(asker, draw, now.mono));
-        let mut grant =
-            grant.ok_or_else(|| Fault::refused(Code::UNAVAILABLE, "the grantor has changed"))?;
+        let mut grant = grant
+            .ok_or_else(|| WireError::refused(Code::UNAVAILABLE, "the grantor has changed"))?;
         grant.queued = now.mono - arrived;
         // Its own lease is added, since the committed bound may be lower by the time it is inherited.
         let at = dated(now.wall + grant.lease / 1000);

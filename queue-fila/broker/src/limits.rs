@@ -35,7 +35,7 @@ pub(crate) const CLOSING_SILENCE: Duration = Duration::from_millis(500);
 
 /// The most messages that one HTTP request may lease, and the longest that it may wait for them.
 /// More is refused.
-pub(crate) const TAKE: (u32, Duration) = (1000, Duration::from_secs(60));
+pub const TAKE: (u32, Duration) = (1000, Duration::from_secs(60));
 /// How long an HTTP request or a backup waits for a queue to have a leader. Then it is refused.
 pub(crate) const ELECTION: Duration = Duration::from_secs(5);
 /// The most admin calls that callers without a connection have under way. More wait.

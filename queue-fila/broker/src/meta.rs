@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use felix_fila_auth::Keyring;
 use felix_fila_runtime_store::RuntimeStore;
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use fila_core::{Draw, Grant, Micros};
 use fila_replication::{
     Deposed, Group, HEARTBEAT, META_GROUP, MemberId, Mesh, Peer, Shutdown, format::entry, stopping,
@@ -108,8 +108,9 @@ impl Meta {
         self.read(|registry| registry.members().clone())
     }
 
-    pub(crate) fn require_members(&self) -> Result<(), Fault> {
-        let founding = || Fault::refused(Code::UNAVAILABLE, "the cluster is still being founded");
+    pub(crate) fn require_members(&self) -> Result<(), WireError> {
+        let founding =
+            || WireError::refused(Code::UNAVAILABLE, "the cluster is still being founded");
         self.members().staying().next().map(drop).ok_or_else(founding)
     }
 
@@ -132,7 +133,7 @@ impl Meta {
     }
 
     /// Waits until this node has acted on every change that was committed before the call.
-    pub(crate) async fn sync(&self) -> Result<(), Fault> {
+    pub(crate) async fn sync(&self) -> Result<(), WireError> {
         let asked = Instant::now();
         self.wait_caught_up(self.read_index().await?).await?;
         let mut confirmed_at = self.confirmed_at.lock();
@@ -154,7 +155,7 @@ impl Meta {
     }
 
     /// Refuses a request if a key could have been revoked without this node knowing.
-    pub(crate) fn check_fresh(&self) -> Result<(), Fault> {
+    pub(crate) fn check_fresh(&self) -> Result<(), WireError> {
         if self.has_auth && self.shutdown.is_cancelled() {
             return Err(stopping());
         }
@@ -162,7 +163,7 @@ impl Meta {
             return Ok(());
         }
         let why = self.mesh.leaderless("the meta group");
-        Err(Fault::refused(
+        Err(WireError::refused(
             Code::UNAVAILABLE,
             format!("this node cannot tell which keys are in force, since {why}"),
         ))
@@ -172,8 +173,8 @@ impl Meta {
     /// catch up with it.
     pub(crate) async fn change<T>(
         &self,
-        decide: impl FnOnce(&Registry) -> Result<(Option<Change>, T), Fault>,
-    ) -> Result<T, Fault> {
+        decide: impl FnOnce(&Registry) -> Result<(Option<Change>, T), WireError>,
+    ) -> Result<T, WireError> {
         let one_at_a_time = self.deciding.lock().await;
         if self.shutdown.is_cancelled() {
             return Err(stopping());
@@ -199,8 +200,8 @@ impl Meta {
     pub(crate) async fn change_once<T: Default>(
         &self,
         request: Option<u64>,
-        decide: impl FnOnce(&Registry) -> Result<(Option<Change>, T), Fault>,
-    ) -> Result<T, Fault> {
+        decide: impl FnOnce(&Registry) -> Result<(Option<Change>, T), WireError>,
+    ) -> Result<T, WireError> {
         let Some(request) = request else { return self.change(decide).await };
         self.change(|registry| {
             // A repeat is committed as well, so that it waits for the nodes as the first did.
@@ -212,7 +213,7 @@ impl Meta {
     }
 
     /// The peer that leads the meta group, or `None` if this node does.
-    pub(crate) fn leader(&self) -> Result<Option<Arc<Peer>>, Fault> {
+    pub(crate) fn leader(&self) -> Result<Option<Arc<Peer>>, WireError> {
         if self.group.led_term().is_some() {
             return Ok(None);
         }
@@ -224,18 +225,18 @@ impl Meta {
     }
 
     /// An index of the meta group that covers everything committed so far.
-    pub(crate) async fn read_index(&self) -> Result<u64, Fault> {
+    pub(crate) async fn read_index(&self) -> Result<u64, WireError> {
         match self.leader()? {
             Some(leader) => leader
                 .call(&PeerCall::ReadIndex, Vec::new())
                 .await
-                .map_err(|fault| Fault::refused(fault.code, fault.message)),
+                .map_err(|fault| WireError::refused(fault.code, fault.message)),
             None => self.read_index_for(self.mesh.me).await,
         }
     }
 
     /// On the meta group's leader, [`read_index`](Self::read_index) for `member`.
-    pub(crate) async fn read_index_for(&self, member: MemberId) -> Result<u64, Fault> {
+    pub(crate) async fn read_index_for(&self, member: MemberId) -> Result<u64, WireError> {
         let now = Instant::now();
         // Noted first, so that a change that it does not cover waits for this member.
         self.group
@@ -245,9 +246,9 @@ impl Meta {
     }
 
     /// On the meta group's leader, commits an entry that some node has decided.
-    pub(crate) async fn commit(&self, entry: Bytes) -> Result<Committed, Fault> {
+    pub(crate) async fn commit(&self, entry: Bytes) -> Result<Committed, WireError> {
         entry::decode::<Change>(format::CHANGE, &entry)
-            .map_err(|why| Fault::invalid(why.to_string()))?;
+            .map_err(|why| WireError::invalid(why.to_string()))?;
         // Before the change, or a throttle that it makes would be taken for an inherited one.
         let term = self.grantor.take_over().await?;
         let _hold = self.group.hold_lead().map_err(Deposed::refusal)?;
@@ -256,15 +257,15 @@ impl Meta {
             .while_leading(term, async { self.group.propose(term, entry).await.await })
             .await;
         let unknown = |why| {
-            Fault::unknown(
+            WireError::unknown(
                 Code::UNAVAILABLE,
                 format!("the meta group lost its leader or its quorum: {why}"),
             )
         };
-        let overtaken = || Fault::refused(Code::UNAVAILABLE, "another change came first");
+        let overtaken = || WireError::refused(Code::UNAVAILABLE, "another change came first");
         let index = committed.map_err(unknown)?.ok_or_else(overtaken)?;
         // The grantor is here, and must not go by a limit that has been confirmed as changed.
-        self.enforce(index).await.map_err(|fault| Fault::unknown(fault.code, fault.message))?;
+        self.enforce(index).await.map_err(|fault| WireError::unknown(fault.code, fault.message))?;
         let trusting = self.readers(term, |readers| {
             let left = |member| {
                 FRESH.saturating_sub(readers.last.get(&member).unwrap_or(&readers.since).elapsed())
@@ -278,9 +279,12 @@ impl Meta {
         Ok(Committed { index, trusting })
     }
 
-    pub(crate) async fn wait_caught_up(&self, index: u64) -> Result<(), Fault> {
+    pub(crate) async fn wait_caught_up(&self, index: u64) -> Result<(), WireError> {
         let behind = |_| {
-            Fault::refused(Code::UNAVAILABLE, "this node is still catching up with the meta group")
+            WireError::refused(
+                Code::UNAVAILABLE,
+                "this node is still catching up with the meta group",
+            )
         };
         let caught_up = self.wait_until(|| self.caught_up() >= index);
         // A stopping node no longer follows the registry, so waiting would only hold up its end.
@@ -292,7 +296,7 @@ impl Meta {
     }
 
     /// Waits until this node serves no request under a registry from before `index`.
-    pub(crate) async fn enforce(&self, index: u64) -> Result<(), Fault> {
+    pub(crate) async fn enforce(&self, index: u64) -> Result<(), WireError> {
         let caught_up = self.wait_caught_up(index).await;
         if self.shutdown.is_cancelled() { Ok(()) } else { caught_up }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use felix_fila_admission::Permit;
 use felix_fila_auth::{Keyring, MasterKey, Session as Caller};
-use felix_fila_wire::fila::Fault;
+use felix_fila_wire::fila::WireError;
 use fila_replication::{MemberId, Shutdown};
 
 use crate::{
@@ -38,7 +38,7 @@ impl Operations {
     }
 
     /// Refuses a caller if a key could have been revoked without this node knowing.
-    pub fn check_fresh(&self) -> Result<(), Fault> {
+    pub fn check_fresh(&self) -> Result<(), WireError> {
         self.meta.check_fresh()
     }
 

@@ -1,6 +1,6 @@
 //! The way back to a client.
 
-use felix_fila_wire::fila::{Code, Fault, Response};
+use felix_fila_wire::fila::{Code, Response, WireError};
 use fila_core::{ConsumerId, Delivery};
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc},
@@ -49,7 +49,7 @@ impl Outbox {
     }
 
     /// Tells a consumer that it gets no more.
-    pub(crate) fn end(&self, consumer: ConsumerId, fault: Fault) {
+    pub(crate) fn end(&self, consumer: ConsumerId, fault: WireError) {
         self.tell(Response::Ended { consumer, fault });
     }
 
@@ -101,8 +101,8 @@ impl Reply {
         self.post(response);
     }
 
-    pub(crate) fn fail(self, fault: Fault) {
-        self.send(Response::Fault(fault));
+    pub(crate) fn fail(self, fault: WireError) {
+        self.send(Response::Error(fault));
     }
 
     fn post(&mut self, response: Response) {
@@ -115,8 +115,8 @@ impl Drop for Reply {
     fn drop(&mut self) {
         if !self.is_answered {
             let fault =
-                Fault::unknown(Code::UNAVAILABLE, "the queue stopped before it could answer");
-            self.post(Response::Fault(fault));
+                WireError::unknown(Code::UNAVAILABLE, "the queue stopped before it could answer");
+            self.post(Response::Error(fault));
         }
     }
 }

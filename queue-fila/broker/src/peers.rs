@@ -1,7 +1,7 @@
 //! Answering what other nodes ask, beyond Raft and heartbeats.
 
 use bytes::Bytes;
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use fila_replication::{
     MemberId, NodeId, Service,
     transport::{Stream, encode},
@@ -24,9 +24,9 @@ impl Service for Peers {
             || rebuilding.is_some_and(|id| meta.is_fresh() && members.removed.contains(&id))
     }
 
-    async fn answer(&self, from: MemberId, call: &[u8], raw: Bytes) -> Result<Bytes, Fault> {
+    async fn answer(&self, from: MemberId, call: &[u8], raw: Bytes) -> Result<Bytes, WireError> {
         let Operations { meta, admin, .. } = &self.0;
-        let unknown = |error| Fault::refused(Code::MALFORMED, format!("unknown call: {error}"));
+        let unknown = |error| WireError::refused(Code::MALFORMED, format!("unknown call: {error}"));
         match serde_json::from_slice(call).map_err(unknown)? {
             PeerCall::ReadIndex => encode(meta.read_index_for(from).await?),
             PeerCall::Propose => encode(meta.commit(raw).await?),

@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc};
 
 use felix_fila_admission::Permit;
 use felix_fila_auth::Session as Caller;
-use felix_fila_wire::fila::{Code, Fault, Request, Response};
+use felix_fila_wire::fila::{Code, Request, Response, WireError};
 use tokio::{sync::Semaphore, task::JoinSet};
 
 use crate::{
@@ -83,7 +83,7 @@ impl Session {
         outbox.wait_for(self.calls).await;
     }
 
-    fn check(&self, request: &Request) -> Result<(), Fault> {
+    fn check(&self, request: &Request) -> Result<(), WireError> {
         if *request != Request::Ping {
             self.admin.definitions.meta.check_fresh()?;
         }
@@ -93,11 +93,11 @@ impl Session {
     async fn dispatch(&mut self, request: Request, permit: Permit, reply: Reply) {
         match request {
             Request::Hello(_) => {
-                reply.fail(Fault::refused(Code::MALFORMED, "the handshake is already done"));
+                reply.fail(WireError::refused(Code::MALFORMED, "the handshake is already done"));
             }
             // Its parts need room of their own, which several backups could all wait for.
             Request::Backup if !self.calls.is_empty() => {
-                reply.fail(Fault::invalid("a backup needs a connection of its own"));
+                reply.fail(WireError::invalid("a backup needs a connection of its own"));
             }
             Request::Backup => {
                 self.caller.audit("backup", "*");
@@ -109,7 +109,7 @@ impl Session {
                 let (admin, caller) = (self.admin.clone(), self.caller.clone());
                 self.calls.spawn(async move {
                     let answer = async { admin.answer(&caller, admin::parse(&json)?).await };
-                    reply.send(answer.await.map_or_else(Response::Fault, Response::Answer));
+                    reply.send(answer.await.map_or_else(Response::Error, Response::Answer));
                 });
             }
             request => self.router.route(request, permit, reply).await,

@@ -41,7 +41,7 @@ impl Enqueues {
                     Some(Err(fault)) => span.fail(fault),
                     None => {}
                 },
-                Response::Fault(fault) => span.fail(fault),
+                Response::Error(fault) => span.fail(fault),
                 _ => {}
             }
         }

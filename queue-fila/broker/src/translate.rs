@@ -1,6 +1,6 @@
 //! Between the protocol's types and the core's.
 
-use felix_fila_wire::fila::{self as wire, Code, Fault, limits};
+use felix_fila_wire::fila::{self as wire, Code, WireError, limits};
 use fila_core::{Action, Cause, Consumer, Delivery, Misordered, Reason, Refusal, Side};
 
 use crate::{format::content::Content, queue::Queue};
@@ -52,7 +52,7 @@ pub(crate) fn cause(cause: &Cause) -> wire::Cause {
 }
 
 /// The fault for a refused message. `detail` is known unless the request is a repeat.
-pub(crate) fn refusal(queue: &Queue, refusal: Refusal, detail: Option<String>) -> Fault {
+pub(crate) fn refusal(queue: &Queue, refusal: Refusal, detail: Option<String>) -> WireError {
     let (code, message) = match refusal {
         Refusal::Invalid => (Code::INVALID, "one of the message's values is not allowed"),
         Refusal::Script => (Code::SCRIPT, "on_enqueue failed on the message"),
@@ -82,19 +82,20 @@ pub(crate) fn refusal(queue: &Queue, refusal: Refusal, detail: Option<String>) -
              or redrive it once the failure is fixed"
         );
     }
-    Fault::refused(code, message)
+    WireError::refused(code, message)
 }
 
-pub(crate) fn misordered(misordered: Misordered) -> Fault {
+pub(crate) fn misordered(misordered: Misordered) -> WireError {
     match misordered {
-        Misordered::Gap => Fault::refused(
+        Misordered::Gap => WireError::refused(
             Code::OUT_OF_SEQUENCE,
             "an earlier enqueue of this producer has not arrived",
         ),
-        Misordered::Stale => {
-            Fault::unknown(Code::INVALID, "the producer has already gone past this sequence number")
-        }
-        Misordered::TooManyProducers => Fault::refused(
+        Misordered::Stale => WireError::unknown(
+            Code::INVALID,
+            "the producer has already gone past this sequence number",
+        ),
+        Misordered::TooManyProducers => WireError::refused(
             Code::LIMIT,
             "the queue has had a million producers in 15 minutes, which is its limit; reuse clients",
         ),

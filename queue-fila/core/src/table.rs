@@ -8,18 +8,18 @@ use std::{
 
 use foldhash::HashMap;
 
-/// How many neighbouring numbers share a shelf.
-const SHELF: u64 = 64 * 64;
+/// How many neighbouring numbers share a block.
+const BLOCK: u64 = 64 * 64;
 
 /// Items are kept in chunks of 64 neighbouring numbers, with a bitmap in place of their keys, and
-/// chunks on shelves of 64 in the same way. That keeps the tree small enough for the processor's
+/// chunks in blocks of 64 in the same way. That keeps the tree small enough for the processor's
 /// cache, which matters when one key's messages lie far apart.
 ///
 /// A clone shares the chunks, and a chunk is copied when it is next changed. That lets a checkpoint
 /// read millions of messages while the queue goes on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Table<T> {
-    shelves: BTreeMap<u64, Chunk<Arc<Chunk<T>>>>,
+    blocks: BTreeMap<u64, Chunk<Arc<Chunk<T>>>>,
     len: u64,
 }
 
@@ -88,7 +88,7 @@ impl<T> Chunk<T> {
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { shelves: BTreeMap::new(), len: 0 }
+        Self { blocks: BTreeMap::new(), len: 0 }
     }
 }
 
@@ -105,12 +105,12 @@ impl<T: Clone> Table<T> {
 
     /// The item at `key`.
     pub fn get(&self, key: u64) -> Option<&T> {
-        self.shelves.get(&(key / SHELF))?.get(key / 64)?.get(key)
+        self.blocks.get(&(key / BLOCK))?.get(key / 64)?.get(key)
     }
 
     /// The item at `key`, to change.
     pub fn get_mut(&mut self, key: u64) -> Option<&mut T> {
-        let chunk = self.shelves.get_mut(&(key / SHELF))?.get_mut(key / 64)?;
+        let chunk = self.blocks.get_mut(&(key / BLOCK))?.get_mut(key / 64)?;
         chunk.position(key).ok()?;
         Arc::make_mut(chunk).get_mut(key)
     }
@@ -128,15 +128,15 @@ impl<T: Clone> Table<T> {
 
     /// Takes out the item at `key`.
     pub fn remove(&mut self, key: u64) -> Option<T> {
-        let Entry::Occupied(mut shelf) = self.shelves.entry(key / SHELF) else { return None };
-        let chunk = shelf.get_mut().get_mut(key / 64)?;
+        let Entry::Occupied(mut block) = self.blocks.entry(key / BLOCK) else { return None };
+        let chunk = block.get_mut().get_mut(key / 64)?;
         chunk.position(key).ok()?;
         let item = Arc::make_mut(chunk).remove(key);
         self.len -= 1;
         if chunk.present == 0 {
-            shelf.get_mut().remove(key / 64);
-            if shelf.get().present == 0 {
-                shelf.remove();
+            block.get_mut().remove(key / 64);
+            if block.get().present == 0 {
+                block.remove();
             }
         }
         item
@@ -156,8 +156,8 @@ impl<T: Clone> Table<T> {
 
     /// The item with the lowest key.
     pub fn first(&self) -> Option<(u64, &T)> {
-        let (number, shelf) = self.shelves.first_key_value()?;
-        let (number, chunk) = shelf.iter(*number).next()?;
+        let (number, block) = self.blocks.first_key_value()?;
+        let (number, chunk) = block.iter(*number).next()?;
         chunk.iter(number).next()
     }
 
@@ -174,16 +174,16 @@ impl<T: Clone> Table<T> {
 
     /// The chunks from number `start` on.
     fn chunks(&self, start: u64) -> impl Iterator<Item = (u64, &Arc<Chunk<T>>)> {
-        let shelves = self.shelves.range(start / 64..);
-        shelves
-            .flat_map(|(number, shelf)| shelf.iter(*number))
+        let blocks = self.blocks.range(start / 64..);
+        blocks
+            .flat_map(|(number, block)| block.iter(*number))
             .skip_while(move |(number, _)| *number < start)
     }
 
     /// The chunk with this number, which the caller must not leave empty.
     fn chunk_mut(&mut self, number: u64) -> &mut Chunk<T> {
-        let shelf = self.shelves.entry(number / 64).or_default();
-        Arc::make_mut(shelf.get_or_insert_with(number, Arc::default))
+        let block = self.blocks.entry(number / 64).or_default();
+        Arc::make_mut(block.get_or_insert_with(number, Arc::default))
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use fila_log::Vote;
 use tokio::sync::{Mutex, oneshot};
 
@@ -60,7 +60,7 @@ impl Identity {
     }
 
     /// Joins `cluster` if this node is blank. Fails if it then belongs to another.
-    pub(crate) async fn join(&self, cluster: Option<u64>) -> Result<(), Fault> {
+    pub(crate) async fn join(&self, cluster: Option<u64>) -> Result<(), WireError> {
         let (mesh, Storage { log, shutdown, .. }) = (&self.mesh, &self.storage);
         if let Some(cluster) = cluster.filter(|_| mesh.cluster.get().is_none()) {
             let _one_at_a_time = self.joining.lock().await;
@@ -75,7 +75,7 @@ impl Identity {
                 tracing::info!("joined a cluster");
             }
         }
-        let foreign = || Fault::refused(Code::CONFLICT, "it belongs to another cluster");
+        let foreign = || WireError::refused(Code::CONFLICT, "it belongs to another cluster");
         (cluster.is_some() && mesh.cluster.get() == cluster.as_ref())
             .then_some(())
             .ok_or_else(foreign)

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -33,7 +33,7 @@ pub trait Service: Send + Sync + 'static {
         from: MemberId,
         call: &[u8],
         raw: Bytes,
-    ) -> impl Future<Output = Result<Bytes, Fault>> + Send;
+    ) -> impl Future<Output = Result<Bytes, WireError>> + Send;
 
     /// Takes a connection that was opened by [`Peer::connect`](crate::Peer::connect).
     fn serve(
@@ -62,7 +62,7 @@ impl<S: Service> Listener<S> {
     }
 
     /// Reads a new connection's hello, and answers it. The caller bounds how long that may take.
-    pub async fn greet(&self, mut stream: Stream) -> Result<Greeted, Fault> {
+    pub async fn greet(&self, mut stream: Stream) -> Result<Greeted, WireError> {
         let hello: Hello = read_json(&mut stream).await?;
         let verdict = self.check(&hello, hello.cluster);
         let status = || {
@@ -95,9 +95,9 @@ impl<S: Service> Listener<S> {
 
     /// Whether the node that said `hello` may talk to this one, now that it is in `cluster`. The
     /// errors are worded for that node.
-    fn check(&self, hello: &Hello, cluster: Option<u64>) -> Result<(), Fault> {
+    fn check(&self, hello: &Hello, cluster: Option<u64>) -> Result<(), WireError> {
         let (mesh, (node_id, member)) = (&self.mesh, hello.to);
-        let refuse = |code, message: &str| Err(Fault::refused(code, message));
+        let refuse = |code, message: &str| Err(WireError::refused(code, message));
         if hello.version != VERSION {
             let message = format!("it speaks cluster protocol {VERSION}, not {}", hello.version);
             refuse(Code::UNSUPPORTED_VERSION, &message)
@@ -125,7 +125,7 @@ impl<S: Service> Listener<S> {
         hello: Arc<Hello>,
         call: Bytes,
         raw: Bytes,
-    ) -> Result<Bytes, Fault> {
+    ) -> Result<Bytes, WireError> {
         match serde_json::from_slice::<Call<RaftCall>>(&call) {
             Ok(Call::Heartbeat { cluster, leads_version }) => {
                 self.check(&hello, cluster)?;
@@ -140,7 +140,7 @@ impl<S: Service> Listener<S> {
                     leader.is_some_and(|(peer, _)| peer.member() != Some(hello.from))
                 };
                 if call.is_challenge() && (group.led_term().is_some() || led_by_other()) {
-                    return Err(Fault::refused(Code::UNAVAILABLE, "the group has a leader"));
+                    return Err(WireError::refused(Code::UNAVAILABLE, "the group has a leader"));
                 }
                 encode(group.answer(call, raw).await?)
             }
@@ -161,10 +161,11 @@ impl<S: Service> Listener<S> {
     }
 
     /// The group that a Raft message is for. A blank node joins the cluster of the first that it gets.
-    async fn group(&self, cluster: Option<u64>, id: u64) -> Result<Arc<Consensus>, Fault> {
+    async fn group(&self, cluster: Option<u64>, id: u64) -> Result<Arc<Consensus>, WireError> {
         self.identity.join(cluster).await?;
         let started = timeout(NEW_GROUP, self.groups.wait_for(id)).await;
-        started
-            .map_err(|_| Fault::refused(Code::UNAVAILABLE, "the node has not started that group"))
+        started.map_err(|_| {
+            WireError::refused(Code::UNAVAILABLE, "the node has not started that group")
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{io, ops::Deref, sync::Arc};
 
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use fila_log::Log;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -30,9 +30,9 @@ impl Shutdown {
     }
 
     /// Stops the node, and gives the error to answer with. Only the first failure is kept.
-    pub fn fail(&self, error: impl Into<anyhow::Error>) -> Fault {
+    pub fn fail(&self, error: impl Into<anyhow::Error>) -> WireError {
         let error = self.log.failure().map_or_else(|| error.into(), anyhow::Error::from);
-        let fault = Fault::unknown(Code::STORAGE, format!("the server is stopping: {error:#}"));
+        let fault = WireError::unknown(Code::STORAGE, format!("the server is stopping: {error:#}"));
         self.failure.lock().get_or_insert(error);
         self.token.cancel();
         fault
@@ -73,6 +73,6 @@ fn has_damage(error: &(dyn std::error::Error + 'static)) -> bool {
 }
 
 /// The refusal of a node that takes no new work.
-pub fn stopping() -> Fault {
-    Fault::refused(Code::UNAVAILABLE, "the server is stopping")
+pub fn stopping() -> WireError {
+    WireError::refused(Code::UNAVAILABLE, "the server is stopping")
 }

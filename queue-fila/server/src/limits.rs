@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-pub(crate) use fila_broker::limits::{ADMIN_BYTES, NODES};
+pub(crate) use fila_broker::limits::{ADMIN_BYTES, NODES, TAKE};
 
 /// The most connections that have not finished their handshake. A newcomer then takes the place of
 /// the oldest from the address that has most.

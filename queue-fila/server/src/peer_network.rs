@@ -8,7 +8,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use felix_fila_auth::{Lobby, Seat, audit};
+use felix_fila_auth::{PendingPeers, Slot, audit};
 use felix_fila_tls::{ClientTls, ServerTls, explain_io, rustls::pki_types::ServerName};
 use fila_broker::Peers;
 use fila_replication::{Listener, Network, transport::Stream};
@@ -23,7 +23,7 @@ use crate::{config, limits};
 
 pub(crate) struct PeerNetwork {
     tls: Option<Tls>,
-    lobby: Lobby,
+    pending_peers: PendingPeers,
 }
 
 struct Tls {
@@ -43,7 +43,10 @@ impl PeerNetwork {
             }
             _ => None,
         };
-        Ok(Arc::new(Self { tls, lobby: Lobby::new(limits::STRANGERS, limits::HANDSHAKE) }))
+        Ok(Arc::new(Self {
+            tls,
+            pending_peers: PendingPeers::new(limits::STRANGERS, limits::HANDSHAKE),
+        }))
     }
 
     /// Reloads the certificates when they change. Never returns.
@@ -62,11 +65,11 @@ impl PeerNetwork {
         from: SocketAddr,
     ) -> impl Future<Output = ()> + use<> {
         let (network, listener) = (self.clone(), listener.clone());
-        let mut seat: Seat = self.lobby.enter(from.ip());
+        let mut slot: Slot = self.pending_peers.enter(from.ip());
         async move {
             let greet = async { anyhow::Ok(listener.greet(network.accept(socket).await?).await?) };
-            let greeted = seat.run(greet).await;
-            drop(seat);
+            let greeted = slot.run(greet).await;
+            drop(slot);
             match greeted {
                 Ok(Ok(greeted)) => listener.serve(greeted).await,
                 Ok(Err(why)) => audit::refused(None, from, "cluster", &why),

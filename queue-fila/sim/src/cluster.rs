@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use felix_fila_auth::Session as Caller;
-use felix_fila_wire::fila::{Fault, admin::Call};
+use felix_fila_wire::fila::{WireError, admin::Call};
 use fila_broker::Operations;
 use fila_replication::NodeId;
 use parking_lot::Mutex;
@@ -93,7 +93,7 @@ impl Cluster {
     pub(crate) async fn admin<T: DeserializeOwned>(
         &self,
         call: Call,
-        accept: impl Fn(&Result<T, Fault>) -> bool,
+        accept: impl Fn(&Result<T, WireError>) -> bool,
     ) {
         loop {
             let node = self.connect().await;

@@ -1,6 +1,6 @@
 //! What can go wrong, one type per operation.
 
-use felix_fila_wire::fila::{Code, Fault, Outcome, Response};
+use felix_fila_wire::fila::{Code, Outcome, Response, WireError};
 
 /// A failed call, before it is given its operation's type.
 #[derive(Debug, Clone)]
@@ -23,14 +23,14 @@ impl CallError {
     /// The failure in an answer that is not the expected one.
     pub(super) fn of(response: Response) -> Self {
         match response {
-            Response::Fault(fault) => fault.into(),
+            Response::Error(fault) => fault.into(),
             _ => Self::misanswered(),
         }
     }
 }
 
-impl From<Fault> for CallError {
-    fn from(fault: Fault) -> Self {
+impl From<WireError> for CallError {
+    fn from(fault: WireError) -> Self {
         match fault.outcome {
             Outcome::Unknown => Self::Unknown(fault.message),
             Outcome::Refused => Self::Refused(fault.code, fault.message),

@@ -2,7 +2,7 @@
 
 use felix_fila_wire::fila::limits::PRODUCER_WINDOW;
 use felix_fila_wire::fila::{
-    Accepted, Code, Consume, Delivery, Fault, MessageId, Request, Response, Settled,
+    Accepted, Code, Consume, Delivery, MessageId, Request, Response, Settled, WireError,
 };
 
 use crate::peer::{Broker, Peer};
@@ -24,7 +24,7 @@ fn accepted(seq: u64) -> Response {
 }
 
 fn refused(code: Code) -> Response {
-    Response::Fault(Fault::refused(code, "not now"))
+    Response::Error(WireError::refused(code, "not now"))
 }
 
 fn delivery(token: u64) -> Delivery {
@@ -149,7 +149,8 @@ async fn a_consumer_resumes_after_its_settlements_with_what_it_holds() {
     assert_eq!((terms.consumer, terms.held, terms.limit), (consumer, vec![2, 3, 4], Some(6)));
     peer.write(id, Response::Consuming { lost: vec![3] }).await;
 
-    peer.write(0, Response::Ended { consumer, fault: Fault::refused(Code::UNAVAILABLE, "") }).await;
+    peer.write(0, Response::Ended { consumer, fault: WireError::refused(Code::UNAVAILABLE, "") })
+        .await;
     assert_eq!(consume(&mut peer).await.1.consumer, consumer);
     assert_eq!(stream.next().await.unwrap().unwrap().id().to_string(), "1-4");
 }
@@ -166,7 +167,8 @@ async fn a_consumer_does_not_resume_ahead_of_an_ack_that_may_yet_be_put_off() {
     let _ack = stream.next().await.unwrap().unwrap().ack();
     let (id, settle) = peer.read().await;
 
-    peer.write(0, Response::Ended { consumer, fault: Fault::refused(Code::UNAVAILABLE, "") }).await;
+    peer.write(0, Response::Ended { consumer, fault: WireError::refused(Code::UNAVAILABLE, "") })
+        .await;
     let early = tokio::time::timeout(std::time::Duration::from_millis(300), peer.read()).await;
     assert!(early.is_err(), "{early:?}");
     peer.write(id, refused(Code::UNAVAILABLE)).await;

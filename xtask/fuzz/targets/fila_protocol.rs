@@ -114,7 +114,7 @@ fn frames() -> Vec<BytesMut> {
         "id": id, "in_flight": true, "attempts": 1, "enqueued_at": 5, "cause": delivery.cause,
         "headers": [["k", "v"]], "attributes": {}, "payload_base64": "aGk="
     }]});
-    let fault = || Fault::invalid("no");
+    let fault = || WireError::invalid("no");
     let responses = [
         Response::Welcome(serde_json::from_str(r#"{"version":1,"server":"fila"}"#).unwrap()),
         Response::Done,
@@ -125,7 +125,7 @@ fn frames() -> Vec<BytesMut> {
         Response::Chunk("part".into()),
         Response::Deliver { consumer: 1, deliveries: vec![delivery] },
         Response::Ended { consumer: 1, fault: fault() },
-        Response::Fault(fault()),
+        Response::Error(fault()),
     ];
     let mut frames = vec![BytesMut::new(); requests.len() + responses.len()];
     let (first, second) = frames.split_at_mut(requests.len());

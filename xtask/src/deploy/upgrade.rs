@@ -34,6 +34,7 @@ pub(crate) struct Options {
 /// A server, which is started through a link so that its binary can be replaced.
 struct Server {
     broker: Broker,
+    kind: &'static Kind,
     link: PathBuf,
 }
 
@@ -52,7 +53,9 @@ pub(super) fn check(options: &Options) -> Result<()> {
     let command = |program: &str, args: &str| Command::new(old.join(program)).args(args.split(' '));
     let fila = |args: &str| command("fila", args).env("FILA_ADDR", &fila_addrs);
     let felix = |args: &str| {
-        command("felix", args).env("FELIX_ADDR", &felix_addrs).env("FELIX_STATE_DIR", scratch.path())
+        command("felix", args)
+            .env("FELIX_ADDR", &felix_addrs)
+            .env("FELIX_STATE_DIR", scratch.path())
     };
 
     fila("queue create plain").run().success();
@@ -79,9 +82,8 @@ pub(super) fn check(options: &Options) -> Result<()> {
             }
             sent
         });
-        let backup = scratch.path().join("before.bak");
         let upgraded = scope.spawn(|| {
-            fila("backup").args([&backup]).run().success();
+            fila("backup").args([scratch.path().join("before.bak")]).run().success();
             nodes.iter_mut().try_for_each(|node| node.upgrade(&new.join("fila")))?;
             brokers.iter_mut().try_for_each(|broker| broker.upgrade(&new.join("felix")))
         });
@@ -92,7 +94,8 @@ pub(super) fn check(options: &Options) -> Result<()> {
     })?;
     passed(format_args!("three nodes and two brokers are upgraded, under {sent} messages a queue"));
 
-    let numbers = |text: &str| text.lines().filter_map(|line| line.parse().ok()).collect::<BTreeSet<usize>>();
+    let numbers =
+        |text: &str| text.lines().filter_map(|line| line.parse().ok()).collect::<BTreeSet<usize>>();
     for (queue, worker) in QUEUES.iter().zip(&mut workers) {
         eventually(&format!("all of {queue} to be delivered"), || {
             let count = numbers(&worker.stdout()).len();
@@ -102,7 +105,10 @@ pub(super) fn check(options: &Options) -> Result<()> {
         ensure!(worker.exit_status().is_none(), "the worker of {queue} ended");
     }
     let parked = fila("consume parked --idle 2s").run().success();
-    ensure!(parked.lines().count() == sent && numbers(&parked).len() == sent, "parked is not whole");
+    ensure!(
+        parked.lines().count() == sent && numbers(&parked).len() == sent,
+        "parked is not whole"
+    );
     passed("no enqueue failed, the workers went on, and nothing is lost");
 
     felix("pub ticks upgraded").run().success();
@@ -112,10 +118,9 @@ pub(super) fn check(options: &Options) -> Result<()> {
     passed("the subscriber resumed, and Felix has its rules");
 
     let status = nodes[0].broker.client(["cluster", "status", "--json"]).run().success();
-    let status: Vec<serde_json::Value> =
-        serde_json::Deserializer::from_str(&status).into_iter().collect::<Result<_, _>>()?;
-    let rows = status.iter().flat_map(|value| if value.is_array() { items(value) } else { std::slice::from_ref(value) });
-    ensure!(rows.filter(|node| node["level"].as_u64() > Some(1)).count() == 3, "{status:?}");
+    let status: serde_json::Value = serde_json::from_str(&status)?;
+    let upgraded = items(&status).iter().filter(|node| node["level"].as_u64() > Some(1));
+    ensure!(upgraded.count() == 3, "{status}");
     eventually("the new level to be committed", || {
         let made = nodes[0].broker.client(["auth", "create", "m", "--grant", "metrics:*"]).run();
         ensure!(made.status.success(), "{}", made.stderr);
@@ -133,10 +138,12 @@ impl Server {
     }
 
     fn upgrade(&mut self, program: &Path) -> Result<()> {
+        let http = self.broker.listener(self.kind.http_key).context("a server has no HTTP port")?;
         fs::remove_file(&self.link)?;
         symlink(program, &self.link)?;
         self.broker.setup().command().args(["--check"]).run().success();
         ensure!(self.broker.terminate().success(), "a server did not stop cleanly");
+        self.broker.set_env(self.kind.variable(self.kind.http_key), http.to_string());
         self.broker.restart();
         // So that the cluster works for a while with each mix of releases.
         thread::sleep(Duration::from_secs(4));
@@ -155,7 +162,7 @@ fn start_fila(old: &Path, scratch: &Path) -> Result<Vec<Server>> {
             .env("FILA_CLUSTER_LISTEN_ADDR", addr.to_string())
             .env("FILA_CLUSTER_PEERS", peers.join(","))
             .env("FILA_STORAGE_SEGMENT_SIZE", "64KiB");
-        Ok(Server { broker: setup.spawn(), link })
+        Ok(Server { broker: setup.spawn(), kind: Kind::FILA, link })
     };
     let mut nodes = (1..).zip(&addrs).map(start).collect::<Result<Vec<_>>>()?;
     nodes.iter_mut().for_each(|node| node.broker.wait_until_ready());
@@ -172,7 +179,7 @@ fn start_felix(old: &Path, scratch: &Path, nodes: &[Server]) -> Result<Vec<Serve
         let setup: BrokerBuilder = Broker::felix(&link).env("FELIX_CONTROLPLANE_URL", &urls);
         fs::create_dir_all(setup.data_dir())?;
         fs::copy(scratch.join("dev-identity.pem"), setup.data_dir().join("dev-identity.pem"))?;
-        Ok(Server { broker: setup.start(), link })
+        Ok(Server { broker: setup.start(), kind: Kind::FELIX, link })
     };
     (1..=2).map(start).collect()
 }
@@ -183,11 +190,17 @@ fn build_release(debug: bool) -> Result<PathBuf> {
     if !source.join("Cargo.lock").exists() {
         fs::create_dir_all(&source)?;
         let archive = source.join("source.tar");
-        tool("git", &format!("archive {RELEASE} --output")).arg(&archive).current_dir(root()).text()?;
+        tool("git", &format!("archive {RELEASE} --output"))
+            .arg(&archive)
+            .current_dir(root())
+            .text()?;
         tool("tar", "-xf").arg(archive).current_dir(&source).text()?;
     }
     let mut build = cargo("build --locked --package felix-server --package fila-server");
     let target = source.join("target");
-    run(build.args((!debug).then_some("--release")).env("CARGO_TARGET_DIR", &target).current_dir(source))?;
+    run(build
+        .args((!debug).then_some("--release"))
+        .env("CARGO_TARGET_DIR", &target)
+        .current_dir(source))?;
     Ok(target.join(if debug { "debug" } else { "release" }))
 }

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use felix_broker::cluster::Side;
 use felix_broker::{Caller, Shutdown};
-use felix_fila_http::{Refusal, Visitor};
+use felix_fila_http::{Peer, Refusal};
 use felix_fila_wire::felix::error::{Code, RequestError};
 use tokio_util::sync::CancellationToken;
 
@@ -44,8 +44,8 @@ impl<T: Send + Sync> FromRequestParts<Arc<Routes<T>>> for Call {
         if routes.stopping.is_cancelled() {
             return Err(refusal(RequestError::refused(Code::Unavailable, Shutdown::REASON)));
         }
-        let visitor = Visitor::from_request_parts(parts, routes).await?;
-        let authenticate = |keyring: &_| visitor.authenticate(keyring, &parts.headers);
+        let peer = Peer::from_request_parts(parts, routes).await?;
+        let authenticate = |keyring: &_| peer.authenticate(keyring, &parts.headers);
         let caller = routes.sessions.open(Side::Inside, authenticate).map_err(refusal)?;
         let caller = caller.inspect_err(|why| {
             if why.status == StatusCode::UNAUTHORIZED {

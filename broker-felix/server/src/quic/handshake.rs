@@ -6,7 +6,7 @@ use std::sync::Arc;
 use felix_broker::Caller;
 use felix_broker::cluster::Side;
 use felix_broker::meters::{Meters, Refused};
-use felix_fila_auth::{Seat, audit};
+use felix_fila_auth::{Slot, audit};
 use felix_fila_quic::FrameReader;
 use felix_fila_tls::rustls::pki_types::CertificateDer;
 use felix_fila_wire::codec::DecodeError;
@@ -58,12 +58,12 @@ impl Handshake {
         self.meters.connections.get() >= self.config.max_connections as u64
     }
 
-    /// Takes a connection as far as its welcome, unless it loses its `seat` first.
+    /// Takes a connection as far as its welcome, unless it loses its `slot` first.
     pub(super) async fn run(
         &self,
         incoming: Incoming,
         config: Arc<ServerConfig>,
-        mut seat: Seat,
+        mut slot: Slot,
     ) -> Option<Welcomed> {
         let peer = incoming.remote_address();
         let mut opened = None;
@@ -83,7 +83,7 @@ impl Handshake {
                 }
             }
         };
-        match seat.run(handshake).await {
+        match slot.run(handshake).await {
             Ok(Ok(welcomed)) => return welcomed,
             Ok(Err(error)) => match felix_fila_quic::explain(&error) {
                 Some(why) => {
@@ -92,11 +92,10 @@ impl Handshake {
                 }
                 None => tracing::debug!(%peer, %error, "a handshake failed"),
             },
-            Err(dismissed) => {
+            Err(lost) => {
                 self.meters.refused(Refused::Stalled);
-                opened.inspect(|quic| {
-                    quic.close(close::PROTOCOL.into(), dismissed.to_string().as_ref())
-                });
+                opened
+                    .inspect(|quic| quic.close(close::PROTOCOL.into(), lost.to_string().as_ref()));
             }
         }
         None

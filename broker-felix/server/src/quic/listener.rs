@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use felix_fila_auth::Lobby;
+use felix_fila_auth::PendingPeers;
 use futures_util::StreamExt;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
@@ -16,7 +16,7 @@ use crate::limits::{HANDSHAKES, SHUTDOWN_TIMEOUT};
 pub(crate) struct Listener {
     endpoints: Endpoints,
     /// The bound on connections that have not been welcomed yet.
-    lobby: Lobby,
+    pending_peers: PendingPeers,
     handshake: Arc<Handshake>,
     connections: Arc<Connections>,
     tasks: TaskTracker,
@@ -25,12 +25,12 @@ pub(crate) struct Listener {
 impl Listener {
     pub(crate) fn new(
         endpoints: Endpoints,
-        lobby: Lobby,
+        pending_peers: PendingPeers,
         handshake: Handshake,
         connections: Connections,
     ) -> Self {
         let (handshake, connections) = (Arc::new(handshake), Arc::new(connections));
-        Self { endpoints, lobby, handshake, connections, tasks: TaskTracker::new() }
+        Self { endpoints, pending_peers, handshake, connections, tasks: TaskTracker::new() }
     }
 
     /// Spreads new connections over the threads of `io`.
@@ -42,16 +42,17 @@ impl Listener {
                 continue;
             }
             // A retry keeps no state here, so forged addresses cannot crowd real handshakes out.
-            if !incoming.remote_address_validated() && self.lobby.waiting() >= HANDSHAKES / 2 {
+            if !incoming.remote_address_validated() && self.pending_peers.count() >= HANDSHAKES / 2
+            {
                 let _ = incoming.retry();
                 continue;
             }
-            let seat = self.lobby.enter(incoming.remote_address().ip());
+            let slot = self.pending_peers.enter(incoming.remote_address().ip());
             let config = self.endpoints.config_for(&incoming);
             let (handshake, connections) = (self.handshake.clone(), self.connections.clone());
             id += 1;
             let served = async move {
-                let welcomed = Box::pin(handshake.run(incoming, config, seat));
+                let welcomed = Box::pin(handshake.run(incoming, config, slot));
                 let stopping = &connections.shutdown.stopping;
                 let Some(Some(welcomed)) = stopping.run_until_cancelled(welcomed).await else {
                     return;

@@ -12,10 +12,10 @@ use futures_util::StreamExt;
 use crate::support::*;
 
 const STALLED: usize = 2000;
-const SEATS: f64 = 1024.0;
-const HALF: f64 = SEATS / 2.0;
+const SLOTS: f64 = 1024.0;
+const HALF: f64 = SLOTS / 2.0;
 
-/// With no idle timeout, only the lobby can get rid of a stranger. With no probes and keep-alives,
+/// With no idle timeout, only the bound on pending peers can get rid of a stranger. With no probes and keep-alives,
 /// a debug build can afford so many.
 fn broker() -> Guarded {
     let quiet = [("MAX_IDLE_TIMEOUT_MS", "0"), ("KEEPALIVE_MS", "0"), ("MTU_UPPER_BOUND", "1200")];
@@ -39,7 +39,7 @@ fn client(broker: &Broker) -> quinn::ClientConfig {
 }
 
 async fn a_real_client_is_served(broker: &Guarded) {
-    assert!(broker.metric("felix_handshakes").unwrap() <= SEATS);
+    assert!(broker.metric("felix_handshakes").unwrap() <= SLOTS);
     let client = broker.enter(ROOT).await.unwrap();
     let mut subscription = client.subscribe("s").await.unwrap();
     client.publish("s", "x").await.unwrap();
@@ -58,7 +58,7 @@ async fn connections_that_never_say_hello_keep_nobody_out() {
     a_real_client_is_served(&broker).await;
     assert!(patiently(silent[0].closed()).await.to_string().contains("handshake"));
     let stalled = || broker.metric("felix_refusals_total{reason=\"stalled\"}").unwrap();
-    until(async || stalled() >= STALLED as f64 - SEATS).await;
+    until(async || stalled() >= STALLED as f64 - SLOTS).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

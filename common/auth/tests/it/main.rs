@@ -1,6 +1,6 @@
 mod grants;
 mod keys;
-mod lobby;
+mod pending_peers;
 
 use felix_fila_auth::Grant;
 

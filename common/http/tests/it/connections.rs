@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::get;
-use felix_fila_http::{Visitor, limits, serve};
+use felix_fila_http::{Peer, limits, serve};
 use felix_fila_tls::testing::Authority;
 use felix_fila_tls::{ClientTls, ServerTls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -63,8 +63,8 @@ async fn an_unfinished_request_times_out() {
 #[tokio::test]
 async fn a_handler_is_dropped_when_its_client_hangs_up() {
     let (started, mut handlers) = mpsc::unbounded_channel();
-    let wait = async move |visitor: Visitor| {
-        visitor.admit().unwrap();
+    let wait = async move |peer: Peer| {
+        peer.admit().unwrap();
         let (_alive, dropped) = oneshot::channel::<()>();
         started.send(dropped).unwrap();
         pending::<()>().await

@@ -9,7 +9,7 @@ use axum::Router;
 use axum::http::HeaderMap;
 use axum::routing::{any, get};
 use felix_fila_auth::{Keyring, Secret};
-use felix_fila_http::{Api, Browsers, Refusal, Site, Visitor, serve};
+use felix_fila_http::{Api, Browsers, Peer, Refusal, Site, serve};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -22,8 +22,8 @@ fn probes() -> Router {
 /// `/who` needs a key, and answers with its id. `/open` needs none.
 fn api(more: Router) -> Api {
     let keyring = Keyring::new(Some(&Secret::new("the-bootstrap-key")));
-    let who = async move |visitor: Visitor, headers: HeaderMap| {
-        Ok::<_, Refusal>(visitor.authenticate(&keyring, &headers)?.key_id().to_owned())
+    let who = async move |peer: Peer, headers: HeaderMap| {
+        Ok::<_, Refusal>(peer.authenticate(&keyring, &headers)?.key_id().to_owned())
     };
     Api {
         routes: more.route("/who", get(who)).route("/open", any(async || "open")),

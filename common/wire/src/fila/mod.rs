@@ -3,7 +3,7 @@
 //! Messages travel in binary; the handshake and the admin calls are JSON.
 
 pub mod admin;
-mod fault;
+mod error;
 mod fields;
 pub mod keys;
 pub mod limits;
@@ -12,7 +12,7 @@ mod request;
 mod response;
 pub mod settings;
 
-pub use fault::{Code, Fault, Outcome};
+pub use error::{Code, Outcome, WireError};
 pub use message::{Cause, Delivery, MessageId, NewMessage, Reason};
 pub use request::{Action, Consume, Enqueue, Hello, Request, Sequence, Settlement};
 pub use response::{Accepted, Leader, Response, Settled, Welcome};

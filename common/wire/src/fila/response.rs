@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Delivery, Fault, MessageId,
+    Delivery, MessageId, WireError,
     fields::{self, Decoded},
     limits,
 };
@@ -22,7 +22,7 @@ pub enum Response {
     /// The request succeeded and has nothing to report.
     Done,
     /// What became of each message, in order.
-    Enqueued(Vec<Result<Accepted, Fault>>),
+    Enqueued(Vec<Result<Accepted, WireError>>),
     /// The consumer is live.
     Consuming {
         /// Which of the tokens it listed are no longer leases.
@@ -46,12 +46,12 @@ pub enum Response {
         /// Which one.
         consumer: u64,
         /// Why. After `UNAVAILABLE` it may resume.
-        fault: Fault,
+        fault: WireError,
     },
     /// Another node leads a queue, and a request was passed on to it. Its id is 0.
     Leader(Leader),
     /// The request failed. With id 0, the connection did, and closes.
-    Fault(Fault),
+    Error(WireError),
 }
 
 /// What a server says about itself.
@@ -136,7 +136,7 @@ impl Response {
                 out.put_u64_le(leader.member);
                 out.put_sized(leader.address.as_bytes());
             }),
-            Self::Fault(fault) => put(FAULT, &|out| fault.encode(out)),
+            Self::Error(fault) => put(FAULT, &|out| fault.encode(out)),
         }
     }
 
@@ -158,13 +158,13 @@ impl Response {
                 consumer: reader.u64()?,
                 deliveries: fields::list(reader, BATCH, limits::BATCH, Delivery::decode)?,
             },
-            ENDED => Self::Ended { consumer: reader.u64()?, fault: Fault::decode(reader)? },
+            ENDED => Self::Ended { consumer: reader.u64()?, fault: WireError::decode(reader)? },
             LEADER => Self::Leader(Leader {
                 queue: reader.str()?.to_owned(),
                 member: reader.u64()?,
                 address: reader.str()?.to_owned(),
             }),
-            FAULT => Self::Fault(Fault::decode(reader)?),
+            FAULT => Self::Error(WireError::decode(reader)?),
             kind => return Err(DecodeError::UnknownKind(kind)),
         };
         whole.finish()?;
@@ -172,7 +172,7 @@ impl Response {
     }
 }
 
-fn put_enqueued(result: &Result<Accepted, Fault>, out: &mut BytesMut) {
+fn put_enqueued(result: &Result<Accepted, WireError>, out: &mut BytesMut) {
     match result {
         Ok(accepted) => {
             out.put_u8(accepted.duplicate.into());
@@ -185,10 +185,10 @@ fn put_enqueued(result: &Result<Accepted, Fault>, out: &mut BytesMut) {
     }
 }
 
-fn enqueued(reader: &mut Reader) -> Decoded<Result<Accepted, Fault>> {
+fn enqueued(reader: &mut Reader) -> Decoded<Result<Accepted, WireError>> {
     match reader.u8()? {
         tag @ (0 | 1) => Ok(Ok(Accepted { id: MessageId::decode(reader)?, duplicate: tag == 1 })),
-        2 => Fault::decode(reader).map(Err),
+        2 => WireError::decode(reader).map(Err),
         tag => Err(fields::unknown("enqueue result", tag)),
     }
 }

@@ -63,7 +63,7 @@ fn vectors() -> Vec<Any> {
     };
     let sequence = Some(Sequence { producer: 7, number: 2, oldest: 1 });
     let accepted = |duplicate| Ok(Accepted { id: ID, duplicate });
-    let full = Err(Fault::refused(Code::BACKLOG_FULL, "full"));
+    let full = Err(WireError::refused(Code::BACKLOG_FULL, "full"));
     let consume = Consume {
         queue: queue(),
         consumer: 9,
@@ -92,8 +92,8 @@ fn vectors() -> Vec<Any> {
     let extend = Action::Extend(1000);
     let actions = [Action::Ack, nack, extend, Action::Release, Action::Abandon, Action::Discard];
     let settlements = actions.map(|action| Settlement { id: ID, token: 6, action }).into();
-    let bye = Fault::unknown(Code::UNAVAILABLE, "bye");
-    let go = Fault::refused(Code::UNAVAILABLE, "go");
+    let bye = WireError::unknown(Code::UNAVAILABLE, "bye");
+    let go = WireError::refused(Code::UNAVAILABLE, "go");
     let (ask, say) = (Any::Request, Any::Response);
     vec![
         ask(1, Request::Hello(serde_json::from_str(r#"{"version":1,"later":true}"#).unwrap())),
@@ -125,7 +125,7 @@ fn vectors() -> Vec<Any> {
         say(7, Response::Answer("null".into())),
         ask(8, Request::Backup),
         say(8, Response::Chunk("ab".into())),
-        say(300, Response::Fault(go)),
+        say(300, Response::Error(go)),
     ]
 }
 

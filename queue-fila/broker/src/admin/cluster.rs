@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use felix_fila_wire::fila::{Code, Fault, admin::NodeReport, limits::check_range};
+use felix_fila_wire::fila::{Code, WireError, admin::NodeReport, limits::check_range};
 use fila_replication::{HEARTBEAT, META_GROUP, NodeId, transport::Status};
 use tokio::time::{sleep, timeout};
 
@@ -49,15 +49,15 @@ pub(super) fn status(meta: &Meta) -> Vec<NodeReport> {
 }
 
 /// Returns once the node has caught up.
-pub(super) async fn add(meta: &Meta, id: NodeId, addr: String) -> Result<(), Fault> {
+pub(super) async fn add(meta: &Meta, id: NodeId, addr: String) -> Result<(), WireError> {
     check_range("a node's id", Some(id), 1, 65_535)
         .and(meta.mesh.check_addr(&addr))
-        .map_err(Fault::invalid)?;
+        .map_err(WireError::invalid)?;
     let entry = NodeEntry { member: None, addr: Some(addr.clone()), phase: Phase::Serving };
     edit(meta, move |members| match members.nodes.get(&id) {
         Some(known) if known.addr == entry.addr && known.phase == Phase::Serving => Ok(()),
         Some(_) => {
-            Err(Fault::refused(Code::EXISTS, format!("the cluster already has a node {id}")))
+            Err(WireError::refused(Code::EXISTS, format!("the cluster already has a node {id}")))
         }
         None => {
             within("the number of nodes", members.nodes.len() + 1, limits::NODES)?;
@@ -77,7 +77,7 @@ pub(super) async fn add(meta: &Meta, id: NodeId, addr: String) -> Result<(), Fau
             Ok(())
         })
         .await?;
-        return Err(Fault::invalid(format!("node {id} at {addr} cannot join: {why}")));
+        return Err(WireError::invalid(format!("node {id} at {addr} cannot join: {why}")));
     }
     until(meta, || {
         !meta.members().nodes.contains_key(&id)
@@ -87,12 +87,12 @@ pub(super) async fn add(meta: &Meta, id: NodeId, addr: String) -> Result<(), Fau
 }
 
 /// Returns once the node's queues are whole on the others, and it is out.
-pub(super) async fn remove(meta: &Meta, id: NodeId) -> Result<(), Fault> {
+pub(super) async fn remove(meta: &Meta, id: NodeId) -> Result<(), WireError> {
     let up = meta.mesh.nodes_up();
     edit(meta, move |members| {
         let Some(entry) = members.nodes.get_mut(&id) else {
             let unknown =
-                || Fault::refused(Code::NOT_FOUND, format!("the cluster has no node {id}"));
+                || WireError::refused(Code::NOT_FOUND, format!("the cluster has no node {id}"));
             return members.removed.contains(&id).then_some(()).ok_or_else(unknown);
         };
         entry.phase = entry.phase.max(Phase::Draining);
@@ -102,7 +102,7 @@ pub(super) async fn remove(meta: &Meta, id: NodeId) -> Result<(), Fault> {
         );
         let message =
             format!("that would leave {left} nodes with {left_up} of them up, which is no quorum");
-        (2 * left_up > left).then_some(()).ok_or(Fault::invalid(message))
+        (2 * left_up > left).then_some(()).ok_or(WireError::invalid(message))
     })
     .await?;
     // A node that has left the meta group hears no more from it.
@@ -120,8 +120,8 @@ fn status_of(meta: &Meta, id: NodeId) -> Result<Status, String> {
 
 async fn edit(
     meta: &Meta,
-    edit: impl FnOnce(&mut Members) -> Result<(), Fault> + Send + 'static,
-) -> Result<(), Fault> {
+    edit: impl FnOnce(&mut Members) -> Result<(), WireError> + Send + 'static,
+) -> Result<(), WireError> {
     meta.require_members()?;
     meta.change(move |registry| {
         let mut members = Members::clone(registry.members());
@@ -131,10 +131,10 @@ async fn edit(
     .await
 }
 
-async fn until(meta: &Meta, condition: impl Fn() -> bool) -> Result<(), Fault> {
+async fn until(meta: &Meta, condition: impl Fn() -> bool) -> Result<(), WireError> {
     while !condition() {
         let stopped = || {
-            Fault::unknown(
+            WireError::unknown(
                 Code::UNAVAILABLE,
                 "the server is stopping; the change goes on without it",
             )

@@ -2,7 +2,7 @@
 
 use felix_fila_runtime_store::Refused;
 use felix_fila_wire::fila::{
-    Code, Fault,
+    Code, WireError,
     admin::{PAGE, Page},
 };
 
@@ -13,16 +13,16 @@ pub(crate) async fn set(
     key: String,
     value: String,
     request: Option<u64>,
-) -> Result<(), Fault> {
+) -> Result<(), WireError> {
     meta.change_once(request, move |registry| match registry.config().check_set(&key, &value) {
         Ok(()) => Ok((Some(Change::SetConfig { key, value }), ())),
-        Err(full @ Refused::Full) => Err(Fault::refused(Code::LIMIT, full.to_string())),
-        Err(other) => Err(Fault::invalid(other.to_string())),
+        Err(full @ Refused::Full) => Err(WireError::refused(Code::LIMIT, full.to_string())),
+        Err(other) => Err(WireError::invalid(other.to_string())),
     })
     .await
 }
 
-pub(crate) async fn delete(meta: &Meta, key: String) -> Result<bool, Fault> {
+pub(crate) async fn delete(meta: &Meta, key: String) -> Result<bool, WireError> {
     meta.change(move |registry| {
         let existed = registry.config().get(&key).is_some();
         Ok((existed.then_some(Change::DeleteConfig(key)), existed))

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, ops::Bound};
 
 use felix_fila_wire::fila::{
-    Code, Fault,
+    Code, WireError,
     admin::{Call, Hold, KeyReport, PAGE, Page, QueueReport, QueueSummary, ThrottleReport, Totals},
     limits,
 };
@@ -22,7 +22,7 @@ impl Admin {
     pub(super) async fn list_queues(
         &self,
         after: Option<String>,
-    ) -> Result<Page<QueueSummary>, Fault> {
+    ) -> Result<Page<QueueSummary>, WireError> {
         let (page, next) = self.definitions.meta.read(|registry| {
             let after = (Bound::Excluded(after.unwrap_or_default()), Bound::Unbounded);
             let mut names = registry.queues().range(after).map(|(name, _)| name.clone());
@@ -36,7 +36,7 @@ impl Admin {
     }
 
     /// A queue's counts, from whichever node leads it. There are none for one that has just been deleted.
-    async fn counts(&self, name: String) -> Result<Option<QueueSummary>, Fault> {
+    async fn counts(&self, name: String) -> Result<Option<QueueSummary>, WireError> {
         let counts = async {
             if let Some(peer) = self.leader_of(&name, false).await? {
                 return Ok(relayed(&peer, &name).await?.summary);
@@ -49,14 +49,14 @@ impl Admin {
     }
 
     /// A queue's report, from whichever node leads it.
-    pub(crate) async fn inspect_queue(&self, name: &str) -> Result<QueueReport, Fault> {
+    pub(crate) async fn inspect_queue(&self, name: &str) -> Result<QueueReport, WireError> {
         match self.leader_of(name, false).await? {
             Some(peer) => relayed(&peer, name).await,
             None => self.inspect_here(name).await,
         }
     }
 
-    pub(super) async fn inspect_here(&self, name: &str) -> Result<QueueReport, Fault> {
+    pub(super) async fn inspect_here(&self, name: &str) -> Result<QueueReport, WireError> {
         // The settings are the meta group's, which the queue's leader may be behind.
         self.definitions.meta.sync().await?;
         let (queue, side) = self.catalog.queue(name)?;
@@ -95,7 +95,7 @@ impl Admin {
     pub(super) async fn list_throttles(
         &self,
         after: Option<String>,
-    ) -> Result<Page<ThrottleReport>, Fault> {
+    ) -> Result<Page<ThrottleReport>, WireError> {
         let mut names: Vec<String> = self.definitions.meta.read(|registry| {
             let names = registry.throttles().iter().map(|(name, _)| name);
             names.filter(|name| Some(*name) > after.as_ref()).take(THROTTLES + 1).cloned().collect()
@@ -107,13 +107,13 @@ impl Admin {
         Ok(Page { items: items.into_iter().flatten().collect(), next })
     }
 
-    pub(super) async fn inspect_throttle(&self, name: String) -> Result<ThrottleReport, Fault> {
-        limits::check_name("throttle", &name).map_err(Fault::invalid)?;
+    pub(super) async fn inspect_throttle(&self, name: String) -> Result<ThrottleReport, WireError> {
+        limits::check_name("throttle", &name).map_err(WireError::invalid)?;
         let Some(named) =
             self.definitions.meta.read(|registry| registry.throttles().get(&name).cloned())
         else {
             let message = format!("no queue or consumer has a throttle called \"{name}\"");
-            return Err(Fault::refused(Code::NOT_FOUND, message));
+            return Err(WireError::refused(Code::NOT_FOUND, message));
         };
         let (mut queues, mut waiting) = (Vec::new(), 0);
         for queue in named.queues() {
@@ -147,13 +147,13 @@ impl Admin {
     }
 }
 
-fn unless_gone<T>(result: Result<T, Fault>) -> Result<Option<T>, Fault> {
+fn unless_gone<T>(result: Result<T, WireError>) -> Result<Option<T>, WireError> {
     result
         .map(Some)
         .or_else(|fault| if fault.code == Code::NOT_FOUND { Ok(None) } else { Err(fault) })
 }
 
-async fn relayed(leader: &Peer, name: &str) -> Result<QueueReport, Fault> {
+async fn relayed(leader: &Peer, name: &str) -> Result<QueueReport, WireError> {
     let json = super::relay(leader, &Call::InspectQueue { queue: name.into() }).await?;
     serde_json::from_slice(&json).map_err(internal)
 }

@@ -7,7 +7,7 @@ use std::ops::Bound;
 
 use felix_fila_auth::{Credential, Grant, Invalid, Key, Kind, MasterKey, Session, limits::KEYS};
 use felix_fila_wire::fila::{
-    Code, Fault,
+    Code, WireError,
     admin::Page,
     keys::{KeySummary, NewKey, Secret},
 };
@@ -30,7 +30,7 @@ pub(super) async fn create(
     grants: &[String],
     certificate: bool,
     sqs: bool,
-) -> Result<NewKey, Fault> {
+) -> Result<NewKey, WireError> {
     let (grants, now) = (parse(grants)?, meta.clock.now().wall);
     let with_secret = |(key, secret)| (key, Some(secret));
     let (key, secret) = match (certificate, sqs) {
@@ -38,11 +38,11 @@ pub(super) async fn create(
         (true, false) => Key::for_certificate(name, name, grants, now).map(|key| (key, None)),
         (false, true) => {
             let why = "an SQS key is derived from auth.sqs_master_key_file, which is not set";
-            let master = master.ok_or_else(|| Fault::invalid(why))?;
+            let master = master.ok_or_else(|| WireError::invalid(why))?;
             Key::for_sqs(name, master, grants, now).map(with_secret)
         }
         (true, true) => {
-            return Err(Fault::invalid("a key is for certificates or for SQS, not both"));
+            return Err(WireError::invalid("a key is for certificates or for SQS, not both"));
         }
     }
     .map_err(invalid)?;
@@ -53,7 +53,7 @@ pub(super) async fn create(
         within("the number of keys", registry.keys().len() + 1, KEYS)?;
         match registry.keys().values().find(|other| other.credential == key.credential) {
             None => Ok((Some(Change::PutKey(key)), ())),
-            Some(Key { id, name, .. }) => Err(Fault::refused(
+            Some(Key { id, name, .. }) => Err(WireError::refused(
                 Code::EXISTS,
                 format!(
                     "the certificate name {name:?} has a key already; see `fila auth grant {id}`"
@@ -73,7 +73,7 @@ pub(super) async fn grant(
     add: &[String],
     remove: &[String],
     request: Option<u64>,
-) -> Result<(), Fault> {
+) -> Result<(), WireError> {
     let (add, remove, giver) = (parse(add)?, parse(remove)?, caller.clone());
     let subject = meta.change_once(request, move |registry| {
         giver.check_covers("grant_key", &add).map_err(refusal)?;
@@ -88,7 +88,7 @@ pub(super) async fn grant(
     Ok(())
 }
 
-pub(super) async fn revoke(meta: &Meta, caller: &Session, id: String) -> Result<(), Fault> {
+pub(super) async fn revoke(meta: &Meta, caller: &Session, id: String) -> Result<(), WireError> {
     let revoker = caller.clone();
     let subject = meta.change(move |registry| {
         revoker.check_live("revoke_key").map_err(refusal)?;
@@ -114,20 +114,20 @@ pub(super) fn list(meta: &Meta, after: Option<String>) -> Page<KeySummary> {
 }
 
 /// The id is not repeated, since a secret is easily given in its place.
-fn find<'a>(registry: &'a Registry, id: &str) -> Result<&'a Key, Fault> {
+fn find<'a>(registry: &'a Registry, id: &str) -> Result<&'a Key, WireError> {
     let message = "no key has that id; `fila auth list` shows them";
-    registry.keys().get(id).ok_or_else(|| Fault::refused(Code::NOT_FOUND, message))
+    registry.keys().get(id).ok_or_else(|| WireError::refused(Code::NOT_FOUND, message))
 }
 
 /// A node of level 1 would stop at a grant that it does not know.
-fn check_readable(registry: &Registry, grants: &[Grant]) -> Result<(), Fault> {
+fn check_readable(registry: &Registry, grants: &[Grant]) -> Result<(), WireError> {
     if registry.level() < 2 && grants.iter().any(|grant| grant.kind() == Kind::Metrics) {
-        return Err(Fault::invalid("a metrics grant needs every node to be up and upgraded"));
+        return Err(WireError::invalid("a metrics grant needs every node to be up and upgraded"));
     }
     Ok(())
 }
 
-fn parse(grants: &[String]) -> Result<Vec<Grant>, Fault> {
+fn parse(grants: &[String]) -> Result<Vec<Grant>, WireError> {
     grants.iter().map(|grant| grant.parse().map_err(invalid)).collect()
 }
 
@@ -136,6 +136,6 @@ fn describe(key: &Key) -> String {
     format!("{} ({}){grants}", key.id, key.name)
 }
 
-fn invalid(why: Invalid) -> Fault {
-    Fault::invalid(why.to_string())
+fn invalid(why: Invalid) -> WireError {
+    WireError::invalid(why.to_string())
 }

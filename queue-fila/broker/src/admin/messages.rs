@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use felix_fila_wire::{
     fila::{
-        Fault, MessageId,
+        MessageId, WireError,
         admin::{PAGE, Page, Peeked},
     },
     headers::Headers,
@@ -24,10 +24,10 @@ pub(super) async fn peek(
     count: u32,
     key: Option<String>,
     after: Option<String>,
-) -> Result<Page<Peeked>, Fault> {
+) -> Result<Page<Peeked>, WireError> {
     let (queue, side) = catalog.queue(name)?;
     let after: Option<MessageId> =
-        after.map(|id| id.parse()).transpose().map_err(Fault::invalid)?;
+        after.map(|id| id.parse()).transpose().map_err(WireError::invalid)?;
     let start = after.map_or(0, |id| id.seq.saturating_add(1));
     let (mut found, mut next): (Vec<(Seq, Message, bool)>, Option<Seq>) = queue.read(|ledger| {
         let (mut found, mut last) = (Vec::new(), None);
@@ -81,12 +81,12 @@ pub(super) async fn purge(
     catalog: &Catalog,
     name: &str,
     key: Option<String>,
-) -> Result<u64, Fault> {
+) -> Result<u64, WireError> {
     let (queue, side) = catalog.queue(name)?;
     queue.bulk(Bulk::Purge(side, only(key))).await
 }
 
-pub(super) async fn purge_all(catalog: &Catalog, name: &str) -> Result<u64, Fault> {
+pub(super) async fn purge_all(catalog: &Catalog, name: &str) -> Result<u64, WireError> {
     let (queue, side) = catalog.queue(name)?;
     queue.bulk(Bulk::PurgeAll(side)).await
 }
@@ -96,10 +96,10 @@ pub(super) async fn redrive(
     name: &str,
     count: Option<u64>,
     key: Option<String>,
-) -> Result<u64, Fault> {
+) -> Result<u64, WireError> {
     match catalog.queue(name)? {
         (queue, Side::Dead) => queue.bulk(Bulk::Redrive(only(key), count)).await,
-        (queue, Side::Main) => Err(Fault::invalid(format!(
+        (queue, Side::Main) => Err(WireError::invalid(format!(
             "only a dead-letter queue can be redriven; name \"{}\"",
             queue.name_of(Side::Dead)
         ))),

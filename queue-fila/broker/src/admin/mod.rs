@@ -13,7 +13,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use felix_fila_auth::{MasterKey, Session};
 use felix_fila_wire::fila::{
-    Code, Fault,
+    Code, WireError,
     admin::{Call, Page},
 };
 use fila_replication::{Deposed, Peer, Storage, transport::encode};
@@ -33,7 +33,7 @@ pub(crate) struct Admin {
 
 impl Admin {
     /// The JSON result of `call`, if `caller` may make it.
-    pub(crate) async fn answer(&self, caller: &Session, call: Call) -> Result<Bytes, Fault> {
+    pub(crate) async fn answer(&self, caller: &Session, call: Call) -> Result<Bytes, WireError> {
         let operation = Operation::of_call(&call);
         operation.check(caller)?;
         let audit = operation.audit(caller);
@@ -45,15 +45,16 @@ impl Admin {
     }
 
     /// As [`answer`](Self::answer), for a call that another node has checked and passed on.
-    pub(crate) async fn answer_relayed(&self, json: &[u8]) -> Result<Bytes, Fault> {
-        let call = serde_json::from_slice(json).map_err(|why| Fault::invalid(why.to_string()))?;
+    pub(crate) async fn answer_relayed(&self, json: &[u8]) -> Result<Bytes, WireError> {
+        let call =
+            serde_json::from_slice(json).map_err(|why| WireError::invalid(why.to_string()))?;
         self.locate(&call, true).await?;
         self.execute_as_leader(call).await
     }
 
     /// The peer that must answer `call`. If there is none, what this node has applied is at least as
     /// new as the call. One that was `relayed` goes no further.
-    async fn locate(&self, call: &Call, relayed: bool) -> Result<Option<Arc<Peer>>, Fault> {
+    async fn locate(&self, call: &Call, relayed: bool) -> Result<Option<Arc<Peer>>, WireError> {
         let meta = &self.definitions.meta;
         match call {
             Call::InspectQueue { queue }
@@ -71,7 +72,7 @@ impl Admin {
     }
 
     /// As [`locate`](Self::locate), for a call about one queue.
-    async fn leader_of(&self, queue: &str, relayed: bool) -> Result<Option<Arc<Peer>>, Fault> {
+    async fn leader_of(&self, queue: &str, relayed: bool) -> Result<Option<Arc<Peer>>, WireError> {
         let peer = self.catalog.locate(queue, relayed).await?;
         if peer.is_none() && !self.definitions.meta.mesh.is_alone() {
             self.catalog.queue(queue)?.0.group.confirm().await.map_err(Deposed::refusal)?;
@@ -79,7 +80,7 @@ impl Admin {
         Ok(peer)
     }
 
-    async fn execute(&self, caller: &Session, call: Call) -> Result<Bytes, Fault> {
+    async fn execute(&self, caller: &Session, call: Call) -> Result<Bytes, WireError> {
         let (definitions, meta) = (&self.definitions, &*self.definitions.meta);
         match call {
             Call::CreateQueue { queue, settings } => {
@@ -117,9 +118,11 @@ impl Admin {
             }
             Call::RevokeKey { id } => encode(keys::revoke(meta, caller, id).await?),
             Call::ClusterStatus {} => encode(cluster::status(meta)),
-            Call::AddNode { .. } if definitions.settings.peers.is_empty() => Err(Fault::invalid(
-                "this node has no cluster.listen_addr; set it and cluster.peers, and restart it",
-            )),
+            Call::AddNode { .. } if definitions.settings.peers.is_empty() => {
+                Err(WireError::invalid(
+                    "this node has no cluster.listen_addr; set it and cluster.peers, and restart it",
+                ))
+            }
             Call::AddNode { id, addr } => encode(cluster::add(meta, id, addr).await?),
             Call::RemoveNode { id } => encode(cluster::remove(meta, id).await?),
             call => self.execute_as_leader(call).await,
@@ -127,7 +130,7 @@ impl Admin {
     }
 
     /// The calls that only the leader of a queue, or of the meta group, can answer.
-    async fn execute_as_leader(&self, call: Call) -> Result<Bytes, Fault> {
+    async fn execute_as_leader(&self, call: Call) -> Result<Bytes, WireError> {
         let catalog = &*self.catalog;
         match call {
             Call::InspectQueue { queue } => encode(self.inspect_here(&queue).await?),
@@ -142,28 +145,29 @@ impl Admin {
             Call::Redrive { queue, count, key } => {
                 encode(messages::redrive(catalog, &queue, count, key).await?)
             }
-            _ => Err(Fault::invalid("nodes do not pass that call on")),
+            _ => Err(WireError::invalid("nodes do not pass that call on")),
         }
     }
 }
 
-pub(crate) fn parse(json: &[u8]) -> Result<Call, Fault> {
+pub(crate) fn parse(json: &[u8]) -> Result<Call, WireError> {
     if json.len() > limits::ADMIN_BYTES {
         let message =
             format!("the call has {} bytes, over the limit of {}", json.len(), limits::ADMIN_BYTES);
-        return Err(Fault::invalid(message));
+        return Err(WireError::invalid(message));
     }
-    serde_json::from_slice(json).map_err(|error| Fault::invalid(format!("bad admin call: {error}")))
+    serde_json::from_slice(json)
+        .map_err(|error| WireError::invalid(format!("bad admin call: {error}")))
 }
 
 /// Has `peer` answer a call.
-async fn relay(peer: &Peer, call: &Call) -> Result<Bytes, Fault> {
+async fn relay(peer: &Peer, call: &Call) -> Result<Bytes, WireError> {
     peer.call_raw(&PeerCall::Admin, vec![encode(call)?]).await
 }
 
 /// The error for what is this node's fault.
-pub(crate) fn internal(error: impl ToString) -> Fault {
-    Fault::refused(Code::STORAGE, error.to_string())
+pub(crate) fn internal(error: impl ToString) -> WireError {
+    WireError::refused(Code::STORAGE, error.to_string())
 }
 
 /// A page of `items`, which goes on after the last one's name if `more` follow.

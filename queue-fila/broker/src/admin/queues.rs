@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use felix_fila_auth::Session;
-use felix_fila_wire::fila::{Code, Fault, limits as wire, settings::QueueSettings};
+use felix_fila_wire::fila::{Code, WireError, limits as wire, settings::QueueSettings};
 use fila_core::Side;
 use fila_replication::HEARTBEAT;
 use tokio::time::{sleep, timeout};
@@ -19,9 +19,9 @@ use crate::{
 
 impl Admin {
     /// Makes a queue with the name, settings and tags of `draft`.
-    pub(crate) async fn create_queue(&self, draft: Definition) -> Result<(), Fault> {
+    pub(crate) async fn create_queue(&self, draft: Definition) -> Result<(), WireError> {
         main_side(&draft.name, "created")?;
-        draft.settings.check().map_err(Fault::invalid)?;
+        draft.settings.check().map_err(WireError::invalid)?;
         scripts::check(&self.definitions, &self.storage.executor, draft.settings.clone()).await?;
         self.definitions.create(draft).await
     }
@@ -33,18 +33,18 @@ impl Admin {
         changes: QueueSettings,
         unset: Vec<String>,
         request: Option<u64>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WireError> {
         main_side(name, "changed")?;
-        changes.check().map_err(Fault::invalid)?;
+        changes.check().map_err(WireError::invalid)?;
         let (sets_script, sets_throttles) = (
             changes.on_enqueue.is_some() || changes.on_failure.is_some(),
             changes.throttles.is_some(),
         );
         let apply = move |settings: &mut QueueSettings| {
             let order_by = settings.order_by.clone();
-            unset.iter().try_for_each(|name| settings.unset(name)).map_err(Fault::invalid)?;
+            unset.iter().try_for_each(|name| settings.unset(name)).map_err(WireError::invalid)?;
             settings.merge(changes.clone());
-            let fixed = || Fault::invalid("a queue's ordering is fixed when it is created");
+            let fixed = || WireError::invalid("a queue's ordering is fixed when it is created");
             (settings.order_by == order_by).then_some(()).ok_or_else(fixed)
         };
         if sets_script {
@@ -73,7 +73,7 @@ impl Admin {
 
     /// Waits until a queue's leader delivers by the registry as it is now. Committing a change only
     /// waits for the nodes that this one reaches, and a leader can go on without the meta group.
-    async fn wait_in_force(&self, name: &str) -> Result<(), Fault> {
+    async fn wait_in_force(&self, name: &str) -> Result<(), WireError> {
         let confirm = async {
             // A leader reports only once it has confirmed its lead and its registry.
             while let Err(fault) = self.inspect_queue(name).await {
@@ -89,10 +89,10 @@ impl Admin {
                 "the change is saved, but may not be in force: the leader of queue \"{name}\" has not \
              confirmed it; see `fila cluster status`, and make the change again to be sure"
             );
-            Fault::unknown(Code::UNAVAILABLE, message)
+            WireError::unknown(Code::UNAVAILABLE, message)
         };
         let confirmed = timeout(limits::ELECTION, confirm).await.map_err(unconfirmed)?;
-        confirmed.map_err(|fault| Fault::unknown(fault.code, fault.message))
+        confirmed.map_err(|fault| WireError::unknown(fault.code, fault.message))
     }
 
     pub(super) async fn set_paused(
@@ -101,10 +101,10 @@ impl Admin {
         key: Option<String>,
         paused: bool,
         request: Option<u64>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WireError> {
         key.iter()
             .try_for_each(|key| wire::check_key("fairness key", key))
-            .map_err(Fault::invalid)?;
+            .map_err(WireError::invalid)?;
         self.definitions
             .edit(name, request, move |definition, side| {
                 let controls = definition.controls_mut(side);
@@ -120,14 +120,16 @@ impl Admin {
     }
 }
 
-pub(super) async fn delete(meta: &Meta, caller: &Session, name: String) -> Result<(), Fault> {
+pub(super) async fn delete(meta: &Meta, caller: &Session, name: String) -> Result<(), WireError> {
     main_side(&name, "deleted")?;
     meta.change(move |registry| match registry.queue(&name) {
         Some(old) => {
             Operation::check_lifted_throttles(caller, &old.settings, &QueueSettings::default())?;
             Ok((Some(Change::DeleteQueue(name)), ()))
         }
-        None => Err(Fault::refused(Code::NOT_FOUND, format!("queue \"{name}\" does not exist"))),
+        None => {
+            Err(WireError::refused(Code::NOT_FOUND, format!("queue \"{name}\" does not exist")))
+        }
     })
     .await
 }
@@ -144,10 +146,10 @@ async fn wait_out_tokens(meta: &Meta, name: &str) {
     }
 }
 
-fn main_side(name: &str, verb: &str) -> Result<(), Fault> {
+fn main_side(name: &str, verb: &str) -> Result<(), WireError> {
     match split_name(name)? {
         (_, Side::Main) => Ok(()),
-        (base, Side::Dead) => Err(Fault::invalid(format!(
+        (base, Side::Dead) => Err(WireError::invalid(format!(
             "\"{name}\" is the dead-letter queue of \"{base}\", and is {verb} with it"
         ))),
     }

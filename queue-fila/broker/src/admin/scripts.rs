@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use felix_fila_wire::{
     fila::{
-        self as wire, Code, Fault,
+        self as wire, Code, WireError,
         admin::{Sample, SampleFailure, Trial},
         settings::QueueSettings,
     },
@@ -26,7 +26,7 @@ pub(super) async fn check(
     definitions: &Definitions,
     executor: &Executor,
     settings: QueueSettings,
-) -> Result<(), Fault> {
+) -> Result<(), WireError> {
     let (limits, store) =
         (lua_limits(&settings, &definitions.settings), definitions.meta.store.clone());
     blocking(executor, move || {
@@ -47,9 +47,10 @@ pub(super) async fn trial(
     executor: &Executor,
     source: String,
     sample: Sample,
-) -> Result<Trial, Fault> {
+) -> Result<Trial, WireError> {
     let Sample { queue, headers, payload_size, failure } = sample;
-    let headers = Headers::from_pairs(headers).map_err(|why| Fault::invalid(why.to_string()))?;
+    let headers =
+        Headers::from_pairs(headers).map_err(|why| WireError::invalid(why.to_string()))?;
     let definition = definitions.get(&queue);
     let limits = lua_limits(&definition.unwrap_or_default().settings, &definitions.settings);
     let (store, payload_size) = (definitions.meta.store.clone(), payload_size as usize);
@@ -74,7 +75,7 @@ pub(super) async fn trial(
                 wire::Reason::Nack => Reason::Nack,
                 wire::Reason::LeaseExpired => Reason::LeaseExpired,
                 wire::Reason::TtlExpired => {
-                    return Err(Fault::invalid("on_failure does not run when a TTL ends"));
+                    return Err(WireError::invalid("on_failure does not run when a TTL ends"));
                 }
             };
             let input = FailureInput {
@@ -99,13 +100,13 @@ pub(super) async fn trial(
     .await
 }
 
-fn refused(hook: &str, why: impl std::fmt::Display) -> Fault {
-    Fault::refused(Code::SCRIPT, format!("{hook}: {why}"))
+fn refused(hook: &str, why: impl std::fmt::Display) -> WireError {
+    WireError::refused(Code::SCRIPT, format!("{hook}: {why}"))
 }
 
 async fn blocking<T: Send + 'static>(
     executor: &Executor,
-    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
-) -> Result<T, Fault> {
+    work: impl FnOnce() -> Result<T, WireError> + Send + 'static,
+) -> Result<T, WireError> {
     executor.spawn(work).await.map_err(internal)?
 }

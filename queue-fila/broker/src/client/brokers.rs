@@ -4,7 +4,7 @@ use bytes::Bytes;
 use felix_fila_auth::Kind;
 use felix_fila_wire::{
     control_plane::{Change, MAX_NAME_BYTES, Report, STORE_PREFIX},
-    fila::Fault,
+    fila::WireError,
 };
 
 use super::Client;
@@ -12,18 +12,18 @@ use crate::{access::refusal, admin::config};
 
 impl Client {
     /// Takes a broker's report, and gives the JSON of the answer.
-    pub async fn report_broker(&self, report: &Report) -> Result<Bytes, Fault> {
+    pub async fn report_broker(&self, report: &Report) -> Result<Bytes, WireError> {
         self.check_broker("broker_sync", &report.broker.id)?;
         self.admin.control_plane.sync(report).await
     }
 
     /// Sets or deletes a key of the runtime store for a broker, and says whether it was set before.
-    pub async fn change_broker_store(&self, change: Change) -> Result<bool, Fault> {
+    pub async fn change_broker_store(&self, change: Change) -> Result<bool, WireError> {
         let (Change { broker, key, value }, meta) = (change, &self.admin.definitions.meta);
         self.check_broker("broker_store", &broker)?;
         if !key.starts_with(STORE_PREFIX) {
             let why = format!("a broker may only change keys under {STORE_PREFIX}");
-            return Err(Fault::invalid(why));
+            return Err(WireError::invalid(why));
         }
         let (operation, existed) = match value {
             Some(value) => {
@@ -38,7 +38,7 @@ impl Client {
         Ok(existed)
     }
 
-    fn check_broker(&self, operation: &str, broker: &str) -> Result<(), Fault> {
+    fn check_broker(&self, operation: &str, broker: &str) -> Result<(), WireError> {
         let id = &broker[..broker.floor_char_boundary(MAX_NAME_BYTES)];
         self.caller.check(operation, Kind::Broker, id).map_err(refusal)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use felix_fila_auth::{Kind, Session as Caller};
 use felix_fila_wire::fila::{
-    Accepted, Delivery, Enqueue, Fault, NewMessage, Settled, Settlement, admin::Call,
+    Accepted, Delivery, Enqueue, NewMessage, Settled, Settlement, WireError, admin::Call,
 };
 use serde::de::DeserializeOwned;
 
@@ -38,14 +38,14 @@ impl Client {
         &self,
         queue: &str,
         messages: Vec<NewMessage>,
-    ) -> Result<Vec<Result<Accepted, Fault>>, Fault> {
+    ) -> Result<Vec<Result<Accepted, WireError>>, WireError> {
         Operation::using(Kind::Produce, queue).check(&self.caller)?;
         self.pool.enqueue(Enqueue { queue: queue.into(), messages, ..Enqueue::default() }).await
     }
 
     /// Leases the first messages that can be delivered, or none once the wait is over. Cancelling
     /// it costs no message an attempt.
-    pub async fn take(&self, take: Take<'_>) -> Result<Vec<Delivery>, Fault> {
+    pub async fn take(&self, take: Take<'_>) -> Result<Vec<Delivery>, WireError> {
         let loss_of_grant = async {
             let mut caller = self.caller.clone();
             loop {
@@ -65,22 +65,22 @@ impl Client {
         &self,
         queue: &str,
         settlements: Vec<Settlement>,
-    ) -> Result<Vec<Settled>, Fault> {
+    ) -> Result<Vec<Settled>, WireError> {
         Operation::settling(queue).check(&self.caller)?;
         self.pool.settle(queue, settlements).await
     }
 
     /// The result of an admin call.
-    pub async fn admin<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Fault> {
+    pub async fn admin<T: DeserializeOwned>(&self, call: &Call) -> Result<T, WireError> {
         serde_json::from_slice(&self.call(call.clone()).await?).map_err(admin::internal)
     }
 
     /// The JSON result of the admin call in `json`.
-    pub async fn admin_json(&self, json: &[u8]) -> Result<Bytes, Fault> {
+    pub async fn admin_json(&self, json: &[u8]) -> Result<Bytes, WireError> {
         self.call(admin::parse(json)?).await
     }
 
-    async fn call(&self, call: Call) -> Result<Bytes, Fault> {
+    async fn call(&self, call: Call) -> Result<Bytes, WireError> {
         self.to_the_end(move |Self { caller, admin, .. }| {
             let call = call.clone();
             async move { admin.answer(&caller, call).await }
@@ -90,10 +90,10 @@ impl Client {
 
     /// Retries `attempt` through an election. Once begun it goes on without its caller, so that
     /// whatever takes effect is audited.
-    async fn to_the_end<T: Send + 'static, F: Future<Output = Result<T, Fault>> + Send>(
+    async fn to_the_end<T: Send + 'static, F: Future<Output = Result<T, WireError>> + Send>(
         &self,
         mut attempt: impl FnMut(Self) -> F + Send + 'static,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, WireError> {
         let client = self.clone();
         self.pool.detach(async move { client.pool.retry(|| attempt(client.clone())).await }).await?
     }

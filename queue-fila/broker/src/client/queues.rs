@@ -3,7 +3,7 @@
 use std::{ops::Bound, sync::Arc};
 
 use felix_fila_auth::Kind;
-use felix_fila_wire::fila::{Fault, admin::QueueSummary};
+use felix_fila_wire::fila::{WireError, admin::QueueSummary};
 use fila_core::Side;
 
 use super::Client;
@@ -26,7 +26,7 @@ pub enum Listing {
 
 impl Client {
     /// A queue as it is now, for a caller that has any grant for it.
-    pub async fn config(&self, name: &str) -> Result<Arc<QueueConfig>, Fault> {
+    pub async fn config(&self, name: &str) -> Result<Arc<QueueConfig>, WireError> {
         Operation::finding(name).check(&self.caller)?;
         self.pool.retry(|| self.admin.definitions.meta.sync()).await?;
         self.known_config(name)
@@ -34,7 +34,7 @@ impl Client {
 
     /// A queue as this node knows it, which takes no round trip, for a caller that has a `kind` of
     /// grant for it. A change is known to every node that is up by the time it is answered.
-    pub async fn config_for(&self, kind: Kind, name: &str) -> Result<Arc<QueueConfig>, Fault> {
+    pub async fn config_for(&self, kind: Kind, name: &str) -> Result<Arc<QueueConfig>, WireError> {
         Operation::using(kind, name).check(&self.caller)?;
         match self.known_config(name) {
             Ok(config) => Ok(config),
@@ -47,7 +47,7 @@ impl Client {
         self.admin.definitions.config_of(definition).into()
     }
 
-    fn known_config(&self, name: &str) -> Result<Arc<QueueConfig>, Fault> {
+    fn known_config(&self, name: &str) -> Result<Arc<QueueConfig>, WireError> {
         if let Ok((queue, _)) = self.admin.catalog.queue(name) {
             return Ok(queue.config());
         }
@@ -57,7 +57,7 @@ impl Client {
     }
 
     /// A queue's counts, for a caller that has any grant for it.
-    pub async fn counts(&self, name: &str) -> Result<QueueSummary, Fault> {
+    pub async fn counts(&self, name: &str) -> Result<QueueSummary, WireError> {
         Operation::finding(name).check(&self.caller)?;
         Ok(self.pool.retry(|| self.admin.inspect_queue(name)).await?.summary)
     }
@@ -68,7 +68,7 @@ impl Client {
         listing: Listing,
         after: String,
         most: usize,
-    ) -> Result<Vec<String>, Fault> {
+    ) -> Result<Vec<String>, WireError> {
         self.pool.retry(|| self.admin.definitions.meta.sync()).await?;
         let queues = self.admin.definitions.meta.read(|registry| registry.queues().clone());
         let caller = self.caller.clone();
@@ -86,7 +86,7 @@ impl Client {
     }
 
     /// Makes a queue with the name, settings and tags of `draft`.
-    pub async fn create_queue(&self, draft: Definition) -> Result<(), Fault> {
+    pub async fn create_queue(&self, draft: Definition) -> Result<(), WireError> {
         self.to_the_end(move |Self { caller, admin, .. }| {
             let draft = draft.clone();
             async move {
@@ -107,7 +107,7 @@ impl Client {
         operation: &'static str,
         name: &str,
         edit: impl Fn(&mut Definition, Side) -> Result<T, E> + Send + Sync + 'static,
-    ) -> Result<Result<T, E>, Fault> {
+    ) -> Result<Result<T, E>, WireError> {
         let (name, edit): (Arc<str>, _) = (name.into(), Arc::new(edit));
         self.to_the_end(move |Self { caller, admin, .. }| {
             let (name, edit) = (name.clone(), edit.clone());

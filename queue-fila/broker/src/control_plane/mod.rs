@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use felix_fila_wire::{
     control_plane::{Broker, MAX_BROKERS, Report},
-    fila::{Code, Fault, admin::BrokerReport},
+    fila::{Code, WireError, admin::BrokerReport},
 };
 use fila_replication::{HEARTBEAT, transport::encode};
 use parking_lot::Mutex;
@@ -37,20 +37,22 @@ impl ControlPlane {
     }
 
     /// Takes a report whose sender has the grant for it, and gives the JSON of the answer.
-    pub(crate) async fn sync(&self, report: &Report) -> Result<Bytes, Fault> {
-        report.check().map_err(Fault::invalid)?;
+    pub(crate) async fn sync(&self, report: &Report) -> Result<Bytes, WireError> {
+        report.check().map_err(WireError::invalid)?;
         let Some(leader) = self.meta.leader()? else { return self.answer(report).await };
         leader.call_raw(&PeerCall::BrokerReport, vec![encode(report)?]).await
     }
 
     /// As [`sync`](Self::sync), for a report that another node has passed on.
-    pub(crate) async fn answer_relayed(&self, json: &[u8]) -> Result<Bytes, Fault> {
-        let report = serde_json::from_slice(json).map_err(|why| Fault::invalid(why.to_string()))?;
+    pub(crate) async fn answer_relayed(&self, json: &[u8]) -> Result<Bytes, WireError> {
+        let report =
+            serde_json::from_slice(json).map_err(|why| WireError::invalid(why.to_string()))?;
         self.answer(&report).await
     }
 
-    async fn answer(&self, report: &Report) -> Result<Bytes, Fault> {
-        let deposed = || Fault::refused(Code::UNAVAILABLE, "the meta group is changing its leader");
+    async fn answer(&self, report: &Report) -> Result<Bytes, WireError> {
+        let deposed =
+            || WireError::refused(Code::UNAVAILABLE, "the meta group is changing its leader");
         let term = self.meta.group.led_term().ok_or_else(deposed)?;
         // Before waiting for a quorum, so that a slow one expires nobody.
         let hear = || self.heartbeats.lock().hear(report, Instant::now());
@@ -119,20 +121,20 @@ impl ControlPlane {
 }
 
 /// The brokers after `report`, if it changes them.
-fn decide(brokers: &Brokers, report: &Report) -> Result<Option<Brokers>, Fault> {
+fn decide(brokers: &Brokers, report: &Report) -> Result<Option<Brokers>, WireError> {
     let Report { broker, leaving, .. } = report;
     let is_same_run = |one: &Broker| one.id == broker.id && one.incarnation == broker.incarnation;
     match brokers.live.get(&broker.id) {
         _ if *leaving => Ok(brokers.without(is_same_run)),
         Some(known) if known == broker => Ok(None),
-        Some(known) if known.incarnation > broker.incarnation => Err(Fault::refused(
+        Some(known) if known.incarnation > broker.incarnation => Err(WireError::refused(
             Code::CONFLICT,
             format!(
                 "a broker that started later is live as {}; each needs its own advertise_addr",
                 broker.id
             ),
         )),
-        None if brokers.live.len() >= MAX_BROKERS => Err(Fault::refused(
+        None if brokers.live.len() >= MAX_BROKERS => Err(WireError::refused(
             Code::LIMIT,
             format!("the cluster has {MAX_BROKERS} brokers, which is its limit"),
         )),

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use felix_fila_auth::Key;
 use felix_fila_wire::{
     control_plane::{STORE_PREFIX, Synced, View, ViewId},
-    fila::Fault,
+    fila::WireError,
 };
 use fila_replication::transport::encode;
 
@@ -28,7 +28,7 @@ impl Published {
         meta: &Meta,
         term: u64,
         cluster: u64,
-    ) -> Result<&'a Self, Fault> {
+    ) -> Result<&'a Self, WireError> {
         let (version, brokers, keys, store) = meta.read(|registry| {
             let (brokers, keys) = (registry.brokers().clone(), registry.keys().clone());
             (registry.version(), brokers, keys, registry.config().snapshot())
@@ -56,7 +56,7 @@ impl Published {
     }
 
     /// The answer for a broker that `has` some view.
-    pub(super) fn answer(&self, has: Option<&ViewId>) -> Result<Bytes, Fault> {
+    pub(super) fn answer(&self, has: Option<&ViewId>) -> Result<Bytes, WireError> {
         match has == Some(&self.view.id) {
             true => encode(Synced::<Key> { view: None }),
             false => Ok(self.json.clone()),

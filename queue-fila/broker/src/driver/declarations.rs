@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use felix_fila_wire::fila::{Code, Fault, limits::GRACE, settings::Throttle};
+use felix_fila_wire::fila::{Code, WireError, limits::GRACE, settings::Throttle};
 use fila_core::{ConsumerId, Micros, Millis, Side};
 use fila_replication::HEARTBEAT;
 use foldhash::HashSet;
@@ -36,7 +36,7 @@ pub(super) async fn withdraw(definitions: Definitions, queue: Arc<Queue>, stamps
         }
         Ok(())
     };
-    let is_unavailable = |fault: Fault| fault.code == Code::UNAVAILABLE;
+    let is_unavailable = |fault: WireError| fault.code == Code::UNAVAILABLE;
     while definitions.edit(&queue.name, None, edit).await.is_err_and(is_unavailable) {
         sleep(GRACE / 5).await;
     }

@@ -18,8 +18,8 @@ use std::{
     time::Duration,
 };
 
-use felix_fila_wire::fila::{Code, Fault};
-use fila_core::{ConsumerId, Leader, Micros, Side, Counters};
+use felix_fila_wire::fila::{Code, WireError};
+use fila_core::{ConsumerId, Counters, Leader, Micros, Side};
 use fila_replication::{Deposed, Group, HEARTBEAT, LeaderGuard, Mesh, Storage, deposed, stopping};
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{
@@ -93,7 +93,7 @@ async fn run(shared: Arc<Drivers>, queue: Arc<Queue>, mut inputs: mpsc::Receiver
             Some(deposed) => deposed.refusal(),
             None if shared.storage.shutdown.is_cancelled() => stopping(),
             None => {
-                Fault::refused(Code::NOT_FOUND, format!("queue \"{}\" was deleted", queue.name))
+                WireError::refused(Code::NOT_FOUND, format!("queue \"{}\" was deleted", queue.name))
             }
         };
         driver

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use felix_fila_wire::fila::{self as wire, Accepted, Code, Fault, Response, Settled};
+use felix_fila_wire::fila::{self as wire, Accepted, Code, Response, Settled, WireError};
 use fila_core::{Action, Admission, ConsumerId, Ledger, Refusal, Seq, Side, Token};
 use fila_replication::stopping;
 use tokio::sync::oneshot;
@@ -129,7 +129,7 @@ impl Driver {
             Ok(admissions) => {
                 Response::Enqueued(admissions.into_iter().enumerate().map(result).collect())
             }
-            Err(misordered) => Response::Fault(translate::misordered(misordered)),
+            Err(misordered) => Response::Error(translate::misordered(misordered)),
         };
         self.open.push(Box::new(move || {
             drop(permit);
@@ -149,11 +149,11 @@ impl Driver {
         if self.subscribers.len() >= limits::CONSUMERS && !self.subscribers.contains_key(&id) {
             let message =
                 format!("the queue has {} consumers, which is its limit", limits::CONSUMERS);
-            return reply.fail(Fault::refused(Code::LIMIT, message));
+            return reply.fail(WireError::refused(Code::LIMIT, message));
         }
         self.declarations.leave(id, now.mono);
         if !self.declarations.join(id, side, &consume.throttles) {
-            return reply.fail(Fault::refused(
+            return reply.fail(WireError::refused(
                 Code::UNAVAILABLE,
                 "a throttle was withdrawn just as it was declared",
             ));
@@ -166,7 +166,7 @@ impl Driver {
         let ousted = self.subscribers.insert(id, reply.outbox().clone());
         if let Some(ousted) = ousted.filter(|ousted| ousted != reply.outbox()) {
             let why = "the consumer has resumed on another connection";
-            ousted.end(id, Fault::refused(Code::UNAVAILABLE, why));
+            ousted.end(id, WireError::refused(Code::UNAVAILABLE, why));
         }
         self.consume_answers[side as usize].push((id, answer(reply, Response::Consuming { lost })));
     }
@@ -212,7 +212,7 @@ impl Driver {
         self.open_bytes += 32 + error.map_or(0, str::len);
     }
 
-    fn disconnect(&mut self, outbox: &Outbox, expelled: Option<Fault>) {
+    fn disconnect(&mut self, outbox: &Outbox, expelled: Option<WireError>) {
         let now = self.clock.now();
         let gone: Vec<ConsumerId> = self
             .subscribers

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use felix_fila_wire::fila::Fault;
+use felix_fila_wire::fila::WireError;
 use fila_replication::{Deposed, transport::Status};
 
 use crate::{
@@ -35,7 +35,7 @@ impl Balancer {
         catalog: &Catalog,
         term: u64,
         members: Arc<Members>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WireError> {
         let known = Some((term, members.clone(), meta.read(|registry| registry.queues().len())));
         if self.known != known {
             *self = Self { known, ..Self::default() };
@@ -81,7 +81,7 @@ async fn revise(
     is_led: impl Fn(u64) -> bool,
     most: usize,
     next: impl Fn(&Registry, &Placement) -> Option<Placement>,
-) -> Result<usize, Fault> {
+) -> Result<usize, WireError> {
     let mut revised = 0;
     for name in meta.read(|registry| registry.queues().clone()).keys() {
         let decide = |registry: &Registry| {
@@ -91,7 +91,7 @@ async fn revise(
                 let placement = next(registry, &queue.placement)?;
                 Some(Change::PutQueue(Box::new(Definition { placement, ..queue.clone() })))
             });
-            Ok::<_, Fault>((change, ()))
+            Ok::<_, WireError>((change, ()))
         };
         if meta.read(decide)?.0.is_some() {
             meta.change(decide).await?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use felix_fila_wire::fila::Fault;
+use felix_fila_wire::fila::WireError;
 use fila_replication::{HEARTBEAT, Identity, MemberId, Peer, transport::Status};
 use tokio::time::timeout;
 
@@ -42,7 +42,7 @@ impl Controller {
         term: u64,
         placed: &mut Option<Arc<Members>>,
         balancer: &mut Balancer,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), WireError> {
         let meta = &self.definitions.meta;
         if !meta.grantor.is_grantor_of(term) {
             meta.grantor.take_over().await?;
@@ -64,7 +64,7 @@ impl Controller {
     }
 
     /// Commits the highest level that every node has, while all are up.
-    async fn raise_level(&self) -> Result<(), Fault> {
+    async fn raise_level(&self) -> Result<(), WireError> {
         let (meta, own) = (&self.definitions.meta, self.definitions.settings.level);
         let due = |registry: &Registry| {
             let level_of = |peer: &Arc<Peer>| peer.status(Status::level).unwrap_or(0);
@@ -77,7 +77,7 @@ impl Controller {
         Ok(())
     }
 
-    async fn place_queues(&self) -> Result<(), Fault> {
+    async fn place_queues(&self) -> Result<(), WireError> {
         let (meta, replicas) = (&self.definitions.meta, self.definitions.settings.replicas);
         for name in meta.read(|registry| registry.queues().clone()).keys() {
             let due = |registry: &Registry| {

@@ -32,7 +32,8 @@ impl QueueMetrics {
     pub(crate) fn committed(&self, counters: [Counters; 2]) {
         for (side, counted) in Side::BOTH.into_iter().zip(counters) {
             if counted != Counters::default() {
-                let Counters { enqueued, acked, nacked, expired, dead_lettered, redriven } = counted;
+                let Counters { enqueued, acked, nacked, expired, dead_lettered, redriven } =
+                    counted;
                 let counts = [enqueued, acked, nacked, expired, dead_lettered, redriven];
                 let counters = self.series(side).counted.iter().zip(counts);
                 counters.for_each(|(counter, count)| counter.increment(count));

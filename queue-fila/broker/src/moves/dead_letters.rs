@@ -1,7 +1,7 @@
 //! Passing dead letters on to the queue that `dead_letter_queue` names. Until that takes them, they
 //! stay in their own queue's dead-letter queue.
 
-use felix_fila_wire::fila::{Action, Delivery, Fault};
+use felix_fila_wire::fila::{Action, Delivery, WireError};
 use fila_core::Side;
 
 use super::{BATCH, LEASE_MS, Mover, Origin};
@@ -14,7 +14,7 @@ pub(super) fn target<'a>(queue: &Queue, definition: &'a Definition) -> Option<&'
 }
 
 impl Mover {
-    pub(super) async fn pass_on_dead_letters(&self) -> Result<(), Fault> {
+    pub(super) async fn pass_on_dead_letters(&self) -> Result<(), WireError> {
         while let Some(target) = target(&self.queue, &self.queue.config().definition).cloned() {
             self.pool.routing.catalog.locate(&target, false).await?;
             let deliveries = self.take(BATCH).await?;

@@ -9,7 +9,9 @@ mod task;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use felix_fila_wire::{
-    fila::{Action, Cause, Delivery, Enqueue, Fault, MessageId, NewMessage, Settlement, limits},
+    fila::{
+        Action, Cause, Delivery, Enqueue, MessageId, NewMessage, Settlement, WireError, limits,
+    },
     headers::Headers,
 };
 use fila_core::Side;
@@ -102,7 +104,7 @@ struct Mover {
 type Route = (String, Option<Origin>);
 
 impl Mover {
-    async fn take(&self, count: u32) -> Result<Vec<Delivery>, Fault> {
+    async fn take(&self, count: u32) -> Result<Vec<Delivery>, WireError> {
         self.pool
             .take(Take { queue: &self.source, count, lease_ms: Some(LEASE_MS), wait: PAUSE })
             .await
@@ -113,9 +115,9 @@ impl Mover {
     async fn carry(
         &self,
         deliveries: &[Delivery],
-        route: impl Fn(&Delivery) -> Result<Route, Fault>,
+        route: impl Fn(&Delivery) -> Result<Route, WireError>,
         otherwise: Action,
-    ) -> Result<(u64, Option<Fault>), Fault> {
+    ) -> Result<(u64, Option<WireError>), WireError> {
         let (mut arrived, mut refusal) = (vec![false; deliveries.len()], None);
         let mut copies = BTreeMap::<String, Vec<(usize, NewMessage)>>::new();
         for (place, delivery) in deliveries.iter().enumerate() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use felix_fila_wire::fila::{Action, Code, Delivery, Fault};
+use felix_fila_wire::fila::{Action, Code, Delivery, WireError};
 use fila_core::{Seq, Side};
 use tokio::time::{Instant, sleep_until};
 
@@ -14,7 +14,7 @@ const REPORTS: Duration = Duration::from_secs(1);
 
 impl Mover {
     /// Moves messages until none is left of those that were there at the start.
-    pub(super) async fn run_task(&self) -> Result<(), Fault> {
+    pub(super) async fn run_task(&self) -> Result<(), WireError> {
         let Some(Move { id, mut moved, .. }) = self.task() else { return Ok(()) };
         let last = self.queue.read(|ledger| ledger.image().last_seq);
         let mut reported_at = Instant::now();
@@ -41,7 +41,7 @@ impl Mover {
     }
 
     /// Moves what the task's rate allows in a tenth of a second, and takes as long as that asks.
-    async fn step(&self, task: &Move) -> Result<(u64, Option<Fault>), Fault> {
+    async fn step(&self, task: &Move) -> Result<(u64, Option<WireError>), WireError> {
         let deliveries = self.take(task.rate.map_or(BATCH, |rate| rate.div_ceil(10))).await?;
         let began = Instant::now();
         let route = |delivery: &Delivery| {
@@ -52,7 +52,7 @@ impl Mover {
             let to = task.to.clone().or(origin.filter(|origin| task.origins.contains(origin)));
             let why =
                 || format!("message {} is from no known source; name a destination", delivery.id);
-            Ok((to.ok_or_else(|| Fault::invalid(why()))?, None))
+            Ok((to.ok_or_else(|| WireError::invalid(why()))?, None))
         };
         let (count, refusal) = self.carry(&deliveries, route, Action::Release).await?;
         if let Some(rate) = task.rate {
@@ -70,7 +70,7 @@ impl Mover {
             .read(|ledger| ledger.messages(self.side).first().is_some_and(|(seq, _)| seq <= last))
     }
 
-    async fn report(&self, id: u64, moved: u64, end: Option<MoveState>) -> Result<(), Fault> {
+    async fn report(&self, id: u64, moved: u64, end: Option<MoveState>) -> Result<(), WireError> {
         self.pool
             .routing
             .definitions

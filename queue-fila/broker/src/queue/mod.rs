@@ -13,7 +13,7 @@ use std::{
 };
 
 use felix_fila_admission::Permit;
-use felix_fila_wire::fila::{self as wire, Code, Fault, admin::Totals};
+use felix_fila_wire::fila::{self as wire, Code, WireError, admin::Totals};
 use fila_core::{Body, Bulk, ConsumerId, Ledger, Report, Seq, Side, Token};
 use fila_log::Log;
 use fila_replication::{Deposed, Group};
@@ -55,7 +55,7 @@ pub(crate) enum Input {
     Cancel(ConsumerId, Vec<Token>, Reply),
     Settle(Side, Vec<wire::Settlement>, Reply),
     /// A connection has closed. With a fault it was expelled, and its leases return at once.
-    Disconnect(Outbox, Option<Fault>),
+    Disconnect(Outbox, Option<WireError>),
     /// A delivery was never sent, because its message was gone by then.
     Unsent(Seq, Token),
     Report(Side, oneshot::Sender<Report>),
@@ -78,7 +78,7 @@ pub(crate) struct Ticket {
 }
 
 impl Input {
-    pub(crate) fn refuse(self, fault: Fault) {
+    pub(crate) fn refuse(self, fault: WireError) {
         if let Self::Enqueue(.., reply)
         | Self::Consume(.., reply)
         | Self::Cancel(.., reply)
@@ -155,12 +155,12 @@ impl Queue {
         _ = self.inbox.send(input).await;
     }
 
-    pub(crate) async fn report(&self, side: Side) -> Result<Report, Fault> {
+    pub(crate) async fn report(&self, side: Side) -> Result<Report, WireError> {
         self.ask(|answer| Input::Report(side, answer)).await
     }
 
     /// What the leader has done in its term, and whom it has lately delivered for.
-    pub(crate) async fn activity(&self, side: Side) -> Result<(Totals, Shares), Fault> {
+    pub(crate) async fn activity(&self, side: Side) -> Result<(Totals, Shares), WireError> {
         self.ask(|answer| Input::Activity(side, answer)).await
     }
 
@@ -172,10 +172,10 @@ impl Queue {
     }
 
     /// Runs a purge or redrive, and gives the number of messages once they are all on disk.
-    pub(crate) async fn bulk(&self, bulk: Bulk) -> Result<u64, Fault> {
+    pub(crate) async fn bulk(&self, bulk: Bulk) -> Result<u64, WireError> {
         let _hold = self.group.hold_lead().map_err(Deposed::refusal)?;
         let begun = self.ask(|answer| Input::Bulk(bulk, answer)).await;
-        let count = begun.map_err(|fault| Fault::refused(fault.code, fault.message))?;
+        let count = begun.map_err(|fault| WireError::refused(fault.code, fault.message))?;
         count.await.map_err(|_| self.interrupted())
     }
 
@@ -192,14 +192,17 @@ impl Queue {
         }
     }
 
-    async fn ask<T>(&self, input: impl FnOnce(oneshot::Sender<T>) -> Input) -> Result<T, Fault> {
+    async fn ask<T>(
+        &self,
+        input: impl FnOnce(oneshot::Sender<T>) -> Input,
+    ) -> Result<T, WireError> {
         let (answer, answered) = oneshot::channel();
         self.send(input(answer)).await;
         answered.await.map_err(|_| self.interrupted())
     }
 
-    fn interrupted(&self) -> Fault {
+    fn interrupted(&self) -> WireError {
         let message = format!("queue \"{}\" stopped before it was done", self.name);
-        Fault::unknown(Code::UNAVAILABLE, message)
+        WireError::unknown(Code::UNAVAILABLE, message)
     }
 }

@@ -5,9 +5,10 @@
 use std::{sync::Arc, time::Duration};
 
 use felix_fila_admission::Permit;
+use felix_fila_backoff::Backoff;
 use felix_fila_wire::fila::{
-    Accepted, Action, Code, Enqueue, Fault, NewMessage, Outcome, Request, Response, Settled,
-    Settlement, limits as wire,
+    Accepted, Action, Code, Enqueue, NewMessage, Outcome, Request, Response, Settled, Settlement,
+    WireError, limits as wire,
 };
 use fila_replication::{HEARTBEAT, stopping};
 use parking_lot::Mutex;
@@ -60,7 +61,7 @@ impl Channel {
                 return response;
             }
         }
-        Response::Fault(misanswered())
+        Response::Error(misanswered())
     }
 
     pub(super) async fn close(self) {
@@ -88,7 +89,7 @@ impl Pool {
     pub(crate) async fn enqueue(
         self: &Arc<Self>,
         enqueue: Enqueue,
-    ) -> Result<Vec<Result<Accepted, Fault>>, Fault> {
+    ) -> Result<Vec<Result<Accepted, WireError>>, WireError> {
         let (count, sizes) = (enqueue.messages.len(), enqueue.messages.iter());
         let bytes = sizes.map(NewMessage::size_bound).sum();
         check_batch(count, bytes)?;
@@ -107,7 +108,7 @@ impl Pool {
         self: &Arc<Self>,
         queue: &str,
         settlements: Vec<Settlement>,
-    ) -> Result<Vec<Settled>, Fault> {
+    ) -> Result<Vec<Settled>, WireError> {
         let size = |one: &Settlement| match &one.action {
             Action::Nack { error: Some(error), .. } => 64 + error.len(),
             _ => 64,
@@ -121,21 +122,21 @@ impl Pool {
     }
 
     /// Makes `attempt` again while it is refused for want of a leader, until that takes too long.
-    pub(crate) async fn retry<T, F: Future<Output = Result<T, Fault>>>(
+    pub(crate) async fn retry<T, F: Future<Output = Result<T, WireError>>>(
         &self,
         attempt: impl FnMut() -> F,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, WireError> {
         self.retry_until(Instant::now(), attempt).await
     }
 
     /// As [`retry`](Self::retry), and at least until `earliest`.
-    pub(super) async fn retry_until<T, F: Future<Output = Result<T, Fault>>>(
+    pub(super) async fn retry_until<T, F: Future<Output = Result<T, WireError>>>(
         &self,
         earliest: Instant,
         mut attempt: impl FnMut() -> F,
-    ) -> Result<T, Fault> {
-        let (meta, mut deadline, mut pause) =
-            (&self.routing.definitions.meta, None, HEARTBEAT / 32);
+    ) -> Result<T, WireError> {
+        let backoff = Backoff { first: HEARTBEAT / 32, longest: HEARTBEAT };
+        let (meta, mut deadline, mut failures) = (&self.routing.definitions.meta, None, 0);
         loop {
             meta.check_fresh()?;
             let fault = match attempt().await {
@@ -147,8 +148,9 @@ impl Pool {
             if fault.outcome == Outcome::Unknown || now > deadline {
                 return Err(fault);
             }
-            meta.shutdown.run_until_cancelled(sleep(pause)).await.ok_or_else(stopping)?;
-            pause = (pause * 2).min(HEARTBEAT);
+            failures += 1;
+            let pause = sleep(backoff.delay(failures));
+            meta.shutdown.run_until_cancelled(pause).await.ok_or_else(stopping)?;
         }
     }
 
@@ -156,14 +158,16 @@ impl Pool {
     pub(crate) async fn detach<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, WireError> {
         let (place, (done, result)) =
             (self.places.clone().acquire_owned().await, oneshot::channel());
         self.spawn(async move {
             _ = done.send(task.await);
             drop(place);
         });
-        result.await.map_err(|_| Fault::unknown(Code::UNAVAILABLE, "the server stopped meanwhile"))
+        result
+            .await
+            .map_err(|_| WireError::unknown(Code::UNAVAILABLE, "the server stopped meanwhile"))
     }
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -171,7 +175,7 @@ impl Pool {
     }
 
     /// An idle channel, or a new one. Dropping one ends its connections to other nodes.
-    pub(super) fn borrow(&self) -> Result<Channel, Fault> {
+    pub(super) fn borrow(&self) -> Result<Channel, WireError> {
         if self.routing.storage.shutdown.is_cancelled() {
             return Err(stopping());
         }
@@ -192,25 +196,25 @@ impl Pool {
         }
     }
 
-    async fn ask(&self, request: Request, permit: Permit) -> Result<Response, Fault> {
+    async fn ask(&self, request: Request, permit: Permit) -> Result<Response, WireError> {
         let mut channel = self.borrow()?;
         let response = channel.ask(request, permit).await;
         self.put_back(channel);
         match response {
-            Response::Fault(fault) => Err(fault),
+            Response::Error(fault) => Err(fault),
             response => Ok(response),
         }
     }
 }
 
 /// Refuses a batch that could not be passed on to another node.
-fn check_batch(count: usize, bytes: usize) -> Result<(), Fault> {
+fn check_batch(count: usize, bytes: usize) -> Result<(), WireError> {
     let most = wire::FRAME_BYTES as u64 - 1024;
     wire::check_range("the batch's size", Some(count as u64), 0, wire::BATCH as u64)
         .and(wire::check_range("the batch's size in bytes", Some(bytes as u64), 0, most))
-        .map_err(Fault::invalid)
+        .map_err(WireError::invalid)
 }
 
-fn misanswered() -> Fault {
-    Fault::unknown(Code::STORAGE, "the answer does not fit the request")
+fn misanswered() -> WireError {
+    WireError::unknown(Code::STORAGE, "the answer does not fit the request")
 }

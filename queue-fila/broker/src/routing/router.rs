@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use felix_fila_admission::Permit;
 use felix_fila_telemetry::Tracer;
-use felix_fila_wire::fila::{self as wire, Code, Fault, Request, Response};
+use felix_fila_wire::fila::{self as wire, Code, Request, Response, WireError};
 use fila_core::Side;
 use fila_replication::{NodeId, Peer, Storage};
 use tokio::{sync::oneshot, task::JoinSet};
@@ -96,7 +96,7 @@ impl Router {
     }
 
     /// Ends the consumers of the queues for which `denial` has an error. They get no grace.
-    pub(crate) async fn expel(&mut self, denial: impl Fn(&str) -> Option<Fault>) {
+    pub(crate) async fn expel(&mut self, denial: impl Fn(&str) -> Option<WireError>) {
         self.upstreams.values().for_each(|upstream| upstream.expel(&denial));
         for (name, queue) in self.consumed.clone() {
             if let Some(fault) = denial(&name) {
@@ -133,7 +133,7 @@ impl Router {
             Request::Settle { queue, settlements } => {
                 let checked = settlements.iter().try_for_each(|one| one.action.check());
                 let queue = checked
-                    .map_err(Fault::invalid)
+                    .map_err(WireError::invalid)
                     .and_then(|()| self.routing.catalog.queue(&queue));
                 send(queue, reply, |side, reply| Input::Settle(side, settlements, reply)).await;
             }
@@ -150,7 +150,7 @@ impl Router {
         if queue.config().definition.settings.on_enqueue.is_some() {
             let Ok(part) = hooks.try_acquire(permit.bytes().min(hooks.limit())) else {
                 let message = "half of server.max_inflight already waits for on_enqueue hooks";
-                return reply.fail(Fault::refused(Code::UNAVAILABLE, message));
+                return reply.fail(WireError::refused(Code::UNAVAILABLE, message));
             };
             let (sender, receiver) = oneshot::channel();
             hook_room = Some((part, sender));
@@ -173,33 +173,36 @@ impl Router {
         })
     }
 
-    fn for_enqueue(&self, enqueue: &wire::Enqueue) -> Result<Arc<Queue>, Fault> {
+    fn for_enqueue(&self, enqueue: &wire::Enqueue) -> Result<Arc<Queue>, WireError> {
         let window = wire::limits::PRODUCER_WINDOW;
         if let Some(wire::Sequence { number, oldest, .. }) = enqueue.sequence
             && (oldest == 0 || number.checked_sub(oldest).is_none_or(|ahead| ahead >= window))
         {
-            return Err(Fault::invalid(format!(
+            return Err(WireError::invalid(format!(
                 "sequence number {number} is not among the {window} from {oldest}, or that is 0"
             )));
         }
         match self.routing.catalog.queue(&enqueue.queue)? {
             (queue, Side::Main) => Ok(queue),
-            (queue, Side::Dead) => Err(Fault::invalid(format!(
+            (queue, Side::Dead) => Err(WireError::invalid(format!(
                 "only failures enter a dead-letter queue; enqueue to \"{}\"",
                 queue.name
             ))),
         }
     }
 
-    async fn for_consume(&mut self, consume: &wire::Consume) -> Result<(Arc<Queue>, Side), Fault> {
-        consume.check().map_err(Fault::invalid)?;
+    async fn for_consume(
+        &mut self,
+        consume: &wire::Consume,
+    ) -> Result<(Arc<Queue>, Side), WireError> {
+        consume.check().map_err(WireError::invalid)?;
         if !consume.throttles.is_empty() {
             self.routing.definitions.declare(&consume.queue, consume.throttles.clone()).await?;
         }
         self.consumed_queue(&consume.queue)
     }
 
-    fn consumed_queue(&mut self, name: &str) -> Result<(Arc<Queue>, Side), Fault> {
+    fn consumed_queue(&mut self, name: &str) -> Result<(Arc<Queue>, Side), WireError> {
         let (queue, side) = self.routing.catalog.queue(name)?;
         let is_new = self.consumed.insert(name.into(), queue.clone()).is_none();
         if is_new && self.consumed.len().is_power_of_two() {
@@ -210,7 +213,7 @@ impl Router {
 }
 
 async fn send(
-    queue: Result<(Arc<Queue>, Side), Fault>,
+    queue: Result<(Arc<Queue>, Side), WireError>,
     reply: Reply,
     input: impl FnOnce(Side, Reply) -> Input,
 ) {

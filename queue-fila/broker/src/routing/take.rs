@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use felix_fila_admission::Permit;
-use felix_fila_wire::fila::{Code, Consume, Delivery, Fault, Request, Response, limits as wire};
+use felix_fila_wire::fila::{
+    Code, Consume, Delivery, Request, Response, WireError, limits as wire,
+};
 use fila_replication::stopping;
 use tokio::time::{Instant, sleep_until};
 
@@ -35,11 +37,11 @@ struct Taker<'a> {
 impl Pool {
     /// Leases the first messages that can be delivered, or none once the wait is over. Cancelling
     /// it costs no message an attempt.
-    pub(crate) async fn take(self: &Arc<Self>, take: Take<'_>) -> Result<Vec<Delivery>, Fault> {
+    pub(crate) async fn take(self: &Arc<Self>, take: Take<'_>) -> Result<Vec<Delivery>, WireError> {
         let (Take { queue, count, lease_ms, wait }, (most, longest)) = (take, limits::TAKE);
         wire::check_range("the number of messages", Some(count), 1, most.into())
             .and(wire::check_range("the wait in ms", Some(millis(wait)), 0, millis(longest)))
-            .map_err(Fault::invalid)?;
+            .map_err(WireError::invalid)?;
         // Asking again as the same consumer returns the leases that were lost with a leader.
         let (consumer, until) = (fastrand::u64(1..), Instant::now() + wait);
         let attempt = || async move {
@@ -61,7 +63,7 @@ impl Pool {
                 if let Some(channel) = taker.channel.take_if(|_| fault.code == Code::UNAVAILABLE) {
                     self.spawn(channel.close());
                 }
-                Fault::refused(fault.code, fault.message)
+                WireError::refused(fault.code, fault.message)
             })?;
             taker.keep = deliveries.iter().map(|delivery| delivery.token).collect();
             Ok(deliveries)
@@ -74,7 +76,7 @@ async fn receive(
     channel: &mut Channel,
     consume: Consume,
     until: Instant,
-) -> Result<Vec<Delivery>, Fault> {
+) -> Result<Vec<Delivery>, WireError> {
     let me = consume.consumer;
     let asked = channel.send(Request::Consume(consume), Permit::default()).await;
     let (mut taken, mut bytes, mut is_live) = (Vec::new(), 0, false);
@@ -86,7 +88,7 @@ async fn receive(
             () = sleep_until(until), if is_live => break,
         };
         match response {
-            (_, Response::Fault(fault)) => return Err(fault),
+            (_, Response::Error(fault)) => return Err(fault),
             // The channel's earlier consumers may still be heard of.
             (_, Response::Ended { consumer, fault }) if consumer == me => return Err(fault),
             (_, Response::Deliver { consumer, deliveries }) if consumer == me => {

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::BytesMut;
 use felix_fila_admission::Permit;
-use felix_fila_wire::fila::{Code, Fault, Request, Response, limits};
+use felix_fila_wire::fila::{Code, Request, Response, WireError, limits};
 use fila_core::ConsumerId;
 use fila_replication::Peer;
 use parking_lot::Mutex;
@@ -43,7 +43,7 @@ impl Upstream {
         let upstream = Self { requests, consumers: Arc::default(), outbox: outbox.clone() };
         let consumers = upstream.consumers.clone();
         let relay = async move {
-            let lost = Fault::refused(
+            let lost = WireError::refused(
                 Code::UNAVAILABLE,
                 format!("node {}, which led the queue, is out of reach", peer.id),
             );
@@ -82,7 +82,7 @@ impl Upstream {
     }
 
     /// Ends the consumers of the queues for which `denial` has a fault, and returns their leases.
-    pub(super) fn expel(&self, denial: impl Fn(&str) -> Option<Fault>) {
+    pub(super) fn expel(&self, denial: impl Fn(&str) -> Option<WireError>) {
         self.consumers.lock().retain(|&consumer, queue| {
             let Some(fault) = denial(queue) else { return true };
             let cancel = Request::Cancel { queue: queue.clone(), consumer, keep: Vec::new() };
@@ -146,7 +146,7 @@ async fn receive(
                 let Some((reply, _permit, consumer)) = waiting.lock().remove(&id) else {
                     continue;
                 };
-                if let (Some(refused), Response::Fault(_)) = (consumer, &response) {
+                if let (Some(refused), Response::Error(_)) = (consumer, &response) {
                     consumers.lock().remove(&refused);
                 }
                 reply.send(response);

@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use felix_fila_wire::fila::Fault;
+use felix_fila_wire::fila::WireError;
 use openraft::raft::{
     AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest, VoteResponse,
 };
@@ -21,7 +21,7 @@ impl Consensus {
         &self,
         call: RaftCall,
         mut data: Bytes,
-    ) -> Result<RaftAnswer, Fault> {
+    ) -> Result<RaftAnswer, WireError> {
         Ok(match call {
             RaftCall::Append { vote, previous, commit, entries } => {
                 let entry = |(id, len): (Id, usize)| {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use openraft::{
     Config, Instant, ServerState, SnapshotPolicy,
     async_runtime::WatchReceiver,
@@ -72,8 +72,8 @@ pub fn deposed(why: impl ToString) -> Deposed {
 
 impl Deposed {
     /// The fault for a call that had proposed nothing.
-    pub fn refusal(self) -> Fault {
-        Fault::refused(
+    pub fn refusal(self) -> WireError {
+        WireError::refused(
             Code::UNAVAILABLE,
             format!("the leader is changing, or has no quorum: {self}"),
         )

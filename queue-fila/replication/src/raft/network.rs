@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use felix_fila_wire::fila::Fault;
+use felix_fila_wire::fila::WireError;
 use openraft::{
     AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2,
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
@@ -40,7 +40,7 @@ impl Network {
 
     /// Streams a snapshot and its blobs over a connection of their own, and gives the member's vote
     /// once it is installed.
-    async fn send_snapshot(&self, vote: Vote, data: SnapshotData) -> Result<Vote, Fault> {
+    async fn send_snapshot(&self, vote: Vote, data: SnapshotData) -> Result<Vote, WireError> {
         let Storage { log, executor, shutdown, .. } = self.storage.clone();
         let peer = self.mesh.reach(self.target).await?;
         let _turn = self.storage.snapshots.acquire().await;
@@ -84,7 +84,7 @@ impl Network {
     }
 }
 
-fn unreachable(fault: Fault) -> Unreachable<Types> {
+fn unreachable(fault: WireError) -> Unreachable<Types> {
     Unreachable::new(&AnyError::new(&fault))
 }
 

@@ -1,7 +1,7 @@
 //! Raft's messages as they cross the wire.
 
 use bytes::Bytes;
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use fila_log::EntryId;
 use openraft::raft::{AppendEntriesRequest, VoteRequest};
 use serde::{Deserialize, Serialize};
@@ -114,6 +114,6 @@ impl RaftCall {
     }
 }
 
-pub(super) fn failed(why: impl ToString) -> Fault {
-    Fault::refused(Code::UNAVAILABLE, why.to_string())
+pub(super) fn failed(why: impl ToString) -> WireError {
+    WireError::refused(Code::UNAVAILABLE, why.to_string())
 }

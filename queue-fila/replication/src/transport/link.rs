@@ -1,6 +1,6 @@
 //! Many calls at once over one connection.
 //!
-//! A call is a frame with an id, its JSON and any raw bytes. Its answer is an `Answer` or a `Fault`
+//! A call is a frame with an id, its JSON and any raw bytes. Its answer is an `Answer` or a `WireError`
 //! frame, as a client would get it.
 
 use std::{collections::BTreeMap, io};
@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, io};
 use bytes::{BufMut, Bytes, BytesMut};
 use felix_fila_wire::{
     codec::{Put, Reader},
-    fila::{Code, Fault, Response},
+    fila::{Code, Response, WireError},
     frame::{self, Frame},
 };
 use parking_lot::Mutex;
@@ -67,12 +67,12 @@ impl Link {
         (Self(sender), drive)
     }
 
-    pub(super) async fn call(&self, json: Bytes, raw: Vec<Bytes>) -> Result<Response, Fault> {
+    pub(super) async fn call(&self, json: Bytes, raw: Vec<Bytes>) -> Result<Response, WireError> {
         let (answer, answered) = oneshot::channel();
         let outgoing = Outgoing { json, raw, answer };
         let lost = "the connection to another node was lost";
-        self.0.send(outgoing).await.map_err(|_| Fault::refused(Code::UNAVAILABLE, lost))?;
-        answered.await.map_err(|_| Fault::unknown(Code::UNAVAILABLE, lost))
+        self.0.send(outgoing).await.map_err(|_| WireError::refused(Code::UNAVAILABLE, lost))?;
+        answered.await.map_err(|_| WireError::unknown(Code::UNAVAILABLE, lost))
     }
 }
 
@@ -85,7 +85,7 @@ pub(crate) async fn serve_calls<F>(
     answer: impl Fn(Bytes, Bytes) -> F,
 ) -> io::Result<()>
 where
-    F: Future<Output = Result<Bytes, Fault>> + Send + 'static,
+    F: Future<Output = Result<Bytes, WireError>> + Send + 'static,
 {
     let (input, output) = tokio::io::split(stream);
     let (sender, answers) = mpsc::channel(BACKLOG);
@@ -99,7 +99,7 @@ where
         let (work, sender) = (answer(call, reader.rest()), sender.clone());
         while tasks.try_join_next().is_some() {}
         tasks.spawn(async move {
-            let response = work.await.map_or_else(Response::Fault, Response::Answer);
+            let response = work.await.map_or_else(Response::Error, Response::Answer);
             _ = sender.send((id, response)).await;
         });
         Ok(())

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use parking_lot::RwLock;
 use tokio_util::task::TaskTracker;
 
@@ -96,7 +96,7 @@ impl Mesh {
     }
 
     /// As [`member`](Self::member), waiting a while for it to come up.
-    pub(crate) async fn reach(&self, member: MemberId) -> Result<Arc<Peer>, Fault> {
+    pub(crate) async fn reach(&self, member: MemberId) -> Result<Arc<Peer>, WireError> {
         let wait = async {
             loop {
                 let changed = self.changed.notified();
@@ -106,7 +106,7 @@ impl Mesh {
                 }
             }
         };
-        let down = |_| Fault::refused(Code::UNAVAILABLE, "the node is down");
+        let down = |_| WireError::refused(Code::UNAVAILABLE, "the node is down");
         tokio::time::timeout(2 * PATIENCE, wait).await.map_err(down)
     }
 
@@ -118,7 +118,7 @@ impl Mesh {
     }
 
     /// The fault for a call that needs the leader of `what`, when it has none.
-    pub fn leaderless(&self, what: &str) -> Fault {
+    pub fn leaderless(&self, what: &str) -> WireError {
         let peers = self.peers();
         let (up, all) =
             (1 + peers.iter().filter(|peer| peer.member().is_some()).count(), 1 + peers.len());
@@ -129,6 +129,6 @@ impl Mesh {
                 self.node_id
             ),
         };
-        Fault::refused(Code::UNAVAILABLE, format!("{what} has no leader: {why}"))
+        WireError::refused(Code::UNAVAILABLE, format!("{what} has no leader: {why}"))
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use felix_fila_wire::fila::{Code, Fault, Response};
+use felix_fila_wire::fila::{Code, Response, WireError};
 use parking_lot::RwLock;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
@@ -76,16 +76,24 @@ impl Peer {
         &self,
         call: &impl Serialize,
         raw: Vec<Bytes>,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, WireError> {
         stream::decode(self.exchange(call, raw).await?)
     }
 
     /// As [`call`](Self::call), with the answer's JSON as it came.
-    pub async fn call_raw(&self, call: &impl Serialize, raw: Vec<Bytes>) -> Result<Bytes, Fault> {
+    pub async fn call_raw(
+        &self,
+        call: &impl Serialize,
+        raw: Vec<Bytes>,
+    ) -> Result<Bytes, WireError> {
         stream::answer(self.exchange(call, raw).await?)
     }
 
-    async fn exchange(&self, call: &impl Serialize, raw: Vec<Bytes>) -> Result<Response, Fault> {
+    async fn exchange(
+        &self,
+        call: &impl Serialize,
+        raw: Vec<Bytes>,
+    ) -> Result<Response, WireError> {
         let link = self
             .contact
             .read()
@@ -100,7 +108,7 @@ impl Peer {
     pub async fn connect(
         &self,
         purpose: impl Serialize,
-    ) -> Result<(Stream, CancellationToken), Fault> {
+    ) -> Result<(Stream, CancellationToken), WireError> {
         let contact = |contact: &Contact| (contact.status.member, contact.ends.clone());
         let (member, ends) =
             self.contact.read().as_ref().map(contact).map_err(|why| self.down(why))?;
@@ -124,12 +132,12 @@ impl Peer {
     }
 
     /// Heartbeats have a connection to themselves, so that a long call cannot make a peer look dead.
-    async fn stay_connected(&self) -> Result<Infallible, Fault> {
+    async fn stay_connected(&self) -> Result<Infallible, WireError> {
         let (stream, status) = self.dial(None, Purpose::<()>::Calls).await?;
         let level = self.local.level.load(Relaxed);
         if status.level() < level {
             let message = format!("its release lacks the cluster's level {level}; upgrade it");
-            return Err(Fault::refused(Code::UNSUPPORTED_VERSION, message));
+            return Err(WireError::refused(Code::UNSUPPORTED_VERSION, message));
         }
         let (heartbeats, drive_heartbeats) = Link::open(stream);
         let (calls, drive_calls) =
@@ -160,7 +168,7 @@ impl Peer {
                 }
             }
         };
-        let lost = || Err(Fault::refused(Code::UNAVAILABLE, "the connection was lost"));
+        let lost = || Err(WireError::refused(Code::UNAVAILABLE, "the connection was lost"));
         tokio::select! {
             failed = heartbeat => failed,
             _ = drive_heartbeats => lost(),
@@ -172,7 +180,7 @@ impl Peer {
         &self,
         member: Option<MemberId>,
         purpose: impl Serialize,
-    ) -> Result<(Stream, Status), Fault> {
+    ) -> Result<(Stream, Status), WireError> {
         let hello = Hello {
             version: VERSION,
             cluster: self.local.cluster.get().copied(),
@@ -190,11 +198,11 @@ impl Peer {
         timeout(PATIENCE, dial).await.map_err(|_| silent())?
     }
 
-    fn down(&self, why: &str) -> Fault {
-        Fault::refused(Code::UNAVAILABLE, format!("node {} is down: {why}", self.id))
+    fn down(&self, why: &str) -> WireError {
+        WireError::refused(Code::UNAVAILABLE, format!("node {} is down: {why}", self.id))
     }
 }
 
-fn silent() -> Fault {
-    Fault::refused(Code::UNAVAILABLE, format!("no answer within {PATIENCE:?}"))
+fn silent() -> WireError {
+    WireError::refused(Code::UNAVAILABLE, format!("no answer within {PATIENCE:?}"))
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::{Bytes, BytesMut};
 use felix_fila_wire::{
-    fila::{Code, Fault, Response},
+    fila::{Code, Response, WireError},
     frame::{self, Frame},
 };
 use futures_util::future::BoxFuture;
@@ -30,16 +30,16 @@ pub trait Network: Send + Sync {
 /// Writes one value, or a fault in its place.
 pub async fn write_json(
     stream: &mut Stream,
-    value: Result<impl Serialize, Fault>,
-) -> Result<(), Fault> {
+    value: Result<impl Serialize, WireError>,
+) -> Result<(), WireError> {
     let mut out = BytesMut::new();
-    value.and_then(encode).map_or_else(Response::Fault, Response::Answer).encode(0, &mut out);
+    value.and_then(encode).map_or_else(Response::Error, Response::Answer).encode(0, &mut out);
     stream.write_all(&out).await.map_err(unavailable)?;
     stream.flush().await.map_err(unavailable)
 }
 
 /// Reads what [`write_json`] wrote, and not a byte more.
-pub async fn read_json<T: DeserializeOwned>(stream: &mut Stream) -> Result<T, Fault> {
+pub async fn read_json<T: DeserializeOwned>(stream: &mut Stream) -> Result<T, WireError> {
     let foreign =
         |_| unavailable("it does not speak the cluster protocol, or only one side has TLS");
     let mut head = [0; frame::PREFIX + 1];
@@ -53,23 +53,23 @@ pub async fn read_json<T: DeserializeOwned>(stream: &mut Stream) -> Result<T, Fa
 }
 
 /// The JSON of a call or an answer.
-pub fn encode(value: impl Serialize) -> Result<Bytes, Fault> {
+pub fn encode(value: impl Serialize) -> Result<Bytes, WireError> {
     serde_json::to_vec(&value).map(Into::into).map_err(unavailable)
 }
 
-pub(super) fn decode<T: DeserializeOwned>(response: Response) -> Result<T, Fault> {
+pub(super) fn decode<T: DeserializeOwned>(response: Response) -> Result<T, WireError> {
     serde_json::from_slice(&answer(response)?).map_err(unavailable)
 }
 
 /// The JSON of an answer.
-pub(super) fn answer(response: Response) -> Result<Bytes, Fault> {
+pub(super) fn answer(response: Response) -> Result<Bytes, WireError> {
     match response {
         Response::Answer(json) => Ok(json),
-        Response::Fault(fault) => Err(fault),
-        _ => Err(Fault::unknown(Code::UNAVAILABLE, "the answer does not fit the call")),
+        Response::Error(fault) => Err(fault),
+        _ => Err(WireError::unknown(Code::UNAVAILABLE, "the answer does not fit the call")),
     }
 }
 
-pub(super) fn unavailable(why: impl ToString) -> Fault {
-    Fault::refused(Code::UNAVAILABLE, why.to_string())
+pub(super) fn unavailable(why: impl ToString) -> WireError {
+    WireError::refused(Code::UNAVAILABLE, why.to_string())
 }

@@ -1,10 +1,10 @@
-//! What a connection passes before it is served: the lobby, TLS, its key, and the count.
+//! What a connection passes before it is served: the bound on pending peers, TLS, its key, and the count.
 
 use std::{net::SocketAddr, sync::Arc};
 
-use felix_fila_auth::{Lobby, LoopbackOnly, Session, audit};
+use felix_fila_auth::{LoopbackOnly, PendingPeers, Session, audit};
 use felix_fila_tls::{Accepted, ServerTls, accept};
-use felix_fila_wire::fila::{Code, Fault, Request, Response, VERSION, Welcome};
+use felix_fila_wire::fila::{Code, Request, Response, VERSION, Welcome, WireError};
 use fila_broker::Operations;
 use fila_replication::transport::Addresses;
 use tokio::{
@@ -21,11 +21,11 @@ use super::{
 };
 use crate::{config::Config, limits};
 
-/// Peers that have not said who they are wait in its lobby, and take none of the places of
+/// Peers that have not said who they are count as pending, and take none of the places of
 /// `server.max_connections`.
 pub(crate) struct Handshake {
     pub(super) operations: Operations,
-    pub(super) lobby: Lobby,
+    pub(super) pending_peers: PendingPeers,
     tls: Option<TlsAcceptor>,
     loopback_only: Option<LoopbackOnly>,
     addresses: Addresses,
@@ -51,7 +51,7 @@ impl Handshake {
     ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             operations,
-            lobby: Lobby::new(limits::STRANGERS, limits::HANDSHAKE),
+            pending_peers: PendingPeers::new(limits::STRANGERS, limits::HANDSHAKE),
             tls: tls.map(|tls| tls.config(None)).transpose()?.map(|tls| Arc::new(tls).into()),
             loopback_only: config.clients_loopback_only(),
             addresses,
@@ -79,32 +79,34 @@ impl Handshake {
     ) -> Result<Admitted, Closed> {
         if self.tls.is_some() && names.is_none() {
             let message = "the client speaks plaintext, and this port TLS";
-            return Err(Fault::refused(Code::TLS_REQUIRED, message).into());
+            return Err(WireError::refused(Code::TLS_REQUIRED, message).into());
         }
         let (id, Request::Hello(hello)) = reader.first_request().await? else {
-            return Err(Fault::refused(Code::MALFORMED, "the first frame must be a hello").into());
+            return Err(
+                WireError::refused(Code::MALFORMED, "the first frame must be a hello").into()
+            );
         };
         if hello.version != VERSION {
             let message = format!(
                 "the client speaks protocol version {}, and this server version {VERSION}",
                 hello.version
             );
-            return Err(Fault::refused(Code::UNSUPPORTED_VERSION, message).into());
+            return Err(WireError::refused(Code::UNSUPPORTED_VERSION, message).into());
         }
         if let Some(Err(remote)) = self.loopback_only.as_ref().map(|rule| rule.check(peer)) {
-            return Err(Fault::refused(Code::UNAUTHENTICATED, remote.to_string()).into());
+            return Err(WireError::refused(Code::UNAUTHENTICATED, remote.to_string()).into());
         }
         self.operations.check_fresh()?;
         let api_key = hello.api_key.as_ref().map(|secret| secret.0.as_str());
         let caller =
             self.operations.keyring().authenticate(api_key, names.unwrap_or_default(), peer);
         let caller =
-            caller.map_err(|why| Fault::refused(Code::UNAUTHENTICATED, why.to_string()))?;
+            caller.map_err(|why| WireError::refused(Code::UNAUTHENTICATED, why.to_string()))?;
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             let most = self.max_connections;
             let message =
                 format!("the server has {most} connections, which is its server.max_connections");
-            Fault::refused(Code::LIMIT, message)
+            WireError::refused(Code::LIMIT, message)
         })?;
         let server = concat!("fila ", env!("CARGO_PKG_VERSION")).to_owned();
         let member = self.has_peers.then(|| self.operations.member());

@@ -7,9 +7,9 @@ mod writer;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use felix_fila_auth::{Dismissed, Seat};
+use felix_fila_auth::{Slot, SlotLost};
 use felix_fila_tls::Accepted;
-use felix_fila_wire::fila::{Code, Fault, Response};
+use felix_fila_wire::fila::{Code, Response, WireError};
 use fila_broker::{Operations, Session, refusal};
 use fila_replication::stopping;
 use tokio::{
@@ -28,30 +28,30 @@ use crate::limits;
 /// How long a closing connection is still read, so that its last frames are not lost to a reset.
 const LINGER: Duration = Duration::from_millis(500);
 
-/// Seats a new connection in the lobby, and gives the task that serves it.
+/// Counts a new connection as pending, and gives the task that serves it.
 pub(crate) fn serve(
     handshake: Arc<Handshake>,
     socket: TcpStream,
     peer: SocketAddr,
 ) -> impl Future<Output = ()> {
-    let mut seat = handshake.lobby.enter(peer.ip());
+    let mut slot = handshake.pending_peers.enter(peer.ip());
     async move {
         _ = socket.set_nodelay(true);
         let opening = handshake
             .operations
             .shutdown()
-            .run_until_cancelled(seat.run(handshake.open(socket, peer)));
+            .run_until_cancelled(slot.run(handshake.open(socket, peer)));
         let Some(Ok(Some(transport))) = opening.await else { return };
         let closed = match transport {
-            Accepted::Plain(mut socket) => run(&handshake, socket.split(), seat, peer, None).await,
+            Accepted::Plain(mut socket) => run(&handshake, socket.split(), slot, peer, None).await,
             Accepted::Tls(stream, names) => {
-                Box::pin(run(&handshake, tokio::io::split(stream), seat, peer, Some(&names))).await
+                Box::pin(run(&handshake, tokio::io::split(stream), slot, peer, Some(&names))).await
             }
         };
         match closed {
             // The audit log has these, at a pace that strangers cannot raise.
-            Closed::Fault(fault) if fault.code == Code::UNAUTHENTICATED => {}
-            Closed::Fault(fault) if fault.code != Code::UNAVAILABLE => {
+            Closed::Error(fault) if fault.code == Code::UNAUTHENTICATED => {}
+            Closed::Error(fault) if fault.code != Code::UNAVAILABLE => {
                 felix_fila_auth::audit::refused(None, peer, "connect", &fault)
             }
             _ => tracing::debug!(%peer, "a connection closed"),
@@ -62,29 +62,29 @@ pub(crate) fn serve(
 async fn run(
     handshake: &Handshake,
     (input, mut output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
-    mut seat: Seat,
+    mut slot: Slot,
     peer: SocketAddr,
     names: Option<&[String]>,
 ) -> Closed {
     let mut reader = Reader::new(input);
-    let admission = seat.run(handshake.admit(&mut reader, &mut output, peer, names));
+    let admission = slot.run(handshake.admit(&mut reader, &mut output, peer, names));
     let closed = match handshake.operations.shutdown().run_until_cancelled(admission).await {
         Some(Ok(Ok(admitted))) => {
-            drop(seat);
+            drop(slot);
             let closed = exchange(&handshake.operations, &admitted, &mut reader, &mut output).await;
             close(&mut reader, &mut output, &closed).await;
             return closed;
         }
         Some(Ok(Err(closed))) => closed,
-        Some(Err(Dismissed::Evicted)) => Closed::Gone,
-        Some(Err(Dismissed::TimedOut)) => {
+        Some(Err(SlotLost::Evicted)) => Closed::Gone,
+        Some(Err(SlotLost::TimedOut)) => {
             let message = format!("no handshake within {:?}", limits::HANDSHAKE);
-            Fault::refused(Code::MALFORMED, message).into()
+            WireError::refused(Code::MALFORMED, message).into()
         }
         None => stopping().into(),
     };
-    // A stranger keeps its seat to the end, so those that linger are bounded too.
-    _ = seat.run(close(&mut reader, &mut output, &closed)).await;
+    // A stranger keeps its slot to the end, so those that linger are bounded too.
+    _ = slot.run(close(&mut reader, &mut output, &closed)).await;
     closed
 }
 
@@ -143,8 +143,8 @@ async fn close(
     closed: &Closed,
 ) {
     let close = async {
-        if let Closed::Fault(fault) = closed {
-            writer::write_one(output, 0, &Response::Fault(fault.clone())).await?;
+        if let Closed::Error(fault) = closed {
+            writer::write_one(output, 0, &Response::Error(fault.clone())).await?;
         }
         output.shutdown().await?;
         reader.discard().await

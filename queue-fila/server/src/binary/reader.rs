@@ -6,7 +6,7 @@ use bytes::{Buf, BytesMut};
 use felix_fila_admission::Permit;
 use felix_fila_wire::{
     codec::DecodeError,
-    fila::{Code, Fault, MAGIC, Request, limits},
+    fila::{Code, MAGIC, Request, WireError, limits},
     frame,
 };
 use fila_broker::ConnectionBudget;
@@ -26,18 +26,18 @@ pub(super) enum Closed {
     /// The client closed it, or it broke.
     Gone,
     /// The server closes it, and says why.
-    Fault(Fault),
+    Error(WireError),
 }
 
-impl From<Fault> for Closed {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
+impl From<WireError> for Closed {
+    fn from(fault: WireError) -> Self {
+        Self::Error(fault)
     }
 }
 
 impl From<DecodeError> for Closed {
     fn from(error: DecodeError) -> Self {
-        Self::Fault(Fault::refused(Code::MALFORMED, format!("bad frame: {error}")))
+        Self::Error(WireError::refused(Code::MALFORMED, format!("bad frame: {error}")))
     }
 }
 
@@ -65,9 +65,11 @@ impl<R: AsyncRead + Unpin> Reader<R> {
                 }
                 _ => "a connection starts with the bytes FILA",
             };
-            return Err(
-                Fault::refused(Code::MALFORMED, format!("not the Fila protocol: {hint}")).into()
-            );
+            return Err(WireError::refused(
+                Code::MALFORMED,
+                format!("not the Fila protocol: {hint}"),
+            )
+            .into());
         }
         self.buffer.advance(MAGIC.len());
         self.frame_size(limits::HELLO_BYTES).await?;
@@ -86,7 +88,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             let allowed = Duration::from_secs(10 + 4 * (size as u64 >> 20));
             let (id, request) = timeout(allowed, self.request()).await.map_err(|_| {
                 let message = format!("a frame of {size} bytes did not arrive within {allowed:?}");
-                Fault::refused(Code::UNAVAILABLE, message)
+                WireError::refused(Code::UNAVAILABLE, message)
             })??;
             return Ok((id, request, permit));
         }
@@ -133,13 +135,16 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             self.buffer.reserve(missing.max(self.read_size));
         }
         let silent = || {
-            Fault::refused(Code::UNAVAILABLE, format!("nothing heard for {:?}", limits::SILENCE))
+            WireError::refused(
+                Code::UNAVAILABLE,
+                format!("nothing heard for {:?}", limits::SILENCE),
+            )
         };
         match timeout(limits::SILENCE, self.input.read_buf(&mut self.buffer))
             .await
             .map_err(|_| silent())?
         {
-            Ok(0) if !self.buffer.is_empty() => Err(Fault::refused(
+            Ok(0) if !self.buffer.is_empty() => Err(WireError::refused(
                 Code::MALFORMED,
                 "the connection ended in the middle of a frame",
             )

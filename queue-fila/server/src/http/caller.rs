@@ -5,8 +5,8 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use felix_fila_auth::Session;
-use felix_fila_http::{Refusal, Visitor};
-use felix_fila_wire::fila::{Code, Fault, Outcome};
+use felix_fila_http::{Peer, Refusal};
+use felix_fila_wire::fila::{Code, Outcome, WireError};
 use fila_broker::Operations;
 
 use super::current::Current;
@@ -24,15 +24,12 @@ impl FromRequestParts<Current> for Caller {
     async fn from_request_parts(parts: &mut Parts, current: &Current) -> Result<Self, Refusal> {
         let operations = current.operations().map_err(refusal)?;
         operations.check_fresh().map_err(refusal)?;
-        let visitor = Visitor::from_request_parts(parts, current).await?;
-        Ok(Self {
-            session: visitor.authenticate(operations.keyring(), &parts.headers)?,
-            operations,
-        })
+        let peer = Peer::from_request_parts(parts, current).await?;
+        Ok(Self { session: peer.authenticate(operations.keyring(), &parts.headers)?, operations })
     }
 }
 
-pub(super) fn refusal(fault: Fault) -> Refusal {
+pub(super) fn refusal(fault: WireError) -> Refusal {
     let (status, code) = match fault.code {
         Code::MALFORMED | Code::INVALID => (StatusCode::BAD_REQUEST, "invalid"),
         Code::UNAUTHENTICATED => (StatusCode::UNAUTHORIZED, "unauthenticated"),

@@ -7,7 +7,7 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use fila_broker::Operations;
 use fila_replication::stopping;
 use parking_lot::RwLock;
@@ -22,11 +22,13 @@ pub(crate) struct Current {
 
 impl Current {
     /// The node's operations, if it takes requests.
-    pub(crate) fn operations(&self) -> Result<Operations, Fault> {
+    pub(crate) fn operations(&self) -> Result<Operations, WireError> {
         match self.operations.read().clone() {
             Some(operations) if operations.shutdown().is_cancelled() => Err(stopping()),
             Some(operations) => Ok(operations),
-            None => Err(Fault::refused(Code::UNAVAILABLE, "the server is starting or stopping")),
+            None => {
+                Err(WireError::refused(Code::UNAVAILABLE, "the server is starting or stopping"))
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use axum::{Router, http::HeaderMap, response::Response, routing::get};
 use felix_fila_auth::{Kind, Session};
-use felix_fila_http::{Refusal, Visitor};
+use felix_fila_http::{Peer, Refusal};
 use felix_fila_telemetry::{View, scrape};
 use felix_fila_wire::fila::limits::DLQ_SUFFIX;
 use fila_broker::metrics::{QUEUE, THROTTLE};
@@ -17,8 +17,8 @@ pub(super) fn routes(config: &Config, current: &Current, gauges: &Metrics) -> Ro
         has_tls: config.tls.cert_file.is_some(),
     };
     let (current, gauges) = (current.clone(), gauges.clone());
-    let metrics = async move |visitor: Visitor, headers: HeaderMap| -> Result<Response, Refusal> {
-        Ok(scrape(policy.view(&current, &visitor, &headers)?, gauges.refresher()).await)
+    let metrics = async move |peer: Peer, headers: HeaderMap| -> Result<Response, Refusal> {
+        Ok(scrape(policy.view(&current, &peer, &headers)?, gauges.refresher()).await)
     };
     Router::new().route("/metrics", get(metrics))
 }
@@ -31,18 +31,13 @@ struct Policy {
 }
 
 impl Policy {
-    fn view(
-        self,
-        current: &Current,
-        visitor: &Visitor,
-        headers: &HeaderMap,
-    ) -> Result<View, Refusal> {
+    fn view(self, current: &Current, peer: &Peer, headers: &HeaderMap) -> Result<View, Refusal> {
         if !self.needs_key {
             // Only TLS asks for the certificate.
-            let is_unknown = self.needs_certificate && !visitor.is_encrypted();
+            let is_unknown = self.needs_certificate && !peer.is_encrypted();
             return Ok(if is_unknown { View::Totals } else { View::Everything });
         }
-        if self.has_tls && !visitor.is_encrypted() && Visitor::has_api_key(headers) {
+        if self.has_tls && !peer.is_encrypted() && Peer::has_api_key(headers) {
             return Err(Refusal::tls_required());
         }
         // A node that is starting or cut off cannot vouch for a key, and is most in need of a scrape.
@@ -50,7 +45,7 @@ impl Policy {
         else {
             return Ok(View::Totals);
         };
-        let reader = visitor.identify(operations.keyring(), headers)?;
+        let reader = peer.identify(operations.keyring(), headers)?;
         Ok(reader.filter(|reader| reader.has_any(Kind::Metrics)).map_or(View::Totals, granted))
     }
 }

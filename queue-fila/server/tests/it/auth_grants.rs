@@ -45,7 +45,7 @@ impl Peer {
     /// The answer to the request, or the fault that closed the connection.
     fn answer(&mut self) -> Response {
         let mut frames = std::iter::from_fn(|| self.frame());
-        frames.find(|(id, response)| *id == 2 || matches!(response, Response::Fault(_))).unwrap().1
+        frames.find(|(id, response)| *id == 2 || matches!(response, Response::Error(_))).unwrap().1
     }
 }
 
@@ -181,7 +181,7 @@ fn every_operation_needs_its_grants_and_no_others() {
     for (request, needs) in table(&other_id) {
         let needs: Vec<&str> = needs.split_whitespace().collect();
         let code = |peer: &mut Peer| match peer.answer() {
-            Response::Fault(fault) => Some(fault.code),
+            Response::Error(fault) => Some(fault.code),
             _ => None,
         };
         for key in [None, Some("wrong"), Some(&forged), Some(&revoked)] {
@@ -241,7 +241,7 @@ fn a_grant_for_the_dead_letters_does_not_reach_their_queue() {
     let [_, key] = mint(&broker, &["consume:*.dlq"]);
     let settle = |queue| Peer::ask(&broker, Some(&key), &ack(queue, delivery.id, delivery.token));
     assert!(
-        matches!(settle("jobs").answer(), Response::Fault(fault) if fault.code == Code::DENIED)
+        matches!(settle("jobs").answer(), Response::Error(fault) if fault.code == Code::DENIED)
     );
     assert_eq!(settle("jobs.dlq").answer(), Response::Settled(vec![Settled::LeaseLost]));
     assert_eq!(as_root(&broker, json!({ "op": "inspect_queue", "queue": "jobs" }))["in_flight"], 1);

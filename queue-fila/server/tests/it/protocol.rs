@@ -8,7 +8,7 @@ use std::{
 use bytes::BytesMut;
 use felix_fila_harness::{Broker, PATIENCE};
 use felix_fila_wire::{
-    fila::{Code, Consume, Enqueue, Fault, NewMessage, Request, Response, Sequence, limits},
+    fila::{Code, Consume, Enqueue, NewMessage, Request, Response, Sequence, WireError, limits},
     frame::Frame,
 };
 use serde_json::{Value, json};
@@ -71,11 +71,11 @@ impl Raw {
 #[track_caller]
 fn assert_fault(response: Response, expected: Code, cause: &str) {
     let fault = match response {
-        Response::Fault(fault) => fault,
+        Response::Error(fault) => fault,
         Response::Enqueued(mut results) => results.remove(0).unwrap_err(),
         other => panic!("{other:?} instead of {cause:?}"),
     };
-    let Fault { code, message, .. } = &fault;
+    let WireError { code, message, .. } = &fault;
     assert!(*code == expected && message.contains(cause), "{fault:?} lacks {cause:?}");
     assert!(!message.contains(char::is_control), "{fault:?}");
 }

@@ -195,7 +195,7 @@ fn stalled_handshakes_do_not_keep_a_client_out() {
             crate::cli_admin::run(&broker, &format!("{line} --api-key {ROOT} {flags}"));
         }
         let open = fs::read_dir(format!("/proc/{}/fd", broker.pid())).map(Iterator::count);
-        assert!(open.unwrap_or(0) < 1200, "the lobby has 1,024 seats");
+        assert!(open.unwrap_or(0) < 1200, "at most 1,024 peers are pending");
         // The newest were not pushed out, and go when their time is up.
         if flags.is_empty() {
             let newest = stalled.last_mut().unwrap();

@@ -83,7 +83,7 @@ impl Producer {
                         self.cluster.shared.history.answered(*serial, result.ok().map(|it| it.id));
                     }
                 }
-                (_, Response::Fault(fault)) => {
+                (_, Response::Error(fault)) => {
                     trace::note(format_args!("an enqueue to {} failed: {fault}", self.queue));
                     return None;
                 }

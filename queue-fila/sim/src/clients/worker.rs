@@ -132,7 +132,7 @@ impl Worker {
                     self.settled(&delivery, &action, &results);
                     is_sent = false;
                 }
-                Response::Fault(fault) | Response::Ended { fault, .. } => {
+                Response::Error(fault) | Response::Ended { fault, .. } => {
                     trace::note(format_args!("a consumer of {} ended: {fault}", self.queue));
                     return None;
                 }

@@ -76,7 +76,7 @@ impl Session for Calls {
         let call = &mut self.0[at];
         let answer = match response {
             Response::Answer(json) => Ok(json),
-            Response::Fault(fault)
+            Response::Error(fault)
                 if is_transient(&fault)
                     && (call.repeatable || fault.outcome != Outcome::Unknown) =>
             {

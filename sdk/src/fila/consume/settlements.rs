@@ -88,7 +88,7 @@ impl Settlements {
         };
         let answer = match response {
             Response::Settled(results) => Ok(self.batches[at].forgive_repeats(results)),
-            Response::Fault(fault) if is_transient(&fault) => {
+            Response::Error(fault) if is_transient(&fault) => {
                 return self.batches[at].in_flight.pause(fault, outbox);
             }
             other => Err(CallError::of(other)),

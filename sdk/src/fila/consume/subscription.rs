@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use felix_fila_wire::fila::limits::GRACE;
-use felix_fila_wire::fila::{Action, Consume, Delivery, Fault, Request, Response, Settlement};
+use felix_fila_wire::fila::{Action, Consume, Delivery, Request, Response, Settlement, WireError};
 use foldhash::HashSet;
 
 use crate::fila::error::CallError;
@@ -178,7 +178,7 @@ impl Subscription {
             return;
         };
         match response {
-            Response::Fault(fault) if is_transient(&fault) => in_flight.pause(fault, outbox),
+            Response::Error(fault) if is_transient(&fault) => in_flight.pause(fault, outbox),
             Response::Consuming { lost } => {
                 self.lose(lost);
                 self.conclude(Ok(()));
@@ -198,7 +198,7 @@ impl Subscription {
     }
 
     /// The broker ended the consumer.
-    pub(super) fn ended(&mut self, fault: Fault, outbox: &mut Outbox) {
+    pub(super) fn ended(&mut self, fault: WireError, outbox: &mut Outbox) {
         if matches!(self.phase, Phase::Cancelling(..)) || !self.is_active() {
             return;
         }

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 
 use felix_fila_admission::Permit;
 use felix_fila_wire::fila::limits::{BATCH, PRODUCER_WINDOW};
-use felix_fila_wire::fila::{Accepted, Enqueue, Fault, NewMessage, Request, Response, Sequence};
+use felix_fila_wire::fila::{
+    Accepted, Enqueue, NewMessage, Request, Response, Sequence, WireError,
+};
 
 use crate::fila::error::CallError;
 use crate::fila::pool::{InFlight, Outbox, Reply, Tick, Ticket, is_transient};
@@ -16,7 +18,7 @@ const HALF_BATCHES: usize = 4;
 /// A batch of this size is worth a request, however few messages it has.
 const WORTHWHILE_BYTES: usize = 16 * 1024;
 
-pub(super) type Receipt = Ticket<Result<Accepted, Fault>>;
+pub(super) type Receipt = Ticket<Result<Accepted, WireError>>;
 
 /// A message that has its share of the byte budget.
 pub(super) struct Admitted {
@@ -41,7 +43,7 @@ struct Batch {
     era: u64,
     permit: Permit,
     in_flight: InFlight,
-    reply: Reply<Result<Accepted, Fault>>,
+    reply: Reply<Result<Accepted, WireError>>,
 }
 
 impl Lane {
@@ -122,7 +124,7 @@ impl Lane {
         let Some(at) = window.position(|batch| batch.in_flight.awaits(id)) else { return };
         let answer = match response {
             Response::Enqueued(results) => Ok(results),
-            Response::Fault(fault) if is_transient(&fault) => {
+            Response::Error(fault) if is_transient(&fault) => {
                 self.batches[at].in_flight.pause(fault, outbox);
                 return self.rewind();
             }

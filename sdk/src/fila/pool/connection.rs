@@ -63,10 +63,10 @@ impl Connection {
     /// Takes note of a frame, and says whether the node has now put off everything for too long.
     pub(super) fn is_stuck(&mut self, response: &Response) -> bool {
         match response {
-            Response::Fault(fault) if fault.code == Code::UNAVAILABLE => {
+            Response::Error(fault) if fault.code == Code::UNAVAILABLE => {
                 return self.heard - *self.put_off_since.get_or_insert(self.heard) > MOVE_ON_AFTER;
             }
-            Response::Done | Response::Fault(_) | Response::Leader(_) => {}
+            Response::Done | Response::Error(_) | Response::Leader(_) => {}
             _ => self.put_off_since = None,
         }
         false

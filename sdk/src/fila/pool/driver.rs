@@ -163,7 +163,7 @@ impl<S: Session> Driver<S> {
             let stuck = self.connections.get(connection).is_stuck(&response)
                 && self.connections.has_choice();
             match response {
-                Response::Fault(fault) if id == 0 || stuck => {
+                Response::Error(fault) if id == 0 || stuck => {
                     let is_farewell = (id, fault.code, &fault.outcome)
                         == (0, Code::UNAVAILABLE, &Outcome::Refused);
                     if is_farewell && connection == HOME {

@@ -73,7 +73,7 @@ impl Credentials {
                     socket.inbox.welcomed();
                     return Ok(Socket { address, member: welcome.member, ..socket });
                 }
-                Ok(Some((_, Response::Fault(fault)))) => break fault,
+                Ok(Some((_, Response::Error(fault)))) => break fault,
                 _ => {
                     let why = format!("{addr} does not speak Fila's protocol");
                     return Err(ConnectError::Incompatible(why));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use felix_fila_wire::fila::{Code, Fault, Outcome, Request};
+use felix_fila_wire::fila::{Code, Outcome, Request, WireError};
 
 use super::Outbox;
 use crate::fila::error::CallError;
@@ -16,7 +16,7 @@ pub(in crate::fila) enum Tick<'a> {
 }
 
 /// Whether the same request may succeed a little later.
-pub(in crate::fila) fn is_transient(fault: &Fault) -> bool {
+pub(in crate::fila) fn is_transient(fault: &WireError) -> bool {
     matches!(fault.code, Code::UNAVAILABLE | Code::OUT_OF_SEQUENCE)
 }
 
@@ -92,7 +92,7 @@ impl InFlight {
     }
 
     /// The server put the current send off with `fault`: it is due again after a pause.
-    pub(in crate::fila) fn pause(&mut self, fault: Fault, outbox: &mut Outbox) {
+    pub(in crate::fila) fn pause(&mut self, fault: WireError, outbox: &mut Outbox) {
         self.doubtful |= fault.outcome == Outcome::Unknown;
         self.last_refusal = Some(fault.message);
         self.stage = Stage::Paused;

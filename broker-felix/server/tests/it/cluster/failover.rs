@@ -67,8 +67,8 @@ async fn ownership_that_comes_back_brings_no_old_value_or_epoch() {
             epochs.insert(name, receipt.position().unwrap().epoch);
         }
         fleet.plane.set_cut(&fleet.id(0), misses_both_views);
-        let visitor = fleet.setup().start();
-        fleet.push(visitor);
+        let newcomer = fleet.setup().start();
+        fleet.push(newcomer);
         let (stayed, went) = (fleet.name(0, "s"), fleet.name(1, "s"));
         fleet.wait_for_view((!misses_both_views).then_some(0));
         fleet[1].terminate();

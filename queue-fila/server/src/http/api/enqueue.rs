@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use felix_fila_http::{Refusal, json};
 use felix_fila_wire::{
-    fila::{Accepted, Fault, MessageId, NewMessage, limits},
+    fila::{Accepted, MessageId, NewMessage, WireError, limits},
     headers::{self, Headers},
 };
 use schemars::JsonSchema;
@@ -129,6 +129,6 @@ pub(super) struct Enqueued {
     duplicate: bool,
 }
 
-fn enqueued(result: Result<Accepted, Fault>) -> Result<Enqueued, Refusal> {
+fn enqueued(result: Result<Accepted, WireError>) -> Result<Enqueued, Refusal> {
     result.map(|Accepted { id, duplicate }| Enqueued { id, duplicate }).map_err(refusal)
 }

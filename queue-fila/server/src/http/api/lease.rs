@@ -15,7 +15,10 @@ use super::{
     answer::{self, Answer},
     input::{Batch, Posted},
 };
-use crate::{http::caller::refusal, limits::{ADMIN_BYTES, TAKE}};
+use crate::{
+    http::caller::refusal,
+    limits::{ADMIN_BYTES, TAKE},
+};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object")]

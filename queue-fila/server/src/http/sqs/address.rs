@@ -2,7 +2,7 @@
 //! deployment has kept from AWS go on working.
 
 use axum::http::{header::HOST, request::Parts};
-use felix_fila_http::Visitor;
+use felix_fila_http::Peer;
 use felix_fila_wire::fila::{MessageId, limits::check_queue};
 use percent_encoding::percent_decode_str;
 
@@ -19,9 +19,9 @@ pub(super) struct Addresses {
 }
 
 impl Addresses {
-    pub(super) fn new(head: &Parts, visitor: &Visitor, region: Option<&str>) -> Self {
+    pub(super) fn new(head: &Parts, peer: &Peer, region: Option<&str>) -> Self {
         let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
-        let is_secure = visitor.is_encrypted() || header("x-forwarded-proto") == Some("https");
+        let is_secure = peer.is_encrypted() || header("x-forwarded-proto") == Some("https");
         let scheme = if is_secure { "https" } else { "http" };
         let host = header(HOST.as_str()).filter(|host| host.len() < 300).unwrap_or("localhost");
         let is_region = |region: &&str| region.len() < 64 && !region.contains(':');

@@ -27,7 +27,7 @@ struct Recent {
 }
 
 impl Attempts {
-    pub(super) fn recall(&self, attempt: &str) -> Option<Vec<Delivery>> {
+    pub(super) fn get(&self, attempt: &str) -> Option<Vec<Delivery>> {
         let mut recent = self.0.lock();
         recent.forget_old();
         recent.answers.get(attempt).map(|(_, deliveries)| deliveries.clone())

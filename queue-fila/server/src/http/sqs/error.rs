@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use felix_fila_http::Refusal;
-use felix_fila_wire::fila::{Code, Fault};
+use felix_fila_wire::fila::{Code, WireError};
 use serde_json::{Value, json};
 
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
@@ -129,8 +129,8 @@ impl IntoResponse for Error {
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
+impl From<WireError> for Error {
+    fn from(fault: WireError) -> Self {
         let kind = match fault.code {
             Code::INVALID | Code::SCRIPT | Code::CONFLICT => Kind::InvalidParameterValue,
             Code::NOT_FOUND => Kind::QueueDoesNotExist,

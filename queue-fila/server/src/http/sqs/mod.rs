@@ -27,7 +27,7 @@ use axum::{
     routing::post,
 };
 use felix_fila_auth::Remote;
-use felix_fila_http::{Refusal, Visitor, read_body};
+use felix_fila_http::{Peer, Refusal, read_body};
 use fila_broker::{Client, clock::system_time};
 use serde_json::Value;
 
@@ -57,8 +57,8 @@ struct Sqs {
 /// Some SDKs post to the endpoint, and some to the queue's URL.
 pub(super) fn routes() -> Router<Current> {
     let attempts = Arc::new(Attempts::default());
-    let handler = post(move |State(current), visitor, request| {
-        respond(current, visitor, request, attempts.clone())
+    let handler = post(move |State(current), peer, request| {
+        respond(current, peer, request, attempts.clone())
     });
     Router::new().route(&format!("/{ACCOUNT}/{{queue}}"), handler.clone()).route("/", handler)
 }
@@ -73,14 +73,14 @@ pub(super) fn refuse_remote(headers: &HeaderMap, remote: Remote) -> Response {
 
 async fn respond(
     current: Current,
-    visitor: Visitor,
+    peer: Peer,
     request: Request,
     attempts: Arc<Attempts>,
 ) -> Response {
     let target = request.headers().get(TARGET).and_then(|target| target.to_str().ok());
     let mut response = match target.map(str::to_owned) {
         None => error::query_protocol(),
-        Some(target) => match answer(&current, &visitor, &target, request, attempts).await {
+        Some(target) => match answer(&current, &peer, &target, request, attempts).await {
             Ok(result) => ([(CONTENT_TYPE, JSON)], result.to_string()).into_response(),
             Err(error) => error.into_response(),
         },
@@ -92,7 +92,7 @@ async fn respond(
 
 async fn answer(
     current: &Current,
-    visitor: &Visitor,
+    peer: &Peer,
     target: &str,
     request: Request,
     attempts: Arc<Attempts>,
@@ -100,16 +100,16 @@ async fn answer(
     let (operations, (head, body)) = (current.operations()?, request.into_parts());
     operations.check_fresh()?;
     let signature = Signature::parse(&head.headers);
-    let addresses = Addresses::new(&head, visitor, signature.as_ref().ok().map(Signature::region));
+    let addresses = Addresses::new(&head, peer, signature.as_ref().ok().map(Signature::region));
     // A stranger's body is not read until it has named a key.
     let (session, proof) = if operations.keyring().is_enabled() {
         let signature = signature?;
         let master = operations.sqs_master_key();
-        let signer = operations.keyring().signer(signature.key_id(), master, visitor.peer());
+        let signer = operations.keyring().signer(signature.key_id(), master, peer.addr());
         let (secret, session) = signer.map_err(|why| Kind::InvalidClientTokenId.because(why))?;
         (session, Some((signature, secret)))
     } else {
-        (visitor.authenticate(operations.keyring(), &head.headers)?, None)
+        (peer.authenticate(operations.keyring(), &head.headers)?, None)
     };
     let size = body.size_hint().upper().map_or(limits::SQS_BODY_BYTES, |size| size as usize);
     let mut room = operations.reserve_body(size.min(limits::SQS_BODY_BYTES)).await;
@@ -119,9 +119,9 @@ async fn answer(
     if let Some((signature, secret)) = &proof {
         signature.verify(secret.expose(), &head, &body, system_time()).inspect_err(|why| {
             let key = Some(session.key_id());
-            felix_fila_auth::audit::refused(key, visitor.peer(), "authenticate", &why.message)
+            felix_fila_auth::audit::refused(key, peer.addr(), "authenticate", &why.message)
         })?;
-        visitor.admit()?;
+        peer.admit()?;
     }
     let input = Input::parse(&body)?;
     drop(body);

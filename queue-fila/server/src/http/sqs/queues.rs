@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use felix_fila_wire::fila::{
-    Code, Fault,
+    Code, WireError,
     admin::{Call, PAGE},
     limits::check_queue,
 };
@@ -166,7 +166,7 @@ impl Sqs {
         edit: impl Fn(&mut Definition) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Value> {
         if let (queue, Side::Dead) = split_name(name)? {
-            return Err(Fault::invalid(format!("{name:?} is changed with {queue:?}")).into());
+            return Err(WireError::invalid(format!("{name:?} is changed with {queue:?}")).into());
         }
         self.client.edit_queue(operation, name, move |queue, _| edit(queue)).await??;
         Ok(json!({}))

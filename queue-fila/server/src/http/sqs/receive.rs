@@ -87,7 +87,7 @@ impl Sqs {
     async fn take_again(&self, take: Take<'_>, attempt: &str) -> Result<Vec<Delivery>> {
         let attempt =
             format!("{} {} {attempt}", take.queue, self.sender.as_deref().unwrap_or_default());
-        if let Some(mut deliveries) = self.attempts.recall(&attempt) {
+        if let Some(mut deliveries) = self.attempts.get(&attempt) {
             let renew = |&Delivery { id, token, lease_ms, .. }: &Delivery| Settlement {
                 id,
                 token,

@@ -10,79 +10,79 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
-/// Seats for peers in their handshake. Clones share them.
+/// Slots for peers in their handshake. Clones share them.
 ///
-/// A newcomer is never turned away, or stalled peers could keep everyone out. When all seats are
+/// A newcomer is never turned away, or stalled peers could keep everyone out. When all slots are
 /// taken, the address that holds most loses its oldest.
 #[derive(Debug, Clone)]
-pub struct Lobby {
+pub struct PendingPeers {
     capacity: usize,
     patience: Duration,
-    seats: Arc<Mutex<Seats>>,
+    slots: Arc<Mutex<Slots>>,
 }
 
 #[derive(Debug, Default)]
-struct Seats {
-    /// By ticket. Dropping a sender dismisses its peer.
+struct Slots {
+    /// By ticket. Dropping a sender evicts its peer.
     by_source: HashMap<IpAddr, BTreeMap<u64, oneshot::Sender<()>>>,
     taken: usize,
     tickets: u64,
 }
 
-/// One peer's place in a [`Lobby`], given up on drop.
+/// One peer's place among the [`PendingPeers`], given up on drop.
 #[derive(Debug)]
-pub struct Seat {
-    seats: Arc<Mutex<Seats>>,
+pub struct Slot {
+    slots: Arc<Mutex<Slots>>,
     source: IpAddr,
     ticket: u64,
     deadline: Instant,
     evicted: oneshot::Receiver<()>,
 }
 
-/// Why a peer lost its seat.
+/// Why a peer lost its slot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Dismissed {
+pub enum SlotLost {
     /// Its time ran out.
     #[error("the handshake took too long")]
     TimedOut,
-    /// A newcomer needed the seat.
+    /// A newcomer needed the slot.
     #[error("too many connections are in their handshake")]
     Evicted,
 }
 
-impl Lobby {
-    /// `capacity` seats, each held for at most `patience`.
+impl PendingPeers {
+    /// `capacity` slots, each held for at most `patience`.
     pub fn new(capacity: usize, patience: Duration) -> Self {
-        Self { capacity, patience, seats: Arc::default() }
+        Self { capacity, patience, slots: Arc::default() }
     }
 
-    /// The seats taken.
-    pub fn waiting(&self) -> usize {
-        self.seats.lock().taken
+    /// The slots taken.
+    pub fn count(&self) -> usize {
+        self.slots.lock().taken
     }
 
-    /// Seats a peer at `ip`.
-    pub fn enter(&self, ip: IpAddr) -> Seat {
+    /// Gives a slot to a peer at `ip`.
+    pub fn enter(&self, ip: IpAddr) -> Slot {
         let source = match ip.to_canonical() {
             // One host commonly has a whole /64.
             IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
             ip => ip,
         };
-        let mut seats = self.seats.lock();
-        if seats.taken >= self.capacity {
-            seats.evict();
+        let mut slots = self.slots.lock();
+        if slots.taken >= self.capacity {
+            slots.evict();
         }
         let (keep, evicted) = oneshot::channel();
-        seats.tickets += 1;
-        seats.taken += 1;
-        let ticket = seats.tickets;
-        seats.by_source.entry(source).or_default().insert(ticket, keep);
+        slots.tickets += 1;
+        slots.taken += 1;
+        let ticket = slots.tickets;
+        slots.by_source.entry(source).or_default().insert(ticket, keep);
         let deadline = Instant::now() + self.patience;
-        Seat { seats: self.seats.clone(), source, ticket, deadline, evicted }
+        Slot { slots: self.slots.clone(), source, ticket, deadline, evicted }
     }
 }
 
-impl Seats {
+impl Slots {
     fn evict(&mut self) {
         let oldest = self.by_source.iter().filter_map(|(&source, held)| {
             Some((held.len(), Reverse(*held.first_key_value()?.0), source))
@@ -101,24 +101,24 @@ impl Seats {
     }
 }
 
-impl Seat {
-    /// Runs a step of the handshake for as long as the seat is kept. After an error, close the
+impl Slot {
+    /// Runs a step of the handshake for as long as the slot is kept. After an error, close the
     /// connection.
-    pub async fn run<T>(&mut self, step: impl Future<Output = T>) -> Result<T, Dismissed> {
+    pub async fn run<T>(&mut self, step: impl Future<Output = T>) -> Result<T, SlotLost> {
         if self.evicted.is_terminated() {
-            return Err(Dismissed::Evicted);
+            return Err(SlotLost::Evicted);
         }
         tokio::select! {
             biased;
-            _ = &mut self.evicted => Err(Dismissed::Evicted),
+            _ = &mut self.evicted => Err(SlotLost::Evicted),
             done = step => Ok(done),
-            () = sleep_until(self.deadline) => Err(Dismissed::TimedOut),
+            () = sleep_until(self.deadline) => Err(SlotLost::TimedOut),
         }
     }
 }
 
-impl Drop for Seat {
+impl Drop for Slot {
     fn drop(&mut self) {
-        self.seats.lock().free(self.source, self.ticket);
+        self.slots.lock().free(self.source, self.ticket);
     }
 }

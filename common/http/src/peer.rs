@@ -17,7 +17,7 @@ use crate::Refusal;
 /// The peer of a connection, as an extractor. It is a stranger, whose connection is soon closed,
 /// until one of its requests is authenticated.
 #[derive(Debug, Clone)]
-pub struct Visitor(Arc<Inner>);
+pub struct Peer(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
@@ -29,7 +29,7 @@ struct Inner {
     admitted: CancellationToken,
 }
 
-impl Visitor {
+impl Peer {
     pub(crate) fn new(
         peer: SocketAddr,
         names: Option<Vec<String>>,
@@ -40,7 +40,7 @@ impl Visitor {
     }
 
     /// Its address.
-    pub fn peer(&self) -> SocketAddr {
+    pub fn addr(&self) -> SocketAddr {
         self.0.peer
     }
 
@@ -111,7 +111,7 @@ fn bearer(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Visitor {
+impl<S: Sync> FromRequestParts<S> for Peer {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {

@@ -57,7 +57,7 @@ pub enum Outcome {
 
 /// An error: a stable code, a readable message, and what became of the request.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fault {
+pub struct WireError {
     /// The kind of error.
     pub code: Code,
     /// What became of the request.
@@ -66,7 +66,7 @@ pub struct Fault {
     pub message: String,
 }
 
-impl Fault {
+impl WireError {
     /// A request that had no effect.
     pub fn refused(code: Code, message: impl Into<String>) -> Self {
         Self { code, outcome: Outcome::Refused, message: message.into() }
@@ -102,10 +102,10 @@ impl Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for WireError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for WireError {}
