@@ -28,6 +28,8 @@ use crate::{
 const START_OF_RUN: f64 = 1.8e12;
 /// How often a node's replicas are compared with the others'.
 const SAMPLE: Duration = Duration::from_millis(500);
+/// A node's byte budget, which a few requests fill.
+const MAX_INFLIGHT: usize = 16 << 10;
 
 pub(crate) struct Host {
     pub(crate) id: NodeId,
@@ -223,8 +225,7 @@ impl Host {
             replicas: 3,
             addresses: Default::default(),
             level: peers.get(&self.id).copied().unwrap_or(LEVEL),
-            // A few requests fill it.
-            max_inflight: 16 << 10,
+            max_inflight: MAX_INFLIGHT,
             inbox_capacity: 16,
             idle_timeout: Duration::from_millis(100),
             min_token_lease: Duration::from_millis(20),
@@ -247,7 +248,11 @@ impl Host {
         while !life.is_over() {
             self.shared.history.compare_replicas(self.id, node.capture());
             self.shared.history.check_level(node.level(), &self.shared.peers.lock());
-            self.report(life, |process| process.inflight_bytes = node.inflight_bytes());
+            let bytes = node.inflight_bytes();
+            if bytes > MAX_INFLIGHT {
+                trace::violation(format_args!("node {} holds {bytes} bytes of requests", self.id));
+            }
+            self.report(life, |process| process.inflight_bytes = bytes);
             sleep(SAMPLE).await;
         }
     }

@@ -1,7 +1,7 @@
-//! Nodes that die, stop, lose their disks or lose each other.
+//! Nodes that die, stop or lose each other, as the SDK and an operator see it. The simulation has
+//! the faults that only the nodes see.
 
 use felix_fila::fila::EnqueueError;
-use felix_fila_harness::Signal;
 
 use super::*;
 
@@ -80,15 +80,6 @@ async fn a_handover_waits_for_calls_that_cannot_be_repeated() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn all_nodes_killed_at_once_come_back_with_everything() {
-    let (mut cluster, client) = Cluster::start(3).await;
-    fill(&client, 500).await;
-    cluster.nodes.values_mut().for_each(Broker::kill);
-    cluster.nodes.values_mut().for_each(Broker::respawn);
-    assert_eq!(drain(&client).await, first_attempts(0..500));
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn without_a_quorum_calls_fail_and_say_so() {
     let (mut cluster, client) = Cluster::start(3).await;
     let leader = leader(&client).await;
@@ -103,29 +94,6 @@ async fn without_a_quorum_calls_fail_and_say_so() {
     );
     assert!(alone.admin().get_config("key").await.unwrap_err().to_string().contains("quorum"));
     eventually(async || (cluster.node(leader).get("/ready").0 == 503).then_some(())).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn an_entry_that_only_two_had_survives_one_being_wiped_while_the_other_is_cut_off() {
-    let (mut cluster, client) = Cluster::start(3).await;
-    let a = leader(&client).await;
-    let [b, c] = cluster.others(a)[..] else { unreachable!() };
-    all_up(&client, 3).await;
-    cluster.node(c).kill();
-    fill(&cluster.client_of(a).await, 1).await;
-
-    cluster.node(a).signal(Signal::STOP);
-    cluster.wipe(b);
-    cluster.node(c).respawn();
-    let through_c = cluster.impatient_client_of(c).await;
-    status_when(&through_c, |nodes| nodes[b as usize - 1].state == NodeState::CatchingUp).await;
-    assert!(through_c.enqueue(QUEUE, "9").await.is_err(), "B and C must not make a quorum");
-
-    cluster.node(a).signal(Signal::CONT);
-    let client = cluster.client_of(b).await;
-    all_up(&client, 3).await;
-    cluster.node(a).kill();
-    assert_eq!(numbers(drain(&client).await), [0]);
 }
 
 /// Carries connections to `target` from the address that it gives, until its task is aborted.
@@ -169,30 +137,6 @@ async fn a_leader_cut_off_from_the_meta_leader_shows_no_old_settings_and_hands_o
         assert_eq!(admin.inspect_queue(queue).await.unwrap().settings.quantum, Some(7));
     }
     status_when(&client, |nodes| nodes[2].queues_led == 0).await;
-}
-
-/// Makes enough traffic for checkpoints, which cut the logs, and leaves messages 0 to 199 waiting.
-async fn churn(client: &Client) {
-    fill(client, 200).await;
-    client.admin().create_queue("churn", patient()).await.unwrap();
-    for _ in 0..12 {
-        let results = client.enqueue_batch("churn", std::iter::repeat_n(vec![7; 8192], 40)).await;
-        assert!(results.iter().all(Result::is_ok));
-        assert_eq!(client.admin().purge("churn").await, Ok(40));
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_wiped_node_rebuilds_from_snapshots() {
-    let (mut cluster, client) = Cluster::start(3).await;
-    client.admin().set_config("key", "value").await.unwrap();
-    churn(&client).await;
-    cluster.wipe(2);
-    cluster.node(2).wait_until_ready();
-    cluster.node(2).wait_for_stderr("installed a snapshot");
-    let alone = recover(cluster, 2).await;
-    assert_eq!(alone.1.admin().get_config("key").await.unwrap().as_deref(), Some("value"));
-    assert!(numbers(drain(&alone.1).await).into_iter().eq(0..200));
 }
 
 /// Stops a node, and flips a bit in its copy of message 0. Gives its data directory.
