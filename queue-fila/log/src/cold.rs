@@ -9,12 +9,11 @@ use std::time::Instant;
 use bytes::{BufMut, BytesMut};
 
 use crate::address::SegmentId;
-use crate::directory::{Handle, Name};
+use crate::directory::{Handle, Name, STRIDE_BYTES};
 use crate::disk::Barrier;
 use crate::format::VERSION;
-use crate::group::too_large;
 use crate::segments::Life;
-use crate::shared::{STRIDE_BYTES, Shared};
+use crate::shared::Shared;
 use crate::{Error, Location, MAX_ENTRY_BYTES, Result, blob};
 
 const MAGIC: &[u8] = b"FILACOLD";
@@ -84,7 +83,7 @@ impl BlobWriter {
     pub fn put(&mut self, content: &[u8]) -> Result<Location> {
         self.guarded(|this| {
             if content.len() > MAX_ENTRY_BYTES {
-                return Err(too_large(content.len()));
+                return Err(Error::too_large(content.len()));
             }
             let mut current = match this.current.take() {
                 Some(current) => current,

@@ -10,6 +10,10 @@ use crate::address::SegmentId;
 use crate::disk::{Barrier, Disk, File, Listed, Mode, Space};
 use crate::{Error, Result};
 
+/// Background work writes and syncs this much at a time, which bounds how long it can hold up a
+/// sync of the hot log.
+pub(crate) const STRIDE_BYTES: usize = 128 << 10;
+
 /// Every kind of file that the log keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Name {

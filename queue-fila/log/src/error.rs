@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::format::FORMAT;
+use crate::{FORMAT, MAX_ENTRY_BYTES};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -38,6 +38,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn too_large(len: usize) -> Self {
+        Self::Invalid(format!("{len} bytes are over the limit of {MAX_ENTRY_BYTES} for one write"))
+    }
+
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))

@@ -2,11 +2,8 @@
 
 use crate::directory::{Directory, Name};
 use crate::disk::{Barrier, Mode};
-use crate::{Error, Result};
+use crate::{Error, FORMAT, Result};
 
-/// The version of a directory as a whole, with what its entries and states hold. Every earlier one
-/// opens unchanged.
-pub const FORMAT: u32 = 2;
 /// The layout of records, cold segments and the marker, which each of them names.
 pub(crate) const VERSION: u32 = 1;
 

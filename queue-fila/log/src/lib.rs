@@ -17,33 +17,30 @@ mod address;
 mod cache;
 mod checkpoint;
 mod cold;
+mod cycle;
 mod directory;
 mod entry;
 mod error;
 mod format;
-mod group;
 mod index;
 mod log;
 mod marker;
 mod options;
-mod pages;
-mod reader;
 mod record;
 mod recovery;
-mod recycler;
 mod segments;
 mod shared;
-mod space;
-mod writer;
 
 pub use address::Location;
 pub use checkpoint::{Image, Move, Report, State, StateReader};
 pub use cold::{BlobWriter, Imported};
 pub use entry::{Entry, EntryId, GroupId, MAX_ENTRY_BYTES, Vote};
 pub use error::{Error, Result};
-pub use format::FORMAT;
-pub use group::Group;
-pub use log::{Log, Pin};
+pub use log::{Group, Log, Pin};
 pub use options::{Options, SyncObserver};
 pub use recovery::{Loss, RecoveredGroup, Recovery, Trimmed};
-pub use space::Usage;
+pub use shared::Usage;
+
+/// The version of a directory as a whole, with what its entries and states hold. Every earlier one
+/// opens unchanged.
+pub const FORMAT: u32 = 2;

@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::file::{BLOCK_BYTES, COPIES, Copies, FileHeader, PAYLOAD_BYTES, checksum};
 use super::{Manifest, Stored};
-use crate::directory::{Directory, Handle, Name};
+use crate::directory::{Directory, Handle, Name, STRIDE_BYTES};
 use crate::disk::{Barrier, Mode};
 use crate::format::Identity;
-use crate::shared::STRIDE_BYTES;
 use crate::{Error, Result};
 
 /// What fills the blocks of one stride.

@@ -12,8 +12,8 @@ use bytes::{Buf, BufMut};
 use super::Manifest;
 use crate::directory::{Directory, Handle, Listing, Name};
 use crate::disk::{Barrier, Mode};
-use crate::format::{FORMAT, Identity};
-use crate::{Error, Result};
+use crate::format::Identity;
+use crate::{Error, FORMAT, Result};
 
 pub(crate) const COPIES: [char; 2] = ['a', 'b'];
 pub(super) const BLOCK_BYTES: usize = 4096;

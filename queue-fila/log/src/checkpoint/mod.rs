@@ -1,20 +1,15 @@
 //! Checkpoints: the state of every group, and where replay takes over from it.
 
-mod compaction;
-mod cycle;
 mod draft;
 mod file;
 mod manifest;
-mod schedule;
 
 use std::io::{self, Write};
 
-pub(crate) use cycle::run;
 pub(crate) use draft::Draft;
 pub use file::StateReader;
 pub(crate) use file::{COPIES, Copies};
 pub(crate) use manifest::{Manifest, SavedGroup};
-pub(crate) use schedule::Schedule;
 
 use crate::{EntryId, Error, GroupId, Location};
 

@@ -14,18 +14,15 @@ use replay::Replay;
 pub(crate) use salvage::salvage;
 
 use crate::address::SegmentId;
-use crate::checkpoint::{COPIES, Copies, Manifest, Schedule, Stored};
+use crate::checkpoint::{COPIES, Copies, Manifest, Stored};
 use crate::directory::{Directory, Listing, Lock, Name};
 use crate::disk::Mode;
 use crate::format::Identity;
 use crate::index::Index;
 use crate::marker::Marker;
-use crate::pages::Pages;
-use crate::reader::OpenFiles;
 use crate::record::Op;
-use crate::recycler::NextSegment;
 use crate::segments::{Life, Segment, Segments};
-use crate::shared::{Memory, Shared};
+use crate::shared::{Memory, NextSegment, OpenFiles, Pages, Schedule, Shared};
 use crate::{Entry, EntryId, Error, GroupId, Location, Options, Result, StateReader};
 
 /// What opening a log found.

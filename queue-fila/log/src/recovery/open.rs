@@ -4,15 +4,14 @@ use super::replay::Tail;
 use super::{Found, Opened, Recovered, Recovery};
 use crate::address::SegmentId;
 use crate::checkpoint::{Draft, Manifest};
-use crate::directory::{Directory, Listing, Name};
+use crate::directory::{Directory, Listing, Name, STRIDE_BYTES};
 use crate::disk::{Barrier, Mode};
-use crate::format::{FORMAT, Identity};
+use crate::format::Identity;
 use crate::index::Index;
 use crate::marker::Marker;
 use crate::record::{self, Header, Op};
-use crate::shared::{STRIDE_BYTES, Shared};
-use crate::writer::Writer;
-use crate::{Options, Result};
+use crate::shared::{Shared, Writer};
+use crate::{FORMAT, Options, Result};
 
 pub(crate) fn open(dir: Directory, options: Options, threaded: bool) -> Result<Opened> {
     let segment_bytes = options.segment_bytes_on(dir.space()?.total)?;

@@ -6,9 +6,9 @@
 use bytes::Bytes;
 use hashlink::LruCache;
 
+use super::Shared;
 use crate::Location;
 use crate::address;
-use crate::shared::Shared;
 
 const PAGE_BYTES: u64 = 4 << 10;
 /// The longest blob that is read with its page. A page runs on this far, so none is cut in two.

@@ -5,11 +5,11 @@
 
 use std::time::Instant;
 
+use super::{Memory, Shared};
 use crate::Result;
 use crate::address::{self, SegmentId};
-use crate::directory::{Handle, Name};
+use crate::directory::{Handle, Name, STRIDE_BYTES};
 use crate::disk::{Barrier, Mode};
-use crate::shared::{Memory, STRIDE_BYTES, Shared};
 
 /// Enough for the segments that fill between two checkpoints.
 pub(crate) const MAX_SPARES: usize = 6;

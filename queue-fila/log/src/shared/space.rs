@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::{Memory, Shared};
 use crate::Result;
-use crate::shared::{Memory, Shared};
 
 /// How long a measurement stands. Appends since then are subtracted from it.
 const FRESH_FOR: Duration = Duration::from_millis(20);

@@ -1,11 +1,14 @@
 //! The handle to a node's log.
 
+mod group;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use bytes::Bytes;
+pub use group::Group;
 use parking_lot::Mutex;
 
 use crate::directory::{Directory, Lock};
@@ -14,8 +17,7 @@ use crate::record::Op;
 use crate::recovery::{self, Opened};
 use crate::shared::{Shared, Stop};
 use crate::{
-    BlobWriter, Error, Group, GroupId, Location, Options, Recovery, Report, Result, State, Usage,
-    checkpoint,
+    BlobWriter, Error, GroupId, Location, Options, Recovery, Report, Result, State, Usage, cycle,
 };
 
 /// A node's log. Clones share it, and it closes when the last clone and [`Group`] are dropped.
@@ -126,7 +128,7 @@ impl Log {
     /// It blocks, beside traffic, and calls take turns. After an error the last checkpoint still
     /// stands and the call can be repeated, unless there is a [`failure`](Self::failure).
     pub fn checkpoint(&self, state: &mut dyn State) -> Result<Report> {
-        checkpoint::run(&self.shared, state)
+        cycle::run(&self.shared, state)
     }
 
     /// How many bytes can be appended before [space is short](Self::space_is_short).

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Image, Move, Report};
 use crate::address::SegmentId;
-use crate::shared::{STRIDE_BYTES, Shared};
+use crate::checkpoint::{Image, Move, Report};
+use crate::directory::STRIDE_BYTES;
+use crate::shared::Shared;
 use crate::{BlobWriter, GroupId, Imported, Location, Result};
 
 /// One cycle moves this many blobs, or a quarter of all, or one segment's. Each takes 48 bytes.

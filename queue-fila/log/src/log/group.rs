@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::index::{GroupIndex, Slot};
 use crate::record::Op;
-use crate::writer::Waiter;
+use crate::shared::Waiter;
 use crate::{Entry, EntryId, Error, GroupId, Log, MAX_ENTRY_BYTES, Result, Vote};
 
 /// A group's entries and vote. Writes take effect in memory at once, and reach the disk in the
@@ -36,7 +36,7 @@ impl Group {
         // The caller's iterator may be encoding the entries, which must not happen under the lock.
         let records: Vec<_> = entries.into_iter().map(|(id, data)| (Op::Entry(id), data)).collect();
         match records.iter().map(|(_, data)| data.len()).find(|&len| len > MAX_ENTRY_BYTES) {
-            Some(len) => done(Err(too_large(len).into())),
+            Some(len) => done(Err(Error::too_large(len).into())),
             None => self.write(records, Some(Box::new(done))),
         }
     }
@@ -140,8 +140,4 @@ impl Group {
         shared.wake_writer.notify_one();
         shared.on_write.get().inspect(|wake| wake());
     }
-}
-
-pub(crate) fn too_large(len: usize) -> Error {
-    Error::Invalid(format!("{len} bytes are over the limit of {MAX_ENTRY_BYTES} for one write"))
 }

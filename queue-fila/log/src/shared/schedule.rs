@@ -5,8 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::{Memory, Shared};
 use crate::segments::Life;
-use crate::shared::{Memory, Shared};
 
 /// The log or the waste that always justifies a checkpoint of a small state, in segments.
 const SLACK_SEGMENTS: u64 = 4;
@@ -17,19 +17,19 @@ const FREED_WITHIN: Duration = Duration::from_secs(1);
 
 /// What the last cycle found.
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(crate) struct Outcome {
     /// `Memory::appended` at its point of replay.
-    pub(super) appended: u64,
-    pub(super) checkpoint_bytes: u64,
-    pub(super) live_bytes: u64,
+    pub(crate) appended: u64,
+    pub(crate) checkpoint_bytes: u64,
+    pub(crate) live_bytes: u64,
     /// The live bytes in its images, with whatever was applied since the caller's last count.
-    pub(super) captured_bytes: u64,
+    pub(crate) captured_bytes: u64,
     /// Whether it compacted as hard as it can, because space was short.
-    pub(super) short: bool,
+    pub(crate) short: bool,
     /// Whether it made progress and left sparse segments for the next.
-    pub(super) unfinished: bool,
+    pub(crate) unfinished: bool,
     /// Whether it left sparse segments for a reason that may pass.
-    pub(super) held_back: bool,
+    pub(crate) held_back: bool,
 }
 
 #[derive(Default)]
@@ -72,11 +72,11 @@ impl Schedule {
         (SLACK_SEGMENTS * segment_bytes).max(2 * self.last.checkpoint_bytes)
     }
 
-    pub(super) fn back_off(&mut self, now: Instant) {
+    pub(crate) fn back_off(&mut self, now: Instant) {
         self.failed = Some(now);
     }
 
-    pub(super) fn is_awaited(&self) -> bool {
+    pub(crate) fn is_awaited(&self) -> bool {
         self.awaited.is_some()
     }
 
@@ -163,7 +163,7 @@ impl Memory {
             && (is_freeing || (!schedule.is_backing_off(now) && schedule.would_make_room(now)))
     }
 
-    pub(super) fn note_checkpoint(&mut self, mut outcome: Outcome, now: Instant) {
+    pub(crate) fn note_checkpoint(&mut self, mut outcome: Outcome, now: Instant) {
         // Later polls are compared with the caller's own count, however it differs from ours.
         outcome.live_bytes = self.schedule.polled.unwrap_or(outcome.live_bytes);
         let meanwhile = self.appended - outcome.appended;

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::Shared;
 use crate::address::{self, SegmentId};
 use crate::directory::Handle;
 use crate::disk::Barrier;
 use crate::marker::Marker;
 use crate::record::{self, ALIGN, Header, Op};
-use crate::shared::Shared;
 use crate::{GroupId, Result};
 
 /// How long the log is quiet before the marker is written.

@@ -1,16 +1,18 @@
 //! One checkpoint, from capture to retirement.
 
+mod compaction;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
-use super::compaction::{self, Candidate, Live, Moves, Plan};
-use super::schedule::Outcome;
-use super::{Draft, Image, Manifest, Report, SavedGroup, State, Stored};
+use compaction::{Candidate, Live, Moves, Plan};
+
 use crate::address::SegmentId;
+use crate::checkpoint::{Draft, Image, Manifest, Report, SavedGroup, State, Stored};
 use crate::cold::FRAME_BYTES;
 use crate::segments::{Life, Segment};
-use crate::shared::Shared;
+use crate::shared::{Outcome, Shared};
 use crate::{Error, GroupId, Result};
 
 /// One cycle copies at most this many segments' worth, or a quarter of the live bytes.

@@ -3,31 +3,39 @@
 //! Locks are taken in the order `checkpoint`, `writer`, `next`, `files`, `memory`. No I/O is done
 //! and no callback runs under `memory`, so whatever takes only that never waits for the disk.
 
+mod pages;
+mod reader;
+mod recycler;
+mod schedule;
+mod space;
+mod writer;
+
 use std::io;
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
 use bytes::Bytes;
+pub(crate) use pages::Pages;
 use parking_lot::{Condvar, Mutex};
+pub(crate) use reader::OpenFiles;
+pub(crate) use recycler::NextSegment;
+use recycler::Stock;
+pub(crate) use schedule::{Outcome, Schedule};
+use space::Reading;
+pub use space::Usage;
+use writer::{Batch, Queued};
+pub(crate) use writer::{Waiter, Writer};
 
 use crate::address::{self, SegmentId};
 use crate::cache::Cache;
-use crate::checkpoint::{Schedule, Stored};
+use crate::checkpoint::Stored;
 use crate::directory::Directory;
 use crate::format::Identity;
 use crate::index::Index;
-use crate::pages::Pages;
-use crate::reader::OpenFiles;
 use crate::record::{self, HEADER_BYTES, Op};
-use crate::recycler::{NextSegment, Stock};
 use crate::segments::Segments;
-use crate::space::Reading;
-use crate::writer::{Batch, Queued, Writer};
 use crate::{Error, GroupId, Options, Result};
 
-/// Background work writes and syncs this much at a time, which bounds how long it can hold up a
-/// sync of the hot log.
-pub(crate) const STRIDE_BYTES: usize = 128 << 10;
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Shared {

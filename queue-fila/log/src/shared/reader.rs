@@ -6,12 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hashlink::LruCache;
 
+use super::Shared;
 use crate::address::{self, SegmentId};
 use crate::directory::{Handle, Name};
 use crate::disk::Mode;
 use crate::index::Slot;
 use crate::record::{self, HEADER_BYTES, Header, Op};
-use crate::shared::Shared;
 use crate::{Entry, Error, Location, MAX_ENTRY_BYTES, Result, blob};
 
 const MAX_OPEN_FILES: usize = 64;
@@ -19,7 +19,7 @@ const MAX_OPEN_FILES: usize = 64;
 const JOIN_GAP: u64 = 2 << 10;
 /// The parts of a joined read share its buffer, so this bounds what one of them keeps alive.
 const JOIN_BYTES: u64 = 256 << 10;
-/// In a call with this many reads, one that joins no other goes through the [pages](crate::pages).
+/// In a call with this many reads, one that joins no other goes through the [pages](super::pages).
 const SCATTERED: usize = 8;
 
 /// The segments that were read last.
