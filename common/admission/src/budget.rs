@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::sync::Semaphore;
 
 use crate::Permit;
+use crate::level::Level;
 
 /// The semaphore counts a request in 32 bits.
 const MAX_REQUEST: usize = u32::MAX as usize;
@@ -13,16 +14,6 @@ const MAX_REQUEST: usize = u32::MAX as usize;
 /// A limit on the bytes held at one time. Clones share it.
 #[derive(Debug, Clone)]
 pub struct Budget(Arc<Level>);
-
-#[derive(Debug)]
-struct Level {
-    setting: &'static str,
-    limit: usize,
-    room: Semaphore,
-    /// Kept apart from `room`, which also counts what is set aside for the first waiter.
-    in_use: AtomicUsize,
-    parent: Option<Budget>,
-}
 
 /// A request that would not fit even if nothing else were held.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -58,10 +49,10 @@ impl Budget {
 
     /// A share of this budget: its permits count against both.
     pub fn child(&self, setting: &'static str, limit: usize) -> Self {
-        Self::under(Some(self.clone()), setting, limit)
+        Self::under(Some(self.0.clone()), setting, limit)
     }
 
-    fn under(parent: Option<Self>, setting: &'static str, limit: usize) -> Self {
+    fn under(parent: Option<Arc<Level>>, setting: &'static str, limit: usize) -> Self {
         let limit = limit.min(Semaphore::MAX_PERMITS);
         let (room, in_use) = (Semaphore::new(limit), AtomicUsize::new(0));
         Self(Arc::new(Level { setting, limit, room, in_use, parent }))
@@ -79,7 +70,7 @@ impl Budget {
 
     /// Refuses a request that can never fit here or in a parent.
     pub fn check(&self, bytes: usize) -> Result<(), TooLarge> {
-        let tightest = self.levels().min_by_key(|level| level.limit).unwrap_or(&self.0);
+        let tightest = self.0.chain().min_by_key(|level| level.limit).unwrap_or(&self.0);
         let limit = tightest.limit.min(MAX_REQUEST);
         if bytes > limit {
             return Err(TooLarge { setting: tightest.setting, bytes, limit });
@@ -91,7 +82,7 @@ impl Budget {
     pub fn try_acquire(&self, bytes: usize) -> Result<Permit, TryAcquireError> {
         self.check(bytes)?;
         let mut claim = Claim { budget: self, bytes, levels: 0 };
-        for level in self.levels() {
+        for level in self.0.chain() {
             let full = |_| TryAcquireError::Full { setting: level.setting };
             level.room.try_acquire_many(bytes as u32).map_err(full)?.forget();
             claim.levels += 1;
@@ -108,27 +99,11 @@ impl Budget {
     pub async fn acquire(&self, bytes: usize) -> Result<Permit, TooLarge> {
         self.check(bytes)?;
         let mut claim = Claim { budget: self, bytes, levels: 0 };
-        for level in self.levels() {
+        for level in self.0.chain() {
             level.room.acquire_many(bytes as u32).await.expect("never closed").forget();
             claim.levels += 1;
         }
         Ok(claim.complete())
-    }
-
-    pub(crate) fn release(&self, bytes: usize) {
-        for level in self.levels() {
-            level.in_use.fetch_sub(bytes, Relaxed);
-            level.room.add_permits(bytes);
-        }
-    }
-
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
-    /// This level, then each parent.
-    fn levels(&self) -> impl Iterator<Item = &Level> + Send {
-        std::iter::successors(Some(&*self.0), |level| level.parent.as_ref().map(|up| &*up.0))
     }
 }
 
@@ -142,16 +117,16 @@ struct Claim<'a> {
 impl Claim<'_> {
     fn complete(mut self) -> Permit {
         self.levels = 0;
-        for level in self.budget.levels() {
+        for level in self.budget.0.chain() {
             level.in_use.fetch_add(self.bytes, Relaxed);
         }
-        Permit::new(self.budget.clone(), self.bytes)
+        Permit::new(self.budget.0.clone(), self.bytes)
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        for level in self.budget.levels().take(self.levels) {
+        for level in self.budget.0.chain().take(self.levels) {
             level.room.add_permits(self.bytes);
         }
     }

@@ -18,6 +18,7 @@
 //! ```
 
 mod budget;
+mod level;
 mod permit;
 
 pub use budget::{Budget, TooLarge, TryAcquireError};

@@ -1,20 +1,22 @@
 //! Bytes taken from a budget.
 
-use crate::Budget;
+use std::sync::Arc;
 
-/// Bytes taken from a [`Budget`] and its parents, given back on drop.
+use crate::level::Level;
+
+/// Bytes taken from a [`Budget`](crate::Budget) and its parents, given back on drop.
 ///
 /// The default permit holds nothing and merges with any other.
 #[derive(Debug, Default)]
 #[must_use = "dropping a permit gives its bytes back"]
 pub struct Permit {
-    budget: Option<Budget>,
+    level: Option<Arc<Level>>,
     bytes: usize,
 }
 
 impl Permit {
-    pub(crate) fn new(budget: Budget, bytes: usize) -> Self {
-        Self { budget: Some(budget), bytes }
+    pub(crate) fn new(level: Arc<Level>, bytes: usize) -> Self {
+        Self { level: Some(level), bytes }
     }
 
     /// The bytes held.
@@ -26,7 +28,7 @@ impl Permit {
     pub fn split(&mut self, bytes: usize) -> Self {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
-        Self { budget: self.budget.clone(), bytes }
+        Self { level: self.level.clone(), bytes }
     }
 
     /// Takes over the bytes of `other`.
@@ -38,7 +40,8 @@ impl Permit {
         if self.bytes == 0 {
             *self = other;
         } else if other.bytes > 0 {
-            let same = matches!((&self.budget, &other.budget), (Some(a), Some(b)) if a.is(b));
+            let same =
+                matches!((&self.level, &other.level), (Some(a), Some(b)) if Arc::ptr_eq(a, b));
             assert!(same, "merged permits of different budgets");
             self.bytes += std::mem::take(&mut other.bytes);
         }
@@ -47,8 +50,8 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        if let Some(budget) = self.budget.as_ref().filter(|_| self.bytes > 0) {
-            budget.release(self.bytes);
+        if let Some(level) = self.level.as_ref().filter(|_| self.bytes > 0) {
+            level.release(self.bytes);
         }
     }
 }

@@ -5,9 +5,13 @@ use std::collections::HashSet;
 use felix_fila_config::Secret;
 use serde::{Deserialize, Serialize};
 
-use crate::keyring::{ANONYMOUS, BOOTSTRAP};
 use crate::limits::{GRANTS, ID_BYTES, KEYS, NAME_BYTES};
 use crate::{Digest, Grant, Invalid, MasterKey, secret};
+
+/// The key id of every session while auth is off.
+pub(crate) const ANONYMOUS: &str = "anonymous";
+/// The key id of the bootstrap key.
+pub(crate) const BOOTSTRAP: &str = "bootstrap";
 
 /// An identity and what it may do. It holds no secret.
 ///

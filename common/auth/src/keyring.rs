@@ -8,13 +8,9 @@ use felix_fila_config::Secret;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
+use crate::key::{ANONYMOUS, BOOTSTRAP};
 use crate::session::Held;
 use crate::{Credential, Digest, Grant, Key, MasterKey, Session, audit, secret};
-
-/// The key id of every session while auth is off.
-pub(crate) const ANONYMOUS: &str = "anonymous";
-/// The key id of the bootstrap key.
-pub(crate) const BOOTSTRAP: &str = "bootstrap";
 
 /// The keys in force. Clones share them.
 #[derive(Debug, Clone)]

@@ -1,11 +1,10 @@
-//! A command line to run, and what it left behind.
+//! A command line to run.
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::path::Path;
-use std::process::ExitStatus;
 
-use crate::Process;
+use crate::{Finished, Process};
 
 /// A program to run with none of the caller's variables but `PATH`.
 #[derive(Debug)]
@@ -69,34 +68,5 @@ impl Command {
             std::thread::spawn(move || drop(stdin.write_all(&input)));
         }
         Ok(process)
-    }
-}
-
-/// A process that has exited.
-#[derive(Debug)]
-pub struct Finished {
-    /// How it exited.
-    pub status: ExitStatus,
-    /// All of its stdout.
-    pub stdout: Vec<u8>,
-    /// All of its stderr.
-    pub stderr: String,
-}
-
-impl Finished {
-    /// Asserts that it exited with 0, and gives its stdout.
-    #[track_caller]
-    pub fn success(&self) -> String {
-        assert!(self.status.success(), "{}: {}", self.status, self.stderr);
-        String::from_utf8_lossy(&self.stdout).into()
-    }
-
-    /// Asserts that it exited with an error code, not by a panic or signal, and gives its stderr.
-    #[track_caller]
-    pub fn failure(&self) -> String {
-        const PANICKED: i32 = 101;
-        let failed = !matches!(self.status.code(), None | Some(0 | PANICKED));
-        assert!(failed, "{}: {}", self.status, self.stderr);
-        self.stderr.clone()
     }
 }

@@ -19,6 +19,7 @@ mod broker;
 mod collector;
 mod command;
 mod docs;
+mod finished;
 mod http;
 mod network;
 mod process;
@@ -28,8 +29,9 @@ mod wait;
 pub use broker::{Broker, BrokerBuilder, Kind, parse_listening};
 #[cfg(feature = "collector")]
 pub use collector::{Collector, MetricKind, Point, SpanRecord};
-pub use command::{Command, Finished};
+pub use command::Command;
 pub use docs::check_generated;
+pub use finished::Finished;
 pub use http::{http_get, http_post, http_request, metric};
 pub use network::{REMOTE_HOST, has_own_network};
 pub use process::Process;

@@ -17,6 +17,7 @@ pub mod limits;
 mod snapshot;
 mod store;
 
-pub use error::{Error, Refused};
+pub use error::Error;
+pub use limits::refused::Refused;
 pub use snapshot::Snapshot;
 pub use store::RuntimeStore;

@@ -13,6 +13,7 @@ mod logs;
 mod otlp;
 mod prometheus;
 mod registry;
+mod series;
 mod settings;
 mod totals;
 mod traceparent;
@@ -27,3 +28,6 @@ pub use settings::{Endpoint, ExportSettings, Ratio};
 pub use totals::Grouping;
 pub use traceparent::{TRACEPARENT, is_plainly_unsampled};
 pub use tracer::{Span, Tracer};
+
+/// The instrumentation scope of every metric and span.
+const SCOPE: &str = "felix-fila";

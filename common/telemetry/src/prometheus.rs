@@ -10,7 +10,8 @@ use metrics_exporter_prometheus::formatting::{
 };
 
 use crate::histogram::BOUNDS;
-use crate::registry::{Cell, Family, read_gauge};
+use crate::registry::Family;
+use crate::series::{Cell, read_gauge};
 
 pub(crate) fn render(families: &[Family]) -> String {
     let bounds: Vec<_> = BOUNDS.iter().map(f64::to_string).chain(["+Inf".into()]).collect();

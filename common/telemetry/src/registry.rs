@@ -5,14 +5,13 @@
 //! nothing until they are written or read.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::SystemTime;
 
 use metrics::{Key, KeyName, Label, Metadata, Recorder, SharedString, Unit};
 use parking_lot::Mutex;
 
-use crate::histogram::Histogram;
+use crate::series::{Cell, Series};
 use crate::totals::{Grouping, Totals};
 
 static REGISTRY: Registry = Registry(Mutex::new(BTreeMap::new()));
@@ -74,35 +73,6 @@ pub(crate) struct Family {
     pub(crate) help: SharedString,
     pub(crate) unit: Option<Unit>,
     pub(crate) series: Vec<Series>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Series {
-    pub(crate) labels: Arc<[Label]>,
-    pub(crate) since: SystemTime,
-    pub(crate) cell: Cell,
-}
-
-#[derive(Clone)]
-pub(crate) enum Cell {
-    Counter(Arc<AtomicU64>),
-    Gauge(Arc<AtomicU64>),
-    Histogram(Arc<Histogram>),
-}
-
-impl Cell {
-    /// A new cell of the same kind.
-    pub(crate) fn empty(&self) -> Self {
-        match self {
-            Self::Counter(_) => Self::Counter(Arc::default()),
-            Self::Gauge(_) => Self::Gauge(Arc::default()),
-            Self::Histogram(_) => Self::Histogram(Arc::default()),
-        }
-    }
-}
-
-pub(crate) fn read_gauge(bits: &AtomicU64) -> f64 {
-    f64::from_bits(bits.load(Relaxed))
 }
 
 impl Registry {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use metrics::Label;
 
-use crate::registry::{Cell, Series, read_gauge};
+use crate::series::{Cell, Series, read_gauge};
 
 /// Which series count toward the same total.
 #[derive(Debug, Clone, Copy)]

@@ -98,7 +98,7 @@ impl SpanQueue {
             events: Default::default(),
             links: Default::default(),
             status: Status::Unset,
-            instrumentation_scope: InstrumentationScope::builder(crate::otlp::SCOPE).build(),
+            instrumentation_scope: InstrumentationScope::builder(crate::SCOPE).build(),
         });
         Some(Span { id, open: Some((data, place)) })
     }

@@ -100,7 +100,7 @@ impl Collector {
     }
 
     async fn send_batch(&self, metrics: Vec<Metric>) -> Result<(), String> {
-        let scope = Some(InstrumentationScope { name: super::SCOPE.into(), ..Default::default() });
+        let scope = Some(InstrumentationScope { name: crate::SCOPE.into(), ..Default::default() });
         let resource_metrics = vec![ResourceMetrics {
             resource: Some(self.resource.clone()),
             scope_metrics: vec![ScopeMetrics { scope, metrics, ..Default::default() }],

@@ -13,9 +13,6 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use self::collector::Collector;
 use crate::{ExportSettings, Tracer, registry};
 
-/// The instrumentation scope of every metric and span.
-pub(crate) const SCOPE: &str = "felix-fila";
-
 /// The most spans that are open or waiting for export. Further ones are dropped and counted.
 const MAX_SPANS: usize = 4096;
 /// How long spans gather before they are sent.

@@ -13,7 +13,8 @@ use opentelemetry_proto::tonic::metrics::v1::{
 use opentelemetry_proto::transform::common::tonic::Attributes;
 
 use crate::histogram::BOUNDS;
-use crate::registry::{Cell, Family, Series, read_gauge};
+use crate::registry::Family;
+use crate::series::{Cell, Series, read_gauge};
 
 /// A point is under 1 KiB, and a batch under twice this, so it fits the 4 MiB that collectors take.
 const POINTS_PER_BATCH: usize = 2000;

@@ -1,6 +1,8 @@
 //! What the store holds at most. A change past a limit is refused.
 
-use crate::Refused;
+pub(crate) mod refused;
+
+use self::refused::Refused;
 
 /// The longest key.
 pub const MAX_KEY_BYTES: usize = 512;
