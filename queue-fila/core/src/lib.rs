@@ -17,6 +17,7 @@ mod leader;
 mod ledger;
 mod message;
 mod policy;
+mod selector;
 mod table;
 mod throttle;
 mod time;
@@ -30,7 +31,8 @@ pub use leader::{
 };
 pub use ledger::{Image, Ledger, Producer};
 pub use message::{Body, Cause, ConsumerId, Extra, Key, Lease, Message, Reason, Seq, Side, Token};
-pub use policy::{Fields, Policy, Retry, Selector};
+pub use policy::{Policy, Retry};
+pub use selector::{Fields, Selector};
 pub use table::Table;
 pub use throttle::{
     Bucket, Class, Draw, Grant, Grantor, Limit, Refund, Room, Rule, Stamp, Terms, Usage, Want,

@@ -17,6 +17,7 @@ mod hold;
 mod indexing;
 mod report;
 mod settle;
+mod token_lease;
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -32,13 +33,12 @@ pub use self::{
 };
 use self::{
     bulk::Job, consumers::Session, dispatch::Dispatcher, drawing::Draws, enqueue::Pending,
-    hold::Hold,
+    hold::Hold, token_lease::TokenLease,
 };
 use crate::{
     Batch, ByThrottle, Clock, Command, ConsumerId, Counters, Draw, Fields, Ledger, Message, Micros,
     Millis, Now, Policy, Seq, Side, Token,
     table::trim,
-    throttle::TokenLease,
     waiting::{Arrival, Waiting},
 };
 

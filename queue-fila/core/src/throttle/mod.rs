@@ -1,13 +1,11 @@
 //! Throttles: which buckets a message draws from, and how leaders ask for tokens.
 
 mod grantor;
-mod token_lease;
 mod window;
 
 use std::{fmt::Write, sync::Arc};
 
 pub use grantor::{Grantor, Terms, Usage};
-pub(crate) use token_lease::TokenLease;
 
 use crate::{Fields, Key, Micros, Millis, Selector};
 

@@ -10,7 +10,7 @@ const LOWER_AFTER: Micros = 60_000_000;
 const SLACK: Micros = 2000;
 
 #[derive(Debug, Default)]
-pub(crate) struct TokenLease {
+pub(super) struct TokenLease {
     /// From a draw to its answer, less its wait at the grantor. The leader cannot tell when in that
     /// time it was decided, so a token must last this long after it comes free.
     round_trip: Estimate,
@@ -22,12 +22,12 @@ pub(crate) struct TokenLease {
 }
 
 impl TokenLease {
-    pub(crate) fn answered(&mut self, asked_at: Micros, now: Micros) {
+    pub(super) fn answered(&mut self, asked_at: Micros, now: Micros) {
         self.round_trip.sample(now.saturating_sub(asked_at));
     }
 
     /// A draw counts once, however many leases it has.
-    pub(crate) fn committed(&mut self, asked_at: Micros, now: Micros) {
+    pub(super) fn committed(&mut self, asked_at: Micros, now: Micros) {
         if asked_at > self.sampled {
             self.sampled = asked_at;
             self.commit.sample(now.saturating_sub(asked_at));
@@ -35,14 +35,14 @@ impl TokenLease {
     }
 
     /// The [`lease`](crate::Draw::lease) and [`ahead`](crate::Draw::ahead) of the next draw.
-    pub(crate) fn plan(&self, policy: &Policy) -> (Micros, Micros) {
+    pub(super) fn plan(&self, policy: &Policy) -> (Micros, Micros) {
         let lease = self.needed(policy).min(policy.max_token_lease * 1000);
         (lease, lease.saturating_sub(self.shortest(policy)))
     }
 
     /// A better bound to commit than the policy's, if there is one. It moves in doublings, and down
     /// only slowly, so that it is seldom written.
-    pub(crate) fn better_bound(&mut self, policy: &Policy, now: Micros) -> Option<Millis> {
+    pub(super) fn better_bound(&mut self, policy: &Policy, now: Micros) -> Option<Millis> {
         let (needed, least) = (self.needed(policy).div_ceil(1000), policy.min_token_lease.max(1));
         let doublings = if needed > least { (needed * 3 / 2).div_ceil(least) } else { 1 };
         let bound = (least * doublings.next_power_of_two()).min(LONGEST);
