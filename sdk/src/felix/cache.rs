@@ -9,7 +9,8 @@ use felix_fila_wire::felix::cache::{self, Operation};
 use felix_fila_wire::felix::control::{Role, check_size};
 
 use super::error::CallError;
-use super::pool::{Connection, ConnectionPool, Exchange, Pooled};
+use super::exchange::Exchange;
+use super::pool::{CacheStream, ConnectionPool};
 use super::{BoxFuture, CacheError, ConnectError, place};
 
 /// Values in the broker's memory. One may vanish before its time: when the cache is full,
@@ -29,18 +30,6 @@ use super::{BoxFuture, CacheError, ConnectError, place};
 /// ```
 #[derive(Debug, Clone)]
 pub struct Cache(Arc<ConnectionPool>);
-
-#[derive(Debug)]
-pub(super) struct Stream {
-    exchange: Exchange,
-    connection: Arc<Connection>,
-}
-
-impl Pooled for Stream {
-    fn lost(&self) -> Option<String> {
-        self.exchange.lost()
-    }
-}
 
 impl Cache {
     pub(super) fn new(connections: Arc<ConnectionPool>) -> Self {
@@ -88,7 +77,7 @@ impl Cache {
     }
 
     /// The key's stream, if it is open and working.
-    fn open_stream(&self, key: &[u8]) -> Option<Arc<Stream>> {
+    fn open_stream(&self, key: &[u8]) -> Option<Arc<CacheStream>> {
         let map = self.0.map();
         let streams = &map.owner(key).cache_streams;
         let stream = streams[place(key, streams.len())].working(&self.0).ok()??;
@@ -96,7 +85,7 @@ impl Cache {
         Some(stream)
     }
 
-    async fn stream(&self, key: &[u8]) -> Result<Arc<Stream>, ConnectError> {
+    async fn stream(&self, key: &[u8]) -> Result<Arc<CacheStream>, ConnectError> {
         let (connections, map) = (&*self.0, self.0.map());
         let node = map.owner(key);
         let index = place(key, node.cache_streams.len());
@@ -106,7 +95,7 @@ impl Cache {
             let limit = ("the client's max_frame_bytes", connections.config.max_frame_bytes);
             let exchange =
                 Exchange::start(&connection.runtime, connection.open().await?, limit, None);
-            Ok(Stream { exchange, connection })
+            Ok(CacheStream { exchange, connection })
         };
         let stream = node.cache_streams[index].get(connections, open).await?;
         stream.exchange.use_view(&map.view);

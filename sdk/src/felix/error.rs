@@ -2,6 +2,7 @@
 
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::error::{Code, Outcome, RequestError};
+use quinn::ConnectionError;
 
 /// A setting that could not be read or is out of range. It names the file and line or the
 /// variable.
@@ -223,5 +224,18 @@ impl From<CallError> for SubscribeError {
                 Self::Connect(ConnectError::Lost(reason))
             }
         }
+    }
+}
+
+/// Why a connection ended, in a user's words.
+pub(super) fn describe(error: &ConnectionError) -> String {
+    match error {
+        ConnectionError::ApplicationClosed(close) if !close.reason.is_empty() => {
+            String::from_utf8_lossy(&close.reason).into()
+        }
+        ConnectionError::TimedOut => "nothing was heard for the idle timeout".into(),
+        ConnectionError::Reset => "the broker has restarted, or given up on it".into(),
+        ConnectionError::LocallyClosed => "the client closed it".into(),
+        other => other.to_string(),
     }
 }

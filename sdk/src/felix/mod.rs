@@ -27,17 +27,21 @@ mod cache;
 mod client;
 mod cluster;
 mod config;
+mod connection;
 pub(crate) mod credentials;
+mod delivery;
 mod error;
+mod exchange;
 mod pool;
 mod publish;
+mod reconnect;
 mod stamp;
 mod subscribe;
 
 pub use admin::Admin;
 pub use cache::{Cache, Put};
 pub use client::Client;
-pub use cluster::{ClusterClient, ReconnectPolicy};
+pub use cluster::ClusterClient;
 pub use config::{ClientConfig, Sharding};
 pub use error::{
     AdminError, CacheError, ConfigError, ConnectError, PublishError, Refusal, RefusalKind,
@@ -49,6 +53,7 @@ pub use felix_fila_wire::felix::{Policy, Position};
 pub use publish::{PendingPublish, Publish, PublishFuture, Publisher, Receipt};
 /// The QUIC library whose configuration [`ClientConfig::from_env_or_yaml`] takes.
 pub use quinn;
+pub use reconnect::ReconnectPolicy;
 pub use subscribe::{Event, Gap, Received, Subscribe, Subscription};
 
 /// Where a broker with no configuration is reached from its own machine.

@@ -17,10 +17,11 @@ use futures_util::stream::FuturesUnordered;
 use quinn::rustls::crypto::SecureRandom;
 use quinn::{ConnectionError, ConnectionId, TransportErrorCode};
 
-use super::exchange::Told;
-use super::{Connection, Exchange, describe, trust};
+use super::trust;
 use crate::felix::config::Trust;
-use crate::felix::error::CallError;
+use crate::felix::connection::Connection;
+use crate::felix::error::{CallError, describe};
+use crate::felix::exchange::{Exchange, Told};
 use crate::felix::{ClientConfig, ConfigError, ConnectError, Refusal, RefusalKind};
 
 const DEFAULT_PORT: u16 = 5000;

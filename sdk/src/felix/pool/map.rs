@@ -10,9 +10,10 @@ use felix_fila_wire::felix::control::{MAX_REQUEST_STREAMS, Role};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Connection, ConnectionPool, Slot, is_silence};
-use crate::felix::subscribe::Router;
-use crate::felix::{ClientConfig, ConnectError, cache};
+use super::{CacheStream, ConnectionPool, Slot, is_silence};
+use crate::felix::connection::Connection;
+use crate::felix::delivery::Router;
+use crate::felix::{ClientConfig, ConnectError};
 
 /// How long a broker that has lost a stream, or left, gets to send what it still has.
 pub(in crate::felix) const HANDOVER: Duration = Duration::from_secs(1);
@@ -93,7 +94,7 @@ pub(in crate::felix) struct Node {
     routers: Vec<Slot<Router>>,
     pub(in crate::felix) publish: Vec<Slot<Connection>>,
     pub(in crate::felix) cache: Vec<Slot<Connection>>,
-    pub(in crate::felix) cache_streams: Vec<Slot<cache::Stream>>,
+    pub(in crate::felix) cache_streams: Vec<Slot<CacheStream>>,
     open: Mutex<Vec<Weak<quinn::Connection>>>,
     /// It is no longer in the view.
     pub(in crate::felix) departed: CancellationToken,

@@ -1,9 +1,8 @@
 //! Finding brokers, getting connections to them, and getting those back.
 
-mod connection;
 mod dial;
-mod exchange;
 mod map;
+mod pooled;
 mod retry;
 mod slot;
 mod trust;
@@ -12,17 +11,17 @@ mod watcher;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-pub(super) use connection::{Connection, describe};
-pub(super) use exchange::{Exchange, read_reply};
 use felix_fila_wire::felix::cluster::View;
 use felix_fila_wire::felix::control::{Role, Welcome, check_size};
 pub(super) use map::{HANDOVER, Map, Node};
 use parking_lot::Mutex;
+pub(super) use pooled::CacheStream;
 pub(super) use retry::{MAX_REDIRECTS, catch_up};
-pub(super) use slot::{Pooled, Slot};
+pub(super) use slot::Slot;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::connection::{self, Connection};
 use super::error::CallError;
 use super::{ClientConfig, ConnectError, ReconnectPolicy};
 

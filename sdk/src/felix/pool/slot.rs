@@ -7,17 +7,12 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::ConnectionPool;
+use super::pooled::Pooled;
 use crate::felix::ConnectError;
 
 /// How long one failed attempt answers for everyone. Thousands of subscriptions may be waiting
 /// for the same connection.
 const FAILURE_HOLDS: Duration = Duration::from_millis(50);
-
-/// Something that a pool holds.
-pub(in crate::felix) trait Pooled {
-    /// Why it no longer works, if it does not.
-    fn lost(&self) -> Option<String>;
-}
 
 /// A connection or a stream that opens on first use.
 #[derive(Debug)]

@@ -43,7 +43,8 @@ impl Publisher {
         let streams = config.publish_streams_per_conn.min(MAX_REQUEST_STREAMS);
         let outboxes = (0..config.publish_conn_pool * streams)
             .map(|index| index % config.publish_conn_pool)
-            .map(|slot| Arc::new(Outbox::new(connections.clone(), slot, budget.clone())))
+            .map(|slot| Outbox::new(connections.clone(), slot, budget.clone(), worker::spawn))
+            .map(Arc::new)
             .collect();
         Self(Arc::new(Workers { connections, outboxes, turn: 0.into() }))
     }

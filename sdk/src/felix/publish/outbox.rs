@@ -11,7 +11,6 @@ use tokio::sync::{Notify, SetOnce};
 
 use super::draft::{Draft, Mode};
 use super::queue::{Batch, FlushReply, Queue, Queued, Reply};
-use super::worker;
 use crate::felix::ConnectError;
 use crate::felix::error::CallError;
 use crate::felix::pool::ConnectionPool;
@@ -28,6 +27,8 @@ pub(super) struct Outbox {
     /// Which of each broker's publish connections it uses.
     pub(super) slot: usize,
     budget: Budget,
+    /// Called with the first batch, so that an outbox that is never used costs no task.
+    spawn_worker: fn(Arc<Self>),
     state: Mutex<State>,
     room: Notify,
     /// Callers that had to wait go through this in turn, and nobody overtakes them.
@@ -46,9 +47,14 @@ struct State {
 }
 
 impl Outbox {
-    pub(super) fn new(connections: Arc<ConnectionPool>, slot: usize, budget: Budget) -> Self {
+    pub(super) fn new(
+        connections: Arc<ConnectionPool>,
+        slot: usize,
+        budget: Budget,
+        spawn_worker: fn(Arc<Self>),
+    ) -> Self {
         let (state, room, waiters, waiting) = Default::default();
-        Self { connections, slot, budget, state, room, waiters, waiting }
+        Self { connections, slot, budget, spawn_worker, state, room, waiters, waiting }
     }
 
     /// Queues `draft` if that takes no waiting.
@@ -122,7 +128,7 @@ impl Outbox {
             resends: 0,
         }));
         if !std::mem::replace(&mut state.started, true) {
-            tokio::spawn(worker::run(self.clone()));
+            (self.spawn_worker)(self.clone());
         }
         Ok(Some(reply.map(|reply| (reply, 0))))
     }

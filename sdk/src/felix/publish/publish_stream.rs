@@ -17,8 +17,10 @@ use super::outbox::Outbox;
 use super::queue::Queue;
 use super::unacked::Unacked;
 use crate::felix::ConnectError;
+use crate::felix::connection::Connection;
 use crate::felix::error::CallError;
-use crate::felix::pool::{Connection, Node, read_reply};
+use crate::felix::exchange::read_reply;
+use crate::felix::pool::Node;
 
 /// As a stream, so that a reply that is half read outlasts the end of a round.
 type Replies = BoxStream<'static, Result<(u32, Result<Bytes, CallError>), String>>;

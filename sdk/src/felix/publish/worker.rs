@@ -17,7 +17,11 @@ use super::queue::Queue;
 use super::unacked::Report;
 use crate::felix::pool::{Map, catch_up};
 
-pub(super) async fn run(outbox: Arc<Outbox>) {
+pub(super) fn spawn(outbox: Arc<Outbox>) {
+    tokio::spawn(run(outbox));
+}
+
+async fn run(outbox: Arc<Outbox>) {
     let mut maps = outbox.connections.maps();
     let mut map = maps.borrow_and_update().clone();
     let (mut streams, mut report) = (streams_of(&map, Vec::new()), Report::default());

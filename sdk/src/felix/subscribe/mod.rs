@@ -1,11 +1,7 @@
-//! Subscribing: routers drain the connections into one inbox for each subscription.
+//! Subscribing: the call, the task that keeps it attached, and its reading end.
 
-mod feed;
-mod inbox;
 mod received;
 mod resubscribe;
-mod router;
-mod source;
 mod subscription;
 
 use std::sync::Arc;
@@ -16,7 +12,6 @@ use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::name::Pattern;
 pub use received::{Event, Gap, Received};
 use resubscribe::Resubscriber;
-pub(super) use router::Router;
 pub use subscription::Subscription;
 use tokio::sync::Semaphore;
 

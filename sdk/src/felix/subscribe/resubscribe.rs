@@ -11,9 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Subscription;
-use super::feed::Feed;
-use super::inbox::Inbox;
-use super::router::Route;
+use crate::felix::delivery::{Feed, Inbox, Route};
 use crate::felix::error::CallError;
 use crate::felix::pool::{ConnectionPool, HANDOVER, Node};
 use crate::felix::{ConnectError, Policy, Position};

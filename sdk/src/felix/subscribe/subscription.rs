@@ -10,8 +10,8 @@ use felix_fila_wire::felix::delivery::{self, Events};
 use felix_fila_wire::felix::name::Pattern;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::inbox::Inbox;
 use super::{Event, Gap, Received};
+use crate::felix::delivery::Inbox;
 use crate::felix::{Position, SubscribeError, stamp};
 
 /// The events of a stream or a pattern, and a gap wherever any were dropped.

@@ -12,16 +12,16 @@ use super::source::Tap;
 use crate::felix::error::CallError;
 
 #[derive(Debug)]
-pub(super) struct Feed {
+pub(in crate::felix) struct Feed {
     inbox: Arc<Inbox>,
     tap: Tap,
-    pub(super) started: SetOnce<()>,
+    pub(in crate::felix) started: SetOnce<()>,
     /// Why no more of its frames count, though the connection goes on.
-    pub(super) ended: SetOnce<CallError>,
+    pub(in crate::felix) ended: SetOnce<CallError>,
 }
 
 impl Feed {
-    pub(super) fn new(inbox: Arc<Inbox>, tap: Tap) -> Arc<Self> {
+    pub(in crate::felix) fn new(inbox: Arc<Inbox>, tap: Tap) -> Arc<Self> {
         Arc::new(Self { inbox, tap, started: SetOnce::new(), ended: SetOnce::new() })
     }
 

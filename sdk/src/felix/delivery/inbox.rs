@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::source::{Source, Tap};
-use crate::felix::pool::Exchange;
+use crate::felix::exchange::Exchange;
 use crate::felix::{Policy, Position, SubscribeError};
 
 /// Goes to whichever `metrics` recorder the application has installed.
@@ -25,7 +25,7 @@ const DROPPED: &str = "felix.client.events.dropped";
 /// waited like that for [`GRACE`], the queue drops until the reader has caught up. Under
 /// `drop_new` it does not while the reader is making progress, as the broker defines that.
 #[derive(Debug)]
-pub(super) struct Inbox {
+pub(in crate::felix) struct Inbox {
     state: Mutex<State>,
     /// Told when frames start to wait that could be dropped.
     overflow: Notify,
@@ -56,7 +56,7 @@ struct State {
 }
 
 impl Inbox {
-    pub(super) fn new(limits: Limits, policy: Option<Policy>, pacing: Pacing) -> Self {
+    pub(in crate::felix) fn new(limits: Limits, policy: Option<Policy>, pacing: Pacing) -> Self {
         metrics::describe_counter!(DROPPED, "Events dropped from this client's own queues.");
         metrics::counter!(DROPPED).increment(0);
         let state = State {
@@ -79,7 +79,7 @@ impl Inbox {
     }
 
     /// Adds a broker to take frames from, and gives the number of that source.
-    pub(super) fn add_source(&self) -> u64 {
+    pub(in crate::felix) fn add_source(&self) -> u64 {
         let mut state = self.state.lock();
         state.last_source += 1;
         let source = Source::new(state.last_source);
@@ -88,21 +88,21 @@ impl Inbox {
     }
 
     /// Gives up on a source, and on whatever it had still to send.
-    pub(super) fn remove_source(&self, id: u64) {
+    pub(in crate::felix) fn remove_source(&self, id: u64) {
         let mut state = self.state.lock();
         state.sources.retain(|source| source.tap.source != id);
         self.accept(state, id, Item::Gap(Gap::Unknown));
     }
 
     /// Shuts out the source's earlier attachments. Gives the next its tap, and where to resume.
-    pub(super) fn attach(&self, id: u64) -> (Tap, Option<Position>) {
+    pub(in crate::felix) fn attach(&self, id: u64) -> (Tap, Option<Position>) {
         let mut state = self.state.lock();
         let source = state.sources.iter_mut().find(|source| source.tap.source == id);
         source.expect("a source is removed only after its last attachment").attach()
     }
 
     /// Returns credit through `control` from now on, and says how much the broker starts with.
-    pub(super) fn borrow_from(&self, tap: Tap, control: Exchange, id: u64) -> u64 {
+    pub(in crate::felix) fn borrow_from(&self, tap: Tap, control: Exchange, id: u64) -> u64 {
         let mut state = self.state.lock();
         state.source(tap).into_iter().for_each(|source| source.borrow_from(control.clone(), id));
         let held = state.waiting.iter().map(|waiting| match waiting {
@@ -113,17 +113,17 @@ impl Inbox {
     }
 
     /// Tells the broker behind `tap`, or else every one, to send no more.
-    pub(super) fn unsubscribe(&self, tap: Option<Tap>) {
+    pub(in crate::felix) fn unsubscribe(&self, tap: Option<Tap>) {
         let sources = &mut self.state.lock().sources;
         let chosen = sources.iter_mut().filter(|source| tap.is_none_or(|tap| source.tap == tap));
         chosen.for_each(Source::unsubscribe);
     }
 
-    pub(super) fn started_at(&self) -> Option<Position> {
+    pub(in crate::felix) fn started_at(&self) -> Option<Position> {
         self.state.lock().started_at
     }
 
-    pub(super) fn dropped(&self) -> u64 {
+    pub(in crate::felix) fn dropped(&self) -> u64 {
         self.state.lock().dropped
     }
 
@@ -156,7 +156,7 @@ impl Inbox {
     }
 
     /// Ends it after what it holds, with `error` if there is one.
-    pub(super) fn end(&self, error: Option<SubscribeError>) {
+    pub(in crate::felix) fn end(&self, error: Option<SubscribeError>) {
         let mut state = self.state.lock();
         if !std::mem::replace(&mut state.ended, true) {
             state.error = error;
@@ -164,7 +164,7 @@ impl Inbox {
         state.reader.take().into_iter().for_each(Waker::wake);
     }
 
-    pub(super) fn poll_pop(
+    pub(in crate::felix) fn poll_pop(
         &self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Item<Events>, SubscribeError>>> {
@@ -192,7 +192,7 @@ impl Inbox {
     }
 
     /// Starts the dropping whenever the reader has lagged for too long. Never returns.
-    pub(super) async fn shed_when_overloaded(&self) {
+    pub(in crate::felix) async fn shed_when_overloaded(&self) {
         loop {
             self.overflow.notified().await;
             let catch_ups = self.state.lock().catch_ups;

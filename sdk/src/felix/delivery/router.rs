@@ -13,7 +13,8 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
 use super::feed::Feed;
-use crate::felix::pool::{Connection, Pooled, describe};
+use crate::felix::connection::Connection;
+use crate::felix::error::describe;
 
 /// Delivery streams allowed beyond two for each subscription: a broker's pool, and streams of
 /// subscriptions that have just ended.
@@ -45,10 +46,10 @@ struct Table {
 
 /// A subscription's place on a connection. Dropping it unsubscribes.
 #[derive(Debug)]
-pub(super) struct Route {
-    pub(super) router: Arc<Router>,
-    pub(super) id: u64,
-    pub(super) feed: Arc<Feed>,
+pub(in crate::felix) struct Route {
+    pub(in crate::felix) router: Arc<Router>,
+    pub(in crate::felix) id: u64,
+    pub(in crate::felix) feed: Arc<Feed>,
 }
 
 impl Router {
@@ -59,7 +60,7 @@ impl Router {
         Self { connection, shared }
     }
 
-    pub(super) fn route(self: Arc<Self>, feed: Arc<Feed>) -> Route {
+    pub(in crate::felix) fn route(self: Arc<Self>, feed: Arc<Feed>) -> Route {
         let mut table = self.shared.table.lock();
         table.last_id += 1;
         let id = table.last_id;
@@ -75,14 +76,8 @@ impl Router {
     }
 
     /// Waits until nothing more will arrive, and says why.
-    pub(super) async fn drained(&self) -> String {
+    pub(in crate::felix) async fn drained(&self) -> String {
         self.shared.drained.wait().await.clone()
-    }
-}
-
-impl Pooled for Router {
-    fn lost(&self) -> Option<String> {
-        self.connection.lost()
     }
 }
 

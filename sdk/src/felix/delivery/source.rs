@@ -9,7 +9,7 @@ use felix_fila_wire::felix::delivery::{Credit, Events, Gap};
 use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
 
 use crate::felix::Position;
-use crate::felix::pool::Exchange;
+use crate::felix::exchange::Exchange;
 
 /// Credit of this many bytes is returned at this interval even if little has been used. The broker
 /// paces publishers only for a subscriber whose progress it sees.
@@ -17,7 +17,7 @@ const EARLY_CREDIT: (u64, Duration) = (8 * 1024, Duration::from_millis(20));
 
 /// One attachment of a source to a broker. Only the frames of its latest count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Tap {
+pub(in crate::felix) struct Tap {
     pub(super) source: u64,
     attachment: u64,
 }

@@ -15,8 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, oneshot};
 
-use super::describe;
-use crate::felix::error::CallError;
+use super::error::{CallError, describe};
 
 /// The bytes of requests that may await their replies. Callers wait for room.
 const MAX_PENDING_BYTES: usize = 4 * 1024 * 1024;
@@ -27,11 +26,11 @@ const MIN_REQUEST_BYTES: usize = 256;
 type Limit = (&'static str, usize);
 
 /// What is done with each view that a broker sends unasked.
-pub(in crate::felix) type Told = Arc<dyn Fn(View) + Send + Sync>;
+pub(super) type Told = Arc<dyn Fn(View) + Send + Sync>;
 
 /// Sends requests from any number of tasks. Those made while a write is under way share the next.
 #[derive(Debug, Clone)]
-pub(in crate::felix) struct Exchange(Arc<Shared>);
+pub(super) struct Exchange(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
@@ -53,7 +52,7 @@ struct State {
 
 impl Exchange {
     /// Serves `stream` until it or its connection ends. A reply over `limit` fails its request.
-    pub(in crate::felix) fn start(
+    pub(super) fn start(
         runtime: &Handle,
         (send, recv): (SendStream, RecvStream),
         limit: Limit,
@@ -75,13 +74,13 @@ impl Exchange {
     }
 
     /// Why the stream has ended, if it has.
-    pub(in crate::felix) fn lost(&self) -> Option<String> {
+    pub(super) fn lost(&self) -> Option<String> {
         self.0.state.lock().lost.clone()
     }
 
     /// Sends the frame of about `len` bytes that `put` writes, and returns its reply's body.
     /// Once polled, the request may be made even if this is dropped.
-    pub(in crate::felix) async fn call(
+    pub(super) async fn call(
         &self,
         len: usize,
         put: impl FnOnce(&mut BytesMut, u32),
@@ -99,7 +98,7 @@ impl Exchange {
     }
 
     /// Makes a control request.
-    pub(in crate::felix) async fn request<T: DeserializeOwned>(
+    pub(super) async fn request<T: DeserializeOwned>(
         &self,
         request: &Request,
     ) -> Result<T, CallError> {
@@ -111,12 +110,12 @@ impl Exchange {
     }
 
     /// Sends the frame that `put` writes, which wants no reply.
-    pub(in crate::felix) fn tell(&self, put: impl FnOnce(&mut BytesMut)) {
+    pub(super) fn tell(&self, put: impl FnOnce(&mut BytesMut)) {
         self.with_state(|state| put(&mut state.out));
     }
 
     /// Says which view the next requests are routed by, unless the broker knows.
-    pub(in crate::felix) fn use_view(&self, view: &Option<ViewId>) {
+    pub(super) fn use_view(&self, view: &Option<ViewId>) {
         if let Some(view) = view
             && self.0.state.lock().view.as_ref() != Some(view)
         {
@@ -169,7 +168,7 @@ impl Shared {
 }
 
 /// The next reply's id and body, or why there will be no more.
-pub(in crate::felix) async fn read_reply(
+pub(super) async fn read_reply(
     reader: &mut FrameReader,
     limit: Limit,
 ) -> Result<(u32, Result<Bytes, CallError>), String> {

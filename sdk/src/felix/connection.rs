@@ -6,20 +6,21 @@ use std::time::Duration;
 use felix_fila_wire::felix::close::DONE;
 use felix_fila_wire::felix::control::Welcome;
 use parking_lot::Mutex;
-use quinn::{ConnectionError, RecvStream, SendStream};
+use quinn::{RecvStream, SendStream};
 use tokio::runtime::Handle;
 
-use super::{Exchange, Pooled};
-use crate::felix::ConnectError;
+use super::ConnectError;
+use super::error::describe;
+use super::exchange::Exchange;
 
 /// A connection and its control stream. Dropping it closes it.
 #[derive(Debug)]
-pub(in crate::felix) struct Connection {
-    pub(in crate::felix) quic: Arc<quinn::Connection>,
-    pub(in crate::felix) control: Exchange,
-    pub(in crate::felix) welcome: Arc<Welcome>,
+pub(super) struct Connection {
+    pub(super) quic: Arc<quinn::Connection>,
+    pub(super) control: Exchange,
+    pub(super) welcome: Arc<Welcome>,
     /// Where its I/O runs.
-    pub(in crate::felix) runtime: Handle,
+    pub(super) runtime: Handle,
 }
 
 impl Connection {
@@ -31,14 +32,8 @@ impl Connection {
     }
 
     /// Opens a stream for requests.
-    pub(in crate::felix) async fn open(&self) -> Result<(SendStream, RecvStream), ConnectError> {
+    pub(super) async fn open(&self) -> Result<(SendStream, RecvStream), ConnectError> {
         self.quic.open_bi().await.map_err(|error| ConnectError::Lost(describe(&error)))
-    }
-}
-
-impl Pooled for Connection {
-    fn lost(&self) -> Option<String> {
-        self.quic.close_reason().as_ref().map(describe)
     }
 }
 
@@ -62,18 +57,5 @@ pub(super) async fn close(quic: &quinn::Connection) {
         if sent() > before {
             return;
         }
-    }
-}
-
-/// Why a connection ended, in a user's words.
-pub(in crate::felix) fn describe(error: &ConnectionError) -> String {
-    match error {
-        ConnectionError::ApplicationClosed(close) if !close.reason.is_empty() => {
-            String::from_utf8_lossy(&close.reason).into()
-        }
-        ConnectionError::TimedOut => "nothing was heard for the idle timeout".into(),
-        ConnectionError::Reset => "the broker has restarted, or given up on it".into(),
-        ConnectionError::LocallyClosed => "the client closed it".into(),
-        other => other.to_string(),
     }
 }
