@@ -1,7 +1,6 @@
 //! The handle on a Fila broker.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,9 +35,9 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(PRODUCER_MEMORY.as_secs() 
 pub struct Client {
     // The broker stops reading from a producer that outruns it. Acks must get through meanwhile,
     // and must not wait behind a large listing, so each kind of call has its own connection.
-    pub(super) producer: Arc<Pool<Producer>>,
-    pub(super) consumers: Arc<Pool<Consumers>>,
-    pub(super) calls: Arc<Pool<Calls>>,
+    producer: Arc<Pool<Producer>>,
+    consumers: Arc<Pool<Consumers>>,
+    calls: Arc<Pool<Calls>>,
 }
 
 impl Client {
@@ -63,7 +62,7 @@ impl Client {
 
     /// Adds a message to `queue`. It is on disk when the call returns.
     pub fn enqueue<'a>(&'a self, queue: &'a str, payload: impl Into<Bytes>) -> Enqueue<'a> {
-        Enqueue::new(self, queue, NewMessage::new(payload))
+        Enqueue::new(&self.producer, queue, NewMessage::new(payload))
     }
 
     /// Sends `messages` at once, in order, and gives the result of each. A batch is not atomic:
@@ -84,7 +83,7 @@ impl Client {
         queue: &str,
         messages: I,
     ) -> impl Future<Output = Vec<Result<Enqueued, EnqueueError>>> + Send + use<I> {
-        let pending = PendingEnqueue::start_all(self, queue, messages);
+        let pending = PendingEnqueue::start_all(&self.producer, queue, messages);
         async move {
             let mut results = Vec::with_capacity(pending.len());
             for message in pending {
@@ -97,7 +96,7 @@ impl Client {
     /// Receives the messages of `queue` as a stream. [`worker`](Self::worker) is the shorter way to
     /// run a function on each.
     pub fn consume(&self, queue: impl Into<String>) -> Consume {
-        Consume::new(self, queue.into())
+        Consume::new(self.consumers.clone(), queue.into())
     }
 
     /// Runs a function on each message of `queue`, and does the acking, retrying and renewing.
@@ -112,12 +111,12 @@ impl Client {
 
     /// The lease behind `token`, to ack, nack, extend or release it. Any client may have taken it.
     pub fn settle(&self, token: &LeaseToken) -> Lease {
-        Lease::from_token(self, token)
+        Lease::from_token(self.consumers.clone(), token)
     }
 
     /// Manages queues and the runtime store.
     pub fn admin(&self) -> Admin {
-        Admin::new(self)
+        Admin::new(self.calls.clone())
     }
 }
 
@@ -226,12 +225,6 @@ impl ClientBuilder {
             calls: Arc::new(Pool::spawn(dialer, Some(socket))),
         })
     }
-}
-
-/// A producer's or consumer's id. Two that collide would be taken for one, so it comes from the
-/// operating system's randomness, which seeds `RandomState`.
-pub(super) fn random_id() -> u64 {
-    RandomState::new().hash_one(0u8).max(1)
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ mod client;
 mod consume;
 mod enqueue;
 mod error;
+mod id;
 mod message;
 mod pool;
 mod throttle;

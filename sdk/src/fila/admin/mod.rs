@@ -29,9 +29,9 @@ pub use self::script::{Sample, Trial, Verdict};
 pub(super) use self::session::Calls;
 use self::session::Pending;
 pub use self::settings::{OnExpiry, QueueSettings, Setting};
+use super::AdminError;
 use super::error::CallError;
 use super::pool::Pool;
-use super::{AdminError, Client};
 
 /// Room for a frame's kind and id.
 const CALL_BYTES: usize = limits::FRAME_BYTES - 16;
@@ -58,8 +58,8 @@ const CALL_BYTES: usize = limits::FRAME_BYTES - 16;
 pub struct Admin(Arc<Pool<Calls>>);
 
 impl Admin {
-    pub(super) fn new(client: &Client) -> Self {
-        Self(client.calls.clone())
+    pub(super) fn new(pool: Arc<Pool<Calls>>) -> Self {
+        Self(pool)
     }
 
     /// Makes a queue and its dead-letter queue, `<queue>.dlq`. A name has up to 128 letters,

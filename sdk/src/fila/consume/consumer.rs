@@ -11,9 +11,9 @@ use futures_core::Stream;
 
 use super::lease::Origin;
 use super::subscription::Subscription;
-use super::{Delivery, Event, Lease};
-use crate::fila::pool::Ticket;
-use crate::fila::{Client, ConsumeError, Message};
+use super::{Consumers, Delivery, Event, Lease};
+use crate::fila::pool::{Pool, Ticket};
+use crate::fila::{ConsumeError, Message};
 
 /// The deliveries of one queue.
 ///
@@ -28,9 +28,12 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub(super) async fn start(client: &Client, terms: wire::Consume) -> Result<Self, ConsumeError> {
+    pub(super) async fn start(
+        pool: Arc<Pool<Consumers>>,
+        terms: wire::Consume,
+    ) -> Result<Self, ConsumeError> {
         let origin = Arc::new(Origin {
-            pool: client.consumers.clone(),
+            pool,
             queue: terms.queue.clone(),
             consumer: terms.consumer,
             detached: terms.detached,

@@ -12,7 +12,7 @@ use super::{Consumers, LeaseToken};
 use crate::fila::error::CallError;
 use crate::fila::pool::{Pool, Ticket};
 use crate::fila::time::millis;
-use crate::fila::{Client, MessageId, SettleError};
+use crate::fila::{MessageId, SettleError};
 
 /// Where a consumer's leases came from.
 pub(super) struct Origin {
@@ -37,8 +37,8 @@ impl Lease {
         Self { origin, id: delivery.id, token: delivery.token, settled: false }
     }
 
-    pub(in crate::fila) fn from_token(client: &Client, token: &LeaseToken) -> Self {
-        let (pool, queue) = (client.consumers.clone(), token.queue.clone());
+    pub(in crate::fila) fn from_token(pool: Arc<Pool<Consumers>>, token: &LeaseToken) -> Self {
+        let queue = token.queue.clone();
         let origin = Arc::new(Origin { pool, queue, consumer: 0, detached: true });
         Self { origin, id: token.id, token: token.token, settled: false }
     }
@@ -63,7 +63,7 @@ impl Lease {
         self.send(Action::Extend(millis(length)))
     }
 
-    /// What another client needs to [`settle`](Client::settle) this lease.
+    /// What another client needs to [`settle`](crate::fila::Client::settle) this lease.
     pub fn token(&self) -> LeaseToken {
         LeaseToken { queue: self.origin.queue.clone(), id: self.id, token: self.token }
     }

@@ -7,22 +7,26 @@ mod request;
 mod session;
 mod settlements;
 mod subscription;
+mod token;
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use felix_fila_wire::fila::{self as wire, limits};
 
 pub use self::consumer::Consumer;
-pub use self::delivery::{Delivery, LeaseToken};
+pub use self::delivery::Delivery;
 pub use self::lease::{Lease, Nack, Settling};
 pub use self::request::LeaseRequest;
 pub(super) use self::session::Consumers;
 pub(super) use self::subscription::Event;
-use super::client::random_id;
+pub use self::token::LeaseToken;
 use super::error::CallError;
+use super::id::random_id;
+use super::pool::Pool;
 use super::time::millis;
-use super::{Client, ConsumeError, Throttle};
+use super::{ConsumeError, Throttle};
 
 /// A consumer about to start. Chain its options, then await it.
 ///
@@ -39,12 +43,12 @@ use super::{Client, ConsumeError, Throttle};
 #[derive(Debug)]
 #[must_use = "nothing is consumed until this is awaited"]
 pub struct Consume {
-    client: Client,
+    pool: Arc<Pool<Consumers>>,
     terms: wire::Consume,
 }
 
 impl Consume {
-    pub(super) fn new(client: &Client, queue: String) -> Self {
+    pub(super) fn new(pool: Arc<Pool<Consumers>>, queue: String) -> Self {
         let terms = wire::Consume {
             queue,
             consumer: random_id(),
@@ -55,7 +59,7 @@ impl Consume {
             held: Vec::new(),
             throttles: Vec::new(),
         };
-        Self { client: client.clone(), terms }
+        Self { pool, terms }
     }
 
     /// How many unsettled deliveries the consumer may have, read or not: 16 by default, and at
@@ -87,7 +91,7 @@ impl Consume {
         limits::check_queue(&self.terms.queue)
             .and(self.terms.check())
             .map_err(CallError::invalid)?;
-        Consumer::start(&self.client, self.terms).await
+        Consumer::start(self.pool, self.terms).await
     }
 }
 

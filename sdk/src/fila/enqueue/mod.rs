@@ -5,10 +5,13 @@ mod message;
 mod pending;
 mod producer;
 
+use std::sync::Arc;
+
 pub use self::message::NewMessage;
 pub use self::pending::{Enqueued, PendingEnqueue};
 pub(super) use self::producer::Producer;
-use super::{Client, EnqueueError};
+use super::EnqueueError;
+use super::pool::Pool;
 
 /// One message on its way to a queue. Chain its options, then await it.
 ///
@@ -29,14 +32,14 @@ use super::{Client, EnqueueError};
 #[derive(Debug)]
 #[must_use = "nothing is sent until this is awaited"]
 pub struct Enqueue<'a> {
-    client: &'a Client,
+    pool: &'a Arc<Pool<Producer>>,
     queue: &'a str,
     message: NewMessage,
 }
 
 impl<'a> Enqueue<'a> {
-    pub(super) fn new(client: &'a Client, queue: &'a str, message: NewMessage) -> Self {
-        Self { client, queue, message }
+    pub(super) fn new(pool: &'a Arc<Pool<Producer>>, queue: &'a str, message: NewMessage) -> Self {
+        Self { pool, queue, message }
     }
 
     fn draft(&mut self) -> &mut NewMessage {
@@ -57,7 +60,7 @@ impl<'a> Enqueue<'a> {
     /// # Ok(()) }
     /// ```
     pub fn send(self) -> PendingEnqueue {
-        PendingEnqueue::start(self.client, self.queue, self.message)
+        PendingEnqueue::start(self.pool, self.queue, self.message)
     }
 }
 

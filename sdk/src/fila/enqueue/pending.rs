@@ -12,7 +12,7 @@ use super::producer::Admission;
 use super::{NewMessage, Producer};
 use crate::fila::error::CallError;
 use crate::fila::pool::Pool;
-use crate::fila::{Client, EnqueueError, MessageId};
+use crate::fila::{EnqueueError, MessageId};
 
 /// A message that is on disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,30 +45,30 @@ struct Turn {
 }
 
 impl PendingEnqueue {
-    pub(super) fn start(client: &Client, queue: &str, message: NewMessage) -> Self {
-        let admission = message.check().and_then(|message| {
-            client.producer.with(|producer, wake| producer.add(queue, message, wake))
-        });
-        Self::new(client, admission)
+    pub(super) fn start(pool: &Arc<Pool<Producer>>, queue: &str, message: NewMessage) -> Self {
+        let admission = message
+            .check()
+            .and_then(|message| pool.with(|producer, wake| producer.add(queue, message, wake)));
+        Self::new(pool, admission)
     }
 
     pub(in crate::fila) fn start_all(
-        client: &Client,
+        pool: &Arc<Pool<Producer>>,
         queue: &str,
         messages: impl IntoIterator<Item: Into<NewMessage>>,
     ) -> Vec<Self> {
         let checked: Vec<_> = messages.into_iter().map(|message| message.into().check()).collect();
-        client.producer.with(|producer, wake| {
+        pool.with(|producer, wake| {
             let admissions = checked.into_iter().map(|message| producer.add(queue, message?, wake));
-            admissions.map(|admission| Self::new(client, admission)).collect()
+            admissions.map(|admission| Self::new(pool, admission)).collect()
         })
     }
 
-    fn new(client: &Client, admission: Result<Admission, CallError>) -> Self {
+    fn new(pool: &Arc<Pool<Producer>>, admission: Result<Admission, CallError>) -> Self {
         Self(match admission {
             Ok(Admission::Batched(receipt)) => Stage::Batched(receipt),
             Ok(Admission::Waiting { place, admitted }) => {
-                Stage::Waiting(Turn { pool: client.producer.clone(), place, admitted })
+                Stage::Waiting(Turn { pool: pool.clone(), place, admitted })
             }
             Err(error) => Stage::Failed(error),
         })

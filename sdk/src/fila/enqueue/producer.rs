@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use tokio::sync::oneshot;
 
 use super::lane::{Admitted, Lane, Receipt};
-use crate::fila::client::random_id;
 use crate::fila::error::CallError;
+use crate::fila::id::random_id;
 use crate::fila::pool::{InFlight, Outbox, Session, Tick};
 
 const UNCONFIRMED_BYTES: usize = 32 << 20;

@@ -13,6 +13,7 @@ mod outbox;
 mod reply;
 mod socket;
 
+use std::fmt;
 use std::sync::Arc;
 
 use felix_fila_wire::fila::Response;
@@ -112,5 +113,11 @@ impl<S> Drop for Pool<S> {
     fn drop(&mut self) {
         self.0.state.lock().dropped = true;
         self.0.wake.notify_one();
+    }
+}
+
+impl<S> fmt::Debug for Pool<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool").finish_non_exhaustive()
     }
 }
