@@ -41,8 +41,6 @@
 #![warn(missing_docs)]
 
 #[cfg(any(feature = "felix", feature = "fila"))]
-mod builder;
-#[cfg(any(feature = "felix", feature = "fila"))]
 mod client;
 #[cfg(feature = "felix")]
 pub mod felix;
@@ -52,12 +50,9 @@ pub mod fila;
 pub use bytes::Bytes;
 pub use felix_fila_wire::headers::Headers;
 
+#[cfg(any(feature = "felix", feature = "fila"))]
+pub use self::client::{Client, ClientBuilder, ConnectError};
 #[cfg(feature = "felix")]
 pub use self::felix::Received;
 #[cfg(feature = "fila")]
 pub use self::fila::Throttle;
-#[cfg(any(feature = "felix", feature = "fila"))]
-pub use self::{
-    builder::{ClientBuilder, ConnectError},
-    client::Client,
-};

@@ -1,7 +1,10 @@
 //! One handle on both brokers.
 
+mod builder;
+
 use bytes::Bytes;
 
+pub use self::builder::{ClientBuilder, ConnectError};
 #[cfg(feature = "felix")]
 use crate::felix;
 #[cfg(feature = "fila")]
@@ -13,15 +16,15 @@ use crate::fila;
 #[derive(Debug, Clone)]
 pub struct Client {
     #[cfg(feature = "felix")]
-    pub(crate) felix: felix::ClusterClient,
+    felix: felix::ClusterClient,
     #[cfg(feature = "fila")]
-    pub(crate) fila: fila::Client,
+    fila: fila::Client,
 }
 
 impl Client {
     /// Starts a client, which needs the address of at least one broker.
-    pub fn builder() -> crate::ClientBuilder {
-        crate::ClientBuilder::default()
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
     }
 }
 

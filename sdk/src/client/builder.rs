@@ -5,7 +5,7 @@ use std::path::PathBuf;
 #[cfg(feature = "felix")]
 use felix_fila_config::Secret;
 
-use crate::Client;
+use super::Client;
 #[cfg(feature = "felix")]
 use crate::felix::{
     self,
