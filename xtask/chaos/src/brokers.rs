@@ -8,11 +8,9 @@ use felix_fila::felix::{ClientConfig, ClusterClient, ReconnectPolicy};
 use felix_fila_tls::testing::Authority;
 use rustix::process::Signal;
 
-use crate::cases::Case;
-use crate::cluster::{API_KEY, persist};
-use crate::history::Plan;
 use crate::network::{Host, Network, address};
-use crate::server::{HTTP_PORT, Server};
+use crate::plan::{Case, Plan};
+use crate::server::{API_KEY, HTTP_PORT, Server, persist};
 
 pub(crate) const BROKERS: [Host; 3] = [11, 12, 13];
 

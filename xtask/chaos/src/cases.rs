@@ -3,66 +3,45 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 use felix_fila_harness::metric;
-use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::brokers::BROKERS;
-use crate::cluster::{Cluster, META, persist};
+use crate::cluster::{Cluster, META};
 use crate::faults::{inflict, rolling_restart};
-use crate::history::Plan;
 use crate::network::Host;
-use crate::server::get;
-use crate::workload::{BACKLOG, QUEUES};
+use crate::plan::{Case, Plan};
+use crate::queues::{BACKLOG, QUEUES};
+use crate::server::{get, persist};
 
 /// Long enough for several elections.
 const TEMPTATION: Duration = Duration::from_secs(6);
 /// Long enough for the workload to leave messages in every queue.
 const TRAFFIC: Duration = Duration::from_secs(3);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Case {
-    /// Faults of every kind, as the seed has them
-    Random,
-    /// Entries that only A and B have survive B being wiped while A is cut off
-    WipedWitness,
-    /// Two empty nodes that join a full one never found a cluster of their own
-    BlankPair,
-    /// Enqueues resume within 3 s of each SIGKILL of a leader
-    Failover,
-    /// Rolling restarts fail no call
-    Rolling,
-    /// Subscribers receive again within 15 s of each SIGKILL of a Felix broker
-    FelixFailover,
+/// Starts the cluster that the workload first meets.
+pub(crate) async fn found(plan: &Plan, cluster: &mut Cluster) -> Result<()> {
+    if plan.case == Case::BlankPair {
+        // The highest id, since it is the lowest that founds a cluster.
+        cluster.members = [3].into();
+    }
+    cluster.mend().await
 }
 
-impl Case {
-    /// Starts the cluster that the workload first meets.
-    pub(crate) async fn found(self, cluster: &mut Cluster) -> Result<()> {
-        if self == Self::BlankPair {
-            // The highest id, since it is the lowest that founds a cluster.
-            cluster.members = [3].into();
-        }
-        cluster.mend().await
-    }
-
-    pub(crate) async fn disturb(self, plan: &Plan, cluster: &mut Cluster) -> Result<()> {
-        sleep(TRAFFIC).await;
-        match self {
-            Self::Random => inflict(plan, cluster).await,
-            Self::WipedWitness => wiped_witness(cluster).await,
-            Self::BlankPair => blank_pair(cluster).await,
-            Self::Failover => failover(cluster).await,
-            Self::FelixFailover => felix_failover(cluster).await,
-            Self::Rolling => {
-                for _ in 0..3 {
-                    rolling_restart(cluster).await?;
-                    sleep(TRAFFIC).await;
-                }
-                Ok(())
+pub(crate) async fn disturb(plan: &Plan, cluster: &mut Cluster) -> Result<()> {
+    sleep(TRAFFIC).await;
+    match plan.case {
+        Case::Random => inflict(plan, cluster).await,
+        Case::WipedWitness => wiped_witness(cluster).await,
+        Case::BlankPair => blank_pair(cluster).await,
+        Case::Failover => failover(cluster).await,
+        Case::FelixFailover => felix_failover(cluster).await,
+        Case::Rolling => {
+            for _ in 0..3 {
+                rolling_restart(cluster).await?;
+                sleep(TRAFFIC).await;
             }
+            Ok(())
         }
     }
 }

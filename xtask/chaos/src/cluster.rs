@@ -11,19 +11,19 @@ use felix_fila_harness::metric;
 use felix_fila_tls::testing::Authority;
 use futures_util::future::join_all;
 use rustix::process::Signal;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::brokers::Brokers;
-use crate::history::{Event, Plan, Recorder, StreamEvent};
+use crate::history::{Event, Recorder, StreamEvent};
 use crate::network::{Host, Network, address};
-use crate::server::{PATIENCE, Server, get};
-use crate::workload::QUEUES;
+use crate::plan::Plan;
+use crate::queues::QUEUES;
+use crate::server::{API_KEY, Server, get, persist};
 
 pub(crate) const PEER_PORT: u16 = 5557;
 /// What the meta group goes by among the queues.
 pub(crate) const META: &str = "meta";
-pub(crate) const API_KEY: &str = "the-bootstrap-key-of-a-chaos-run";
 
 pub(crate) struct Cluster {
     pub(crate) network: Network,
@@ -207,15 +207,4 @@ async fn leaders(ids: &[Host]) -> BTreeMap<&'static str, Host> {
         claimants.next().filter(|_| claimants.next().is_none()).map(|(id, _)| (group, *id))
     };
     QUEUES.iter().map(|queue| queue.name).chain([META]).filter_map(leader).collect()
-}
-
-/// Tries until `attempt` succeeds, for as long as a healthy cluster could need.
-pub(crate) async fn persist<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match tokio::time::timeout(PATIENCE, attempt()).await.context("no answer")? {
-            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(200)).await,
-            outcome => return outcome,
-        }
-    }
 }

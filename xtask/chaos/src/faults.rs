@@ -8,10 +8,11 @@ use rustix::process::Signal;
 use tokio::time::{Instant, sleep};
 
 use crate::brokers::BROKERS;
-use crate::cluster::{Cluster, META, PEER_PORT, peer_addr, persist};
-use crate::history::Plan;
+use crate::cluster::{Cluster, META, PEER_PORT, peer_addr};
 use crate::network::{CLIENTS, Host};
-use crate::workload::QUEUES;
+use crate::plan::Plan;
+use crate::queues::QUEUES;
+use crate::server::persist;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Fault {

@@ -1,18 +1,16 @@
 //! What happened in a run, as its clients saw it. On disk it is a line of JSON for the plan, and
 //! one for each record.
 
-use std::fmt;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::cases::Case;
+use crate::plan::Plan;
 
 const FORMAT: u32 = 1;
 
@@ -24,16 +22,6 @@ pub(crate) type Millis = u64;
 pub(crate) struct History {
     pub(crate) plan: Plan,
     pub(crate) records: Vec<Record>,
-}
-
-/// Everything that decides a run's faults and workload.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Plan {
-    pub(crate) case: Case,
-    pub(crate) seed: u64,
-    pub(crate) seconds: u64,
-    pub(crate) felix: bool,
-    pub(crate) moves: bool,
 }
 
 /// A call, from before it was made until after it returned, or else something seen at one moment.
@@ -188,29 +176,6 @@ pub(crate) enum Outcome {
 impl Outcome {
     pub(crate) fn may_have_happened(&self) -> bool {
         matches!(self, Self::Done | Self::Unknown(_))
-    }
-}
-
-impl Plan {
-    /// Scripted cases are about three nodes.
-    pub(crate) fn nodes(&self) -> u64 {
-        if self.case == Case::Random && self.seed.is_multiple_of(3) { 5 } else { 3 }
-    }
-
-    pub(crate) fn has_felix(&self) -> bool {
-        self.felix && matches!(self.case, Case::Random | Case::FelixFailover)
-    }
-
-    pub(crate) fn has_auth(&self) -> bool {
-        self.seed % 2 == 1
-    }
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let case = self.case.to_possible_value().ok_or(fmt::Error)?;
-        let auth = if self.has_auth() { "on" } else { "off" };
-        write!(f, "{} seed {} ({} nodes, auth {auth})", case.get_name(), self.seed, self.nodes())
     }
 }
 

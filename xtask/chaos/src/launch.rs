@@ -12,7 +12,8 @@ use felix_fila_cli::{note, print};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::process::Command;
 
-use crate::history::{History, Plan};
+use crate::history::History;
+use crate::plan::Plan;
 use crate::{Options, check};
 
 pub(crate) async fn all(plans: Vec<Plan>, binaries: &Path, options: &Options) -> Result<()> {

@@ -8,6 +8,8 @@ mod faults;
 mod history;
 mod launch;
 mod network;
+mod plan;
+mod queues;
 mod run;
 mod server;
 mod workload;
@@ -20,8 +22,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use felix_fila_cli::{parse_duration, print, shutdown_signal};
 
-use crate::cases::Case;
-use crate::history::{History, Plan};
+use crate::history::History;
+use crate::plan::{Case, Plan};
 
 /// Run clusters under faults, and check what their clients saw
 #[derive(Debug, Parser)]

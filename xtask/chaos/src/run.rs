@@ -5,9 +5,11 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use tokio::io::AsyncReadExt;
 
+use crate::cases;
 use crate::cluster::Cluster;
-use crate::history::{Event, History, Plan, Recorder};
+use crate::history::{Event, History, Recorder};
 use crate::network::Network;
+use crate::plan::Plan;
 use crate::workload::Workload;
 
 /// Leaves a history, and fails only if there is none to judge.
@@ -27,11 +29,11 @@ pub(crate) async fn run(plan: Plan, binaries: &Path) -> Result<()> {
 }
 
 async fn exercise(plan: &Plan, cluster: &mut Cluster, recorder: &Recorder) -> Result<()> {
-    plan.case.found(cluster).await?;
+    cases::found(plan, cluster).await?;
     let _watch = cluster.watch_leaders();
     let workload = Workload::start(plan, cluster, recorder).await?;
     let survived = async {
-        plan.case.disturb(plan, cluster).await?;
+        cases::disturb(plan, cluster).await?;
         cluster.mend().await
     }
     .await;

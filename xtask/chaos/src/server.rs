@@ -10,12 +10,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::process::Child;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::network::{Host, address, command_on};
 
 /// Where every server answers `/ready` and `/metrics`.
 pub(crate) const HTTP_PORT: u16 = 5556;
+pub(crate) const API_KEY: &str = "the-bootstrap-key-of-a-chaos-run";
 /// How long anything may take that must happen once no fault is in force.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -116,4 +117,15 @@ pub(crate) async fn get(host: Host, path: &str) -> Option<String> {
     };
     let answer = timeout(Duration::from_secs(1), exchange).await.ok()?.ok()?;
     (answer.split(' ').nth(1) == Some("200")).then_some(answer)
+}
+
+/// Tries until `attempt` succeeds, for as long as a healthy cluster could need.
+pub(crate) async fn persist<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match timeout(PATIENCE, attempt()).await.context("no answer")? {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(200)).await,
+            outcome => return outcome,
+        }
+    }
 }

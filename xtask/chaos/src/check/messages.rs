@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Lives, Rule, Violations};
 use crate::history::{Event, Id, Micros, Record};
-use crate::workload::{MOVED, MOVING};
+use crate::queues::{MOVED, MOVING};
 
 /// A message's queue and number.
 type Name<'a> = (&'a str, u64);

@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use self::progress::Figures;
-use crate::history::{Action, Delivery, Event, History, Id, Micros, Outcome, Plan, Record};
+use crate::history::{Action, Delivery, Event, History, Id, Micros, Outcome, Record};
+use crate::plan::Plan;
 
 /// How many violations of each rule are shown.
 const SHOWN: usize = 3;

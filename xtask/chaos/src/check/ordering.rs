@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Life, Lives, Rule, Violations};
 use crate::history::{Event, Record};
-use crate::workload::ORDERED;
+use crate::queues::ORDERED;
 
 pub(super) fn check(records: &[Record], lives: &Lives, found: &mut Violations) {
     let confirmed = records.iter().filter_map(|record| match record.event {

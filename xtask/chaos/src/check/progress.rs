@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{Lives, Rule, Violations, streams};
-use crate::cases::Case;
 use crate::history::{Event, History, Micros, Outcome, Record};
+use crate::plan::Case;
 
 const SECOND: Micros = 1_000_000;
 const FAILOVER: Micros = 3 * SECOND;

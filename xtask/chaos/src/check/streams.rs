@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Rule, Violations};
-use crate::cases::Case;
 use crate::history::{Event, History, Micros, Place, StreamEvent};
+use crate::plan::Case;
 
 const FAILOVER: Micros = 15_000_000;
 

@@ -1,9 +1,9 @@
 //! Histories that break one promise each, and their nearest neighbours that break none.
 
 use super::*;
-use crate::cases::Case;
 use crate::history::{Place, StreamEvent};
-use crate::workload::{MOVED, MOVING, ORDERED};
+use crate::plan::Case;
+use crate::queues::{MOVED, MOVING, ORDERED};
 
 const JOBS: &str = "jobs";
 

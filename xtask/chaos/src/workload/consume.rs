@@ -7,9 +7,9 @@ use fastrand::Rng;
 use felix_fila::fila::{Delivery, Lease, LeaseToken, SettleError};
 use tokio::time::sleep;
 
-use super::queues::{LEASE, REDRIVEN};
 use super::{Shared, payload};
 use crate::history::{self, Action, Event, Id, Outcome, millis};
+use crate::queues::{LEASE, REDRIVEN};
 
 /// The delay of a nack that must do nothing. If it does, the queue never drains.
 const FOR_GOOD: Duration = Duration::from_secs(24 * 3600);

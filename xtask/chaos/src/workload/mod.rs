@@ -3,7 +3,6 @@
 mod consume;
 mod payload;
 mod produce;
-mod queues;
 mod registers;
 mod streams;
 
@@ -20,12 +19,12 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::queues::{BACKLOG, MOVED, MOVING, ORDERED, QUEUES};
-use self::queues::{REDRIVEN, THROTTLES};
 use self::streams::Streams;
-use crate::cases::Case;
-use crate::cluster::{Cluster, persist};
-use crate::history::{Event, Id, Plan, Recorder, millis};
+use crate::cluster::Cluster;
+use crate::history::{Event, Id, Recorder, millis};
+use crate::plan::{Case, Plan};
+use crate::queues::{BACKLOG, MOVING, QUEUES, REDRIVEN, THROTTLES};
+use crate::server::persist;
 
 /// How many clients there are. Each starts at another node.
 const CLIENTS: usize = 3;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use felix_fila::fila::{EnqueueError, NewMessage};
 
-use super::queues::{ORDERED, Queue};
 use super::{CLIENTS, Shared, payload};
 use crate::history::{Event, Outcome};
+use crate::queues::{ORDERED, Queue};
 
 pub(super) async fn run(shared: Arc<Shared>, queue: &'static Queue, pace: u64, mut rng: Rng) {
     let mut ticks = tokio::time::interval(Duration::from_millis(100));

@@ -7,8 +7,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use felix_fila::fila::{Admin, AdminError, QueueSettings};
 
-use super::{BACKLOG, Shared};
+use super::Shared;
 use crate::history::{Event, Outcome};
+use crate::queues::BACKLOG;
 
 /// This register is a cap on the backlog, which starts so high that it never holds.
 const SETTING: &str = "max_backlog";

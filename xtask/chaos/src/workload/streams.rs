@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 
 use super::{Shared, payload};
 use crate::brokers::{self, BROKERS};
-use crate::cluster::persist;
 use crate::history::{Event, StreamEvent};
+use crate::server::persist;
 
 const PATTERN: &str = "chaos.*";
 /// Enough that each broker is likely to own one.

@@ -11,18 +11,18 @@ pub(crate) const ORDERED: &str = "ordered";
 /// Nothing consumes it until the faults are over, so its messages go through every one of them.
 pub(crate) const BACKLOG: &str = "backlog";
 /// Its dead letters are sent back to it.
-pub(super) const REDRIVEN: &str = "redriven";
+pub(crate) const REDRIVEN: &str = "redriven";
 /// Its messages expire at once, and move on to [`MOVED`], which is another Raft group.
 pub(crate) const MOVING: &str = "moving";
 pub(crate) const MOVED: &str = "moved";
-pub(super) const LEASE: Duration = Duration::from_secs(4);
+pub(crate) const LEASE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Queue {
     pub(crate) name: &'static str,
     /// Messages in a tenth of a second. Throttled queues get more than they may deliver.
-    pub(super) burst: u64,
+    pub(crate) burst: u64,
     /// How many fairness keys each client uses.
-    pub(super) keys: usize,
+    pub(crate) keys: usize,
 }
 
 pub(crate) static QUEUES: [Queue; 9] = [
@@ -37,21 +37,21 @@ pub(crate) static QUEUES: [Queue; 9] = [
     Queue { name: MOVING, burst: 1, keys: 5 },
 ];
 
-pub(super) struct Limit {
-    pub(super) queues: &'static [&'static str],
+pub(crate) struct Limit {
+    pub(crate) queues: &'static [&'static str],
     by_key: bool,
     count: u32,
     window: Millis,
 }
 
 /// A new grantor waits a short window out, and reads the grants of a long one from the log.
-pub(super) const THROTTLES: [Limit; 2] = [
+pub(crate) const THROTTLES: [Limit; 2] = [
     Limit { queues: &["short-a", "short-b"], by_key: false, count: 12, window: 500 },
     Limit { queues: &["long"], by_key: true, count: 30, window: 11_000 },
 ];
 
 impl Queue {
-    pub(super) fn settings(&self) -> QueueSettings {
+    pub(crate) fn settings(&self) -> QueueSettings {
         let settings = QueueSettings::new().visibility_timeout(LEASE).max_attempts(2);
         let mut settings = settings.backoff(Duration::from_millis(100));
         settings.order_by = (self.name == ORDERED).then_some(Selector::Key);
@@ -71,7 +71,7 @@ impl Limit {
         if self.by_key { throttle.by(Selector::Key) } else { throttle }
     }
 
-    pub(super) fn lifted(&self, until: Millis) -> Event {
+    pub(crate) fn lifted(&self, until: Millis) -> Event {
         let queues = self.queues.iter().map(|queue| queue.to_string()).collect();
         let (by_key, count, window) = (self.by_key, self.count as usize, self.window);
         Event::Throttle { queues, by_key, count, window, until }
