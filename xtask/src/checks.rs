@@ -34,8 +34,10 @@ fn check_imports() -> Result<()> {
     let targets = list(&metadata["packages"]).into_iter().flat_map(|it| list(&it["targets"]));
     let roots = targets.filter(|target| target["kind"][0] == "lib" || target["kind"][0] == "bin");
     let check = |target: Value| imports::check(Path::new(target["src_path"].as_str()?)).err();
-    let errors: Vec<String> = roots.filter_map(check).map(|error| format!("{error:#}")).collect();
-    ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    let errors: Vec<_> = roots.filter_map(check).collect();
+    // An error is shown as one line, with any line break in it escaped.
+    errors.iter().for_each(|error| felix_fila_cli::note(format_args!("{error:#}")));
+    ensure!(errors.is_empty(), "the check of imports failed");
     Ok(())
 }
 
