@@ -27,7 +27,7 @@ pub(crate) fn offset(address: u64) -> u64 {
 
 /// Even ids are hot segments, which hold records and follow each other without gaps. Odd ids are
 /// cold segments, which hold only blobs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SegmentId(pub(crate) u32);
 
 impl SegmentId {

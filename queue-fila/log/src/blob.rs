@@ -1,7 +1,10 @@
 //! Blobs: runs of bytes that carry their own checksum, so that they can be read without the entry
 //! around them. A blob's [`Location`](crate::Location) covers the checksum and the content.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use crc32fast::Hasher;
 
 /// The bytes that a blob adds in front of its content.
 pub const OVERHEAD: usize = 4;
@@ -19,4 +22,18 @@ pub fn put(out: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
 pub fn content(mut blob: Bytes) -> Option<Bytes> {
     let checksum = blob.try_get_u32_le().ok()?;
     (crc32fast::hash(&blob) == checksum).then_some(blob)
+}
+
+/// The checksum that `data` would have if each of its `blobs` matched its own.
+pub(crate) fn checksum_if_intact(data: &[u8], blobs: &[Range<usize>]) -> Option<u32> {
+    let (mut hasher, mut done) = (Hasher::new(), 0);
+    for blob in blobs {
+        let (stored, content) = data.get(blob.clone())?.split_first_chunk::<OVERHEAD>()?;
+        hasher.update(data.get(done..blob.start + OVERHEAD)?);
+        let len = content.len() as u64;
+        hasher.combine(&Hasher::new_with_initial_len(u32::from_le_bytes(*stored), len));
+        done = blob.end;
+    }
+    hasher.update(&data[done..]);
+    Some(hasher.finalize())
 }

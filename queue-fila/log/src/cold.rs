@@ -13,7 +13,7 @@ use crate::directory::{Handle, Name, STRIDE_BYTES};
 use crate::disk::Barrier;
 use crate::format::VERSION;
 use crate::segments::Life;
-use crate::shared::Shared;
+use crate::shared::{Purpose, Shared};
 use crate::{Error, Location, MAX_ENTRY_BYTES, Result, blob};
 
 const MAGIC: &[u8] = b"FILACOLD";
@@ -40,7 +40,7 @@ pub struct BlobWriter {
     written: Imported,
     current: Option<Current>,
     buffer: BytesMut,
-    /// Compaction frees space, so it may use the reserve. An import may not.
+    /// Compaction frees space, so it may use all of the reserve. An import may use a part.
     may_use_reserve: bool,
     failed: bool,
 }
@@ -139,7 +139,8 @@ impl BlobWriter {
         let shared = &self.written.shared;
         for stride in self.buffer.chunks(STRIDE_BYTES) {
             let len = stride.len() as u64;
-            if !self.may_use_reserve && shared.measure()?.room < len {
+            let room = || shared.measure().map(|_| shared.room_for(Purpose::CatchingUp));
+            if !self.may_use_reserve && room()? < len {
                 return Err(shared.dir.error("import into", io::ErrorKind::StorageFull.into()));
             }
             let started = Instant::now();

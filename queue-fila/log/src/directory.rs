@@ -23,6 +23,8 @@ pub(crate) enum Name {
     Checkpoint(char),
     CheckpointDraft(char),
     Segment(SegmentId),
+    /// The copies of a hot segment's headers.
+    Headers(SegmentId),
     Spare(u32),
     SpareDraft,
 }
@@ -33,6 +35,7 @@ impl Name {
         let number = number.filter(|&number| SegmentId(number).is_plausible()).unwrap_or(0);
         let candidates = [
             Self::Segment(SegmentId(number)),
+            Self::Headers(SegmentId(number)),
             Self::Spare(number),
             Self::SpareDraft,
             Self::Format,
@@ -59,6 +62,7 @@ impl fmt::Display for Name {
             Self::CheckpointDraft(copy) => write!(f, "checkpoint.{copy}.tmp"),
             Self::Segment(id) if id.is_hot() => write!(f, "{:010}.log", id.0),
             Self::Segment(id) => write!(f, "{:010}.cold", id.0),
+            Self::Headers(id) => write!(f, "{:010}.headers", id.0),
             Self::Spare(number) => write!(f, "{number:010}.spare"),
             Self::SpareDraft => write!(f, "spare.tmp"),
         }
@@ -77,6 +81,14 @@ impl Listing {
     pub(crate) fn segments(&self) -> impl DoubleEndedIterator<Item = (SegmentId, &Listed)> {
         self.files.iter().filter_map(|(name, file)| match name {
             Name::Segment(id) => Some((*id, file)),
+            _ => None,
+        })
+    }
+
+    /// The hot segments whose headers have copies.
+    pub(crate) fn headers(&self) -> impl DoubleEndedIterator<Item = SegmentId> {
+        self.files.keys().filter_map(|name| match name {
+            Name::Headers(id) if id.is_hot() => Some(*id),
             _ => None,
         })
     }

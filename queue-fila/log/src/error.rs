@@ -42,6 +42,13 @@ impl Error {
         Self::Invalid(format!("{len} bytes are over the limit of {MAX_ENTRY_BYTES} for one write"))
     }
 
+    /// Whether a failed read is the data's fault, as a bad sector is, rather than this process's.
+    pub fn is_loss(&self) -> bool {
+        let bad_sector = Some(rustix::io::Errno::IO.raw_os_error());
+        matches!(self, Self::Damaged { .. })
+            || matches!(self, Self::Io { cause, .. } if cause.raw_os_error() == bad_sector)
+    }
+
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))

@@ -18,6 +18,8 @@ pub(crate) struct Index {
     groups: BTreeMap<GroupId, GroupIndex>,
     /// The groups whose removal a restart may still replay.
     pub(crate) removed: BTreeSet<GroupId>,
+    /// The addresses of the entries that a start found damaged, and that have not been mended.
+    pub(crate) damaged: BTreeSet<u64>,
     /// How many slots point into each segment.
     references: BTreeMap<SegmentId, usize>,
 }
@@ -86,6 +88,13 @@ impl Index {
     /// `None` if the group was removed.
     pub(crate) fn get_or_create(&mut self, id: GroupId) -> Option<&mut GroupIndex> {
         (!self.removed.contains(&id)).then(|| self.groups.entry(id).or_default())
+    }
+
+    /// A group's entries that are damaged.
+    pub(crate) fn damaged_in(&self, id: GroupId) -> Vec<Slot> {
+        let group = self.groups.get(&id).filter(|_| !self.damaged.is_empty());
+        let slots = group.into_iter().flat_map(|group| group.after(group.saved));
+        slots.filter(|slot| self.damaged.contains(&slot.location.at)).copied().collect()
     }
 
     pub(crate) fn refers_to(&self, segment: SegmentId) -> bool {

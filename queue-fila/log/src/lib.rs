@@ -22,6 +22,7 @@ mod directory;
 mod entry;
 mod error;
 mod format;
+mod headers;
 mod index;
 mod log;
 mod marker;
@@ -37,9 +38,9 @@ pub use cold::{BlobWriter, Imported};
 pub use entry::{Entry, EntryId, GroupId, MAX_ENTRY_BYTES, Vote};
 pub use error::{Error, Result};
 pub use log::{Group, Log, Pin};
-pub use options::{Options, SyncObserver};
+pub use options::{BlobFinder, Options, SyncObserver};
 pub use recovery::{Loss, RecoveredGroup, Recovery, Trimmed};
-pub use shared::Usage;
+pub use shared::{Purpose, Usage};
 
 /// The version of a directory as a whole, with what its entries and states hold. Every earlier one
 /// opens unchanged.

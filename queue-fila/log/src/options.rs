@@ -1,7 +1,10 @@
 //! How a log is tuned.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use bytes::Bytes;
 
 use crate::{Error, Result};
 
@@ -10,6 +13,9 @@ const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 
 /// Told, on the writer's thread, how long each sync of appends took and how many bytes it covered.
 pub type SyncObserver = Arc<dyn Fn(Duration, u64) + Send + Sync>;
+
+/// Says where the blobs in an entry are, in order. The entry may be damaged.
+pub type BlobFinder = fn(&Bytes) -> Vec<Range<usize>>;
 
 #[derive(Clone)]
 pub struct Options {
@@ -21,11 +27,23 @@ pub struct Options {
     pub on_sync: Option<SyncObserver>,
     /// The clock by which checkpoints are scheduled.
     pub now: fn() -> Instant,
+    /// Other nodes have its entries and blobs. So it opens with damaged ones, for the caller to
+    /// [mend](crate::Group::mend).
+    pub has_peers: bool,
+    /// Without peers, an entry that is damaged only inside its blobs opens, and those fail to read.
+    pub find_blobs: BlobFinder,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { segment_bytes: 16 << 20, cache_bytes: 32 << 20, on_sync: None, now: Instant::now }
+        Self {
+            segment_bytes: 16 << 20,
+            cache_bytes: 32 << 20,
+            on_sync: None,
+            now: Instant::now,
+            has_peers: false,
+            find_blobs: |_| Vec::new(),
+        }
     }
 }
 

@@ -194,6 +194,7 @@ impl<'a> Cycle<'a> {
         let retired: Vec<_> = memory.segments.iter().filter(unneeded).collect();
         let at = memory.segments.tick();
         retired.iter().for_each(|(id, _)| memory.segments.set_life(*id, Life::Retired { at }));
+        memory.stock.set_first_replayed(SegmentId::of(self.manifest.replay_from));
         self.shared.call_recycler(&mut memory);
         retired.len()
     }

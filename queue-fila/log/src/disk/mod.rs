@@ -78,7 +78,7 @@ pub enum Barrier {
     Segment,
     /// The name of a hot segment, before records go into it.
     SegmentName,
-    /// The marker, so that later damage is not taken for a torn write.
+    /// The marker and the copies of headers, so that later damage is not taken for a torn write.
     Marker,
     /// Blobs in a cold segment, before a checkpoint names them.
     Cold,

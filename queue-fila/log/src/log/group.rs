@@ -11,7 +11,7 @@ use crate::shared::Waiter;
 use crate::{Entry, EntryId, Error, GroupId, Log, MAX_ENTRY_BYTES, Result, Vote};
 
 /// A group's entries and vote. Writes take effect in memory at once, and reach the disk in the
-/// order they were made, across all groups. Only [`entries`](Self::entries) waits for I/O.
+/// order they were made, across all groups. Only `entries` and `mend` wait for I/O.
 #[derive(Clone)]
 pub struct Group {
     pub(crate) log: Log,
@@ -81,6 +81,27 @@ impl Group {
         self.inspect(GroupIndex::last)
     }
 
+    /// The id of the entry at `index`, even if it is damaged, unless it is purged.
+    pub fn id_at(&self, index: u64) -> Option<EntryId> {
+        let range = index..index.saturating_add(1);
+        self.inspect(|group| group.select(range, 0).first().map(|slot| slot.id))
+    }
+
+    /// The entries that were found damaged at the start, in order. Reading one fails.
+    pub fn damaged(&self) -> Vec<EntryId> {
+        let slots = self.log.shared.memory.lock().index.damaged_in(self.id);
+        slots.into_iter().map(|slot| slot.id).collect()
+    }
+
+    /// Writes another node's copies over those of `entries` that are damaged here, and syncs them.
+    pub fn mend(&self, entries: &[(EntryId, Bytes)]) -> Result<()> {
+        let _pin = self.log.pin();
+        let damaged = self.log.shared.memory.lock().index.damaged_in(self.id);
+        let slot = |id: &EntryId| damaged.binary_search_by_key(id, |slot| slot.id).ok();
+        let wanted = entries.iter().filter_map(|(id, data)| Some((damaged[slot(id)?], data)));
+        self.log.shared.mend_entries(self.id, &wanted.collect::<Vec<_>>())
+    }
+
     /// The entries that exist in `range`, as many as fit in `max_bytes` but at least one.
     pub fn entries(&self, range: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>> {
         loop {
@@ -130,6 +151,7 @@ impl Group {
             return done.map_or((), |done| done(Err(error.into())));
         }
         for (op, data) in records {
+            memory.pace.note_write(shared.options.now);
             memory.push(shared.segment_bytes, self.id, op, data);
             if matches!(op, Op::Truncate(_) | Op::RemoveGroup) {
                 shared.call_recycler(&mut memory);

@@ -5,7 +5,7 @@ mod group;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 pub use group::Group;
@@ -17,7 +17,8 @@ use crate::record::Op;
 use crate::recovery::{self, Opened};
 use crate::shared::{Shared, Stop};
 use crate::{
-    BlobWriter, Error, GroupId, Location, Options, Recovery, Report, Result, State, Usage, cycle,
+    BlobWriter, Error, GroupId, Location, Options, Purpose, Recovery, Report, Result, State, Usage,
+    cycle,
 };
 
 /// A node's log. Clones share it, and it closes when the last clone and [`Group`] are dropped.
@@ -76,6 +77,11 @@ impl Log {
         Group { log: self.clone(), id }
     }
 
+    /// As [`group`](Self::group), for one that the log already has.
+    pub fn existing_group(&self, id: GroupId) -> Option<Group> {
+        self.shared.memory.lock().index.get(id).map(|_| Group { log: self.clone(), id })
+    }
+
     /// The groups, in order of id.
     pub fn groups(&self) -> Vec<GroupId> {
         self.shared.memory.lock().index.groups().map(|(id, _)| id).collect()
@@ -104,6 +110,17 @@ impl Log {
     /// As [`read`](Self::read) for each blob, with one read for those that lie close together.
     pub fn read_many(&self, blobs: &[Location]) -> Vec<Result<Bytes>> {
         self.shared.read_blobs(blobs)
+    }
+
+    /// Writes another node's contents over damaged blobs, and syncs them. Hold a [pin](Self::pin)
+    /// from before the blobs were looked up.
+    pub fn mend(&self, blobs: &[(Location, Bytes)]) -> Result<()> {
+        self.shared.mend_blobs(blobs)
+    }
+
+    /// Whether an entry has blobs, going by [`Options::find_blobs`].
+    pub fn has_blobs(&self, entry: &Bytes) -> bool {
+        !(self.shared.options.find_blobs)(entry).is_empty()
     }
 
     /// Keeps the locations that the state holds from now on readable, even if compaction moves
@@ -136,6 +153,11 @@ impl Log {
         self.shared.room()
     }
 
+    /// As [`room`](Self::room), for something that may take part of the reserve.
+    pub fn room_for(&self, purpose: Purpose) -> u64 {
+        self.shared.room_for(purpose)
+    }
+
     /// Whether only the reserve is left, which is for acks, checkpoints and compaction. The log
     /// does not enforce it: the caller must refuse new messages, as a full disk stops the log.
     pub fn space_is_short(&self) -> bool {
@@ -151,6 +173,32 @@ impl Log {
 
     pub fn usage(&self) -> Usage {
         self.shared.usage()
+    }
+
+    /// The bytes of all records so far. Only the difference of two readings has a meaning.
+    pub fn appended_bytes(&self) -> u64 {
+        self.shared.memory.lock().appended
+    }
+
+    /// The bytes of the records that await their sync.
+    pub fn unsynced_bytes(&self) -> u64 {
+        let memory = self.shared.memory.lock();
+        memory.appended - memory.synced
+    }
+
+    /// The address up to which records are synced. It grows for as long as the directory lasts.
+    pub fn synced(&self) -> u64 {
+        self.shared.memory.lock().synced_end
+    }
+
+    /// About the longest that a commit has lately taken.
+    pub fn commit_time(&self) -> Duration {
+        self.shared.memory.lock().pace.usual()
+    }
+
+    /// Whether a commit is taking far longer than that.
+    pub fn is_hung(&self) -> bool {
+        self.shared.memory.lock().pace.is_hung((self.shared.options.now)())
     }
 
     /// The failed write or sync that stopped the log, if any.
@@ -234,6 +282,7 @@ impl Owner {
         }
         shared.commit();
         shared.mark_idle();
+        shared.sync_headers(true);
         let _no_cycle_is_running = shared.checkpoint.lock();
         *shared.writer.lock() = None;
     }

@@ -1,5 +1,6 @@
 //! From the files in a directory to a running log.
 
+mod mend;
 mod open;
 mod replay;
 mod salvage;
@@ -22,7 +23,7 @@ use crate::index::Index;
 use crate::marker::Marker;
 use crate::record::Op;
 use crate::segments::{Life, Segment, Segments};
-use crate::shared::{Memory, NextSegment, OpenFiles, Pages, Schedule, Shared};
+use crate::shared::{Memory, NextSegment, OpenFiles, Pages, Schedule, Shared, Stock};
 use crate::{Entry, EntryId, Error, GroupId, Location, Options, Result, StateReader};
 
 /// What opening a log found.
@@ -31,6 +32,9 @@ pub struct Recovery {
     /// In order of id.
     pub groups: Vec<RecoveredGroup>,
     pub trimmed: Option<Trimmed>,
+    /// Where its records end. No earlier [`Log::synced`](crate::Log::synced) is further, unless
+    /// the directory has lost what it had synced.
+    pub end: u64,
     /// The files that were missing or damaged, and were written again with nothing lost.
     pub rebuilt: Vec<PathBuf>,
     /// What [`Log::salvage`](crate::Log::salvage) could not save. Otherwise empty.
@@ -117,6 +121,8 @@ impl Found {
             index,
             lost: None,
             bytes: 0,
+            find_blobs: None,
+            flaws: Default::default(),
         }
     }
 
@@ -177,13 +183,15 @@ impl Recovered {
             index: self.index,
             segments: Segments::new(self.segments),
             cache: Default::default(),
-            stock: Default::default(),
+            stock: Stock::new(SegmentId::of(self.stored.manifest.replay_from)),
             schedule: Schedule::new(self.stored.copies.bytes(), self.stored.manifest.live_bytes),
             space: None,
             batch: Default::default(),
             end: self.next.address(0),
             appended: self.replayed_bytes,
             synced: self.replayed_bytes,
+            synced_end: 0,
+            pace: Default::default(),
             idle: true,
             stop: None,
         };
@@ -192,6 +200,7 @@ impl Recovered {
             identity: self.identity,
             options,
             segment_bytes,
+            copied_headers: BTreeMap::new(),
             threaded: false,
             checkpoint: Mutex::new(self.stored),
             writer: Mutex::new(None),

@@ -1,6 +1,10 @@
-//! Opens a log for writing. Everything is read and judged before anything is changed.
+//! Opens a log for writing. Everything is read and judged before anything is changed, but that a
+//! log with peers first gets back the length of its segments.
 
-use super::replay::Tail;
+use std::ops::Range;
+
+use super::mend::{self, Headers};
+use super::replay::{Replay, Tail};
 use super::{Found, Opened, Recovered, Recovery};
 use crate::address::SegmentId;
 use crate::checkpoint::{Draft, Manifest};
@@ -11,7 +15,7 @@ use crate::index::Index;
 use crate::marker::Marker;
 use crate::record::{self, Header, Op};
 use crate::shared::{Shared, Writer};
-use crate::{FORMAT, Options, Result};
+use crate::{Error, FORMAT, Options, Result};
 
 pub(crate) fn open(dir: Directory, options: Options, threaded: bool) -> Result<Opened> {
     let segment_bytes = options.segment_bytes_on(dir.space()?.total)?;
@@ -26,11 +30,28 @@ pub(crate) fn open(dir: Directory, options: Options, threaded: bool) -> Result<O
     let stored = found.checkpoint(&dir)?;
     let identity = stored.copies.header().identity;
     let mut flawed = stored.copies.verify()?;
+    if options.has_peers {
+        for name in mend::restore_lengths(&dir, &found, &stored.manifest, identity.salt)? {
+            tracing::error!(file = ?dir.path_of(name), "a segment is missing or cut short");
+        }
+        found.listing = dir.list()?;
+    }
     let mut index = Index::default();
     let mut replay = found.replay(&dir, identity.salt, &mut index);
+    replay.find_blobs = (!options.has_peers).then_some(options.find_blobs);
     replay.load(&stored.manifest)?;
+    replay.verify(&stored.manifest)?;
     let tail = replay.run(stored.manifest.replay_from)?;
-    let replayed_bytes = replay.bytes;
+    let Replay { bytes: replayed_bytes, mut flaws, .. } = replay;
+    // Damage to an entry that has since been replaced is no loss.
+    for slot in index.groups().flat_map(|(id, _)| index.damaged_in(id).into_iter().take(1)) {
+        match flaws.entries.remove(&slot.location.at) {
+            Some(error) if !options.has_peers => return Err(error),
+            Some(Error::Damaged { file, what }) => tracing::error!(?file, "it is damaged: {what}"),
+            _ => {}
+        }
+    }
+    let end = tail.as_ref().map_or(stored.manifest.replay_from, |tail| tail.id.address(tail.end));
 
     // A process that was killed leaves changes that only look durable.
     dir.sync(Barrier::RecoveredNames)?;
@@ -45,7 +66,7 @@ pub(crate) fn open(dir: Directory, options: Options, threaded: bool) -> Result<O
         Shared { threaded, ..recovered.into_shared(dir.clone(), options, segment_bytes) };
 
     // Leftovers go first, in case the disk is full.
-    clear_leftovers(&shared, &found.listing)?;
+    clear_leftovers(&shared, &found.listing, first..next)?;
     shared.make_free(segment_bytes)?;
     flawed.iter().try_for_each(|copy| shared.checkpoint.get_mut().copies.mend(*copy))?;
     // From here on, an earlier release refuses the directory.
@@ -54,10 +75,13 @@ pub(crate) fn open(dir: Directory, options: Options, threaded: bool) -> Result<O
         identity.write(&dir)?;
         flawed.extend(found.format.is_none().then_some(Name::Format));
     }
+    flawed.extend(mend::rewrite(&dir, identity.salt, &flaws.to_rewrite)?);
     let marker = match &tail {
-        Some(tail) => close_tail(&dir, identity.salt, tail)?,
+        Some(tail) => close_tail(&dir, identity.salt, tail, &mut flaws.to_copy)?,
         None => found.marker.unwrap_or_default(),
     };
+    mend::copy(&dir, &found.listing, identity.salt, &flaws.to_copy)?;
+    shared.memory.get_mut().synced_end = end;
     let marker_file = dir.open(Name::Marker, Mode::Write)?;
     marker.write(&marker_file)?;
     flawed.extend(found.marker.is_none().then_some(Name::Marker));
@@ -77,7 +101,7 @@ pub(crate) fn open(dir: Directory, options: Options, threaded: bool) -> Result<O
     Ok(Opened {
         shared,
         lock,
-        recovery: Recovery { groups, trimmed, rebuilt, ..Recovery::default() },
+        recovery: Recovery { groups, trimmed, end, rebuilt, ..Recovery::default() },
     })
 }
 
@@ -92,7 +116,7 @@ fn create(dir: &Directory) -> Result<()> {
 
 /// Makes the last segment durable and seals it. Nothing is ever appended after a torn write,
 /// where parts of it could come back to life.
-fn close_tail(dir: &Directory, salt: u64, tail: &Tail) -> Result<Marker> {
+fn close_tail(dir: &Directory, salt: u64, tail: &Tail, to_copy: &mut Headers) -> Result<Marker> {
     let mut end = tail.end;
     if tail.confirmed < end || !tail.sealed {
         let file = dir.open(Name::Segment(tail.id), Mode::Write)?;
@@ -103,6 +127,7 @@ fn close_tail(dir: &Directory, salt: u64, tail: &Tail) -> Result<Marker> {
         if !tail.sealed {
             let seal = Header::new(0, Op::Seal, tail.confirmed, &[]);
             file.write(end, &seal.encode(record::tag(salt, tail.id.address(end))))?;
+            to_copy.push((tail.id.address(end), seal));
             end += seal.record_size();
         }
         file.sync(Barrier::RecoveredTail)?;
@@ -111,7 +136,7 @@ fn close_tail(dir: &Directory, salt: u64, tail: &Tail) -> Result<Marker> {
 }
 
 /// Removes drafts and the segments that nothing needs, keeping some as spares.
-fn clear_leftovers(shared: &Shared, listing: &Listing) -> Result<()> {
+fn clear_leftovers(shared: &Shared, listing: &Listing, replayed: Range<SegmentId>) -> Result<()> {
     // Spares sort after segments. They go first, so that a new one takes no number in use.
     for (&name, file) in listing.files.iter().rev() {
         let (needed, number, keep) = {
@@ -123,6 +148,7 @@ fn clear_leftovers(shared: &Shared, listing: &Listing) -> Result<()> {
         match name {
             Name::Format | Name::Marker | Name::Checkpoint(_) => {}
             Name::Segment(_) if needed => {}
+            Name::Headers(id) if replayed.contains(&id) => {}
             Name::Spare(number) if keep => shared.memory.lock().stock.add(number),
             Name::Segment(id) if keep && id.is_hot() => {
                 shared.dir.rename(name, Name::Spare(number))?;

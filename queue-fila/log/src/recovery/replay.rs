@@ -1,18 +1,23 @@
 //! Replays hot segments into the index, and tells a torn write from damage.
 //!
-//! A fault is damage if anything shows that its bytes were once synced: the marker, a later record
-//! or a later segment. Otherwise nobody was told of it or of what follows, and the log ends there.
+//! A fault is damage if anything shows that its bytes were once synced: the marker, a copy of a
+//! header, a later record or a later segment. Otherwise nobody was told of it or of what follows,
+//! and the log ends there.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use super::mend::Headers;
 use super::scanner::Scanner;
 use super::{Loss, Trimmed};
 use crate::address::{self, SegmentId};
+use crate::checkpoint::Manifest;
 use crate::directory::{Directory, Listing, Name};
-use crate::index::Index;
+use crate::index::{Index, Slot};
 use crate::marker::Marker;
-use crate::record::{self, Op};
-use crate::{Entry, GroupId, Result};
+use crate::record::{self, HEADER_BYTES, Header, Op};
+use crate::{BlobFinder, Entry, EntryId, Error, GroupId, Result, blob, headers};
 
 pub(super) struct Replay<'a> {
     pub(super) dir: &'a Directory,
@@ -24,6 +29,20 @@ pub(super) struct Replay<'a> {
     pub(super) lost: Option<&'a mut Vec<Loss>>,
     /// The bytes of records replayed.
     pub(super) bytes: u64,
+    /// If it is set, an entry that is damaged only inside its blobs counts as intact.
+    pub(super) find_blobs: Option<BlobFinder>,
+    pub(super) flaws: Flaws,
+}
+
+/// What a replay went on past.
+#[derive(Default)]
+pub(super) struct Flaws {
+    /// The headers that must be written into their segments again.
+    pub(super) to_rewrite: Headers,
+    /// Those that have no copy.
+    pub(super) to_copy: Headers,
+    /// What is wrong with each damaged entry, by the address of its data.
+    pub(super) entries: BTreeMap<u64, Error>,
 }
 
 /// How a segment ends.
@@ -69,6 +88,10 @@ impl Replay<'_> {
     pub(super) fn last_begun(&self, from: u64) -> Result<Option<SegmentId>> {
         let marked = self.marker.map(|marker| SegmentId::of(marker.synced));
         let known = marked.max((address::offset(from) > 0).then(|| SegmentId::of(from)));
+        let has_copy =
+            |id: &SegmentId| !headers::read(self.dir, self.listing, *id, self.salt).is_empty();
+        let copied = self.listing.headers().rev().take_while(|id| Some(*id) > known).find(has_copy);
+        let known = copied.or(known);
         let beyond = |(id, _): &(SegmentId, _)| id.is_hot() && Some(*id) > known;
         for (id, _) in self.listing.segments().rev().filter(beyond) {
             let mut scanner = self.scanner(id)?;
@@ -99,18 +122,26 @@ impl Replay<'_> {
     ) -> Result<Tail> {
         let mut scanner = self.scanner(id)?;
         let marker = self.marker.filter(|marker| SegmentId::of(marker.synced) == id);
-        let confirmed = marker.map_or(0, |marker| address::offset(marker.synced)).max(start);
+        let copies = headers::read(self.dir, self.listing, id, self.salt);
+        let confirmed = marker.map_or(0, |marker| address::offset(marker.synced));
+        let confirmed = confirmed.max(start).max(headers::end(&copies));
         let cut_short = scanner.len < marker.map_or(0, |marker| marker.file_len).max(start);
         let mut tail = Tail { id, confirmed, end: start, sealed: false, trimmed: None };
 
         while !tail.sealed {
             let (offset, address) = (tail.end, id.address(tail.end));
-            let header = scanner.header(offset)?;
+            let (stored, copy) = (scanner.header(offset)?, copies.get(&offset).copied());
+            let header = stored.or(copy);
             if let Some(header) = header
                 && header.covers(scanner.data(offset, &header)?)
             {
+                if copy.is_none() {
+                    self.flaws.to_copy.push((address, header));
+                } else if stored.is_none() {
+                    self.flaws.to_rewrite.push((address, header));
+                }
                 // A salvage must list all that would stop a start, or a repair would leave it be.
-                if self.lost.is_some() && !scanner.is_intact(offset)? {
+                if self.lost.is_some() && copy.is_none() && !scanner.is_intact(offset)? {
                     let what = format!("a flipped bit at offset {offset} was corrected");
                     self.damage(id, what, None)?;
                 }
@@ -142,16 +173,18 @@ impl Replay<'_> {
             if let Some(header) = header
                 && let Op::Entry(entry) = header.op
             {
-                let (group, index) = (header.group, entry.index);
+                let group = header.group;
                 let data = Bytes::copy_from_slice(scanner.data(offset, &header)?);
                 let location = record::data_location(address, header.data_len);
-                if wanted(group, address) {
-                    let what = format!(
-                        "entry {index} of group {group}, at offset {offset}, fails its checksum"
-                    );
+                if self.lost.is_none() {
+                    self.note_damaged(group, Slot { id: entry, location }, Some(header), &data);
+                    self.index.apply(group, header.op, location);
+                    self.bytes += header.record_size();
+                } else if wanted(group, address) {
+                    let what = describe(group, entry, address);
                     self.damage(id, what, Some((group, Entry { id: entry, data, location })))?;
                     // It still replaced what the group had at that index.
-                    self.index.apply(group, Op::Truncate(index), location);
+                    self.index.apply(group, Op::Truncate(entry.index), location);
                 }
                 tail.end += header.record_size();
             } else if let Some((next, _)) = scanner.next_header(offset + record::ALIGN as u64)? {
@@ -173,6 +206,48 @@ impl Replay<'_> {
         Ok(tail)
     }
 
+    /// Checks the entries that the manifest lists, which lie before the point of replay.
+    pub(super) fn verify(&mut self, manifest: &Manifest) -> Result<()> {
+        let mut slots: Vec<(GroupId, Slot)> = Vec::new();
+        for (group, saved) in &manifest.groups {
+            slots.extend(saved.entries.iter().map(|slot| (*group, *slot)));
+        }
+        slots.sort_unstable_by_key(|(_, slot)| slot.location);
+        let segment = |(_, slot): &(GroupId, Slot)| slot.location.segment();
+        for run in slots.chunk_by(|one, next| segment(one) == segment(next)) {
+            let mut scanner = self.scanner(segment(&run[0]))?;
+            for &(group, slot) in run {
+                let offset = address::offset(slot.location.at) - HEADER_BYTES as u64;
+                let header = scanner.header_or_mended(offset)?;
+                let data = header.map(|header| scanner.data(offset, &header)).transpose()?;
+                let data = data.unwrap_or_default();
+                if !header.is_some_and(|header| header.covers(data)) {
+                    self.note_damaged(group, slot, header, &Bytes::copy_from_slice(data));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note_damaged(&mut self, group: GroupId, slot: Slot, header: Option<Header>, data: &Bytes) {
+        let address = slot.location.at - HEADER_BYTES as u64;
+        let name = Name::Segment(slot.location.segment());
+        let error = self.dir.damaged(name, describe(group, slot.id, address));
+        let if_intact =
+            self.find_blobs.and_then(|find| blob::checksum_if_intact(data, &find(data)));
+        match header.filter(|header| Some(header.data_checksum) == if_intact) {
+            Some(header) => {
+                tracing::error!(%error, "only messages in it are damaged, so the rest is kept");
+                let header = Header::new(group, header.op, header.synced.into(), data);
+                self.flaws.to_rewrite.push((address, header));
+            }
+            None => {
+                self.index.damaged.insert(slot.location.at);
+                self.flaws.entries.insert(slot.location.at, error);
+            }
+        }
+    }
+
     pub(super) fn damage(
         &mut self,
         id: SegmentId,
@@ -184,4 +259,9 @@ impl Replay<'_> {
         lost.push(Loss { error, entry });
         Ok(())
     }
+}
+
+fn describe(group: GroupId, EntryId { index, .. }: EntryId, address: u64) -> String {
+    let offset = address::offset(address);
+    format!("entry {index} of group {group}, at offset {offset}, fails its checksum")
 }

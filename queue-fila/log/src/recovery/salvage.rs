@@ -57,6 +57,7 @@ pub(crate) fn salvage(dir: Directory) -> Result<Opened> {
         }
     }
     let trimmed = replay.run(from)?.and_then(|tail| tail.trimmed);
+    let copied_headers = replay.flaws.to_rewrite.into_iter().collect();
 
     // A missing segment stays in the table, so that a read reports damage and not a move.
     let mut segments = found.segments(|_| true);
@@ -68,13 +69,14 @@ pub(crate) fn salvage(dir: Directory) -> Result<Opened> {
     let groups = recovered.groups();
     let options = Options::default();
     let segment_bytes = options.segment_bytes.into();
-    let mut shared = recovered.into_shared(dir, options, segment_bytes);
+    let mut shared =
+        Shared { copied_headers, ..recovered.into_shared(dir, options, segment_bytes) };
     shared.memory.get_mut().stop = Some(Stop::ReadOnly);
     drop_damaged_entries(&shared, &mut lost);
     Ok(Opened {
         shared,
         lock,
-        recovery: Recovery { groups, trimmed, rebuilt: Vec::new(), lost, cold_blobs },
+        recovery: Recovery { groups, trimmed, lost, cold_blobs, ..Recovery::default() },
     })
 }
 

@@ -39,9 +39,18 @@ impl Scanner {
     }
 
     pub(super) fn header(&mut self, offset: u64) -> Result<Option<Header>> {
-        let (tag, salvaging) = (self.tag(offset), self.salvaging);
+        let tag = self.tag(offset);
+        match self.salvaging {
+            true => self.header_or_mended(offset),
+            false => Ok(Header::decode(self.bytes(offset, HEADER_BYTES)?, tag)),
+        }
+    }
+
+    /// The header at `offset`, even if it has one flipped bit.
+    pub(super) fn header_or_mended(&mut self, offset: u64) -> Result<Option<Header>> {
+        let tag = self.tag(offset);
         let bytes = self.bytes(offset, HEADER_BYTES)?;
-        Ok(Header::decode(bytes, tag).or_else(|| salvaging.then(|| Header::mend(bytes, tag))?))
+        Ok(Header::decode(bytes, tag).or_else(|| Header::mend(bytes, tag)))
     }
 
     /// Whether the header at `offset` is right as it stands.

@@ -3,6 +3,8 @@
 //! Locks are taken in the order `checkpoint`, `writer`, `next`, `files`, `memory`. No I/O is done
 //! and no callback runs under `memory`, so whatever takes only that never waits for the disk.
 
+mod mend;
+mod pace;
 mod pages;
 mod reader;
 mod recycler;
@@ -10,19 +12,20 @@ mod schedule;
 mod space;
 mod writer;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
 use bytes::Bytes;
+use pace::Pace;
 pub(crate) use pages::Pages;
 use parking_lot::{Condvar, Mutex};
 pub(crate) use reader::OpenFiles;
-pub(crate) use recycler::NextSegment;
-use recycler::Stock;
+pub(crate) use recycler::{NextSegment, Stock};
 pub(crate) use schedule::{Outcome, Schedule};
 use space::Reading;
-pub use space::Usage;
+pub use space::{Purpose, Usage};
 use writer::{Batch, Queued};
 pub(crate) use writer::{Waiter, Writer};
 
@@ -32,7 +35,7 @@ use crate::checkpoint::Stored;
 use crate::directory::Directory;
 use crate::format::Identity;
 use crate::index::Index;
-use crate::record::{self, HEADER_BYTES, Op};
+use crate::record::{self, HEADER_BYTES, Header, Op};
 use crate::segments::Segments;
 use crate::{Error, GroupId, Options, Result};
 
@@ -43,6 +46,8 @@ pub(crate) struct Shared {
     pub(crate) identity: Identity,
     pub(crate) options: Options,
     pub(crate) segment_bytes: u64,
+    /// In a salvage, which writes nothing back, the headers that only have copies, by address.
+    pub(crate) copied_headers: BTreeMap<u64, Header>,
     /// False if the caller drives the writer and the recycler.
     pub(crate) threaded: bool,
     /// Locked for the whole of a checkpoint cycle.
@@ -75,6 +80,9 @@ pub(crate) struct Memory {
     pub(crate) appended: u64,
     /// How many of those are on disk.
     pub(crate) synced: u64,
+    /// The address after the last of them.
+    pub(crate) synced_end: u64,
+    pub(crate) pace: Pace,
     /// Whether nothing was written since the marker.
     pub(crate) idle: bool,
     pub(crate) stop: Option<Stop>,

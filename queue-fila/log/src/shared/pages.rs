@@ -23,6 +23,10 @@ impl Pages {
     pub(crate) fn new() -> Self {
         Self(LruCache::new(MAX_PAGES))
     }
+
+    pub(super) fn clear(&mut self) {
+        self.0.clear();
+    }
 }
 
 impl Shared {

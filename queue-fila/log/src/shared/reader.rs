@@ -58,7 +58,8 @@ impl Shared {
         };
         let data = self.fill(cached, whole, |i, bytes| {
             let tag = record::tag(self.identity.salt, whole(i).at);
-            let header = Header::decode(&bytes, tag).or_else(|| {
+            let copy = || self.copied_headers.get(&whole(i).at).copied();
+            let header = Header::decode(&bytes, tag).or_else(copy).or_else(|| {
                 let error = self.damaged(whole(i), "have a flipped bit in their header");
                 Header::mend(&bytes, tag).inspect(|_| tracing::warn!(%error, "read past a fault"))
             })?;

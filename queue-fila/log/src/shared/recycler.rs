@@ -1,9 +1,12 @@
-//! Frees retired segments and has the next one ready, away from the writer's thread.
+//! Frees retired segments and has the next one ready, away from the writer's thread. It also syncs
+//! the copies of headers, which no commit waits for.
 //!
 //! A sync into blocks that were written before changes no metadata, and costs about half as much.
 //! So retired segments are kept as spares, and when there is none, one is filled with zeros.
 
-use std::time::Instant;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use super::{Memory, Shared};
 use crate::Result;
@@ -19,11 +22,19 @@ const ZEROS: [u8; 16 << 10] = [0; _];
 const LARGE_COMMIT_BYTES: u64 = STRIDE_BYTES as u64;
 /// The least that a commit writes to the disk, however small it is.
 const PAGE_BYTES: u64 = 4 << 10;
+/// How long the copies of headers stay unsynced, or ten commits if those take longer.
+const HEADERS_SYNC: Duration = Duration::from_millis(200);
+
+/// A hot segment's file, and the one for the copies of its headers.
+pub(crate) struct SegmentFiles {
+    pub(super) records: Handle,
+    pub(super) headers: Handle,
+}
 
 /// The segment that the writer will begin next, and its file if that is in place.
 pub(crate) struct NextSegment {
     pub(crate) id: SegmentId,
-    pub(crate) file: Option<Handle>,
+    pub(crate) file: Option<SegmentFiles>,
 }
 
 /// The written files that wait to become segments.
@@ -40,9 +51,22 @@ pub(crate) struct Stock {
     mean_commit: u64,
     wanted: bool,
     called: bool,
+    /// The segments whose headers have unsynced copies, and when those are due.
+    unsynced_headers: Option<(BTreeSet<SegmentId>, Instant)>,
+    /// The segments that no start replays, and whose headers still have copies.
+    unreplayed: Range<SegmentId>,
 }
 
 impl Stock {
+    /// `first` is the segment in which a replay begins.
+    pub(crate) fn new(first: SegmentId) -> Self {
+        Self { unreplayed: first..first, ..Self::default() }
+    }
+
+    pub(crate) fn set_first_replayed(&mut self, first: SegmentId) {
+        self.unreplayed.end = first;
+    }
+
     pub(crate) fn files(&self) -> u64 {
         self.spares.len() as u64 + u64::from(self.ready)
     }
@@ -83,12 +107,38 @@ impl Shared {
         self.wake_recycler.notify_one();
     }
 
+    /// Has the copies of a segment's headers synced soon.
+    pub(super) fn sync_headers_later(&self, id: SegmentId) {
+        let memory = &mut *self.memory.lock();
+        let (segments, _) = memory.stock.unsynced_headers.get_or_insert_with(|| {
+            self.wake_recycler.notify_one();
+            (BTreeSet::new(), (self.options.now)() + HEADERS_SYNC.max(10 * memory.pace.usual()))
+        });
+        segments.insert(id);
+    }
+
+    /// Syncs the copies of headers if they are due, or in any case `at_once`.
+    pub(crate) fn sync_headers(&self, at_once: bool) {
+        let is_due = |(_, due): &mut (_, Instant)| at_once || *due <= (self.options.now)();
+        let due = self.memory.lock().stock.unsynced_headers.take_if(is_due);
+        for id in due.into_iter().flat_map(|(segments, _)| segments) {
+            // A checkpoint may have made the file needless since.
+            let Ok(file) = self.dir.open(Name::Headers(id), Mode::Read) else { continue };
+            if let Some(error) = file.sync(Barrier::Marker).err().filter(|it| !it.is_disk_full()) {
+                self.fail(&error);
+            }
+        }
+    }
+
     /// The recycler's thread.
     pub(crate) fn run_recycler(&self) {
         let mut memory = self.memory.lock();
         while memory.stop.is_none() {
             if std::mem::take(&mut memory.stock.called) {
                 parking_lot::MutexGuard::unlocked(&mut memory, || self.tidy());
+            } else if let Some((_, due)) = memory.stock.unsynced_headers {
+                let left = due.saturating_duration_since((self.options.now)());
+                memory.stock.called |= self.wake_recycler.wait_for(&mut memory, left).timed_out();
             } else {
                 self.wake_recycler.wait(&mut memory);
             }
@@ -96,12 +146,28 @@ impl Shared {
     }
 
     pub(crate) fn tidy(&self) {
-        match self.free_retired().and_then(|()| self.prepare_next()) {
+        self.sync_headers(false);
+        let freed = self.free_headers().and_then(|()| self.free_retired());
+        match freed.and_then(|()| self.prepare_next()) {
             // The log can go on without spares, and a restart removes what was left behind.
             Err(error) if self.memory.lock().stop.is_none() => {
                 tracing::warn!(%error, "cannot free or prepare a segment");
             }
             _ => {}
+        }
+    }
+
+    fn free_headers(&self) -> Result<()> {
+        loop {
+            let mut memory = self.memory.lock();
+            memory.running()?;
+            let id = memory.stock.unreplayed.start;
+            if id >= memory.stock.unreplayed.end {
+                return Ok(());
+            }
+            memory.stock.unreplayed.start = id.next();
+            drop(memory);
+            self.dir.remove(Name::Headers(id))?;
         }
     }
 
@@ -161,6 +227,7 @@ impl Shared {
             }
             file.sync(Barrier::Segment)?;
             self.pause(started.elapsed())?;
+            self.sync_headers(false);
         }
         let number = self.memory.lock().stock.unused_number();
         self.dir.rename(Name::SpareDraft, Name::Spare(number))?;
@@ -171,7 +238,7 @@ impl Shared {
     }
 
     /// Gives the writer the file for a new segment. It never waits for zeros to be written.
-    pub(crate) fn begin_segment(&self, id: SegmentId) -> Result<Handle> {
+    pub(crate) fn begin_segment(&self, id: SegmentId) -> Result<SegmentFiles> {
         let mut next = self.next.lock();
         assert_eq!(next.id, id, "hot segments are begun in order");
         let (file, written) = match next.file.take() {
@@ -192,15 +259,16 @@ impl Shared {
     }
 
     /// Makes a spare, or else an empty file, into the segment `id`, durably.
-    fn place(&self, id: SegmentId, spare: Option<u32>) -> Result<Handle> {
+    fn place(&self, id: SegmentId, spare: Option<u32>) -> Result<SegmentFiles> {
         if let Some(number) = spare {
             self.dir.rename(Name::Spare(number), Name::Segment(id))?;
         }
         let file = self.dir.open(Name::Segment(id), Mode::Write)?;
         file.set_len(self.segment_bytes)?;
         file.sync(Barrier::Segment)?;
+        let headers = self.dir.create(Name::Headers(id))?;
         self.dir.sync(Barrier::SegmentName)?;
-        Ok(file)
+        Ok(SegmentFiles { records: file, headers })
     }
 
     /// Deletes spares until `bytes` are free or none is left, and returns how many bytes are free.

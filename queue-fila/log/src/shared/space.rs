@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Memory, Shared};
+use super::Shared;
 use crate::Result;
 
 /// How long a measurement stands. Appends since then are subtracted from it.
@@ -25,6 +25,29 @@ pub struct Usage {
     pub free_bytes: u64,
 }
 
+/// What space is wanted for. Each later kind may take more of the reserve, which is the next
+/// checkpoint and four segments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// New messages, on the node that admits them.
+    Admission,
+    /// Messages that another node has admitted.
+    Replication,
+    /// Another node's entries without messages, and its snapshots. Both lead to free space.
+    CatchingUp,
+}
+
+impl Purpose {
+    /// The segments that it must leave, for the acks of a drain and for compaction's copies.
+    fn segments_left(self) -> u64 {
+        match self {
+            Self::Admission => 4,
+            Self::Replication => 3,
+            Self::CatchingUp => 2,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Reading {
     taken: Instant,
@@ -35,33 +58,41 @@ pub(crate) struct Reading {
     pub(crate) free: u64,
     /// What could be appended without touching the reserve.
     pub(crate) room: u64,
+    /// The same, if only the next checkpoint's space were kept.
+    spare: u64,
 }
 
 impl Shared {
-    /// The space kept from enqueues: the next checkpoint, and four segments for the acks of a
-    /// drain, for compaction's copies and for what was admitted before the space ran short.
-    fn reserve(&self, memory: &Memory) -> u64 {
-        memory.schedule.next_checkpoint_bound(memory.appended) + 4 * self.segment_bytes
-    }
-
     pub(crate) fn measure(&self) -> Result<Reading> {
         let synced = self.memory.lock().synced;
         let free = self.dir.space()?.free;
         let mut memory = self.memory.lock();
         let usable = free + memory.stock.files() * self.segment_bytes;
-        let room = usable.saturating_sub(self.reserve(&memory));
-        let reading =
-            Reading { taken: (self.options.now)(), synced, appended: memory.appended, free, room };
+        let spare = usable.saturating_sub(memory.schedule.next_checkpoint_bound(memory.appended));
+        let room = spare.saturating_sub(Purpose::Admission.segments_left() * self.segment_bytes);
+        let reading = Reading {
+            taken: (self.options.now)(),
+            synced,
+            appended: memory.appended,
+            free,
+            room,
+            spare,
+        };
         Ok(*memory.space.insert(reading))
     }
 
     pub(crate) fn room(&self) -> u64 {
+        self.room_for(Purpose::Admission)
+    }
+
+    pub(crate) fn room_for(&self, purpose: Purpose) -> u64 {
         let now = (self.options.now)();
         let recent = self.memory.lock().space.filter(|last| now - last.taken < FRESH_FOR);
         let Some(reading) = recent.or_else(|| self.measure().ok()) else { return 0 };
         let appended = self.memory.lock().appended;
         // An append takes space, and adds as much to the reserve.
-        reading.room.saturating_sub((appended - reading.synced) + (appended - reading.appended))
+        let taken = (appended - reading.synced) + (appended - reading.appended);
+        reading.spare.saturating_sub(taken + purpose.segments_left() * self.segment_bytes)
     }
 
     /// Whether the room may run out before `bytes` more are appended. It goes in steps: a spare that

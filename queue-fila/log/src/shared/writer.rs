@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::Shared;
+use super::recycler::SegmentFiles;
 use crate::address::{self, SegmentId};
 use crate::directory::Handle;
 use crate::disk::Barrier;
 use crate::marker::Marker;
 use crate::record::{self, ALIGN, Header, Op};
-use crate::{GroupId, Result};
+use crate::{GroupId, Result, headers};
 
 /// How long the log is quiet before the marker is written.
 const IDLE_AFTER: Duration = Duration::from_millis(50);
@@ -34,24 +35,26 @@ pub(crate) struct Queued {
 pub(crate) struct Writer {
     marker: Handle,
     /// A segment is opened by its first record.
-    segment: Option<(SegmentId, Handle)>,
+    segment: Option<(SegmentId, SegmentFiles)>,
     synced: u64,
+    /// The length of its file of headers.
+    copied: u64,
 }
 
 impl Writer {
     pub(crate) fn new(marker: Handle) -> Self {
-        Self { marker, segment: None, synced: 0 }
+        Self { marker, segment: None, synced: 0, copied: 0 }
     }
 
     /// Writes and syncs records that follow each other in one segment.
     fn write(&mut self, shared: &Shared, records: &[Queued]) -> Result<()> {
         let id = SegmentId::of(records[0].address);
         let start = address::offset(records[0].address);
-        let file = match &self.segment {
+        let SegmentFiles { records: file, headers: copies } = match &self.segment {
             Some((open, file)) if *open == id => file,
             _ => {
                 let file = shared.begin_segment(id)?;
-                self.synced = id.address(0);
+                (self.synced, self.copied) = (id.address(0), 0);
                 self.mark(shared)?;
                 &self.segment.insert((id, file)).1
             }
@@ -83,6 +86,8 @@ impl Writer {
             observe(started.elapsed(), bytes);
         }
         self.synced += bytes;
+        self.copied = headers::append(copies, self.copied, &headers)?;
+        shared.sync_headers_later(id);
         Ok(())
     }
 
@@ -127,6 +132,9 @@ impl Shared {
                 Ok(()) => {
                     let mut memory = self.memory.lock();
                     let bytes = appended - std::mem::replace(&mut memory.synced, appended);
+                    let more_wait = !memory.batch.records.is_empty();
+                    memory.pace.note_commit((self.options.now)(), more_wait);
+                    memory.synced_end = memory.synced_end.max(writer.synced);
                     evicted = memory.cache.evict(self.options.cache_bytes, writer.synced);
                     if memory.stock.note_commit(bytes, self.segment_bytes) {
                         self.call_recycler(&mut memory);

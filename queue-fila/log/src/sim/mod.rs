@@ -127,9 +127,10 @@ impl Stepper {
         self.0.shared.commit();
     }
 
-    /// Writes the marker, as the writer does when the log goes quiet.
+    /// Writes the marker and syncs the copies of headers, as happens when the log goes quiet.
     pub fn mark_idle(&self) {
         self.0.shared.mark_idle();
+        self.0.shared.sync_headers(true);
     }
 
     /// Frees retired segments and prepares the next one.

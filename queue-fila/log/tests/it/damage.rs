@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use fila_log::disk::Barrier;
 use fila_log::sim::SimDisk;
-use fila_log::{Error, Log};
+use fila_log::{Error, Log, Options, Vote};
 
 use crate::model::{Command, Node, Queues, disk_with, find, id, message, options, wait_until};
 
@@ -54,7 +54,7 @@ fn no_flipped_bit_changes_what_is_served() {
     let (files, queues) = sample();
     let mut rng = Rng::with_seed(1);
     let mut reported = 0;
-    for (name, bytes) in &files {
+    for (name, bytes) in files.iter().filter(|(_, bytes)| !bytes.is_empty()) {
         for round in 0..40 {
             let mut files = files.clone();
             let at = rng.usize(..if round < 10 { bytes.len().min(64) } else { bytes.len() });
@@ -144,6 +144,9 @@ fn a_fault_in_the_last_write_is_trimmed_and_the_log_goes_on() {
     let (mut files, _) = killed();
     let (name, at) = find(&files, message(2, 100));
     files.get_mut(&name).unwrap()[at] ^= 1;
+    // Its header is copied only after its sync.
+    let copies = files.get_mut(&name.replace(".log", ".headers")).unwrap();
+    copies.truncate(copies.len() - 64);
     let mut node = Node::open(&disk_with(&files), options(16384)).unwrap();
     assert!(node.recovery.trimmed.as_ref().unwrap().file.ends_with(name));
     assert_eq!(node.log.group(1).last(), Some(id(1, 1)));
@@ -196,4 +199,60 @@ fn compaction_reports_a_damaged_blob_and_does_not_launder_it() {
     node.commit(1, &[Command::Ack(message(5, 200))]);
     assert!(node.checkpoint().damaged.is_empty());
     assert!(!node.assert_survives_power_loss().disk.files().contains_key(&name));
+}
+
+#[test]
+fn a_synced_tail_that_reads_as_zeros_is_damage_even_without_a_marker() {
+    let (files, queues) = killed();
+    for serial in 0..3 {
+        let mut files = files.clone();
+        let (name, at) = find(&files, message(serial, 100));
+        files.get_mut(&name).unwrap()[at..].fill(0);
+        assert!(!survives(&files, &queues, &name), "from message {serial} on");
+    }
+}
+
+#[test]
+fn a_vote_outlasts_the_loss_of_either_copy() {
+    let mut node = Node::new(16384);
+    let vote = Vote { term: 7, node: 3, committed: false };
+    node.log.group(1).save_vote(vote, |_| {});
+    node.log.flush().unwrap();
+    node.disk.kill();
+    for name in ["0000000002.log", "0000000002.headers"] {
+        let mut files = node.disk.files();
+        files.get_mut(name).unwrap().fill(0);
+        // The start makes the second copy again, so the other can then be lost.
+        node = Node::open(&disk_with(&files), options(16384)).unwrap();
+        assert_eq!(node.log.group(1).vote(), Some(vote), "without {name}");
+        node.disk.power_loss();
+    }
+}
+
+#[test]
+fn with_peers_any_segment_can_be_lost_and_mended_from_another_copy() {
+    let (files, queues) = sample();
+    let (intact, _) = Log::open_on(disk_with(&files).mount(), options(4096)).unwrap();
+    let mut mended_entries = 0;
+    for name in files.keys().filter(|name| is_segment(name)) {
+        let disk = disk_with(&files);
+        disk.replace(name, None);
+        let with_peers = Options { has_peers: true, ..options(4096) };
+        let (log, _) = Log::open_on(disk.mount(), with_peers).unwrap();
+        for group in log.groups() {
+            for id in log.group(group).damaged() {
+                let copy = intact.group(group).entries(id.index..id.index + 1, 0).unwrap();
+                log.group(group).mend(&[(id, copy[0].data.clone())]).unwrap();
+                mended_entries += 1;
+            }
+            assert_eq!(log.group(group).damaged(), []);
+        }
+        let blobs = queues.0.values().flat_map(|queue| queue.messages.values());
+        for blob in blobs.filter(|blob| log.read(**blob).is_err()) {
+            log.mend(&[(*blob, intact.read(*blob).unwrap())]).unwrap();
+        }
+        disk.power_loss();
+        assert!(survives(&disk.files(), &queues, name), "{name} is still damaged");
+    }
+    assert!(mended_entries > 10, "only {mended_entries} entries were lost");
 }

@@ -48,6 +48,9 @@ fn a_flipped_bit_in_a_header_loses_nothing() {
     let (mut files, expected) = sample();
     let (name, middle) = find(&files, message(72, 200));
     files.get_mut(&name).unwrap()[middle - 100 - 13 - 30] ^= 4;
+    assert_eq!(Node::open(&disk_with(&files), Default::default()).unwrap().queues, expected);
+    // Without its copy, only a salvage corrects it.
+    files.remove(&name.replace(".log", ".headers"));
     assert!(Node::open(&disk_with(&files), Default::default()).is_err());
     let (_, queues, recovery) = salvage(&files);
     let [finding] = &recovery.lost[..] else { panic!("{:?}", recovery.lost) };
@@ -129,7 +132,7 @@ fn no_damage_makes_a_salvage_fail_or_yield_wrong_bytes() {
     for seed in 0..150 {
         let mut rng = Rng::with_seed(seed);
         let mut files = files.clone();
-        for bytes in files.values_mut() {
+        for bytes in files.values_mut().filter(|bytes| !bytes.is_empty()) {
             let (start, len) = (rng.usize(..bytes.len()), rng.usize(..600));
             let end = bytes.len().min(start + len);
             match rng.u8(..8) {
