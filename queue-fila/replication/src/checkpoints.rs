@@ -48,8 +48,8 @@ async fn write(storage: &Storage, groups: &Arc<Groups>) -> anyhow::Result<()> {
     let (bytes, moved, retired) =
         (report.checkpoint_bytes, report.moved_bytes, report.retired_segments);
     tracing::debug!(bytes, moved, retired, took = ?started.elapsed(), "wrote a checkpoint");
-    if let Some(damage) = report.damaged.into_iter().next() {
-        storage.shutdown.fail(damage);
+    if !report.damaged.is_empty() {
+        storage.suspects.scrub.notify_one();
     }
     Ok(())
 }

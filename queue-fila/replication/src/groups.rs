@@ -14,17 +14,14 @@ use crate::{
     transport::Mesh,
 };
 
-/// The group that every node is in, and that a cluster is founded with. The others are numbered
-/// from 1.
-pub const META_GROUP: u64 = 0;
 /// A group of the log that has no entries. The `node` of its vote is the cluster that was joined.
 pub const IDENTITY: u64 = u64::MAX;
 /// How many groups stop at a time.
 const AT_ONCE: usize = 256;
 
 pub struct Groups {
-    storage: Storage,
-    mesh: Arc<Mesh>,
+    pub(crate) storage: Storage,
+    pub(crate) mesh: Arc<Mesh>,
     running: RwLock<BTreeMap<u64, Arc<Consensus>>>,
     /// What the log held at the start, of the groups that are not running yet.
     recovered: Mutex<BTreeMap<u64, RecoveredGroup>>,
@@ -57,6 +54,9 @@ impl Groups {
             replica = self.storage.executor.spawn(load).await??;
         }
         let group = Group::start(id, &self.storage, &self.mesh, replica).await?;
+        if group.is_damaged() {
+            self.mesh.status.lock().damage.groups.insert(id);
+        }
         self.running.write().insert(id, Arc::clone(&group));
         self.started.notify_waiters();
         Ok(group)
@@ -67,6 +67,7 @@ impl Groups {
         let group = self.running.write().remove(&id);
         if let Some(group) = group {
             group.stop().await;
+            self.mesh.status.lock().damage.groups.remove(&id);
             self.storage.log.remove_group(id);
         }
     }

@@ -13,7 +13,8 @@ use fila_log::Vote;
 use tokio::sync::{Mutex, oneshot};
 
 use crate::{
-    groups::{IDENTITY, META_GROUP},
+    format::entry::META_GROUP,
+    groups::IDENTITY,
     raft::Consensus,
     storage::Storage,
     transport::{MemberId, Mesh},

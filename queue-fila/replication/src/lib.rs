@@ -1,5 +1,5 @@
 //! Raft groups over a node's log: the transport between nodes, failure detection, elections,
-//! changes of members, snapshots, checkpoints and recovery.
+//! changes of members, snapshots, checkpoints, recovery and the healing of damage.
 //!
 //! A group replicates any [`Machine`]. The layer above says which groups there are and who should
 //! be in them, through a [`Planner`], and takes the calls that are not Raft's, as a [`Service`].
@@ -12,6 +12,7 @@ mod checkpoints;
 mod executor;
 pub mod format;
 mod groups;
+mod healing;
 mod identity;
 mod listener;
 mod machine;
@@ -23,14 +24,16 @@ pub mod transport;
 
 pub use checkpoints::write_checkpoints;
 pub use executor::{Chunks, Executor};
-pub use groups::{Groups, IDENTITY, META_GROUP};
+pub use format::entry::META_GROUP;
+pub use groups::{Groups, IDENTITY};
+pub use healing::{heal, is_lost};
 pub use identity::Identity;
 pub use listener::{Greeted, Listener, Service};
 pub use machine::{Machine, View};
 pub use raft::{
     Captured, Consensus, Deposed, Group, GroupStatus, Hold, LeaderGuard, Replica, deposed,
 };
-pub use shutdown::{Shutdown, is_damage, stopping};
+pub use shutdown::{Remedy, Shutdown, is_damage, stopping};
 pub use storage::Storage;
 pub use supervisor::{Plan, Planner, Plans, step_down, supervise};
 pub use transport::{HEARTBEAT, MemberId, Mesh, Network, NodeId, Peer};

@@ -2,19 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anyhow::Context;
 use bytes::Bytes;
 use felix_fila_wire::fila::{Code, WireError};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     groups::Groups,
+    healing,
     identity::Identity,
     raft::{Consensus, RaftCall, SnapshotHead},
     transport::{
-        Call, Hello, MemberId, Mesh, NodeId, Purpose, Stream, VERSION, encode, read_json,
-        serve_calls, write_json,
+        Call, HEARTBEAT, Hello, MemberId, Mesh, NodeId, Purpose, Status, Stream, VERSION, encode,
+        read_json, serve_calls, write_json,
     },
 };
 
@@ -65,12 +67,8 @@ impl<S: Service> Listener<S> {
     pub async fn greet(&self, mut stream: Stream) -> Result<Greeted, WireError> {
         let hello: Hello = read_json(&mut stream).await?;
         let verdict = self.check(&hello, hello.cluster);
-        let status = || {
-            let mut status = self.mesh.status.lock();
-            let known = if hello.to.1.is_some() { status.leads_version } else { 0 };
-            status.since(known)
-        };
-        write_json(&mut stream, verdict.clone().map(|()| status())).await?;
+        let known = if hello.to.1.is_some() { self.mesh.status.lock().leads_version } else { 0 };
+        write_json(&mut stream, verdict.clone().map(|()| self.status(known))).await?;
         verdict.map(|()| Greeted { hello, stream })
     }
 
@@ -86,11 +84,18 @@ impl<S: Service> Listener<S> {
                 Ok(())
             }
             Ok(Purpose::Snapshot(head)) => self.install(&hello, head, stream).await,
+            Ok(Purpose::Replica(group)) => self.export(&hello, group, stream).await,
             Err(_) => self.service.serve(hello.purpose, stream).await,
         };
         if let Err(error) = outcome {
             tracing::warn!(from, "a transfer between nodes failed: {error:#}");
         }
+    }
+
+    /// This node's status, for a peer that has the version `known` of its leads.
+    fn status(&self, known: u64) -> Status {
+        let synced = self.groups.storage.log.synced();
+        Status { synced, ..self.mesh.status.lock().since(known) }
     }
 
     /// Whether the node that said `hello` may talk to this one, now that it is in `cluster`. The
@@ -115,6 +120,8 @@ impl<S: Service> Listener<S> {
             refuse(Code::UNAVAILABLE, "it has a new data directory")
         } else if self.service.is_removed(hello.from, hello.rebuilding) {
             refuse(Code::NOT_FOUND, "it knows this node as removed")
+        } else if mesh.is_outdated(hello.from, hello.start) {
+            refuse(Code::STORAGE, "it has seen this node's log go further")
         } else {
             Ok(())
         }
@@ -129,12 +136,15 @@ impl<S: Service> Listener<S> {
         match serde_json::from_slice::<Call<RaftCall>>(&call) {
             Ok(Call::Heartbeat { cluster, leads_version }) => {
                 self.check(&hello, cluster)?;
-                let status = self.mesh.status.lock().since(leads_version);
-                encode(status)
+                encode(self.status(leads_version))
+            }
+            Ok(Call::Fetch { cluster, group, wanted }) => {
+                self.identity.join(cluster).await?;
+                healing::answer(&self.groups, group, wanted).await
             }
             Ok(Call::Raft { cluster, group: id, call }) => {
                 let group = self.group(cluster, id).await?;
-                // An idle group's leader sends nothing, so Raft's own lease cannot protect it.
+                // An idle group's leader sends nothing, so heartbeats stand in for Raft's lease.
                 let led_by_other = || {
                     let leader = self.mesh.leader_of(id);
                     leader.is_some_and(|(peer, _)| peer.member() != Some(hello.from))
@@ -160,12 +170,28 @@ impl<S: Service> Listener<S> {
         Ok(())
     }
 
-    /// The group that a Raft message is for. A blank node joins the cluster of the first that it gets.
+    async fn export(&self, hello: &Hello, group: u64, stream: Stream) -> anyhow::Result<()> {
+        self.identity.join(hello.cluster).await?;
+        let group = self.groups.get(group).context("the group is not running here")?;
+        Ok(group.send_replica(stream).await?)
+    }
+
+    /// The group that a Raft message is for, if this node takes part in it. A blank node joins the
+    /// cluster of the first that it gets.
     async fn group(&self, cluster: Option<u64>, id: u64) -> Result<Arc<Consensus>, WireError> {
         self.identity.join(cluster).await?;
-        let started = timeout(NEW_GROUP, self.groups.wait_for(id)).await;
-        started.map_err(|_| {
-            WireError::refused(Code::UNAVAILABLE, "the node has not started that group")
-        })
+        let started = async {
+            while !self.mesh.may_take_part() {
+                sleep(HEARTBEAT / 10).await;
+            }
+            self.groups.wait_for(id).await
+        };
+        let refuse = |why| Err(WireError::refused(Code::UNAVAILABLE, why));
+        match timeout(NEW_GROUP, started).await {
+            Err(_) => refuse("the node has not started that group"),
+            Ok(group) if group.is_damaged() => refuse("the node's log of that group is damaged"),
+            Ok(_) if self.groups.storage.log.is_hung() => refuse("the node's disk hangs"),
+            Ok(group) => Ok(group),
+        }
     }
 }

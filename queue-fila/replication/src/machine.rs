@@ -21,6 +21,11 @@ pub trait Machine: Send + 'static {
     /// Notes that the blob it knows by `key` has moved, unless it has let go of it since. A
     /// machine without blobs is never told.
     fn relocate(&mut self, _key: u64, _from: Location, _to: Location) {}
+
+    /// Up to `most` of its blobs, in order of key from `first` on.
+    fn blobs_from(&self, _first: u64, _most: usize) -> Vec<(u64, Location)> {
+        Vec::new()
+    }
 }
 
 /// A machine's state at one moment.

@@ -7,6 +7,24 @@ use fila_log::Log;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+/// What a member of a cluster can do by itself about the failure that stopped it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Remedy {
+    /// Open its log again, which finds any damaged entries and takes in those that were mended.
+    #[error("it starts again on its mended log")]
+    Reopen,
+    /// Set its files aside, and join as a new member.
+    #[error("its data directory is an old copy: another node has seen its log go further")]
+    SetAside,
+}
+
+impl Remedy {
+    /// For an error that stopped a running node.
+    pub fn of(error: &anyhow::Error) -> Option<Self> {
+        error.downcast_ref().copied().or(is_damage(error).then_some(Self::Reopen))
+    }
+}
+
 /// A token that is cancelled once the node takes no new work, and the failure that caused that.
 #[derive(Clone)]
 pub struct Shutdown {
@@ -49,9 +67,9 @@ impl Shutdown {
         copy
     }
 
-    /// Whether the node is stopping because its log is damaged.
-    pub fn is_damaged(&self) -> bool {
-        self.failure.lock().as_ref().is_some_and(is_damage)
+    /// What can be done about the failure that is stopping the node.
+    pub fn remedy(&self) -> Option<Remedy> {
+        self.failure.lock().as_ref().and_then(Remedy::of)
     }
 
     /// Takes the failure that stopped the node, if one did.

@@ -14,6 +14,9 @@ use super::{
     unreadable,
 };
 
+/// The group that every node is in, and that a cluster is founded with. The others are numbered
+/// from 1.
+pub const META_GROUP: u64 = 0;
 /// An entry's first byte: nothing follows.
 pub const BLANK: u8 = 0;
 /// [`Members`] follow, as JSON. Any higher byte is the group's machine's to define.

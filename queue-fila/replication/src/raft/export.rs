@@ -15,6 +15,7 @@ use crate::{
         unreadable,
     },
     machine::Machine,
+    storage::Storage,
 };
 
 /// The bytes of blobs that are read at a time.
@@ -26,12 +27,14 @@ fn nowhere(len: u32) -> Location {
 }
 
 impl Captured {
-    /// Writes it out with its blobs. `log` must have been pinned since before the capture.
-    pub fn export(&self, log: &Log, out: &mut dyn Write) -> io::Result<()> {
+    /// Writes it out with its blobs. The log must have been pinned since before the capture. It
+    /// fails at a damaged blob, which is reported as one of `group`.
+    pub fn export(&self, group: u64, storage: &Storage, out: &mut dyn Write) -> io::Result<()> {
         self.write(out, &|location| nowhere(location.len))?;
         let mut records = RecordWriter::new(out);
-        self.read_blobs(log, &mut |key, _, content| {
-            let content = content?;
+        self.read_blobs(&storage.log, &mut |key, _, content| {
+            let content =
+                content.inspect_err(|error| _ = storage.report_blob(group, key, error))?;
             records.put(BLOB, |out| {
                 out.put_varint(key);
                 out.put_sized(&content);

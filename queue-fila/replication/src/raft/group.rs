@@ -2,7 +2,10 @@
 
 use std::{
     ops::Deref,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -26,9 +29,11 @@ use super::{
 };
 use crate::{machine::Machine, storage::Storage, transport::Mesh};
 
-/// For how long after it last heard from its leader a member votes for no other, and after it last
-/// heard from a quorum a leader takes writes.
-const LEASE: Duration = Duration::from_secs(1);
+/// How long openraft waits for a vote, and after it last heard from a quorum lets a leader take
+/// writes. It is only a last resort: the supervisor's timeouts follow what it measures.
+const LEASE: Duration = Duration::from_secs(30);
+/// How long it waits for the answer to a heartbeat, which may come behind a sync.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// A running group, and the state that it has applied.
 pub struct Group<M> {
@@ -41,13 +46,18 @@ pub struct Consensus {
     pub id: u64,
     pub(crate) replica: Shared<dyn Machine>,
     pub(super) raft: openraft::Raft<Types, StateMachine>,
-    pub(super) log: fila_log::Group,
+    pub(crate) log: fila_log::Group,
     pub(super) storage: Storage,
+    pub(crate) mesh: Arc<Mesh>,
+    /// The index of the first entry that was damaged when it started.
+    pub(crate) damaged_from: Option<u64>,
     /// Makes an empty replica of its kind.
     pub(super) spare: fn() -> Box<Replica<dyn Machine>>,
     pub(super) standing: watch::Sender<Standing>,
     /// The applied index at the last checkpoint.
     pub(super) last_cut: AtomicU64,
+    /// On its leader, the log's `appended_bytes` at which a majority will lack room.
+    pub(super) room_until: AtomicU64,
 }
 
 /// Why a node that Raft calls the leader may still not act as one.
@@ -111,7 +121,7 @@ impl<M: Machine> Group<M> {
             enable_tick: false,
             enable_elect: false,
             // Without timers, these only bound the wait for a heartbeat's or a vote's answer.
-            heartbeat_interval: lease * 3 / 4,
+            heartbeat_interval: HEARTBEAT_TIMEOUT.as_millis() as u64,
             election_timeout_min: lease - 1,
             election_timeout_max: lease,
             // The commit index is not stored, so only an election can tell what it was.
@@ -130,6 +140,7 @@ impl<M: Machine> Group<M> {
             LogStore::new(log.clone(), storage.clone()),
             StateMachine::new(replica.clone(), storage.clone()),
         );
+        let damaged_from = store.damaged_from;
         let network = Network::new(id, storage.clone(), mesh.clone());
         let raft =
             openraft::Raft::new(mesh.me, Arc::new(config.validate()?), network, store, machine)
@@ -142,6 +153,9 @@ impl<M: Machine> Group<M> {
             raft,
             log,
             storage: storage.clone(),
+            mesh: mesh.clone(),
+            damaged_from,
+            room_until: AtomicU64::new(u64::MAX),
             spare: || Box::new(Replica::new(M::default())),
             standing: watch::Sender::default(),
             last_cut: AtomicU64::new(0),
@@ -172,6 +186,24 @@ impl Consensus {
     /// Its applied state as it is now. Pin the log first, if its blobs are to be read.
     pub fn capture(&self) -> Captured {
         self.replica.lock().capture()
+    }
+
+    /// Where the blob is that its machine knows by `key`. Pin the log first.
+    pub(crate) fn blob(&self, key: u64) -> Option<fila_log::Location> {
+        let (found, location) = self.replica.lock().machine.blobs_from(key, 1).pop()?;
+        (found == key).then_some(location)
+    }
+
+    /// Whether it started with damaged entries. It then counts as down: it votes for nobody and
+    /// confirms nothing, until they are mended and the node starts again.
+    pub fn is_damaged(&self) -> bool {
+        self.damaged_from.is_some()
+    }
+
+    /// On its leader, the bytes of new messages that this node and a majority have room for.
+    pub fn room(&self) -> u64 {
+        let log = &self.storage.log;
+        log.room().min(self.room_until.load(Relaxed).saturating_sub(log.appended_bytes()))
     }
 
     /// The term in which this node leads, if it does, as far as it knows.

@@ -16,18 +16,27 @@ use tokio::sync::oneshot;
 use super::types::{self, Entry, LogId, Types, Vote};
 use crate::storage::Storage;
 
-/// How much is read at a time, so that replaying a long log takes little memory.
-const READ_BYTES: usize = 4 << 20;
+/// How much is read at a time, so that replaying or sending a long log takes little memory.
+const READ_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(super) struct LogStore {
     group: fila_log::Group,
     storage: Storage,
+    /// The first damaged entry, at which the log seems to end. Such a group writes nothing.
+    pub(super) damaged_from: Option<u64>,
 }
 
 impl LogStore {
     pub(super) fn new(group: fila_log::Group, storage: Storage) -> Self {
-        Self { group, storage }
+        Self { damaged_from: group.damaged().first().map(|id| id.index), group, storage }
+    }
+
+    fn last(&self) -> Option<fila_log::EntryId> {
+        match self.damaged_from {
+            Some(index) => self.group.id_at(index.checked_sub(1)?).or(self.group.purged()),
+            None => self.group.last(),
+        }
     }
 
     /// The indexes of `range` that the log has.
@@ -43,7 +52,7 @@ impl LogStore {
             Bound::Unbounded => u64::MAX,
         };
         let after = |id: Option<fila_log::EntryId>| id.map_or(0, |id| id.index + 1);
-        start.max(after(self.group.purged()))..end.min(after(self.group.last()))
+        start.max(after(self.group.purged()))..end.min(after(self.last()))
     }
 
     /// The first few entries of `range`.
@@ -103,7 +112,7 @@ impl RaftLogStorage<Types> for LogStore {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let (purged, last) = (self.group.purged(), self.group.last());
+        let (purged, last) = (self.group.purged(), self.last());
         Ok(LogState {
             last_purged_log_id: purged.map(types::log_id),
             last_log_id: last.or(purged).map(types::log_id),

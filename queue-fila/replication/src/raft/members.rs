@@ -35,10 +35,12 @@ impl GroupStatus {
 
     /// Whether the members for which `is_up` holds could commit an entry.
     pub(crate) fn has_quorum(&self, is_up: impl Fn(MemberId) -> bool) -> bool {
-        let majority = |voters: &BTreeSet<MemberId>| {
-            2 * voters.iter().filter(|id| is_up(**id)).count() > voters.len()
-        };
-        self.membership.get_joint_config().iter().all(majority)
+        self.membership.get_joint_config().iter().all(|voters| is_majority(voters, &is_up))
+    }
+
+    /// Whether the members for which `counts` holds are a majority of either set of voters.
+    pub(crate) fn has_any_majority(&self, counts: impl Fn(MemberId) -> bool) -> bool {
+        self.membership.get_joint_config().iter().any(|voters| is_majority(voters, &counts))
     }
 
     /// Whether these are its voters, and it has no other members.
@@ -71,6 +73,10 @@ impl GroupStatus {
     }
 }
 
+fn is_majority(voters: &BTreeSet<MemberId>, counts: impl Fn(MemberId) -> bool) -> bool {
+    2 * voters.iter().filter(|voter| counts(**voter)).count() > voters.len()
+}
+
 impl Consensus {
     pub fn status(&self) -> GroupStatus {
         let metrics = self.raft.metrics();
@@ -81,17 +87,6 @@ impl Consensus {
             .map(|all| all.iter().filter_map(|(id, log)| Some((*id, (*log)?.index))).collect());
         let applied = metrics.last_applied.map_or(0, |id| id.index);
         GroupStatus { membership: metrics.membership_config.clone(), applied, matched }
-    }
-
-    /// Stands for election if a quorum would vote for this node. A group that has no log yet is
-    /// founded with `founders`, which every one of them must give alike.
-    pub async fn stand(&self, founders: &BTreeSet<MemberId>) {
-        // These fail only when another member was quicker, or the group has stopped.
-        if self.log.last().is_some() {
-            _ = self.raft.trigger().elect(true).await;
-        } else if founders.contains(self.raft.node_id()) {
-            _ = self.raft.initialize(founders.clone()).await;
-        }
     }
 
     /// Whether it has never had an entry.
@@ -105,6 +100,10 @@ impl Consensus {
         self.standing.send_if_modified(|standing| {
             std::mem::replace(&mut standing.no_quorum, !is_up) == is_up
         });
+    }
+
+    pub(crate) fn set_room_until(&self, appended_bytes: u64) {
+        self.room_until.store(appended_bytes, Ordering::Relaxed);
     }
 
     /// Tells the followers how far the log is committed.
@@ -164,7 +163,12 @@ impl Consensus {
             .min();
         let upto =
             slowest.map_or(status.applied, |slowest| slowest.max(before).min(status.applied));
-        if upto > self.log.purged().map_or(0, |id| id.index) {
+        self.purge(upto).await;
+    }
+
+    /// Drops the entries up to `upto`, which are applied. A member that lacks them gets a snapshot.
+    pub(crate) async fn purge(&self, upto: u64) {
+        if upto > self.log.purged().map_or(0, |id| id.index) && !self.is_damaged() {
             // These fail only when the group has stopped, and then there is nothing to cut.
             _ = self.raft.trigger().snapshot().await;
             let wait = self.raft.wait(Some(Duration::from_secs(1)));

@@ -5,6 +5,7 @@
 //! is up. openraft's types stay out of every format.
 
 mod answer;
+mod election;
 mod export;
 mod group;
 mod handover;
@@ -13,6 +14,7 @@ mod members;
 mod network;
 mod replica;
 mod rpc;
+mod snapshot;
 mod state_machine;
 mod types;
 

@@ -1,9 +1,14 @@
 //! openraft's way to the other members of a group.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use felix_fila_wire::fila::WireError;
+use futures_util::{
+    FutureExt, Stream, StreamExt,
+    future::{BoxFuture, ready},
+    stream::BoxStream,
+};
 use openraft::{
     AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2,
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
@@ -24,6 +29,11 @@ use crate::{
     transport::{Call, MemberId, Mesh, Purpose, bulk, read_json},
 };
 
+/// How many appends may await one member's answers.
+const WINDOW: usize = 16;
+/// The wait after a snapshot has failed, as it does for as long as the member's disk is too full.
+const AFTER_FAILED_SNAPSHOT: Duration = Duration::from_secs(1);
+
 /// The way from one group to one member.
 #[derive(Clone)]
 pub(super) struct Network {
@@ -41,20 +51,19 @@ impl Network {
     /// Streams a snapshot and its blobs over a connection of their own, and gives the member's vote
     /// once it is installed.
     async fn send_snapshot(&self, vote: Vote, data: SnapshotData) -> Result<Vote, WireError> {
-        let Storage { log, executor, shutdown, .. } = self.storage.clone();
+        let (group, storage) = (self.group, self.storage.clone());
         let peer = self.mesh.reach(self.target).await?;
         let _turn = self.storage.snapshots.acquire().await;
         let applied = data.captured.meta.last_log_id.map(Id::from);
         let head = SnapshotHead { group: self.group, vote: vote.into(), applied };
         let (mut stream, peer_down) = peer.connect(Purpose::Snapshot(head)).await?;
-        let chunks = executor.produce(move |out| {
+        let chunks = self.storage.executor.produce(move |out| {
             // All of it, not only the field, so that the blobs stay until they are read.
             let data = data;
-            data.captured.export(&log, out)
+            data.captured.export(group, &storage, out)
         });
         let send = async {
-            let sent = bulk::send(&mut stream, chunks).await;
-            sent.map_err(|error| failed(shutdown.fail_if_damage(error)))?;
+            bulk::send(&mut stream, chunks).await.map_err(failed)?;
             read_json::<Ballot>(&mut stream).await.map(Vote::from)
         };
         peer_down.run_until_cancelled(send).await.ok_or_else(|| failed("the node went down"))?
@@ -70,16 +79,21 @@ impl Network {
         peer.call(&Call::Raft { cluster, group: self.group, call }, data).await.map_err(unreachable)
     }
 
-    async fn ask_vote(
+    async fn append(
         &self,
-        request: &VoteRequest<Types>,
-        trial: bool,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        match self.call(RaftCall::vote(request, trial), Vec::new()).await? {
-            RaftAnswer::Voted { vote, last, granted } => {
-                Ok(VoteResponse::new(Vote::from(vote), last.map(LogId::from), granted))
+        request: AppendEntriesRequest<Types>,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let previous = request.prev_log_id;
+        let last = request.entries.last().map(|entry| entry.log_id).or(previous);
+        let (call, data) = RaftCall::append(request);
+        match self.call(call, data).await? {
+            RaftAnswer::Done => Ok(Ok(last)),
+            RaftAnswer::Conflict => {
+                let log_id = previous.ok_or_else(misanswered)?;
+                Ok(Err(AppendError::Conflict { log_id, hint: None }))
             }
-            _ => Err(misanswered()),
+            RaftAnswer::Higher(vote) => Ok(Err(AppendError::HigherVote(vote.into()))),
+            RaftAnswer::Voted { .. } => Err(misanswered()),
         }
     }
 }
@@ -108,18 +122,31 @@ impl RaftNetworkV2<Types> for Network {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        let previous = request.prev_log_id;
-        let last = request.entries.last().map(|entry| entry.log_id).or(previous);
-        let (call, data) = RaftCall::append(request);
-        match self.call(call, data).await? {
-            RaftAnswer::Done => Ok(Ok(last)),
-            RaftAnswer::Conflict => {
-                let log_id = previous.ok_or_else(misanswered)?;
-                Ok(Err(AppendError::Conflict { log_id, hint: None }))
-            }
-            RaftAnswer::Higher(vote) => Ok(Err(AppendError::HigherVote(vote.into()))),
-            RaftAnswer::Voted { .. } => Err(misanswered()),
-        }
+        self.append(request).await
+    }
+
+    /// Sends each append without waiting for the answers to those before it. The member takes them
+    /// in order. The answers end with the first that is no success.
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<
+        's,
+        Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>,
+    >
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let network = &*self;
+        let answers = requests.map(move |request| network.append(request)).buffered(WINDOW);
+        let until_failure = futures_util::stream::unfold(Some(answers), |answers| async {
+            let mut answers = answers?;
+            let answer = answers.next().await?;
+            let rest = matches!(answer, Ok(Ok(_))).then_some(answers);
+            Some((answer, rest))
+        });
+        ready(Ok(until_failure.boxed())).boxed()
     }
 
     async fn vote(
@@ -127,15 +154,12 @@ impl RaftNetworkV2<Types> for Network {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask_vote(&request, false).await
-    }
-
-    async fn pre_vote(
-        &mut self,
-        request: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask_vote(&request, true).await
+        match self.call(RaftCall::vote(&request), Vec::new()).await? {
+            RaftAnswer::Voted { vote, last, granted } => {
+                Ok(VoteResponse::new(Vote::from(vote), last.map(LogId::from), granted))
+            }
+            _ => Err(misanswered()),
+        }
     }
 
     async fn transfer_leader(
@@ -157,9 +181,16 @@ impl RaftNetworkV2<Types> for Network {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let send = async {
+            let sent = self.send_snapshot(vote, snapshot.snapshot).await;
+            if sent.is_err() {
+                tokio::time::sleep(AFTER_FAILED_SNAPSHOT).await;
+            }
+            sent.map_err(unreachable)
+        };
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            sent = self.send_snapshot(vote, snapshot.snapshot) => Ok(SnapshotResponse::new(sent.map_err(unreachable)?)),
+            sent = send => Ok(SnapshotResponse::new(sent?)),
         }
     }
 }

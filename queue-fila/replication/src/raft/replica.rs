@@ -57,6 +57,11 @@ impl<M: Machine + ?Sized> Replica<M> {
         self.machine.load(input)
     }
 
+    /// The last entry that it has applied.
+    pub(crate) fn applied(&self) -> Option<EntryId> {
+        self.meta.last_log_id.map(types::entry_id)
+    }
+
     pub fn capture(&mut self) -> Captured {
         Captured { meta: self.meta.clone(), view: self.machine.capture() }
     }

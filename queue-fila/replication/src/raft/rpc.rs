@@ -23,7 +23,7 @@ pub(crate) struct Id(u64, MemberId, u64);
 
 /// A vote's term, whom it is for, and whether a quorum has granted it.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Ballot(u64, MemberId, bool);
+pub(crate) struct Ballot(pub(super) u64, pub(super) MemberId, pub(super) bool);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -41,8 +41,6 @@ pub(crate) enum RaftCall {
         last: Option<Id>,
         trial: bool,
         handed_over: bool,
-        /// The vote of the leader that did.
-        handed_over_by: Option<Ballot>,
     },
     HandOver {
         vote: Ballot,
@@ -63,6 +61,12 @@ pub(crate) enum RaftAnswer {
 impl From<LogId> for Id {
     fn from(id: LogId) -> Self {
         Self(id.leader_id.term, id.leader_id.node_id, id.index)
+    }
+}
+
+impl From<EntryId> for Id {
+    fn from(id: EntryId) -> Self {
+        Self(id.term, id.node, id.index)
     }
 }
 
@@ -107,10 +111,14 @@ impl RaftCall {
         (Self::Append { vote: request.vote.into(), previous, commit, entries }, data)
     }
 
-    pub(super) fn vote(request: &VoteRequest<Types>, trial: bool) -> Self {
+    pub(super) fn vote(request: &VoteRequest<Types>) -> Self {
         let (vote, last) = (request.vote.into(), request.last_log_id.map(Id::from));
-        let handed_over_by = request.leadership_transfer_from.map(Ballot::from);
-        Self::Vote { vote, last, trial, handed_over: handed_over_by.is_some(), handed_over_by }
+        Self::Vote {
+            vote,
+            last,
+            trial: false,
+            handed_over: request.leadership_transfer_from.is_some(),
+        }
     }
 }
 

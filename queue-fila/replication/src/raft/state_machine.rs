@@ -20,6 +20,29 @@ pub(super) struct SnapshotData {
     pub(super) _kept: Box<dyn Send + Sync>,
 }
 
+impl SnapshotData {
+    /// Makes it the state of `replica`, and waits for the checkpoint that makes that last.
+    pub(super) async fn install(
+        self,
+        replica: &Shared<dyn Machine>,
+        storage: &Storage,
+    ) -> io::Result<()> {
+        let (_guard, replica) = (next_guard(replica).await, replica.clone());
+        let install = move || {
+            let Self { captured: Captured { meta, view }, _kept } = self;
+            let mut bytes = Vec::new();
+            view.write(&mut bytes, &|location| location)?;
+            drop(view);
+            let mut replica = replica.lock();
+            replica.meta = meta;
+            replica.machine.load(&mut bytes.as_slice()).map(|()| _kept)
+        };
+        let _kept = storage.executor.spawn(install).await??;
+        storage.checkpoint().await;
+        Ok(())
+    }
+}
+
 /// Keeps no snapshot: capturing is cheap, so the current one is always taken afresh.
 #[derive(Clone)]
 pub(super) struct StateMachine {
@@ -79,27 +102,10 @@ impl RaftStateMachine<Types> for StateMachine {
         self.clone()
     }
 
-    async fn install_snapshot(
-        &mut self,
-        meta: &SnapshotMeta,
-        data: SnapshotData,
-    ) -> io::Result<()> {
-        let _guard = next_guard(&self.replica).await;
-        let (replica, meta) = (self.replica.clone(), meta.clone());
-        let install = move || {
-            let SnapshotData { captured, _kept } = data;
-            let mut bytes = Vec::new();
-            captured.view.write(&mut bytes, &|location| location)?;
-            drop(captured);
-            let mut replica = replica.lock();
-            replica.meta = meta;
-            replica.machine.load(&mut bytes.as_slice()).map(|()| _kept)
-        };
-        let _kept = self.storage.executor.spawn(install).await??;
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, data: SnapshotData) -> io::Result<()> {
         self.has_snapshot = true;
-        // Only a checkpoint makes it last. openraft cuts the log and goes on once this returns.
-        self.storage.checkpoint().await;
-        Ok(())
+        // openraft cuts the log and goes on once this returns.
+        data.install(&self.replica, &self.storage).await
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot<SnapshotData>>> {

@@ -96,10 +96,12 @@ async fn damage_that_openraft_finds_is_still_known_as_damage() {
 
     let storage = Storage::new(log.clone(), Executor::Threads);
     let mut store = LogStore::new(log.group(1), storage.clone());
-    assert!(!storage.shutdown.is_damaged());
+    assert_eq!(storage.shutdown.remedy(), None);
     let text = store.try_get_log_entries(0..1).await.unwrap_err().to_string();
     assert!(text.contains("fail their checksum"), "{text}");
-    assert!(storage.shutdown.is_cancelled() && storage.shutdown.is_damaged());
+    assert!(
+        storage.shutdown.is_cancelled() && storage.shutdown.remedy() == Some(crate::Remedy::Reopen)
+    );
 }
 
 const OLD: LeaderId<u64, u64> = LeaderId { term: 1, node_id: 1 };

@@ -11,11 +11,12 @@ use felix_fila_wire::{
     fila::{Code, Response, WireError},
     frame::{self, Frame},
 };
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::{mpsc, oneshot},
-    task::JoinSet,
+    task::{JoinSet, unconstrained},
 };
 
 use super::stream::Stream;
@@ -76,8 +77,8 @@ impl Link {
     }
 }
 
-/// Answers calls with the JSON that `answer` makes of their JSON and raw bytes, each in a task of
-/// its own, until the connection ends.
+/// Answers calls with the JSON that `answer` makes of their JSON and raw bytes, until the
+/// connection ends. Each runs in order until it first waits, and from then on in a task of its own.
 ///
 /// The peer is a node, and has few calls per group under way.
 pub(crate) async fn serve_calls<F>(
@@ -96,10 +97,15 @@ where
         let mut reader = Reader::new(&frame.body);
         let id = reader.varint().map_err(io::Error::other)?;
         let call = reader.bytes().map_err(io::Error::other)?;
-        let (work, sender) = (answer(call, reader.rest()), sender.clone());
+        let (mut work, sender) = (Box::pin(answer(call, reader.rest())), sender.clone());
+        let early = unconstrained(&mut work).now_or_never();
         while tasks.try_join_next().is_some() {}
         tasks.spawn(async move {
-            let response = work.await.map_or_else(Response::Error, Response::Answer);
+            let answer = match early {
+                Some(answer) => answer,
+                None => work.await,
+            };
+            let response = answer.map_or_else(Response::Error, Response::Answer);
             _ = sender.send((id, response)).await;
         });
         Ok(())

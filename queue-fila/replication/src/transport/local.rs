@@ -1,8 +1,11 @@
 //! This node, as its peers see it.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, AtomicU32},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU32},
+    },
 };
 
 use parking_lot::Mutex;
@@ -10,7 +13,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    message::{MemberId, NodeId, Status},
+    message::{MemberId, NodeId, Start, Status},
     stream::Network,
 };
 
@@ -25,6 +28,10 @@ pub struct Local {
     pub status: Mutex<Status>,
     /// A peer has said that this member was removed from the cluster.
     pub removed: CancellationToken,
+    /// A peer has seen this member's log go further than it now does.
+    pub outdated: CancellationToken,
+    /// Each peer's latest start, and how far it has said since that its log is synced.
+    progress: Mutex<BTreeMap<MemberId, (Start, u64)>>,
     /// It began with nothing but damaged data that it had set aside.
     pub(crate) rebuilding: AtomicBool,
     /// A peer has come up, gone down or changed what it leads.
@@ -41,9 +48,23 @@ impl Local {
             level: AtomicU32::new(1),
             status: Mutex::new(status),
             removed: CancellationToken::new(),
+            outdated: CancellationToken::new(),
+            progress: Mutex::default(),
             rebuilding: AtomicBool::new(false),
             changed: Notify::new(),
             network,
         }
+    }
+
+    /// Whether `member` began its `start` without something that it had synced before, as one that
+    /// was put back from an old copy does. It may then have forgotten votes and entries.
+    pub(crate) fn is_outdated(&self, member: MemberId, start: Option<Start>) -> bool {
+        let known = self.progress.lock().get(&member).copied().zip(start);
+        known.is_some_and(|((last, synced), start)| start != last && start.log_end < synced)
+    }
+
+    pub(super) fn note_progress(&self, status: &Status) {
+        let progress = status.start.map(|start| (status.member, (start, status.synced)));
+        self.progress.lock().extend(progress);
     }
 }

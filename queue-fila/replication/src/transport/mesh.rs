@@ -3,7 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Deref,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use felix_fila_wire::fila::{Code, WireError};
@@ -11,9 +15,10 @@ use parking_lot::RwLock;
 use tokio_util::task::TaskTracker;
 
 use super::{
+    latency::PATIENCE,
     local::Local,
     message::{MemberId, NodeId, Status},
-    peer::{PATIENCE, Peer},
+    peer::Peer,
     stream::Network,
 };
 
@@ -22,6 +27,7 @@ pub struct Mesh {
     local: Arc<Local>,
     peers: RwLock<BTreeMap<NodeId, Arc<Peer>>>,
     heartbeats: TaskTracker,
+    has_tried_all: AtomicBool,
 }
 
 impl Deref for Mesh {
@@ -35,7 +41,8 @@ impl Deref for Mesh {
 impl Mesh {
     pub fn new(node_id: NodeId, status: Status, network: Arc<dyn Network>) -> Arc<Self> {
         let local = Arc::new(Local::new(node_id, status, network));
-        Arc::new(Self { local, peers: RwLock::default(), heartbeats: TaskTracker::new() })
+        let (peers, heartbeats, has_tried_all) = Default::default();
+        Arc::new(Self { local, peers, heartbeats, has_tried_all })
     }
 
     /// Refuses an address that no peer can have.
@@ -110,6 +117,23 @@ impl Mesh {
         tokio::time::timeout(2 * PATIENCE, wait).await.map_err(down)
     }
 
+    /// Whether this node may vote and confirm entries: each peer that it can reach has had the
+    /// chance to say that it is [outdated](Local::outdated), and none has.
+    pub fn may_take_part(&self) -> bool {
+        let was_tried = |peer: &Arc<Peer>| peer.was_tried.load(Relaxed);
+        if !self.has_tried_all.load(Relaxed) && self.peers.read().values().all(was_tried) {
+            self.has_tried_all.store(true, Relaxed);
+        }
+        self.has_tried_all.load(Relaxed) && !self.outdated.is_cancelled()
+    }
+
+    /// The usual round trip to the nearest peer that is up.
+    pub fn round_trip(&self) -> Duration {
+        let peers = self.peers.read();
+        let up = peers.values().filter(|peer| peer.member().is_some());
+        up.map(|peer| peer.round_trips().0).min().unwrap_or_default()
+    }
+
     /// The peer that says it leads `group`, and in which term.
     pub fn leader_of(&self, group: u64) -> Option<(Arc<Peer>, u64)> {
         let peers = self.peers.read();
@@ -117,12 +141,18 @@ impl Mesh {
         claims.max_by_key(|(_, term)| *term).map(|(peer, term)| (peer.clone(), term))
     }
 
-    /// The fault for a call that needs the leader of `what`, when it has none.
-    pub fn leaderless(&self, what: &str) -> WireError {
+    /// The fault for a call that needs the leader of `group`, called `what`, when it has none.
+    pub fn leaderless(&self, group: u64, what: &str) -> WireError {
         let peers = self.peers();
         let (up, all) =
             (1 + peers.iter().filter(|peer| peer.member().is_some()).count(), 1 + peers.len());
+        let is_damaged = |status: &Status| status.damage.groups.contains(&group);
+        let damaged = usize::from(is_damaged(&self.status.lock()))
+            + peers.iter().filter(|peer| peer.status(is_damaged) == Some(true)).count();
         let why = match up == all {
+            _ if damaged > 0 => format!(
+                "its log is damaged on {damaged} of the nodes, which wait for one that has it intact"
+            ),
             true => "it is being elected".to_owned(),
             false => format!(
                 "node {} reaches {up} of the {all} nodes, which may be no quorum",

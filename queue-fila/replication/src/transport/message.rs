@@ -20,10 +20,20 @@ pub(crate) struct Hello {
     pub(crate) from: MemberId,
     /// The sender's node id, if it has set damaged data aside. Nobody may know its member id.
     pub(crate) rebuilding: Option<NodeId>,
+    pub(crate) start: Option<Start>,
     /// Whom it is meant for. A heartbeat takes whichever member has the node id.
     pub(crate) to: (NodeId, Option<MemberId>),
     /// A [`Purpose`], or one of the layer above.
     pub(crate) purpose: serde_json::Value,
+}
+
+/// One start of a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    /// A random number.
+    pub id: u64,
+    /// Where its log then ended.
+    pub log_end: u64,
 }
 
 /// What follows the hello.
@@ -34,6 +44,8 @@ pub(crate) enum Purpose<S> {
     Calls,
     /// A Raft snapshot, to the one who took the connection.
     Snapshot(S),
+    /// A group's applied state, from the one who took the connection.
+    Replica(u64),
 }
 
 /// This crate's calls. Any other is for the layer above.
@@ -53,6 +65,21 @@ pub(crate) enum Call<R> {
         group: u64,
         call: R,
     },
+    /// Asks for what is damaged on the caller's disk.
+    Fetch {
+        cluster: Option<u64>,
+        group: u64,
+        wanted: Wanted,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Wanted {
+    /// The entry with this term, leader and index, and some that follow it.
+    Entries(u64, MemberId, u64),
+    /// The blobs that the group's machine knows by these keys.
+    Blobs(Vec<u64>),
 }
 
 /// Where clients reach a node.
@@ -63,8 +90,34 @@ pub struct Addresses {
     pub external: Option<String>,
 }
 
-/// How a node is doing.
+/// What a node has found damaged since it started.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Damage {
+    /// The groups in which it takes no part until it has their damaged entries again.
+    pub groups: BTreeSet<u64>,
+    /// The blobs that it has fetched again, and those that no member had intact.
+    pub healed: u64,
+    pub lost: u64,
+    /// The damaged blobs that it is still asking for.
+    pub waiting: u64,
+    /// The scrubs that it has finished, and how much of the one under way, in percent.
+    pub scrubs: u64,
+    pub scrubbing: Option<u8>,
+}
+
+/// A node's clocks, in milliseconds since 1970.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Clocks {
+    /// Its system's.
+    pub wall: u64,
+    /// The time that it goes by, and whether that has been borne out.
+    pub time: u64,
+    pub is_confirmed: bool,
+}
+
+/// How a node is doing. An earlier release leaves out what it does not know.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Status {
     pub member: MemberId,
     /// Its name and release.
@@ -91,14 +144,34 @@ pub struct Status {
     /// An index of the meta group, if those groups have just the members that were planned
     /// for them by then, and all of these know it.
     pub settled: Option<u64>,
+    pub start: Option<Start>,
+    /// How far its log is synced.
+    pub synced: u64,
+    /// About the longest that a commit of its log has lately taken.
+    pub commit_ms: u64,
+    /// A commit is taking far longer, so it takes part in no group.
+    pub hung: bool,
+    /// The bytes of new messages that its disk has room for.
+    pub room: Option<u64>,
+    /// It has lately refused entries for lack of room.
+    pub full: bool,
+    /// The members that answer it, and itself.
+    pub reaches: Option<BTreeSet<MemberId>>,
+    /// For some seconds its peers have reached a member that it does not.
+    pub has_cut_link: bool,
+    pub damage: Damage,
+    pub clocks: Option<Clocks>,
+    /// The backups that it is taking.
+    pub backups: BTreeSet<u64>,
 }
 
 impl Status {
     /// That of a node which has only just started.
-    pub fn new(member: MemberId, level: u32, addresses: Addresses) -> Self {
+    pub fn new(member: MemberId, log_end: u64, level: u32, addresses: Addresses) -> Self {
         let server = concat!("fila ", env!("CARGO_PKG_VERSION")).to_owned();
         let (level, leads) = (Some(level), Some(BTreeMap::new()));
-        Self { member, server, level, addresses, leads, leads_version: 1, ..Self::default() }
+        let start = Some(Start { id: fastrand::u64(..), log_end });
+        Self { member, server, level, addresses, leads, leads_version: 1, start, ..Self::default() }
     }
 
     pub fn level(&self) -> u32 {

@@ -5,6 +5,7 @@
 //! lost its disk is therefore a new member: it cannot vote or confirm in the old one's name.
 
 pub mod bulk;
+mod latency;
 mod link;
 mod local;
 mod mesh;
@@ -14,12 +15,12 @@ mod stream;
 
 pub(crate) use self::{
     link::serve_calls,
-    message::{Call, Hello, Purpose, VERSION},
+    message::{Call, Hello, Purpose, VERSION, Wanted},
 };
 pub use self::{
     local::Local,
     mesh::Mesh,
-    message::{Addresses, MemberId, NodeId, Status},
+    message::{Addresses, Clocks, Damage, MemberId, NodeId, Status},
     peer::{HEARTBEAT, Peer},
     stream::{Duplex, Network, Stream, encode, read_json, write_json},
 };

@@ -2,34 +2,39 @@
 
 use std::{
     convert::Infallible,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use bytes::Bytes;
 use felix_fila_wire::fila::{Code, Response, WireError};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
+    latency::Latency,
     link::Link,
     local::Local,
-    message::{Call, Hello, MemberId, NodeId, Purpose, Status, VERSION},
+    message::{Call, Clocks, Hello, MemberId, NodeId, Purpose, Status, VERSION},
     stream::{self, Stream, encode, read_json, unavailable, write_json},
 };
 
 /// The time between two heartbeats to a peer.
 pub const HEARTBEAT: Duration = Duration::from_millis(100);
-/// A peer that does not answer a heartbeat in this time is down.
-pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Peer {
     pub id: NodeId,
     pub addr: String,
     local: Arc<Local>,
     contact: RwLock<Result<Contact, String>>,
+    latency: Mutex<Latency>,
+    /// The first attempt to reach it is over.
+    pub(super) was_tried: AtomicBool,
     forgotten: CancellationToken,
 }
 
@@ -37,6 +42,7 @@ pub struct Peer {
 struct Contact {
     status: Status,
     since: Instant,
+    heard: Instant,
     calls: Link,
     ends: CancellationToken,
     _ending: DropGuard,
@@ -45,7 +51,8 @@ struct Contact {
 impl Peer {
     pub(super) fn new(id: NodeId, addr: String, local: Arc<Local>) -> Self {
         let contact = RwLock::new(Err("not tried yet".into()));
-        Self { id, addr, local, contact, forgotten: CancellationToken::new() }
+        let (latency, was_tried, forgotten) = Default::default();
+        Self { id, addr, local, contact, latency, was_tried, forgotten }
     }
 
     pub(super) fn forget(&self) {
@@ -55,6 +62,20 @@ impl Peer {
     /// Looks at its last status, if it is up.
     pub fn status<T>(&self, look: impl FnOnce(&Status) -> T) -> Option<T> {
         self.contact.read().as_ref().ok().map(|contact| look(&contact.status))
+    }
+
+    /// How long it usually takes to answer a heartbeat, and the longest that it has lately taken.
+    pub fn round_trips(&self) -> (Duration, Duration) {
+        let latency = self.latency.lock();
+        (latency.usual, latency.slowest)
+    }
+
+    /// Its clocks as they read by now, if it is up and has told them.
+    pub fn clocks(&self) -> Option<Clocks> {
+        let contact = self.contact.read();
+        let contact = contact.as_ref().ok()?;
+        let (told, age) = (contact.status.clocks?, contact.heard.elapsed().as_millis() as u64);
+        Some(Clocks { wall: told.wall + age, time: told.time + age, ..told })
     }
 
     /// Since when it has been up, or else why it is down.
@@ -118,9 +139,12 @@ impl Peer {
     pub(super) async fn keep_in_touch(self: Arc<Self>) {
         while let Some(Err(fault)) = self.forgotten.run_until_cancelled(self.stay_connected()).await
         {
-            if fault.code == Code::NOT_FOUND {
-                self.local.removed.cancel();
+            match fault.code {
+                Code::NOT_FOUND => self.local.removed.cancel(),
+                Code::STORAGE => self.local.outdated.cancel(),
+                _ => {}
             }
+            self.was_tried.store(true, Relaxed);
             let before = std::mem::replace(&mut *self.contact.write(), Err(fault.message.clone()));
             if before.as_ref().err() != Some(&fault.message) {
                 tracing::warn!(node = self.id, addr = self.addr, "a node is down: {fault}");
@@ -139,6 +163,10 @@ impl Peer {
             let message = format!("its release lacks the cluster's level {level}; upgrade it");
             return Err(WireError::refused(Code::UNSUPPORTED_VERSION, message));
         }
+        if self.local.is_outdated(status.member, status.start) {
+            return Err(unavailable("its data directory is an old copy"));
+        }
+        self.local.note_progress(&status);
         let (heartbeats, drive_heartbeats) = Link::open(stream);
         let (calls, drive_calls) =
             Link::open(self.dial(Some(status.member), Purpose::<()>::Calls).await?.0);
@@ -146,10 +174,12 @@ impl Peer {
         *self.contact.write() = Ok(Contact {
             status,
             since: Instant::now(),
+            heard: Instant::now(),
             calls,
             _ending: ends.clone().drop_guard(),
             ends,
         });
+        self.was_tried.store(true, Relaxed);
         tracing::info!(node = self.id, addr = self.addr, "a node is up");
         self.local.changed.notify_waiters();
         let heartbeat = async {
@@ -157,11 +187,15 @@ impl Peer {
                 sleep(HEARTBEAT).await;
                 let cluster = self.local.cluster.get().copied();
                 let call = encode(Call::<()>::Heartbeat { cluster, leads_version: version })?;
-                let answer = timeout(PATIENCE, heartbeats.call(call, Vec::new())).await;
-                let mut status: Status = stream::decode(answer.map_err(|_| silent())??)?;
+                let sent = Instant::now();
+                let answer = self.patiently(heartbeats.call(call, Vec::new())).await;
+                let answer = answer.inspect_err(|_| self.latency.lock().note_silence())?;
+                self.latency.lock().note_answer(sent.elapsed());
+                let mut status: Status = stream::decode(answer?)?;
+                self.local.note_progress(&status);
                 if let Ok(contact) = &mut *self.contact.write() {
                     status.leads = status.leads.or(contact.status.leads.take());
-                    contact.status = status;
+                    (contact.status, contact.heard) = (status, Instant::now());
                     if std::mem::replace(&mut version, contact.status.leads_version) != version {
                         self.local.changed.notify_waiters();
                     }
@@ -186,6 +220,7 @@ impl Peer {
             cluster: self.local.cluster.get().copied(),
             from: self.local.me,
             rebuilding: self.local.rebuilding.load(Relaxed).then_some(self.local.node_id),
+            start: self.local.status.lock().start,
             to: (self.id, member),
             purpose: serde_json::to_value(purpose).map_err(unavailable)?,
         };
@@ -195,14 +230,25 @@ impl Peer {
             let status = read_json(&mut stream).await?;
             Ok((stream, status))
         };
-        timeout(PATIENCE, dial).await.map_err(|_| silent())?
+        self.patiently(dial).await?
+    }
+
+    /// Waits for an answer. Time in which this process did not run does not count against the peer.
+    async fn patiently<T>(&self, answer: impl Future<Output = T>) -> Result<T, WireError> {
+        let patience = self.latency.lock().patience();
+        let silence = async {
+            for _ in 0..4 {
+                sleep(patience / 4).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            answer = answer => Ok(answer),
+            () = silence => Err(unavailable("it does not answer")),
+        }
     }
 
     fn down(&self, why: &str) -> WireError {
         WireError::refused(Code::UNAVAILABLE, format!("node {} is down: {why}", self.id))
     }
-}
-
-fn silent() -> WireError {
-    WireError::refused(Code::UNAVAILABLE, format!("no answer within {PATIENCE:?}"))
 }

@@ -1,0 +1,62 @@
+//! Standing for election. A candidate first makes a trial, which changes nobody's term.
+//!
+//! openraft's own trial waits out a fixed lease. Here it is the nodes' heartbeats that say whether
+//! a group has a leader.
+
+use std::collections::BTreeSet;
+
+use fila_log::{EntryId, Vote};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+
+use super::{
+    group::Consensus,
+    rpc::{Ballot, Id, RaftAnswer, RaftCall},
+};
+use crate::transport::{Call, MemberId};
+
+impl Consensus {
+    /// Stands for election if a quorum would vote for this node. A group that has no log yet is
+    /// founded with `founders`, which every one of them must give alike.
+    pub async fn stand(&self, founders: &BTreeSet<MemberId>) {
+        // These fail only when another member was quicker, or the group has stopped.
+        if self.is_blank() && founders.contains(&self.mesh.me) {
+            _ = self.raft.initialize(founders.clone()).await;
+        } else if !self.is_blank() && !self.is_damaged() && self.would_win().await {
+            _ = self.raft.trigger().elect(false).await;
+        }
+    }
+
+    pub(super) fn answer_trial(&self, Ballot(term, ..): Ballot, theirs: Option<Id>) -> RaftAnswer {
+        let (own, last) = (self.log.vote().unwrap_or_default(), self.log.last());
+        let granted = term > own.term && theirs.map(EntryId::from) >= last;
+        let vote = Ballot(own.term, own.node, own.committed);
+        RaftAnswer::Voted { vote, last: last.map(Id::from), granted }
+    }
+
+    /// Whether a quorum knows of no leader, and has no later log. A member's higher term does not
+    /// count against this node, which learns it from the real vote.
+    async fn would_win(&self) -> bool {
+        let (mesh, status) = (&self.mesh, self.status());
+        let (vote, last) = (self.log.vote(), self.log.last());
+        let call = RaftCall::Vote {
+            vote: Ballot(vote.map_or(0, |Vote { term, .. }| term) + 1, mesh.me, false),
+            last: last.map(Id::from),
+            trial: true,
+            handed_over: false,
+        };
+        let call = &Call::Raft { cluster: mesh.cluster.get().copied(), group: self.id, call };
+        let ask = |voter: MemberId| async move {
+            let answer = mesh.member(voter)?.call(call, Vec::new()).await.ok()?;
+            let RaftAnswer::Voted { last: theirs, .. } = answer else { return None };
+            (theirs.map(EntryId::from) <= last).then_some(voter)
+        };
+        let mut answers: FuturesUnordered<_> = status.voters().map(ask).collect();
+        let mut willing = BTreeSet::from([mesh.me]);
+        while !status.has_quorum(|voter| willing.contains(&voter)) {
+            let Some(answer) = answers.next().await else { return false };
+            willing.extend(answer);
+        }
+        // If it has voted meanwhile, another election is under way.
+        self.log.vote() == vote
+    }
+}
