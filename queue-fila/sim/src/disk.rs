@@ -39,7 +39,14 @@ impl Disk {
     pub(crate) fn open(&self, life: &Life) -> fila_log::Result<OpenLog> {
         // Small enough that checkpoints, compaction and reads from disk happen in every run.
         let (segment_bytes, cache_bytes, now) = (16 << 10, 8 << 10, || Instant::now().into_std());
-        let options = Options { segment_bytes, cache_bytes, now, on_sync: None };
+        let options = Options {
+            segment_bytes,
+            cache_bytes,
+            now,
+            on_sync: None,
+            has_peers: true,
+            find_blobs: fila_broker::find_blobs,
+        };
         let (log, recovery, stepper) = Stepper::open(&self.files, options)?;
         let (written, disk, life) = (Arc::new(Notify::new()), self.clone(), life.clone());
         let wake = written.clone();

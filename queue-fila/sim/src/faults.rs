@@ -1,20 +1,22 @@
 //! Bringing faults about, and ending them.
 //!
 //! Any of them may overlap, except those that take a node's data or its place in the cluster. An
-//! operator would let the cluster recover from one of those before the next.
+//! operator would let the cluster recover from one of those before the next. An old copy
+//! overlaps with nothing, since it is only noticed by a peer that has stayed up.
 
 use std::{sync::Arc, time::Duration};
 
 use felix_fila_wire::fila::admin::Call;
 use fila_broker::LEVEL;
+use fila_log::sim::SimDisk;
 use fila_replication::NodeId;
 use tokio::{
-    sync::{Mutex, OwnedMutexGuard},
+    sync::{Mutex, OwnedMutexGuard, RwLock},
     task::JoinSet,
     time::{Instant, sleep},
 };
 
-use crate::{cluster::Cluster, host::Host, options::Fault, trace};
+use crate::{clients::back_up, cluster::Cluster, damage, host::Host, options::Fault, trace};
 
 const NODES: std::ops::RangeInclusive<usize> = 3..=5;
 
@@ -25,6 +27,8 @@ pub(crate) struct Faults {
     usual_delay_ms: u64,
     /// Held while the cluster is short of a node's data. It has the highest node id so far.
     recovering: Arc<Mutex<NodeId>>,
+    /// Read by each fault, and written by one that overlaps with nothing.
+    under_way: RwLock<()>,
 }
 
 type Recovering = OwnedMutexGuard<NodeId>;
@@ -37,6 +41,7 @@ impl Faults {
             usual_sync_ms: pick([1, 2, 10, 30]),
             usual_delay_ms: pick([0, 1, 5, 20]),
             recovering: Arc::new(Mutex::new(cluster.hosts().len() as NodeId)),
+            under_way: RwLock::new(()),
             cluster,
         };
         faults.cluster.hosts().iter().for_each(|host| faults.set_usual_speed(host));
@@ -61,15 +66,30 @@ impl Faults {
         let count = self.cluster.hosts().len();
         let is_possible = match fault {
             Fault::Upgrade => self.cluster.shared.peers.lock().values().any(|level| *level < LEVEL),
+            Fault::OldCopy => self.cluster.hosts().iter().all(|host| host.is_ready()),
             Fault::AddNode => count < *NODES.end(),
             Fault::RemoveNode => count > *NODES.start(),
             _ => true,
         };
         let takes_data = {
             use Fault::*;
-            matches!(fault, WipedDisk | DamagedDisk | DamagedTail | OldCopy | AddNode | RemoveNode)
+            matches!(
+                fault,
+                WipedDisk
+                    | DamagedDisk
+                    | TwoDamagedDisks
+                    | DamagedTail
+                    | OldCopy
+                    | AddNode
+                    | RemoveNode
+            )
         };
         let recovering = takes_data.then(|| self.recovering.clone().try_lock_owned().ok());
+        let (alone, beside) = match fault {
+            Fault::OldCopy => (self.under_way.try_write().ok(), None),
+            _ => (None, self.under_way.try_read().ok()),
+        };
+        let is_possible = is_possible && (alone.is_some() || beside.is_some());
         if !is_possible || matches!(recovering, Some(None)) {
             return;
         }
@@ -139,7 +159,9 @@ impl Faults {
                 sleep(time).await;
             }
             Fault::FullDisk => {
+                // With no room for the copies of headers, later damage may be of no known entry.
                 host.state().may_exit = true;
+                host.state().may_start_over = true;
                 disk.files.set_capacity(disk.files.used() + fastrand::u64(..64 << 10));
                 sleep(time).await;
                 disk.files.set_capacity(1 << 40);
@@ -147,6 +169,7 @@ impl Faults {
             Fault::ClockStep => shift_clock(host, fastrand::i64(-300_000..300_000), time).await,
             Fault::ClockJump => shift_clock(host, fastrand::i64(1..30) * 86_400_000, time).await,
             Fault::ClockDrift => host.state().wall.adjust(0, 0.95 + fastrand::f64() / 10.0),
+            Fault::Backup => _ = back_up(&self.cluster).await,
             _ => unreachable!("{fault:?} takes data"),
         }
     }
@@ -168,21 +191,20 @@ impl Faults {
                 host.wipe(false);
                 self.cut(self.links_around(&[next]), time).await;
             }
-            Fault::DamagedDisk | Fault::DamagedTail => {
-                let before = host.state().set_aside;
-                if fault == Fault::DamagedTail {
-                    host.kill();
-                }
-                stopped(host, async { flip_bit(host) }).await;
-                sleep(time).await;
-                if host.state().set_aside == before {
-                    // The damage may be found at any later time, so no other node may lose its data.
-                    return std::mem::forget(recovering);
-                }
+            Fault::DamagedDisk => self.damage(host, time, damage::flip_any_bit).await,
+            Fault::DamagedTail => self.damage(host, time, damage::lose_tail).await,
+            Fault::TwoDamagedDisks => {
+                let others = cluster.hosts().into_iter().filter(|other| other.id != host.id);
+                let Some(other) = fastrand::choice(others.collect::<Vec<_>>()) else { return };
+                tokio::join!(
+                    self.damage(host, time, |disk| damage::flip_bit_of_entry(disk, 0)),
+                    self.damage(&other, time, |disk| damage::flip_bit_of_entry(disk, 1)),
+                );
             }
             Fault::OldCopy => {
+                host.state().may_start_over = true;
                 let copy = host.state().disk.files.files();
-                sleep(time).await;
+                sleep(time + Duration::from_secs(2)).await;
                 host.cut_power();
                 let disk = host.state().disk.files.clone();
                 disk.files().keys().for_each(|name| disk.replace(name, None));
@@ -205,6 +227,18 @@ impl Faults {
             _ => unreachable!("{fault:?} takes no data"),
         }
         while !cluster.hosts().iter().all(|host| host.is_ready()) {
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Crashes a node, damages its files, and waits until it has found and healed all of that.
+    async fn damage(&self, host: &Host, time: Duration, damage: impl FnOnce(&SimDisk)) {
+        host.state().held_down += 1;
+        host.kill();
+        damage(&host.state().disk.files);
+        sleep(time / 2).await;
+        host.state().held_down -= 1;
+        while !(host.is_ready() && host.state().process.is_scrubbed) {
             sleep(Duration::from_millis(100)).await;
         }
     }
@@ -261,16 +295,4 @@ async fn shift_clock(host: &Host, step_ms: i64, time: Duration) {
     host.state().wall.adjust(step_ms, 1.0);
     sleep(time).await;
     host.state().wall.adjust(-step_ms, 1.0);
-}
-
-/// Flips a bit in what has been written of any file.
-fn flip_bit(host: &Host) {
-    let disk = host.state().disk.files.clone();
-    host.state().may_exit = true;
-    let Some((name, mut bytes)) = fastrand::choice(disk.files()) else { return };
-    let Some(last) = bytes.iter().rposition(|byte| *byte != 0) else { return };
-    let at = fastrand::usize(..=last);
-    bytes[at] ^= 1 << fastrand::u8(..8);
-    trace::note(format_args!("flipped a bit of {name} at {at}"));
-    disk.replace(&name, Some(&bytes));
 }

@@ -12,6 +12,8 @@ use crate::trace::{self, Path, violation};
 
 /// What tells a message from every other of the run. It is the start of its payload.
 pub(crate) type Serial = u64;
+/// What follows the serial, so that a payload can be found in a backup.
+pub(crate) const MARK: &[u8] = b"#payload";
 
 #[derive(Default)]
 pub(crate) struct History(Mutex<State>);
@@ -28,6 +30,8 @@ struct State {
     /// The checksum of a group's state at an index, and which node had it.
     states: BTreeMap<(u64, u64), (u32, NodeId)>,
     level: u32,
+    /// The latest message that was delivered, and the time that its queue gave it.
+    latest: (Serial, u64),
 }
 
 #[derive(Default)]
@@ -108,6 +112,7 @@ impl History {
             violation(format!("message {serial} was delivered before {first} was acked"));
         }
         state.identify(serial, id);
+        state.latest = state.latest.max((serial, delivery.enqueued_at));
         state.throttled.extend(promises.is_throttled.then_some(delivered_at));
         if attempt > 1 {
             Path::Redelivery.count();
@@ -150,6 +155,18 @@ impl History {
     /// How many of a producer's messages are neither refused nor acked.
     pub(crate) fn backlog(&self, producer: u64) -> usize {
         self.0.lock().open.get(&producer).map_or(0, BTreeSet::len)
+    }
+
+    /// The messages that are confirmed, and that nobody has tried to ack.
+    pub(crate) fn confirmed_and_open(&self) -> BTreeSet<Serial> {
+        let state = self.0.lock();
+        let open = state.open.values().flatten().copied();
+        open.filter(|serial| state.messages[serial].is_confirmed == Some(true)).collect()
+    }
+
+    /// The time that its queue gave the latest message.
+    pub(crate) fn latest_time(&self) -> u64 {
+        self.0.lock().latest.1
     }
 
     /// A message that is neither refused nor acked.
@@ -226,4 +243,10 @@ impl State {
 
 fn serial_of(delivery: &Delivery) -> Serial {
     delivery.payload.first_chunk().map_or(Serial::MAX, |bytes| Serial::from_le_bytes(*bytes))
+}
+
+/// The messages whose payloads are in `bytes`.
+pub(crate) fn serials_in(bytes: &[u8]) -> impl Iterator<Item = Serial> {
+    let marked = bytes.windows(size_of::<Serial>() + MARK.len()).filter(|it| it.ends_with(MARK));
+    marked.filter_map(|payload| payload.first_chunk().copied().map(Serial::from_le_bytes))
 }

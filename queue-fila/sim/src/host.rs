@@ -6,7 +6,7 @@ use felix_fila_auth::Keyring;
 use felix_fila_telemetry::Tracer;
 use fila_broker::{Clock, Environment, LEVEL, Node, Operations, Settings};
 use fila_log::{disk::Barrier, sim::SimDisk};
-use fila_replication::{NodeId, is_damage, transport::Stream};
+use fila_replication::{NodeId, Remedy, is_damage, transport::Stream};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::mpsc,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The wall clock when a run starts, in milliseconds.
-const START_OF_RUN: f64 = 1.8e12;
+pub(crate) const START_OF_RUN: f64 = 1.8e12;
 /// How often a node's replicas are compared with the others'.
 const SAMPLE: Duration = Duration::from_millis(500);
 /// A node's byte budget, which a few requests fill.
@@ -51,8 +51,6 @@ pub(crate) struct State {
     pub(crate) disk: Disk,
     disk_seed: u64,
     was_set_aside: bool,
-    /// How many times it has set damaged data aside.
-    pub(crate) set_aside: u32,
     pub(crate) wall: WallClock,
     /// How many faults keep its node from starting.
     pub(crate) held_down: u32,
@@ -60,6 +58,8 @@ pub(crate) struct State {
     pub(crate) process: Process,
     /// Its disk has been made to fail, or its node is being removed.
     pub(crate) may_exit: bool,
+    /// Its disk has been put back from a copy, or has lost more than can be fetched again.
+    pub(crate) may_start_over: bool,
 }
 
 #[derive(Clone, Default)]
@@ -70,6 +70,8 @@ pub(crate) struct Process {
     /// Set while it takes clients.
     pub(crate) operations: Option<Operations>,
     pub(crate) is_ready: bool,
+    /// It has read all its messages, and none is damaged.
+    pub(crate) is_scrubbed: bool,
     pub(crate) inflight_bytes: usize,
 }
 
@@ -81,6 +83,11 @@ pub(crate) struct WallClock {
 }
 
 impl WallClock {
+    /// One that is `ahead_ms` off, in a run that began at `start`.
+    pub(crate) fn new(start: Instant, ahead_ms: i64) -> Self {
+        Self { since: start, at_since: START_OF_RUN + ahead_ms as f64, rate: 1.0 }
+    }
+
     fn read(&self) -> f64 {
         self.at_since + self.since.elapsed().as_millis() as f64 * self.rate
     }
@@ -97,11 +104,11 @@ impl Host {
             disk: Disk { files: new_disk(disk_seed, shared.bug), speed: Arc::default() },
             disk_seed,
             was_set_aside: false,
-            set_aside: 0,
-            wall: WallClock { since: shared.start, at_since: START_OF_RUN, rate: 1.0 },
+            wall: WallClock::new(shared.start, 0),
             held_down: 0,
             process: Process::default(),
             may_exit: false,
+            may_start_over: false,
         };
         let host = Arc::new(Self { id, shared, state: Mutex::new(state) });
         tokio::spawn(host.clone().supervise());
@@ -131,7 +138,7 @@ impl Host {
     pub(crate) fn wipe(&self, was_set_aside: bool) {
         let mut state = self.state();
         // A disk's seed decides the member id of the directory that is made on it.
-        if self.shared.bug != Some(Bug::WipedNodeVotes) {
+        if self.shared.bug != Some(Bug::WipedNodeVotes) || was_set_aside {
             state.disk_seed = fastrand::u64(..);
         }
         state.disk.files = new_disk(state.disk_seed, self.shared.bug);
@@ -170,20 +177,24 @@ impl Host {
     fn on_exit(&self, exit: anyhow::Result<()>) {
         let Err(error) = exit else { return trace::note(format_args!("node {} exits", self.id)) };
         trace::note(format_args!("node {} fails: {error:#}", self.id));
-        if is_damage(&error) {
-            Path::DamageSetAside.count();
-            self.state().set_aside += 1;
-            self.wipe(true);
-        }
-        if !self.state().may_exit {
-            trace::violation(format_args!("node {} failed with a sound disk: {error:#}", self.id));
+        let is_expected = match Remedy::of(&error) {
+            Some(Remedy::Reopen) => true,
+            Some(Remedy::SetAside) => {
+                Path::SetAside.count();
+                self.wipe(true);
+                self.state().may_start_over
+            }
+            None => self.state().may_exit,
+        };
+        if !is_expected {
+            trace::violation(format_args!("node {} failed without cause: {error:#}", self.id));
         }
     }
 
     async fn run(self: Arc<Self>, process: Process, disk: Disk) -> anyhow::Result<()> {
         let life = &process.life;
         anyhow::ensure!(!life.is_over(), "it was killed as it started");
-        let OpenLog { log, writer: _writer } = disk.open(life)?;
+        let OpenLog { log, writer: _writer } = disk.open(life).map_err(failed_start)?;
         log.1.trimmed.iter().for_each(|_| Path::TornWriteTrimmed.count());
         let (interface, incoming) = self.shared.network.attach(self.id, life.clone());
         let host = self.clone();
@@ -197,7 +208,7 @@ impl Host {
             keyring: Keyring::disabled(),
             sqs_master_key: None,
         };
-        let node = Node::start(self.settings(), environment).await?;
+        let node = Node::start(self.settings(), environment).await.map_err(failed_start)?;
         let serve = async {
             tokio::select! {
                 () = node.operations().shutdown().cancelled() => {}
@@ -252,7 +263,14 @@ impl Host {
             if bytes > MAX_INFLIGHT {
                 trace::violation(format_args!("node {} holds {bytes} bytes of requests", self.id));
             }
-            self.report(life, |process| process.inflight_bytes = bytes);
+            let damage = node.damage();
+            if damage.lost > 0 {
+                trace::violation(format_args!("node {} gave up {} messages", self.id, damage.lost));
+            }
+            self.report(life, |process| {
+                process.inflight_bytes = bytes;
+                process.is_scrubbed = damage.scrubs > 0 && damage.waiting == 0;
+            });
             sleep(SAMPLE).await;
         }
     }
@@ -262,6 +280,12 @@ impl Host {
             change(&mut self.state().process);
         }
     }
+}
+
+/// As a server does, a node sets aside what is too damaged to start on.
+fn failed_start(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    if is_damage(&error) { error.context(Remedy::SetAside) } else { error }
 }
 
 async fn serve_peers(node: &Node, mut incoming: mpsc::UnboundedReceiver<Stream>) {

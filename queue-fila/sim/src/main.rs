@@ -5,6 +5,7 @@
 
 mod clients;
 mod cluster;
+mod damage;
 mod disk;
 mod faults;
 mod history;
@@ -59,12 +60,12 @@ fn run_seeds(options: &Options) -> Result<()> {
     let (seeds, started) = (options.seeds(), Instant::now());
     let (counts, failed) = (Mutex::new(BTreeMap::<String, u64>::new()), AtomicU64::new(0));
     in_parallel(options, seeds.clone(), |seed| {
-        let mut outcome = run::seed(seed, options, options.plant);
+        let mut outcome = run::seed(seed, options.plant);
         if options.trace {
             print!("{}", outcome.trace);
         }
         if seed - seeds.start < options.repeat {
-            check_repeat(&mut outcome, &run::seed(seed, options, options.plant));
+            check_repeat(&mut outcome, &run::seed(seed, options.plant));
         }
         if let Some(violation) = &outcome.violation {
             failed.fetch_add(1, Relaxed);
@@ -77,7 +78,7 @@ fn run_seeds(options: &Options) -> Result<()> {
         true
     });
     let (counts, total) = (counts.into_inner(), seeds.end - seeds.start);
-    let faults = Fault::value_variants().iter().filter(|fault| options.allows(**fault));
+    let faults = Fault::value_variants().iter();
     let expected: Vec<String> =
         faults.map(|fault| fault.label()).chain(Path::ALL.map(Path::label)).collect();
     for what in &expected {
@@ -105,7 +106,7 @@ fn find_bugs(options: &Options) -> Result<()> {
     for bug in Bug::value_variants() {
         let found = Mutex::new(BTreeMap::new());
         in_parallel(options, 0..SEEDS_FOR_A_BUG, |seed| {
-            let violation = run::seed(seed, options, Some(*bug)).violation;
+            let violation = run::seed(seed, Some(*bug)).violation;
             let mut found = found.lock();
             found.extend(violation.map(|violation| (seed, violation)));
             found.is_empty()

@@ -20,9 +20,6 @@ pub(crate) struct Options {
     /// Run the first N seeds twice, and require the same trace
     #[arg(long, value_name = "N", default_value = "0")]
     pub(crate) repeat: u64,
-    /// Also use these faults, which are off because Fila does not survive them
-    #[arg(long, value_name = "FAULT", value_delimiter = ',')]
-    enable: Vec<Fault>,
     /// Put this bug into every node
     #[arg(long, value_name = "BUG")]
     pub(crate) plant: Option<Bug>,
@@ -58,20 +55,24 @@ pub(crate) enum Fault {
     FullDisk,
     /// A node comes back with an empty disk
     WipedDisk,
-    /// A bit flips on the disk of a node that has stopped cleanly
+    /// A bit flips anywhere on a node's disk
     DamagedDisk,
+    /// A bit flips on each of two nodes, in different entries
+    TwoDamagedDisks,
+    /// The end of a node's log reads back as zeros after a crash, or its last segment is gone
+    DamagedTail,
+    /// A node comes back with an earlier copy of its disk
+    OldCopy,
     /// A wall clock steps by up to five minutes
     ClockStep,
+    /// A wall clock steps by days
+    ClockJump,
     /// A wall clock runs up to 5% fast or slow
     ClockDrift,
     AddNode,
     RemoveNode,
-    /// Off: a bit flips on the disk of a node that has crashed
-    DamagedTail,
-    /// Off: a node comes back with an earlier copy of its disk
-    OldCopy,
-    /// Off: a wall clock steps by days
-    ClockJump,
+    /// A backup is taken, and read slowly
+    Backup,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -94,16 +95,10 @@ impl Options {
         std::thread::available_parallelism().map_or(1, usize::from)
     }
 
-    pub(crate) fn allows(&self, fault: Fault) -> bool {
-        !matches!(fault, Fault::DamagedTail | Fault::OldCopy | Fault::ClockJump)
-            || self.enable.contains(&fault)
-    }
-
     /// The command that runs `seed` again.
     pub(crate) fn command_for(&self, seed: u64) -> String {
-        let enable = self.enable.iter().map(|fault| format!(" --enable {}", name(fault)));
         let plant = self.plant.iter().map(|bug| format!(" --plant {}", name(bug)));
-        format!("cargo xtask sim --seed {seed} --trace{}", enable.chain(plant).collect::<String>())
+        format!("cargo xtask sim --seed {seed} --trace{}", plant.collect::<String>())
     }
 }
 

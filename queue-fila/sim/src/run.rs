@@ -8,7 +8,7 @@ use felix_fila_wire::fila::{
     admin::{Call, QueueReport},
     settings::{Limit, QueueSettings, Selector, Throttle},
 };
-use fila_broker::{LEVEL, bugs};
+use fila_broker::{LEVEL, bugs, clock::HOLD};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout},
@@ -19,8 +19,8 @@ use crate::{
     cluster::Cluster,
     faults::Faults,
     history::Promises,
-    host::Shared,
-    options::{Bug, Fault, Options},
+    host::{START_OF_RUN, Shared, WallClock},
+    options::{Bug, Fault},
     trace::{self, Logs},
 };
 
@@ -28,6 +28,10 @@ use crate::{
 const FAULTS: Duration = Duration::from_secs(60);
 /// How long the cluster may take to be founded, and after the faults to drain.
 const BOUND: Duration = Duration::from_secs(120);
+/// One seed in so many goes on until a step of all clocks has been followed, and its correction too.
+const LONG_SEEDS: u64 = 20;
+/// That step. It is shorter than a producer is remembered, so no resend may double.
+const LASTING_STEP_MS: i64 = 600_000;
 
 pub(crate) struct Outcome {
     pub(crate) trace: String,
@@ -43,7 +47,7 @@ struct Queue {
 }
 
 /// Runs on a new thread, so that nothing of another seed is left in a thread's own state.
-pub(crate) fn seed(seed: u64, options: &Options, bug: Option<Bug>) -> Outcome {
+pub(crate) fn seed(seed: u64, bug: Option<Bug>) -> Outcome {
     let run = || {
         let _logs = tracing::subscriber::set_default(Logs);
         fastrand::seed(seed);
@@ -51,7 +55,8 @@ pub(crate) fn seed(seed: u64, options: &Options, bug: Option<Bug>) -> Outcome {
             Some(Bug::GrantorDoesNotWait) => bugs::plant(bugs::Bug::GrantorDoesNotWait),
             Some(Bug::ResendIsNotRecognised) => bugs::plant(bugs::Bug::ResendIsNotRecognised),
             Some(Bug::SnapshotOmitsLeases) => bugs::plant(bugs::Bug::SnapshotOmitsLeases),
-            Some(Bug::ConfirmBeforeSync | Bug::WipedNodeVotes) | None => {}
+            Some(Bug::WipedNodeVotes) => bugs::plant(bugs::Bug::WipedNodeVotes),
+            Some(Bug::ConfirmBeforeSync) | None => {}
         }
         let mut builder = tokio::runtime::Builder::new_current_thread();
         // This decides the order of `select!`'s branches, and of a watch's readers.
@@ -62,9 +67,8 @@ pub(crate) fn seed(seed: u64, options: &Options, bug: Option<Bug>) -> Outcome {
             trace::start();
             // Each seed leaves some faults out, so that the others come up more and go further.
             let faults = Fault::value_variants().iter().copied();
-            let faults =
-                faults.filter(|fault| fastrand::bool() && options.allows(*fault)).collect();
-            let mut run = tokio::spawn(run(faults, bug));
+            let faults = faults.filter(|_| fastrand::bool()).collect();
+            let mut run = tokio::spawn(run(faults, bug, seed % LONG_SEEDS == LONG_SEEDS - 1));
             while !trace::has_violation()
                 && timeout(Duration::from_secs(1), &mut run).await.is_err()
             {}
@@ -75,8 +79,10 @@ pub(crate) fn seed(seed: u64, options: &Options, bug: Option<Bug>) -> Outcome {
     Outcome { trace: trace.lines, counts: trace.counts, violation: trace.violation }
 }
 
-async fn run(faults: Vec<Fault>, bug: Option<Bug>) {
-    let is_mixed = faults.contains(&Fault::Upgrade);
+async fn run(faults: Vec<Fault>, bug: Option<Bug>, is_long: bool) {
+    // A cluster of the level before cannot doubt its clock.
+    let is_mixed =
+        faults.contains(&Fault::Upgrade) && !faults.contains(&Fault::ClockJump) && !is_long;
     let level = || if is_mixed && fastrand::bool() { LEVEL - 1 } else { LEVEL };
     let peers: BTreeMap<_, _> = (1..=fastrand::u64(3..=5)).map(|id| (id, level())).collect();
     trace::note(format_args!("nodes and their levels {peers:?}, faults {faults:?}"));
@@ -100,7 +106,7 @@ async fn run(faults: Vec<Fault>, bug: Option<Bug>) {
 
     let (end, mut producers) = (Instant::now() + FAULTS, JoinSet::new());
     for &Queue { name: queue, promises, producers: count, .. } in &queues {
-        (0..count).for_each(|_| _ = producers.spawn(produce(cluster.clone(), queue, end)));
+        (0..count).for_each(|_| _ = producers.spawn(produce(cluster.clone(), queue, end, 800)));
         let worker = Worker { cluster: cluster.clone(), queue, promises, unreliable_until: end };
         tokio::spawn(worker.clone().consume());
         tokio::spawn(worker.poll());
@@ -109,17 +115,43 @@ async fn run(faults: Vec<Fault>, bug: Option<Bug>) {
     let clocks_agree = !clocks.iter().any(|fault| faults.contains(fault));
     let under_way = injector.run(faults, end).await;
 
+    // A node that started on a wrong clock holds messages until it has followed the correction.
+    let bound = if clocks_agree { BOUND } else { BOUND + HOLD };
     let mut awaited = String::new();
-    if timeout(BOUND, drain(&cluster, &queues, under_way, producers, &mut awaited)).await.is_err() {
-        trace::violation(format!("{BOUND:?} after the faults, it still waits for {awaited}"));
+    if timeout(bound, drain(&cluster, &queues, under_way, producers, &mut awaited)).await.is_err() {
+        return trace::violation(format!(
+            "{bound:?} after the faults, it still waits for {awaited}"
+        ));
     }
     if clocks_agree {
         history.check_throttle(limit);
     }
+    if is_long && timeout(4 * HOLD, outlast_hold(&cluster, &queues)).await.is_err() {
+        trace::violation("it did not drain after its clocks had stepped and been corrected");
+    }
+}
+
+/// Steps all clocks for long enough to be followed, corrects them, and requires the present again.
+async fn outlast_hold(cluster: &Arc<Cluster>, queues: &[Queue]) {
+    let (start, margin) = (cluster.shared.start, Duration::from_secs(20));
+    let (end, mut producers) = (Instant::now() + 2 * (HOLD + margin), JoinSet::new());
+    producers.spawn(produce(cluster.clone(), queues[0].name, end, 10_000));
+    for step_ms in [LASTING_STEP_MS, 0] {
+        cluster.hosts().iter().for_each(|host| host.state().wall = WallClock::new(start, step_ms));
+        sleep(HOLD + margin).await;
+        let present = START_OF_RUN as u64 + start.elapsed().as_millis() as u64;
+        let ahead = cluster.shared.history.latest_time() as i64 - present as i64;
+        if ahead.abs_diff(step_ms) > 2 * margin.as_millis() as u64 {
+            trace::violation(format!("a queue is {ahead} ms ahead, and all clocks {step_ms} ms"));
+        }
+    }
+    drain(cluster, queues, JoinSet::new(), producers, &mut String::new()).await;
 }
 
 fn queues(limit: Limit) -> Vec<Queue> {
-    let endless = QueueSettings { max_attempts: Some(0), ..QueueSettings::default() };
+    // Only a wrong clock makes a message this old.
+    let retention_ms = Some(12 * 3_600_000);
+    let endless = QueueSettings { max_attempts: Some(0), retention_ms, ..QueueSettings::default() };
     let throttle =
         Throttle { name: "api".into(), limits: vec![limit], by: Vec::new(), skip_missing: false };
     let throttled = QueueSettings { throttles: Some(vec![throttle]), ..endless.clone() };

@@ -37,7 +37,14 @@ pub(crate) enum Path {
     Snapshot,
     CopyMoved,
     TornWriteTrimmed,
-    DamageSetAside,
+    EntriesFetched,
+    StateFetched,
+    MessagesFetched,
+    SetAside,
+    HungDiskLeft,
+    EntriesRefusedForSpace,
+    TimeRewound,
+    BackupChecked,
     LevelRaised,
     Resend,
     RefusalForSpace,
@@ -47,14 +54,21 @@ pub(crate) enum Path {
 }
 
 impl Path {
-    pub(crate) const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 20] = [
         Self::QueueTakeover,
         Self::GrantorTakeover,
         Self::Checkpoint,
         Self::Snapshot,
         Self::CopyMoved,
         Self::TornWriteTrimmed,
-        Self::DamageSetAside,
+        Self::EntriesFetched,
+        Self::StateFetched,
+        Self::MessagesFetched,
+        Self::SetAside,
+        Self::HungDiskLeft,
+        Self::EntriesRefusedForSpace,
+        Self::TimeRewound,
+        Self::BackupChecked,
         Self::LevelRaised,
         Self::Resend,
         Self::RefusalForSpace,
@@ -79,6 +93,12 @@ impl Path {
             "wrote a checkpoint" => Self::Checkpoint,
             "installed a snapshot" => Self::Snapshot,
             "deleted its copy of a queue that has moved" => Self::CopyMoved,
+            "fetched damaged entries from another node" => Self::EntriesFetched,
+            "fetched a state in place of damaged entries" => Self::StateFetched,
+            "fetched damaged messages from another node" => Self::MessagesFetched,
+            "the disk hangs, so this node takes part in no group" => Self::HungDiskLeft,
+            "the disk is too full to take entries from other nodes" => Self::EntriesRefusedForSpace,
+            "moved the queue's time back from the future" => Self::TimeRewound,
             _ => return None,
         })
     }

@@ -1,7 +1,8 @@
 //! Model clients. They use the broker's operations as a front end does.
 
+mod backup;
 mod connection;
 mod producer;
 mod worker;
 
-pub(crate) use self::{producer::produce, worker::Worker};
+pub(crate) use self::{backup::back_up, producer::produce, worker::Worker};

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::connection::Connection;
 use crate::{
     cluster::{Cluster, PATIENCE},
-    history::Serial,
+    history::{MARK, Serial},
     trace::{self, Path},
 };
 
@@ -23,13 +23,18 @@ struct Producer {
     unanswered: BTreeMap<u64, Vec<(Serial, NewMessage)>>,
 }
 
-/// Enqueues until `end`, and returns once every request is answered.
-pub(crate) async fn produce(cluster: Arc<Cluster>, queue: &'static str, end: Instant) {
+/// Enqueues until `end`, with pauses of up to `pause_ms`, and returns once every request is answered.
+pub(crate) async fn produce(
+    cluster: Arc<Cluster>,
+    queue: &'static str,
+    end: Instant,
+    pause_ms: u64,
+) {
     let id = fastrand::u64(1..);
     let mut producer = Producer { cluster, queue, id, unanswered: BTreeMap::new() };
     let (mut connection, mut numbers) = (Connection::open(&producer.cluster).await, 1..);
     while Instant::now() < end {
-        sleep(Duration::from_millis(fastrand::u64(20..800))).await;
+        sleep(Duration::from_millis(fastrand::u64(20..pause_ms))).await;
         if producer.cluster.shared.history.backlog(id) >= BACKLOG {
             continue;
         }
@@ -47,8 +52,8 @@ pub(crate) async fn produce(cluster: Arc<Cluster>, queue: &'static str, end: Ins
 impl Producer {
     fn message(&self) -> (Serial, NewMessage) {
         let serial = self.cluster.shared.history.produce(self.id);
-        let mut payload = serial.to_le_bytes().to_vec();
-        payload.resize(fastrand::usize(8..600), b'x');
+        let mut payload = [&serial.to_le_bytes()[..], MARK].concat();
+        payload.resize(fastrand::usize(payload.len()..600), b'x');
         let fairness_key = Some(self.id.to_string());
         (serial, NewMessage { payload: payload.into(), fairness_key, ..NewMessage::default() })
     }
