@@ -19,13 +19,13 @@ use fila_replication::{
     stopping,
     transport::{Stream, bulk, read_json, write_json},
 };
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, future::OptionFuture};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    catalog::Catalog, format::BACKUP_MAGIC, limits, meta::Meta, outbox::Reply,
-    peer_calls::PeerPurpose,
+    catalog::Catalog, format::BACKUP_MAGIC, limits, meta::Meta, move_pause::MovePause,
+    outbox::Reply, peer_calls::PeerPurpose,
 };
 
 /// How long a client may take over one chunk. While a backup runs, no disk space is freed.
@@ -53,7 +53,15 @@ impl Backups {
     /// Answers `reply` with a backup, in chunks, as fast as its client takes them.
     pub(crate) async fn stream(&self, reply: Reply) {
         let _pin = self.storage.log.pin();
-        match self.storage.shutdown.run_until_cancelled(self.write(&reply)).await {
+        let write = async {
+            // Until every node has level 2, some would not know of the pause.
+            self.through_election(|| self.meta.sync()).await?;
+            let pause = (self.meta.level() >= 2).then(|| MovePause::new(self.meta.clone()));
+            let written = self.write(&reply, pause.as_ref()).await;
+            OptionFuture::from(pause.map(MovePause::end)).await;
+            written
+        };
+        match self.storage.shutdown.run_until_cancelled(write).await {
             Some(Ok(())) => reply.send(Response::Done),
             Some(Err(fault)) => reply.fail(fault),
             None => reply.fail(stopping()),
@@ -66,12 +74,15 @@ impl Backups {
         let queue = self.capture(number).await;
         write_json(&mut stream, queue.as_ref().map(drop).map_err(WireError::clone)).await?;
         if let Ok(queue) = queue {
-            bulk::send(&mut stream, self.read(queue)).await?;
+            bulk::send(&mut stream, self.read(number, queue)).await?;
         }
         Ok(())
     }
 
-    async fn write(&self, reply: &Reply) -> Result<(), WireError> {
+    async fn write(&self, reply: &Reply, pause: Option<&MovePause>) -> Result<(), WireError> {
+        if let Some(pause) = pause {
+            self.through_election(|| pause.begin()).await?;
+        }
         let groups = self.gather().await?;
         let head = [BACKUP_MAGIC.as_slice(), &FORMAT.to_le_bytes()].concat();
         let mut out = Output { pieces: CheckedWriter::new(head), reply };
@@ -86,7 +97,7 @@ impl Backups {
             };
             match source.map_err(|why| out_of_reach(&why))? {
                 Source::Here(captured) => {
-                    let mut chunks = self.read(captured);
+                    let mut chunks = self.read(number, captured);
                     while let Some(chunk) = chunks.next().await.map_err(failed)? {
                         out.write(&chunk).await?;
                     }
@@ -103,13 +114,15 @@ impl Backups {
                 }
             }
         }
+        if let Some(pause) = pause {
+            self.through_election(|| pause.check()).await?;
+        }
         send(reply, out.pieces.finish().map_err(failed)?).await
     }
 
     /// The meta group and then every queue that it names: as of now where this node leads it, and
     /// otherwise to be fetched from its leader when its turn comes.
     async fn gather(&self) -> Result<Vec<(u64, Option<Captured>)>, WireError> {
-        self.through_election(|| self.meta.sync()).await?;
         let (meta, queues) = {
             let mut replica = self.meta.group.replica();
             (replica.capture(), replica.machine.queues().clone())
@@ -132,14 +145,14 @@ impl Backups {
         Ok(queue.group.capture())
     }
 
-    fn read(&self, captured: Captured) -> Chunks {
-        let log = self.storage.log.clone();
-        self.storage.executor.produce(move |out| captured.export(&log, out))
+    fn read(&self, group: u64, captured: Captured) -> Chunks {
+        let storage = self.storage.clone();
+        self.storage.executor.produce(move |out| captured.export(group, &storage, out))
     }
 
     async fn find(&self, number: u64) -> Result<Source, WireError> {
         let leader = self.catalog.locate_number(number, false);
-        let Some(peer) = leader.ok_or_else(|| self.meta.mesh.leaderless("it"))? else {
+        let Some(peer) = leader.ok_or_else(|| self.meta.mesh.leaderless(number, "it"))? else {
             return self.capture(number).await.map(Source::Here);
         };
         let (mut stream, down) = peer.connect(PeerPurpose::Export(number)).await?;

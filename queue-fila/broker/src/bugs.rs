@@ -6,6 +6,8 @@ use std::cell::Cell;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Bug {
+    /// A node does not tell its peers how much of its log is left, so they cannot see that it was wiped.
+    WipedNodeVotes,
     /// A new grantor does not wait for the tokens of the last to run out.
     GrantorDoesNotWait,
     /// An enqueue that is sent again is taken for a new one.

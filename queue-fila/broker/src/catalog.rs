@@ -36,7 +36,7 @@ impl Catalog {
         }
         let number = self.number(name).ok_or_else(|| no_such_queue(name))?;
         self.locate_number(number, relayed)
-            .ok_or_else(|| self.meta.mesh.leaderless(&format!("queue \"{name}\"")))
+            .ok_or_else(|| self.meta.mesh.leaderless(number, &format!("queue \"{name}\"")))
     }
 
     /// As [`locate`](Self::locate), with `None` for a queue that has no leader.
@@ -74,6 +74,11 @@ impl Catalog {
     /// The numbers of all queues.
     pub(crate) fn numbers(&self) -> Vec<u64> {
         self.queues.read().keys().copied().collect()
+    }
+
+    /// How many queues have no leader that this node reaches.
+    pub(crate) fn leaderless(&self) -> usize {
+        self.numbers().into_iter().filter(|it| self.locate_number(*it, false).is_none()).count()
     }
 
     /// The queues that this node keeps.

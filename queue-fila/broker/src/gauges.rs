@@ -37,6 +37,16 @@ impl Gauges {
         let usage = self.log.usage();
         gauge!(DISK_USED).set(usage.disk_bytes as f64);
         gauge!(DISK_FREE).set(usage.free_bytes as f64);
+        gauge!(DISK_HUNG).set(u8::from(self.log.is_hung()));
+        let clocks = self.meta.clock.read();
+        gauge!(CLOCK_SKEW).set((clocks.wall as f64 - clocks.time as f64) / 1000.0);
+        let damage = self.meta.mesh.status.lock().damage.clone();
+        gauge!(DAMAGED_GROUPS).set(damage.groups.len() as f64);
+        gauge!(DAMAGED_MESSAGES).set(damage.waiting as f64);
+        gauge!(SCRUB_PROGRESS).set(f64::from(damage.scrubbing.unwrap_or(100)) / 100.0);
+        counter!(HEALED).absolute(damage.healed);
+        counter!(LOST).absolute(damage.lost);
+        counter!(SCRUBS).absolute(damage.scrubs);
 
         let (sender, answers) = mpsc::channel();
         self.catalog.all_kept().iter().for_each(|queue| queue.measure(&sender));
@@ -77,16 +87,13 @@ impl Gauges {
                 status.members().map(|member| status.matched(member).unwrap_or(0)).min()?;
             Some(status.applied.saturating_sub(slowest) as usize)
         });
-        let numbers = self.catalog.numbers().into_iter();
-        let leaderless =
-            numbers.filter(|number| self.catalog.locate_number(*number, false).is_none());
         for (name, level) in [
             (NODES, 1 + mesh.peers().len()),
             (NODES_UP, mesh.nodes_up().len()),
             (HAS_LEADER, self.meta.leader().is_ok().into()),
             (META_LEADER, leads_meta.into()),
             (QUEUES_LED, queues.len()),
-            (QUEUES_LEADERLESS, leaderless.count()),
+            (QUEUES_LEADERLESS, self.catalog.leaderless()),
             (QUEUES_UNDERREPLICATED, underreplicated.count()),
             (REPLICATION_LAG, lag.max().unwrap_or(0)),
         ] {

@@ -3,17 +3,17 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use felix_fila_wire::fila::{Code, WireError};
-use fila_core::{Bucket, Draw, Grant, Grantor, Millis, Now, Terms, Usage};
+use fila_core::{Bucket, Draw, Grant, Grantor, Millis, Terms, Usage};
 use fila_replication::{Deposed, Group, format::entry};
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::{sync::RwLock, time::sleep};
 
 use crate::{
     bugs::{self, Bug},
-    clock::Clock,
+    clock::{Clock, FUTURE, HOLD, millis},
     format,
     peer_calls::{DrawCall, GrantAnswer},
-    registry::{Change, Granted, Registry},
+    registry::{Change, Granted, Named, Registry},
 };
 
 /// How often the buckets that have nothing in their windows are freed.
@@ -24,11 +24,17 @@ pub(crate) struct TermGrantor {
     clock: Clock,
     /// That of the last term in which this node led the meta group.
     current: Mutex<Option<(u64, Grantor)>>,
+    /// The throttles whose grants it counts as later than they are dated, since the clock may be
+    /// ahead. None of their grants is forgotten.
+    doubted: Mutex<BTreeSet<String>>,
+    /// Read from granting tokens until they are committed.
+    committing: RwLock<()>,
 }
 
 impl TermGrantor {
     pub(crate) fn new(group: Group<Registry>, clock: Clock) -> Self {
-        Self { group, clock, current: Mutex::default() }
+        let (current, doubted, committing) = Default::default();
+        Self { group, clock, current, doubted, committing }
     }
 
     /// Confirms that this node leads the meta group, and makes it the grantor of that term, which it
@@ -39,7 +45,12 @@ impl TermGrantor {
             let mut grantor = self.current.lock();
             if grantor.as_ref().is_none_or(|(known, _)| *known < term) {
                 tracing::debug!(term, "took over as the grantor");
-                *grantor = Some((term, inherit(term, registry, self.clock.now())));
+                self.doubted.lock().clear();
+                let (_, grantor) = grantor.insert((term, Grantor::new(term)));
+                registry
+                    .throttles()
+                    .iter()
+                    .for_each(|(name, named)| self.inherit(grantor, name, named));
             }
         });
         Ok(term)
@@ -67,7 +78,8 @@ impl TermGrantor {
 
     pub(crate) async fn grant(&self, asker: u64, draw: &Draw) -> Result<Grant, WireError> {
         let arrived = self.clock.mono();
-        let (term, now) = (self.take_over().await?, self.clock.now());
+        let (term, _committing) = (self.take_over().await?, self.committing.read().await);
+        let now = self.clock.now();
         let grant = self
             .current
             .lock()
@@ -85,15 +97,76 @@ impl TermGrantor {
         };
         let grants: Vec<Granted> = grant.to_commit.drain(..).map(granted).collect();
         if !grants.is_empty() {
-            let entry = entry::encode(format::CHANGE, &Change::Grants { time: now.wall, grants });
-            self.group
-                .while_leading(term, async { self.group.propose(term, entry).await.await })
-                .await
-                .map_err(Deposed::refusal)?;
+            let time = if self.doubted.lock().is_empty() { now.wall } else { 0 };
+            self.commit(term, &Change::Grants { time, grants }).await?;
             let taken = self.clock.mono() - now.mono;
             grant.waits.iter_mut().for_each(|wait| *wait = wait.saturating_sub(taken));
         }
         Ok(grant)
+    }
+
+    /// Has the committed grants count from their true times once the clock is confirmed, and after
+    /// each step. Never returns.
+    pub(crate) async fn follow_clock(&self) {
+        loop {
+            sleep(20 * SWEEP_INTERVAL).await;
+            if let Some(term) = self.group.led_term().filter(|_| self.clock.is_confirmed()) {
+                // If this fails, the next round or the next grantor does it.
+                _ = self.end_doubt(term).await;
+            }
+        }
+    }
+
+    async fn end_doubt(&self, term: u64) -> Result<(), WireError> {
+        let now = self.clock.now().wall;
+        let is_in_future = |(_, named): (&String, &Named)| {
+            named.grants.last_key_value().is_some_and(|((at, _), _)| *at > now + FUTURE)
+        };
+        if self.group.read(|it| it.level() >= 2 && it.throttles().iter().any(is_in_future)) {
+            self.commit(term, &Change::Rewind(dated(now))).await?;
+        }
+        if !self.doubted.lock().is_empty() {
+            let _all_committed = self.committing.write().await;
+            self.group.read(|registry| {
+                let Some((_, grantor)) = &mut *self.current.lock() else { return };
+                let doubted = std::mem::take(&mut *self.doubted.lock());
+                for (name, named) in registry.throttles().iter().filter(|it| doubted.contains(it.0))
+                {
+                    grantor.withdraw(name);
+                    self.inherit(grantor, name, named);
+                }
+            });
+        }
+        Ok(())
+    }
+
+    async fn commit(&self, term: u64, change: &Change) -> Result<(), WireError> {
+        let entry = entry::encode(format::CHANGE, change);
+        let commit = async { self.group.propose(term, entry).await.await };
+        self.group.while_leading(term, commit).await.map(drop).map_err(Deposed::refusal)
+    }
+
+    /// Has `grantor` account for every earlier one's grants of a throttle.
+    fn inherit(&self, grantor: &mut Grantor, name: &str, named: &Named) {
+        if bugs::is_planted(Bug::GrantorDoesNotWait) {
+            return grantor.declare(name.into(), named.terms());
+        }
+        let (now, is_confirmed) = (self.clock.now(), self.clock.is_confirmed());
+        grantor.inherit(name.into(), named.terms(), now.mono);
+        // One from further ahead than it can have been dated means the clock stepped back.
+        let furthest = (2 * Terms::COMMIT_SLACK + named.terms().lease) as i64;
+        let (mut later, mut skipped, mut grants) = (now.wall, 0, Vec::new());
+        for ((at, key), count) in named.grants.iter().rev() {
+            // A long time without a grant may be a wrong clock, and then no time at all.
+            let gap = std::mem::replace(&mut later, *at).saturating_sub(*at);
+            skipped += if gap > millis(HOLD) && !is_confirmed { gap } else { 0 };
+            grants.push((key, *count, ((at + skipped) as i64 - now.wall as i64).min(furthest)));
+        }
+        for (key, count, offset) in grants.into_iter().rev() {
+            let bucket = Bucket { throttle: name.into(), key: key.as_str().into() };
+            grantor.inherit_grant(&bucket, count, offset, now.mono);
+        }
+        self.doubted.lock().extend((skipped > 0).then(|| name.to_owned()));
     }
 
     /// Frees the buckets that have nothing in their windows. Never returns.
@@ -115,26 +188,6 @@ impl TermGrantor {
             .map(|(_, grantor)| grantor.usage(name, self.clock.mono()))
             .unwrap_or_default()
     }
-}
-
-/// The grantor of a new term, which must account for every earlier one's grants.
-fn inherit(term: u64, registry: &Registry, now: Now) -> Grantor {
-    let mut grantor = Grantor::new(term);
-    for (name, named) in registry.throttles().iter() {
-        if bugs::is_planted(Bug::GrantorDoesNotWait) {
-            grantor.declare(name.as_str().into(), named.terms());
-            continue;
-        }
-        grantor.inherit(name.as_str().into(), named.terms(), now.mono);
-        let furthest = 2 * Terms::COMMIT_SLACK + named.terms().lease;
-        for ((at, key), count) in named.grants.iter() {
-            let bucket = Bucket { throttle: name.as_str().into(), key: key.as_str().into() };
-            // One from further ahead than it can have been dated means the clock stepped back.
-            let offset = (*at as i64 - now.wall as i64).min(furthest as i64);
-            grantor.inherit_grant(&bucket, *count, offset, now.mono);
-        }
-    }
-    grantor
 }
 
 /// The time that a grant made at `wall` is committed under. Rounding up keeps a busy bucket to a

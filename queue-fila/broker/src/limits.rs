@@ -1,6 +1,6 @@
 //! The broker's limits. Those that clients also know are in the protocol's `limits`.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 /// The most queues. More are refused.
 pub(crate) const QUEUES: usize = 100_000;
@@ -48,7 +48,9 @@ pub(crate) const BATCH_BYTES: usize = 2 << 20;
 /// The same size while the log has room for another batch, which then leaves at once.
 pub(crate) const EAGER_BATCH_BYTES: usize = 96 << 10;
 /// The batches that one queue has in the log and not yet applied. Requests join the open one.
-pub(crate) const BATCHES_IN_FLIGHT: usize = 2;
+/// It is the least on a quick network, and one more for each part of a round trip that is this long.
+pub(crate) const BATCHES_IN_FLIGHT: RangeInclusive<usize> = 2..=8;
+pub(crate) const ROUND_TRIP_PER_BATCH: Duration = Duration::from_millis(2);
 /// How long a queue's `on_enqueue` works on one connection's messages while others wait.
 pub(crate) const HOOK_TURN: Duration = Duration::from_millis(10);
 /// After this many messages `on_enqueue` hands over what it has, for the log to start on.

@@ -162,7 +162,7 @@ impl Meta {
         if !self.has_auth || self.is_fresh() {
             return Ok(());
         }
-        let why = self.mesh.leaderless("the meta group");
+        let why = self.mesh.leaderless(META_GROUP, "the meta group");
         Err(WireError::refused(
             Code::UNAVAILABLE,
             format!("this node cannot tell which keys are in force, since {why}"),
@@ -220,7 +220,7 @@ impl Meta {
         let leader = self
             .mesh
             .leader_of(META_GROUP)
-            .ok_or_else(|| self.mesh.leaderless("the meta group"))?;
+            .ok_or_else(|| self.mesh.leaderless(META_GROUP, "the meta group"))?;
         Ok(Some(leader.0))
     }
 

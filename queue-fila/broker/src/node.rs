@@ -8,8 +8,10 @@ use felix_fila_telemetry::Tracer;
 use fila_core::Side;
 use fila_log::{Log, Recovery};
 use fila_replication::{
-    Captured, Executor, Groups, HEARTBEAT, Identity, Listener, META_GROUP, Mesh, Network, Storage,
-    supervise, transport::Status, write_checkpoints,
+    Captured, Executor, Groups, HEARTBEAT, Identity, Listener, META_GROUP, Mesh, Network, Remedy,
+    Storage, heal, supervise,
+    transport::{Damage, Status},
+    write_checkpoints,
 };
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -18,8 +20,9 @@ use crate::{
     admin::Admin,
     backup::Backups,
     budgets::Budgets,
+    bugs::{self, Bug},
     catalog::Catalog,
-    clock::Clock,
+    clock::{Clock, keep_time},
     control_plane::ControlPlane,
     definitions::Definitions,
     driver::Drivers,
@@ -66,7 +69,9 @@ impl Node {
     /// Starts the meta group, and the tasks that start the queues once it has caught up.
     pub async fn start(settings: Settings, environment: Environment) -> anyhow::Result<Self> {
         let Environment { log: (log, recovery), clock, tracer, keyring, .. } = environment;
-        let status = Status::new(log.incarnation(), settings.level, settings.addresses.clone());
+        let end = if bugs::is_planted(Bug::WipedNodeVotes) { u64::MAX } else { recovery.end };
+        let status =
+            Status::new(log.incarnation(), end, settings.level, settings.addresses.clone());
         let mesh = Mesh::new(settings.node_id, status, environment.network);
         let storage = Storage::new(log, environment.executor);
         let identity = Identity::recover(storage.clone(), mesh.clone(), environment.was_set_aside);
@@ -110,7 +115,8 @@ impl Node {
         tasks.spawn(write_checkpoints(storage, groups.clone()));
         tasks.spawn(reconciler.clone().run());
         let controller = Controller { definitions, catalog, identity: identity.clone() };
-        let cluster = tokio::spawn(stay_in_cluster(controller, operations.admin.clone()));
+        let cluster =
+            tokio::spawn(stay_in_cluster(controller, operations.admin.clone(), groups.clone()));
         let listener = Arc::new(Listener::new(mesh, groups, identity, Peers(operations.clone())));
         let cluster = AbortOnDropHandle::new(cluster);
         Ok(Self { operations, listener, gauges, reconciler, tasks, cluster })
@@ -153,9 +159,22 @@ impl Node {
         }
     }
 
-    /// Whether it has been in touch with the meta group's quorum in the last few seconds.
-    pub fn is_fresh(&self) -> bool {
-        self.operations.meta.is_fresh()
+    /// Why clients should for now go to another node, although this one has caught up.
+    pub fn trouble(&self) -> Option<&'static str> {
+        let Admin { definitions, catalog, storage, .. } = &*self.operations.admin;
+        let has_cut_link = definitions.meta.mesh.status.lock().has_cut_link;
+        if storage.log.is_hung() {
+            Some("its disk hangs")
+        } else if !definitions.meta.is_fresh() {
+            Some("the meta group is out of reach")
+        } else {
+            (has_cut_link && catalog.leaderless() > 0).then_some("a queue's leader is out of reach")
+        }
+    }
+
+    /// What it has found damaged since it started.
+    pub fn damage(&self) -> Damage {
+        self.operations.meta.mesh.status.lock().damage.clone()
     }
 
     /// The level of features that its cluster has committed.
@@ -199,7 +218,7 @@ impl Node {
 }
 
 /// Never returns. A node without peers runs all of it too, and has little to do.
-async fn stay_in_cluster(controller: Controller, admin: Arc<Admin>) {
+async fn stay_in_cluster(controller: Controller, admin: Arc<Admin>, groups: Arc<Groups>) {
     let Controller { definitions: Definitions { meta, settings }, catalog, .. } = &controller;
     let planner = RegistryPlanner {
         meta: meta.clone(),
@@ -213,9 +232,17 @@ async fn stay_in_cluster(controller: Controller, admin: Arc<Admin>) {
              and run `fila cluster add`"
         ));
     };
+    let outdated = async {
+        meta.mesh.outdated.cancelled().await;
+        meta.shutdown.fail(Remedy::SetAside);
+    };
     tokio::join!(
         removal,
-        supervise(&meta.mesh, &meta.shutdown, Arc::new(planner)),
+        outdated,
+        keep_time(&meta.clock, &meta.mesh),
+        supervise(&meta.mesh, &admin.storage, Arc::new(planner)),
+        heal(&groups),
+        meta.grantor.follow_clock(),
         controller.run(),
         admin.control_plane.expire(),
         meta.stay_fresh(),

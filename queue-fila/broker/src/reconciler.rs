@@ -149,7 +149,7 @@ impl Reconciler {
         let group = group.with_context(|| format!("cannot start queue {name}"))?;
         // Where nobody else could lead, there is no need to wait for the supervisor.
         let founds = group.is_blank() && placement.leader == mesh.node_id;
-        if founds || group.status().voters().eq([mesh.me]) {
+        if (founds && mesh.may_take_part()) || group.status().voters().eq([mesh.me]) {
             group.stand(&placement.founders).await;
         }
         catalog.insert(name, number, Some(self.drivers.start(group, config)));

@@ -10,7 +10,7 @@ use felix_fila_telemetry::{Readiness, Tracer, init_logs_as, listening};
 use felix_fila_tls::ServerTls;
 use fila_broker::{Clock, Environment, Node, archive, clock::system_time};
 use fila_log::{Log, Options};
-use fila_replication::{Executor, HEARTBEAT, is_damage, transport::Addresses};
+use fila_replication::{Executor, HEARTBEAT, Remedy, is_damage, transport::Addresses};
 use futures_util::{
     FutureExt,
     future::{FusedFuture, OptionFuture},
@@ -113,30 +113,37 @@ pub async fn serve(
     let addresses = binary::addresses::of(&config, clients.local_addr()?);
     let (clients, config) = (Some(clients), &config);
     let mut front = Front { config, clients, peers, network, addresses, tls, readiness, current };
-    let (mut shutdown, is_member) = (pin!(shutdown.fuse()), config.cluster.peers.0.len() > 1);
+    let mut shutdown = pin!(shutdown.fuse());
     let outcome = async {
         loop {
-            let ended = match front.start(export.tracer()).await {
+            let (remedy, cause) = match front.start(export.tracer()).await {
                 Ok(node) => {
                     metrics.follow(node.gauges());
-                    let starts_over = front.serve(&node, &mut shutdown).await? && is_member;
-                    if shutdown.is_terminated() || !starts_over {
+                    let remedy = front.serve(&node, &mut shutdown).await?;
+                    let Some(remedy) = remedy.filter(|_| !shutdown.is_terminated()) else {
                         // While the queues still have their series.
                         export.stop().await;
                         return node.close().await;
-                    }
-                    node.close().await
+                    };
+                    (remedy, node.close().await.err())
                 }
-                Err(error) if is_member && is_damage(&error) => Err(error),
+                Err(error) if is_member(config) && is_damage(&error) => {
+                    (Remedy::SetAside, Some(error))
+                }
                 Err(error) => return Err(error),
             };
-            let originals = archive::set_aside(&config.storage.data_dir)?;
-            let damage = ended.err().map(|error| format!("{error:#}"));
-            tracing::error!(
-                damage,
-                ?originals,
-                "setting damaged data aside, to get it again from the other nodes"
-            );
+            let cause = cause.map(|error| format!("{error:#}"));
+            match remedy {
+                Remedy::Reopen => tracing::warn!(cause, "opening the data directory again"),
+                Remedy::SetAside => {
+                    let originals = archive::set_aside(&config.storage.data_dir)?;
+                    tracing::error!(
+                        cause,
+                        ?originals,
+                        "setting damaged data aside, to get it again from the other nodes"
+                    );
+                }
+            }
         }
     }
     .await;
@@ -148,7 +155,11 @@ pub async fn serve(
     outcome
 }
 
-/// What outlasts a node that starts over with an empty directory.
+fn is_member(config: &Config) -> bool {
+    config.cluster.peers.0.len() > 1
+}
+
+/// What outlasts a node that starts over.
 struct Front<'a> {
     config: &'a Config,
     /// `None` once the server stops for good.
@@ -170,6 +181,8 @@ impl Front<'_> {
             segment_bytes: config.storage.segment_size.0 as u32,
             cache_bytes: config.storage.cache_size.as_usize(),
             on_sync: Some(fila_broker::metrics::on_sync()),
+            has_peers: is_member(config),
+            find_blobs: fila_broker::find_blobs,
             ..Options::default()
         };
         let open = move || {
@@ -193,13 +206,13 @@ impl Front<'_> {
         Node::start(config.broker(self.addresses.clone()), environment).await
     }
 
-    /// Serves until `shutdown` or the node's failure, and then answers what it has taken. Says
-    /// whether it stopped because its log is damaged.
+    /// Serves until `shutdown` or the node's failure, and then answers what it has taken. Says how
+    /// it is to start over, if it can.
     async fn serve(
         &mut self,
         node: &Node,
         shutdown: impl Future<Output = ()>,
-    ) -> anyhow::Result<bool> {
+    ) -> anyhow::Result<Option<Remedy>> {
         let Self { config, clients, peers, network, addresses, tls, readiness, current } = self;
         let (operations, stopping) = (node.operations(), node.operations().shutdown());
         let handshake =
@@ -229,7 +242,7 @@ impl Front<'_> {
                 () = accept => {}
                 Some(()) = OptionFuture::from(tls.as_ref().map(ServerTls::watch)) => {}
             }
-            *clients = Some(listener).filter(|_| stopping.is_damaged());
+            *clients = Some(listener).filter(|_| stopping.remedy().is_some() && is_member(config));
             stopping.cancel();
             let requests = current.close();
             let answered = async {
@@ -248,11 +261,11 @@ impl Front<'_> {
             () = network.watch() => {}
         }
         links.shutdown().await;
-        Ok(clients.is_some())
+        Ok(clients.as_ref().and(stopping.remedy()))
     }
 }
 
-/// A node is ready once it has caught up, and for as long as it is in touch with a quorum. Returns
+/// A node is ready once it has caught up, and for as long as nothing keeps it from serving. Returns
 /// if the node turns out to have no way in.
 async fn report_readiness(node: &Node, config: &Config, readiness: &Readiness, exposed: bool) {
     node.wait_started().await;
@@ -261,12 +274,13 @@ async fn report_readiness(node: &Node, config: &Config, readiness: &Readiness, e
     }
     node.wait_ready().await;
     loop {
-        match (readiness.get(), node.is_fresh()) {
-            (false, true) => tracing::info!("ready"),
-            (true, false) => tracing::warn!("not ready: the meta group is out of reach"),
+        let trouble = node.trouble();
+        match (readiness.get(), trouble) {
+            (false, None) => tracing::info!("ready"),
+            (true, Some(trouble)) => tracing::warn!("not ready: {trouble}"),
             _ => {}
         }
-        readiness.set(node.is_fresh());
+        readiness.set(trouble.is_none());
         tokio::time::sleep(HEARTBEAT).await;
     }
 }

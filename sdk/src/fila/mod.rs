@@ -29,7 +29,7 @@ pub use felix_fila_wire::fila::MessageId;
 pub use self::admin::{
     Admin, Backup, BrokerLoad, BrokerReport, Hold, HoldReason, KeyReport, KeySummary, NewKey,
     NodeReport, NodeState, OnExpiry, Peek, Peeked, Purge, QueueReport, QueueSettings, QueueSummary,
-    Redrive, Sample, Setting, ThrottleReport, Trial, Verdict,
+    Redrive, Sample, ScrubReport, Setting, ThrottleReport, Trial, Verdict,
 };
 pub use self::client::{Client, ClientBuilder};
 pub use self::consume::{

@@ -330,7 +330,8 @@ pub struct NodeReport {
     pub id: u64,
     /// Where other nodes reach it.
     pub addr: Option<String>,
-    /// `up`, `catching_up`, `stopping`, `leaving` or `down`. Later releases may add more.
+    /// `up`, `catching_up`, `damaged`, `disk_full`, `disk_hung`, `stopping`, `leaving` or `down`. Later
+    /// releases may add more.
     pub state: String,
     /// Whether it leads the meta group.
     pub meta_leader: bool,
@@ -343,8 +344,28 @@ pub struct NodeReport {
     /// The level of features that it understands. A cluster uses those that every node has.
     #[serde(default)]
     pub level: Option<u32>,
+    /// What it has found of the messages on its disk.
+    #[serde(default)]
+    pub scrub: Option<ScrubReport>,
     /// Why it counts as down.
     pub error: Option<String>,
+}
+
+/// What a node has found of the messages on its disk, since it started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(rename = "Scrub"))]
+pub struct ScrubReport {
+    /// How often it has read and checked them all.
+    pub finished: u64,
+    /// How far it is, while it is doing that.
+    pub percent: Option<u8>,
+    /// The damaged ones that it has fetched from another node.
+    pub healed: u64,
+    /// Those that it is still asking for.
+    pub waiting: u64,
+    /// Those that no node had intact.
+    pub lost: u64,
 }
 
 /// A live Felix broker. Only the meta group's leader knows more than who it is.

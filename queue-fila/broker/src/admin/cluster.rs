@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use felix_fila_wire::fila::{Code, WireError, admin::NodeReport, limits::check_range};
+use felix_fila_wire::fila::{
+    Code, WireError,
+    admin::{NodeReport, ScrubReport},
+    limits::check_range,
+};
 use fila_replication::{HEARTBEAT, META_GROUP, NodeId, transport::Status};
 use tokio::time::{sleep, timeout};
 
@@ -28,6 +32,9 @@ pub(super) fn status(meta: &Meta) -> Vec<NodeReport> {
             _ if entry.is_some_and(|entry| entry.phase != Phase::Serving) => "leaving",
             Err(_) => "down",
             Ok(status) if status.stopping => "stopping",
+            Ok(status) if status.hung => "disk_hung",
+            Ok(status) if !status.damage.groups.is_empty() => "damaged",
+            Ok(status) if status.full => "disk_full",
             Ok(status) if !status.ready => "catching_up",
             Ok(_) => "up",
         };
@@ -42,6 +49,13 @@ pub(super) fn status(meta: &Meta) -> Vec<NodeReport> {
             queues_led: leads.map_or(0, |leads| leads.len() as u64 - u64::from(meta_leader)),
             server: status.as_ref().ok().map(|status| status.server.clone()),
             level: status.as_ref().ok().map(Status::level),
+            scrub: status.as_ref().ok().map(|Status { damage, .. }| ScrubReport {
+                finished: damage.scrubs,
+                percent: damage.scrubbing,
+                healed: damage.healed,
+                waiting: damage.waiting,
+                lost: damage.lost,
+            }),
             error: status.err(),
         }
     };

@@ -50,10 +50,10 @@ pub(super) async fn peek(
 
     let bodies: Vec<(Seq, Body)> =
         found.iter().map(|(seq, message, _)| (*seq, message.body)).collect();
-    let (reader, log) = (queue.clone(), storage.log.clone());
+    let (reader, source) = (queue.clone(), storage.clone());
     let contents = storage
         .executor
-        .spawn(move || reader.contents(&log, &bodies))
+        .spawn(move || reader.contents(&source, &bodies))
         .await
         .map_err(internal)?
         .map_err(internal)?;

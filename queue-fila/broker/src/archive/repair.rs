@@ -10,7 +10,6 @@ use std::{
 use fila_core::{Command, Key, Seq, Submission};
 use fila_log::{Error, Image, Location, Log};
 use fila_replication::{IDENTITY, Machine, Replica, format::entry};
-use rustix::io::Errno;
 
 use super::{
     replay::{self, Repair, append, execute},
@@ -29,6 +28,11 @@ pub enum Repaired {
     Nothing,
     /// It finished moving the files of an earlier restore or repair into place.
     Resumed,
+    /// It changed nothing, since the directory is a member's, which heals from the other nodes.
+    LeftToPeers {
+        /// What is damaged, a line each.
+        findings: Vec<String>,
+    },
     /// It rebuilt the directory.
     Rebuilt {
         /// What was saved.
@@ -56,16 +60,30 @@ fn rebuild(dir: &Path, alone: bool) -> anyhow::Result<Repaired> {
         return Ok(Repaired::Resumed);
     }
     let (log, recovery) = Log::salvage(dir)?;
-    let findings = recovery.lost.iter().map(|loss| describe(&loss.error)).collect();
-    let mut repair = Repair { log, staging: Staging::begin(dir)?, findings };
+    let damage: Vec<String> = recovery.lost.iter().map(|loss| describe(&loss.error)).collect();
+    let mut repair = Repair { log, staging: Staging::begin(dir)?, findings: damage.clone() };
     let mut damaged: Vec<_> = recovery.lost.into_iter().filter_map(|loss| loss.entry).collect();
+    let has_joined = recovery.groups.iter().any(|group| group.id == IDENTITY);
     for group in recovery.groups.into_iter().filter(|group| group.id != IDENTITY) {
         let own =
             damaged.extract_if(.., |(id, _)| *id == group.id).map(|(_, entry)| entry).collect();
         replay::group(&mut repair, group, own)?;
     }
+    let nodes = repair.staging.registry.machine.members().nodes.len();
+    if !alone && (nodes > 1 || (nodes == 0 && has_joined && !repair.findings.is_empty())) {
+        repair.findings = damage;
+        repair.drop_damaged_messages(|id, first, last| {
+            format!("messages {id}-{first} to {id}-{last} are damaged")
+        })?;
+        let findings = repair.findings;
+        return Ok(if findings.is_empty() {
+            Repaired::Nothing
+        } else {
+            Repaired::LeftToPeers { findings }
+        });
+    }
     repair.name_orphans(recovery.cold_blobs)?;
-    repair.drop_damaged_messages()?;
+    repair.drop_damaged_messages(replay::lost)?;
     let Repair { log, mut staging, mut findings, .. } = repair;
     if alone {
         findings.push(
@@ -127,11 +145,15 @@ impl Repair {
         Ok(())
     }
 
-    fn drop_damaged_messages(&mut self) -> anyhow::Result<()> {
+    /// `describe` words the finding for a queue's messages from one number to another.
+    fn drop_damaged_messages(
+        &mut self,
+        describe: fn(u64, Seq, Seq) -> String,
+    ) -> anyhow::Result<()> {
         for (id, queue) in &mut self.staging.queues {
             let mut lost: Vec<Seq> = Vec::new();
             queue.capture().read_blobs(&self.log, &mut |seq, _, content| match content {
-                Err(error) if is_loss(&error) => {
+                Err(error) if error.is_loss() || matches!(error, Error::Moved) => {
                     lost.push(seq);
                     Ok(())
                 }
@@ -139,7 +161,7 @@ impl Repair {
             })?;
             lost.sort_unstable();
             for run in lost.chunk_by(|a, b| a + 1 == *b) {
-                let lost = replay::lost(*id, run[0], run[run.len() - 1]);
+                let lost = describe(*id, run[0], run[run.len() - 1]);
                 self.findings.push(format!("queue {id}: {lost}"));
             }
             execute(&mut queue.machine.ledger, lost.into_iter().map(Command::Remove).collect());
@@ -165,14 +187,6 @@ fn describe(error: &Error) -> String {
     match error {
         Error::Damaged { file, what } => format!("{file:?} is damaged: {what}"),
         error => error.to_string(),
-    }
-}
-
-/// Whether a failed read is the data's fault, as a bad sector is, rather than this process's.
-fn is_loss(error: &Error) -> bool {
-    match error {
-        Error::Io { cause, .. } => cause.raw_os_error() == Some(Errno::IO.raw_os_error()),
-        error => matches!(error, Error::Damaged { .. } | Error::Moved),
     }
 }
 

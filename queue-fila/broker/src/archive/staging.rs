@@ -92,11 +92,9 @@ impl Staging {
     pub(super) fn install(self, originals: Option<&Path>) -> anyhow::Result<Totals> {
         let Self { mut registry, mut queues, blobs, log, scratch } = self;
         let _imported = blobs.finish()?;
-        registry.machine.apply(
-            0,
-            &entry::encode(format::CHANGE, &Change::Members(Default::default())),
-            0,
-        )?;
+        for change in [Change::Members(Default::default()), Change::Backups(Default::default())] {
+            registry.machine.apply(0, &entry::encode(format::CHANGE, &change), 0)?;
+        }
         for queue in registry.machine.queues().values() {
             queues.entry(queue.number).or_insert_with(|| Replica::new(QueueMachine::default()));
         }

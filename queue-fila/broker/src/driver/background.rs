@@ -55,6 +55,8 @@ pub(super) enum Done {
     Prepared(HookQueue, Vec<Prepared>),
     Judged(Compiled<FailureHook>, Vec<(FailedAttempt, Option<Verdict>)>, HookRuns, Vec<Answer>),
     Indexed(Vec<(Seq, Content)>),
+    /// None of the messages to be indexed could be read.
+    Unread,
     Granted(Side, Grant),
     TokenLeaseSet,
     Moved(MoveJob),
@@ -164,6 +166,11 @@ impl Driver {
                         .for_each(|(seq, content)| self.leader.index(ledger, *seq, content, now))
                 });
             }
+            Done::Unread => {
+                let storage = self.shared.storage.clone();
+                let healed = async move { storage.wait_for_healing().await };
+                self.background.out.push(healed.map(|()| Done::Indexed(Vec::new())).boxed());
+            }
             Done::Granted(side, grant) => {
                 self.queue.read(|ledger| self.leader.granted(ledger, side, &grant, now));
                 self.open.append(&mut self.background.after_draw[side as usize]);
@@ -214,7 +221,7 @@ impl Driver {
             let mut runs = HookRuns::default();
             for failure in failures.into_iter().take_while(|_| !queue.stop.is_cancelled()) {
                 let body = queue.read(|ledger| ledger.message(failure.seq).map(|one| (failure.seq, one.body)));
-                let content = queue.contents(&shared.storage.log, body.as_slice())?.pop().flatten();
+                let content = queue.contents(&shared.storage, body.as_slice())?.pop().flatten();
                 let verdict = config.definition.settings.on_failure.as_deref().zip(content).and_then(|(source, content)| {
                     let hook = hook.get(source, config.lua, &shared.definitions.meta.store);
                     let verdict = hook.and_then(|hook| hooks::verdict(hook, queue, &failure, &content.headers));
@@ -238,10 +245,10 @@ impl Driver {
         self.background.indexing = !bodies.is_empty();
         if self.background.indexing {
             self.block(move |shared, queue| {
-                let contents = bodies.iter().zip(queue.contents(&shared.storage.log, &bodies)?);
-                Ok(Done::Indexed(
-                    contents.filter_map(|((seq, _), content)| Some((*seq, content?))).collect(),
-                ))
+                let contents = bodies.iter().zip(queue.contents(&shared.storage, &bodies)?);
+                let read: Vec<_> =
+                    contents.filter_map(|((seq, _), content)| Some((*seq, content?))).collect();
+                Ok(if read.is_empty() { Done::Unread } else { Done::Indexed(read) })
             });
         }
     }

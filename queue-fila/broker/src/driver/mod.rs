@@ -6,6 +6,7 @@ mod declarations;
 mod hook_queue;
 mod intake;
 mod requests;
+mod time;
 mod timer;
 
 use std::{
@@ -112,7 +113,7 @@ async fn follow(mesh: &Mesh, queue: &Queue, inputs: &mut mpsc::Receiver<Input>) 
         tokio::select! {
             () = queue.group.lead_changes(None) => {}
             Some(input) = inputs.recv(), if !mesh.is_alone() => {
-                input.refuse(mesh.leaderless(&format!("queue \"{}\"", queue.name)));
+                input.refuse(mesh.leaderless(queue.number, &format!("queue \"{}\"", queue.name)));
             }
         }
     }
@@ -143,6 +144,10 @@ struct Driver {
     open: Vec<Answer>,
     open_bytes: usize,
     proposed: VecDeque<Proposed>,
+    /// How many batches may be proposed and not yet applied.
+    window: usize,
+    /// Changes when the node's time steps, or is confirmed.
+    steps: watch::Receiver<bool>,
     metrics: QueueMetrics,
     activity: Activity,
 }
@@ -166,8 +171,13 @@ impl Driver {
         let mut configs = queue.watch_config();
         let config = configs.borrow_and_update().clone();
         let clock = shared.definitions.meta.clock.clone();
+        let steps = clock.watch();
+        time::rewind(shared, queue, term).await?;
         let mut leader = queue.read(|ledger| {
-            Leader::new(ledger, config.policies.clone(), clock.now(), fastrand::u64(..))
+            let mut leader =
+                Leader::new(ledger, config.policies.clone(), clock.now(), fastrand::u64(..));
+            leader.doubt_time(ledger, time::doubt(&shared.definitions.meta, ledger));
+            leader
         });
         while !queue.read(|ledger| leader.load(ledger, clock.now())) {
             tokio::task::yield_now().await;
@@ -193,6 +203,8 @@ impl Driver {
             open: Vec::new(),
             open_bytes: 0,
             proposed: VecDeque::new(),
+            window: *limits::BATCHES_IN_FLIGHT.start(),
+            steps,
             metrics: QueueMetrics::new(Side::BOTH.map(|side| queue.name_of(side).into())),
             activity: Activity::new(clock.now().wall),
             clock,
@@ -240,6 +252,11 @@ impl Driver {
                 done = self.background.next() => self.finish_job(done),
                 Some(input) = inputs.recv(), if self.has_room() => self.take(input),
                 () = timer.ring() => {}
+                Ok(()) = self.steps.changed() => {
+                    if let Err(deposed) = self.follow_clock() {
+                        return deposed;
+                    }
+                }
                 () = &mut stopping => self.jobs.0.clear(),
                 () = tokio::task::yield_now(), if wake_at == Some(0) => {}
             }
@@ -255,7 +272,7 @@ impl Driver {
     /// Whether the open batch takes another request. While the log could take a batch, a small one
     /// goes ahead, so that the disk, this task and the clients all work at once instead of in turn.
     fn has_room(&self) -> bool {
-        let log_is_busy = self.proposed.len() >= limits::BATCHES_IN_FLIGHT;
+        let log_is_busy = self.proposed.len() >= self.window;
         self.open_bytes < if log_is_busy { limits::BATCH_BYTES } else { limits::EAGER_BATCH_BYTES }
     }
 
@@ -268,7 +285,7 @@ impl Driver {
             self.late_consume_answers.extract_if(.., |(id, _)| !self.leader.is_serving(*id));
         served.for_each(|(_, answer)| answer());
         self.admit_prepared();
-        if self.proposed.len() >= limits::BATCHES_IN_FLIGHT {
+        if self.proposed.len() >= self.window {
             self.start_jobs();
             return next_release;
         }
@@ -335,6 +352,10 @@ impl Driver {
 
     /// Follows up on a batch that has committed.
     fn on_commit(&mut self, batch: Proposed) {
+        let (least, most) = limits::BATCHES_IN_FLIGHT.into_inner();
+        let round_trip = self.shared.definitions.meta.mesh.round_trip();
+        self.window =
+            most.min(least + round_trip.div_duration_f32(limits::ROUND_TRIP_PER_BATCH) as usize);
         self.queue.at_rest.store(false, Relaxed);
         self.queue.read(|ledger| self.leader.committed(ledger, self.clock.now()));
         self.deliver();

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use felix_fila_wire::fila::{self as wire, Accepted, Code, Response, Settled, WireError};
-use fila_core::{Action, Admission, ConsumerId, Ledger, Refusal, Seq, Side, Token};
+use fila_core::{Admission, ConsumerId, Ledger, Refusal, Seq, Side, Token};
 use fila_replication::stopping;
 use tokio::sync::oneshot;
 
@@ -59,9 +59,9 @@ impl Driver {
             }
             Input::Settle(side, settlements, reply) => self.settle(side, settlements, reply),
             Input::Disconnect(outbox, expelled) => self.disconnect(&outbox, expelled),
-            Input::Unsent(seq, token) => {
+            Input::Unsent(seq, token, action) => {
                 self.queue.read(|ledger| {
-                    self.leader.settle(ledger, seq, token, Action::Release, self.clock.now())
+                    self.leader.settle(ledger, seq, token, action, self.clock.now())
                 });
             }
             Input::Report(side, answer) => {
@@ -100,7 +100,7 @@ impl Driver {
         let headers =
             admissible.filter_map(|(at, one)| Some((at, &mut one.as_mut().ok()?.body.headers)));
         let spans = Enqueues::start(&self.shared.pool.routing.tracer, &self.queue, headers);
-        let room = self.shared.storage.log.room();
+        let room = self.queue.group.room();
         let candidates = candidates.into_iter().map(|candidate| {
             let candidate = candidate?;
             let bytes = self.open_bytes + candidate.body.blob_len() + 64;

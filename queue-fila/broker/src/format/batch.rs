@@ -1,5 +1,7 @@
 //! The log entry of a queue: a batch of commands, with the contents of new messages inside.
 
+use std::ops::Range;
+
 use bytes::{BufMut, Bytes, BytesMut};
 use felix_fila_wire::codec::{Put, Reader};
 use fila_core::{Batch, Body, Command, Key, Seq, Submission};
@@ -17,6 +19,8 @@ const BURY: u8 = 8;
 const REDRIVE: u8 = 9;
 const RETRY_WITH_ERROR: u8 = 10;
 const REDRIVE_WITH_TTL: u8 = 11;
+const DOUBT: u8 = 12;
+const REWIND: u8 = 13;
 
 /// The entry for a batch that was planned in Raft term `term`, less what `format` cannot hold.
 pub(crate) fn encode(term: u64, format: u32, batch: &Batch<Content>) -> Bytes {
@@ -79,6 +83,8 @@ fn put_command(out: &mut BytesMut, format: u32, command: &Command<Content>) {
             out.put_varint(*expires);
         }
         Command::Redrive(seq, _) => begin(REDRIVE, *seq),
+        Command::Doubt(trusted) => begin(DOUBT, trusted.unwrap_or(0)),
+        Command::Rewind(dedup_window) => begin(REWIND, *dedup_window),
     }
 }
 
@@ -98,6 +104,18 @@ pub(crate) fn decode(data: &Bytes, at: u64) -> Decoded<(u64, Batch<Body>)> {
     }
     reader.finish()?;
     Ok((term, Batch { serial, time, commands }))
+}
+
+/// Where the messages' contents are in an entry, if it can be read as a batch.
+pub fn find_blobs(entry: &Bytes) -> Vec<Range<usize>> {
+    let blob = |command| match command {
+        Command::Enqueue(_, Submission { body: Body { at, len }, .. }) => {
+            Some(at as usize..at as usize + len as usize)
+        }
+        _ => None,
+    };
+    let commands = decode(entry, 0).map(|(_, batch)| batch.commands);
+    commands.into_iter().flatten().filter_map(blob).collect()
 }
 
 /// The new messages in an entry that fails its checksum, with the numbers they claim.
@@ -164,6 +182,8 @@ fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<
         BURY => Command::Bury(subject, fields::cause(reader)?),
         REDRIVE => Command::Redrive(subject, None),
         REDRIVE_WITH_TTL => Command::Redrive(subject, Some(reader.varint()?)),
+        DOUBT => Command::Doubt(Some(subject).filter(|time| *time != 0)),
+        REWIND => Command::Rewind(subject),
         tag => return Err(fields::unknown("command", tag)),
     })
 }

@@ -20,6 +20,16 @@ pub(crate) struct Content {
 }
 
 impl Content {
+    /// What stands for contents that were damaged on every node. No producer can set an attribute.
+    pub(crate) fn lost() -> Self {
+        let headers = Headers::from_pairs([("fila:damaged", "true")]).unwrap_or_default();
+        Self { attributes: headers.clone(), headers, payload: Bytes::new() }
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.payload.is_empty() && *self == Self::lost()
+    }
+
     /// The length of its blob.
     pub(crate) fn blob_len(&self) -> usize {
         let sized = |headers: &Headers| {
@@ -44,6 +54,9 @@ impl Content {
     pub(crate) fn decode(bytes: &Bytes) -> io::Result<Self> {
         fn headers(reader: &mut Reader) -> Decoded<Headers> {
             Headers::from_wire(reader.bytes()?)
+        }
+        if !bytes.is_empty() && fila_replication::is_lost(bytes) {
+            return Ok(Self::lost());
         }
         let mut reader = Reader::new(bytes);
         let mut read = || -> Decoded<Self> {

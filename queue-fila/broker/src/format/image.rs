@@ -19,6 +19,7 @@ const LEASE: u8 = 3;
 const WEIGHT: u8 = 4;
 const PRODUCER: u8 = 5;
 const SEEN: u8 = 6;
+const TRUSTED_TIME: u8 = 7;
 
 /// Writes `image`, with each body at the place that `locate` gives for it.
 pub(crate) fn write(
@@ -29,6 +30,9 @@ pub(crate) fn write(
     let mut records = RecordWriter::new(out);
     let head = [image.serial, image.time, image.last_seq, image.last_token];
     records.put(HEAD, |out| head.into_iter().for_each(|number| out.put_varint(number)))?;
+    if let Some(time) = image.trusted_time {
+        records.put(TRUSTED_TIME, |out| out.put_varint(time))?;
+    }
     // A message's number, time and address are written as steps from the one before.
     let mut last = [0u64; 3];
     for (seq, message) in image.messages.iter().flat_map(|side| side.iter()) {
@@ -122,6 +126,7 @@ impl Loader {
                 image.producers.insert(place, Producer { id, heard_at, receipts });
             }
             SEEN => image.seen.insert(reader.varint()?, fields::seen(reader)?),
+            TRUSTED_TIME => image.trusted_time = Some(fields::counter(reader)?),
             kind => return Err(fields::unknown("kind of record", kind)),
         }
         Ok(())

@@ -10,6 +10,7 @@ use super::balance::Balancer;
 use crate::{
     catalog::Catalog,
     definitions::Definitions,
+    move_pause::Unclaimed,
     registry::{Change, Definition, Members, NodeEntry, Phase, Registry},
 };
 
@@ -25,8 +26,13 @@ impl Controller {
         let meta = &self.definitions.meta;
         // The members under which every queue was last seen to be placed.
         let (mut placed, mut balancer) = (None, Balancer::default());
+        let mut backups = Unclaimed::default();
         loop {
             self.identity.found_if_first(&meta.group).await;
+            match meta.group.led_term() {
+                Some(_) => _ = backups.strike_abandoned(meta).await,
+                None => backups = Unclaimed::default(),
+            }
             if let Some(term) = meta.group.led_term()
                 && meta.has_started()
                 && let Err(fault) = self.step(term, &mut placed, &mut balancer).await

@@ -24,6 +24,9 @@ names! {
         LUA_EXECUTIONS = "fila.lua.executions": "Runs of a hook.";
         LIMITED = "fila.throttle.limited": "Messages that had to wait for a full bucket.";
         TOKENS_EXPIRED = "fila.throttle.tokens_expired": "Tokens that were granted and never spent.";
+        HEALED = "fila.storage.messages_healed": "Damaged messages that were fetched from another node.";
+        LOST = "fila.storage.messages_lost": "Messages whose contents no node had intact.";
+        SCRUBS = "fila.storage.scrubs": "Times that every message on this node was read and checked.";
         LEADER_CHANGES = "fila.cluster.leader_changes": "Times that this node took over the lead of a group.";
     }
     describe_gauge {
@@ -38,6 +41,11 @@ names! {
         WAITING = "fila.throttle.waiting": "Messages that wait for the throttle, on all queues.";
         DISK_USED = "fila.storage.disk_used" in Bytes: "The size of the log and its checkpoints.";
         DISK_FREE = "fila.storage.disk_free" in Bytes: "The space left on their file system.";
+        DISK_HUNG = "fila.storage.disk_hung": "1 while a sync takes far longer than usual.";
+        DAMAGED_GROUPS = "fila.storage.damaged_groups": "Groups that wait for another node's copy of their entries.";
+        DAMAGED_MESSAGES = "fila.storage.damaged_messages": "Damaged messages that wait for another node's copy.";
+        SCRUB_PROGRESS = "fila.storage.scrub_progress": "How much of the scrub under way is done, or 1.";
+        CLOCK_SKEW = "fila.clock.skew" in Seconds: "How far the system's clock is ahead of the time that the node goes by.";
         NODES = "fila.cluster.nodes": "The nodes that this one knows of, itself included.";
         NODES_UP = "fila.cluster.nodes_up": "Those of them that answer it.";
         HAS_LEADER = "fila.cluster.has_leader": "1 if this node reaches a leader of the meta group.";

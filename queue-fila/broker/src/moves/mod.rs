@@ -105,9 +105,31 @@ type Route = (String, Option<Origin>);
 
 impl Mover {
     async fn take(&self, count: u32) -> Result<Vec<Delivery>, WireError> {
+        while self.is_backing_up() {
+            sleep(PAUSE / 10).await;
+        }
         self.pool
             .take(Take { queue: &self.source, count, lease_ms: Some(LEASE_MS), wait: PAUSE })
             .await
+    }
+
+    fn is_backing_up(&self) -> bool {
+        self.pool.routing.definitions.meta.read(|registry| !registry.backups().is_empty())
+    }
+
+    /// Keeps the leases of messages that have been copied, until no backup can lack the copies.
+    async fn wait_for_backups(&self, deliveries: &[Delivery]) -> Result<(), WireError> {
+        self.pool.routing.definitions.meta.sync().await?;
+        while self.is_backing_up() {
+            let extend = |&Delivery { id, token, .. }| Settlement {
+                id,
+                token,
+                action: Action::Extend(LEASE_MS),
+            };
+            self.pool.settle(&self.source, deliveries.iter().map(extend).collect()).await?;
+            sleep(PAUSE).await;
+        }
+        Ok(())
     }
 
     /// Copies each message along its route, deletes those that arrived, and does `otherwise` with
@@ -146,6 +168,9 @@ impl Mover {
                     arrived[place] = result.map_err(|fault| refusal = Some(fault)).is_ok();
                 }
             }
+        }
+        if arrived.contains(&true) {
+            self.wait_for_backups(deliveries).await?;
         }
         let settlement = |(&Delivery { id, token, .. }, arrived): (&Delivery, &bool)| Settlement {
             id,

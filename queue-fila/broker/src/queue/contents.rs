@@ -3,16 +3,20 @@
 use std::io;
 
 use fila_core::{Body, Seq};
-use fila_log::{Error, Location, Log};
+use fila_log::{Error, Location};
+use fila_replication::Storage;
 
 use crate::format::{self, content::Content};
 
-/// Reads each body, or if that has moved the one that `current` gives. Blocks on the disk.
+/// Reads each body, or if that has moved the one that `current` gives. One that is damaged is
+/// reported as `group`'s, and left out. Blocks on the disk.
 pub(super) fn read(
-    log: &Log,
+    storage: &Storage,
+    group: u64,
     bodies: &[(Seq, Body)],
     current: impl Fn(Seq) -> Option<Body>,
 ) -> io::Result<Vec<Option<Content>>> {
+    let log = &storage.log;
     let locations: Vec<Location> = bodies.iter().map(|(_, body)| format::location(*body)).collect();
     let follow = |(&(seq, mut body), mut read): (&(Seq, Body), fila_log::Result<_>)| {
         while matches!(read, Err(Error::Moved)) {
@@ -22,7 +26,10 @@ pub(super) fn read(
                 Some(moved) => (body, read) = (moved, log.read(format::location(moved))),
             }
         }
-        Content::decode(&read?).map(Some)
+        match read {
+            Err(error) if storage.report_blob(group, seq, &error) => Ok(None),
+            read => Content::decode(&read?).map(Some),
+        }
     };
     bodies.iter().zip(log.read_many(&locations)).map(follow).collect()
 }

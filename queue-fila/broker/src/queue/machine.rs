@@ -57,6 +57,16 @@ impl Machine for QueueMachine {
         self.ledger.relocate(seq, format::body(from), format::body(to));
     }
 
+    fn blobs_from(&self, first: u64, most: usize) -> Vec<(u64, Location)> {
+        let sides = self.ledger.image().messages.iter();
+        let messages = sides.flat_map(|side| side.from(first).take(most));
+        let mut blobs: Vec<_> =
+            messages.map(|(seq, one)| (seq, format::location(one.body))).collect();
+        blobs.sort_unstable();
+        blobs.truncate(most);
+        blobs
+    }
+
     fn capture(&mut self) -> Box<dyn View> {
         Box::new(QueueView(self.ledger.image().clone()))
     }

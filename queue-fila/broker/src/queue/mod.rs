@@ -14,9 +14,8 @@ use std::{
 
 use felix_fila_admission::Permit;
 use felix_fila_wire::fila::{self as wire, Code, WireError, admin::Totals};
-use fila_core::{Body, Bulk, ConsumerId, Ledger, Report, Seq, Side, Token};
-use fila_log::Log;
-use fila_replication::{Deposed, Group};
+use fila_core::{Action, Body, Bulk, ConsumerId, Ledger, Report, Seq, Side, Token};
+use fila_replication::{Deposed, Group, Storage};
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -56,8 +55,8 @@ pub(crate) enum Input {
     Settle(Side, Vec<wire::Settlement>, Reply),
     /// A connection has closed. With a fault it was expelled, and its leases return at once.
     Disconnect(Outbox, Option<WireError>),
-    /// A delivery was never sent, because its message was gone by then.
-    Unsent(Seq, Token),
+    /// A delivery was never sent, because its message was gone by then or could not be read.
+    Unsent(Seq, Token, Action),
     Report(Side, oneshot::Sender<Report>),
     Activity(Side, oneshot::Sender<(Totals, Shares)>),
     /// Brings its gauges up to date.
@@ -140,13 +139,16 @@ impl Queue {
         self.group.read(|machine| look(&machine.ledger))
     }
 
-    /// The contents of some messages, or `None` for one that no longer exists. Blocks on the disk.
+    /// The contents of some messages, or `None` for one that no longer exists or is being healed.
+    /// Blocks on the disk.
     pub(crate) fn contents(
         &self,
-        log: &Log,
+        storage: &Storage,
         bodies: &[(Seq, Body)],
     ) -> io::Result<Vec<Option<Content>>> {
-        contents::read(log, bodies, |seq| self.read(|ledger| Some(ledger.message(seq)?.body)))
+        contents::read(storage, self.number, bodies, |seq| {
+            self.read(|ledger| Some(ledger.message(seq)?.body))
+        })
     }
 
     /// Hands an input to the leader, waiting while its inbox is full. If the queue has stopped, the

@@ -3,6 +3,8 @@
 //! Each is an outcome that a node has already checked, so applying one needs no judgement. A
 //! checkpoint is the list of changes that rebuilds the state.
 
+use std::collections::BTreeSet;
+
 use felix_fila_auth::Key;
 use fila_core::Millis;
 use serde::{Deserialize, Serialize};
@@ -47,6 +49,10 @@ pub(crate) enum Change {
         time: Millis,
         grants: Vec<Granted>,
     },
+    /// The grants that a wrong clock dated after this time count from it instead.
+    Rewind(Millis),
+    /// The backups under way, by numbers of their own.
+    Backups(BTreeSet<u64>),
 }
 
 impl Change {

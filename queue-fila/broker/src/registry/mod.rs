@@ -14,6 +14,7 @@ pub(crate) use self::{
     change::{Change, Granted},
     members::{Members, NodeEntry, Phase},
     state::Registry,
+    throttles::Named,
 };
 pub use self::{
     definition::{Controls, Declaration, Definition},

@@ -38,6 +38,7 @@ pub(crate) struct Registry {
     members: Arc<Members>,
     brokers: Arc<Brokers>,
     load: Load,
+    backups: BTreeSet<u64>,
     config: RuntimeStore,
     throttles: Throttles,
     keys: Keys,
@@ -115,6 +116,11 @@ impl Registry {
         self.members.even_out(old, &self.load)
     }
 
+    /// The backups under way.
+    pub(crate) fn backups(&self) -> &BTreeSet<u64> {
+        &self.backups
+    }
+
     pub(crate) fn config(&self) -> &RuntimeStore {
         &self.config
     }
@@ -169,6 +175,8 @@ impl Registry {
             Change::Grants { time, grants } => {
                 grants.into_iter().for_each(|granted| self.throttles.record(time, granted));
             }
+            Change::Rewind(time) => self.throttles.rewind(time),
+            Change::Backups(backups) => self.backups = backups,
         }
         Ok(())
     }
@@ -211,6 +219,7 @@ impl Machine for Registry {
             Change::Requests(self.requests.clone()),
             Change::Members(Members::clone(&self.members)),
         ];
+        head.extend((!self.backups.is_empty()).then(|| Change::Backups(self.backups.clone())));
         head.extend((self.level > 1).then_some(Change::Level(self.level)));
         head.extend(
             (self.brokers.membership > 0).then(|| Change::Brokers((*self.brokers).clone())),
@@ -230,6 +239,7 @@ impl Machine for Registry {
         }
         self.config.replace(Vec::<(&str, &str)>::new()).map_err(io::Error::other)?;
         self.keys_mut().clear();
+        self.backups.clear();
         self.brokers = Arc::default();
         let mut outcome = Ok(());
         entry::read_json(input, |change| {

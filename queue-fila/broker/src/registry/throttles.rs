@@ -111,6 +111,15 @@ impl Throttles {
         changed
     }
 
+    /// Dates the grants that are later than `time` at that time.
+    pub(crate) fn rewind(&mut self, time: Millis) {
+        for grants in self.0.values_mut().map(|named| Arc::make_mut(&mut named.grants)) {
+            for ((_, key), count) in grants.split_off(&(time + 1, String::new())) {
+                *grants.entry((time, key)).or_default() += count;
+            }
+        }
+    }
+
     pub(crate) fn record(&mut self, time: Millis, granted: Granted) {
         let Some(named) = self.0.get_mut(&granted.throttle) else { return };
         let span = named.terms().commit_span().unwrap_or_default();

@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use felix_fila_telemetry::Tracer;
 use felix_fila_wire::fila::{Response, limits::BATCH};
-use fila_core::{Body, ConsumerId, Delivery, Seq};
+use fila_core::{Action, Body, ConsumerId, Delivery, Seq, Side};
 use fila_replication::Storage;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -97,12 +97,22 @@ impl Responses {
                 });
             }
         };
+        if contents.iter().any(Option::is_none) {
+            self.storage.wait_for_healing().await;
+        }
         let mut deliveries = Vec::with_capacity(some.len());
         for (delivery, content) in some.iter().zip(contents) {
-            match content {
-                Some(content) => deliveries.push(translate::delivery(queue, delivery, content)),
-                None => queue.send(Input::Unsent(delivery.seq, delivery.lease.token)).await,
-            }
+            let action = match content {
+                Some(content) if content.is_lost() && delivery.message.side() == Side::Main => {
+                    Action::Bury("its contents were damaged on disk, and are lost".into())
+                }
+                Some(content) => {
+                    deliveries.push(translate::delivery(queue, delivery, content));
+                    continue;
+                }
+                None => Action::Release,
+            };
+            queue.send(Input::Unsent(delivery.seq, delivery.lease.token, action)).await;
         }
         spans::deliveries(&self.tracer, queue, &mut deliveries);
         Some(Response::Deliver { consumer, deliveries })
@@ -123,7 +133,7 @@ impl Responses {
         }
         let bodies: Vec<(Seq, Body)> =
             deliveries.iter().map(|one| (one.seq, one.message.body)).collect();
-        let (queue, log) = (queue.clone(), self.storage.log.clone());
-        self.storage.executor.spawn(move || queue.contents(&log, &bodies)).await?
+        let (queue, storage) = (queue.clone(), self.storage.clone());
+        self.storage.executor.spawn(move || queue.contents(&storage, &bodies)).await?
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::{
     Leader, SLICE, Sequel,
+    doubt::is_past_retention,
     hold::{Hold, Stage},
 };
 use crate::{
@@ -114,8 +115,13 @@ impl<B: Fields> Leader<B> {
         else {
             unreachable!("waiting messages exist, and hungry consumers have sessions");
         };
-        if message.expires().is_some_and(|expires| expires <= self.time) {
-            self.expire(ledger, seq);
+        let is_expired = message.expires().is_some_and(|expires| expires <= self.time);
+        if is_expired || is_past_retention(message, waiting, self.time) {
+            match self.trusted_time {
+                Some(_) => waiting.withhold(seq),
+                None if is_expired => self.expire(ledger, seq),
+                None => self.discharge(ledger, seq, |_| Command::Remove(seq)),
+            }
             return true;
         }
 

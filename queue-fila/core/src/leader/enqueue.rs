@@ -200,7 +200,9 @@ impl<B: Fields> Leader<B> {
         let policy = waiting.policy();
         if let Some(fingerprint) = &fingerprint {
             let first = pending.seen.get(fingerprint).copied();
-            if let Some(first) = first.or_else(|| ledger.first_with(fingerprint, time)) {
+            if let Some(first) =
+                first.or_else(|| ledger.first_with(fingerprint, self.trusted_time.unwrap_or(time)))
+            {
                 return Ok(Admission::Duplicate(first));
             }
             if ledger.image().seen.len() + pending.seen.len() as u64 >= IDEMPOTENCY_KEYS {

@@ -10,6 +10,7 @@
 mod bulk;
 mod consumers;
 mod dispatch;
+mod doubt;
 mod drawing;
 mod enqueue;
 mod evict;
@@ -53,6 +54,8 @@ pub struct Leader<B> {
     clock: Clock,
     now: Now,
     time: Millis,
+    /// While `time` may be far ahead of the truth, the last time that was not.
+    trusted_time: Option<Millis>,
     rng: fastrand::Rng,
     /// Where the scan of the ledger stands, until it is done.
     loading: Option<Seq>,
@@ -129,6 +132,7 @@ impl<B: Fields> Leader<B> {
             clock,
             now,
             time,
+            trusted_time: None,
             rng: fastrand::Rng::with_seed(seed),
             loading: Some(0),
             waiting: Default::default(),
@@ -213,8 +217,10 @@ impl<B: Fields> Leader<B> {
         self.in_slices(|leader| leader.end_grace(ledger));
         self.in_slices(|leader| leader.end_lease(ledger));
         for side in Side::BOTH {
-            self.end_retention(ledger, side);
-            self.in_slices(|leader| leader.end_ttl(ledger, side));
+            if self.trusted_time.is_none() {
+                self.end_retention(ledger, side);
+                self.in_slices(|leader| leader.end_ttl(ledger, side));
+            }
             self.in_slices(|leader| leader.end_delay(ledger, side));
             if !self.is_drawing(side) {
                 self.in_slices(|leader| leader.waiting[side as usize].open_gate(now.mono));
@@ -241,8 +247,8 @@ impl<B: Fields> Leader<B> {
         let gates = undrawn.filter_map(|side| self.waiting[side as usize].next_timer());
         let timers = ends.into_iter().flatten().map(|(at, _)| *at).chain(gates);
         let until = |at: Millis| at.saturating_sub(self.time).saturating_mul(1000);
-        let times =
-            self.waiting.iter().filter_map(Waiting::next_time).map(|at| until(at).min(recheck));
+        let next_time = |waiting: &Waiting| waiting.next_time(self.trusted_time.is_none());
+        let times = self.waiting.iter().filter_map(next_time).map(|at| until(at).min(recheck));
         let waits = timers.map(|at| at.saturating_sub(self.now.mono)).chain(times);
         let retirements = Side::BOTH.into_iter().filter_map(|side| self.retirement(ledger, side));
         waits.chain(retirements.chain(self.forgetting_at(ledger)).map(until)).min()
@@ -295,7 +301,8 @@ impl<B: Fields> Leader<B> {
     }
 
     fn forgetting_at(&self, ledger: &Ledger) -> Option<Millis> {
-        ledger.next_forgetting().filter(|_| self.sealed.is_empty()).map(|at| at + FORGETTING_SLACK)
+        let is_due = self.sealed.is_empty() && self.trusted_time.is_none();
+        ledger.next_forgetting().filter(|_| is_due).map(|at| at + FORGETTING_SLACK)
     }
 
     fn end_delay(&mut self, ledger: &Ledger, side: Side) -> bool {

@@ -25,6 +25,8 @@ pub enum Action {
     Abandon,
     /// Delete the message, even if the lease has ended, unless another has been delivered.
     Discard,
+    /// Make it a dead letter at once, for this reason.
+    Bury(String),
 }
 
 /// A failed attempt.
@@ -96,6 +98,13 @@ impl<B: Fields> Leader<B> {
                 );
                 self.holds.entry(seq).and_modify(|hold| hold.lease.length = length);
                 self.commands.push(Command::Lease(seq, crate::Lease { length, ..lease }));
+            }
+            Action::Bury(error) => {
+                self.free_slot(lease.holder, token, true);
+                let attempts = ledger.message(seq).map_or(0, |message| message.attempts);
+                let (reason, error) = (Reason::Nack, Some(error));
+                let failure = FailedAttempt { seq, token, attempts, reason, error, delay: None };
+                self.judge(ledger, failure, Some(Verdict::Bury), now);
             }
             Action::Release => self.give_back(ledger, [seq]),
             Action::Abandon => {

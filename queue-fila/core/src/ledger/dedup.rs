@@ -57,14 +57,15 @@ impl Dedup {
 
     /// Forgets a slice of what is past its time, ahead of a batch of `commands`.
     pub(super) fn forget_old(&mut self, image: &mut Image, commands: usize) {
+        let time = image.trusted_time.unwrap_or(image.time);
         for _ in 0..SLICE + commands {
-            let old = |(_, one): &(u64, &Producer)| one.heard_at + PRODUCER_MEMORY <= image.time;
+            let old = |(_, one): &(u64, &Producer)| one.heard_at + PRODUCER_MEMORY <= time;
             let Some((place, producer)) = image.producers.first().filter(old) else { break };
             self.producers.remove(&producer.id);
             image.producers.remove(place);
         }
         for _ in 0..SLICE + commands {
-            let old = |(_, seen): &(Seq, &Seen)| seen.until <= image.time;
+            let old = |(_, seen): &(Seq, &Seen)| seen.until <= time;
             let Some((seq, seen)) = image.seen.first().filter(old) else { break };
             self.seen.remove(&seen.fingerprint);
             image.seen.remove(seq);

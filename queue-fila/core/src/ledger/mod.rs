@@ -2,6 +2,7 @@
 
 mod dedup;
 mod key_counts;
+mod rewind;
 
 use std::sync::Arc;
 
@@ -25,6 +26,8 @@ pub struct Image {
     pub serial: u64,
     /// The time of the last batch.
     pub time: Millis,
+    /// While that may come from a wrong clock, the last time that did not.
+    pub trusted_time: Option<Millis>,
     /// The highest message number given out.
     pub last_seq: Seq,
     /// The highest token given out.
@@ -132,6 +135,12 @@ impl Ledger {
     /// Applies a batch even across a hole in the log, as a repair must.
     pub fn apply_unchecked(&mut self, batch: Batch<Body>) {
         self.image.serial = batch.serial;
+        // These two say how the batch's time is to be taken.
+        match batch.commands.first() {
+            Some(Command::Doubt(trusted)) => self.image.trusted_time = *trusted,
+            Some(Command::Rewind(window)) => rewind::rewind(&mut self.image, batch.time, *window),
+            _ => {}
+        }
         self.image.time = self.image.time.max(batch.time);
         self.dedup.forget_old(&mut self.image, batch.commands.len());
         let mut commands = batch.commands.into_iter();
@@ -177,6 +186,8 @@ impl Ledger {
             }
             Command::Bury(seq, cause) => self.change_side(seq, Some(cause), None),
             Command::Redrive(seq, expires) => self.change_side(seq, None, expires),
+            Command::Doubt(trusted) => self.image.trusted_time = trusted,
+            Command::Rewind(_) => {}
         }
     }
 

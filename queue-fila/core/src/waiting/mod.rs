@@ -2,7 +2,7 @@
 //!
 //! A waiting message is in exactly one place, and moves on through them in this order: behind
 //! another of its ordering group, delayed, waiting for its throttle buckets to be read from disk,
-//! in the scheduler.
+//! in the scheduler. While the clock is in doubt, one that looks expired is withheld from there.
 
 mod fair_queue;
 mod gates;
@@ -34,6 +34,7 @@ pub(crate) struct Waiting {
     delayed: BTreeSet<(Millis, Seq)>,
     unindexed: Table<()>,
     scheduler: Scheduler,
+    withheld: Table<()>,
     /// The waiting messages that have a TTL, wherever they are.
     expiries: BTreeSet<(Millis, Seq)>,
     in_flight: InFlight,
@@ -123,6 +124,7 @@ impl Waiting {
         message.expires().map(|expires| self.expiries.remove(&(expires, seq)));
         message.due().map(|due| self.delayed.remove(&(due, seq)));
         self.unindexed.remove(seq);
+        self.withheld.remove(seq);
         self.scheduler.remove(seq);
         self.leave_group(seq, message.group())
     }
@@ -151,6 +153,17 @@ impl Waiting {
         message.expires().map(|expires| self.expiries.remove(&(expires, seq)));
         self.shared.buckets().iter().for_each(|bucket| self.scheduler.gates.pass(bucket));
         self.scheduler.take(seq, self.policy.quantum, now)
+    }
+
+    /// Keeps back the message that [`peek`](Self::peek) gave. It still holds up its ordering group.
+    pub(crate) fn withhold(&mut self, seq: Seq) {
+        self.scheduler.remove(seq);
+        self.withheld.insert(seq, ());
+    }
+
+    /// Takes out the withheld messages, for the caller to [`advance`](Self::advance).
+    pub(crate) fn take_withheld(&mut self) -> Vec<Seq> {
+        std::mem::take(&mut self.withheld).iter().map(|(seq, ())| seq).collect()
     }
 
     /// Undoes [`take`](Self::take) for a message that got no token. Of several, the latest goes first.
@@ -233,9 +246,10 @@ impl Waiting {
         self.scheduler.gates.next_timer()
     }
 
-    /// When a delay or TTL next ends.
-    pub(crate) fn next_time(&self) -> Option<Millis> {
-        [self.delayed.first(), self.expiries.first()].into_iter().flatten().map(|(at, _)| *at).min()
+    /// When a delay next ends or, if `ttls` count, a TTL.
+    pub(crate) fn next_time(&self, ttls: bool) -> Option<Millis> {
+        let next = [self.delayed.first(), self.expiries.first().filter(|_| ttls)];
+        next.into_iter().flatten().map(|(at, _)| *at).min()
     }
 
     fn closed_shared(&self) -> Option<&Bucket> {
@@ -247,6 +261,11 @@ impl Waiting {
     pub(crate) fn members(&self) -> impl Iterator<Item = Seq> {
         let delayed = self.delayed.iter().map(|(_, seq)| *seq);
         let ready = self.scheduler.placed.iter().map(|(seq, _)| seq);
-        self.groups.behind().chain(delayed).chain(self.unindexed()).chain(ready)
+        self.groups
+            .behind()
+            .chain(delayed)
+            .chain(self.unindexed())
+            .chain(ready)
+            .chain(self.withheld.iter().map(|(seq, ())| seq))
     }
 }

@@ -106,6 +106,11 @@ impl Place {
         Ok(print(match show::with_progress(doing, repair).await?? {
             Repaired::Nothing => "found nothing lost, and changed nothing\n".to_owned(),
             Repaired::Resumed => "finished the restore or repair that was interrupted\n".to_owned(),
+            Repaired::LeftToPeers { findings } => format!(
+                "{}\nchanged nothing: this is a member of a cluster, and fetches what is damaged from \
+                 the other nodes once it is started; if they are gone for good, run `fila cluster recover`\n",
+                findings.join("\n")
+            ),
             Repaired::Rebuilt { saved, findings, originals } => {
                 let (findings, originals) = (findings.join("\n"), originals.display());
                 format!("{findings}\nsaved {}; the old files are in {originals}\n", holding(saved))

@@ -88,6 +88,13 @@ fn parse_node(text: &str) -> Result<(u64, String), &'static str> {
 
 fn row(node: NodeReport) -> [String; 7] {
     let version = node.server.map(|server| format!("{server}, level {}", node.level.unwrap_or(1)));
+    let scrub = node.scrub.into_iter().flat_map(|scrub| {
+        let counts = [(scrub.healed, "healed"), (scrub.waiting, "damaged"), (scrub.lost, "lost")];
+        let found = counts.into_iter().filter(|(count, _)| *count > 0);
+        let found = found.map(|(count, what)| format!("{} {what}", show::messages(count)));
+        scrub.percent.map(|percent| format!("scrubbing, {percent}%")).into_iter().chain(found)
+    });
+    let note: Vec<String> = node.error.or(version).into_iter().chain(scrub).collect();
     [
         node.id.to_string(),
         node.addr.unwrap_or_else(|| "-".into()),
@@ -95,7 +102,7 @@ fn row(node: NodeReport) -> [String; 7] {
         if node.meta_leader { "leader" } else { "-" }.into(),
         node.queues_kept.to_string(),
         node.queues_led.to_string(),
-        node.error.or(version).unwrap_or_default(),
+        note.join("; "),
     ]
 }
 
@@ -126,6 +133,15 @@ fn broker_json(broker: &BrokerReport) -> Value {
 }
 
 fn node_json(node: &NodeReport) -> Value {
+    let scrub = node.scrub.map(|scrub| {
+        json!({
+            "finished": scrub.finished,
+            "percent": scrub.percent,
+            "healed": scrub.healed,
+            "waiting": scrub.waiting,
+            "lost": scrub.lost,
+        })
+    });
     json!({
         "id": node.id,
         "addr": node.addr,
@@ -135,6 +151,7 @@ fn node_json(node: &NodeReport) -> Value {
         "queues_led": node.queues_led,
         "server": node.server,
         "level": node.level,
+        "scrub": scrub,
         "error": node.error,
     })
 }

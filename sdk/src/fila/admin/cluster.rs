@@ -24,8 +24,26 @@ pub struct NodeReport {
     pub server: Option<String>,
     /// The level of features that it understands. A cluster uses those that every node has.
     pub level: Option<u32>,
+    /// What it has found of the messages on its disk, if it is up.
+    pub scrub: Option<ScrubReport>,
     /// Why it counts as down.
     pub error: Option<String>,
+}
+
+/// What a node has found of the messages on its disk, since it started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScrubReport {
+    /// How often it has read and checked them all.
+    pub finished: u64,
+    /// How far it is, while it is doing that.
+    pub percent: Option<u8>,
+    /// The damaged ones that it has fetched from another node.
+    pub healed: u64,
+    /// Those that it is still asking for.
+    pub waiting: u64,
+    /// Those that no node had intact. Each becomes a dead letter without contents.
+    pub lost: u64,
 }
 
 /// How a node is doing.
@@ -36,6 +54,12 @@ pub enum NodeState {
     Up,
     /// It answers, and is still getting what it missed.
     CatchingUp,
+    /// It takes no part in some queues until it has their damaged entries from another node.
+    Damaged,
+    /// It has no room for what the other nodes send it.
+    DiskFull,
+    /// A sync is taking far too long, so it takes part in no queue.
+    DiskHung,
     /// It is handing over what it leads.
     Stopping,
     /// It is being removed.
@@ -52,6 +76,9 @@ impl NodeState {
         match self {
             Self::Up => "up",
             Self::CatchingUp => "catching_up",
+            Self::Damaged => "damaged",
+            Self::DiskFull => "disk_full",
+            Self::DiskHung => "disk_hung",
             Self::Stopping => "stopping",
             Self::Leaving => "leaving",
             Self::Down => "down",
@@ -64,33 +91,40 @@ impl Admin {
     /// Every node, by id. This works without a quorum.
     pub async fn cluster_status(&self) -> Result<Vec<NodeReport>, AdminError> {
         let nodes: Vec<wire::NodeReport> = self.call(Call::ClusterStatus {}).await?;
-        let report = |wire::NodeReport {
-                          id,
-                          addr,
-                          state,
-                          meta_leader,
-                          queues_kept,
-                          queues_led,
-                          server,
-                          level,
-                          error,
-                      }| {
-            use NodeState::{CatchingUp, Down, Leaving, Other, Stopping, Up};
-            let known = [Up, CatchingUp, Stopping, Leaving, Down]
-                .into_iter()
-                .find(|one| one.as_str() == state);
-            NodeReport {
-                id,
-                addr,
-                state: known.unwrap_or(Other(state)),
-                meta_leader,
-                queues_kept,
-                queues_led,
-                server,
-                level,
-                error,
-            }
-        };
+        let report =
+            |wire::NodeReport {
+                 id,
+                 addr,
+                 state,
+                 meta_leader,
+                 queues_kept,
+                 queues_led,
+                 server,
+                 level,
+                 scrub,
+                 error,
+             }| {
+                use NodeState::*;
+                let known = [Up, CatchingUp, Damaged, DiskFull, DiskHung, Stopping, Leaving, Down]
+                    .into_iter()
+                    .find(|one| one.as_str() == state);
+                NodeReport {
+                    id,
+                    addr,
+                    state: known.unwrap_or(Other(state)),
+                    meta_leader,
+                    queues_kept,
+                    queues_led,
+                    server,
+                    level,
+                    scrub: scrub.map(
+                        |wire::ScrubReport { finished, percent, healed, waiting, lost }| {
+                            ScrubReport { finished, percent, healed, waiting, lost }
+                        },
+                    ),
+                    error,
+                }
+            };
         Ok(nodes.into_iter().map(report).collect())
     }
 

@@ -21,7 +21,7 @@ use tokio::sync::oneshot;
 
 pub use self::backup::Backup;
 pub use self::brokers::{BrokerLoad, BrokerReport};
-pub use self::cluster::{NodeReport, NodeState};
+pub use self::cluster::{NodeReport, NodeState, ScrubReport};
 pub use self::keys::{KeySummary, NewKey};
 pub use self::messages::{Peek, Peeked, Purge, Redrive};
 pub use self::report::{Hold, HoldReason, KeyReport, QueueReport, QueueSummary, ThrottleReport};

@@ -1,0 +1,33 @@
+//! Taking back the time that a wrong clock gave a ledger.
+
+use super::Image;
+use crate::{Millis, Seq, Table};
+
+/// Moves the ledger's time back to `time`, and with it all that was dated after that. No
+/// idempotency key is then remembered for longer than `dedup_window`.
+pub(super) fn rewind(image: &mut Image, time: Millis, dedup_window: Millis) {
+    let by = std::mem::replace(&mut image.time, time).saturating_sub(time);
+    let earlier = |at: Millis| at.saturating_sub(by).max(1);
+    for messages in &mut image.messages {
+        // A delay that was asked for before stays. A backoff may be from either time.
+        let is_dated = |one: &crate::Message| one.enqueued_at > time || one.attempts > 0;
+        edit(messages, is_dated, |message| {
+            let is_new = message.enqueued_at > time;
+            message.enqueued_at =
+                if is_new { earlier(message.enqueued_at) } else { message.enqueued_at };
+            message.edit(|extra| {
+                extra.due = extra.due.map(|due| if due > time { earlier(due) } else { due });
+                extra.expires = extra.expires.map(|at| if is_new { earlier(at) } else { at });
+            });
+        });
+    }
+    edit(&mut image.producers, |one| one.heard_at > time, |one| one.heard_at = time);
+    let latest = time + dedup_window;
+    edit(&mut image.seen, |seen| seen.until > latest, |seen| seen.until = latest);
+}
+
+fn edit<T: Clone>(table: &mut Table<T>, is_due: impl Fn(&T) -> bool, change: impl Fn(&mut T)) {
+    let keys: Vec<Seq> =
+        table.iter().filter(|(_, item)| is_due(item)).map(|(key, _)| key).collect();
+    keys.into_iter().for_each(|key| _ = table.get_mut(key).map(&change));
+}
