@@ -2,6 +2,9 @@
 //!
 //! Each exchange is a JSON `POST` to any Fila node's HTTP listener, with a bearer key whose
 //! `broker` grant covers the broker's id. Fields that a reader does not know are ignored.
+//!
+//! An answer that leaves a broker with the current membership is also its lease: it will not be
+//! expired within [`MISSED_INTERVALS`] of its intervals from when it sent the report.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -21,6 +24,8 @@ pub const MISSED_INTERVALS: u32 = 3;
 pub const SYNC_INTERVAL_MS: RangeInclusive<u64> = 50..=3_600_000;
 /// The most live brokers. Another is refused.
 pub const MAX_BROKERS: usize = 256;
+/// How many of the latest changes of membership a view lists.
+pub const MAX_MEMBER_CHANGES: usize = 64;
 /// The longest id, address or version in a report.
 pub const MAX_NAME_BYTES: usize = 255;
 /// The longest request: room for the largest value of the runtime store, escaped.
@@ -39,7 +44,7 @@ pub struct Broker {
     /// The same from outside that network, if it differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub external_addr: Option<String>,
-    /// How often it reports.
+    /// How often it reports, to renew its lease or to sync.
     pub sync_interval_ms: u64,
     /// Its release.
     pub version: String,
@@ -59,17 +64,42 @@ pub struct Report {
     /// How it is doing. This is not replicated.
     #[serde(default)]
     pub health: Health,
+    /// `None` from a broker that serves without a lease, which no successor waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<LeaseReport>,
+}
+
+/// The part of a [`Report`] that is about the broker's lease.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LeaseReport {
+    /// The report only renews the lease. It joins nobody, and is answered without a view.
+    pub renewal: bool,
+    /// The broker's membership, once it serves by no earlier one, and every lease that it
+    /// confirmed for a broker outside it has run out.
+    pub released: Option<MembershipId>,
+}
+
+/// Which set of live brokers.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MembershipId {
+    /// As in [`ViewId`].
+    pub cluster: String,
+    /// As in [`View`].
+    pub membership: u64,
 }
 
 impl Report {
     /// Says what is wrong with a report that must not be committed.
     pub fn check(&self) -> Result<(), String> {
         let broker = &self.broker;
+        let released = self.lease.as_ref().and_then(|lease| lease.released.as_ref());
         let names = [
             ("id", Some(&broker.id)),
             ("addr", Some(&broker.addr)),
             ("external_addr", broker.external_addr.as_ref()),
             ("version", Some(&broker.version)),
+            ("cluster", released.map(|released| &released.cluster)),
         ];
         let is_plain = |text: &String| {
             (1..=MAX_NAME_BYTES).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_graphic())
@@ -124,6 +154,27 @@ pub struct ViewId {
 pub struct Synced<K> {
     /// `None` if the view that the broker has is current.
     pub view: Option<View<K>>,
+    /// The answer to a renewal. A control plane that knows of none answers it as any report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewed: Option<Renewed>,
+}
+
+/// The answer to a renewal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Renewed {
+    /// The current membership. A broker that has another gets no lease by this, and must sync.
+    pub current: MembershipId,
+    /// Every live broker has released what it had before, so each may serve what it has gained.
+    pub settled: bool,
+}
+
+/// One join, leave or expiry.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemberChange {
+    /// The broker's id.
+    pub broker: String,
+    /// It was expired, so it may still be running.
+    pub expired: bool,
 }
 
 /// All that a broker needs in order to serve. `K` is an API key as it is stored.
@@ -136,6 +187,9 @@ pub struct View<K> {
     pub membership: u64,
     /// The live brokers.
     pub brokers: Vec<Broker>,
+    /// The changes that led to `membership`, oldest first. There may be fewer than were made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<MemberChange>,
     /// Every key and its grants, with no secret.
     pub keys: Vec<K>,
     /// The runtime store's entries under [`STORE_PREFIX`], by their whole keys.

@@ -1,8 +1,10 @@
-//! When each broker last reported, as the meta group's leader has heard it.
+//! When each broker last reported, and what, as the meta group's leader has heard it.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use felix_fila_wire::control_plane::{Broker, Health, MISSED_INTERVALS, Report};
+use felix_fila_wire::control_plane::{
+    Broker, Health, LeaseReport, MISSED_INTERVALS, MembershipId, Report,
+};
 use tokio::time::Instant;
 
 use crate::registry::Brokers;
@@ -20,13 +22,40 @@ pub(super) struct Heartbeats {
 
 struct Timer {
     since: Instant,
-    last: Option<(Instant, Health)>,
+    last: Option<Heard>,
+    /// Its expiry is being committed. A lease given now would outlast that.
+    is_expiring: bool,
+}
+
+struct Heard {
+    at: Instant,
+    health: Health,
+    lease: Option<LeaseReport>,
 }
 
 impl Heartbeats {
     pub(super) fn hear(&mut self, report: &Report, now: Instant) {
-        let timer = Timer { since: now, last: Some((now, report.health)) };
+        let heard = Heard { at: now, health: report.health, lease: report.lease.clone() };
+        let timer = Timer { since: now, last: Some(heard), is_expiring: false };
         self.timers.insert(report.broker.id.clone(), timer);
+    }
+
+    /// Notes that the expiry of these brokers, and of no other, is being committed.
+    pub(super) fn set_expiring(&mut self, ids: &[String]) {
+        self.timers.iter_mut().for_each(|(id, timer)| timer.is_expiring = ids.contains(id));
+    }
+
+    pub(super) fn is_expiring(&self, id: &str) -> bool {
+        self.timers.get(id).is_some_and(|timer| timer.is_expiring)
+    }
+
+    /// Whether each of `brokers` has released what it had before they were the `current` ones.
+    pub(super) fn is_settled(&self, brokers: &Brokers, current: &MembershipId) -> bool {
+        let has_released = |heard: &Heard| {
+            heard.lease.as_ref().is_none_or(|lease| lease.released.as_ref() == Some(current))
+        };
+        let heard = |id| self.timers.get(id)?.last.as_ref();
+        brokers.live.keys().all(|id| heard(id).is_some_and(has_released))
     }
 
     /// Keeps a timer for each of `brokers` while there is a `term` that this node leads. Only time
@@ -39,7 +68,10 @@ impl Heartbeats {
             match self.timers.get_mut(id) {
                 Some(timer) if !unbroken => timer.since = now,
                 Some(_) => {}
-                None => drop(self.timers.insert(id.clone(), Timer { since: now, last: None })),
+                None => {
+                    let timer = Timer { since: now, last: None, is_expiring: false };
+                    self.timers.insert(id.clone(), timer);
+                }
             }
         }
     }
@@ -50,7 +82,7 @@ impl Heartbeats {
     }
 
     pub(super) fn last(&self, id: &str) -> Option<(Instant, Health)> {
-        self.timers.get(id)?.last
+        self.timers.get(id)?.last.as_ref().map(|heard| (heard.at, heard.health))
     }
 }
 

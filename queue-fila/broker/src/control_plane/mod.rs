@@ -2,6 +2,9 @@
 //!
 //! Joins, leaves and expiries are committed in the meta group. Heartbeats are known to its leader
 //! alone, so any other node passes a report on to that.
+//!
+//! Each answer is a broker's lease, so none is given that an expiry could cut short: a broker's
+//! timer starts again before its answer, and a new leader starts every timer again.
 
 mod heartbeats;
 mod view;
@@ -10,7 +13,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use felix_fila_wire::{
-    control_plane::{Broker, MAX_BROKERS, Report},
+    control_plane::{Broker, MAX_BROKERS, MembershipId, Renewed, Report, Synced},
     fila::{Code, WireError, admin::BrokerReport},
 };
 use fila_replication::{HEARTBEAT, transport::encode};
@@ -55,32 +58,50 @@ impl ControlPlane {
             || WireError::refused(Code::UNAVAILABLE, "the meta group is changing its leader");
         let term = self.meta.group.led_term().ok_or_else(deposed)?;
         // Before waiting for a quorum, so that a slow one expires nobody.
-        let hear = || self.heartbeats.lock().hear(report, Instant::now());
         let known = self.meta.read(|registry| registry.brokers().clone());
         if known
             .live
             .get(&report.broker.id)
             .is_some_and(|b| b.incarnation <= report.broker.incarnation)
         {
-            hear();
+            let mut heartbeats = self.heartbeats.lock();
+            if heartbeats.is_expiring(&report.broker.id) {
+                return Err(WireError::refused(Code::UNAVAILABLE, "the broker is being expired"));
+            }
+            heartbeats.hear(report, Instant::now());
         }
         self.meta.sync().await?;
+        let cluster = format!("{:016x}", self.meta.mesh.cluster.get().ok_or_else(deposed)?);
         // Most reports change nothing, and need not queue behind those that do.
-        if self.meta.read(|registry| decide(registry.brokers(), report))?.is_some() {
+        let changes = self.meta.read(|registry| decide(registry.brokers(), report))?.is_some();
+        // A later leader has not heard this report, and its timer may have started before it.
+        self.meta.group.led_term().filter(|&led| led == term).ok_or_else(deposed)?;
+        if report.lease.as_ref().is_some_and(|lease| lease.renewal) {
+            return self.renewed(cluster);
+        }
+        if changes {
+            let level = self.meta.level();
             self.meta
                 .change(|registry| {
-                    Ok((decide(registry.brokers(), report)?.map(Change::Brokers), ()))
+                    let after = decide(registry.brokers(), report)?;
+                    Ok((after.map(|after| Change::Brokers(after.at_level(level))), ()))
                 })
                 .await?;
             let Broker { id, incarnation, .. } = &report.broker;
             let what = if report.leaving { "left" } else { "joined" };
             tracing::info!(broker = id, incarnation, "a Felix broker {what}");
-            hear();
+            self.heartbeats.lock().hear(report, Instant::now());
         }
-        let cluster = self.meta.mesh.cluster.get().ok_or_else(deposed)?;
         let mut published = self.published.lock();
-        let current = Published::refresh(&mut published, &self.meta, term, *cluster)?;
+        let current = Published::refresh(&mut published, &self.meta, term, cluster)?;
         current.answer(report.has.as_ref())
+    }
+
+    fn renewed(&self, cluster: String) -> Result<Bytes, WireError> {
+        let brokers = self.meta.read(|registry| registry.brokers().clone());
+        let current = MembershipId { cluster, membership: brokers.membership };
+        let settled = self.heartbeats.lock().is_settled(&brokers, &current);
+        encode(Synced::<()> { view: None, renewed: Some(Renewed { current, settled }) })
     }
 
     /// While this node leads the meta group, expires the brokers that fall silent. Never returns.
@@ -88,20 +109,28 @@ impl ControlPlane {
         loop {
             sleep(HEARTBEAT).await;
             let brokers = self.meta.read(|registry| registry.brokers().clone());
-            let heartbeats = &self.heartbeats;
-            heartbeats.lock().watch(self.meta.group.led_term(), &brokers, Instant::now());
+            let (heartbeats, term) = (&self.heartbeats, self.meta.group.led_term());
+            heartbeats.lock().watch(term, &brokers, Instant::now());
             let is_silent = |broker: &Broker| heartbeats.lock().is_silent(broker, Instant::now());
             if !brokers.live.values().any(is_silent) {
                 continue;
             }
+            let level = self.meta.level();
             let expired = self.meta.change(|registry| {
-                let (before, after) = (registry.brokers(), registry.brokers().without(is_silent));
-                let is_gone =
-                    |id: &&String| after.as_ref().is_some_and(|a| !a.live.contains_key(*id));
-                let gone: Vec<String> = before.live.keys().filter(is_gone).cloned().collect();
-                Ok((after.map(Change::Brokers), gone))
+                // Another leader may have given leases since.
+                let still_leads = self.meta.group.led_term() == term;
+                let (before, mut heartbeats) = (registry.brokers(), heartbeats.lock());
+                let is_silent =
+                    |broker: &&Broker| still_leads && heartbeats.is_silent(broker, Instant::now());
+                let gone =
+                    Vec::from_iter(before.live.values().filter(is_silent).map(|it| it.id.clone()));
+                heartbeats.set_expiring(&gone);
+                let after = before.without(true, |broker| gone.contains(&broker.id));
+                Ok((after.map(|after| Change::Brokers(after.at_level(level))), gone))
             });
-            for broker in expired.await.unwrap_or_default() {
+            let expired = expired.await.unwrap_or_default();
+            heartbeats.lock().set_expiring(&[]);
+            for broker in expired {
                 tracing::warn!(broker, "a Felix broker has stopped reporting, and is expired");
             }
         }
@@ -125,7 +154,7 @@ fn decide(brokers: &Brokers, report: &Report) -> Result<Option<Brokers>, WireErr
     let Report { broker, leaving, .. } = report;
     let is_same_run = |one: &Broker| one.id == broker.id && one.incarnation == broker.incarnation;
     match brokers.live.get(&broker.id) {
-        _ if *leaving => Ok(brokers.without(is_same_run)),
+        _ if *leaving => Ok(brokers.without(false, is_same_run)),
         Some(known) if known == broker => Ok(None),
         Some(known) if known.incarnation > broker.incarnation => Err(WireError::refused(
             Code::CONFLICT,

@@ -27,7 +27,7 @@ impl Published {
         published: &'a mut Option<Self>,
         meta: &Meta,
         term: u64,
-        cluster: u64,
+        cluster: String,
     ) -> Result<&'a Self, WireError> {
         let (version, brokers, keys, store) = meta.read(|registry| {
             let (brokers, keys) = (registry.brokers().clone(), registry.keys().clone());
@@ -38,9 +38,10 @@ impl Published {
             old => old,
         };
         let mut view = View {
-            id: ViewId { cluster: format!("{cluster:016x}"), version },
+            id: ViewId { cluster, version },
             membership: brokers.membership,
             brokers: brokers.live.values().cloned().collect(),
+            changes: brokers.changes.clone(),
             keys: keys.values().cloned().collect(),
             store: store.list(STORE_PREFIX).map(|(k, v)| (k.into(), v.into())).collect(),
         };
@@ -51,14 +52,14 @@ impl Published {
             }
             view.id.version = version;
         }
-        let json = encode(Synced { view: Some(view.clone()) })?;
+        let json = encode(Synced { view: Some(view.clone()), renewed: None })?;
         Ok(published.insert(Self { term, checked: version, view, json }))
     }
 
     /// The answer for a broker that `has` some view.
     pub(super) fn answer(&self, has: Option<&ViewId>) -> Result<Bytes, WireError> {
         match has == Some(&self.view.id) {
-            true => encode(Synced::<Key> { view: None }),
+            true => encode(Synced::<Key> { view: None, renewed: None }),
             false => Ok(self.json.clone()),
         }
     }

@@ -61,6 +61,46 @@ fn brokers_join_leave_and_expire_and_the_list_outlasts_a_crash() {
 }
 
 #[test]
+fn a_view_lists_the_latest_changes_also_after_a_crash() {
+    let (mut fila, a) = (broker(), report("a:1", 1, HOUR_MS));
+    let mut b = report("b:1", 1, HOUR_MS);
+    view(&fila, &a);
+    view(&fila, &b);
+    b["leaving"] = true.into();
+    view(&fila, &b);
+    view(&fila, &report("c:1", 1, 50));
+    wait_until("c to expire", || members(&view(&fila, &a)).0 == 5);
+    fila.restart();
+    let changes = [("a:1", false), ("b:1", false), ("b:1", false), ("c:1", false), ("c:1", true)];
+    let changes = changes.map(|(broker, expired)| json!({ "broker": broker, "expired": expired }));
+    assert_eq!(view(&fila, &a)["changes"], json!(changes));
+}
+
+#[test]
+fn a_membership_is_settled_once_every_broker_with_a_lease_has_released() {
+    let fila = broker();
+    let cluster = view(&fila, &report("leaseless:1", 1, HOUR_MS))["id"]["cluster"].take();
+    let id = |membership: u64| json!({ "cluster": cluster, "membership": membership });
+    let renew = |broker: &str, released: Value| {
+        let mut renewal = report(broker, 1, HOUR_MS);
+        renewal["lease"] = json!({ "renewal": true, "released": released });
+        let (status, answer) = post(&fila, SYNC_PATH, None, &renewal);
+        assert_eq!((status, &answer["view"]), (200, &Value::Null), "{answer}");
+        (answer["renewed"]["current"].clone(), answer["renewed"]["settled"] == true)
+    };
+    assert_eq!(renew("a:1", Value::Null), (id(1), true), "a renewal joins nobody");
+    for broker in ["a:1", "b:1"] {
+        let mut joining = report(broker, 1, HOUR_MS);
+        joining["lease"] = json!({});
+        view(&fila, &joining);
+    }
+    assert_eq!(renew("b:1", id(3)), (id(3), false));
+    assert_eq!(renew("a:1", id(2)), (id(3), false));
+    assert_eq!(renew("a:1", json!({ "cluster": "other", "membership": 3 })), (id(3), false));
+    assert_eq!(renew("a:1", id(3)), (id(3), true));
+}
+
+#[test]
 fn a_view_is_sent_again_only_when_something_in_it_changes() {
     let (fila, mut report) = (guarded().start(), report("a:1", 1, HOUR_MS));
     let mut after = |line: &str| {
