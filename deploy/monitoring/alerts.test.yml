@@ -19,6 +19,7 @@ tests:
       - {series: fila_storage_disk_used_bytes, values: 1000000000x60}
       - {series: felix_events_dropped_total, values: 0x57 9 9 9}
       - {series: felix_cluster_view_age_seconds, values: 2x60}
+      - {series: felix_cluster_has_lease, values: 1x59 0}
     promql_expr_test:
       - expr: ALERTS{alertstate="firing"}
         eval_time: 60m
@@ -39,6 +40,7 @@ tests:
       - {series: fila_storage_disk_used_bytes, values: 0+100000000x60}
       - {series: felix_events_dropped_total, values: 0+10x60}
       - {series: felix_cluster_view_age_seconds, values: 0+60x60}
+      - {series: felix_cluster_has_lease, values: 0x60}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 60m
@@ -46,6 +48,7 @@ tests:
           - {labels: '{alertname="BrokerUnreachable"}', value: 1}
           - {labels: '{alertname="FelixControlPlaneLost"}', value: 1}
           - {labels: '{alertname="FelixDroppingEvents"}', value: 1}
+          - {labels: '{alertname="FelixNoLease"}', value: 1}
           - {labels: '{alertname="FilaBacklogOld"}', value: 1}
           - {labels: '{alertname="FilaDeadLetters"}', value: 1}
           - {labels: '{alertname="FilaDiskFilling"}', value: 1}

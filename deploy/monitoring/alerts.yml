@@ -79,6 +79,14 @@ groups:
           summary: "{{ $labels.instance }} has not heard from Fila for a minute"
           action: Read its log. With auth on, it soon refuses new clients.
 
+      - alert: FelixNoLease
+        expr: felix_cluster_has_lease == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no lease, and serves nothing"
+          action: Its /ready says why. Restore its link to Fila, or the broker that it names.
+
   - name: felix-fila
     rules:
       - alert: BrokerUnreachable

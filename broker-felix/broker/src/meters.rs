@@ -27,6 +27,8 @@ pub struct Meters {
     pub paced: AtomicU64,
     /// Requests sent to another broker.
     pub redirects: AtomicU64,
+    /// Requests refused because the broker's lease did not cover them.
+    pub lease_refusals: AtomicU64,
     /// Syncs with the control plane that failed.
     pub failed_syncs: AtomicU64,
     /// Writes to subscribers.
@@ -89,6 +91,7 @@ impl Meters {
             shed,
             paced: 0.into(),
             redirects,
+            lease_refusals: 0.into(),
             failed_syncs,
             writes,
             bytes_in,

@@ -1,4 +1,4 @@
-//! Streams, subscriptions, the replay ring and the cache of the Felix broker.
+//! Streams, subscriptions, the replay ring, the cache and the lease of the Felix broker.
 //!
 //! Nothing here does I/O, reads a clock or knows a runtime. Time is an argument, and whoever has
 //! to wait leaves a [`Waker`](std::task::Waker). Locks are taken in one order: the [`Hub`], then a
@@ -10,6 +10,7 @@ mod cache;
 mod cursor;
 mod frame;
 mod hub;
+mod lease;
 mod limits;
 mod patterns;
 mod resume;
@@ -24,6 +25,7 @@ pub use cache::Cache;
 pub use felix_fila_backlog::Item;
 pub use frame::Frame;
 pub use hub::{Hub, HubError};
+pub use lease::{Adoption, Lease, Unserved};
 pub use limits::Limits;
 pub use rules::{Rule, Rules};
 pub use share::{Handover, Share};

@@ -18,7 +18,10 @@ pub(crate) fn refresh(
     let stats = stats.totals();
     let brokers = cluster.membership().map_or(0, Membership::broker_count);
     let view_age = cluster.membership().and_then(Membership::age).unwrap_or_default();
+    let has_lease = cluster.check_lease_held().is_ok();
+    let lease_refusals = meters.lease_refusals.load(Relaxed);
     for (name, value, help) in [
+        ("felix.cluster.has_lease", has_lease.into(), "1 if it holds a lease, or needs none."),
         ("felix.cluster.brokers", brokers as u64, "Live brokers in this one's view."),
         ("felix.cluster.view.age.seconds", view_age.as_secs(), "Time since the last sync."),
         ("felix.connections", stats.connections, "Connections that have been welcomed."),
@@ -47,6 +50,7 @@ pub(crate) fn refresh(
         ("felix.cache.misses", stats.cache.misses, "Gets that found none."),
         ("felix.cache.evictions", stats.cache.evicted, "Entries removed to make room."),
         ("felix.cluster.redirects", meters.redirects.load(Relaxed), "Requests sent elsewhere."),
+        ("felix.cluster.lease.refusals", lease_refusals, "Requests that no lease covered."),
         ("felix.cluster.sync.failures", meters.failed_syncs.load(Relaxed), "Syncs that failed."),
     ] {
         describe_counter!(name, unit(name), help);

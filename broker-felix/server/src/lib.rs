@@ -15,6 +15,7 @@ mod exported;
 mod http;
 mod limits;
 mod quic;
+mod readiness;
 mod server;
 mod threads;
 

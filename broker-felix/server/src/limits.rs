@@ -42,6 +42,35 @@ pub(crate) const LAST_REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) const SYNC_TIMEOUT: (Duration, Duration) =
     (Duration::from_secs(1), Duration::from_secs(5));
 
+/// How often a broker renews its lease. It tells the control plane this as its interval, so it is
+/// expired after three of these in silence.
+pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_millis(600);
+
+/// How long a renewal is good for, from when it was asked for. This is short of the silence that
+/// expires a broker, by far more than two clocks' rates differ.
+pub(crate) const LEASE: Duration = Duration::from_millis(1700);
+
+/// How soon a renewal is tried again if it failed, or the view is not yet settled.
+pub(crate) const RENEWAL_RETRY: Duration = Duration::from_millis(100);
+
+/// How long a renewal waits for one Fila node before it asks the next as well.
+pub(crate) const RENEWAL_HEAD_START: Duration = Duration::from_millis(250);
+
+/// How much of the lease is left when the other brokers are asked to renew it.
+pub(crate) const PEER_RENEWAL_MARGIN: Duration = Duration::from_millis(900);
+
+/// How long another broker has to answer, including a handshake. Then it counts as silent.
+pub(crate) const PEER_TIMEOUT: Duration = Duration::from_millis(600);
+
+/// How long a connection to another broker is used, which ends it after [`HELLO_TIMEOUT`].
+pub(crate) const PEER_CONNECTION_AGE: Duration = Duration::from_secs(5);
+
+/// How many addresses of another broker's name are tried, all at once.
+pub(crate) const PEER_ADDRESSES: usize = 4;
+
+/// The longest answer of another broker: room for a welcome that lists the largest cluster.
+pub(crate) const PEER_REPLY_BYTES: usize = 256 * 1024;
+
 /// The least time between syncs, however many clients say that there is a newer view.
 pub(crate) const SYNC_SPACING: Duration = Duration::from_millis(50);
 

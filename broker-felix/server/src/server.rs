@@ -19,7 +19,7 @@ use crate::control_plane::{ControlPlane, Syncer};
 use crate::error::Error;
 use crate::limits::{HANDSHAKES, HELLO_TIMEOUT};
 use crate::threads::{self, Threads};
-use crate::{exported, http, quic};
+use crate::{exported, http, quic, readiness};
 
 /// The sockets that a broker serves on.
 #[derive(Debug)]
@@ -85,6 +85,7 @@ pub async fn serve(
         move || exported::refresh(&stats, &meters, &cluster, &pending_peers)
     };
     let probes = felix_fila_telemetry::router_with(readiness.clone(), refresh.clone());
+    let probes = readiness::with_cluster(probes, cluster.clone());
 
     let sessions = access::Sessions::new(keys.ring.clone(), cluster.clone(), meters.clone());
     let site = api.as_ref().map(|_| {
@@ -110,7 +111,7 @@ pub async fn serve(
     announce_exposure(&config, quic_addr);
     let stopped = CancellationToken::new();
     let main = async {
-        readiness.set(syncer.is_none());
+        readiness.set(true);
         felix_fila_telemetry::listening("metrics_bind", metrics_addr);
         http_addr.inspect(|&addr| felix_fila_telemetry::listening("http_bind", addr));
         felix_fila_telemetry::listening("quic_bind", quic_addr);
@@ -121,7 +122,7 @@ pub async fn serve(
         };
         let serving = async {
             match &syncer {
-                Some(syncer) => syncer.run(&readiness, stop).await,
+                Some(syncer) => syncer.run(stop).await,
                 None => stop.await,
             }
         };

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 /// The attempts that a call makes when the policy gives no number.
 const CALL_ATTEMPTS: u32 = 10;
-/// How long it goes on instead in a cluster, which takes four sync intervals to replace a broker:
-/// this long, and five of those.
+/// How long it goes on instead in a cluster: this long, and five sync intervals. That outlasts the
+/// replacement of a broker of any release.
 const CALL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// How long a [`ClusterClient`](super::ClusterClient) tries to get a connection back.

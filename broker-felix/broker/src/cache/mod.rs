@@ -61,17 +61,36 @@ impl Cache {
     }
 
     /// Carries out `operation`, or redirects to the key's owner. All but a miss give a value, which
-    /// may be empty.
-    pub fn apply(
+    /// may be empty. It waits only for the broker's lease, and is cancel safe.
+    pub async fn apply(
         &self,
         AllowedKey { key, side }: AllowedKey,
         operation: Operation,
     ) -> Result<Option<Bytes>, RequestError> {
-        let (now_ms, mut cache) = (self.clock.now_ms(), self.shards.of(&key).lock());
-        if !cache.owns(&key) {
-            drop(cache);
-            return Err(self.cluster.redirect(&key, side));
+        let shard = self.shards.of(&key);
+        loop {
+            let why = {
+                let mut cache = shard.lock();
+                if !cache.owns(&key) {
+                    drop(cache);
+                    return Err(self.cluster.redirect(&key, side));
+                }
+                match self.cluster.check_lease(Some(&key)) {
+                    Ok(()) => return self.carry_out(&mut cache, key, operation),
+                    Err(why) => why,
+                }
+            };
+            self.cluster.wait_for_lease(&key, why).await?;
         }
+    }
+
+    fn carry_out(
+        &self,
+        cache: &mut felix_core::Cache,
+        key: Bytes,
+        operation: Operation,
+    ) -> Result<Option<Bytes>, RequestError> {
+        let now_ms = self.clock.now_ms();
         Ok(match operation {
             Operation::Get => cache.get(&key, now_ms),
             Operation::Delete => cache.delete(&key, now_ms).then(Bytes::new),

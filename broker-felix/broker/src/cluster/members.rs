@@ -1,9 +1,10 @@
 //! One set of live brokers, and what follows from it.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use felix_core::{Handover, Share};
-use felix_fila_wire::control_plane::{self, Broker};
+use felix_core::{Adoption, Handover, Share};
+use felix_fila_wire::control_plane::{self, Broker, MemberChange};
 use felix_fila_wire::felix::cluster::{Member, Owners, Via, View, ViewId};
 
 /// Which kind of address a client is given.
@@ -39,6 +40,8 @@ pub(super) struct Members {
     pub(super) id: ViewId,
     pub(super) brokers: Vec<Broker>,
     owners: Owners,
+    /// The latest changes, of which the last made these.
+    changes: Vec<MemberChange>,
 }
 
 impl Members {
@@ -47,16 +50,18 @@ impl Members {
             id: ViewId { cluster: view.id.cluster.clone(), version: view.membership },
             brokers: view.brokers.clone(),
             owners: Owners::new(view.brokers.iter().map(|broker| &broker.id)),
+            changes: view.changes.clone(),
         }
     }
 
-    pub(super) fn view(&self, me: &Broker, side: Side) -> View {
+    pub(super) fn view(&self, me: &Broker, sync_interval_ms: u64, side: Side) -> View {
         let member = |broker: &Broker| Member { id: broker.id.clone(), addr: side.addr(broker) };
         View {
             id: self.id.clone(),
             from: me.id.clone(),
-            sync_interval_ms: me.sync_interval_ms,
+            sync_interval_ms,
             brokers: self.brokers.iter().map(member).collect(),
+            expired: self.expired(),
         }
     }
 
@@ -64,25 +69,106 @@ impl Members {
         self.brokers.get(self.owners.of(name)).map(|broker| side.addr(broker))
     }
 
-    pub(super) fn share(&self, me: &Broker) -> Share {
-        Share::new(&Vec::from_iter(self.brokers.iter().map(|broker| &*broker.id)), &me.id)
+    /// What it means for broker `me` that these are the members, after those `before`.
+    pub(super) fn adoption(&self, before: Option<&Self>, me: &str) -> Adoption {
+        Adoption {
+            view: self.id.clone(),
+            members: self.ids(),
+            contenders: before.and_then(|before| self.contenders(before, me)),
+            expired: self.expired(),
+        }
     }
 
-    /// What may have become of a broker's streams and keys since the members were `before`.
-    pub(super) fn handover(&self, before: Option<&Self>) -> Handover {
-        let is_just_before = |before: &&Self| {
-            before.id.cluster == self.id.cluster
-                && self.id.version.checked_sub(before.id.version) == Some(1)
-        };
-        let Some(before) = before.filter(is_just_before) else { return Handover::Afresh };
-        let stays = |broker: &Broker| self.brokers.iter().any(|live| live.id == broker.id);
-        if before.brokers.iter().all(stays) { Handover::Shrink } else { Handover::Grow }
+    /// Every broker that has been a member from `before` until now, if that is known, and `me` was
+    /// one throughout. A name that `me` wins against them all has had no other owner.
+    fn contenders(&self, before: &Self, me: &str) -> Option<BTreeSet<String>> {
+        let mut all = before.ids();
+        if before.id.cluster != self.id.cluster || !all.contains(me) {
+            return None;
+        }
+        let steps = usize::try_from(self.id.version.checked_sub(before.id.version)?).ok()?;
+        if steps > 1 {
+            for change in &self.changes[self.changes.len().checked_sub(steps)?..] {
+                if change.broker == me {
+                    return None;
+                }
+                all.insert(change.broker.clone());
+            }
+        }
+        all.extend(self.ids());
+        Some(all)
+    }
+
+    fn ids(&self) -> BTreeSet<String> {
+        self.brokers.iter().map(|broker| broker.id.clone()).collect()
+    }
+
+    /// The brokers whose last change was their expiry.
+    fn expired(&self) -> Vec<String> {
+        let mut seen = BTreeSet::new();
+        let last = self.changes.iter().rev().filter(|change| seen.insert(&change.broker));
+        last.filter(|change| change.expired).map(|change| change.broker.clone()).collect()
+    }
+}
+
+/// The shares that broker `me` takes on in turn. A name that was another's meanwhile, even in a view
+/// that this broker never saw, is first given up, so that nothing of it is kept.
+pub(super) fn handovers(adoption: &Adoption, me: &str) -> Vec<(Share, Handover)> {
+    let share =
+        |ids: &BTreeSet<String>| Share::new(&Vec::from_iter(ids.iter().map(String::as_str)), me);
+    let own = share(&adoption.members);
+    match &adoption.contenders {
+        None => vec![(own, Handover::Afresh)],
+        Some(all) if *all == adoption.members => vec![(own, Handover::Shrink)],
+        Some(all) => vec![(share(all), Handover::Shrink), (own, Handover::Grow)],
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Each letter is a broker's id. In `changes`, a capital is its expiry.
+    fn members(version: u64, ids: &str, changes: &str) -> Members {
+        let broker = |id: char| Broker {
+            id: id.into(),
+            incarnation: 1,
+            addr: id.into(),
+            external_addr: None,
+            sync_interval_ms: 600,
+            version: "1".into(),
+        };
+        let change = |id: char| MemberChange {
+            broker: id.to_ascii_lowercase().into(),
+            expired: id.is_uppercase(),
+        };
+        Members::new(&control_plane::View::<()> {
+            id: control_plane::ViewId { cluster: "c".into(), version },
+            membership: version,
+            brokers: ids.chars().map(broker).collect(),
+            changes: changes.chars().map(change).collect(),
+            keys: Vec::new(),
+            store: Default::default(),
+        })
+    }
+
+    #[test]
+    fn missed_views_are_made_up_from_the_list_of_changes() {
+        let before = members(5, "ab", "");
+        for (version, ids, changes, contenders, expired) in [
+            (6, "a", "", Some("ab"), ""),
+            (7, "ab", "abb", Some("ab"), ""),
+            (7, "abcd", "cd", Some("abcd"), ""),
+            (7, "ab", "DcC", Some("abc"), "cd"),
+            (7, "ab", "Aa", None, ""),
+            (8, "abc", "Cc", None, ""),
+            (4, "ab", "abab", None, ""),
+        ] {
+            let adoption = members(version, ids, changes).adoption(Some(&before), "a");
+            let found = adoption.contenders.map(String::from_iter);
+            assert_eq!((found.as_deref(), &*adoption.expired.concat()), (contenders, expired));
+        }
+    }
 
     #[test]
     fn a_client_is_on_the_side_that_it_arrived_by() {

@@ -90,10 +90,14 @@ impl Publish {
     ) -> Result<Commit, RequestError> {
         // Subscribers count on no delivery being much longer than a publish frame may be.
         self.ingress.check_size("the publish", frame_len(name, records.bytes().len()))?;
-        let stream = match self.hub.stream(name) {
-            Ok(stream) => stream,
-            Err(HubError::NotOwned) => return Ok(Commit::NotOwned(records, reserved)),
-            Err(error) => return Err(self.cluster.refusal(&error, name, side)),
+        let stream = loop {
+            let stream = match self.hub.stream(name) {
+                Ok(stream) => stream,
+                Err(HubError::NotOwned) => return Ok(Commit::NotOwned(records, reserved)),
+                Err(error) => return Err(self.cluster.refusal(&error, name, side)),
+            };
+            let Err(why) = self.cluster.check_lease(Some(name.as_bytes())) else { break stream };
+            self.cluster.wait_for_lease(name.as_bytes(), why).await?;
         };
         if self.pacing.is_paced(&stream) {
             self.pacing.wait(&stream).await;

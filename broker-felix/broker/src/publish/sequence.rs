@@ -26,7 +26,8 @@ use crate::meters::{Stage, Stopwatch};
 pub enum Rejected {
     /// It may be admitted another time. If it is un-acked, it counts as [shed](Sequence::shed).
     NoRoom(RequestError),
-    /// Its key lacks the grant, or its client follows no view and has come to the wrong broker.
+    /// Its key lacks the grant, or its client follows no view and has come to a broker that may
+    /// not serve the stream.
     Denied(RequestError),
     /// It can never be admitted.
     Invalid(RequestError),
@@ -125,13 +126,13 @@ impl<'a, A: Acks> Sequence<'a, A> {
         let (shared, name, acked) = (self.shared, events.stream(), request.is_some());
         let (fanout, meters) = (&shared.fanout, &*shared.fanout.meters);
         require_grant(&self.publisher.caller, name).map_err(Rejected::Denied)?;
-        let (mut stream, mut index) = self.stream(name)?;
+        let (mut stream, mut index) = self.leased_stream(name, acked).await?;
         if acked && shared.pacing.is_paced(&stream) {
             // Time spent in pacing does not count toward the timeout.
             self.deadlines.renew();
             shared.pacing.wait(&stream).await;
             // The stream may have moved to another broker meanwhile.
-            (stream, index) = self.stream(name)?;
+            (stream, index) = self.leased_stream(name, acked).await?;
         }
         let worker = self.publisher.worker(index);
         let place = match worker.try_reserve(&events.records) {
@@ -176,6 +177,32 @@ impl<'a, A: Acks> Sequence<'a, A> {
     /// Lets this thread's lanes run, if the sequence has had its share of it.
     pub async fn give_way(&mut self) {
         self.turn.give_way().await;
+    }
+
+    /// The stream and its worker's index, once the broker's lease covers it.
+    async fn leased_stream(
+        &mut self,
+        name: &str,
+        acked: bool,
+    ) -> Result<(Arc<Stream>, usize), Rejected> {
+        let cluster = &self.shared.cluster;
+        loop {
+            let found = self.stream(name)?;
+            let Err(why) = cluster.check_lease(Some(name.as_bytes())) else { return Ok(found) };
+            match cluster.wait_for_lease(name.as_bytes(), why).await {
+                Ok(()) => self.deadlines.renew(),
+                Err(refusal) if !self.routing.follows_views() => {
+                    return Err(Rejected::Denied(refusal));
+                }
+                Err(refusal) => {
+                    // The client sends an acked publish again, and no later one may overtake it.
+                    if acked {
+                        self.fence = Some(u64::MAX);
+                    }
+                    return Err(Rejected::NoRoom(refusal));
+                }
+            }
+        }
     }
 
     fn stream(&mut self, name: &str) -> Result<(Arc<Stream>, usize), Rejected> {

@@ -64,7 +64,8 @@ impl Subscribe {
         Ok(AllowedPattern { pattern: parsed, side: caller.side() })
     }
 
-    /// Opens a subscription with no credit, which gets every event published after this returns.
+    /// Opens a subscription with no credit, which gets every event published after this returns,
+    /// or starts with a gap.
     /// `connection` is the number under which statistics list it, and bears on its lane.
     pub fn open(
         self: &Arc<Self>,
@@ -72,7 +73,7 @@ impl Subscribe {
         from: Origin,
         connection: u64,
     ) -> Result<(Subscription, Start), RequestError> {
-        let (subscriber, start) = (self.hub.subscribe(pattern.clone(), from))
+        let (subscriber, mut start) = (self.hub.subscribe(pattern.clone(), from))
             .map_err(|why| self.cluster.refusal(&why, pattern.as_str(), *side))?;
         let subscription = Subscription {
             lane: self.lanes.assign(connection, &subscriber),
@@ -82,6 +83,8 @@ impl Subscribe {
             is_closed: false.into(),
             denied: OnceLock::new(),
         };
+        let name = pattern.stream().map(|name| name.as_bytes());
+        start.after_gap |= self.cluster.may_miss_events(name)?;
         Ok((subscription, start))
     }
 }

@@ -1,6 +1,7 @@
-//! The hub through its public interface.
+//! The hub and the lease through their public interfaces.
 
 mod hub;
+mod lease;
 mod model;
 mod pacing;
 mod simulation;

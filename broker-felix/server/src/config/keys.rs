@@ -50,8 +50,8 @@ settings! {
         /// The HTTP addresses of Fila nodes, such as `http://fila:5556`. Brokers that name the same
         /// Fila are one cluster. Unset, the broker runs alone.
         controlplane_url: Option<Vec<BaseUrl>> = "";
-        /// How often the broker reports to the control plane. It is expired after three silent
-        /// intervals.
+        /// How often the broker fetches the cluster's keys and runtime store. Its lease, and news
+        /// of other brokers, do not wait for this.
         controlplane_sync_interval_ms: u32 = 2000, min = 50, max = 3600000;
         /// The secret of a Fila key with the `broker` grant.
         controlplane_api_key: Option<Secret> = "";
@@ -67,8 +67,8 @@ settings! {
         advertise_addr: Option<HostPort> = "";
         /// Where clients outside the cluster's network reach `quic_bind`, such as a published port.
         external_addr: Option<HostPort> = "";
-        /// PEM certificates that the other brokers are checked against when an HTTP request is
-        /// passed on to them. Unset, it is this broker's own certificate.
+        /// PEM certificates that the other brokers are checked against. Unset, an HTTP request is
+        /// passed on only to those with this broker's own certificate, and any may confirm a view.
         peer_ca_file: Option<PathBuf> = "";
         /// The broker's PEM certificate chain, its own certificate first. Unset, it serves a
         /// development certificate. Reloaded when it changes.

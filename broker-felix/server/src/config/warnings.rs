@@ -26,8 +26,7 @@ impl Config {
         let is_plain = self.controlplane_url.iter().flatten().all(|url| !url.tls);
         let has_http_keys = self.http_max_connections != default.http_max_connections
             || !self.http_allowed_origins.is_empty()
-            || !self.http_allowed_hosts.is_empty()
-            || self.peer_ca_file.is_some();
+            || !self.http_allowed_hosts.is_empty();
         let is_http_public =
             self.http_bind.is_some_and(|addr| !addr.ip().to_canonical().is_loopback());
         let checks = [

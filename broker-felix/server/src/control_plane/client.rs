@@ -10,6 +10,8 @@ use bytes::Bytes;
 use felix_fila_auth::{Invalid, Secret, configured_secret};
 use felix_fila_tls::ClientTls;
 use felix_fila_wire::felix::error::{Code, Outcome, RequestError};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Request, StatusCode};
@@ -17,7 +19,7 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpStream, lookup_host};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
@@ -70,38 +72,91 @@ impl Client {
     ) -> Result<T, RequestError> {
         let body = Bytes::from(serde_json::json!(request).to_string());
         let (first, count) = (self.turn.load(Relaxed), self.urls.len());
-        let (mut reasons, mut code, mut outcome) =
-            (Vec::new(), Code::Unavailable, Outcome::Refused);
+        let mut failures = Vec::new();
         for turn in first..first + count {
-            let (url, mut sent) = (&self.urls[turn % count], false);
-            let attempt = async {
-                let socket = self.connect(url, turn / count).await?;
-                sent = true;
-                self.post(socket, url, path, body.clone()).await
-            };
-            let silence = |_| Err(anyhow!("no answer in {:?}", self.patience));
-            let why = match timeout(self.patience, attempt).await.unwrap_or_else(silence) {
-                Ok((StatusCode::OK, body)) => match serde_json::from_slice(&body) {
-                    Ok(answer) => return Ok(answer),
-                    Err(error) => format!("its answer is not a control plane's: {error}"),
-                },
-                Ok((status, body)) => {
-                    sent &= !status.is_client_error();
-                    if status == StatusCode::BAD_REQUEST {
-                        code = Code::Invalid;
-                    }
-                    explain(status, &body)
-                }
-                Err(error) => format!("{error:#}"),
-            };
-            if sent {
-                outcome = Outcome::Unknown;
+            match self.attempt(turn, path, body.clone(), self.patience).await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failures.push(failure),
             }
-            reasons.push(format!("{url}: {why}"));
             self.turn.store(turn + 1, Relaxed);
         }
+        let any = |holds: fn(&RequestError) -> bool| failures.iter().any(holds);
+        let code =
+            if any(|it| it.code == Code::Invalid) { Code::Invalid } else { Code::Unavailable };
+        let was_sent = any(|it| it.outcome == Outcome::Unknown);
+        let outcome = if was_sent { Outcome::Unknown } else { Outcome::Refused };
+        let reasons = Vec::from_iter(failures.iter().map(|failure| &*failure.message));
         let why = format!("the control plane failed at {}", reasons.join("; "));
         Err(RequestError { outcome, ..RequestError::refused(code, why) })
+    }
+
+    /// Posts `request`, and gives the first answer that comes within `patience`. A node that is
+    /// silent for `head_start` is not given up on, but the next is asked too. With one URL that is
+    /// the same again, since its name may stand for several nodes.
+    pub(super) async fn race<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        request: &impl Serialize,
+        head_start: Duration,
+        patience: Duration,
+    ) -> Option<T> {
+        let body = Bytes::from(serde_json::json!(request).to_string());
+        let (first, deadline) = (self.turn.load(Relaxed), Instant::now() + patience);
+        let mut attempts = FuturesUnordered::new();
+        for turn in first.. {
+            let has_asked_all = turn >= first + self.urls.len();
+            if Instant::now() >= deadline || (has_asked_all && attempts.is_empty()) {
+                self.turn.store(turn, Relaxed);
+                break;
+            }
+            attempts
+                .push(self.attempt(turn, path, body.clone(), patience).map(move |it| (turn, it)));
+            let next = deadline.min(Instant::now() + head_start);
+            while let Ok(Some((answered, outcome))) = timeout_at(next, attempts.next()).await {
+                if let Ok(answer) = outcome {
+                    self.turn.store(answered, Relaxed);
+                    return Some(answer);
+                }
+                if turn + 1 < first + self.urls.len() {
+                    break;
+                }
+            }
+        }
+        None
+    }
+
+    /// Asks the node that `turn` falls to.
+    async fn attempt<T: DeserializeOwned>(
+        &self,
+        turn: usize,
+        path: &str,
+        body: Bytes,
+        patience: Duration,
+    ) -> Result<T, RequestError> {
+        let count = self.urls.len();
+        let (url, mut sent, mut code) = (&self.urls[turn % count], false, Code::Unavailable);
+        let attempt = async {
+            let socket = self.connect(url, turn / count).await?;
+            sent = true;
+            self.post(socket, url, path, body).await
+        };
+        let silence = |_| Err(anyhow!("no answer in {patience:?}"));
+        let why = match timeout(patience, attempt).await.unwrap_or_else(silence) {
+            Ok((StatusCode::OK, body)) => match serde_json::from_slice(&body) {
+                Ok(answer) => return Ok(answer),
+                Err(error) => format!("its answer is not a control plane's: {error}"),
+            },
+            Ok((status, body)) => {
+                sent &= !status.is_client_error();
+                if status == StatusCode::BAD_REQUEST {
+                    code = Code::Invalid;
+                }
+                explain(status, &body)
+            }
+            Err(error) => format!("{error:#}"),
+        };
+        let outcome = if sent { Outcome::Unknown } else { Outcome::Refused };
+        Err(RequestError { outcome, ..RequestError::refused(code, format!("{url}: {why}")) })
     }
 
     fn api_key(&self) -> Result<Option<Secret>, Invalid> {

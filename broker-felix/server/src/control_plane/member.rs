@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use felix_broker::cluster::Membership;
+use felix_broker::cluster::{Membership, Timing};
 use felix_broker::store::ClusterStore;
 use felix_broker::{Rebalancer, first_epoch};
 use felix_fila_auth::Keyring;
@@ -14,15 +14,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
 use super::follower::Follower;
+use super::peer_tls::PeerTls;
 use super::saved::Saved;
 use crate::config::Config;
 use crate::error::Error;
+use crate::limits::{LEASE, RENEWAL_INTERVAL};
 
 /// A client of the control plane, and this broker's membership of its cluster.
 #[derive(Clone)]
 pub(crate) struct ControlPlane {
     pub(super) client: Arc<Client>,
     pub(super) membership: Arc<Membership>,
+    pub(super) peer_tls: PeerTls,
 }
 
 impl ControlPlane {
@@ -37,14 +40,23 @@ impl ControlPlane {
             incarnation: first_epoch(),
             addr,
             external_addr: config.external_addr.as_ref().map(ToString::to_string),
-            sync_interval_ms: config.controlplane_sync_interval_ms.into(),
+            sync_interval_ms: RENEWAL_INTERVAL.as_millis() as u64,
             version: env!("CARGO_PKG_VERSION").into(),
         };
-        let report = Report { broker: me, has: None, leaving: false, health: Default::default() };
+        let (has, leaving, health, lease) = Default::default();
+        let report = Report { broker: me, has, leaving, health, lease };
         report.check().map_err(|why| Error::Cluster(format!("{why}; see advertise_addr")))?;
         let max_stale = Duration::from_millis(config.controlplane_max_stale_ms.into());
-        let membership = Membership::new(report.broker, config.auth_enabled.then_some(max_stale));
-        Ok(Some(Self { client: Arc::new(Client::new(config)?), membership: Arc::new(membership) }))
+        let timing = Timing {
+            lease: LEASE,
+            sync_interval: Duration::from_millis(config.controlplane_sync_interval_ms.into()),
+            max_stale: config.auth_enabled.then_some(max_stale),
+        };
+        Ok(Some(Self {
+            client: Arc::new(Client::new(config)?),
+            membership: Arc::new(Membership::new(report.broker, timing)),
+            peer_tls: PeerTls::new(config),
+        }))
     }
 
     pub(crate) fn membership(&self) -> Arc<Membership> {
@@ -79,7 +91,7 @@ impl ClusterStore for Store {
         value: Option<String>,
     ) -> BoxFuture<'_, Result<bool, RequestError>> {
         Box::pin(async move {
-            let ControlPlane { client, membership } = &self.plane;
+            let ControlPlane { client, membership, .. } = &self.plane;
             let change = Change { broker: membership.me().id.clone(), key, value };
             let Changed { existed } = client.call(STORE_PATH, &change).await?;
             self.stopping.run_until_cancelled(membership.refresh()).await;

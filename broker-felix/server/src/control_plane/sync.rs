@@ -1,4 +1,4 @@
-//! The broker's heartbeat to the control plane, whose answer is the latest view.
+//! Keeping the broker in its cluster: fetching each view, keeping its lease renewed, and leaving.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -7,22 +7,25 @@ use std::time::{Duration, SystemTime};
 
 use felix_broker::meters::Meters;
 use felix_broker::stats::Stats;
-use felix_fila_telemetry::Readiness;
-use felix_fila_wire::control_plane::{Health, Report, SYNC_PATH, Synced};
+use felix_fila_wire::control_plane::{SYNC_PATH, Synced};
 use felix_fila_wire::felix::error::RequestError;
+use futures_util::future::join;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::follower::Follower;
+use super::follower::{Asked, Follower};
 use super::member::ControlPlane;
-use crate::limits::{LEAVE_TIMEOUT, SYNC_SPACING};
+use super::peer_renewal::PeerRenewer;
+use super::renewal::Renewer;
+use super::reporter::{Purpose, Reporter};
+use crate::limits::{LEAVE_TIMEOUT, RENEWAL_INTERVAL, SYNC_SPACING};
 
 /// Keeps the broker in its cluster.
 pub(crate) struct Syncer {
     plane: ControlPlane,
     follower: Arc<Follower>,
-    stats: Arc<Stats>,
+    reporter: Reporter,
     meters: Arc<Meters>,
 }
 
@@ -33,31 +36,39 @@ impl Syncer {
         stats: Arc<Stats>,
         meters: Arc<Meters>,
     ) -> Self {
-        Self { plane, follower: Arc::new(follower), stats, meters }
+        let reporter = Reporter { membership: plane.membership(), stats };
+        Self { plane, follower: Arc::new(follower), reporter, meters }
     }
 
-    /// Syncs until `stop`, and then leaves the cluster. The broker is ready while it admits
-    /// sessions.
-    pub(crate) async fn run(&self, readiness: &Readiness, stop: impl Future<Output = ()>) {
-        let leaving = CancellationToken::new();
-        let mut syncing = pin!(self.keep_syncing(readiness, &leaving));
+    /// Syncs and renews the lease until `stop`, and then leaves the cluster.
+    pub(crate) async fn run(&self, stop: impl Future<Output = ()>) {
+        let Self { plane, follower, reporter, .. } = self;
+        let (leaving, renewer) = (CancellationToken::new(), Renewer { plane, follower, reporter });
+        let mut reporting = pin!(join(self.keep_syncing(&leaving), renewer.run(&leaving)));
+        let until_stopped = async {
+            tokio::select! {
+                _ = &mut reporting => return,
+                () = stop => leaving.cancel(),
+            }
+            // A report that was abandoned could arrive after the last one, and join the broker
+            // again.
+            let _ = timeout(LEAVE_TIMEOUT, reporting).await;
+        };
         tokio::select! {
-            () = &mut syncing => return,
-            () = stop => leaving.cancel(),
+            () = until_stopped => {}
+            () = PeerRenewer::new(&plane.membership, plane.peer_tls.clone()).run() => {}
         }
-        // A report that was abandoned could arrive after the last one, and join the broker again.
-        let _ = timeout(LEAVE_TIMEOUT, syncing).await;
         self.leave().await;
     }
 
     /// Returns once the broker is `leaving` and has no report under way.
-    async fn keep_syncing(&self, readiness: &Readiness, leaving: &CancellationToken) {
+    async fn keep_syncing(&self, leaving: &CancellationToken) {
         let membership = &self.plane.membership;
-        let interval = Duration::from_millis(membership.me().sync_interval_ms);
+        let interval = membership.sync_interval();
         let mut failing = false;
         while !leaving.is_cancelled() {
             let (begun, number) = (Instant::now(), membership.begin_sync());
-            let outcome = self.sync(false).await;
+            let outcome = self.sync(Purpose::Sync).await;
             match &outcome {
                 Ok(()) if failing => tracing::info!("the control plane answers"),
                 Ok(()) => {}
@@ -70,10 +81,8 @@ impl Syncer {
                 let follower = self.follower.clone();
                 let _ = spawn_blocking(move || follower.restore()).await;
             }
-            readiness.set(membership.check_admitting().is_ok() && !leaving.is_cancelled());
             membership.end_sync(number);
-            // A failure leaves two intervals before expiry, which is room for several more tries.
-            let pause = interval / if failing { 4 } else { 1 };
+            let pause = if failing { interval.min(RENEWAL_INTERVAL) } else { interval };
             let rest = async {
                 let _ = timeout_at(begun + pause, membership.sync_wanted()).await;
                 sleep_until(begun + SYNC_SPACING).await;
@@ -85,7 +94,9 @@ impl Syncer {
     /// Hands the broker's streams and keys to the others, and waits for its clients to follow them.
     async fn leave(&self) {
         let changes = self.plane.membership.changes();
-        if !matches!(timeout(LEAVE_TIMEOUT, self.sync(true)).await, Ok(Ok(()))) {
+        // First, since its successors do not wait for a broker that has left.
+        self.plane.membership.lease().update(|lease, now| lease.surrender(now));
+        if !matches!(timeout(LEAVE_TIMEOUT, self.sync(Purpose::Leave)).await, Ok(Ok(()))) {
             tracing::warn!("cannot tell the control plane, which will have to expire this broker");
         }
         let emptied = async {
@@ -96,27 +107,13 @@ impl Syncer {
         let _ = timeout(LEAVE_TIMEOUT, emptied).await;
     }
 
-    async fn sync(&self, leaving: bool) -> Result<(), RequestError> {
-        let (has, asked) = (self.follower.applied(), SystemTime::now());
-        let broker = self.plane.membership.me().clone();
-        let report = Report { broker, has, leaving, health: self.health() };
+    async fn sync(&self, purpose: Purpose) -> Result<(), RequestError> {
+        let monotonic = self.plane.membership.lease().now();
+        let asked = Asked { wall: SystemTime::now(), monotonic };
+        let report = self.reporter.report(purpose, self.follower.applied().map(|has| has.id));
         let synced: Synced<_> = self.plane.client.call(SYNC_PATH, &report).await?;
         let follower = self.follower.clone();
-        let _ = spawn_blocking(move || follower.follow(synced.view, asked, leaving)).await;
+        let _ = spawn_blocking(move || follower.follow(synced.view, asked, report.leaving)).await;
         Ok(())
-    }
-
-    fn health(&self) -> Health {
-        let stats = self.stats.totals();
-        Health {
-            uptime_ms: self.stats.uptime().as_millis() as u64,
-            connections: stats.connections,
-            streams: stats.stream_count,
-            subscribers: stats.subscriber_count,
-            published: stats.published,
-            delivered: stats.delivered,
-            dropped: stats.shed + stats.dropped_at_queue + stats.dropped_at_lane,
-            cache_bytes: stats.cache.bytes,
-        }
     }
 }

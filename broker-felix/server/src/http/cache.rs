@@ -13,7 +13,7 @@ use felix_broker::cache::{AllowedKey, Cache, Operation};
 use felix_broker::publish::Ingress;
 use felix_fila_config::parse_duration;
 use felix_fila_http::{Refusal, query};
-use felix_fila_wire::felix::error::Outcome;
+use felix_fila_wire::felix::error::Code;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -88,8 +88,8 @@ impl Handlers {
         key: AllowedKey,
         operation: Operation,
     ) -> Result<Bytes, Refusal> {
-        let value = match self.cache.apply(key, operation.clone()) {
-            Err(moved) if moved.outcome == Outcome::Redirect => {
+        let value = match self.cache.apply(key, operation.clone()).await {
+            Err(moved) if moved.code == Code::Moved => {
                 self.relay.cache(&call.name, operation).await
             }
             outcome => outcome,

@@ -39,7 +39,7 @@ impl CacheStream {
                 self.routing.use_view(read_view(&mut reader, head.len).await?).await;
                 continue;
             }
-            match self.request(head.kind, &reader.body().await?) {
+            match self.request(head.kind, &reader.body().await?).await {
                 Ok(value) => replies.send(id, |out| put_value(out, id, value.as_deref())),
                 Err(error) => replies.fail(id, error)?,
             }
@@ -48,10 +48,10 @@ impl CacheStream {
         Ok(())
     }
 
-    fn request(&self, kind: u8, body: &Bytes) -> Result<Option<Bytes>, RequestError> {
+    async fn request(&self, kind: u8, body: &Bytes) -> Result<Option<Bytes>, RequestError> {
         let (key, operation) = Operation::decode(kind, body)?;
         let key = self.cache.authorize(&self.caller, key, &operation)?;
         self.routing.check()?;
-        self.cache.apply(key, operation)
+        self.cache.apply(key, operation).await
     }
 }

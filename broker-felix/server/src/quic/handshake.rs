@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use felix_broker::Caller;
-use felix_broker::cluster::Side;
+use felix_broker::cluster::{Membership, SharedLease, Side};
 use felix_broker::meters::{Meters, Refused};
 use felix_fila_auth::{Slot, audit};
 use felix_fila_quic::FrameReader;
@@ -13,14 +13,15 @@ use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::cluster::Via;
 use felix_fila_wire::felix::control::{ApiKey, Request, Role, Versioned, Welcome};
 use felix_fila_wire::felix::error::{Code, RequestError};
+use felix_fila_wire::felix::peer::PeerHello;
 use felix_fila_wire::felix::{VERSION, close, from_json, kind, put_json};
 use quinn::{Incoming, SendStream, ServerConfig};
 
-use super::client;
 use super::replies::{End, Replies};
+use super::{client, peer};
 use crate::access::Sessions;
 use crate::config::Config;
-use crate::limits::HELLO_BYTES;
+use crate::limits::{HELLO_BYTES, RENEWAL_INTERVAL};
 
 /// Welcomes new connections, or tells them why not.
 pub(crate) struct Handshake {
@@ -43,6 +44,13 @@ pub(super) struct Welcomed {
     pub(super) counted: Arc<()>,
 }
 
+/// Who has said hello.
+enum Greeted<'a> {
+    Client(Caller, Role, Arc<()>),
+    /// Another broker, with its request's id, which asks about this lease.
+    Peer(&'a SharedLease, (u32, PeerHello)),
+}
+
 impl Handshake {
     pub(crate) fn new(
         config: Arc<Config>,
@@ -53,9 +61,12 @@ impl Handshake {
         Self { config, bound, sessions, meters }
     }
 
-    /// Whether the broker has `max_connections` already.
+    /// Whether a connection is refused unheard, since the broker has `max_connections` already.
+    /// While the control plane is away it may be another broker's, whose lease depends on this one.
     pub(super) fn is_full(&self) -> bool {
+        let is_away = |membership: &Membership| membership.silence() > RENEWAL_INTERVAL;
         self.meters.connections.get() >= self.config.max_connections as u64
+            && !self.sessions.cluster().membership().is_some_and(is_away)
     }
 
     /// Takes a connection as far as its welcome, unless it loses its `slot` first.
@@ -71,17 +82,20 @@ impl Handshake {
             let quic = opened.insert(incoming.accept_with(config)?.await?).clone();
             let (send, recv) = quic.accept_bi().await?;
             let (mut reader, replies) = (FrameReader::new(recv), Replies::default());
-            match self.hello(&quic, peer, &mut reader, &replies).await {
-                Ok((caller, role, counted)) => {
-                    Ok(Some(Welcomed { quic, send, reader, replies, caller, role, counted }))
+            let patience = self.config.drain_timeout();
+            let error = match self.hello(&quic, peer, &mut reader, &replies).await {
+                Ok(Greeted::Client(caller, role, counted)) => {
+                    let welcomed = Welcomed { quic, send, reader, replies, caller, role, counted };
+                    return Ok(Some(welcomed));
                 }
-                Err(end) => {
-                    let patience = self.config.drain_timeout();
-                    let error = replies.write_during(send, async { Err(end) }, patience).await;
-                    client::close(&quic, error, false);
-                    Ok::<_, quinn::ConnectionError>(None)
+                Ok(Greeted::Peer(lease, first)) => {
+                    let questions = peer::serve(lease, first, reader, &replies);
+                    replies.write_during(send, questions, patience).await
                 }
-            }
+                Err(end) => replies.write_during(send, async { Err(end) }, patience).await,
+            };
+            client::close(&quic, error, false);
+            Ok::<_, quinn::ConnectionError>(None)
         };
         match slot.run(handshake).await {
             Ok(Ok(welcomed)) => return welcomed,
@@ -108,7 +122,7 @@ impl Handshake {
         peer: SocketAddr,
         reader: &mut FrameReader,
         replies: &Replies,
-    ) -> Result<(Caller, Role, Arc<()>), End> {
+    ) -> Result<Greeted<'_>, End> {
         let not_hello =
             || End::from(DecodeError::Invalid("the first frame must be a hello".into()));
         let first = replies.next_request(reader, ("the limit of a hello", HELLO_BYTES)).await?;
@@ -125,6 +139,12 @@ impl Handshake {
                 format!("this broker speaks protocol version {VERSION}, and the client {version}");
             return Err(refuse(RequestError::refused(Code::UnsupportedVersion, why)));
         }
+        self.check_address(peer).map_err(refuse)?;
+        if let Some(membership) = self.sessions.cluster().membership()
+            && let Ok(hello) = from_json(&body)
+        {
+            return Ok(Greeted::Peer(membership.lease(), (id, hello)));
+        }
         let Request::Hello { role, api_key, via, .. } = from_json(&body)? else {
             return Err(not_hello());
         };
@@ -137,7 +157,17 @@ impl Handshake {
         }
         caller.check_live("hello").map_err(refuse)?;
         replies.send(id, |out| put_json(out, kind::REPLY, id, &self.welcome(side)));
-        Ok((caller, role, counted))
+        Ok(Greeted::Client(caller, role, counted))
+    }
+
+    fn check_address(&self, peer: SocketAddr) -> Result<(), RequestError> {
+        let Some(rule) = self.config.quic_loopback_only() else { return Ok(()) };
+        rule.check(peer).map_err(|remote| self.unauthenticated(remote.to_string()))
+    }
+
+    fn unauthenticated(&self, why: String) -> RequestError {
+        self.sessions.count_unauthenticated();
+        RequestError::refused(Code::Unauthenticated, why)
     }
 
     fn authenticate(
@@ -147,19 +177,12 @@ impl Handshake {
         api_key: Option<ApiKey>,
         side: Side,
     ) -> Result<Caller, RequestError> {
-        let unauthenticated = |why: String| {
-            self.sessions.count_unauthenticated();
-            RequestError::refused(Code::Unauthenticated, why)
-        };
-        if let Some(rule) = self.config.quic_loopback_only() {
-            rule.check(peer).map_err(|remote| unauthenticated(remote.to_string()))?;
-        }
         let chain = quic.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer>>().ok());
         let names = felix_fila_tls::names(&chain.unwrap_or_default());
         let secret = api_key.as_ref().map(ApiKey::expose);
         let caller =
             self.sessions.open(side, |keyring| keyring.authenticate(secret, &names, peer))?;
-        caller.map_err(|why| unauthenticated(why.to_string()))
+        caller.map_err(|why| self.unauthenticated(why.to_string()))
     }
 
     /// The side of the cluster's network that a client is on, if it says how it came.

@@ -7,6 +7,7 @@ mod control;
 mod endpoints;
 mod handshake;
 mod listener;
+mod peer;
 mod publish;
 mod replies;
 mod request_stream;

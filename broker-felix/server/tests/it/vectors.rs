@@ -7,6 +7,7 @@ use felix_fila_wire::felix::cluster::{Member, Owners, View, ViewId};
 use felix_fila_wire::felix::control::{ApiKey, Origin, Request, Role};
 use felix_fila_wire::felix::delivery::{self, Credit, Decoder, Delivery, Events, Gap, Start};
 use felix_fila_wire::felix::error::{Code, RequestError};
+use felix_fila_wire::felix::peer::{Peer, PeerHello, PeerStatus};
 use felix_fila_wire::felix::publish::{self, Ack, Flushed, Publish};
 use felix_fila_wire::felix::records::Records;
 use felix_fila_wire::felix::{Policy, Position, from_json, kind, put, put_json};
@@ -44,12 +45,16 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
     };
     let id = ViewId { cluster: "c1".into(), version: 3 };
     let brokers = vec![Member { id: "a:5000".into(), addr: "a:5000".into() }];
-    let view = View { id, from: "a:5000".into(), sync_interval_ms: 2000, brokers };
+    let peer = PeerHello::new(Peer { id: "b:5000".into(), renews: Some(id.clone()) });
+    let status = PeerStatus { view: Some(id.clone()), releasing: false, leased: true };
+    let view = View { id, from: "a:5000".into(), sync_interval_ms: 2000, brokers, expired: vec![] };
     let redirect = RequestError::redirect(Code::Moved, "moved", Some("b:5000".into()));
     vec![
         example("new view", &|out| put_json(out, kind::NEW_VIEW, 0, &view)),
         example("use view", &|out| view.id.put(out)),
         example("redirect", &|out| redirect.put(out, 7)),
+        example("peer hello", &|out| put_json(out, kind::CONTROL, 1, &peer)),
+        example("peer status", &|out| put_json(out, kind::REPLY, 1, &status)),
         example("hello", &|out| put_json(out, kind::CONTROL, 1, &hello)),
         example("hello with a key", &|out| put_json(out, kind::CONTROL, 1, &keyed)),
         example("subscribe", &|out| put_json(out, kind::CONTROL, 2, &subscribe)),

@@ -16,10 +16,13 @@ pub struct View {
     pub id: ViewId,
     /// The id of the broker that tells.
     pub from: String,
-    /// How often that broker consults the control plane.
+    /// How often that broker syncs with the control plane.
     pub sync_interval_ms: u64,
     /// Never empty.
     pub brokers: Vec<Member>,
+    /// The ids of brokers that were lately expired. Nothing more is to be expected from them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expired: Vec<String>,
 }
 
 /// One live broker.
@@ -41,6 +44,11 @@ pub struct ViewId {
 }
 
 impl ViewId {
+    /// Whether this may be newer than `other`, as any view of another cluster may.
+    pub fn supersedes(&self, other: &Self) -> bool {
+        self.cluster != other.cluster || self.version > other.version
+    }
+
     /// Appends the `USE_VIEW` frame.
     pub fn put(&self, out: &mut BytesMut) {
         put(out, kind::USE_VIEW, NO_REPLY, |out| {

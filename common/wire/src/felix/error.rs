@@ -28,7 +28,7 @@ pub enum Code {
     Timeout,
     /// The stream or cache key is another broker's, or has begun a new epoch.
     Moved,
-    /// The broker's view of its cluster is too old for this.
+    /// The broker has no lease, or its view of its cluster is too old for this.
     Unavailable,
     /// The broker failed.
     Internal,

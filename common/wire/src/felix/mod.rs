@@ -10,6 +10,7 @@ pub mod delivery;
 pub mod error;
 pub mod hints;
 pub mod name;
+pub mod peer;
 pub mod publish;
 pub mod records;
 pub mod stats;

@@ -27,6 +27,8 @@ pub(in crate::felix) struct Map {
     pub(in crate::felix) nodes: Vec<Arc<Node>>,
     pub(in crate::felix) owners: Owners,
     pub(super) interval: Duration,
+    /// The ids of brokers that were lately expired.
+    pub(super) expired: Vec<String>,
     /// The broker that answered first, or took its place.
     home: usize,
     /// The cluster before this one. A broker that is cut off may still speak for it.
@@ -37,8 +39,8 @@ impl Map {
     /// Whichever of `seeds` answers.
     pub(super) fn lone(seeds: &[String], config: &ClientConfig) -> Self {
         let nodes = vec![Node::new("", seeds.into(), config)];
-        let (view, owners, interval, home, former) = Default::default();
-        Self { view, nodes, owners, interval, home, former }
+        let (view, owners, interval, expired, home, former) = Default::default();
+        Self { view, nodes, owners, interval, expired, home, former }
     }
 
     /// Whether `view` comes after this.
@@ -64,6 +66,7 @@ impl Map {
             home: find(&self.nodes[self.home].id).or(find(&view.from)).unwrap_or(0),
             former: other.map(|own| own.cluster.clone()).or(self.former.clone()),
             view: Some(view.id),
+            expired: view.expired,
             nodes,
         }
     }
@@ -160,11 +163,14 @@ impl Node {
         Err(failure)
     }
 
-    /// Makes no more connections, and soon closes those that it has.
-    pub(super) fn depart(self: Arc<Self>) {
+    /// Makes no more connections, and closes those that it has: soon, or at once if it `is_expired`
+    /// and so has nothing to hand over.
+    pub(super) fn depart(self: Arc<Self>, is_expired: bool) {
         self.departed.cancel();
         tokio::spawn(async move {
-            tokio::time::sleep(HANDOVER).await;
+            if !is_expired {
+                tokio::time::sleep(HANDOVER).await;
+            }
             for quic in self.open.lock().iter().filter_map(Weak::upgrade) {
                 quic.close(DONE.into(), b"");
             }

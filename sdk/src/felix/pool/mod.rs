@@ -98,7 +98,9 @@ impl ConnectionPool {
     fn redraw(&self, next: impl FnOnce(&Map) -> Option<Map>) {
         self.map.send_if_modified(|map| {
             let Some(next) = next(map) else { return false };
-            map.nodes.iter().filter(|node| !next.has(node)).cloned().for_each(Node::depart);
+            for node in map.nodes.iter().filter(|node| !next.has(node)) {
+                node.clone().depart(next.expired.contains(&node.id));
+            }
             *map = Arc::new(next);
             true
         });

@@ -1,9 +1,10 @@
 //! The task that checks a client's view of its cluster.
 //!
-//! Brokers send each new view by themselves, but one that is cut off from the control plane does
-//! not know that there is one. So each sync interval two are asked.
+//! Brokers send each new view by themselves, but not one that is dead or cut off from the control
+//! plane. So each sync interval two are asked.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use felix_fila_wire::felix::cluster::View;
 use felix_fila_wire::felix::control::{Request, Role};
@@ -15,6 +16,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{ConnectionPool, Map, Node};
 
+/// The longest interval. A broker is expired about this soon, whatever its sync interval.
+const MAX_INTERVAL: Duration = Duration::from_secs(2);
 /// The intervals without an answer from any known broker after which the seeds are asked.
 const QUIET_ROUNDS: u32 = 2;
 
@@ -55,7 +58,7 @@ pub(super) async fn run(
     let (mut turn, mut quiet) = (0, 0u32);
     loop {
         let interval = maps.wait_for(|map| map.view.is_some()).await.ok()?.interval;
-        let due = Instant::now() + interval;
+        let due = Instant::now() + interval.min(MAX_INTERVAL);
         loop {
             let (source, answer): (ViewSource, Option<Option<View>>) = tokio::select! {
                 Some(answered) = asking.next() => answered,

@@ -64,6 +64,7 @@ async fn brokers_serve_from_their_last_view_also_after_a_restart() {
     fleet.plain(0).await.admin().set_config("streams.>.replay", "7").await.unwrap();
     fleet.plane.set_down(true);
     fleet[0].restart();
+    fleet[1].wait_until_ready();
     let client = fleet.client(0).await;
     for broker in 0..2 {
         client.publish(&fleet.name(broker, "s"), "x").await.unwrap();
@@ -107,7 +108,7 @@ async fn with_auth_on_a_stale_view_admits_no_new_session() {
     let addr = fleet.id(0);
     fleet[0].set_env("FELIX_QUIC_BIND", addr);
     fleet[0].respawn();
-    fleet[0].wait_for_stderr("serving from the last view");
+    fleet[0].wait_for_stderr("going by the last view");
     assert_eq!(refusal(&fleet, 0, "root").await, Some(RefusalKind::Unavailable));
     assert_eq!(fleet[0].get("/ready").0, 503);
     fleet.plane.set_down(false);

@@ -47,7 +47,6 @@ async fn a_second_broker_tells_of_an_expiry_that_the_first_cannot_know_of() {
     writer.cache().put(&name, "new").await.unwrap();
     assert_eq!(after_unknown_gap(&mut subscription).await.payload(), "x");
     assert_eq!(reader.cache().get(&name).await, Ok(Some("new".into())));
-    assert_eq!(fleet.plain(0).await.cache().get(&name).await, Ok(Some("old".into())));
 
     fleet.plane.set_cut(&fleet.id(0), false);
     until(async || reader.cache().get(&name).await == Ok(None)).await;
@@ -57,8 +56,11 @@ async fn a_second_broker_tells_of_an_expiry_that_the_first_cannot_know_of() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn ownership_that_comes_back_brings_no_old_value_or_epoch() {
-    for misses_both_views in [false, true] {
+    for (misses_both_views, renewals) in
+        [(false, Renewals::Answered), (true, Renewals::Answered), (true, Renewals::Unknown)]
+    {
         let mut fleet = Fleet::start(1, "ack_on_commit: true").await;
+        fleet.plane.set_renewals(renewals);
         let client = fleet.plain(0).await;
         let mut epochs = HashMap::new();
         for name in fleet.names(0, "s").take(40) {
@@ -67,7 +69,8 @@ async fn ownership_that_comes_back_brings_no_old_value_or_epoch() {
             epochs.insert(name, receipt.position().unwrap().epoch);
         }
         fleet.plane.set_cut(&fleet.id(0), misses_both_views);
-        let newcomer = fleet.setup().start();
+        let newcomer = fleet.setup().spawn();
+        newcomer.wait_for_stderr("the cluster has changed");
         fleet.push(newcomer);
         let (stayed, went) = (fleet.name(0, "s"), fleet.name(1, "s"));
         fleet.wait_for_view((!misses_both_views).then_some(0));
@@ -77,9 +80,33 @@ async fn ownership_that_comes_back_brings_no_old_value_or_epoch() {
         until(async || client.cache().get(&went).await == Ok(None)).await;
         let epoch = async |name| client.publish(name, "x").await.unwrap().position().unwrap().epoch;
         assert!(epoch(&went).await > epochs[&went]);
-        assert_eq!(epoch(&stayed).await > epochs[&stayed], misses_both_views);
-        assert_eq!(client.cache().get(&stayed).await.unwrap().is_none(), misses_both_views);
+        let cannot_tell_what_it_missed = renewals == Renewals::Unknown;
+        assert_eq!(epoch(&stayed).await > epochs[&stayed], cannot_tell_what_it_missed);
+        assert_eq!(
+            client.cache().get(&stayed).await.unwrap().is_none(),
+            cannot_tell_what_it_missed
+        );
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restart_that_another_broker_misses_costs_that_one_nothing() {
+    let mut fleet = Fleet::start(2, "").await;
+    let (client, name) = (fleet.plain(0).await, fleet.name(0, "s"));
+    client.cache().put(&name, "kept").await.unwrap();
+    let mut subscription = client.subscribe(&name).await.unwrap();
+    let addr = fleet.id(1);
+    fleet.plane.set_cut(&fleet.id(0), true);
+    fleet[1].terminate();
+    fleet[1].set_env("FELIX_QUIC_BIND", addr);
+    fleet[1].respawn();
+    fleet[1].wait_for_stderr("the cluster has changed");
+    fleet.plane.set_cut(&fleet.id(0), false);
+    fleet[1].wait_until_ready();
+    fleet[0].wait_until_ready();
+    assert_eq!(client.cache().get(&name).await, Ok(Some("kept".into())));
+    client.publish(&name, "x").await.unwrap();
+    assert_eq!(Timeline::read(&mut subscription, 1).await.missed(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

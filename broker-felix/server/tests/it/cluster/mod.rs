@@ -2,6 +2,7 @@
 
 mod control_plane;
 mod failover;
+mod lease;
 mod routing;
 
 use felix_fila::felix::{Event, Received, Subscription};

@@ -3,6 +3,7 @@
 use felix_fila::felix::{
     CacheError, ClusterClient, PublishError, ReconnectPolicy, RefusalKind, SubscribeError,
 };
+use felix_fila_harness::wait_until;
 use felix_fila_wire::felix::cluster::ViewId;
 use felix_fila_wire::felix::control::Role;
 use felix_fila_wire::felix::error::{Code, Outcome};
@@ -62,8 +63,11 @@ async fn a_plain_client_reports_redirects() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_broker_that_is_behind_learns_it_from_a_request() {
     let mut fleet = Fleet::start(0, "").await;
-    for _ in 0..2 {
-        let broker = fleet.setup().env("FELIX_CONTROLPLANE_SYNC_INTERVAL_MS", "3600000").start();
+    fleet.plane.set_renewals(Renewals::Failed);
+    for count in [1.0, 2.0] {
+        let broker = fleet.setup().env("FELIX_CONTROLPLANE_SYNC_INTERVAL_MS", "3600000").spawn();
+        let has_view = || broker.metric("felix_cluster_brokers") == Some(count);
+        wait_until("a view", || broker.listener("quic_bind").is_some() && has_view());
         fleet.push(broker);
     }
     assert_eq!(fleet[0].metric("felix_cluster_brokers"), Some(1.0));
@@ -109,7 +113,7 @@ async fn after_a_redirect_and_a_new_view_publishes_wait_for_the_client_to_say_so
     let (name, raw) = (fleet.name(1, "s"), Raw::connect(&fleet[0], Role::Publish).await);
     let mut requests = raw.open().await;
     let mut use_view = bytes::BytesMut::new();
-    ViewId { cluster: "test".into(), version: 2 }.put(&mut use_view);
+    ViewId { cluster: fleet.plane.view().id.cluster, version: 2 }.put(&mut use_view);
     requests.write(&[&use_view[..], &publish_frame(1, &name, b"first")].concat()).await;
     assert_eq!(requests.failure().await.owner, Some(fleet.id(1)));
 
@@ -121,7 +125,7 @@ async fn after_a_redirect_and_a_new_view_publishes_wait_for_the_client_to_say_so
     assert_eq!(requests.reply().await.unwrap().0, kind::ACK);
 
     use_view.clear();
-    ViewId { cluster: "test".into(), version: 5 }.put(&mut use_view);
+    ViewId { cluster: fleet.plane.view().id.cluster, version: 5 }.put(&mut use_view);
     requests.write(&[&use_view[..], &publish_frame(4, &name, b"two views on")].concat()).await;
     assert_eq!(requests.failure().await.code, Code::Unavailable);
 }

@@ -14,7 +14,7 @@ use felix_fila::felix::{Client, ClientConfig, Event, Received, Stats, Subscripti
 use felix_fila_harness::{Broker, BrokerBuilder, PATIENCE, Process};
 pub(crate) use fleet::Fleet;
 pub(crate) use keys::{Guarded, ROOT};
-pub(crate) use plane::Plane;
+pub(crate) use plane::{Plane, Renewals};
 pub(crate) use raw::{Raw, publish_frame};
 pub(crate) use relay::Relay;
 pub(crate) use web::{HTTP, Web};

@@ -1,0 +1,50 @@
+//! What the broker says of itself in each report.
+
+use std::sync::Arc;
+
+use felix_broker::cluster::Membership;
+use felix_broker::stats::Stats;
+use felix_fila_wire::control_plane::{Health, LeaseReport, MembershipId, Report, ViewId};
+
+/// What a report is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Sync,
+    Renew,
+    Leave,
+}
+
+pub(super) struct Reporter {
+    pub(super) membership: Arc<Membership>,
+    pub(super) stats: Arc<Stats>,
+}
+
+impl Reporter {
+    /// The report of a broker that `has` some view.
+    pub(super) fn report(&self, purpose: Purpose, has: Option<ViewId>) -> Report {
+        let released = self.membership.lease().read(|lease, now| lease.released(now).cloned());
+        let released =
+            released.map(|view| MembershipId { cluster: view.cluster, membership: view.version });
+        Report {
+            broker: self.membership.me().clone(),
+            has,
+            leaving: purpose == Purpose::Leave,
+            health: self.health(),
+            lease: Some(LeaseReport { renewal: purpose == Purpose::Renew, released }),
+        }
+    }
+
+    fn health(&self) -> Health {
+        let stats = self.stats.totals();
+        Health {
+            uptime_ms: self.stats.uptime().as_millis() as u64,
+            connections: stats.connections,
+            streams: stats.stream_count,
+            subscribers: stats.subscriber_count,
+            published: stats.published,
+            delivered: stats.delivered,
+            dropped: stats.shed + stats.dropped_at_queue + stats.dropped_at_lane,
+            cache_bytes: stats.cache.bytes,
+        }
+    }
+}
