@@ -56,13 +56,17 @@ pub(crate) const RENEWAL_RETRY: Duration = Duration::from_millis(100);
 /// How long a renewal waits for one Fila node before it asks the next as well.
 pub(crate) const RENEWAL_HEAD_START: Duration = Duration::from_millis(250);
 
+/// How long a broker may take over a new view, for a large cache or a slow disk. Then it lets itself
+/// be expired, since others are waiting for it.
+pub(crate) const ADOPTION_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// How much of the lease is left when the other brokers are asked to renew it.
 pub(crate) const PEER_RENEWAL_MARGIN: Duration = Duration::from_millis(900);
 
 /// How long another broker has to answer, including a handshake. Then it counts as silent.
 pub(crate) const PEER_TIMEOUT: Duration = Duration::from_millis(600);
 
-/// How long a connection to another broker is used, which ends it after [`HELLO_TIMEOUT`].
+/// How long a connection to another broker is used, well short of [`HELLO_TIMEOUT`].
 pub(crate) const PEER_CONNECTION_AGE: Duration = Duration::from_secs(5);
 
 /// How many addresses of another broker's name are tried, all at once.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use felix_broker::cluster::Membership;
 use felix_broker::stats::Stats;
 use felix_fila_wire::control_plane::{Health, LeaseReport, MembershipId, Report, ViewId};
+use parking_lot::Mutex;
 
 /// What a report is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,26 +16,35 @@ pub(super) enum Purpose {
 }
 
 pub(super) struct Reporter {
-    pub(super) membership: Arc<Membership>,
-    pub(super) stats: Arc<Stats>,
+    membership: Arc<Membership>,
+    stats: Arc<Stats>,
+    /// As of the last sync. Reading it takes the cache's locks, for which no renewal may wait.
+    health: Mutex<Health>,
 }
 
 impl Reporter {
+    pub(super) fn new(membership: Arc<Membership>, stats: Arc<Stats>) -> Self {
+        Self { membership, stats, health: Mutex::default() }
+    }
+
     /// The report of a broker that `has` some view.
     pub(super) fn report(&self, purpose: Purpose, has: Option<ViewId>) -> Report {
         let released = self.membership.lease().read(|lease, now| lease.released(now).cloned());
         let released =
             released.map(|view| MembershipId { cluster: view.cluster, membership: view.version });
+        if purpose == Purpose::Sync {
+            *self.health.lock() = self.read_health();
+        }
         Report {
             broker: self.membership.me().clone(),
             has,
             leaving: purpose == Purpose::Leave,
-            health: self.health(),
+            health: *self.health.lock(),
             lease: Some(LeaseReport { renewal: purpose == Purpose::Renew, released }),
         }
     }
 
-    fn health(&self) -> Health {
+    fn read_health(&self) -> Health {
         let stats = self.stats.totals();
         Health {
             uptime_ms: self.stats.uptime().as_millis() as u64,

@@ -36,7 +36,7 @@ impl Syncer {
         stats: Arc<Stats>,
         meters: Arc<Meters>,
     ) -> Self {
-        let reporter = Reporter { membership: plane.membership(), stats };
+        let reporter = Reporter::new(plane.membership(), stats);
         Self { plane, follower: Arc::new(follower), reporter, meters }
     }
 
