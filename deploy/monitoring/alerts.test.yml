@@ -17,6 +17,12 @@ tests:
       - {series: 'fila_queue_oldest_age_seconds{queue="other.dlq"}', values: 9000x60}
       - {series: fila_storage_disk_free_bytes, values: 9000000000x60}
       - {series: fila_storage_disk_used_bytes, values: 1000000000x60}
+      - {series: fila_storage_disk_hung, values: 0x59 1}
+      - {series: fila_storage_damaged_groups, values: 0x60}
+      - {series: fila_storage_damaged_messages, values: 0x60}
+      - {series: fila_storage_messages_healed_total, values: 0x60}
+      - {series: fila_storage_messages_lost_total, values: 0x60}
+      - {series: fila_clock_skew_seconds, values: 0x59 9}
       - {series: felix_events_dropped_total, values: 0x57 9 9 9}
       - {series: felix_cluster_view_age_seconds, values: 2x60}
       - {series: felix_cluster_has_lease, values: 1x59 0}
@@ -38,6 +44,12 @@ tests:
       - {series: 'fila_queue_oldest_age_seconds{queue="emails",instance="b"}', values: _x58 3480+60x2}
       - {series: fila_storage_disk_free_bytes, values: 6100000000-100000000x60}
       - {series: fila_storage_disk_used_bytes, values: 0+100000000x60}
+      - {series: fila_storage_disk_hung, values: 0x60}
+      - {series: fila_storage_damaged_groups, values: 0x60}
+      - {series: fila_storage_damaged_messages, values: 0x60}
+      - {series: fila_storage_messages_healed_total, values: 0x30 2x30}
+      - {series: fila_storage_messages_lost_total, values: 1x60}
+      - {series: fila_clock_skew_seconds, values: -600x60}
       - {series: felix_events_dropped_total, values: 0+10x60}
       - {series: felix_cluster_view_age_seconds, values: 0+60x60}
       - {series: felix_cluster_has_lease, values: 0x60}
@@ -50,9 +62,12 @@ tests:
           - {labels: '{alertname="FelixDroppingEvents"}', value: 1}
           - {labels: '{alertname="FelixNoLease"}', value: 1}
           - {labels: '{alertname="FilaBacklogOld"}', value: 1}
+          - {labels: '{alertname="FilaClockSkew"}', value: 1}
           - {labels: '{alertname="FilaDeadLetters"}', value: 1}
+          - {labels: '{alertname="FilaDiskFailing"}', value: 1}
           - {labels: '{alertname="FilaDiskFilling"}', value: 1}
           - {labels: '{alertname="FilaDiskLow"}', value: 1}
+          - {labels: '{alertname="FilaMessagesLost"}', value: 1}
           - {labels: '{alertname="FilaNoLeader"}', value: 1}
           - {labels: '{alertname="FilaNodeDown"}', value: 1}
           - {labels: '{alertname="FilaQueuesLeaderless"}', value: 1}

@@ -62,6 +62,31 @@ groups:
           summary: "{{ $labels.instance }} will be out of disk within four hours"
           action: Find the queue that grows with `fila queue list`.
 
+      - alert: FilaDiskFailing
+        expr: >-
+          fila_storage_disk_hung + fila_storage_damaged_groups + fila_storage_damaged_messages > 0
+          or increase(fila_storage_messages_healed_total[1h]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} hangs, or has damaged data"
+          action: Run `fila cluster status`, and check the disk.
+
+      - alert: FilaMessagesLost
+        expr: fila_storage_messages_lost_total > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} messages on {{ $labels.instance }} were damaged beyond repair"
+          action: They become dead letters with the header `fila:damaged`. Enqueue them again.
+
+      - alert: FilaClockSkew
+        expr: abs(fila_clock_skew_seconds) > 5
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The clock of {{ $labels.instance }} is {{ $value }} s ahead of Fila's time"
+          action: If it is wrong, set it right. A majority's step is followed after five minutes.
+
   - name: felix
     rules:
       - alert: FelixDroppingEvents
