@@ -197,10 +197,10 @@ impl Host {
         let OpenLog { log, writer: _writer } = disk.open(life).map_err(failed_start)?;
         log.1.trimmed.iter().for_each(|_| Path::TornWriteTrimmed.count());
         let (interface, incoming) = self.shared.network.attach(self.id, life.clone());
-        let host = self.clone();
+        let (host, was_set_aside) = (self.clone(), self.state().was_set_aside);
         let environment = Environment {
             log,
-            was_set_aside: self.state().was_set_aside,
+            was_set_aside,
             executor: disk.executor(life),
             network: Arc::new(interface),
             clock: Clock::new(move || host.state().wall.read() as u64),

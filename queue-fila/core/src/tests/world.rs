@@ -69,7 +69,7 @@ impl World {
     pub(super) fn new(policy: Policy) -> Self {
         let (now, ledger) = (Now { wall: START, mono: 0 }, Ledger::default());
         let mut world = Self {
-            leader: lead(&ledger, &Policy::default(), now),
+            leader: lead(&ledger, &Policy::default(), now, None),
             grantor: Grantor::new(1),
             policy: Policy::default(),
             log: VecDeque::new(),
@@ -94,10 +94,15 @@ impl World {
 
     /// Elects a new leader over a ledger that went through a checkpoint. The log's tail is lost.
     pub(super) fn restart(&mut self) {
+        self.restart_in_doubt(None);
+    }
+
+    /// The same, with a clock that is only trusted up to some time.
+    pub(super) fn restart_in_doubt(&mut self, trusted: Option<Millis>) {
         self.log.clear();
         self.applied.clear();
         self.ledger = Ledger::restore(self.ledger.image().clone());
-        self.leader = lead(&self.ledger, &self.policy, self.now);
+        self.leader = lead(&self.ledger, &self.policy, self.now, trusted);
     }
 
     pub(super) fn pass(&mut self, span: Micros) {
@@ -260,12 +265,15 @@ impl World {
             Command::Retry(seq, due, error) => Command::Retry(seq, due, error),
             Command::Bury(seq, cause) => Command::Bury(seq, cause),
             Command::Redrive(seq, expires) => Command::Redrive(seq, expires),
+            Command::Doubt(trusted) => Command::Doubt(trusted),
+            Command::Rewind(window) => Command::Rewind(window),
         }
     }
 }
 
-fn lead(ledger: &Ledger, policy: &Policy, now: Now) -> Leader<Region> {
+fn lead(ledger: &Ledger, policy: &Policy, now: Now, trusted: Option<Millis>) -> Leader<Region> {
     let mut leader = Leader::new(ledger, [policy.clone(), Policy::default()], now, now.mono);
+    leader.doubt_time(ledger, trusted);
     while !leader.load(ledger, now) {}
     leader
 }
