@@ -150,12 +150,13 @@ impl Mover {
                 Err(fault) => refusal = Some(fault),
             }
         }
+        let budget = self.pool.routing.definitions.settings.max_inflight;
         for (to, mut copies) in copies {
             while !copies.is_empty() {
                 let mut bytes = 0;
                 let fitting = copies.iter().take_while(|(_, copy)| {
                     bytes += copy.size_bound();
-                    bytes < limits::FRAME_BYTES / 2
+                    bytes < limits::FRAME_BYTES.min(budget) / 2
                 });
                 let fitting = fitting.count().max(1);
                 let (places, messages): (Vec<_>, _) = copies.drain(..fitting).unzip();
@@ -191,10 +192,11 @@ fn copy(delivery: &Delivery, origin: Option<Origin>) -> NewMessage {
     let headers = Headers::from_pairs(kept.chain(origin.as_deref().map(|json| (ORIGIN, json))));
     // A message that is redriven keeps its id, and may die again.
     let died_at = delivery.cause.as_ref().map_or(0, |cause| cause.at);
+    let Delivery { id, enqueued_at, .. } = delivery;
     NewMessage {
         fairness_key: delivery.fairness_key.clone(),
-        // No SQS client can give a key with a space.
-        idempotency_key: Some(format!("moved {} {died_at}", delivery.id)),
+        // Producers' own keys are in the same namespace, so this has what none would choose.
+        idempotency_key: Some(format!("fila:moved {id} {enqueued_at} {died_at}")),
         // Headers that are at their limit go on without the origin.
         headers: headers.unwrap_or_else(|_| delivery.headers.clone()),
         payload: delivery.payload.clone(),

@@ -15,6 +15,8 @@ use crate::{
 
 /// How long a consumer may be away before its leases fail.
 const GRACE: Micros = 5_000_000;
+/// How long a new leader waits before it first commits what is left of the leases that it inherited.
+const FIRST_SHORTENING: Micros = 1_000_000;
 
 /// What a consumer asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -126,7 +128,7 @@ impl<B: Fields> Leader<B> {
         slots.any(|(token, seq)| self.stage(*seq, *token).is_some_and(Stage::is_undelivered))
     }
 
-    /// Takes over the ledger's leases at their full length, with their consumers away.
+    /// Takes over the ledger's leases at their committed length, with their consumers away.
     pub(super) fn inherit_leases(&mut self, ledger: &Ledger) {
         let leases: BTreeMap<_, _> = ledger.image().leases.iter().collect();
         for (&seq, &lease) in leases {
@@ -140,6 +142,8 @@ impl<B: Fields> Leader<B> {
                 seq,
                 Stage::Delivered { ends: self.now.mono + lease.length * 1000, abandoned: false },
             );
+            let shortening = (seq, lease.token, FIRST_SHORTENING);
+            self.inherited.insert((self.now.mono + FIRST_SHORTENING, shortening));
             let wants =
                 Consumer { side, prefetch: 0, limit: None, lease: None, detached: lease.detached };
             let session = Session {
@@ -154,6 +158,24 @@ impl<B: Fields> Leader<B> {
                 Presence::Away { until: self.now.mono + GRACE, blameless: true },
             );
         }
+    }
+
+    /// Commits what is left of one inherited lease, if that is due, and doubles the wait for the next
+    /// time. Otherwise a node that keeps restarting would begin each lease afresh for ever.
+    pub(super) fn shorten_inherited(&mut self) -> bool {
+        let now = self.now.mono;
+        let Some(&due) = self.inherited.first().filter(|(at, _)| *at <= now) else { return false };
+        let (_, (seq, token, waited)) = due;
+        self.inherited.remove(&due);
+        if let Some(&Hold { lease, stage: Stage::Delivered { ends, .. }, .. }) =
+            self.delivered(seq, token)
+            && ends > now
+        {
+            let length = (ends - now).div_ceil(1000);
+            self.commands.push(crate::Command::Lease(seq, Lease { length, ..lease }));
+            self.inherited.insert((now + 2 * waited, (seq, token, 2 * waited)));
+        }
+        true
     }
 
     /// Takes one slot from a consumer whose grace is over, or forgets it, if there is one.

@@ -67,6 +67,8 @@ pub struct Leader<B> {
     /// When the tokens of committed leases come free.
     releases: BTreeSet<(Micros, Seq)>,
     lease_ends: BTreeSet<(Micros, Seq)>,
+    /// When to commit what is left of each inherited lease, and the wait that led up to that.
+    inherited: BTreeSet<(Micros, (Seq, Token, Micros))>,
     last_token: Token,
     sessions: HashMap<ConsumerId, Session>,
     grace_ends: BTreeSet<(Micros, ConsumerId)>,
@@ -142,6 +144,7 @@ impl<B: Fields> Leader<B> {
             holds: HashMap::default(),
             releases: BTreeSet::new(),
             lease_ends: BTreeSet::new(),
+            inherited: BTreeSet::new(),
             last_token: image.last_token,
             sessions: HashMap::default(),
             grace_ends: BTreeSet::new(),
@@ -216,6 +219,7 @@ impl<B: Fields> Leader<B> {
         self.unfinished = false;
         self.in_slices(|leader| leader.end_grace(ledger));
         self.in_slices(|leader| leader.end_lease(ledger));
+        self.in_slices(Self::shorten_inherited);
         for side in Side::BOTH {
             if self.trusted_time.is_none() {
                 self.end_retention(ledger, side);
@@ -246,6 +250,7 @@ impl<B: Fields> Leader<B> {
         let undrawn = Side::BOTH.into_iter().filter(|side| !self.is_drawing(*side));
         let gates = undrawn.filter_map(|side| self.waiting[side as usize].next_timer());
         let timers = ends.into_iter().flatten().map(|(at, _)| *at).chain(gates);
+        let timers = timers.chain(self.inherited.first().map(|(at, _)| *at));
         let until = |at: Millis| at.saturating_sub(self.time).saturating_mul(1000);
         let next_time = |waiting: &Waiting| waiting.next_time(self.trusted_time.is_none());
         let times = self.waiting.iter().filter_map(next_time).map(|at| until(at).min(recheck));

@@ -144,3 +144,18 @@ fn the_leases_of_a_large_consumer_fail_a_slice_at_a_time() {
     world.settle_down();
     assert!(world.ledger.image().leases.is_empty() && !world.leader.knows(1));
 }
+
+#[test]
+fn a_lease_ends_although_its_node_keeps_restarting() {
+    let mut world = World::new(Policy::default());
+    world.fill(message("a"), 1);
+    world.consume(1, Consumer { lease: Some(60_000), detached: true, ..wants(1) }, &[]);
+    let (first, mut seconds) = (world.take(), 0);
+    while world.ledger.image().leases.contains_key(&first.seq) {
+        assert!(seconds < 100, "it is still leased");
+        world.restart();
+        world.wait(10_000);
+        seconds += 10;
+    }
+    assert!(seconds >= 60, "it ended after {seconds} s");
+}

@@ -1,5 +1,6 @@
 //! The core under a driver that has no I/O: scenarios, and a seeded simulation.
 
+mod clocks;
 mod counters;
 mod evictions;
 mod fairness;

@@ -7,10 +7,12 @@ use std::collections::BTreeSet;
 
 use fila_log::{EntryId, Vote};
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use openraft::{EntryPayload, raft::AppendEntriesRequest};
 
 use super::{
     group::Consensus,
     rpc::{Ballot, Id, RaftAnswer, RaftCall},
+    types,
 };
 use crate::transport::{Call, MemberId};
 
@@ -20,10 +22,27 @@ impl Consensus {
     pub async fn stand(&self, founders: &BTreeSet<MemberId>) {
         // These fail only when another member was quicker, or the group has stopped.
         if self.is_blank() && founders.contains(&self.mesh.me) {
-            _ = self.raft.initialize(founders.clone()).await;
+            match self.log.vote().filter(|vote| vote.term > 0) {
+                Some(vote) => self.found_after(vote, founders).await,
+                None => _ = self.raft.initialize(founders.clone()).await,
+            }
         } else if !self.is_blank() && !self.is_damaged() && self.would_win().await {
             _ = self.raft.trigger().elect(false).await;
         }
+    }
+
+    /// Appends the first entry as `initialize` would, which openraft refuses to a node that has
+    /// voted. The founder that it voted for may be gone without having sent that entry to anyone.
+    async fn found_after(&self, vote: Vote, founders: &BTreeSet<MemberId>) {
+        let log_id = types::log_id(EntryId { term: 0, node: self.mesh.me, index: 0 });
+        let members = types::Membership::new_with_defaults(vec![founders.clone()], []);
+        let request = AppendEntriesRequest {
+            vote: types::load_vote(Vote { committed: true, ..vote }),
+            prev_log_id: None,
+            entries: vec![types::Entry { log_id, payload: EntryPayload::Membership(members) }],
+            leader_commit: None,
+        };
+        _ = self.raft.append_entries(request).await;
     }
 
     pub(super) fn answer_trial(&self, Ballot(term, ..): Ballot, theirs: Option<Id>) -> RaftAnswer {

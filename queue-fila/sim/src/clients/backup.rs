@@ -1,20 +1,17 @@
-//! An operator who takes a backup under load, and checks that it is whole.
+//! An operator who takes a backup under load, restores it, and checks that it is whole.
 
-use std::{collections::BTreeSet, io::Read, time::Duration};
+use std::{collections::BTreeSet, fs, thread, time::Duration};
 
 use felix_fila_wire::fila::{Request, Response};
-use fila_replication::format::checked::CheckedReader;
+use fila_broker::archive;
 use tokio::time::sleep;
 
 use super::connection::Connection;
 use crate::{
     cluster::{Cluster, PATIENCE},
-    history::serials_in,
+    history::{Serial, serials_in},
     trace::{self, Path},
 };
-
-/// A backup's magic and version.
-const HEAD: usize = 12;
 
 /// A backup may fail, but one that succeeds has every message that was there all the while.
 pub(crate) async fn back_up(cluster: &Cluster) -> Option<()> {
@@ -30,14 +27,28 @@ pub(crate) async fn back_up(cluster: &Cluster) -> Option<()> {
         }
         sleep(Duration::from_millis(fastrand::u64(..500))).await;
     }
-    let mut contents = Vec::new();
-    if let Err(error) = CheckedReader::new(file.get(HEAD..)?, 0).read_to_end(&mut contents) {
-        trace::violation(format!("a backup cannot be read: {error}"));
-    }
-    let held: BTreeSet<_> = serials_in(&contents).collect();
+    let held = restore(&file).unwrap_or_else(|error| {
+        trace::violation(format!("a backup cannot be restored: {error:#}"));
+        BTreeSet::new()
+    });
     if let Some(serial) = (&before & &history.confirmed_and_open()).difference(&held).next() {
         trace::violation(format!("a backup lacks message {serial}"));
     }
-    Path::BackupChecked.count();
+    Path::BackupRestored.count();
     Some(())
+}
+
+/// Restores it into a real directory, and gives the messages that this has. A thread of its own
+/// keeps that from drawing on the seed.
+fn restore(backup: &[u8]) -> anyhow::Result<BTreeSet<Serial>> {
+    let restore = || {
+        let (dir, mut held) = (tempfile::tempdir()?, BTreeSet::new());
+        let totals = archive::restore(backup, dir.path())?;
+        for file in fs::read_dir(dir.path())? {
+            held.extend(serials_in(&fs::read(file?.path())?));
+        }
+        anyhow::ensure!(totals.messages >= held.len() as u64, "no queue has some of its messages");
+        Ok(held)
+    };
+    thread::scope(|scope| scope.spawn(restore).join()).expect("a restore does not panic")
 }
