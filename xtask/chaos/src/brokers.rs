@@ -9,7 +9,7 @@ use felix_fila_tls::testing::Authority;
 use rustix::process::Signal;
 
 use crate::network::{Host, Network, address};
-use crate::plan::{Case, Plan};
+use crate::plan::Plan;
 use crate::server::{API_KEY, HTTP_PORT, Server, persist};
 
 pub(crate) const BROKERS: [Host; 3] = [11, 12, 13];
@@ -38,10 +38,6 @@ impl Brokers {
         let mut settings = vec![("FELIX_CONTROLPLANE_URL", urls.collect::<Vec<_>>().join(","))];
         if plan.has_auth() {
             settings.push(("FELIX_CONTROLPLANE_API_KEY", API_KEY.into()));
-        }
-        if plan.case == Case::Random {
-            // So that a broker is expired within a fault of a few seconds.
-            settings.push(("FELIX_CONTROLPLANE_SYNC_INTERVAL_MS", "500".into()));
         }
         Ok(Self { servers, settings })
     }

@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::brokers::Brokers;
 use crate::history::{Event, Recorder, StreamEvent};
+use crate::machine::Machine;
 use crate::network::{Host, Network, address};
 use crate::plan::Plan;
 use crate::queues::QUEUES;
@@ -32,6 +33,7 @@ pub(crate) struct Cluster {
     /// The nodes that are in the cluster, which each of them is given as its peers.
     pub(crate) members: BTreeSet<Host>,
     nodes: BTreeMap<Host, Server>,
+    machines: BTreeMap<Host, Machine>,
     has_auth: bool,
 }
 
@@ -44,19 +46,25 @@ impl Cluster {
         recorder: Recorder,
     ) -> Result<Self> {
         let (authority, mut nodes) = (Authority::new(Path::new("tls"), "ca"), BTreeMap::new());
+        let mut machines = BTreeMap::new();
         for id in 1..=plan.nodes() + 1 {
             let name = format!("fila-{id}");
             network.add(id).await?;
             authority.issue(&name, &[&address(id).to_string()]);
+            machines.insert(id, Machine::new(&name).await?);
             nodes.insert(id, Server::new(name, id, binaries.join("fila")));
         }
         let brokers = Brokers::new(plan, binaries, &network, &authority).await?;
         let members = (1..=plan.nodes()).collect();
-        Ok(Self { network, recorder, brokers, members, nodes, has_auth: plan.has_auth() })
+        Ok(Self { network, recorder, brokers, members, nodes, machines, has_auth: plan.has_auth() })
     }
 
     pub(crate) fn node(&mut self, id: Host) -> &mut Server {
         self.nodes.get_mut(&id).expect("a node of this run")
+    }
+
+    pub(crate) fn machine(&mut self, id: Host) -> &mut Machine {
+        self.machines.get_mut(&id).expect("a node of this run")
     }
 
     pub(crate) fn all(&self) -> Vec<Host> {
@@ -77,7 +85,6 @@ impl Cluster {
             self.members.iter().map(|id| format!("{id}={}", peer_addr(*id))).collect();
         let name = self.node(id).name.clone();
         let mut settings = vec![
-            ("FILA_DATA_DIR", name.clone()),
             ("FILA_SERVER_LISTEN_ADDR", client_addr(id)),
             ("FILA_CLUSTER_NODE_ID", id.to_string()),
             ("FILA_CLUSTER_LISTEN_ADDR", peer_addr(id)),
@@ -89,6 +96,7 @@ impl Cluster {
             ("FILA_STORAGE_SEGMENT_SIZE", "256KiB".into()),
             ("FILA_STORAGE_CACHE_SIZE", "256KiB".into()),
         ];
+        settings.extend(self.machine(id).variables()?);
         if self.has_auth {
             settings.push(("FILA_AUTH_ENABLED", "true".into()));
             settings.push(("FILA_AUTH_BOOTSTRAP_APIKEY", API_KEY.into()));
@@ -115,13 +123,14 @@ impl Cluster {
     /// Kills a node and empties its disk.
     pub(crate) async fn wipe(&mut self, id: Host) -> Result<()> {
         self.kill(&[id]).await?;
-        Ok(std::fs::remove_dir_all(self.node(id).dir())?)
+        Ok(std::fs::remove_dir_all(self.machine(id).data_dir())?)
     }
 
-    /// Heals the network, and has every server run.
+    /// Heals the network and the machines, and has every server run.
     pub(crate) async fn revive(&mut self) -> Result<()> {
         self.network.heal().await?;
         for id in self.all() {
+            self.machine(id).heal().await?;
             self.node(id).signal(Signal::CONT)?;
             self.start(id)?;
         }

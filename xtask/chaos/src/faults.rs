@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
+use felix_fila_harness::metric;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep};
 
@@ -12,7 +13,7 @@ use crate::cluster::{Cluster, META, PEER_PORT, peer_addr};
 use crate::network::{CLIENTS, Host};
 use crate::plan::Plan;
 use crate::queues::QUEUES;
-use crate::server::persist;
+use crate::server::{get, persist};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Fault {
@@ -32,13 +33,19 @@ enum Fault {
     /// It can connect to other nodes, and they cannot connect to it.
     Firewall,
     Loss,
+    Delay,
+    SlowDisk,
+    HungDisk,
+    FullDisk,
+    ClockStep,
     Wipe,
     FlipBit,
+    ZeroTail,
     Replace,
     RollingRestart,
 }
 
-const FAULTS: [Fault; 14] = {
+const FAULTS: [Fault; 20] = {
     use Fault::*;
     [
         Kill,
@@ -51,8 +58,14 @@ const FAULTS: [Fault; 14] = {
         Deafen,
         Firewall,
         Loss,
+        Delay,
+        SlowDisk,
+        HungDisk,
+        FullDisk,
+        ClockStep,
         Wipe,
         FlipBit,
+        ZeroTail,
         Replace,
         RollingRestart,
     ]
@@ -145,18 +158,19 @@ pub(crate) async fn inflict(plan: &Plan, cluster: &mut Cluster) -> Result<()> {
     Ok(())
 }
 
-/// `damaged` is the node with a flipped bit, which it may not have come across yet.
+/// `damaged` is the node with damage, which it may not have come across yet.
 async fn take(step: &Step, cluster: &mut Cluster, damaged: &mut Option<Host>) -> Result<()> {
     let mut rng = Rng::with_seed(step.seed);
-    let mut victim = match step.leader_of {
+    let victim = match step.leader_of {
         Some(group) => cluster.leader(group).await?,
         None => rng.choice(cluster.all()).context("no node")?,
     };
-    if matches!(step.fault, Fault::Wipe | Fault::FlipBit | Fault::Replace) {
+    if matches!(step.fault, Fault::Wipe | Fault::FlipBit | Fault::ZeroTail | Fault::Replace) {
         // A queue survives the loss of one disk at a time.
         cluster.mend().await?;
-        let is_latent = |id: &Host| !cluster.node(*id).dir().join("originals-1").exists();
-        victim = damaged.take().filter(is_latent).unwrap_or(victim);
+        if let Some(id) = damaged.take() {
+            persist(async || is_scrubbed(id).await.context("its damage is not healed")).await?;
+        }
     }
     let mut others = cluster.others(&[victim]);
     rng.shuffle(&mut others);
@@ -184,10 +198,28 @@ async fn take(step: &Step, cluster: &mut Cluster, damaged: &mut Option<Host>) ->
                 network.deafen(host, &everyone, &some).await?;
             }
         }
+        Fault::Delay => {
+            network.congest(victim, rng.u32(300..3000), Duration::from_millis(200)).await?;
+        }
+        Fault::SlowDisk => {
+            let by = Duration::from_millis(rng.u64(20..1000));
+            let hit = others.iter().take(rng.usize(..=others.len())).chain([&victim]);
+            hit.copied().try_for_each(|id| cluster.machine(id).slow_syncs(by))?;
+        }
+        Fault::HungDisk => cluster.machine(victim).slow_syncs(step.length * 2)?,
+        // The node's reserve, and at most as much again.
+        Fault::FullDisk => cluster.machine(victim).fill(rng.u64(1 << 20..2 << 20)).await?,
+        Fault::ClockStep => cluster.machine(victim).step_clock(rng.i64(-30..=30) * 86_400)?,
         Fault::Wipe => return cluster.wipe(victim).await,
-        Fault::FlipBit => {
+        Fault::FlipBit | Fault::ZeroTail => {
             *damaged = Some(victim);
-            return flip_bit(cluster, victim, &mut rng).await;
+            cluster.kill(&[victim]).await?;
+            let damage = match step.fault {
+                Fault::FlipBit => cluster.machine(victim).flip_bit(&mut rng)?,
+                _ => cluster.machine(victim).zero_tail(&mut rng)?,
+            };
+            cluster.recorder.fault(damage);
+            return Ok(());
         }
         Fault::Replace => return replace(cluster, victim, step).await,
         Fault::RollingRestart => return rolling_restart(cluster).await,
@@ -218,27 +250,11 @@ fn percent(share: u8) -> String {
     format!("numgen random mod 100 < {share}")
 }
 
-/// Kills a node, and flips one bit of what it has written.
-async fn flip_bit(cluster: &mut Cluster, victim: Host, rng: &mut Rng) -> Result<()> {
-    cluster.kill(&[victim]).await?;
-    let mut files = Vec::new();
-    for entry in std::fs::read_dir(cluster.node(victim).dir())? {
-        let path = entry?.path();
-        if path.is_dir() && path.to_string_lossy().contains("originals") {
-            // So that the next to appear shows that this damage was found.
-            std::fs::remove_dir_all(&path)?;
-        } else if path.is_file() {
-            let bytes = std::fs::read(&path)?;
-            let last_written = bytes.iter().rposition(|byte| *byte != 0);
-            files.extend(last_written.map(|last| (path, bytes, last)));
-        }
-    }
-    files.sort();
-    let (path, mut bytes, last) = rng.choice(files).context("it has no files")?;
-    let (at, bit) = (rng.usize(..=last), rng.u8(..8));
-    bytes[at] ^= 1 << bit;
-    cluster.recorder.fault(format_args!("bit {bit} of byte {at} of {}", path.display()));
-    Ok(std::fs::write(path, bytes)?)
+/// Whether a node has read all its messages since it started, and none is damaged.
+async fn is_scrubbed(id: Host) -> Option<()> {
+    let page = get(id, "/metrics").await?;
+    let scrubs = metric(&page, "fila_storage_scrubs_total")?;
+    (scrubs > 0.0 && metric(&page, "fila_storage_damaged_messages")? == 0.0).then_some(())
 }
 
 /// Adds the spare node, and removes the victim, dead or alive. It is the next spare.
@@ -258,7 +274,7 @@ async fn replace(cluster: &mut Cluster, victim: Host, step: &Step) -> Result<()>
     persist(async || Ok(admin.remove_node(victim).await?)).await.context("removing")?;
     cluster.members.remove(&victim);
     cluster.node(victim).wait().await?;
-    Ok(std::fs::remove_dir_all(cluster.node(victim).dir())?)
+    Ok(std::fs::remove_dir_all(cluster.machine(victim).data_dir())?)
 }
 
 /// Restarts the nodes as the manual says: one at a time, with SIGTERM, waiting for `/ready`.

@@ -7,6 +7,7 @@ mod cluster;
 mod faults;
 mod history;
 mod launch;
+mod machine;
 mod network;
 mod plan;
 mod queues;

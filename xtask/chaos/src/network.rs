@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
@@ -17,6 +18,7 @@ pub(crate) const CLIENTS: Host = 100;
 pub(crate) struct Network {
     /// The hosts that have rules.
     disturbed: BTreeSet<Host>,
+    congested: BTreeSet<Host>,
 }
 
 pub(crate) fn address(host: Host) -> Ipv4Addr {
@@ -39,7 +41,7 @@ impl Network {
             run(Command::new("ip").args(line.split(' '))).await?;
         }
         run(Command::new("nft").args(["list", "ruleset"])).await?;
-        Ok(Self { disturbed: BTreeSet::new() })
+        Ok(Self { disturbed: BTreeSet::new(), congested: BTreeSet::new() })
     }
 
     pub(crate) async fn add(&self, host: Host) -> Result<()> {
@@ -78,12 +80,25 @@ impl Network {
         self.drop_on(host, "input", &format!("ip saddr {} {condition}", set(senders))).await
     }
 
+    /// Has what `host` sends queue for up to `delay`, behind a link of so many kbit/s. That needs no
+    /// netem, which not every kernel has.
+    pub(crate) async fn congest(&mut self, host: Host, rate: u32, delay: Duration) -> Result<()> {
+        self.congested.insert(host);
+        let delay = delay.as_millis();
+        let line =
+            format!("qdisc add dev eth0 root tbf rate {rate}kbit burst 4k latency {delay}ms");
+        run(command_on(host, "tc").args(line.split(' '))).await
+    }
+
     pub(crate) async fn heal_host(&mut self, host: Host) -> Result<()> {
         self.disturbed.remove(&host);
         run(command_on(host, "nft").args(["flush", "ruleset"])).await
     }
 
     pub(crate) async fn heal(&mut self) -> Result<()> {
+        while let Some(host) = self.congested.pop_first() {
+            run(command_on(host, "tc").args("qdisc del dev eth0 root".split(' '))).await?;
+        }
         while let Some(&host) = self.disturbed.first() {
             self.heal_host(host).await?;
         }
@@ -105,7 +120,7 @@ fn set(hosts: &[Host]) -> String {
     format!("{{ {} }}", addresses.join(", "))
 }
 
-async fn run(command: &mut Command) -> Result<()> {
+pub(crate) async fn run(command: &mut Command) -> Result<()> {
     let shown = format!("{:?}", command.as_std());
     let output = command.output().await.with_context(|| {
         format!("cannot run {shown}; a run needs util-linux, mount, iproute2 and nftables")

@@ -1,7 +1,7 @@
 //! One server process on a host of its own, with one log file for all its lives.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -30,11 +30,6 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn new(name: String, host: Host, program: PathBuf) -> Self {
         Self { name, host, program, child: None }
-    }
-
-    /// The directory that it keeps its files in.
-    pub(crate) fn dir(&self) -> &Path {
-        Path::new(&self.name)
     }
 
     pub(crate) fn log(&self) -> PathBuf {

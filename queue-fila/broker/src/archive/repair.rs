@@ -8,7 +8,7 @@ use std::{
 };
 
 use fila_core::{Command, Key, Seq, Submission};
-use fila_log::{Error, Image, Location, Log};
+use fila_log::{Error, Image, Location, Log, Vote};
 use fila_replication::{IDENTITY, Machine, Replica, format::entry};
 
 use super::{
@@ -63,7 +63,9 @@ fn rebuild(dir: &Path, alone: bool) -> anyhow::Result<Repaired> {
     let damage: Vec<String> = recovery.lost.iter().map(|loss| describe(&loss.error)).collect();
     let mut repair = Repair { log, staging: Staging::begin(dir)?, findings: damage.clone() };
     let mut damaged: Vec<_> = recovery.lost.into_iter().filter_map(|loss| loss.entry).collect();
-    let has_joined = recovery.groups.iter().any(|group| group.id == IDENTITY);
+    let is_for_another = |vote: Vote| vote.node != repair.log.incarnation();
+    let mut votes = recovery.groups.iter().filter_map(|group| repair.log.group(group.id).vote());
+    let has_joined = votes.any(is_for_another);
     for group in recovery.groups.into_iter().filter(|group| group.id != IDENTITY) {
         let own =
             damaged.extract_if(.., |(id, _)| *id == group.id).map(|(_, entry)| entry).collect();

@@ -34,7 +34,7 @@ impl<'a> Draft<'a> {
         sequence: u64,
         pause: &'a dyn Fn(Duration) -> Result<()>,
     ) -> Result<Self> {
-        let header = FileHeader { sequence, identity, manifest: 0..0 };
+        let header = FileHeader { format: crate::FORMAT, sequence, identity, manifest: 0..0 };
         let (files, buffer) = (Vec::new(), Vec::new());
         let mut draft = Self { dir, header, files, pause, buffer, written: 0, failed: false };
         for copy in COPIES {

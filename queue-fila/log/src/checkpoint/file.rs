@@ -34,6 +34,7 @@ pub(super) fn checksum(sequence: u64, block: u64, payload: &[u8]) -> [u8; 4] {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct FileHeader {
+    pub(super) format: u32,
     /// Grows with each checkpoint.
     pub(crate) sequence: u64,
     pub(crate) identity: Identity,
@@ -44,7 +45,7 @@ pub(crate) struct FileHeader {
 impl FileHeader {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut block = MAGIC.to_vec();
-        block.put_u32_le(FORMAT);
+        block.put_u32_le(self.format);
         let Identity { incarnation, salt } = self.identity;
         for word in [self.sequence, incarnation, salt, self.manifest.start, self.manifest.end] {
             block.put_u64_le(word);
@@ -64,7 +65,8 @@ impl FileHeader {
             return Err(Error::Newer { dir: dir.path(), version });
         }
         let [sequence, incarnation, salt, start, end] = [(); 5].map(|()| fields.get_u64_le());
-        Ok(Some(Self { sequence, identity: Identity { incarnation, salt }, manifest: start..end }))
+        let identity = Identity { incarnation, salt };
+        Ok(Some(Self { format: version, sequence, identity, manifest: start..end }))
     }
 
     fn blocks(&self) -> u64 {

@@ -129,9 +129,11 @@ fn a_bad_sector_costs_only_its_page() {
 fn no_damage_makes_a_salvage_fail_or_yield_wrong_bytes() {
     let (files, _) = sample();
     let mut read = 0;
+    // A blob that is copied exactly onto another of its length passes its checksum.
+    let twins = |id: u64| (0..100).map(move |n| content(message(n, (id & 0xff_ffff) as _)));
     for seed in 0..150 {
         let mut rng = Rng::with_seed(seed);
-        let mut files = files.clone();
+        let (mut files, mut is_shifted) = (files.clone(), false);
         for bytes in files.values_mut().filter(|bytes| !bytes.is_empty()) {
             let (start, len) = (rng.usize(..bytes.len()), rng.usize(..600));
             let end = bytes.len().min(start + len);
@@ -139,14 +141,18 @@ fn no_damage_makes_a_salvage_fail_or_yield_wrong_bytes() {
                 0 => bytes.truncate(start),
                 1 => bytes[start..end].fill(0),
                 2 => rng.fill(&mut bytes[start..end]),
-                3 => bytes.copy_within(start..end, 0),
+                3 => {
+                    bytes.copy_within(start..end, 0);
+                    is_shifted = true;
+                }
                 _ => {}
             }
         }
         let (log, queues, _) = salvage(&files);
         for (id, blob) in queues.0.values().flat_map(|queue| &queue.messages) {
             match log.read(*blob) {
-                Ok(bytes) => assert!(bytes == content(*id), "seed {seed}"),
+                Ok(bytes) if bytes == content(*id) => {}
+                Ok(bytes) => assert!(is_shifted && twins(*id).any(|it| it == bytes), "seed {seed}"),
                 Err(error) => {
                     assert!(matches!(error, Error::Damaged { .. }), "seed {seed}: {error}")
                 }

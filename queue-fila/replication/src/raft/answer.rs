@@ -37,6 +37,7 @@ impl Consensus {
                     prev_log_id: previous.map(LogId::from),
                     leader_commit: commit.map(LogId::from),
                 };
+                let _turn = self.turn_if_blank().await;
                 match self.raft.append_entries(request).await.map_err(failed)? {
                     Ok(_) => RaftAnswer::Done,
                     Err(AppendError::Conflict { .. }) => RaftAnswer::Conflict,

@@ -6,8 +6,9 @@
 use std::collections::BTreeSet;
 
 use fila_log::{EntryId, Vote};
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use openraft::{EntryPayload, raft::AppendEntriesRequest};
+use tokio::sync::MutexGuard;
 
 use super::{
     group::Consensus,
@@ -34,6 +35,12 @@ impl Consensus {
     /// Appends the first entry as `initialize` would, which openraft refuses to a node that has
     /// voted. The founder that it voted for may be gone without having sent that entry to anyone.
     async fn found_after(&self, vote: Vote, founders: &BTreeSet<MemberId>) {
+        // It would replace any entries that a leader has just sent.
+        let _turn = self.founding.lock().await;
+        let is_blank = self.raft.with_raft_state(|state| state.log_ids.last().is_none()).await;
+        if !is_blank.unwrap_or_default() {
+            return;
+        }
         let log_id = types::log_id(EntryId { term: 0, node: self.mesh.me, index: 0 });
         let members = types::Membership::new_with_defaults(vec![founders.clone()], []);
         let request = AppendEntriesRequest {
@@ -43,6 +50,10 @@ impl Consensus {
             leader_commit: None,
         };
         _ = self.raft.append_entries(request).await;
+    }
+
+    pub(super) async fn turn_if_blank(&self) -> Option<MutexGuard<'_, ()>> {
+        OptionFuture::from(self.is_blank().then(|| self.founding.lock())).await
     }
 
     pub(super) fn answer_trial(&self, Ballot(term, ..): Ballot, theirs: Option<Id>) -> RaftAnswer {

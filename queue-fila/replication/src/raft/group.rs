@@ -54,6 +54,8 @@ pub struct Consensus {
     /// Makes an empty replica of its kind.
     pub(super) spare: fn() -> Box<Replica<dyn Machine>>,
     pub(super) standing: watch::Sender<Standing>,
+    /// Held while a blank log is given its first entries or state.
+    pub(super) founding: tokio::sync::Mutex<()>,
     /// The applied index at the last checkpoint.
     pub(super) last_cut: AtomicU64,
     /// On its leader, the log's `appended_bytes` at which a majority will lack room.
@@ -158,6 +160,7 @@ impl<M: Machine> Group<M> {
             room_until: AtomicU64::new(u64::MAX),
             spare: || Box::new(Replica::new(M::default())),
             standing: watch::Sender::default(),
+            founding: Default::default(),
             last_cut: AtomicU64::new(0),
         };
         Ok(Self { consensus: Arc::new(consensus), replica })

@@ -165,7 +165,10 @@ async fn a_damaged_backup_or_a_used_directory_is_refused() {
     fill(&client, 0..1000).await;
     let (file, copy) = (backup(&broker), default());
     let sound = fs::read(&file).unwrap();
-    assert!(broker.client(["backup", "-"]).run().stdout == sound);
+    let (piped, other) = (broker.client(["backup", "-"]).run().stdout, default());
+    fs::write(&file, piped).unwrap();
+    restore(&file, &other).success();
+    assert_eq!(held(&other.start()).await, Vec::from_iter(0..1000));
     type Damage = fn(&mut Vec<u8>);
     let damages: [(Damage, _); 6] = [
         (|bytes| bytes[400_000] ^= 1, "a checksum is wrong"),
@@ -206,7 +209,9 @@ async fn the_directory_and_the_backup_of_every_format_open() {
     for format in formats {
         let (opened, restored) = (small(), small());
         replace(&opened.data_dir(), &files(&format.join("directory")));
-        check_furnishings(&opened.start()).await;
+        let opened = opened.start();
+        check_furnishings(&opened).await;
+        assert!(!opened.stderr().contains("damaged"), "{}", opened.stderr());
         restore(&format.join("backup"), &restored).success();
         check_furnishings(&restored.start()).await;
     }
@@ -218,7 +223,7 @@ async fn write_fixtures() {
     let (mut broker, format) = (furnished().await, fixtures().join("2"));
     let backup = fs::read(backup(&broker)).unwrap();
     let mut all = files(&stop(&mut broker));
-    all.retain(|name, _| !name.starts_with("meta") && name.extension() != Some("spare".as_ref()));
+    all.retain(|name, _| name.extension() != Some("spare".as_ref()));
     replace(&format.join("directory"), &all);
     fs::write(format.join("backup"), backup).unwrap();
 }

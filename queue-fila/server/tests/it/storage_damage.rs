@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use felix_fila_harness::Broker;
+use felix_fila_harness::{Broker, metric};
 
-use crate::sdk_support::{QUEUE, patiently};
+use crate::sdk_support::{QUEUE, eventually};
 use crate::storage_support::*;
 
 const FIRST: &str = "0000000002.log";
@@ -45,6 +45,24 @@ fn flip(path: &Path, n: u64) {
     });
 }
 
+/// Damages the batch of message `n` outside its messages: the length of that one's blob.
+fn flip_command(path: &Path, n: u64) {
+    edit(path, |bytes| {
+        let at = find(bytes, n).unwrap();
+        bytes[at - 7] ^= 1;
+    });
+}
+
+/// Consumes `count` messages, and requires `id` to have become a dead letter that says why.
+async fn consume_around(broker: &Broker, count: u64, id: &str) {
+    let client = client(broker).await;
+    take(&client, count, |_| false).await;
+    let dead = eventually(async || client.admin().peek("jobs.dlq").await.unwrap().pop()).await;
+    assert_eq!((dead.id.to_string(), dead.payload.len()), (id.to_owned(), 0));
+    assert_eq!(dead.headers.get("fila:damaged"), Some("true"));
+    assert_eq!(metric(&broker.get("/metrics").1, "fila_storage_messages_lost_total"), Some(1.0));
+}
+
 fn assert_names(error: &str, file: &Path) {
     let name = file.file_name().unwrap().to_str().unwrap();
     assert!(error.contains(name) && error.contains("fila repair"), "{error}");
@@ -65,11 +83,12 @@ async fn a_torn_write_is_trimmed_and_logged() {
     let (mut broker, client) = start(default()).await;
     fill(&client, 0..100).await;
     let dir = broker.setup().data_dir();
-    let marker = fs::read(dir.join("fila.marker")).unwrap();
+    let evidence = ["fila.marker", "0000000002.headers"].map(|name| dir.join(name));
+    let before = evidence.each_ref().map(|path| fs::read(path).unwrap());
     fill(&client, 100..101).await;
     broker.kill();
     // As if the power had gone before the last write was whole.
-    fs::write(dir.join("fila.marker"), marker).unwrap();
+    evidence.iter().zip(before).for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
     edit(&dir.join(FIRST), |bytes| {
         let at = find(bytes, 100).unwrap();
         bytes[at + 250..].fill(0);
@@ -82,10 +101,39 @@ async fn a_torn_write_is_trimmed_and_logged() {
 }
 
 #[tokio::test]
-async fn a_flipped_bit_stops_the_start_and_costs_one_message() {
+async fn a_damaged_message_becomes_a_dead_letter_and_the_rest_are_served() {
+    let (mut broker, segment) = recent().await;
+    flip(&segment, 155);
+    broker.restart();
+    consume_around(&broker, 149, "1-156").await;
+    broker.restart();
+    assert_eq!(client(&broker).await.admin().peek("jobs.dlq").await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_zeroed_tail_of_a_busy_log_is_not_taken_for_a_torn_write() {
+    let (mut broker, client) = start(default()).await;
+    fill(&client, 0..100).await;
+    let dir = broker.setup().data_dir();
+    let marker = fs::read(dir.join("fila.marker")).unwrap();
+    fill(&client, 100..200).await;
+    broker.kill();
+    // A log that is never idle does not move its marker.
+    fs::write(dir.join("fila.marker"), marker).unwrap();
+    edit(&dir.join(FIRST), |bytes| {
+        let at = find(bytes, 100).unwrap();
+        bytes[at..].fill(0);
+    });
+    assert_names(&refusal(&broker), &dir.join(FIRST));
+    repair(&mut broker);
+    assert!(client.enqueue(QUEUE, payload(0)).await.unwrap().id.seq > 200);
+}
+
+#[tokio::test]
+async fn a_damaged_command_stops_the_start_and_costs_one_message() {
     for n in [155, 199] {
         let (mut broker, segment) = recent().await;
-        flip(&segment, n);
+        flip_command(&segment, n);
         assert_names(&refusal(&broker), &segment);
         let report = repair(&mut broker);
         assert_eq!(held(&broker).await, Vec::from_iter((50..200).filter(|other| *other != n)));
@@ -126,7 +174,7 @@ async fn a_truncated_last_segment_is_not_taken_for_a_torn_write() {
     let (mut broker, segment) = recent().await;
     edit(&segment, |bytes| bytes.truncate(find(bytes, 150).unwrap()));
     assert_names(&refusal(&broker), &segment);
-    assert!(repair(&mut broker).contains("cut short"));
+    assert!(repair(&mut broker).contains(FIRST));
     assert_eq!(held(&broker).await, Vec::from_iter(50..150));
 }
 
@@ -158,24 +206,27 @@ async fn a_missing_or_truncated_segment_costs_only_its_own_messages() {
 }
 
 #[tokio::test]
-async fn damage_under_a_checkpoint_is_never_served() {
+async fn a_repair_finds_damage_under_a_checkpoint() {
     let (mut broker, dir, mut all) = compacted().await;
-    let file = file_with(&dir, ".cold", 20);
-    flip(&file, 20);
-    broker.restart();
-    assert_names(&broker.client(["backup", "file"]).run().failure(), &file);
-    assert!(!broker.setup().dir().join("file").exists());
-    let peek = client(&broker).await.admin().peek(QUEUE).count(5);
-    assert_names(&patiently(peek).await.unwrap_err().to_string(), &file);
-    broker.kill();
-
+    flip(&file_with(&dir, ".cold", 20), 20);
     assert!(repair(&mut broker).contains("message 1-21 is lost"));
     all.retain(|n| *n != 20);
     assert_eq!(held(&broker).await, all);
 }
 
 #[tokio::test]
-async fn a_consumer_that_reaches_damage_stops_the_broker_and_gets_none_of_it() {
+async fn the_scrub_finds_a_damaged_message_that_nobody_reads() {
+    let (mut broker, dir, _) = compacted().await;
+    flip(&file_with(&dir, ".cold", 20), 20);
+    broker.restart();
+    let lost = || metric(&broker.get("/metrics").1, "fila_storage_messages_lost_total");
+    eventually(async || lost().filter(|count| *count == 1.0)).await;
+    assert!(broker.client(["cluster", "status"]).run().success().contains("1 message lost"));
+    broker.client(["backup", "file"]).run().success();
+}
+
+#[tokio::test]
+async fn a_consumer_that_reaches_damage_under_a_checkpoint_gets_none_of_it() {
     let (mut broker, client) = start(small()).await;
     fill(&client, 0..1000).await;
     // The first segment is sparse, and its messages are compacted out of it.
@@ -187,19 +238,14 @@ async fn a_consumer_that_reaches_damage_stops_the_broker_and_gets_none_of_it() {
     copies.retain(|path| find(&fs::read(path).unwrap(), 100).is_some());
     copies.iter().for_each(|path| flip(path, 100));
     broker.restart();
-    let consumer = broker.client(["consume", QUEUE, "--count", "1"]).spawn();
-    assert!(!broker.wait().success());
-    assert!(broker.stderr().contains("fail their checksum; run `fila repair`"));
-    assert_eq!(consumer.stdout(), "");
+    consume_around(&broker, 1899, "1-101").await;
 }
 
 #[tokio::test]
 async fn what_is_redundant_is_rebuilt_at_the_start() {
     let (mut broker, dir, all) = compacted().await;
     let sound = files(&dir);
-    for name in
-        ["checkpoint.a", "checkpoint.b", "fila.format", "fila.marker", "meta/db", "meta/conf"]
-    {
+    for name in ["checkpoint.a", "checkpoint.b", "fila.format", "fila.marker"] {
         for missing in [false, true] {
             replace(&dir, &sound);
             match missing {
@@ -207,7 +253,7 @@ async fn what_is_redundant_is_rebuilt_at_the_start() {
                 false => edit(&dir.join(name), |bytes| *bytes = vec![0x5a; bytes.len().max(99)]),
             }
             broker.restart();
-            assert!(name.starts_with("meta") || broker.stderr().contains(name), "{name}");
+            assert!(broker.stderr().contains(name), "{name}");
             assert_eq!(held(&broker).await, all, "{name}");
             assert_eq!(broker.client(["config", "get", "region"]).run().success().trim(), "eu");
             broker.kill();
@@ -244,7 +290,7 @@ async fn a_repair_leaves_a_sound_directory_alone() {
 #[tokio::test]
 async fn a_repair_that_is_interrupted_at_any_step_can_be_finished() {
     let (mut broker, segment) = recent().await;
-    flip(&segment, 155);
+    flip_command(&segment, 155);
     let dir = broker.setup().data_dir();
     let old = files(&dir);
     broker.client(["repair"]).run().success();

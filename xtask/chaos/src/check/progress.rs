@@ -17,9 +17,9 @@ pub(super) struct Figures {
     leader_changes: usize,
     failed_calls: usize,
     events: usize,
-    /// The longest time from a SIGKILL until every queue had confirmed a later enqueue, or every
+    /// The time from each SIGKILL until every queue had confirmed a later enqueue, or every
     /// subscription had a later event.
-    failover: Option<Micros>,
+    failovers: Vec<Micros>,
 }
 
 pub(super) fn check(history: &History, lives: &Lives, found: &mut Violations) -> Figures {
@@ -37,7 +37,7 @@ pub(super) fn check(history: &History, lives: &Lives, found: &mut Violations) ->
             Event::Trouble { what } => found.add(Rule::Trouble, what.clone()),
             Event::Killed { node } if case == Case::Failover => {
                 let took = resumption(records, record.end);
-                figures.failover = figures.failover.max(Some(took));
+                figures.failovers.push(took);
                 if took > FAILOVER {
                     let what =
                         format!("enqueues resumed {} ms after node {node} died", took / 1000);
@@ -47,8 +47,9 @@ pub(super) fn check(history: &History, lives: &Lives, found: &mut Violations) ->
             _ => {}
         }
     }
-    let (events, failover) = streams::check(history, found);
-    (figures.events, figures.failover) = (events, figures.failover.max(failover));
+    let (events, failovers) = streams::check(history, found);
+    figures.events = events;
+    figures.failovers.extend(failovers);
     if history.plan.has_felix() && events < 1000 {
         found.add(Rule::TooLittle, "fewer than 1000 events were received".into());
     }
@@ -112,9 +113,10 @@ fn leases_taken_early<'a>(lives: &'a Lives) -> impl Iterator<Item = String> + 'a
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { confirmed, deliveries, leader_changes, failed_calls, events, failover } = self;
+        let Self { confirmed, deliveries, leader_changes, failed_calls, events, failovers } = self;
         write!(f, "{confirmed} enqueues, {deliveries} deliveries, {events} events, ")?;
         write!(f, "{leader_changes} leader changes, {failed_calls} failed calls")?;
-        failover.map_or(Ok(()), |took| write!(f, ", slowest failover {} ms", took / 1000))
+        let millis: Vec<_> = failovers.iter().map(|took| took / 1000).collect();
+        if millis.is_empty() { Ok(()) } else { write!(f, ", failovers of {millis:?} ms") }
     }
 }

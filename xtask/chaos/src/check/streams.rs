@@ -24,8 +24,8 @@ struct Feed {
 /// When each publish began, and where the broker said it put it.
 type Published<'a> = BTreeMap<(&'a str, u64), (Micros, Option<Place>)>;
 
-/// Gives the number of events received and, where it is judged, the slowest failover.
-pub(super) fn check(history: &History, found: &mut Violations) -> (usize, Option<Micros>) {
+/// Gives the number of events received and, where it is judged, the slowest failover of each kill.
+pub(super) fn check(history: &History, found: &mut Violations) -> (usize, Vec<Micros>) {
     let all = history.records.iter().filter_map(|record| match &record.event {
         Event::Stream(event) => Some((record, event)),
         _ => None,
@@ -45,7 +45,7 @@ pub(super) fn check(history: &History, found: &mut Violations) -> (usize, Option
             _ => {}
         }
     }
-    let (mut received, mut slowest) = (0, None);
+    let (mut received, mut slowest) = (0, vec![0; kills.len()]);
     for (_, event) in all.clone() {
         let StreamEvent::Subscribed { pattern, streams } = event else { continue };
         for stream in streams {
@@ -55,10 +55,10 @@ pub(super) fn check(history: &History, found: &mut Violations) -> (usize, Option
             let feed = Feed::read(yielded, pattern, stream, &published, &mut report);
             let acked = published.range((&**stream, 0)..=(&**stream, last));
             feed.check_losses(acked.filter_map(|(_, (_, place))| *place), &mut report);
-            for &kill in &kills {
+            for (&kill, slowest) in kills.iter().zip(&mut slowest) {
                 let resumed = feed.times.iter().find(|(_, sent)| *sent >= kill);
                 let took = resumed.map_or(Micros::MAX, |(arrived, _)| arrived.saturating_sub(kill));
-                slowest = slowest.max(Some(took));
+                *slowest = took.max(*slowest);
                 if took > FAILOVER {
                     report(Rule::SlowFailover, format!("was silent for {} ms", took / 1000));
                 }

@@ -3,6 +3,7 @@
 mod brokers;
 mod failures;
 mod following;
+mod healing;
 mod members;
 mod service;
 mod throttles;
@@ -80,13 +81,6 @@ impl Cluster {
 
     async fn impatient_client_of(&self, id: u64) -> Client {
         connect(self.addr(id).parse().unwrap(), Duration::from_secs(3)).await
-    }
-
-    /// Kills a node and starts it again with nothing on its disk.
-    fn wipe(&mut self, id: u64) {
-        self.node(id).kill();
-        std::fs::remove_dir_all(self.node(id).setup().data_dir()).unwrap();
-        self.node(id).respawn();
     }
 
     fn others(&self, id: u64) -> Vec<u64> {
@@ -194,8 +188,4 @@ impl Load {
         seen.sort_unstable();
         assert!(seen.into_iter().eq(0..sent));
     }
-}
-
-fn numbers(drained: Vec<(usize, u32)>) -> Vec<usize> {
-    drained.into_iter().map(|(number, _)| number).collect()
 }
