@@ -110,7 +110,7 @@ impl Responses {
                     deliveries.push(translate::delivery(queue, delivery, content));
                     continue;
                 }
-                None => Action::Release,
+                None => Action::Unsent,
             };
             queue.send(Input::Unsent(delivery.seq, delivery.lease.token, action)).await;
         }

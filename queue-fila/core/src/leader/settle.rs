@@ -21,6 +21,8 @@ pub enum Action {
     Extend(Millis),
     /// Return the message at no attempt's cost.
     Release,
+    /// The same for a delivery that was never sent, and so does not count against a limit.
+    Unsent,
     /// Let the lease run out, and free the consumer's slot when it has.
     Abandon,
     /// Delete the message, even if the lease has ended, unless another has been delivered.
@@ -107,6 +109,10 @@ impl<B: Fields> Leader<B> {
                 self.judge(ledger, failure, Some(Verdict::Bury), now);
             }
             Action::Release => self.give_back(ledger, [seq]),
+            Action::Unsent => {
+                self.free_slot(lease.holder, token, true);
+                self.give_back(ledger, [seq]);
+            }
             Action::Abandon => {
                 if let Stage::Delivered { ends, .. } = stage {
                     self.set_stage(seq, Stage::Delivered { ends, abandoned: true });
@@ -122,7 +128,7 @@ impl<B: Fields> Leader<B> {
         if !matches!(action, Action::Extend(_))
             && let Some(holder) = self.lapsed.remove(&token)
         {
-            self.free_slot(holder, token, false);
+            self.free_slot(holder, token, matches!(action, Action::Unsent));
         }
     }
 

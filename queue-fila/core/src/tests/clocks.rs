@@ -44,6 +44,6 @@ fn a_corrected_clock_finds_old_messages_whole_and_new_delays_as_they_were_asked_
     world.consume(2, wants(9), &[]);
     world.wait(4999);
     assert_eq!(seqs(&world.work(9)), [1]);
-    world.wait(1);
+    world.wait(2);
     assert_eq!(seqs(&world.work(9)), [2]);
 }

@@ -92,7 +92,7 @@ pub(crate) fn open(dir: Directory, options: Options, threaded: bool) -> Result<O
 
     let rebuilt: Vec<_> = flawed.into_iter().filter(|_| !is_new).map(|n| dir.path_of(n)).collect();
     for file in &rebuilt {
-        tracing::warn!(?file, "rebuilt a missing or damaged file; nothing was lost");
+        tracing::warn!(?file, "rebuilt missing or damaged parts of a file from redundant data");
     }
     let trimmed = tail.and_then(|tail| tail.trimmed);
     if let Some(torn) = &trimmed {

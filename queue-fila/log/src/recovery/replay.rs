@@ -237,7 +237,12 @@ impl Replay<'_> {
             self.find_blobs.and_then(|find| blob::checksum_if_intact(data, &find(data)));
         match header.filter(|header| Some(header.data_checksum) == if_intact) {
             Some(header) => {
-                tracing::error!(%error, "only messages in it are damaged, so the rest is kept");
+                let file = self.dir.path_of(name);
+                tracing::error!(
+                    ?file,
+                    address,
+                    "messages in an entry are damaged; the rest is kept"
+                );
                 let header = Header::new(group, header.op, header.synced.into(), data);
                 self.flaws.to_rewrite.push((address, header));
             }

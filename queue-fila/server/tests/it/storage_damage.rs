@@ -57,6 +57,7 @@ fn flip_command(path: &Path, n: u64) {
 async fn consume_around(broker: &Broker, count: u64, id: &str) {
     let client = client(broker).await;
     take(&client, count, |_| false).await;
+    let _consumer = client.consume(QUEUE).await.unwrap();
     let dead = eventually(async || client.admin().peek("jobs.dlq").await.unwrap().pop()).await;
     assert_eq!((dead.id.to_string(), dead.payload.len()), (id.to_owned(), 0));
     assert_eq!(dead.headers.get("fila:damaged"), Some("true"));

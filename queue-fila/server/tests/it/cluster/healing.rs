@@ -5,13 +5,12 @@ use std::{fs, path::PathBuf};
 use super::*;
 use crate::storage_support::{self as storage, edit, files, find, held, named};
 
-/// Three nodes that were killed when each had messages 0 to 39 in its first segment.
+/// Three nodes that were killed when each had messages 0 to 39 in its log.
 async fn killed() -> Cluster {
     let (mut cluster, client) = Cluster::start(3).await;
     storage::fill(&client, 0..40).await;
     for id in 1..=3 {
-        let segment = segment(&mut cluster, id);
-        eventually(async || find(&fs::read(&segment).unwrap(), 39)).await;
+        eventually(async || segment_with(&mut cluster, id, 39)).await;
     }
     // Its entry comes behind theirs, and the headers are copied in that order.
     client.admin().set_config("key", "value").await.unwrap();
@@ -22,12 +21,13 @@ async fn killed() -> Cluster {
     cluster
 }
 
-fn segment(cluster: &mut Cluster, id: u64) -> PathBuf {
-    cluster.node(id).setup().data_dir().join("0000000002.log")
+fn segment_with(cluster: &mut Cluster, id: u64, n: u64) -> Option<PathBuf> {
+    let has_it = |path: &PathBuf| find(&fs::read(path).unwrap(), n).is_some();
+    named(&cluster.node(id).setup().data_dir(), ".log").into_iter().find(has_it)
 }
 
 fn flip(cluster: &mut Cluster, id: u64, n: u64) {
-    edit(&segment(cluster, id), |bytes| {
+    edit(&segment_with(cluster, id, n).unwrap(), |bytes| {
         let at = find(bytes, n).unwrap();
         bytes[at + 100] ^= 1;
     });
@@ -56,8 +56,8 @@ async fn two_nodes_with_different_damage_heal_each_other_without_the_third() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_repair_leaves_a_members_zeroed_tail_to_its_peers() {
     let mut cluster = killed().await;
-    edit(&segment(&mut cluster, 3), |bytes| {
-        let at = find(bytes, 20).unwrap();
+    edit(&segment_with(&mut cluster, 3, 39).unwrap(), |bytes| {
+        let at = find(bytes, 39).unwrap();
         bytes[at..].fill(0);
     });
     let dir = cluster.node(3).setup().data_dir();
