@@ -44,7 +44,8 @@ impl Consensus {
         let log_id = types::log_id(EntryId { term: 0, node: self.mesh.me, index: 0 });
         let members = types::Membership::new_with_defaults(vec![founders.clone()], []);
         let request = AppendEntriesRequest {
-            vote: types::load_vote(Vote { committed: true, ..vote }),
+            // Under a real leader's vote, the entry would count as matching that leader's log.
+            vote: types::load_vote(Vote { term: vote.term + 1, node: 0, committed: true }),
             prev_log_id: None,
             entries: vec![types::Entry { log_id, payload: EntryPayload::Membership(members) }],
             leader_commit: None,
