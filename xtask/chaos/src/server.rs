@@ -106,7 +106,8 @@ pub(crate) async fn get(host: Host, path: &str) -> Option<String> {
     let exchange = async {
         let (mut socket, mut answer) =
             (TcpStream::connect((address(host), HTTP_PORT)).await?, String::new());
-        let request = format!("GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", address(host));
+        let headers = format!("Host: {}\r\nAuthorization: Bearer {API_KEY}", address(host));
+        let request = format!("GET {path} HTTP/1.0\r\n{headers}\r\n\r\n");
         socket.write_all(request.as_bytes()).await?;
         socket.read_to_string(&mut answer).await.map(|_| answer)
     };
