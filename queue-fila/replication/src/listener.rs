@@ -94,7 +94,7 @@ impl<S: Service> Listener<S> {
 
     /// This node's status, for a peer that has the version `known` of its leads.
     fn status(&self, known: u64) -> Status {
-        let synced = self.groups.storage.log.synced();
+        let synced = self.groups.storage.log.synced_end();
         Status { synced, ..self.mesh.status.lock().since(known) }
     }
 

@@ -187,7 +187,7 @@ impl Log {
     }
 
     /// The address up to which records are synced. It grows for as long as the directory lasts.
-    pub fn synced(&self) -> u64 {
+    pub fn synced_end(&self) -> u64 {
         self.shared.memory.lock().synced_end
     }
 

@@ -32,7 +32,7 @@ pub struct Recovery {
     /// In order of id.
     pub groups: Vec<RecoveredGroup>,
     pub trimmed: Option<Trimmed>,
-    /// Where its records end. No earlier [`Log::synced`](crate::Log::synced) is further, unless
+    /// Where its records end. No earlier [`Log::synced_end`](crate::Log::synced_end) is further, unless
     /// the directory has lost what it had synced.
     pub end: u64,
     /// The files that were missing or damaged, and were written again with nothing lost.
