@@ -1,7 +1,7 @@
 //! The clocks that the core is told about.
 //!
 //! A node's time is its system's for as long as that runs evenly. When the system's clock steps,
-//! the node's time goes on by the monotonic one, until the [`keeper`] follows the step.
+//! the node's time goes on by the monotonic one, until the `keeper` follows the step.
 
 mod keeper;
 
