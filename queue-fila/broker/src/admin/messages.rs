@@ -50,13 +50,20 @@ pub(super) async fn peek(
 
     let bodies: Vec<(Seq, Body)> =
         found.iter().map(|(seq, message, _)| (*seq, message.body)).collect();
-    let (reader, source) = (queue.clone(), storage.clone());
-    let contents = storage
-        .executor
-        .spawn(move || reader.contents(&source, &bodies))
-        .await
-        .map_err(internal)?
-        .map_err(internal)?;
+    let read = async |bodies: Vec<(Seq, Body)>| {
+        let (reader, source) = (queue.clone(), storage.clone());
+        let contents = storage.executor.spawn(move || reader.contents(&source, &bodies)).await;
+        contents.map_err(internal)?.map_err(internal)
+    };
+    let mut contents = read(bodies.clone()).await?;
+    if contents.iter().any(Option::is_none) {
+        // Healing may put a message in another place.
+        storage.wait_for_healing().await;
+        let current = |(seq, old): (Seq, Body)| {
+            (seq, queue.read(|ledger| ledger.message(seq).map_or(old, |message| message.body)))
+        };
+        contents = read(bodies.into_iter().map(current).collect()).await?;
+    }
     let items =
         found.into_iter().zip(contents).filter_map(|((seq, message, in_flight), content)| {
             let content = content?;
