@@ -17,6 +17,7 @@ use fila_log::{BlobWriter, GroupId, Image, Log, Move, Options, State, disk};
 use fila_replication::{META_GROUP, Machine, Replica, format::entry};
 
 use crate::{
+    clock::system_time,
     format,
     queue::QueueMachine,
     registry::{Change, Registry},
@@ -32,6 +33,9 @@ const ORIGINALS: &str = "originals-";
 /// them out after the backup, or in what was lost, and an id must not come to mean another message.
 const SKIPPED_MESSAGES: u64 = 1_000_000_000_000;
 const SKIPPED_QUEUES: u64 = 1_000_000;
+/// It also skips this many messages, and one queue, for each millisecond since the last write. An
+/// earlier restore of the same backup may have given those out.
+const MESSAGES_PER_MILLI: u64 = 1000;
 
 /// What a new data directory holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,12 +107,14 @@ impl Staging {
             queues: registry.machine.queues().len() as u64,
             messages: messages.map(|side| side.len()).sum(),
         };
+        let times = queues.values().map(|queue| queue.machine.ledger.image().time);
+        let age = system_time().saturating_sub(times.max().unwrap_or(0));
         for ledger in queues.values_mut().map(|queue| &mut queue.machine.ledger) {
             let mut image = ledger.image().clone();
-            image.last_seq += SKIPPED_MESSAGES;
+            image.last_seq += SKIPPED_MESSAGES + age * MESSAGES_PER_MILLI;
             *ledger = Ledger::restore(image);
         }
-        let numbered = Change::Numbered(registry.machine.next_number() - 1 + SKIPPED_QUEUES);
+        let numbered = Change::Numbered(registry.machine.next_number() - 1 + SKIPPED_QUEUES + age);
         registry.machine.apply(0, &entry::encode(format::CHANGE, &numbered), 0)?;
         // The directory is a new cluster of one, whatever the groups were part of before.
         let member = log.incarnation();

@@ -197,6 +197,25 @@ async fn a_damaged_backup_or_a_used_directory_is_refused() {
     assert_eq!(held(&copy.start()).await, Vec::from_iter(0..1000));
 }
 
+#[tokio::test]
+async fn two_restores_of_one_backup_give_out_different_ids() {
+    let (broker, _) = start(default()).await;
+    fill(&client(&broker).await, 0..1).await;
+    let (file, mut ids) = (backup(&broker), Vec::new());
+    for _ in 0..2 {
+        let copy = default();
+        restore(&file, &copy).success();
+        let copy = copy.start();
+        let client = client(&copy).await;
+        client.admin().create_queue("new", QueueSettings::new()).await.unwrap();
+        for queue in [QUEUE, "new"] {
+            let id = client.enqueue(queue, "x").await.unwrap().id;
+            assert!(!ids.contains(&id), "{id} was given out before");
+            ids.push(id);
+        }
+    }
+}
+
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
 }

@@ -9,7 +9,7 @@ use felix_fila::fila::{EnqueueError, NewMessage};
 
 use super::{CLIENTS, Shared, payload};
 use crate::history::{Event, Outcome};
-use crate::queues::{ORDERED, Queue};
+use crate::queues::{MOVING, ORDERED, Queue};
 
 pub(super) async fn run(shared: Arc<Shared>, queue: &'static Queue, pace: u64, mut rng: Rng) {
     let mut ticks = tokio::time::interval(Duration::from_millis(100));
@@ -22,7 +22,10 @@ pub(super) async fn run(shared: Arc<Shared>, queue: &'static Queue, pace: u64, m
             let key = format!("{client}-{}", rng.usize(..queue.keys));
             let mut message = NewMessage::new(payload::of(number)).fairness_key(key);
             match rng.u8(..50) {
-                0 => message = message.delay(Duration::from_millis(rng.u64(..1000))),
+                // A delay past the TTL would be refused.
+                0 if queue.name != MOVING => {
+                    message = message.delay(Duration::from_millis(rng.u64(..1000)))
+                }
                 1 if queue.name != ORDERED => {
                     message = message.idempotency_key(number.to_string());
                     repeats.push((number, message.clone()));
