@@ -32,19 +32,6 @@ async fn compacted() -> (Broker, PathBuf, Vec<u64>) {
     (broker, dir, (0..2000).step_by(20).chain(2000..3000).collect())
 }
 
-/// The file of this kind that holds message `n`.
-fn file_with(dir: &Path, suffix: &str, n: u64) -> PathBuf {
-    let holds = |path: &PathBuf| find(&fs::read(path).unwrap(), n).is_some();
-    named(dir, suffix).into_iter().find(holds).unwrap()
-}
-
-fn flip(path: &Path, n: u64) {
-    edit(path, |bytes| {
-        let at = find(bytes, n).unwrap();
-        bytes[at + 100] ^= 4;
-    });
-}
-
 /// Damages the batch of message `n` outside its messages: the length of that one's blob.
 fn flip_command(path: &Path, n: u64) {
     edit(path, |bytes| {
@@ -187,7 +174,7 @@ async fn a_missing_or_truncated_segment_costs_only_its_own_messages() {
         [(".log", 2500, 0), (".log", 2500, 1), (".cold", 0, 0), (".cold", 0, 1)]
     {
         replace(&dir, &sound);
-        let file = file_with(&dir, suffix, n);
+        let file = file_with(&dir, suffix, n).unwrap();
         let bytes = fs::read(&file).unwrap();
         let kept = bytes.len() / 2 * keep;
         match kept {
@@ -209,7 +196,7 @@ async fn a_missing_or_truncated_segment_costs_only_its_own_messages() {
 #[tokio::test]
 async fn a_repair_finds_damage_under_a_checkpoint() {
     let (mut broker, dir, mut all) = compacted().await;
-    flip(&file_with(&dir, ".cold", 20), 20);
+    flip(&file_with(&dir, ".cold", 20).unwrap(), 20);
     assert!(repair(&mut broker).contains("message 1-21 is lost"));
     all.retain(|n| *n != 20);
     assert_eq!(held(&broker).await, all);
@@ -218,7 +205,7 @@ async fn a_repair_finds_damage_under_a_checkpoint() {
 #[tokio::test]
 async fn the_scrub_finds_a_damaged_message_that_nobody_reads() {
     let (mut broker, dir, _) = compacted().await;
-    flip(&file_with(&dir, ".cold", 20), 20);
+    flip(&file_with(&dir, ".cold", 20).unwrap(), 20);
     broker.restart();
     let lost = || metric(&broker.get("/metrics").1, "fila_storage_messages_lost_total");
     eventually(async || lost().filter(|count| *count == 1.0)).await;

@@ -139,6 +139,19 @@ pub(crate) fn find(bytes: &[u8], n: u64) -> Option<usize> {
     bytes.windows(start.len()).position(|window| window == start.as_bytes())
 }
 
+/// The file of this kind that holds message `n`.
+pub(crate) fn file_with(dir: &Path, suffix: &str, n: u64) -> Option<PathBuf> {
+    named(dir, suffix).into_iter().find(|path| find(&fs::read(path).unwrap(), n).is_some())
+}
+
+/// Flips a bit in the payload of message `n`.
+pub(crate) fn flip(path: &Path, n: u64) {
+    edit(path, |bytes| {
+        let at = find(bytes, n).unwrap();
+        bytes[at + 100] ^= 4;
+    });
+}
+
 /// Checks that the stopped broker refuses to start and changes nothing, and gives its error.
 pub(crate) fn refusal(broker: &Broker) -> String {
     let dir = broker.setup().data_dir();

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use super::*;
-use crate::storage_support::{self as storage, edit, files, find, held, named};
+use crate::storage_support::{self as storage, edit, file_with, files, find, flip, held, named};
 
 /// Three nodes that were killed when each had messages 0 to 39 in its log.
 async fn killed() -> Cluster {
@@ -22,15 +22,7 @@ async fn killed() -> Cluster {
 }
 
 fn segment_with(cluster: &mut Cluster, id: u64, n: u64) -> Option<PathBuf> {
-    let has_it = |path: &PathBuf| find(&fs::read(path).unwrap(), n).is_some();
-    named(&cluster.node(id).setup().data_dir(), ".log").into_iter().find(has_it)
-}
-
-fn flip(cluster: &mut Cluster, id: u64, n: u64) {
-    edit(&segment_with(cluster, id, n).unwrap(), |bytes| {
-        let at = find(bytes, n).unwrap();
-        bytes[at + 100] ^= 1;
-    });
+    file_with(&cluster.node(id).setup().data_dir(), ".log", n)
 }
 
 /// Starts these nodes, and requires all the messages of them with nothing set aside.
@@ -46,8 +38,8 @@ async fn heal(cluster: &mut Cluster, ids: &[u64]) {
 #[tokio::test(flavor = "multi_thread")]
 async fn two_nodes_with_different_damage_heal_each_other_without_the_third() {
     let mut cluster = killed().await;
-    flip(&mut cluster, 2, 5);
-    flip(&mut cluster, 3, 25);
+    flip(&segment_with(&mut cluster, 2, 5).unwrap(), 5);
+    flip(&segment_with(&mut cluster, 3, 25).unwrap(), 25);
     heal(&mut cluster, &[2, 3]).await;
     let mut cluster = recover(cluster, 3).await;
     assert_eq!(held(cluster.node(3)).await, Vec::from_iter(0..40));
