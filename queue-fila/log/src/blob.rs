@@ -24,6 +24,14 @@ pub fn content(mut blob: Bytes) -> Option<Bytes> {
     (crc32fast::hash(&blob) == checksum).then_some(blob)
 }
 
+/// Whether a damaged blob still has either this `content` or its checksum.
+pub(crate) fn was(damaged: &[u8], content: &[u8]) -> bool {
+    damaged.split_first_chunk::<OVERHEAD>().is_some_and(|(checksum, left)| {
+        left.len() == content.len()
+            && (left == content || u32::from_le_bytes(*checksum) == crc32fast::hash(content))
+    })
+}
+
 /// The checksum that `data` would have if each of its `blobs` matched its own.
 pub(crate) fn checksum_if_intact(data: &[u8], blobs: &[Range<usize>]) -> Option<u32> {
     let (mut hasher, mut done) = (Hasher::new(), 0);
@@ -36,4 +44,21 @@ pub(crate) fn checksum_if_intact(data: &[u8], blobs: &[Range<usize>]) -> Option<
     }
     hasher.update(&data[done..]);
     Some(hasher.finalize())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blob_with_any_bit_flipped_tells_its_content_from_another() {
+        let mut whole = BytesMut::new();
+        put(&mut whole, |out| out.put_slice(b"message"));
+        for bit in 0..whole.len() * 8 {
+            let mut damaged = whole.to_vec();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(was(&damaged, b"message") && !was(&damaged, b"another"), "{bit}");
+        }
+        assert!(!was(&vec![0; whole.len()], b"message"));
+    }
 }

@@ -1,6 +1,9 @@
 //! What a group replicates.
 
-use std::io::{self, Read, Write};
+use std::{
+    io::{self, Read, Write},
+    ops::Range,
+};
 
 use bytes::Bytes;
 use fila_log::Location;
@@ -24,6 +27,11 @@ pub trait Machine: Send + 'static {
 
     /// Up to `most` of its blobs, in order of key from `first` on.
     fn blobs_from(&self, _first: u64, _most: usize) -> Vec<(u64, Location)> {
+        Vec::new()
+    }
+
+    /// The blobs that applying an entry would add, each by its key and its place in `data`.
+    fn blobs_in(&self, _data: &Bytes) -> Vec<(u64, Range<usize>)> {
         Vec::new()
     }
 }

@@ -108,14 +108,19 @@ pub(crate) fn decode(data: &Bytes, at: u64) -> Decoded<(u64, Batch<Body>)> {
 
 /// Where the messages' contents are in an entry, if it can be read as a batch.
 pub fn find_blobs(entry: &Bytes) -> Vec<Range<usize>> {
+    blobs(entry).map(|(_, place)| place).collect()
+}
+
+/// The same, each with its message's number.
+pub(crate) fn blobs(entry: &Bytes) -> impl Iterator<Item = (Seq, Range<usize>)> {
     let blob = |command| match command {
-        Command::Enqueue(_, Submission { body: Body { at, len }, .. }) => {
-            Some(at as usize..at as usize + len as usize)
+        Command::Enqueue(seq, Submission { body: Body { at, len }, .. }) => {
+            Some((seq, at as usize..at as usize + len as usize))
         }
         _ => None,
     };
     let commands = decode(entry, 0).map(|(_, batch)| batch.commands);
-    commands.into_iter().flatten().filter_map(blob).collect()
+    commands.into_iter().flatten().filter_map(blob)
 }
 
 /// The new messages in an entry that fails its checksum, with the numbers they claim.

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Read, Write},
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -65,6 +66,10 @@ impl Machine for QueueMachine {
         blobs.sort_unstable();
         blobs.truncate(most);
         blobs
+    }
+
+    fn blobs_in(&self, data: &Bytes) -> Vec<(u64, Range<usize>)> {
+        batch::blobs(data).collect()
     }
 
     fn capture(&mut self) -> Box<dyn View> {

@@ -118,6 +118,11 @@ impl Log {
         self.shared.mend_blobs(blobs)
     }
 
+    /// Whether what is left of a damaged blob shows that it had this `content`.
+    pub fn was(&self, damaged: Location, content: &[u8]) -> bool {
+        self.shared.read_raw(damaged).is_ok_and(|left| crate::blob::was(&left, content))
+    }
+
     /// Whether an entry has blobs, going by [`Options::find_blobs`].
     pub fn has_blobs(&self, entry: &Bytes) -> bool {
         !(self.shared.options.find_blobs)(entry).is_empty()

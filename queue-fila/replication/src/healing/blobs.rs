@@ -82,6 +82,12 @@ async fn heal_some(
                 Held::Blob(_) if !is_lost(&content) => {
                     copies.extend(damaged.remove(&key).map(|location| (location, content)));
                 }
+                Held::Unapplied(_) => {
+                    let (log, location, copy) = (storage.log.clone(), damaged[&key], content.clone());
+                    if storage.executor.spawn(move || log.was(location, &copy)).await? {
+                        copies.extend(damaged.remove(&key).map(|location| (location, content)));
+                    }
+                }
                 Held::Blob(_) | Held::Damaged => *also_damaged.entry(key).or_default() += 1,
                 _ => {}
             }

@@ -1,17 +1,18 @@
 //! Asking a peer for entries or blobs, and its answer: JSON, and behind it the bytes.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use felix_fila_wire::{
     codec::{Put, Reader},
     fila::{Code, WireError},
 };
-use fila_log::EntryId;
+use fila_log::{EntryId, blob};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     groups::Groups,
+    raft::Consensus,
     transport::{Call, Mesh, Peer, Wanted, encode},
 };
 
@@ -27,6 +28,9 @@ pub(super) enum Held {
     Entry(u64, u64, u64, usize),
     /// A blob of this length.
     Blob(usize),
+    /// The same from an entry that it has not applied. If that was never committed, the key may
+    /// since have been given to another blob.
+    Unapplied(usize),
     Damaged,
     Absent,
     /// It has applied an entry that rules this one out for good.
@@ -48,7 +52,10 @@ pub(super) async fn ask(
         let all: Vec<Held> = serde_json::from_slice(reader.slice().ok()?).ok()?;
         let mut data = reader.rest();
         let with_bytes = |held| {
-            let len = if let Held::Entry(.., len) | Held::Blob(len) = held { len } else { 0 };
+            let len = match held {
+                Held::Entry(.., len) | Held::Blob(len) | Held::Unapplied(len) => len,
+                _ => 0,
+            };
             (len <= data.len()).then(|| (held, data.split_to(len)))
         };
         all.into_iter().map(with_bytes).collect()
@@ -113,17 +120,41 @@ fn blobs(groups: &Groups, id: u64, keys: &[u64]) -> Vec<(Held, Bytes)> {
     let Some(group) = groups.get(id) else { return Vec::new() };
     let (storage, mut bytes) = (&groups.storage, 0);
     let _pin = storage.log.pin();
+    let mut unapplied = unapplied_blobs(&group, keys);
     let find = |key: &u64| {
         let found = match group.blob(*key).map(|location| storage.log.read(location)) {
             Some(Ok(content)) => (Held::Blob(content.len()), content),
             Some(Err(error)) if storage.report_blob(id, *key, &error) => {
                 (Held::Damaged, Bytes::new())
             }
-            _ => (Held::Absent, Bytes::new()),
+            _ => match unapplied.remove(key) {
+                Some(content) => (Held::Unapplied(content.len()), content),
+                None => (Held::Absent, Bytes::new()),
+            },
         };
         let before = bytes;
         bytes += found.1.len();
         (before < BYTES).then_some(found)
     };
     keys.iter().take(BLOBS).map_while(find).collect()
+}
+
+/// About an answer's worth of the blobs with these `keys` that a damaged group has only in its log.
+/// It may be waiting for the asker's state, which cannot be sent while one of them is damaged there.
+fn unapplied_blobs(group: &Consensus, keys: &[u64]) -> BTreeMap<u64, Bytes> {
+    let (mut found, mut bytes) = (BTreeMap::new(), 0);
+    let Some(last) = group.log.last().filter(|_| group.is_damaged()) else { return found };
+    let first = group.replica.lock().applied().map_or(0, |applied| applied.index + 1);
+    let intact = (first..=last.index).filter_map(|at| group.log.entries(at..at + 1, 0).ok()?.pop());
+    for entry in intact {
+        let blobs = group.replica.lock().machine.blobs_in(&entry.data);
+        for (key, place) in blobs.into_iter().filter(|(key, _)| keys.contains(key)) {
+            bytes += place.len();
+            found.extend(blob::content(entry.data.slice(place)).map(|content| (key, content)));
+        }
+        if bytes >= BYTES {
+            break;
+        }
+    }
+    found
 }
