@@ -92,11 +92,11 @@ pub fn start(settings: Settings, handles: Handles) -> Result<Started, Error> {
     };
     let operations = Operations {
         publish: Arc::new(Publish::new(hub.clone(), cluster.clone(), ingress, fanout)),
-        subscribe: Arc::new(Subscribe::new(hub.clone(), cluster.clone(), lanes, clock)),
+        subscribe: Arc::new(Subscribe::new(hub.clone(), cluster.clone(), lanes.clone(), clock)),
         cache: Arc::new(Cache::new(settings.cache, shards.clone(), cluster, clock)),
         store: Arc::new(Store::new(local.clone(), cluster_store)),
         stats: Arc::new(stats),
     };
     let rebalancer = Rebalancer { hub: hub.clone(), cache: shards.clone(), store: local };
-    Ok(Started { operations, rebalancer, sweeper: Sweeper { hub, cache: shards, clock } })
+    Ok(Started { operations, rebalancer, sweeper: Sweeper { hub, lanes, cache: shards, clock } })
 }

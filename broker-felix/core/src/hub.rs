@@ -154,6 +154,11 @@ impl Hub {
         self.handovers.load(Relaxed)
     }
 
+    /// Whether subscribers hold so much more than they may that those who stall must give it up.
+    pub fn is_overrun(&self) -> bool {
+        self.shared.is_over_by(1)
+    }
+
     /// Forgets surplus idle streams, and makes room for replay at the cost of the quietest
     /// rings. Streams with a replay rule go last. Call it every second or so, with any clock that
     /// does not go back.

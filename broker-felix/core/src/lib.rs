@@ -77,7 +77,14 @@ impl Shared {
 
     /// Whether subscribers together hold more than they may.
     fn is_short_of_memory(&self) -> bool {
+        self.is_over_by(0)
+    }
+
+    /// Whether they hold more than that by so many of the `steps` that [`limits::OVERRUN_BYTES`]
+    /// describes.
+    fn is_over_by(&self, steps: usize) -> bool {
         let held = self.frame_bytes.load(Relaxed).saturating_sub(self.ring_bytes.load(Relaxed));
-        held > self.limits.subscriber_total_bytes
+        let total = self.limits.subscriber_total_bytes;
+        held.saturating_sub(total) > steps.saturating_mul(limits::OVERRUN_BYTES.max(total / 4))
     }
 }

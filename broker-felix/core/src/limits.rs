@@ -7,6 +7,11 @@ use felix_fila_wire::felix::control::Pacing;
 /// do not pay for those who do not.
 pub(crate) const RESERVED_QUEUE_BYTES: usize = 256 * 1024;
 
+/// Those reserves, and the frame by which each queue may overrun, add up. Once they come to this, or
+/// to a quarter of `subscriber_total_bytes` if that is more, subscribers that have stalled lose what
+/// waits for them. At twice as much, only small frames are taken, and only into empty queues.
+pub(crate) const OVERRUN_BYTES: usize = 32 << 20;
+
 /// The least and the most runs of events that a pattern subscription can be resumed within. Between
 /// them, it is as many as its client has not confirmed. An earlier position resumes after a gap.
 pub(crate) const UNCONFIRMED_RUNS: (usize, usize) = (64, 32 * 1024);

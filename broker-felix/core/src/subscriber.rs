@@ -49,6 +49,8 @@ struct State {
     ended: bool,
     moved: bool,
     delivered: u64,
+    /// What `delivered` was at the last call of `shed_if_stalled`.
+    delivered_before: Option<u64>,
     dropped: u64,
     writer: Option<Waker>,
     publishers: Waiters,
@@ -90,6 +92,7 @@ impl Subscriber {
             ended: false,
             moved: false,
             delivered: 0,
+            delivered_before: None,
             dropped: 0,
             writer: None,
             publishers: Waiters::default(),
@@ -204,6 +207,19 @@ impl Subscriber {
         });
     }
 
+    /// Turns what waits for it into gaps, as far as the policy allows, if it has taken nothing since
+    /// the last call. Call it every second or so while the hub [is overrun](crate::Hub::is_overrun).
+    pub fn shed_if_stalled(&self) {
+        self.change(|state| {
+            if state.delivered_before.replace(state.delivered) == Some(state.delivered) {
+                let stages = [&mut state.replay, &mut state.queue, &mut state.lane];
+                let dropped: u64 = stages.into_iter().map(Backlog::shed).sum();
+                state.dropped += dropped;
+                self.shared.dropped_at_queue.fetch_add(dropped, Relaxed);
+            }
+        });
+    }
+
     /// Its counts. The connection and the lane are left for the caller.
     pub fn stats(&self) -> SubscriberStats {
         let state = self.state.lock();
@@ -278,7 +294,14 @@ impl Subscriber {
             let (was_behind, bytes) = (state.queue.is_behind(), weight(frame.events()));
             self.fit(state, short);
             let policy = frame.policy_or(self.shared.limits.queue_policy);
-            let dropped = state.queue.offer(frame, policy);
+            let adds_up = bytes > RESERVED_QUEUE_BYTES || state.queue.events() > 0;
+            let dropped =
+                if short && adds_up && policy != Policy::Block && self.shared.is_over_by(2) {
+                    state.queue.push_gap(frame.events().into());
+                    frame.events().records.count() as u64
+                } else {
+                    state.queue.offer(frame, policy)
+                };
             if !was_behind && state.queue.is_behind() {
                 state.pacer.fall_behind(now, bytes);
             }
@@ -293,7 +316,8 @@ impl Subscriber {
         self.change(|state| {
             overrun.into_iter().for_each(|gap| state.replay.push_gap(gap));
             for frame in frames {
-                state.replay.offer(frame, Policy::Block);
+                let policy = frame.policy_or(self.shared.limits.queue_policy);
+                state.replay.offer(frame, policy);
             }
         });
     }

@@ -17,12 +17,18 @@ pub struct EventJson<'a> {
     #[schemars(with = "BTreeMap<String, String>")]
     headers: serde_json::Value,
     #[serde(flatten)]
-    payload: json::Payload<'a>,
+    #[schemars(with = "json::Payload")]
+    payload: Option<json::Payload<'a>>,
 }
 
 impl<'a> EventJson<'a> {
     pub fn new(stream: &'a str, at: Position, headers: &Headers, payload: &'a [u8]) -> Self {
-        let (headers, payload) = (json::object(headers.iter()), json::Payload(payload));
-        Self { stream, epoch: at.epoch, seq: at.seq, headers, payload }
+        Self { payload: Some(json::Payload(payload)), ..Self::without_payload(stream, at, headers) }
+    }
+
+    /// For a writer that adds the payload itself.
+    pub fn without_payload(stream: &'a str, at: Position, headers: &Headers) -> Self {
+        let headers = json::object(headers.iter());
+        Self { stream, epoch: at.epoch, seq: at.seq, headers, payload: None }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Streams that a client may open on a publish or cache connection, besides the control stream.
-/// QUIC makes it wait for more. Each holds at most one frame that no budget has admitted.
+/// QUIC makes it wait for more. Each holds at most one frame of 16 KiB that no budget has admitted.
 pub(crate) const REQUEST_STREAMS: usize = felix_fila_wire::felix::control::MAX_REQUEST_STREAMS;
 
 /// How long a new connection has for its handshake and hello before it is closed.
@@ -26,11 +26,20 @@ pub(crate) const PUBLISH_WINDOW: (u64, u64) = (64 * 1024, 16 * 1024 * 1024);
 /// Unsent replies on one stream, past which its requests are left unread.
 pub(crate) const REPLY_BACKLOG_BYTES: usize = 256 * 1024;
 
-/// How long a publish of `len` bytes may take to arrive while it holds budget: 10 s, and 1 s for
-/// each 256 KiB. Then its stream is ended.
-pub(crate) fn frame_timeout(len: usize) -> Duration {
-    Duration::from_secs(10 + len as u64 / (256 * 1024))
-}
+/// The smallest that a stream's window is made to fit the memory limit.
+pub(crate) const LEAST_WINDOW: u64 = 16 * 1024;
+
+/// How long a large frame may go without progress as it arrives. Then its stream is ended.
+pub(crate) const FRAME_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The same for a large reply that is being sent.
+pub(crate) const REPLY_PATIENCE: Duration = Duration::from_secs(60);
+
+/// How long `auth_keys_file` may be unusable. Then its keys are refused.
+pub(crate) const KEY_FILE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// How long a client with an unknown key waits for the broker to fetch its cluster's latest keys.
+pub(crate) const NEW_KEY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long a shutdown waits for admitted events to reach subscribers. The rest are dropped.
 pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -75,7 +84,7 @@ pub(crate) const PEER_ADDRESSES: usize = 4;
 /// The longest answer of another broker: room for a welcome that lists the largest cluster.
 pub(crate) const PEER_REPLY_BYTES: usize = 256 * 1024;
 
-/// The least time between syncs, however many clients say that there is a newer view.
+/// The least time between syncs, or readings of the key file, however many clients ask for one.
 pub(crate) const SYNC_SPACING: Duration = Duration::from_millis(50);
 
 /// The longest answer of the control plane. A longer one fails the sync.
@@ -93,10 +102,6 @@ pub(crate) const SSE_WRITE_BYTES: usize = 16 * 1024;
 
 /// How long an HTTP subscription may be quiet before it is sent a comment.
 pub(crate) const SSE_KEEP_ALIVE: Duration = Duration::from_secs(15);
-
-/// How long an HTTP subscriber may take nothing before it is cut off. TCP would wait for a dead one
-/// far longer, and under `block` its publishers with it.
-pub(crate) const SSE_STALL: Duration = Duration::from_secs(60);
 
 /// The queue of an HTTP subscription in a cluster. Past it, the stream's policy applies.
 pub(crate) const RELAY_QUEUE_BYTES: usize = 1024 * 1024;

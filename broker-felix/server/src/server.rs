@@ -8,9 +8,10 @@ use felix_broker::cluster::Cluster;
 use felix_broker::meters::Meters;
 use felix_broker::{Handles, Shutdown, Started};
 use felix_fila_auth::{LoopbackOnly, PendingPeers};
-use felix_fila_http::Site;
+use felix_fila_http::{Memory, Site};
 use felix_fila_quic::Transport;
 use felix_fila_telemetry::{Export, Readiness};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::{self, Keys};
@@ -42,11 +43,13 @@ pub fn check(config: &Config) -> Result<(), Error> {
     Keys::load(config).map(drop)
 }
 
-/// Runs a broker until `stop`, then delivers what it has admitted and returns.
+/// Runs a broker until `stop`, then delivers what it has admitted and returns. At each of the
+/// `reloads` it reads its bootstrap key again.
 pub async fn serve(
     config: Config,
     transport: Transport,
     listeners: Listeners,
+    reloads: watch::Receiver<()>,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     config.validate()?;
@@ -59,7 +62,8 @@ pub async fn serve(
 
     let threads = Threads::start(&config, &transport)?;
     let plane = ControlPlane::new(&config, quic_addr.port())?;
-    let keys = Keys::load(&config)?;
+    let (keys, limit) = (Arc::new(Keys::load(&config)?), config.memory());
+    let memory = Memory::new(limit.buffers());
     let (meters, shutdown) = (Arc::new(Meters::new(!config.disable_timings)), Shutdown::default());
     let cluster = Cluster::new(plane.as_ref().map(ControlPlane::membership), meters.clone());
     let handles = Handles {
@@ -87,26 +91,33 @@ pub async fn serve(
     let probes = felix_fila_telemetry::router_with(readiness.clone(), refresh.clone());
     let probes = readiness::with_cluster(probes, cluster.clone());
 
-    let sessions = access::Sessions::new(keys.ring.clone(), cluster.clone(), meters.clone());
+    let sessions = access::Sessions::new(keys.clone(), cluster.clone(), meters.clone());
     let site = api.as_ref().map(|_| {
         let relay = http::Relay::new(&config, quic_addr.port(), cluster.clone())?;
         let routes = http::routes(&operations, sessions.clone(), relay, &shutdown, meters.clone());
-        http::site(&config, routes, &tls, &probes)
+        http::site(&config, routes, &tls, memory.clone(), &probes)
     });
     let site = site.transpose()?;
     let export = Export::start(config.export(), refresh)?;
     operations.publish.trace_with(export.tracer());
-    let endpoints =
-        quic::Endpoints::bind(&config, &transport, &tls, &identity, listeners.quic, &threads.io)?;
+    let endpoints = quic::Endpoints::bind(
+        config.clone(),
+        transport,
+        &tls,
+        &identity,
+        listeners.quic,
+        &threads.io,
+    )?;
     let handshake = quic::Handshake::new(config.clone(), quic_addr, sessions, meters.clone());
     let connections = quic::Connections {
         config: config.clone(),
         operations,
         cluster,
         meters,
+        memory,
         shutdown: shutdown.clone(),
     };
-    let listener = quic::Listener::new(endpoints, pending_peers, handshake, connections);
+    let listener = quic::Listener::new(endpoints, pending_peers, handshake, connections, limit);
 
     announce_exposure(&config, quic_addr);
     let stopped = CancellationToken::new();
@@ -131,6 +142,7 @@ pub async fn serve(
             () = threads::free_memory(&sweeper) => {}
             () = tls.watch() => {}
             () = keys.watch() => {}
+            () = keys.reload(&config, reloads) => {}
             () = serving => {}
         }
         listener.drain().await;

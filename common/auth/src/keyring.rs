@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use crate::key::{ANONYMOUS, BOOTSTRAP};
 use crate::session::Held;
-use crate::{Credential, Digest, Grant, Key, MasterKey, Session, audit, secret};
+use crate::{Credential, Digest, Grant, Invalid, Key, MasterKey, Session, audit, secret};
 
 /// The keys in force. Clones share them.
 #[derive(Debug, Clone)]
@@ -19,13 +19,14 @@ pub struct Keyring(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     enabled: bool,
-    bootstrap: Option<Digest>,
+    /// What everyone has while auth is off.
     superadmin: watch::Sender<Held>,
     keys: RwLock<Keys>,
 }
 
 #[derive(Debug, Default)]
 struct Keys {
+    bootstrap: Option<(Digest, watch::Sender<Held>)>,
     by_id: HashMap<String, Live>,
     /// From a certificate's name to its key's id.
     by_subject: HashMap<String, String>,
@@ -57,17 +58,39 @@ pub enum Unauthenticated {
 impl Keyring {
     /// Auth is off: everyone is a superadmin, whatever they present.
     pub fn disabled() -> Self {
-        Self::with(false, None)
+        Self::with(false)
     }
 
     /// Auth is on. Until [`replace`](Self::replace), only `bootstrap` gets in, as a superadmin.
     pub fn new(bootstrap: Option<&Secret>) -> Self {
-        Self::with(true, bootstrap.map(|secret| Digest::of(secret.expose().trim())))
+        let keyring = Self::with(true);
+        keyring.set_bootstrap(bootstrap);
+        keyring
     }
 
-    fn with(enabled: bool, bootstrap: Option<Digest>) -> Self {
+    fn with(enabled: bool) -> Self {
         let superadmin = watch::Sender::new(Some(Grant::everything()));
-        Self(Arc::new(Shared { enabled, bootstrap, superadmin, keys: RwLock::default() }))
+        Self(Arc::new(Shared { enabled, superadmin, keys: RwLock::default() }))
+    }
+
+    /// Takes the bootstrap key as it has been `read` again. One that cannot be read is withdrawn,
+    /// since deleting its file is how it is meant to go.
+    pub fn reload_bootstrap(&self, read: Result<Option<Secret>, Invalid>) {
+        match &read {
+            Ok(_) => tracing::info!("reloading certificates and keys"),
+            Err(error) => tracing::warn!(%error, "withdrawing the bootstrap key"),
+        }
+        self.set_bootstrap(read.ok().flatten().as_ref());
+    }
+
+    /// Makes `secret` the bootstrap key. If that was another, its sessions are revoked.
+    fn set_bootstrap(&self, secret: Option<&Secret>) {
+        let digest = secret.map(|secret| Digest::of(secret.expose().trim()));
+        let bootstrap = &mut self.0.keys.write().bootstrap;
+        if bootstrap.as_ref().map(|(old, _)| old) != digest.as_ref() {
+            let new = digest.map(|digest| (digest, watch::Sender::new(Some(Grant::everything()))));
+            std::mem::replace(bootstrap, new).inspect(|(_, held)| _ = held.send_replace(None));
+        }
     }
 
     /// Whether auth is on.
@@ -83,7 +106,7 @@ impl Keyring {
             Credential::Certificate(_) => certificates,
             Credential::Sqs(_) => false,
         };
-        !self.0.enabled || self.0.bootstrap.is_some() || keys.by_id.values().any(is_usable)
+        !self.0.enabled || keys.bootstrap.is_some() || keys.by_id.values().any(is_usable)
     }
 
     /// Whether a key in force is for one of a client certificate's `names`.
@@ -92,11 +115,22 @@ impl Keyring {
         names.iter().any(|name| keys.by_subject.contains_key(name))
     }
 
+    /// Whether these credentials could be those of a key that is newer than this keyring.
+    pub fn may_lack(&self, api_key: Option<&str>, certificate_names: &[String]) -> bool {
+        self.0.enabled
+            && match api_key.map(str::trim).filter(|secret| !secret.is_empty()) {
+                Some(secret) => secret::id_of(secret)
+                    .is_some_and(|id| !self.0.keys.read().by_id.contains_key(id)),
+                None => !certificate_names.is_empty() && !self.knows_certificate(certificate_names),
+            }
+    }
+
     /// Puts `keys` in force in place of those that were. When this returns, every session
     /// answers by them, and those of a key that is gone or has a new credential are revoked.
     pub fn replace(&self, keys: impl IntoIterator<Item = Key>) {
         let mut current = self.0.keys.write();
-        let mut old = std::mem::take(&mut *current).by_id;
+        let mut old = std::mem::take(&mut current.by_id);
+        current.by_subject.clear();
         for Key { id, credential, grants, .. } in keys {
             if current.by_id.contains_key(&id) {
                 continue;
@@ -148,9 +182,8 @@ impl Keyring {
         certificate_names: &[String],
         peer: SocketAddr,
     ) -> Result<Session, Unauthenticated> {
-        let superadmin = |id| Ok(Session::new(id, peer, self.0.superadmin.subscribe()));
         if !self.0.enabled {
-            return superadmin(ANONYMOUS);
+            return Ok(Session::new(ANONYMOUS, peer, self.0.superadmin.subscribe()));
         }
         let keys = self.0.keys.read();
         let refuse = |id: Option<&str>, why| {
@@ -159,8 +192,8 @@ impl Keyring {
         };
         if let Some(secret) = api_key.map(str::trim).filter(|secret| !secret.is_empty()) {
             let digest = Digest::of(secret);
-            if self.0.bootstrap.as_ref() == Some(&digest) {
-                return superadmin(BOOTSTRAP);
+            if let Some((_, held)) = keys.bootstrap.as_ref().filter(|(own, _)| *own == digest) {
+                return Ok(Session::new(BOOTSTRAP, peer, held.subscribe()));
             }
             // Only the id of a real key is logged: anything else may be someone's secret.
             return match secret::id_of(secret).and_then(|id| keys.by_id.get_key_value(id)) {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,11 +63,7 @@ impl PendingPeers {
 
     /// Gives a slot to a peer at `ip`.
     pub fn enter(&self, ip: IpAddr) -> Slot {
-        let source = match ip.to_canonical() {
-            // One host commonly has a whole /64.
-            IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
-            ip => ip,
-        };
+        let source = felix_fila_admission::client_of(ip);
         let mut slots = self.slots.lock();
         if slots.taken >= self.capacity {
             slots.evict();

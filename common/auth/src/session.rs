@@ -49,6 +49,11 @@ impl Session {
         &self.key_id
     }
 
+    /// Where it is connected from.
+    pub fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
     /// Whether it has `kind` of access to `name`. This logs nothing: it is for filtering a list.
     pub fn allows(&self, kind: Kind, name: impl AsRef<[u8]>) -> bool {
         self.holds(|grant| grant.allows(kind, &name))

@@ -225,6 +225,12 @@ impl<F: AsRef<Events>> Backlog<F> {
         }
     }
 
+    /// Turns batches into gaps, from the oldest up to one that may not be dropped. Returns how many
+    /// events that dropped.
+    pub fn shed(&mut self) -> u64 {
+        std::iter::repeat_with(|| self.drop_oldest()).take_while(|dropped| *dropped > 0).sum()
+    }
+
     /// Turns the oldest batch into gaps, unless it may not be dropped.
     fn drop_oldest(&mut self) -> u64 {
         let mut gaps = match self.entries.pop_front_if(|entry| matches!(entry, Entry::Gaps(_))) {

@@ -3,8 +3,12 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use crate::{OutputError, escape};
+
+/// How long a server that has failed waits for stderr to take the reason.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// Runs a client command on a single-threaded runtime, without waiting for whatever it left
 /// blocked on a pipe.
@@ -27,11 +31,27 @@ pub fn exit(outcome: anyhow::Result<()>) -> ExitCode {
     }
 }
 
+/// Passes on a server's `outcome`. After a failure the process ends soon, even if nobody reads
+/// stderr and the reason cannot be written.
+pub fn exit_soon(outcome: anyhow::Result<()>) -> anyhow::Result<()> {
+    outcome.inspect_err(|_| {
+        _ = std::thread::Builder::new().spawn(|| {
+            std::thread::sleep(LAST_WORDS);
+            std::process::exit(1);
+        });
+    })
+}
+
 /// Makes a panic on any thread end the process. A server with a dead task would look alive while
 /// part of it did nothing.
 pub fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
+        // The report blocks if nobody reads stderr.
+        _ = std::thread::Builder::new().spawn(|| {
+            std::thread::sleep(LAST_WORDS);
+            std::process::abort();
+        });
         report(panic);
         std::process::abort();
     }));

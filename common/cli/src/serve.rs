@@ -66,9 +66,7 @@ impl BindError {
 
 /// Binds the address that `key` gave, ready for `tokio::net::TcpListener::from_std`.
 pub fn bind_tcp(addr: SocketAddr, prefix: &str, key: &str) -> Result<TcpListener, BindError> {
-    TcpListener::bind(addr)
-        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
-        .map_err(|cause| BindError::new(addr, prefix, key, cause))
+    felix_fila_host::tcp::bind(addr).map_err(|cause| BindError::new(addr, prefix, key, cause))
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
-//! The signals that ask a process to stop.
+//! The signals that ask a process to stop, or to reload.
 
 use std::io;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 
 /// The shell's code for death by SIGINT.
 const INTERRUPTED: i32 = 130;
@@ -26,4 +27,15 @@ pub fn shutdown_signal() -> io::Result<impl Future<Output = ()> + Send + 'static
             _ = interrupt.recv() => {}
         }
     })
+}
+
+/// Each SIGHUP from now on, which no longer ends the process. Call it inside the runtime.
+pub fn reload_signal() -> io::Result<watch::Receiver<()>> {
+    let (mut hangup, (reload, reloads)) = (signal(SignalKind::hangup())?, watch::channel(()));
+    tokio::spawn(async move {
+        while hangup.recv().await.is_some() {
+            reload.send_replace(());
+        }
+    });
+    Ok(reloads)
 }

@@ -3,7 +3,8 @@
 use std::fmt::{Display, Write};
 
 use crate::error::one_line;
-use crate::{Error, Json, Key, Settings};
+use crate::layer::DEFAULT;
+use crate::{Env, Error, Json, Key, Settings, variable_name};
 
 /// What [`Loader::load`](crate::Loader::load) found.
 #[derive(Debug, Clone)]
@@ -14,6 +15,8 @@ pub struct Loaded<T> {
     pub warnings: Vec<String>,
     pub(crate) keys: Vec<Key>,
     pub(crate) sources: Vec<String>,
+    /// Further rows to show: a name, a value and its source.
+    pub(crate) others: Vec<(String, Json, String)>,
 }
 
 impl<T: Settings> Loaded<T> {
@@ -23,21 +26,68 @@ impl<T: Settings> Loaded<T> {
     ///
     /// If no such key is declared.
     pub fn source(&self, key: &str) -> &str {
-        let index = self.keys.iter().position(|declared| declared.name == key);
-        &self.sources[index.unwrap_or_else(|| panic!("no key is called {key}"))]
+        &self.sources[self.index(key)]
     }
 
     /// Whether the file or the environment gave `key` its value.
     pub fn is_set(&self, key: &str) -> bool {
-        self.source(key) != crate::layer::DEFAULT
+        !self.source(key).starts_with(DEFAULT)
+    }
+
+    /// Lowers the default of `key`, a number or a size, to `most`, to fit the memory that there is.
+    pub fn fit(&mut self, key: &str, most: usize) {
+        let index = self.index(key);
+        let is_over = self.config.fields()[index].measured() > Some(most as u128);
+        if is_over && !self.is_set(key) {
+            let source = format!("{DEFAULT}, lowered for the memory limit");
+            self.assign(key, &most.to_string(), source).expect("the key takes a number");
+        }
+    }
+
+    /// Gives `key` the value of `variable`, if nothing else has set it. This is for the standard
+    /// variables of other tools, so what `translate` refuses is only warned of.
+    pub fn fall_back(
+        &mut self,
+        key: &str,
+        (env, variable): (&Env, &str),
+        translate: impl FnOnce(&str) -> Result<String, String>,
+    ) {
+        let Some(text) = env.get(variable).filter(|_| !self.is_set(key)) else { return };
+        let taken = translate(text.to_string_lossy().trim()).and_then(|text| {
+            self.keys[self.index(key)].check(&text)?;
+            self.assign(key, &text, format!("env {variable}"))
+        });
+        self.warnings
+            .extend(taken.err().map(|why| one_line(&format!("{variable} is ignored: {why}"))));
+    }
+
+    fn assign(&mut self, key: &str, text: &str, source: String) -> Result<(), String> {
+        let index = self.index(key);
+        self.config.fields_mut()[index].assign(text)?;
+        self.sources[index] = source;
+        Ok(())
+    }
+
+    fn index(&self, key: &str) -> usize {
+        let index = self.keys.iter().position(|declared| declared.name == key);
+        index.unwrap_or_else(|| panic!("no key is called {key}"))
     }
 
     /// An error about `key` that says where it was set, for rules that span several keys.
     pub fn error(&self, key: &str, why: impl Display) -> Error {
-        match self.source(key).split_once(' ') {
+        match self.source(key).split_once(' ').filter(|_| self.is_set(key)) {
             Some((_, place)) => Error::new(format!("{place}: {key}: {why}")),
             None => Error::new(format!("{key}: {why}")),
         }
+    }
+
+    /// Has it also show `other` settings, which only the variables that start with `prefix` give.
+    #[must_use]
+    pub fn showing<U: Settings>(mut self, other: &Loaded<U>, prefix: &str) -> Self {
+        let row =
+            |(key, value, source): (_, _, &str)| (variable_name(prefix, key), value, source.into());
+        self.others.extend(other.rows().map(row));
+        self
     }
 
     /// One line for each key, with its value and source. Secrets are hidden.
@@ -63,5 +113,8 @@ impl<T: Settings> Loaded<T> {
     fn rows(&self) -> impl Iterator<Item = (&str, Json, &str)> {
         (self.keys.iter().zip(self.config.fields()).zip(&self.sources))
             .map(|((key, field), source)| (key.name(), field.shown(), source.as_str()))
+            .chain(
+                self.others.iter().map(|(name, value, source)| (&**name, value.clone(), &**source)),
+            )
     }
 }

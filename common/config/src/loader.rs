@@ -85,7 +85,7 @@ impl<'a> Loader<'a> {
                 .map_err(|why| Error::new(format!("{source}: {}: {why}", key.name)))?;
             sources.push(source);
         }
-        Ok(Loaded { config, warnings, keys, sources })
+        Ok(Loaded { config, warnings, keys, sources, others: Vec::new() })
     }
 
     /// The file's values, and the variable that may name it.

@@ -7,6 +7,9 @@ use felix_fila_auth::{Denied, Remote};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+/// About the longest message.
+const MESSAGE_BYTES: usize = 1024;
+
 /// An error, sent as `{"error": {"code", "message", "outcome"}}`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refusal {
@@ -47,7 +50,14 @@ enum Outcome {
 impl Refusal {
     /// A request that had no effect.
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into(), outcome_unknown: false }
+        let mut message: String = message.into();
+        // It may quote megabytes of a request. What was expected comes after the quotation.
+        if message.len() > MESSAGE_BYTES {
+            let start = &message[..message.floor_char_boundary(MESSAGE_BYTES / 2)];
+            let end = &message[message.ceil_char_boundary(message.len() - MESSAGE_BYTES / 2)..];
+            message = format!("{start}…{end}");
+        }
+        Self { status, code, message, outcome_unknown: false }
     }
 
     /// A request refused for one of its values.
@@ -94,6 +104,8 @@ impl IntoResponse for Refusal {
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        // For a layer that words it another way.
+        response.extensions_mut().insert(self);
         response
     }
 }

@@ -3,23 +3,43 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::http::header::{FORWARDED, X_CONTENT_TYPE_OPTIONS};
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
+use felix_fila_admission::{Buffers, SMALL};
 use felix_fila_auth::{LoopbackOnly, Remote};
 use felix_fila_tls::ServerTls;
+use http_body_util::BodyExt;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Browsers, Peer, Refusal};
+use crate::{Browsers, Encoding, Peer, Refusal, Text};
 
 /// The paths that every peer may ask for.
 const HEALTH_CHECKS: [&str; 2] = ["/live", "/ready"];
 /// With the health checks, the probes: paths that are never the API's.
 const METRICS: &str = "/metrics";
+/// The memory for the answers of a site that has only probes.
+const PROBE_BYTES: usize = 8 << 20;
+
+/// The memory in which a server's requests arrive, and its answers wait for their clients.
+#[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "each is named for what it holds")]
+pub struct Memory {
+    pub requests: Buffers,
+    pub answers: Buffers,
+}
+
+impl Memory {
+    /// With that many `bytes` for each.
+    pub fn new(bytes: usize) -> Self {
+        Self { requests: Buffers::new(bytes), answers: Buffers::new(bytes) }
+    }
+}
 
 /// What a listener serves. A bare [`Router`] is a site of probes alone.
 pub struct Site {
@@ -28,7 +48,8 @@ pub struct Site {
     tls: Option<TlsAcceptor>,
     places: Arc<Semaphore>,
     loopback_only: Option<LoopbackOnly>,
-    refuse_remote: fn(&HeaderMap, Remote) -> Response,
+    memory: Memory,
+    refuse: fn(&Request, Refusal) -> Response,
 }
 
 /// Routes for clients, and who may reach them.
@@ -39,8 +60,11 @@ pub struct Api {
     pub tls: Option<ServerTls>,
     /// Which web pages may call.
     pub browsers: Browsers,
-    /// The most connections that have authenticated a request. Further ones are refused.
+    /// The most connections that have authenticated a request. Further ones are refused. Under
+    /// HTTP/2, each request that a connection has under way beyond one counts as another.
     pub max_connections: usize,
+    /// It may be shared with the server's other front ends.
+    pub memory: Memory,
 }
 
 impl From<Router> for Site {
@@ -51,7 +75,8 @@ impl From<Router> for Site {
             tls: None,
             places: Arc::new(Semaphore::new(0)),
             loopback_only: None,
-            refuse_remote: |_, remote| Refusal::from(remote).into_response(),
+            memory: Memory::new(PROBE_BYTES),
+            refuse: |_, refusal| refusal.into_response(),
         }
     }
 }
@@ -59,7 +84,7 @@ impl From<Router> for Site {
 impl Site {
     /// `probes` answers `/metrics`, `/live` and `/ready`, also in plaintext, and `api` all else.
     pub fn new(probes: Router, api: Api) -> Result<Self, felix_fila_tls::Error> {
-        let tls = api.tls.map(|tls| tls.config(Some(b"http/1.1"))).transpose()?;
+        let tls = api.tls.map(|tls| tls.https()).transpose()?;
         let routes = api
             .routes
             .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "not_found", "no such route"))
@@ -71,6 +96,7 @@ impl Site {
             api: Some((routes, api.browsers)),
             tls: tls.map(|tls| Arc::new(tls).into()),
             places: Arc::new(Semaphore::new(api.max_connections)),
+            memory: api.memory,
             ..probes.into()
         })
     }
@@ -81,10 +107,15 @@ impl Site {
         Self { loopback_only: rule, ..self }
     }
 
-    /// Has `answer` tell other hosts that, for an API whose clients cannot all read a [`Refusal`].
+    /// Has `refuse` word what is refused before any route, for an API whose clients cannot all read
+    /// a [`Refusal`].
     #[must_use]
-    pub fn refuse_remote_with(self, answer: fn(&HeaderMap, Remote) -> Response) -> Self {
-        Self { refuse_remote: answer, ..self }
+    pub fn refuse_with(self, refuse: fn(&Request, Refusal) -> Response) -> Self {
+        Self { refuse, ..self }
+    }
+
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.memory
     }
 
     pub(crate) fn tls(&self) -> Option<&TlsAcceptor> {
@@ -100,28 +131,34 @@ impl Site {
     }
 
     pub(crate) async fn answer(&self, mut request: Request, peer: &Peer) -> Response {
-        let is_health_check = HEALTH_CHECKS.contains(&request.uri().path());
-        if !is_health_check && let Err(remote) = self.check_peer(request.headers(), peer) {
-            return (self.refuse_remote)(request.headers(), remote);
-        }
         request.extensions_mut().insert(peer.clone());
-        let is_probe = is_health_check || request.uri().path() == METRICS;
-        let Some((routes, browsers)) = self.api.as_ref().filter(|_| !is_probe) else {
-            return call(&self.probes, request).await;
-        };
-        if self.tls.is_some() && !peer.is_encrypted() {
-            return Refusal::tls_required().into_response();
+        if HEALTH_CHECKS.contains(&request.uri().path()) {
+            return route(&self.probes, request).await;
         }
-        let pass = match browsers.check(&request, peer.is_encrypted()) {
+        if let Err(remote) = self.check_peer(request.headers(), peer) {
+            return (self.refuse)(&request, remote.into());
+        }
+        let Some((routes, browsers)) = &self.api else {
+            return call(&self.probes, request, peer).await;
+        };
+        let is_scrape = request.uri().path() == METRICS;
+        if self.tls.is_some() && !peer.is_encrypted() && !is_scrape {
+            return (self.refuse)(&request, Refusal::tls_required());
+        }
+        let checked = match is_scrape {
+            true => browsers.check_scrape(&request, peer.is_encrypted()),
+            false => browsers.check(&request, peer.is_encrypted()),
+        };
+        let pass = match checked {
             Ok(pass) => pass,
             Err(refusal) => {
                 felix_fila_auth::audit::refused(None, peer.addr(), "http", &refusal.message);
-                return refusal.into_response();
+                return (self.refuse)(&request, refusal);
             }
         };
         let mut response = match pass.preflight(&request) {
             Some(response) => response,
-            None => call(routes, request).await,
+            None => call(if is_scrape { &self.probes } else { routes }, request, peer).await,
         };
         pass.stamp(response.headers_mut());
         response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -138,7 +175,32 @@ impl Site {
     }
 }
 
-async fn call(routes: &Router, request: Request) -> Response {
+/// Routes a request, and finds room for an answer that is long and has none.
+async fn call(routes: &Router, request: Request, peer: &Peer) -> Response {
+    let long = |response: &Response| {
+        response.body().size_hint().exact().map(|len| len as usize).filter(|len| *len > SMALL)
+    };
+    let (head, body) = request.into_parts();
+    let repeat = (head.method == Method::GET).then(|| head.clone());
+    let mut response = route(routes, Request::from_parts(head, body)).await;
+    let Some(len) = long(&response) else { return response };
+    let mut room = peer.answer_room();
+    // It must not be held while it waits, and asking again has no effect.
+    if let Some(head) = repeat.filter(|_| !room.try_reserve(len)) {
+        drop(response);
+        room.reserve(len).await;
+        response = route(routes, Request::from_parts(head, Body::empty())).await;
+    }
+    if long(&response).is_none() {
+        return response;
+    }
+    let ((head, body), mut text) = (response.into_parts(), Text::default());
+    text.put_encoded(&body.collect().await.unwrap_or_default().to_bytes(), Encoding::Raw);
+    // The route has put the length in its head.
+    Response::from_parts(head, peer.send(text, room).into_body())
+}
+
+async fn route(routes: &Router, request: Request) -> Response {
     let Ok(response) = TowerToHyperService::new(routes.clone()).call(request).await;
     response
 }

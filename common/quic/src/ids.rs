@@ -5,6 +5,8 @@ use std::time::Duration;
 use quinn_proto::{ConnectionId, ConnectionIdGenerator, InvalidCid, RandomConnectionIdGenerator};
 use ring::hmac;
 
+use crate::shards::SHARD_BYTE;
+
 const NONCE: usize = 8;
 const TAG: usize = 4;
 
@@ -16,13 +18,15 @@ const TAG: usize = 4;
 #[derive(Clone)]
 pub(super) struct Ids {
     key: hmac::Key,
+    /// The number of the socket that its ids lead to, and how many there are.
+    place: (u8, usize),
 }
 
 impl Ids {
     /// Ids that every server with this `reset_key` recognizes.
-    pub(super) fn new(reset_key: &hmac::Key) -> Self {
+    pub(super) fn new(reset_key: &hmac::Key, place: (u8, usize)) -> Self {
         let secret = hmac::sign(reset_key, b"connection ids");
-        Self { key: hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref()) }
+        Self { key: hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref()), place }
     }
 
     fn tagged(&self, nonce: &[u8]) -> ConnectionId {
@@ -35,7 +39,12 @@ impl Ids {
 
 impl ConnectionIdGenerator for Ids {
     fn generate_cid(&mut self) -> ConnectionId {
-        self.tagged(&RandomConnectionIdGenerator::new(NONCE).generate_cid())
+        let mut nonce = RandomConnectionIdGenerator::new(NONCE).generate_cid();
+        // One of the bytes that name this socket, so that ids show as little as they can.
+        let (index, count) = (usize::from(self.place.0), self.place.1);
+        let choices = (256 - index).div_ceil(count);
+        nonce[SHARD_BYTE] = (index + usize::from(nonce[SHARD_BYTE]) % choices * count) as u8;
+        self.tagged(&nonce)
     }
 
     fn validate(&self, id: &ConnectionId) -> Result<(), InvalidCid> {
@@ -61,7 +70,7 @@ mod tests {
     use super::*;
 
     fn ids(reset_key: &str) -> Ids {
-        Ids::new(&hmac::Key::new(hmac::HMAC_SHA256, reset_key.as_bytes()))
+        Ids::new(&hmac::Key::new(hmac::HMAC_SHA256, reset_key.as_bytes()), (2, 7))
     }
 
     #[test]
@@ -69,7 +78,7 @@ mod tests {
         let mut ids = ids("key");
         let given: HashSet<_> = (0..50_000).map(|_| ids.generate_cid()).collect();
         assert_eq!(given.len(), 50_000);
-        assert!(given.iter().all(|id| id.len() == ids.cid_len()));
+        assert!(given.iter().all(|id| id.len() == ids.cid_len() && id[SHARD_BYTE] % 7 == 2));
     }
 
     #[test]

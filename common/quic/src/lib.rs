@@ -2,14 +2,17 @@
 
 #![warn(missing_docs)]
 
+mod congestion;
 mod ids;
 mod reader;
 mod runtimes;
+mod shards;
 mod socket;
 mod tls;
 mod transport;
 
 pub use reader::{FrameReader, Head, ReadError};
 pub use runtimes::Runtimes;
+pub use shards::{Shard, shards};
 pub use tls::{client, explain, server};
 pub use transport::{Transport, Windows, varint};

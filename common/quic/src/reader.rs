@@ -2,8 +2,10 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use felix_fila_admission::{Room, Stalled};
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::frame::{self, PREFIX};
 use quinn::RecvStream;
@@ -97,6 +99,29 @@ impl FrameReader {
         Ok(body.into())
     }
 
+    /// The rest of the frame, which takes `room` as it arrives. It may go without progress for
+    /// `patience`, unless others are waiting for that room.
+    pub async fn body_in(
+        &mut self,
+        room: &mut Room,
+        patience: Duration,
+    ) -> Result<Result<Bytes, Stalled>, ReadError> {
+        let (mut body, total) = (Vec::new(), self.rest);
+        while self.rest > 0 {
+            if self.next == self.filled {
+                match room.pace(patience, self.fill_within_frame()).await {
+                    Ok(filled) => filled?,
+                    Err(stalled) => return Ok(Err(stalled)),
+                }
+            }
+            let chunk = &self.chunks[self.next];
+            let part = self.rest.min(chunk.len());
+            room.append(&mut body, &chunk[..part], total).await;
+            self.advance(part);
+        }
+        Ok(Ok(body.into()))
+    }
+
     /// Whether it has had to wait for the peer since this was last called.
     pub fn take_waited(&mut self) -> bool {
         std::mem::take(&mut self.waited)
@@ -136,9 +161,8 @@ impl FrameReader {
 
     async fn copy(&mut self, mut len: usize, mut sink: impl FnMut(&[u8])) -> Result<(), ReadError> {
         while len > 0 {
-            if self.next == self.filled && !self.fill().await? {
-                let why = format!("the stream ended {} bytes before the end of a frame", self.rest);
-                return Err(DecodeError::Invalid(why).into());
+            if self.next == self.filled {
+                self.fill_within_frame().await?;
             }
             let chunk = &self.chunks[self.next];
             let part = len.min(chunk.len());
@@ -147,6 +171,14 @@ impl FrameReader {
             len -= part;
         }
         Ok(())
+    }
+
+    async fn fill_within_frame(&mut self) -> Result<(), ReadError> {
+        if self.fill().await? {
+            return Ok(());
+        }
+        let why = format!("the stream ended {} bytes before the end of a frame", self.rest);
+        Err(DecodeError::Invalid(why).into())
     }
 
     /// Takes more from quinn, unless the stream has ended.

@@ -11,7 +11,9 @@ use quinn::{AckFrequencyConfig, Endpoint, EndpointConfig, MtuDiscoveryConfig, Tr
 use ring::hmac;
 use socket2::SockRef;
 
+use crate::congestion;
 use crate::ids::Ids;
+use crate::shards::Shard;
 use crate::socket::LeanSocket;
 
 /// quinn hands the kernel ten packets a call, and Linux takes 64 KiB. A larger packet would
@@ -112,7 +114,11 @@ impl Transport {
             .initial_rtt(INITIAL_RTT)
             .initial_mtu(initial_mtu)
             .mtu_discovery_config(Some(discovery))
-            .congestion_controller_factory(Arc::new(cubic))
+            .congestion_controller_factory(match std::env::var("XCC").as_deref() {
+                Ok("cubic") => Arc::new(cubic),
+                Ok("bbr") => Arc::new(quinn::congestion::BbrConfig::default()),
+                _ => Arc::new(congestion::Factory(cubic.into())),
+            }) // XCC
             .ack_frequency_config((!self.ack_freq_disable).then_some(acks))
             .keep_alive_interval(millis(self.keepalive_ms))
             .max_idle_timeout(idle.map(|ms| quinn::VarInt::from(ms).into()));
@@ -124,16 +130,16 @@ impl Transport {
         self.endpoint(socket, EndpointConfig::default(), None)
     }
 
-    /// A server endpoint on `socket`, driven by the current runtime. One with the same
+    /// A server endpoint on `shard`, driven by the current runtime. One with the same
     /// `reset_key` recognizes this one's connections, and resets them.
     pub fn server_endpoint(
         &self,
-        socket: UdpSocket,
+        Shard { socket, place }: Shard,
         server: quinn::ServerConfig,
         reset_key: &[u8],
     ) -> io::Result<Endpoint> {
         let key = hmac::Key::new(hmac::HMAC_SHA256, reset_key);
-        let ids = Ids::new(&key);
+        let ids = Ids::new(&key, place);
         let mut config = EndpointConfig::new(Arc::new(key));
         config.cid_generator(move || Box::new(ids.clone()));
         // The default of 20 ms would leave most of a restarted server's clients to time out.
@@ -165,18 +171,21 @@ impl Transport {
         let _ = socket.set_send_buffer_size(self.udp_send_buffer);
         // Linux reports double what it granted, the rest being for its own records.
         let scale = if cfg!(target_os = "linux") { 2 } else { 1 };
-        let clamped: Vec<_> = [
-            ("rmem_max", self.udp_recv_buffer, socket.recv_buffer_size()? / scale),
-            ("wmem_max", self.udp_send_buffer, socket.send_buffer_size()? / scale),
+        let (granted, settings): (Vec<_>, Vec<_>) = [
+            ("receiving", "rmem_max", self.udp_recv_buffer, socket.recv_buffer_size()? / scale),
+            ("sending", "wmem_max", self.udp_send_buffer, socket.send_buffer_size()? / scale),
         ]
         .into_iter()
-        .filter(|(_, wanted, granted)| granted < wanted)
-        .map(|(sysctl, wanted, _)| format!("net.core.{sysctl}={wanted}"))
-        .collect();
-        Ok((!clamped.is_empty()).then(|| {
-            let settings = clamped.join(" ");
+        .filter(|(.., wanted, granted)| granted < wanted)
+        .map(|(way, sysctl, wanted, granted)| {
+            (format!("{granted} bytes for {way}"), format!("net.core.{sysctl}={wanted}"))
+        })
+        .unzip();
+        Ok((!granted.is_empty()).then(|| {
+            let (granted, settings) = (granted.join(" and "), settings.join(" "));
             format!(
-                "the kernel limits UDP buffers, which costs throughput; run: sysctl -w {settings}"
+                "the kernel limits UDP buffers to {granted}, which costs throughput; run: sysctl \
+                 -w {settings}"
             )
         }))
     }
@@ -209,6 +218,8 @@ mod tests {
 
         transport.udp_recv_buffer = 1_073_741_823;
         let warning = transport.size_buffers(&socket).unwrap().unwrap();
+        let granted = sized.recv_buffer_size().unwrap() / 2;
+        assert!(warning.contains(&format!("to {granted} bytes for receiving,")), "{warning}");
         assert!(warning.ends_with("sysctl -w net.core.rmem_max=1073741823"), "{warning}");
     }
 

@@ -9,6 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use metrics::Label;
+use tokio::sync::Semaphore;
 
 use crate::registry::{self, Family};
 
@@ -57,7 +58,11 @@ pub fn health_checks(readiness: Readiness) -> Router {
 /// The answer to `/metrics`. `refresh` is called first, so that gauges can be read when they are
 /// wanted instead of written on a hot path. It runs on a thread that may block.
 pub async fn scrape(view: View, refresh: impl FnOnce() + Send + 'static) -> Response {
+    // One page is made at a time, since each takes a thread and can take megabytes.
+    static TURNS: Semaphore = Semaphore::const_new(1);
+    let turn = TURNS.acquire().await;
     let render = move || {
+        let _turn = turn;
         refresh();
         crate::prometheus::render(&view.families())
     };
@@ -83,16 +88,9 @@ impl View {
     fn families(&self) -> Vec<Family> {
         let registry = registry::global();
         match self {
-            Self::Everything => registry.families(),
+            Self::Everything => registry.families(None),
             Self::Totals => registry.totals(),
-            Self::Only(passes) => {
-                let mut families = registry.families();
-                families.retain_mut(|family| {
-                    family.series.retain(|series| series.labels.iter().all(passes));
-                    !family.series.is_empty()
-                });
-                families
-            }
+            Self::Only(passes) => registry.families(Some(passes)),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Logs, metrics, traces and health endpoints.
 //!
-//! A binary calls [`init_logs_as`] once. A server calls [`install_metrics`] before it makes any
+//! A server calls [`init_server_logs`] once, and [`install_metrics`] before it makes any
 //! metric handle, announces each socket with [`listening`], serves [`router`], and
 //! starts an [`Export`], which gives it a [`Tracer`].
 //!
@@ -9,6 +9,7 @@
 
 mod health;
 mod histogram;
+mod log_queue;
 mod logs;
 mod otlp;
 mod prometheus;
@@ -20,9 +21,10 @@ mod traceparent;
 mod tracer;
 
 pub use health::{Readiness, View, health_checks, router, router_with, scrape};
-pub use logs::{LogFormat, init_logs, init_logs_as, listening};
+pub use log_queue::LogGuard;
+pub use logs::{LogFormat, init_logs, init_server_logs, listening};
 pub use opentelemetry::trace::SpanKind;
-pub use otlp::Export;
+pub use otlp::{Export, adopt_otel_variables};
 pub use registry::{forget_series, install_grouping, install_metrics};
 pub use settings::{Endpoint, ExportSettings, Ratio};
 pub use totals::Grouping;

@@ -12,6 +12,8 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 
+use crate::log_queue::{LogGuard, LogQueue};
+
 /// Consensus logs each routine step, and each message to a node that is down, for every queue.
 const DEFAULT_FILTER: &str = "info,openraft=off";
 
@@ -25,18 +27,24 @@ felix_fila_config::choice! {
     }
 }
 
-/// [`init_logs_as`] text.
+/// Sends a client's logs to stderr, filtered by `RUST_LOG` (`debug`, `warn,fila_server=trace`).
+/// Later calls do nothing.
 pub fn init_logs() {
-    init_logs_as(LogFormat::Text);
+    init(LogFormat::Text, std::io::stderr);
 }
 
-/// Sends logs to stderr, filtered by `RUST_LOG` (`debug`, `warn,fila_server=trace`). Later calls do
-/// nothing.
-pub fn init_logs_as(format: LogFormat) {
+/// The same for a server, which never waits for stderr.
+pub fn init_server_logs(format: LogFormat) -> std::io::Result<LogGuard> {
+    let queue = LogQueue::start(std::io::stderr())?;
+    init(format, queue.clone());
+    Ok(LogGuard(queue))
+}
+
+fn init(format: LogFormat, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
     let wanted = std::env::var("RUST_LOG").unwrap_or_default();
     let (filter, complaint) = filter(&wanted);
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let subscriber = subscriber(filter, format, colour, std::io::stderr);
+    let subscriber = subscriber(filter, format, colour, writer);
     if tracing::subscriber::set_global_default(subscriber).is_ok()
         && let Some(why) = complaint
     {

@@ -4,6 +4,7 @@
 //! request, and take a histogram's values one at a time. Here a series is a few atomics that cost
 //! nothing until they are written or read.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::SystemTime;
@@ -11,7 +12,7 @@ use std::time::SystemTime;
 use metrics::{Key, KeyName, Label, Metadata, Recorder, SharedString, Unit};
 use parking_lot::Mutex;
 
-use crate::series::{Cell, Series};
+use crate::series::{Cell, Series, read_gauge};
 use crate::totals::{Grouping, Totals};
 
 static REGISTRY: Registry = Registry(Mutex::new(BTreeMap::new()));
@@ -37,10 +38,11 @@ pub fn forget_series(key: &'static str, value: &str) {
     let label = Label::new(key, value.to_owned());
     for (name, entry) in REGISTRY.0.lock().iter_mut() {
         for series in entry.remove(&label) {
+            entry.surplus -= usize::from(series.is_surplus);
             if let Some(grouping) = GROUPING.get()
                 && !matches!(series.cell, Cell::Gauge(_))
             {
-                entry.forgotten.add(grouping, name, &series);
+                entry.forgotten[usize::from(series.is_surplus)].add(grouping, name, &series);
             }
         }
     }
@@ -63,8 +65,10 @@ struct Entry {
     help: SharedString,
     unit: Option<Unit>,
     series: BTreeMap<Arc<[Label]>, Series>,
-    /// What the series that were removed had counted.
-    forgotten: Totals,
+    /// How many of them are surplus.
+    surplus: usize,
+    /// What the series that were removed had counted: those that were shown, and the surplus ones.
+    forgotten: [Totals; 2],
 }
 
 /// A metric and its series, of which there is at least one, all of one kind.
@@ -76,18 +80,35 @@ pub(crate) struct Family {
 }
 
 impl Registry {
-    /// The series that exist now, in order. Their values are live, and reading them holds no lock.
-    pub(crate) fn families(&self) -> Vec<Family> {
-        self.list(|_, entry| entry.series.values().cloned().collect())
+    /// The series that exist now and whose labels all pass the `filter`, in order. Their values are
+    /// live, and reading them holds no lock.
+    pub(crate) fn families(&self, filter: Option<&dyn Fn(&Label) -> bool>) -> Vec<Family> {
+        let passes =
+            |series: &&Series| filter.is_none_or(|passes| series.labels.iter().all(passes));
+        self.list(|name, entry| {
+            let mut shown: Vec<Series> = entry.series.values().filter(passes).cloned().collect();
+            let Some(grouping) = GROUPING.get() else { return shown };
+            let mut rest = Totals::default();
+            // A reader who sees only a few series gets each by its name.
+            if filter.is_none() || shown.len() > grouping.most_series {
+                let surplus = take_surplus(&mut shown, grouping.most_series);
+                for series in surplus.iter().chain(entry.forgotten[1].series().filter(passes)) {
+                    rest.add(grouping, name, series);
+                }
+            }
+            shown.into_iter().chain(rest.series().cloned()).collect()
+        })
     }
 
     /// Each metric's totals, as of now. Without a grouping, every series is its own total.
     pub(crate) fn totals(&self) -> Vec<Family> {
-        let Some(grouping) = GROUPING.get() else { return self.families() };
+        let Some(grouping) = GROUPING.get() else { return self.families(None) };
         // Under the lock, so that a series being removed is counted exactly once.
         self.list(|name, entry| {
             let mut totals = Totals::default();
-            for series in entry.series.values().chain(entry.forgotten.series()) {
+            for series in
+                entry.series.values().chain(entry.forgotten.iter().flat_map(Totals::series))
+            {
                 totals.add(grouping, name, series);
             }
             totals.series().cloned().collect()
@@ -113,10 +134,35 @@ impl Registry {
     fn register(&self, key: &Key, new: fn() -> Cell) -> Cell {
         let labels: Arc<[Label]> = key.labels().cloned().collect();
         let mut entries = self.0.lock();
-        let series = &mut entries.entry(key.name().into()).or_default().series;
-        let new = || Series { labels: labels.clone(), since: SystemTime::now(), cell: new() };
+        let Entry { series, surplus, .. } = entries.entry(key.name().into()).or_default();
+        let is_surplus = GROUPING.get().is_some_and(|it| series.len() - *surplus >= it.most_series);
+        let new = || {
+            *surplus += usize::from(is_surplus);
+            Series { labels: labels.clone(), since: SystemTime::now(), cell: new(), is_surplus }
+        };
         series.entry(labels.clone()).or_insert_with(new).cell.clone()
     }
+}
+
+/// Leaves at most `most` of a metric's series. Those of a gauge are the largest. A counter must
+/// keep to the same ones, or the total of the others would fall.
+fn take_surplus(series: &mut Vec<Series>, most: usize) -> Vec<Series> {
+    let level = |one: &Series| match &one.cell {
+        Cell::Gauge(bits) => Some(read_gauge(bits)),
+        _ => None,
+    };
+    if series.first().and_then(level).is_none() {
+        return series.extract_if(.., |one| one.is_surplus).collect();
+    }
+    if series.len() <= most {
+        return Vec::new();
+    }
+    // Levels change meanwhile, so each is read once. The bits of a number that is not negative sort
+    // as it does.
+    series.sort_by_cached_key(|one| Reverse(level(one).map(|level| level.abs().to_bits())));
+    let surplus = series.split_off(most);
+    series.sort_by(|one, other| one.labels.cmp(&other.labels));
+    surplus
 }
 
 impl Entry {

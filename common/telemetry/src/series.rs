@@ -13,6 +13,8 @@ pub(crate) struct Series {
     pub(crate) labels: Arc<[Label]>,
     pub(crate) since: SystemTime,
     pub(crate) cell: Cell,
+    /// Its metric had as many series as are shown when it began.
+    pub(crate) is_surplus: bool,
 }
 
 #[derive(Clone)]

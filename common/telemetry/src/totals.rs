@@ -1,4 +1,4 @@
-//! Adding up series, for a reader who may not see the names in their labels.
+//! Adding up series, where they are too many or their reader may not see the names in their labels.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +15,8 @@ pub struct Grouping {
     pub group_of: fn(&Label) -> Option<&'static str>,
     /// The gauges whose total is their largest value, because a sum would mean nothing.
     pub maxima: &'static [&'static str],
+    /// How many series of one metric are shown by themselves. The rest are shown as totals.
+    pub most_series: usize,
 }
 
 /// The totals of one metric, by their labels.

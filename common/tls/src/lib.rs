@@ -36,7 +36,7 @@ pub use explain::{explain, explain_io, explain_text, is_tls};
 pub use identity::Identity;
 pub use pem::Contents;
 #[cfg(feature = "server")]
-pub use reload::Reloaded;
+pub use reload::{RELOAD_INTERVAL, Reloaded};
 pub use rustls;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256;

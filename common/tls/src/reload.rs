@@ -11,7 +11,7 @@ use crate::{Contents, Error};
 
 /// How often the files are read. Comparing contents sees every way of replacing a file,
 /// Kubernetes' swap of a symlinked directory included, on every file system.
-const INTERVAL: Duration = Duration::from_millis(250);
+pub const RELOAD_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a change must stand, so that a file is not taken while it is being written.
 const SETTLE: Duration = Duration::from_millis(50);
 
@@ -24,6 +24,8 @@ pub struct Reloaded<T> {
     value: RwLock<Arc<T>>,
     /// What `value` was made from.
     source: Mutex<Vec<Contents>>,
+    /// The error that was last logged, while it lasts.
+    reported: Mutex<Option<String>>,
 }
 
 impl<T: Send + Sync + 'static> Reloaded<T> {
@@ -35,7 +37,8 @@ impl<T: Send + Sync + 'static> Reloaded<T> {
         let paths: Vec<_> = paths.iter().map(PathBuf::from).collect();
         let source = read(&paths)?;
         let value = RwLock::new(Arc::new(build(&source)?));
-        Ok(Arc::new(Self { paths, build: Box::new(build), value, source: Mutex::new(source) }))
+        let (source, reported) = (Mutex::new(source), Mutex::default());
+        Ok(Arc::new(Self { paths, build: Box::new(build), value, source, reported }))
     }
 
     /// The value.
@@ -61,26 +64,38 @@ impl<T: Send + Sync + 'static> Reloaded<T> {
         Ok(true)
     }
 
-    /// Reloads for ever, and gives each new value to `changed`. A bad replacement is logged once
-    /// and tried again, since a certificate that is not yet valid will be.
-    pub async fn watch(self: &Arc<Self>, what: &str, mut changed: impl FnMut(&T)) {
-        let (file, mut reported) = (self.paths[0].display(), None);
-        loop {
-            tokio::time::sleep(INTERVAL).await;
-            let this = self.clone();
-            let Ok(outcome) = tokio::task::spawn_blocking(move || this.reload()).await else {
-                continue;
-            };
-            if let Ok(true) = outcome {
-                changed(&self.get());
-                tracing::info!(%file, "reloaded the {what}");
-            }
-            let error = outcome.err().map(|error| error.to_string());
-            if let Some(error) = error.as_ref().filter(|_| error != reported) {
-                tracing::error!(error, "keeping the old {what}");
-            }
-            reported = error;
+    /// As [`reload`](Self::reload), for files that are refused unless they are whole.
+    pub fn reload_at_once(&self) -> Result<(), Error> {
+        let (mut source, files) = (self.source.lock(), read(&self.paths)?);
+        if files != *source {
+            (*self.value.write(), *source) = (Arc::new((self.build)(&files)?), files);
         }
+        Ok(())
+    }
+
+    /// Reloads for ever. A bad replacement is tried again, since a certificate that is not yet valid
+    /// will be.
+    pub async fn watch(self: &Arc<Self>, what: &str) {
+        loop {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            _ = self.refresh(what).await;
+        }
+    }
+
+    /// As [`reload`](Self::reload), on a thread that may block. It logs each change, and each error
+    /// once, as of `what`.
+    pub async fn refresh(self: &Arc<Self>, what: &str) -> Result<bool, Error> {
+        let this = self.clone();
+        let outcome = tokio::task::spawn_blocking(move || this.reload()).await.unwrap_or(Ok(false));
+        if let Ok(true) = outcome {
+            tracing::info!(file = %self.paths[0].display(), "reloaded the {what}");
+        }
+        let error = outcome.as_ref().err().map(ToString::to_string);
+        let before = std::mem::replace(&mut *self.reported.lock(), error.clone());
+        if let Some(error) = error.filter(|error| before.as_ref() != Some(error)) {
+            tracing::error!(error, "keeping the old {what}");
+        }
+        outcome
     }
 }
 

@@ -10,7 +10,11 @@ use rustls::server::{
     ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
 };
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
+use rustls::version::{TLS12, TLS13};
+use rustls::{
+    DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
+    SupportedProtocolVersion,
+};
 
 use crate::certificate::date_fault;
 use crate::{Error, Reloaded, provider};
@@ -47,15 +51,28 @@ impl ServerTls {
 
     /// A TLS 1.3 server, for tokio-rustls or QUIC.
     pub fn config(&self, alpn: Option<&[u8]>) -> Result<ServerConfig, Error> {
+        self.build(&[&TLS13], alpn.as_slice())
+    }
+
+    /// A server of HTTP/2 and HTTP/1.1. It also speaks TLS 1.2, which many proxies still need.
+    pub fn https(&self) -> Result<ServerConfig, Error> {
+        self.build(&[&TLS13, &TLS12], &[b"h2", b"http/1.1"])
+    }
+
+    fn build(
+        &self,
+        versions: &[&'static SupportedProtocolVersion],
+        alpn: &[&[u8]],
+    ) -> Result<ServerConfig, Error> {
         let builder = ServerConfig::builder_with_provider(provider())
-            .with_protocol_versions(&[&rustls::version::TLS13])
+            .with_protocol_versions(versions)
             .map_err(Error::library)?;
         let builder = match &self.client_ca {
             Some(ca) => builder.with_client_cert_verifier(ca.clone()),
             None => builder.with_no_client_auth(),
         };
         let mut config = builder.with_cert_resolver(self.resolver.clone());
-        config.alpn_protocols = alpn.into_iter().map(Vec::from).collect();
+        config.alpn_protocols = alpn.iter().map(|protocol| protocol.to_vec()).collect();
         // A resumed session would not be checked against a CA that has changed since.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
@@ -66,12 +83,12 @@ impl ServerTls {
     pub async fn watch(&self) {
         let certificate = async {
             if let Some(certificate) = &self.certificate {
-                certificate.watch("TLS certificate", |_| ()).await;
+                certificate.watch("TLS certificate").await;
             }
         };
         let client_ca = async {
             if let Some(client_ca) = &self.client_ca {
-                client_ca.watch("client CA", |_| ()).await;
+                client_ca.watch("client CA").await;
             }
         };
         tokio::join!(certificate, client_ca, std::future::pending::<()>());

@@ -3,6 +3,8 @@
 use std::fmt;
 
 use bytes::Bytes;
+use serde::Deserializer;
+use serde::de::{Error, MapAccess, Visitor};
 
 use crate::codec::{DecodeError, Put, Reader};
 
@@ -134,6 +136,31 @@ fn within(what: &'static str, size: usize, limit: usize) -> Result<(), DecodeErr
         return Err(DecodeError::TooLarge { what, size: size as u64, limit: limit as u64 });
     }
     Ok(())
+}
+
+/// Reads headers from an object, in its own order, and no further than the most headers allowed.
+pub fn from_object<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Headers, D::Error> {
+    struct Pairs;
+
+    impl<'de> Visitor<'de> for Pairs {
+        type Value = Headers;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("headers, as an object of strings")
+        }
+
+        fn visit_unit<E: Error>(self) -> Result<Headers, E> {
+            Ok(Headers::default())
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Headers, A::Error> {
+            let pairs = std::iter::from_fn(|| object.next_entry::<String, String>().transpose());
+            let pairs: Vec<_> = pairs.take(MAX_COUNT + 1).collect::<Result<_, _>>()?;
+            Headers::from_pairs(pairs).map_err(A::Error::custom)
+        }
+    }
+
+    deserializer.deserialize_any(Pairs)
 }
 
 #[cfg(test)]

@@ -1,72 +1,71 @@
-//! The bytes that requests may hold in memory.
+//! The bytes that requests, answers and backlogs may hold in memory.
 
-use felix_fila_admission::{Budget, Permit};
-use felix_fila_wire::fila::{Code, WireError, limits::BATCH};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
-use crate::limits;
+use felix_fila_admission::{Budget, Buffers, Permit};
+use felix_fila_wire::fila::{Code, WireError};
+use tokio::sync::Semaphore;
 
+use crate::{index_memory::IndexMemory, limits, settings::Settings};
+
+/// The client that a node's own work, and what other nodes ask for, count as.
+pub(crate) const NODES: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 /// What a decoded message takes in memory beyond its bytes.
 const MESSAGE_OVERHEAD: usize = 256;
-/// A body up to this size takes nothing, so that large ones cannot hold up acks.
-const SMALL_BODY: usize = 16 << 10;
 
+#[derive(Clone)]
 pub(crate) struct Budgets {
     /// Enqueues that have been read and are not on disk.
     pub(crate) enqueues: Budget,
     /// The part of it that may wait for hooks, so that a slow script cannot take it all.
     pub(crate) hooks: Budget,
-    /// The part of it that large requests may take while they arrive, for the same reason.
-    arriving: Budget,
-    /// The bodies of requests that have no connection of their own.
-    bodies: Budget,
+    /// Deliveries and pages that have been read from the log, and not yet taken.
+    pub(crate) answers: Buffers,
+    /// Those that came from another node. In one pool, two nodes could each wait for the other.
+    pub(crate) relayed: Buffers,
+    /// A permit for each poll that may be waiting.
+    pub(crate) polls: Arc<Semaphore>,
+    pub(crate) index: Arc<IndexMemory>,
 }
 
 impl Budgets {
-    pub(crate) fn new(max_inflight: usize) -> Self {
-        let part = |one_in: usize| Budget::new("server.max_inflight", max_inflight / one_in);
-        Self { enqueues: part(1), hooks: part(2), arriving: part(4), bodies: part(2) }
+    pub(crate) fn new(settings: &Settings, answers: Buffers) -> Self {
+        let part = |one_in| Budget::new("server.max_inflight", settings.max_inflight / one_in);
+        Self {
+            enqueues: part(1),
+            hooks: part(2),
+            relayed: Buffers::new(answers.limit()),
+            answers,
+            polls: Arc::new(Semaphore::new(settings.max_polls.min(Semaphore::MAX_PERMITS))),
+            index: IndexMemory::new(settings.max_index_bytes),
+        }
     }
 
     pub(crate) fn for_connection(&self) -> ConnectionBudget {
-        let enqueues = self.enqueues.child("the limit of one connection", limits::CONNECTION_BYTES);
-        ConnectionBudget { enqueues, arriving: self.arriving.clone() }
+        let name = "the limit of one connection";
+        ConnectionBudget(self.enqueues.child(name, limits::CONNECTION_BYTES))
     }
 
     pub(crate) async fn enqueue(&self, bytes: usize, messages: usize) -> Result<Permit, WireError> {
-        acquire(&self.enqueues, bytes + messages * MESSAGE_OVERHEAD).await
-    }
-
-    pub(crate) async fn body(&self, bytes: usize) -> Permit {
-        match bytes {
-            ..=SMALL_BODY => Permit::default(),
-            _ => self.bodies.acquire(bytes.min(self.bodies.limit())).await.unwrap_or_default(),
-        }
+        acquire(&self.enqueues, bytes, messages).await
     }
 }
 
 /// One connection's share. While it is spent the connection is not read, which slows its producers.
 #[derive(Clone)]
-pub struct ConnectionBudget {
-    enqueues: Budget,
-    arriving: Budget,
-}
+pub struct ConnectionBudget(Budget);
 
 impl ConnectionBudget {
     /// Waits for room for an enqueue of `messages` that came in `bytes`.
     pub async fn enqueue(&self, bytes: usize, messages: usize) -> Result<Permit, WireError> {
-        acquire(&self.enqueues, bytes + messages * MESSAGE_OVERHEAD).await
-    }
-
-    /// Waits for room for a request that is too large to be read first. It gives a permit to hold
-    /// until the request has arrived, and the request's own. That comes in one piece, since
-    /// connections that each held a part could wait for each other.
-    pub async fn unread(&self, bytes: usize) -> Result<(Permit, Permit), WireError> {
-        let arriving = acquire(&self.arriving, bytes.min(self.arriving.limit())).await?;
-        let overhead = (bytes / 2).min(BATCH * MESSAGE_OVERHEAD);
-        Ok((arriving, acquire(&self.enqueues, bytes + overhead).await?))
+        acquire(&self.0, bytes, messages).await
     }
 }
 
-async fn acquire(budget: &Budget, bytes: usize) -> Result<Permit, WireError> {
-    budget.acquire(bytes).await.map_err(|error| WireError::refused(Code::LIMIT, error.to_string()))
+async fn acquire(budget: &Budget, bytes: usize, messages: usize) -> Result<Permit, WireError> {
+    let permit = budget.acquire(bytes + messages * MESSAGE_OVERHEAD).await;
+    permit.map_err(|error| WireError::refused(Code::LIMIT, error.to_string()))
 }

@@ -11,6 +11,7 @@ use fila_log::Log;
 use foldhash::HashSet;
 
 use crate::{
+    budgets::Budgets,
     catalog::Catalog,
     meta::Meta,
     metrics::{THROTTLE, ThrottleMetrics, names::*, took_leads},
@@ -23,12 +24,13 @@ pub struct Gauges {
     meta: Arc<Meta>,
     catalog: Arc<Catalog>,
     log: Log,
+    budgets: Budgets,
     pub(crate) throttles: Arc<ThrottleMetrics>,
 }
 
 impl Gauges {
-    pub(crate) fn new(meta: Arc<Meta>, catalog: Arc<Catalog>, log: Log) -> Self {
-        Self { meta, catalog, log, throttles: Arc::default() }
+    pub(crate) fn new(meta: Arc<Meta>, catalog: Arc<Catalog>, log: Log, budgets: Budgets) -> Self {
+        Self { meta, catalog, log, budgets, throttles: Arc::default() }
     }
 
     /// Call it before metrics are read. It blocks.
@@ -38,6 +40,8 @@ impl Gauges {
         gauge!(DISK_USED).set(usage.disk_bytes as f64);
         gauge!(DISK_FREE).set(usage.free_bytes as f64);
         gauge!(DISK_HUNG).set(u8::from(self.log.is_hung()));
+        gauge!(INDEX_USED).set(self.budgets.index.used() as f64);
+        gauge!(INDEX_LIMIT).set(self.budgets.index.limit() as f64);
         let clocks = self.meta.clock.read();
         gauge!(CLOCK_SKEW).set((clocks.wall as f64 - clocks.time as f64) / 1000.0);
         let damage = self.meta.mesh.status.lock().damage.clone();

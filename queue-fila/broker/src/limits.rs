@@ -17,6 +17,8 @@ pub(crate) const DECLARATIONS: usize = 64;
 pub(crate) const ATTRIBUTE_BYTES: usize = 2048;
 /// The most bytes of an admin call. A larger one is refused.
 pub const ADMIN_BYTES: usize = 1 << 20;
+/// The most values in its JSON. One with more is refused.
+pub const ADMIN_VALUES: usize = 8192;
 /// The bytes of messages or values after which a page of a listing ends.
 pub(crate) const PAGE_BYTES: usize = 512 << 10;
 

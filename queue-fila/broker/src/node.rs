@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use felix_fila_admission::Buffers;
 use felix_fila_auth::{Keyring, MasterKey};
 use felix_fila_telemetry::Tracer;
 use fila_core::Side;
@@ -47,6 +48,8 @@ pub struct Environment {
     pub executor: Executor,
     pub network: Arc<dyn Network>,
     pub clock: Clock,
+    /// The memory for answers that clients have not yet taken, which its front ends share.
+    pub answers: Buffers,
     pub tracer: Tracer,
     /// The node puts the registry's keys in force in it.
     pub keyring: Keyring,
@@ -88,10 +91,11 @@ impl Node {
         let meta = Meta::new(group, mesh.clone(), storage.shutdown.clone(), clock, &keyring);
         let catalog = Catalog::new(meta.clone());
         let definitions = Definitions { meta: meta.clone(), settings: Arc::new(settings) };
+        let budgets = Budgets::new(&definitions.settings, environment.answers);
         let pool = Pool::new(Routing {
             catalog: catalog.clone(),
             definitions: definitions.clone(),
-            budgets: Budgets::new(definitions.settings.max_inflight),
+            budgets: budgets.clone(),
             storage: storage.clone(),
             tracer,
         });
@@ -99,12 +103,14 @@ impl Node {
             definitions: definitions.clone(),
             catalog: catalog.clone(),
             storage: storage.clone(),
+            budgets: budgets.clone(),
             control_plane: ControlPlane::new(meta.clone()),
             sqs_master_key: environment.sqs_master_key,
         });
         let backups =
             Backups { meta: meta.clone(), catalog: catalog.clone(), storage: storage.clone() };
-        let gauges = Arc::new(Gauges::new(meta.clone(), catalog.clone(), storage.log.clone()));
+        let gauges =
+            Arc::new(Gauges::new(meta.clone(), catalog.clone(), storage.log.clone(), budgets));
         let drivers = Drivers::new(pool.clone(), gauges.throttles.clone());
         let reconciler =
             Arc::new(Reconciler { drivers, groups: groups.clone(), keyring: keyring.clone() });
@@ -242,6 +248,7 @@ async fn stay_in_cluster(controller: Controller, admin: Arc<Admin>, groups: Arc<
         keep_time(&meta.clock, &meta.mesh),
         supervise(&meta.mesh, &admin.storage, Arc::new(planner)),
         heal(&groups),
+        admin.budgets.index.share(&meta.mesh),
         meta.grantor.follow_clock(),
         controller.run(),
         admin.control_plane.expire(),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use felix_fila_admission::Permit;
 use felix_fila_auth::{Keyring, MasterKey, Session as Caller};
 use felix_fila_wire::fila::WireError;
 use fila_replication::{MemberId, Shutdown};
@@ -55,7 +54,7 @@ impl Operations {
     /// For a connection that has many requests under way, and consumers. Its responses end once it
     /// is closed and every request is answered.
     pub fn session(&self, caller: Caller) -> (Session, Responses) {
-        let (router, responses) = self.pool.routing.open(false);
+        let (router, responses) = self.pool.routing.open(Some(caller.peer().ip()));
         let (admin, backups) = (self.admin.clone(), self.backups.clone());
         (Session::new(caller, router, admin, backups), responses)
     }
@@ -63,10 +62,5 @@ impl Operations {
     /// For a caller that has no connection of its own.
     pub fn client(&self, caller: Caller) -> Client {
         Client::new(caller, self.pool.clone(), self.admin.clone())
-    }
-
-    /// Waits for room to read the body of a request for a [`Client`]. Small ones need none.
-    pub async fn reserve_body(&self, bytes: usize) -> Permit {
-        self.pool.routing.budgets.body(bytes).await
     }
 }

@@ -1,5 +1,6 @@
 //! The way back to a client.
 
+use felix_fila_admission::Room;
 use felix_fila_wire::fila::{Code, Response, WireError};
 use fila_core::{ConsumerId, Delivery};
 use tokio::{
@@ -18,8 +19,17 @@ use crate::limits;
 pub(crate) struct Outbox(mpsc::UnboundedSender<Outgoing>);
 
 pub(crate) enum Outgoing {
-    Response { id: u64, response: Response, _room: Option<OwnedSemaphorePermit> },
-    Deliveries { queue: u64, consumer: ConsumerId, deliveries: Vec<Delivery> },
+    Response {
+        id: u64,
+        response: Response,
+        _room: Option<OwnedSemaphorePermit>,
+        memory: Option<Room>,
+    },
+    Deliveries {
+        queue: u64,
+        consumer: ConsumerId,
+        deliveries: Vec<Delivery>,
+    },
 }
 
 impl PartialEq for Outbox {
@@ -44,8 +54,8 @@ impl Outbox {
     }
 
     /// Passes on a frame that another node sent for this client.
-    pub(crate) fn relay(&self, response: Response, room: OwnedSemaphorePermit) {
-        self.post(Outgoing::Response { id: 0, response, _room: Some(room) });
+    pub(crate) fn relay(&self, response: Response, memory: Room) {
+        self.post(Outgoing::Response { id: 0, response, _room: None, memory: Some(memory) });
     }
 
     /// Tells a consumer that it gets no more.
@@ -55,7 +65,7 @@ impl Outbox {
 
     /// Sends a small frame that answers nothing. A request may cause one at most.
     pub(crate) fn tell(&self, response: Response) {
-        self.post(Outgoing::Response { id: 0, response, _room: None });
+        self.post(Outgoing::Response { id: 0, response, _room: None, memory: None });
     }
 
     /// Waits for the tasks that still owe a closing connection answers. Its pings are no longer
@@ -94,20 +104,31 @@ impl Reply {
             return false;
         };
         let room = room.acquire_many_owned(limits::ADMIN_UNITS).await.ok();
-        self.outbox.0.send(Outgoing::Response { id: self.id, response, _room: room }).is_ok()
+        let part = Outgoing::Response { id: self.id, response, _room: room, memory: None };
+        self.outbox.0.send(part).is_ok()
     }
 
     pub(crate) fn send(mut self, response: Response) {
-        self.post(response);
+        self.post(response, None);
+    }
+
+    /// Sends an answer that has been admitted in `memory`.
+    pub(crate) fn send_in(mut self, response: Response, memory: Room) {
+        self.post(response, Some(memory));
     }
 
     pub(crate) fn fail(self, fault: WireError) {
         self.send(Response::Error(fault));
     }
 
-    fn post(&mut self, response: Response) {
+    fn post(&mut self, response: Response, memory: Option<Room>) {
         self.is_answered = true;
-        self.outbox.post(Outgoing::Response { id: self.id, response, _room: self.room.take() });
+        self.outbox.post(Outgoing::Response {
+            id: self.id,
+            response,
+            _room: self.room.take(),
+            memory,
+        });
     }
 }
 
@@ -116,7 +137,7 @@ impl Drop for Reply {
         if !self.is_answered {
             let fault =
                 WireError::unknown(Code::UNAVAILABLE, "the queue stopped before it could answer");
-            self.post(Response::Error(fault));
+            self.post(Response::Error(fault), None);
         }
     }
 }

@@ -145,7 +145,8 @@ impl Reconciler {
         {
             return Ok(());
         }
-        let group = self.groups.start(number, QueueMachine::new(storage.live_bytes.clone())).await;
+        let machine = QueueMachine::new(storage.live_bytes.clone(), &self.drivers.index);
+        let group = self.groups.start(number, machine).await;
         let group = group.with_context(|| format!("cannot start queue {name}"))?;
         // Where nobody else could lead, there is no need to wait for the supervisor.
         let founds = group.is_blank() && placement.leader == mesh.node_id;

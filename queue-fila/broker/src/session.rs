@@ -109,7 +109,10 @@ impl Session {
                 let (admin, caller) = (self.admin.clone(), self.caller.clone());
                 self.calls.spawn(async move {
                     let answer = async { admin.answer(&caller, admin::parse(&json)?).await };
-                    reply.send(answer.await.map_or_else(Response::Error, Response::Answer));
+                    match answer.await {
+                        Ok((json, room)) => reply.send_in(Response::Answer(json), room),
+                        Err(fault) => reply.fail(fault),
+                    }
                 });
             }
             request => self.router.route(request, permit, reply).await,

@@ -20,6 +20,10 @@ pub struct Settings {
     pub level: u32,
     /// The most bytes of enqueues that are not yet on disk.
     pub max_inflight: usize,
+    /// The most memory that queues and their backlogs take. Past it, enqueues are refused.
+    pub max_index_bytes: u64,
+    /// The most polls that wait for messages. Further ones are refused unless there is one at hand.
+    pub max_polls: usize,
     /// How many requests may wait for one queue.
     pub inbox_capacity: usize,
     /// The longest that a queue's leader sleeps while messages wait for the wall clock.

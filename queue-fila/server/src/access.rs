@@ -1,17 +1,29 @@
 //! The keys and certificates that a node is configured with.
 
 use anyhow::{Context, ensure};
-use felix_fila_auth::{Keyring, MasterKey, configured_secret};
+use felix_fila_auth::{Keyring, MasterKey, Secret, configured_secret};
 use felix_fila_tls::ServerTls;
+use tokio::sync::watch;
 
 use crate::config::Config;
 
 /// The keyring of a node, before it has read its keys.
 pub(crate) fn keyring(config: &Config) -> Result<Keyring, felix_fila_auth::Invalid> {
-    let auth = &config.auth;
+    let bootstrap = bootstrap(config)?;
+    Ok(if config.auth.enabled { Keyring::new(bootstrap.as_ref()) } else { Keyring::disabled() })
+}
+
+/// Reads the bootstrap key again at each of the `reloads`. Never returns.
+pub(crate) async fn reload(config: &Config, keyring: &Keyring, mut reloads: watch::Receiver<()>) {
+    while reloads.changed().await.is_ok() {
+        keyring.reload_bootstrap(bootstrap(config));
+    }
+    std::future::pending().await
+}
+
+fn bootstrap(Config { auth, .. }: &Config) -> Result<Option<Secret>, felix_fila_auth::Invalid> {
     let (value, file) = (auth.bootstrap_apikey.as_ref(), auth.bootstrap_apikey_file.as_deref());
-    let bootstrap = configured_secret("auth.bootstrap_apikey", value, file)?;
-    Ok(if auth.enabled { Keyring::new(bootstrap.as_ref()) } else { Keyring::disabled() })
+    configured_secret("auth.bootstrap_apikey", value, file)
 }
 
 /// What the secrets of SQS keys are derived from, if that is set.

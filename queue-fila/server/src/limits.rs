@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-pub(crate) use fila_broker::limits::{ADMIN_BYTES, NODES, TAKE};
+pub(crate) use fila_broker::limits::{ADMIN_BYTES, ADMIN_VALUES, NODES, TAKE};
 
-/// The most connections that have not finished their handshake. A newcomer then takes the place of
-/// the oldest from the address that has most.
-pub(crate) const STRANGERS: usize = 1024;
 /// The time a new connection has to say hello. Then it is closed.
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// The time that a stopping server gives its connections to take their answers.
 pub(crate) const DRAIN: Duration = Duration::from_secs(5);
 /// The most bytes of an SQS request: a message of 1 MiB with every character escaped. More is refused.
 pub(crate) const SQS_BODY_BYTES: usize = (6 << 20) + (64 << 10);
+/// The most bytes of a `ReceiveMessage`, which are held while it waits. More is refused.
+pub(crate) const SQS_RECEIVE_BYTES: usize = 64 << 10;
+/// The most values in the JSON of an SQS request. One with more is refused.
+pub(crate) const SQS_VALUES: usize = 4096;
+/// One poll may be waiting for each this many bytes of the memory limit.
+pub(crate) const POLL_SHARE: u64 = 1 << 20;
 /// The bytes of answers kept for SQS clients that repeat a receive. Past it the oldest are forgotten.
 pub(crate) const SQS_ATTEMPT_BYTES: usize = 32 << 20;

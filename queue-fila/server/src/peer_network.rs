@@ -9,6 +9,7 @@ use std::{
 };
 
 use felix_fila_auth::{PendingPeers, Slot, audit};
+use felix_fila_host::descriptors::{self, Purpose};
 use felix_fila_tls::{ClientTls, ServerTls, explain_io, rustls::pki_types::ServerName};
 use fila_broker::Peers;
 use fila_replication::{Listener, Network, transport::Stream};
@@ -45,7 +46,7 @@ impl PeerNetwork {
         };
         Ok(Arc::new(Self {
             tls,
-            pending_peers: PendingPeers::new(limits::STRANGERS, limits::HANDSHAKE),
+            pending_peers: PendingPeers::new(descriptors::strangers(), limits::HANDSHAKE),
         }))
     }
 
@@ -79,7 +80,6 @@ impl PeerNetwork {
     }
 
     async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        socket.set_nodelay(true)?;
         let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
         Ok(Box::new(tls.acceptor.accept(socket).await.map_err(explain)?))
     }
@@ -93,6 +93,9 @@ impl Network for PeerNetwork {
     fn connect<'a>(&'a self, addr: &'a str) -> BoxFuture<'a, io::Result<Stream>> {
         Box::pin(async move {
             let socket = TcpStream::connect(addr).await?;
+            if !descriptors::may_keep(&socket, Purpose::Peer) {
+                return Err(io::Error::other(descriptors::EXHAUSTED));
+            }
             socket.set_nodelay(true)?;
             let Some(tls) = &self.tls else { return Ok(Box::new(socket) as Stream) };
             let host =

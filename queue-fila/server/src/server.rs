@@ -4,9 +4,13 @@ use std::{fs, net, path::Path, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use felix_fila_auth::LoopbackOnly;
-use felix_fila_cli::{ServeArgs, abort_on_panic, bind_tcp, shutdown_signal};
+use felix_fila_cli::{
+    ServeArgs, abort_on_panic, bind_tcp, exit_soon, reload_signal, shutdown_signal,
+};
 use felix_fila_config::Env;
-use felix_fila_telemetry::{Readiness, Tracer, init_logs_as, listening};
+use felix_fila_host::{descriptors::Purpose, tcp};
+use felix_fila_http::Memory;
+use felix_fila_telemetry::{Readiness, Tracer, init_server_logs, listening};
 use felix_fila_tls::ServerTls;
 use fila_broker::{Clock, Environment, Node, archive, clock::system_time};
 use fila_log::{Log, Options};
@@ -17,6 +21,7 @@ use futures_util::{
 };
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::watch,
     task::{JoinSet, spawn_blocking},
 };
 use tokio_util::sync::CancellationToken;
@@ -66,13 +71,10 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
         return Ok(args.report(&loaded)?);
     }
     abort_on_panic();
-    init_logs_as(loaded.config.telemetry.log_format);
+    let _logs = init_server_logs(loaded.config.telemetry.log_format)?;
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    raise_file_limit();
-    // openraft reserves large buffers for each group and hardly touches them. Huge pages would make
-    // all of that resident. Where this fails, it only costs memory.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
+    tracing::info!(mib = loaded.config.memory().0 >> 20, "the memory limit");
+    felix_fila_host::prepare();
     let listeners = Listeners::bind(&loaded.config)?;
     // One core is left to the log's writer. Handing a message between threads costs more than
     // handling it, so with two cores a single worker is the fastest.
@@ -80,22 +82,24 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let outcome = runtime.block_on(async {
-        tokio::spawn(serve(loaded.config, listeners, shutdown_signal()?)).await?
+        tokio::spawn(serve(loaded.config, listeners, reload_signal()?, shutdown_signal()?)).await?
     });
     runtime.shutdown_timeout(Duration::from_secs(1));
-    outcome
+    exit_soon(outcome)
 }
 
 /// Runs a node until `shutdown`, or until its storage fails. By the time it returns, the requests
-/// that it took have been answered and the data directory is free.
+/// that it took have been answered and the data directory is free. At each of the `reloads` it reads
+/// its bootstrap key again.
 pub async fn serve(
     config: Config,
     listeners: Listeners,
+    reloads: watch::Receiver<()>,
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let tls = access::tls(&config)?;
     let network = PeerNetwork::load(&config.cluster)?;
-    let metrics = Metrics::install();
+    let metrics = Metrics::install(&config);
     let export = metrics.export(&config)?;
     let clients = listen("server.listen_addr", listeners.clients)?;
     let peers = listeners.cluster.map(|peers| listen("cluster.listen_addr", peers)).transpose()?;
@@ -104,7 +108,8 @@ pub async fn serve(
     let rules = [config.clients_loopback_only(), config.http_loopback_only()];
     rules.iter().flatten().for_each(LoopbackOnly::announce);
     let current = Current::default();
-    let site = http::site(&config, tls.clone(), &current, &readiness, &metrics)?;
+    let memory = Memory::new(config.memory().buffers());
+    let site = http::site(&config, tls.clone(), memory.clone(), &current, &readiness, &metrics)?;
     let http = http.map(|http| {
         tokio::spawn(felix_fila_http::serve(http, site, stopped.clone().cancelled_owned()))
     });
@@ -112,7 +117,18 @@ pub async fn serve(
     log_data_dir(&config.storage.data_dir);
     let addresses = binary::addresses::of(&config, clients.local_addr()?);
     let (clients, config) = (Some(clients), &config);
-    let mut front = Front { config, clients, peers, network, addresses, tls, readiness, current };
+    let mut front = Front {
+        config,
+        clients,
+        peers,
+        network,
+        addresses,
+        tls,
+        readiness,
+        current,
+        memory,
+        reloads,
+    };
     let mut shutdown = pin!(shutdown.fuse());
     let outcome = async {
         loop {
@@ -170,6 +186,8 @@ struct Front<'a> {
     tls: Option<ServerTls>,
     readiness: Readiness,
     current: Current,
+    memory: Memory,
+    reloads: watch::Receiver<()>,
 }
 
 impl Front<'_> {
@@ -199,6 +217,7 @@ impl Front<'_> {
             executor: Executor::Threads,
             network: self.network.clone(),
             clock: Clock::new(system_time),
+            answers: self.memory.answers.clone(),
             tracer,
             keyring,
             sqs_master_key,
@@ -213,10 +232,11 @@ impl Front<'_> {
         node: &Node,
         shutdown: impl Future<Output = ()>,
     ) -> anyhow::Result<Option<Remedy>> {
-        let Self { config, clients, peers, network, addresses, tls, readiness, current } = self;
+        let Self { config, clients, peers, network, addresses, tls, readiness, current, .. } = self;
+        let (requests, reloads) = (self.memory.requests.clone(), self.reloads.clone());
         let (operations, stopping) = (node.operations(), node.operations().shutdown());
         let handshake =
-            Handshake::new(operations.clone(), config, tls.as_ref(), addresses.clone())?;
+            Handshake::new(operations.clone(), config, tls.as_ref(), addresses.clone(), requests)?;
         let listener = clients.take().context("the server has stopped")?;
         let exposed = !listener.local_addr()?.ip().to_canonical().is_loopback()
             && config.clients_loopback_only().is_none();
@@ -226,7 +246,7 @@ impl Front<'_> {
                 node.wait_open().await;
                 current.open(operations.clone());
                 let serve = |socket, peer| binary::serve(handshake.clone(), socket, peer);
-                accept(&listener, &mut sessions, serve).await;
+                accept(&listener, Purpose::Stranger, &mut sessions, serve).await;
             };
             let step_down = async {
                 tokio::select! {
@@ -240,6 +260,7 @@ impl Front<'_> {
                 () = step_down => {}
                 () = stopping.cancelled() => readiness.set(false),
                 () = accept => {}
+                () = access::reload(config, operations.keyring(), reloads) => {}
                 Some(()) = OptionFuture::from(tls.as_ref().map(ServerTls::watch)) => {}
             }
             *clients = Some(listener).filter(|_| stopping.remedy().is_some() && is_member(config));
@@ -254,7 +275,8 @@ impl Front<'_> {
         };
         // Other nodes are served for as long as clients are, since their answers may need a quorum.
         let serve = |socket, from| network.serve(node.listener(), socket, from);
-        let serve_peers = peers.as_ref().map(|peers| accept(peers, &mut links, serve));
+        let serve_peers =
+            peers.as_ref().map(|peers| accept(peers, Purpose::Peer, &mut links, serve));
         tokio::select! {
             () = serve_clients => {}
             Some(()) = OptionFuture::from(serve_peers) => {}
@@ -308,29 +330,14 @@ fn listen(key: &str, listener: net::TcpListener) -> anyhow::Result<TcpListener> 
 /// Spawns what `serve` makes of each connection. Never returns.
 async fn accept<F: Future<Output = ()> + Send + 'static>(
     listener: &TcpListener,
+    purpose: Purpose,
     connections: &mut JoinSet<()>,
     serve: impl Fn(TcpStream, net::SocketAddr) -> F,
 ) {
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((socket, peer)) => _ = connections.spawn(serve(socket, peer)),
-                // Usually the process is out of files, which only a closing connection mends.
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            },
+            (socket, peer) = tcp::accept(listener, purpose) => drop(connections.spawn(serve(socket, peer))),
         }
-    }
-}
-
-/// The usual soft limit of 1024 files is far below `server.max_connections`.
-fn raise_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let limit = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
-        tracing::debug!(%error, "cannot raise the limit on open files");
     }
 }

@@ -13,8 +13,8 @@ use crate::config::Config;
 pub(crate) struct Metrics(Arc<Mutex<Weak<Gauges>>>);
 
 impl Metrics {
-    pub(crate) fn install() -> Self {
-        fila_broker::metrics::install();
+    pub(crate) fn install(config: &Config) -> Self {
+        fila_broker::metrics::install(config.telemetry.max_series);
         Self(Arc::default())
     }
 

@@ -20,7 +20,9 @@ pub struct Ingress {
 
 /// Bytes of the budget, which go back when this is dropped.
 #[must_use]
-pub struct Reserved(Permit);
+pub struct Reserved {
+    _permit: Permit,
+}
 
 impl Ingress {
     pub(crate) fn new(settings: &Settings) -> Self {
@@ -32,19 +34,22 @@ impl Ingress {
         }
     }
 
-    /// The whole budget.
-    pub fn limit(&self) -> usize {
-        self.budget.limit()
+    /// The most bytes that any one publish may have, and the setting that says so.
+    pub fn size_limit(&self) -> (&'static str, usize) {
+        self.size_limits().into_iter().min_by_key(|(_, bytes)| *bytes).unwrap_or_default()
     }
 
-    /// Refuses `what` if its `len` bytes are more than any one publish may have.
+    /// Refuses `what` if its `len` bytes are more than that.
     pub fn check_size(&self, what: &str, len: usize) -> Result<(), RequestError> {
-        let limits = [
+        check_size(what, len, self.size_limits())
+    }
+
+    fn size_limits(&self) -> [(&'static str, usize); 3] {
+        [
             ("the broker's max_frame_bytes", self.max_frame_bytes),
             ("the broker's pub_conn_inflight_bytes", self.connection_bytes),
-            ("the broker's pub_inflight_bytes", self.limit()),
-        ];
-        check_size(what, len, limits)
+            ("the broker's pub_inflight_bytes", self.budget.limit()),
+        ]
     }
 
     /// Reserves `bytes`, waiting up to `publish_queue_wait_timeout_ms` for them. Cancel safe.
@@ -53,17 +58,8 @@ impl Ingress {
         permit
             .ok()
             .and_then(Result::ok)
-            .map(Reserved)
+            .map(|_permit| Reserved { _permit })
             .ok_or_else(|| overloaded("pub_inflight_bytes"))
-    }
-
-    /// Makes `reserved` hold at least `bytes`, for a request that turns out longer as it arrives.
-    pub async fn grow(&self, reserved: &mut Reserved, bytes: usize) -> Result<(), RequestError> {
-        if bytes > reserved.0.bytes() {
-            let more = self.reserve(bytes - reserved.0.bytes()).await?;
-            reserved.0.merge(more.0);
-        }
-        Ok(())
     }
 
     pub(crate) fn in_use(&self) -> usize {

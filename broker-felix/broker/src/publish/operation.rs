@@ -64,7 +64,7 @@ impl Publish {
         self.tracer.get_or_init(|| tracer);
     }
 
-    /// The budget in which a request's bytes are reserved before they are read.
+    /// The budget in which a request's bytes are reserved once they have arrived.
     pub fn ingress(&self) -> &Ingress {
         &self.ingress
     }

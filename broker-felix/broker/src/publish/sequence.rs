@@ -33,7 +33,7 @@ pub enum Rejected {
     Invalid(RequestError),
 }
 
-/// The budget that is reserved for one publish, whose bytes may now be read.
+/// The budget that is reserved for one publish.
 #[must_use]
 pub struct Ticket {
     budget: Permit,
@@ -42,7 +42,7 @@ pub struct Ticket {
     stopwatch: Stopwatch,
 }
 
-/// Publishes in order: for each, [`reserve`](Self::reserve), read it, [`publish`](Self::publish)
+/// Publishes in order: for each, [`reserve`](Self::reserve), [`publish`](Self::publish)
 /// and [`give_way`](Self::give_way).
 ///
 /// Every method is cancel safe: an admitted publish is never held across an `await`.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use felix_core::Subscriber;
 use felix_fila_config::choice;
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::stats::SubscriberStats;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
@@ -35,6 +36,8 @@ pub struct LaneSettings {
     pub count: usize,
     /// How a subscription is given its lane.
     pub shard: LaneShard,
+    /// The most subscriptions on all of them.
+    pub max_subscriptions: usize,
 }
 
 type Work = BoxFuture<'static, ()>;
@@ -45,6 +48,7 @@ pub(crate) struct Lanes {
     lanes: Vec<mpsc::UnboundedSender<Work>>,
     shard: LaneShard,
     threads: usize,
+    max_subscriptions: usize,
     assigned: Mutex<Assigned>,
 }
 
@@ -57,7 +61,10 @@ struct Assigned {
 
 impl Lanes {
     /// Starts the lanes, spread over the threads of `io`.
-    pub(crate) fn start(LaneSettings { count, shard }: LaneSettings, io: &[Handle]) -> Self {
+    pub(crate) fn start(
+        LaneSettings { count, shard, max_subscriptions }: LaneSettings,
+        io: &[Handle],
+    ) -> Self {
         let start = |index: usize| {
             let (lane, arrivals) = mpsc::unbounded_channel();
             io[index % io.len()].spawn(run(arrivals));
@@ -68,12 +75,27 @@ impl Lanes {
             lanes: (0..count).map(start).collect(),
             shard,
             threads: io.len(),
+            max_subscriptions,
             assigned: assigned.into(),
         }
     }
 
     pub(super) fn spawn(&self, lane: usize, work: impl Future<Output = ()> + Send + 'static) {
         let _ = self.lanes[lane].send(Box::pin(work));
+    }
+
+    /// Refuses a new subscription if there are as many as there may be.
+    pub(super) fn check_room(&self) -> Result<(), RequestError> {
+        let most = self.max_subscriptions;
+        if self.assigned.lock().members.len() >= most {
+            let why = format!("the broker has max_subscriptions ({most}) already");
+            return Err(RequestError::refused(Code::LimitReached, why));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn subscribers(&self) -> Vec<Arc<Subscriber>> {
+        self.assigned.lock().members.values().map(|(subscriber, ..)| subscriber.clone()).collect()
     }
 
     /// Counts `subscriber` until it is removed, and picks its lane.

@@ -2,6 +2,7 @@
 
 mod lanes;
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use felix_core::{Frame, Item, Waiting, WriteLimits};
 use felix_core::{Hub, Subscriber};
+use felix_fila_admission::STALL;
 use felix_fila_auth::Kind;
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::delivery::Start;
@@ -16,6 +18,7 @@ use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::name::Pattern;
 pub(crate) use lanes::Lanes;
 pub use lanes::{LaneSettings, LaneShard};
+use tokio::time::timeout;
 
 use crate::caller::{Caller, denial};
 use crate::clock::Clock;
@@ -73,6 +76,7 @@ impl Subscribe {
         from: Origin,
         connection: u64,
     ) -> Result<(Subscription, Start), RequestError> {
+        self.lanes.check_room()?;
         let (subscriber, mut start) = (self.hub.subscribe(pattern.clone(), from))
             .map_err(|why| self.cluster.refusal(&why, pattern.as_str(), *side))?;
         let subscription = Subscription {
@@ -146,6 +150,19 @@ impl Subscription {
     #[inline]
     pub fn take(&self, limits: WriteLimits, out: &mut Vec<Item<Frame>>) {
         self.subscriber.take(limits, out, self.owner.clock.now());
+    }
+
+    /// Awaits the `write` of what it has taken. `None` says that the client must be cut off: it is
+    /// slow over that, and the broker needs the memory.
+    pub async fn unless_overrun<T>(&self, write: impl Future<Output = T>) -> Option<T> {
+        let mut write = pin!(write);
+        loop {
+            match timeout(STALL, &mut write).await {
+                Ok(written) => return Some(written),
+                Err(_) if self.owner.hub.is_overrun() => return None,
+                Err(_) => {}
+            }
+        }
     }
 
     /// Ends it once all that waits has been taken.

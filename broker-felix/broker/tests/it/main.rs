@@ -29,7 +29,7 @@ impl Broker {
         let settings = Settings {
             hub: hub_limits(),
             publish: publish_settings(),
-            lanes: LaneSettings { count: 1, shard: LaneShard::Auto },
+            lanes: LaneSettings { max_subscriptions: 1000, count: 1, shard: LaneShard::Auto },
             cache: cache::Settings { max_bytes: 1 << 20, max_value_bytes: BUDGET },
             store: store::Settings { dir: dir.path().into(), startup_keys: Vec::new() },
         };

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use felix_fila::felix::ClientConfig;
-use felix_fila_cli::{BindError, HealthArgs, ServeArgs, bind_tcp, print};
+use felix_fila_cli::{
+    BindError, HealthArgs, ServeArgs, bind_tcp, exit_soon, print, reload_signal, shutdown_signal,
+};
 use felix_fila_config::{Env, Loaded};
 use felix_server::config::PREFIX;
 use felix_server::{Config, Listeners, Transport};
@@ -13,20 +15,18 @@ use felix_server::{Config, Listeners, Transport};
 pub(super) fn serve(args: &ServeArgs) -> Result<()> {
     let env = Env::process();
     let loaded = load(&env, args.config.as_deref())?;
-    let transport = Transport::load(&env)?.config;
+    let transport = Transport::load(&env)?;
     if args.check {
         felix_server::check(&loaded.config)?;
     }
     if args.only_reports() {
-        return Ok(args.report(&loaded)?);
+        return Ok(args.report(&loaded.showing(&transport, PREFIX))?);
     }
     felix_fila_cli::abort_on_panic();
-    felix_fila_telemetry::init_logs_as(loaded.config.log_format);
+    let _logs = felix_fila_telemetry::init_server_logs(loaded.config.log_format)?;
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    // With huge pages, one live allocation keeps 2 MiB resident, and memory does not return after
-    // a burst. Where this fails, it only costs memory.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
+    tracing::info!(mib = loaded.config.memory().0 >> 20, "the memory limit");
+    felix_fila_host::prepare();
     let config = loaded.config;
     let listeners = Listeners {
         quic: UdpSocket::bind(config.quic_bind)
@@ -34,10 +34,10 @@ pub(super) fn serve(args: &ServeArgs) -> Result<()> {
         metrics: bind_tcp(config.metrics_bind, PREFIX, "metrics_bind")?,
         http: config.http_bind.map(|addr| bind_tcp(addr, PREFIX, "http_bind")).transpose()?,
     };
-    felix_fila_cli::run(async {
-        let shutdown = felix_fila_cli::shutdown_signal()?;
-        Ok(felix_server::serve(config, transport, listeners, shutdown).await?)
-    })
+    exit_soon(felix_fila_cli::run(async {
+        let (reloads, stop) = (reload_signal()?, shutdown_signal()?);
+        Ok(felix_server::serve(config, transport.config, listeners, reloads, stop).await?)
+    }))
 }
 
 pub(super) fn health(args: &HealthArgs) -> Result<()> {

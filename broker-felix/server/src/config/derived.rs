@@ -20,6 +20,7 @@ impl Config {
             publish: self.publish_settings(),
             lanes: LaneSettings {
                 count: self.lanes(),
+                max_subscriptions: self.max_subscriptions,
                 shard: if single {
                     LaneShard::ConnectionIdHash
                 } else {

@@ -29,8 +29,7 @@ settings! {
         /// The UDP address for clients. While auth is off, only loopback peers are served until this
         /// is set, even to its default.
         quic_bind: SocketAddr = "0.0.0.0:5000";
-        /// Sockets that receive on `quic_bind`, on Linux. Unset, each I/O thread has one. With more
-        /// than one, a client whose own address changes has to reconnect.
+        /// Sockets that receive on `quic_bind`, on Linux. Unset, each I/O thread has one.
         quic_sockets: Option<usize> = "", min = 1, max = 256;
         /// The address of plain HTTP, for `/metrics`, `/live` and `/ready`. While auth is off, only
         /// loopback peers get `/metrics` until this is set.
@@ -38,8 +37,9 @@ settings! {
         /// The address of the HTTP API. Unset, there is none. It speaks TLS if `tls_cert_file` or
         /// `tls_client_ca_file` is set.
         http_bind: Option<SocketAddr> = "";
-        /// HTTP connections that have authenticated a request. More are refused.
-        http_max_connections: usize = 1024, min = 1, max = 1048576;
+        /// HTTP connections that have authenticated a request. More are refused. Under HTTP/2, each
+        /// request under way counts as one.
+        http_max_connections: usize = 10000, min = 1, max = 1048576;
         /// The other sites whose pages may use the HTTP API, such as `https://app.example.com`.
         http_allowed_origins: Vec<Origin> = "";
         /// The public host names by which the HTTP API may be called while auth and TLS are off.
@@ -83,9 +83,10 @@ settings! {
         auth_enabled: bool = false;
         /// A secret that may do everything.
         auth_bootstrap_apikey: Option<Secret> = "";
-        /// A file that holds `auth_bootstrap_apikey`. It is read at start.
+        /// A file that holds `auth_bootstrap_apikey`. It is read at start, and on SIGHUP.
         auth_bootstrap_apikey_file: Option<PathBuf> = "";
-        /// The keys and their grants, as `felix auth` writes them. Reloaded when it changes.
+        /// The keys and their grants, as `felix auth` writes them. Reloaded when it changes. If it
+        /// cannot be used for 30 s, its keys are refused until it can.
         auth_keys_file: Option<PathBuf> = "";
         /// An OTLP/gRPC collector for metrics and traces, such as `http://localhost:4317`.
         otlp_endpoint: Option<Endpoint> = "";
@@ -97,6 +98,9 @@ settings! {
         trace_sample_ratio: Ratio = "0.001";
         /// Whether each log line is text or a JSON object.
         log_format: LogFormat = "text";
+        /// The memory that the broker may use. Unset, it is its cgroup's limit, or else the
+        /// machine's memory. It lowers the defaults that would not fit.
+        memory_limit_bytes: Option<u64> = "", min = 134217728;
         /// Connections that have been welcomed. More are refused.
         max_connections: usize = 10000, min = 1;
         /// When a publish is acked. False: once it is admitted, after which it is never shed.
@@ -140,7 +144,7 @@ settings! {
         /// Batches that wait in each worker's queue.
         pub_queue_depth: usize = 64, min = 1, max = 1048576,
             aliases = &["FELIX_BROKER_PUB_QUEUE_DEPTH"];
-        /// Bytes of publishes being read, queued or fanned out, over all connections.
+        /// Bytes of publishes that have arrived and are being queued or fanned out, over all connections.
         pub_inflight_bytes: usize = 67108864, min = 64,
             aliases = &["FELIX_BROKER_PUBLISH_INFLIGHT_BYTES"];
         /// One connection's share of `pub_inflight_bytes`.
@@ -162,6 +166,8 @@ settings! {
         subscriber_total_bytes: usize = 1073741824, min = 1;
         /// Subscriptions on one connection. More are refused.
         max_subscriptions_per_conn: usize = 4096, min = 1, max = 1048576;
+        /// Subscriptions on the broker. More are refused.
+        max_subscriptions: usize = 524288, min = 1;
         /// What a full subscriber queue does. `block` is also the policy of a client that chose
         /// none.
         subscriber_queue_policy: Policy = "drop_new", aliases = &["FELIX_SUB_QUEUE_POLICY"];

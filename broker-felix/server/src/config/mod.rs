@@ -2,6 +2,7 @@
 
 mod derived;
 mod keys;
+mod memory;
 mod url;
 mod warnings;
 
@@ -12,7 +13,7 @@ pub use felix_broker::subscribe::LaneShard;
 use felix_fila_auth::LoopbackOnly;
 use felix_fila_config::{Env, Error, File, HostPort, Loaded, Loader};
 use felix_fila_quic::Transport;
-use felix_fila_telemetry::ExportSettings;
+use felix_fila_telemetry::{ExportSettings, adopt_otel_variables};
 pub use keys::{Config, StreamMode};
 pub use url::BaseUrl;
 
@@ -41,6 +42,8 @@ impl Config {
         loaded.config.quic_bind_is_named = loaded.is_set("quic_bind");
         loaded.config.metrics_bind_is_named = loaded.is_set("metrics_bind");
         loaded.warnings.extend(loaded.config.warnings(cores()));
+        memory::fit(&mut loaded);
+        adopt_otel_variables(&mut loaded, env, "");
         Ok(loaded)
     }
 

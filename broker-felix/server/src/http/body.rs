@@ -1,38 +1,30 @@
-//! Reading a request's body within the broker's ingress budget.
+//! Reading a request's body, and admitting it to the broker's ingress budget.
 
 use axum::body::{Body, HttpBody};
-use bytes::{Bytes, BytesMut};
+use axum::http::StatusCode;
+use bytes::Bytes;
 use felix_broker::publish::{Ingress, Reserved};
-use felix_fila_wire::felix::error::{Code, RequestError};
-use http_body_util::BodyExt;
+use felix_fila_http::{Peer, Refusal};
 
-use crate::limits::{HTTP_REQUEST_BYTES, frame_timeout};
+use super::errors::refusal;
+use crate::limits::HTTP_REQUEST_BYTES;
 
-/// The whole of `body`, and the budget that it holds. One that declares its length is admitted or
-/// refused unread, and another as it arrives.
+/// The whole of `body`, and the budget that it holds. One that declares too great a length is
+/// refused unread.
 pub(super) async fn read(
     ingress: &Ingress,
-    mut body: Body,
-) -> Result<(Bytes, Reserved), RequestError> {
+    peer: &Peer,
+    body: Body,
+) -> Result<(Bytes, Reserved), Refusal> {
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    ingress.check_size("the body", declared)?;
-    let least = HTTP_REQUEST_BYTES.min(ingress.limit());
-    let mut reserved = ingress.reserve(declared.max(least)).await?;
-    let mut whole = BytesMut::with_capacity(declared);
-    let begun = tokio::time::Instant::now();
-    loop {
-        let deadline = begun + frame_timeout(declared.max(whole.len()));
-        let late = |_| RequestError::refused(Code::Timeout, "the body took too long to arrive");
-        let Some(frame) = tokio::time::timeout_at(deadline, body.frame()).await.map_err(late)?
-        else {
-            return Ok((whole.freeze(), reserved));
-        };
-        let broken =
-            |why| RequestError::refused(Code::Invalid, format!("cannot read the body: {why}"));
-        let Ok(data) = frame.map_err(broken)?.into_data() else { continue };
-        let len = whole.len() + data.len();
-        ingress.check_size("the body", len)?;
-        ingress.grow(&mut reserved, len).await?;
-        whole.extend_from_slice(&data);
-    }
+    ingress.check_size("the body", declared).map_err(refusal)?;
+    let (setting, limit) = ingress.size_limit();
+    let (whole, _room) = peer.read_body(body, limit).await.map_err(|mut refusal| {
+        if refusal.status == StatusCode::PAYLOAD_TOO_LARGE {
+            refusal.message += &format!(", which is {setting}");
+        }
+        refusal
+    })?;
+    let reserved = ingress.reserve(whole.len().max(HTTP_REQUEST_BYTES.min(limit))).await;
+    Ok((whole, reserved.map_err(refusal)?))
 }

@@ -24,7 +24,7 @@ use super::relay::Relay;
 
 pub(super) struct Handlers {
     pub(super) cache: Arc<Cache>,
-    /// The budget for a value while it arrives.
+    /// The budget for a value until it is stored.
     pub(super) ingress: Ingress,
     pub(super) relay: Arc<Relay>,
 }
@@ -68,13 +68,8 @@ pub(super) async fn put(
     let ttl_ms = ttl.map_or(0, |ttl| ttl.as_nanos().div_ceil(1_000_000));
     let put = |value| Operation::Put { value, ttl_ms: ttl_ms.try_into().unwrap_or(u64::MAX) };
     let key = routes.handlers.authorize(&call, &put(Bytes::new()))?;
-    let (value, _budget) = body::read(&routes.handlers.ingress, body).await.map_err(refusal)?;
-    // A body that came in pieces has spare room, which the cache would keep and not count.
-    routes
-        .handlers
-        .apply(&call, key, put(Bytes::copy_from_slice(&value)))
-        .await
-        .map(|_| StatusCode::NO_CONTENT)
+    let (value, _budget) = body::read(&routes.handlers.ingress, &call.peer, body).await?;
+    routes.handlers.apply(&call, key, put(value)).await.map(|_| StatusCode::NO_CONTENT)
 }
 
 impl Handlers {

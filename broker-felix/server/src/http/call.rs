@@ -17,6 +17,7 @@ use crate::access::Sessions;
 /// An authenticated request. As over QUIC, the key is checked before anything else is looked at.
 pub(super) struct Call {
     pub(super) caller: Caller,
+    pub(super) peer: Peer,
     /// The stream, pattern or cache key in its path.
     pub(super) name: String,
 }
@@ -45,6 +46,7 @@ impl<T: Send + Sync> FromRequestParts<Arc<Routes<T>>> for Call {
             return Err(refusal(RequestError::refused(Code::Unavailable, Shutdown::REASON)));
         }
         let peer = Peer::from_request_parts(parts, routes).await?;
+        routes.sessions.catch_up(|keyring| peer.may_be_new_to(keyring, &parts.headers)).await;
         let authenticate = |keyring: &_| peer.authenticate(keyring, &parts.headers);
         let caller = routes.sessions.open(Side::Inside, authenticate).map_err(refusal)?;
         let caller = caller.inspect_err(|why| {
@@ -54,7 +56,7 @@ impl<T: Send + Sync> FromRequestParts<Arc<Routes<T>>> for Call {
         })?;
         let name = Path::<String>::from_request_parts(parts, routes).await;
         let Path(name) = name.map_err(|_| Refusal::invalid("the name in the path is not UTF-8"))?;
-        Ok(Self { caller, name })
+        Ok(Self { caller, peer, name })
     }
 }
 

@@ -22,5 +22,5 @@ pub(super) fn refusal(error: impl Into<RequestError>) -> Refusal {
             (StatusCode::INTERNAL_SERVER_ERROR, "internal")
         }
     };
-    Refusal { status, code, message, outcome_unknown }
+    Refusal { outcome_unknown, ..Refusal::new(status, code, message) }
 }

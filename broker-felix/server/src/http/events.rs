@@ -1,9 +1,12 @@
 //! Events and gaps in the `text/event-stream` format, and the ids that a client resumes by.
 
-use std::fmt::Write;
-
-use bytes::{BufMut, Bytes, BytesMut};
-use felix_fila_http::Refusal;
+use axum::extract::Request;
+use axum::http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
+use axum::http::{HeaderName, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use felix_fila_http::{Refusal, Text};
 use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::name::Pattern;
@@ -17,13 +20,20 @@ use crate::event_json::EventJson;
 /// How long a browser waits before it reconnects, in milliseconds.
 const RETRY_MS: u32 = 1000;
 
+/// The head of an event stream. The last of these keeps nginx from holding events back.
+pub(super) const HEADERS: [(HeaderName, &str); 3] = [
+    (CONTENT_TYPE, "text/event-stream"),
+    (CACHE_CONTROL, "no-store"),
+    (HeaderName::from_static("x-accel-buffering"), "no"),
+];
+
 /// An id is `EPOCH:SEQ`: for one stream the last event accounted for, and for a pattern how many
 /// events the subscription has accounted for.
 pub(super) struct Encoder {
     pattern: Pattern,
     /// Where a client that has all that was encoded would resume, if that is known.
     resume: Option<Position>,
-    out: BytesMut,
+    out: Text,
 }
 
 /// Events that will not come. Either field is null when it is unknown.
@@ -50,8 +60,8 @@ impl Encoder {
     /// Starts with `subscribed`. Its id is `start`, which must be `None` if a gap lies before that.
     pub(super) fn new(pattern: Pattern, start: Option<Position>) -> Self {
         let data = serde_json::json!({ "pattern": pattern.as_str() });
-        let mut encoder = Self { pattern, resume: start, out: BytesMut::new() };
-        let _ = writeln!(encoder.out, "retry: {RETRY_MS}");
+        let mut encoder = Self { pattern, resume: start, out: Text::default() };
+        encoder.out.put(&format!("retry: {RETRY_MS}\n"));
         encoder.put(Some("subscribed"), &data);
         encoder
     }
@@ -60,13 +70,15 @@ impl Encoder {
         self.out.len()
     }
 
-    pub(super) fn take(&mut self) -> Bytes {
-        std::mem::take(&mut self.out).freeze()
+    pub(super) fn take(&mut self) -> Text {
+        std::mem::take(&mut self.out)
     }
 
-    pub(super) fn event(&mut self, stream: &str, at: Position, headers: &Headers, payload: &[u8]) {
+    pub(super) fn event(&mut self, stream: &str, at: Position, headers: &Headers, payload: &Bytes) {
         self.advance(at, 1);
-        self.put(None, &EventJson::new(stream, at, headers, payload));
+        self.begin(None);
+        self.out.put_with_payload(&EventJson::without_payload(stream, at, headers), payload);
+        self.out.put("\n\n");
     }
 
     pub(super) fn gap(&mut self, stream: &str, first: Position, count: u64) {
@@ -89,7 +101,7 @@ impl Encoder {
 
     /// A comment, which keeps proxies from closing a quiet response.
     pub(super) fn keep_alive(&mut self) {
-        self.out.put_slice(b":\n\n");
+        self.out.put(":\n\n");
     }
 
     fn advance(&mut self, first: Position, count: u64) {
@@ -97,17 +109,37 @@ impl Encoder {
         self.resume = from.map(|at| Position::new(at.epoch, at.seq.saturating_add(count)));
     }
 
-    /// JSON has no raw line break, so no payload or name can end the field.
     fn put(&mut self, kind: Option<&str>, data: &impl Serialize) {
+        self.begin(kind);
+        self.out.put_json(data);
+        self.out.put("\n\n");
+    }
+
+    /// Writes all but the data. JSON has no raw line break, so no payload or name can end that.
+    fn begin(&mut self, kind: Option<&str>) {
         if let Some(kind) = kind {
-            let _ = writeln!(self.out, "event: {kind}");
+            ["event: ", kind, "\n"].into_iter().for_each(|text| self.out.put(text));
         }
         if let Some(Position { epoch, seq, .. }) = self.resume {
             let seq = seq.saturating_sub(self.pattern.stream().is_some().into());
-            let _ = writeln!(self.out, "id: {epoch}:{seq}");
+            self.out.put(&format!("id: {epoch}:{seq}\n"));
         }
-        self.out.put_slice(b"data: ");
-        serde_json::to_writer((&mut self.out).writer(), data).expect("strings always serialize");
-        self.out.put_slice(b"\n\n");
+        self.out.put("data: ");
     }
+}
+
+/// An `EventSource` gives up for good at any status but 200. So it is told of passing trouble in a
+/// stream that ends at once, after which it tries again. The waits differ, so that a crowd spreads.
+pub(super) async fn for_event_sources(request: Request, next: Next) -> Response {
+    let accept = request.headers().get(ACCEPT).and_then(|accept| accept.to_str().ok());
+    let is_event_source = accept.is_some_and(|accept| accept.contains("text/event-stream"));
+    let mut response = next.run(request).await;
+    let Some(Refusal { code, message, .. }) = (response.extensions_mut().remove())
+        .filter(|it: &Refusal| is_event_source && it.status == StatusCode::SERVICE_UNAVAILABLE)
+    else {
+        return response;
+    };
+    let data = serde_json::json!({ "code": code, "message": message });
+    let retry = fastrand::u32(RETRY_MS..3 * RETRY_MS);
+    (HEADERS, format!("retry: {retry}\nevent: unavailable\ndata: {data}\n\n")).into_response()
 }

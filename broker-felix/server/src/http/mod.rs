@@ -1,5 +1,6 @@
 //! The HTTP API on `http_bind`: publishing, Server-Sent Events and the cache.
 
+mod batch;
 mod body;
 mod cache;
 mod call;
@@ -13,10 +14,11 @@ mod subscribe;
 use std::sync::{Arc, LazyLock};
 
 use axum::Router;
+use axum::middleware::from_fn;
 use axum::routing::{get, get_service, post};
 use felix_broker::meters::Meters;
 use felix_broker::{Operations, Shutdown};
-use felix_fila_http::{Api, Browsers, HostName, Site, json};
+use felix_fila_http::{Api, Browsers, HostName, Memory, Site, json};
 use felix_fila_tls::ServerTls;
 pub(crate) use relay::{Relay, check};
 
@@ -55,7 +57,12 @@ pub(crate) fn routes(
     Router::new()
         .route("/v1/openapi.json", get(async || json(&*DESCRIPTION)))
         .route(openapi::STREAM, post(publish::one).with_state(publishing.clone()))
-        .route(openapi::STREAM, get(subscribe::subscribe).with_state(subscribing))
+        .route(
+            openapi::STREAM,
+            get(subscribe::subscribe)
+                .route_layer(from_fn(events::for_event_sources))
+                .with_state(subscribing),
+        )
         .route(openapi::BATCH, post(publish::batch).with_state(publishing))
         .route(
             openapi::CACHE,
@@ -68,6 +75,7 @@ pub(crate) fn site(
     config: &Config,
     routes: Router,
     tls: &ServerTls,
+    memory: Memory,
     probes: &Router,
 ) -> Result<Site, Error> {
     let own = config.advertise_addr.iter().chain(&config.external_addr).map(HostName::of);
@@ -76,11 +84,12 @@ pub(crate) fn site(
         origins: config.http_allowed_origins.clone(),
         hosts: (!config.auth_enabled).then_some(hosts),
         keys: ["http_allowed_origins", "http_allowed_hosts"],
+        is_signed: |_| false,
     };
     let probes = Router::new()
         .route("/live", get_service(probes.clone()))
         .route("/ready", get_service(probes.clone()));
     let tls = config.has_https().then(|| tls.clone());
-    let api = Api { routes, tls, browsers, max_connections: config.http_max_connections };
+    let api = Api { routes, tls, browsers, max_connections: config.http_max_connections, memory };
     Ok(Site::new(probes, api)?)
 }

@@ -5,7 +5,7 @@ use felix_fila_http::openapi::Document;
 use serde_json::Value;
 
 use super::events::Gap;
-use super::{cache, publish, subscribe};
+use super::{batch, cache, publish, subscribe};
 use crate::event_json::EventJson;
 
 pub(super) const STREAM: &str = "/v1/streams/{name}";
@@ -44,7 +44,7 @@ fn describe_streams(api: &mut Document) {
         "Publish several events, in order.",
     )
     .path("A stream of up to 255 bytes.")
-    .body::<publish::Batch>()
+    .body::<batch::Batch>()
     .answers::<publish::Published>();
     api.operation(&Method::GET, STREAM, "subscribe", "subscribe:NAME", "Subscribe.")
         .query::<subscribe::Options>()

@@ -1,20 +1,17 @@
 //! `POST /v1/streams/{stream}` and its batch form.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::Uri;
 use axum::response::Response;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::BytesMut;
 use felix_broker::publish::{AllowedStream, Commit, Publish, Reserved};
 use felix_fila_http::{Refusal, json, query};
-use felix_fila_wire::felix::records::{self, Records};
+use felix_fila_wire::felix::records::Records;
 use felix_fila_wire::headers::Headers;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::body;
 use super::call::{Call, Shared};
@@ -24,24 +21,6 @@ use super::relay::Relay;
 pub(super) struct Handlers {
     pub(super) publish: Arc<Publish>,
     pub(super) relay: Arc<Relay>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Batch {
-    #[schemars(length(min = 1))]
-    events: Vec<NewEvent>,
-}
-
-/// It has one of `payload` and `payload_base64`.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct NewEvent {
-    #[serde(default)]
-    headers: BTreeMap<String, String>,
-    payload: Option<String>,
-    #[schemars(extend("contentEncoding" = "base64"))]
-    payload_base64: Option<String>,
 }
 
 /// The query of a single publish, in which `header` may be repeated.
@@ -89,7 +68,7 @@ pub(super) async fn one(
     let publish = &routes.handlers.publish;
     let stream = publish.authorize(&call.caller, &call.name).map_err(refusal)?;
     let headers = Options::read(&uri)?.headers()?;
-    let (payload, budget) = body::read(publish.ingress(), body).await.map_err(refusal)?;
+    let (payload, budget) = body::read(publish.ingress(), &call.peer, body).await?;
     let records = Records::encode([(&headers, &payload[..])]);
     drop(payload);
     routes.handlers.commit(stream, records, budget).await
@@ -106,33 +85,10 @@ pub(super) async fn batch(
     if uri.query().is_some_and(|query| !query.is_empty()) {
         return Err(Refusal::invalid("a batch takes no query; each event has its own headers"));
     }
-    let (text, budget) = body::read(publish.ingress(), body).await.map_err(refusal)?;
-    let records = parse(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))?;
+    let (text, budget) = body::read(publish.ingress(), &call.peer, body).await?;
+    let records = super::batch::parse(&text)?;
     drop(text);
     routes.handlers.commit(stream, records, budget).await
-}
-
-fn parse(text: &[u8]) -> Result<Records, Refusal> {
-    let batch = serde_json::from_slice(text);
-    let Batch { events } = batch.map_err(|why| Refusal::invalid(format!("bad JSON: {why}")))?;
-    if events.is_empty() {
-        return Err(Refusal::invalid("a batch has no events"));
-    }
-    let mut out = BytesMut::new();
-    for (index, event) in events.into_iter().enumerate() {
-        let invalid = |why: &str| Refusal::invalid(format!("events[{index}]: {why}"));
-        let payload = match (event.payload, event.payload_base64) {
-            (Some(text), None) => text.into_bytes(),
-            (None, Some(text)) => {
-                BASE64_STANDARD.decode(text).map_err(|_| invalid("payload_base64 is not base64"))?
-            }
-            _ => return Err(invalid("needs one of payload and payload_base64")),
-        };
-        let headers =
-            Headers::from_pairs(event.headers).map_err(|why| invalid(&why.to_string()))?;
-        records::put(&mut out, &headers, &payload);
-    }
-    Records::decode(out.freeze()).map_err(refusal)
 }
 
 impl Handlers {

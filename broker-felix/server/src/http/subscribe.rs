@@ -1,21 +1,16 @@
 //! `GET /v1/streams/{pattern}`: a subscription as Server-Sent Events.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
-use axum::http::{HeaderMap, HeaderName, Uri};
+use axum::http::{HeaderMap, Uri};
 use axum::response::IntoResponse;
-use bytes::Bytes;
-use felix_broker::Caller;
 use felix_broker::meters::Meters;
-use felix_broker::subscribe::{AllowedPattern, Item, Subscribe, Subscription, WriteLimits};
+use felix_broker::subscribe::{AllowedPattern, Frame, Item, Subscribe, Subscription, WriteLimits};
 use felix_fila::felix::{self, Received};
-use felix_fila_http::{Refusal, query};
+use felix_fila_http::{Gone, Peer, Refusal, Text, Writer, query};
 use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::delivery::Gap;
@@ -24,15 +19,14 @@ use felix_fila_wire::felix::name::Pattern;
 use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Routes, Shared};
 use super::errors::refusal;
 use super::events::{self, Encoder};
 use super::relay::{self, Relay};
-use crate::limits::{SSE_KEEP_ALIVE, SSE_STALL, SSE_WRITE_BYTES};
+use crate::limits::{SSE_KEEP_ALIVE, SSE_WRITE_BYTES};
 
 pub(super) struct Handlers {
     pub(super) subscribe: Arc<Subscribe>,
@@ -51,7 +45,8 @@ pub(super) struct Options {
 
 /// Where the events come from.
 enum Source {
-    Local(Subscription),
+    /// With the frames that are being written, which count against `subscriber_total_bytes`.
+    Local(Subscription, Vec<Item<Frame>>),
     /// In a cluster, a client's subscription follows the stream and joins a pattern's brokers.
     Relay(Box<felix::Subscription>),
 }
@@ -65,17 +60,9 @@ pub(super) async fn subscribe(
     let allowed = routes.handlers.subscribe.authorize(&call.caller, &call.name).map_err(refusal)?;
     let from = origin(allowed.pattern(), &uri, &headers)?;
     let (source, encoder) = open(&routes.handlers, &allowed, from).await.map_err(refusal)?;
-    let (sender, mut chunks) = mpsc::channel(1);
-    tokio::spawn(pump(routes, (call.caller, allowed), source, encoder, sender));
-    let chunks = futures_util::stream::poll_fn(move |cx| {
-        chunks.poll_recv(cx).map(|chunk| chunk.map(Ok::<_, Infallible>))
-    });
-    let headers = [
-        (CONTENT_TYPE, "text/event-stream"),
-        (CACHE_CONTROL, "no-store"),
-        (HeaderName::from_static("x-accel-buffering"), "no"),
-    ];
-    Ok((headers, Body::from_stream(chunks)))
+    let (writer, body) = call.peer.stream();
+    tokio::spawn(pump(routes, (call, allowed), source, encoder, writer));
+    Ok((events::HEADERS, body))
 }
 
 /// A browser reconnects to the same URL, so `Last-Event-ID` goes before `from`.
@@ -117,23 +104,27 @@ async fn open(
     if start.after_gap {
         encoder.unknown_gap(Some(start.position));
     }
-    Ok((Source::Local(subscription), encoder))
+    Ok((Source::Local(subscription, Vec::new()), encoder))
 }
 
 /// Takes events only as fast as the client reads, so a slow one fills its queue like any other.
 async fn pump(
     routes: Arc<Routes<Handlers>>,
-    (caller, allowed): (Caller, AllowedPattern),
+    (Call { caller, peer, .. }, allowed): (Call, AllowedPattern),
     mut source: Source,
     mut encoder: Encoder,
-    out: mpsc::Sender<Bytes>,
+    out: Writer,
 ) {
     let Handlers { draining, meters, .. } = &routes.handlers;
+    let mut is_writing = false;
     let deliver = async {
         loop {
             meters.bytes_out.fetch_add(encoder.len() as u64, Relaxed);
-            let Ok(Ok(room)) = timeout(SSE_STALL, out.reserve()).await else { return Ok(()) };
-            room.send(encoder.take());
+            is_writing = true;
+            if source.write(encoder.take(), &peer, &out).await.is_err() {
+                return Ok(());
+            }
+            is_writing = false;
             tokio::select! {
                 more = source.fill(&mut encoder, draining) => if !more? {
                     return Ok(());
@@ -149,13 +140,31 @@ async fn pump(
         outcome = deliver => outcome,
     };
     drop(source);
-    if let Err(why) = outcome {
-        encoder.end(why);
-        let _ = timeout(SSE_STALL, out.send(encoder.take())).await;
+    match outcome {
+        Ok(()) => {}
+        // Half an event may have gone out.
+        Err(_) if is_writing => _ = out.cut_off(),
+        Err(why) => {
+            encoder.end(why);
+            let _ = out.write(encoder.take(), peer.answer_room()).await;
+        }
     }
 }
 
 impl Source {
+    /// Writes what it has been [filled](Self::fill) with.
+    async fn write(&mut self, text: Text, peer: &Peer, out: &Writer) -> Result<(), Gone> {
+        let mut room = peer.answer_room();
+        let Self::Local(subscription, frames) = self else {
+            // It is this subscriber's own copy, which a write of ordinary size needs no room for.
+            room.reserve(text.len().saturating_sub(4 * SSE_WRITE_BYTES)).await;
+            return out.write(text, room).await;
+        };
+        let written = subscription.unless_overrun(out.write(text, room)).await;
+        frames.clear();
+        written.unwrap_or_else(|| Err(out.cut_off()))
+    }
+
     /// Waits for something to encode. False means that the broker is shutting down. Cancel safe.
     async fn fill(
         &mut self,
@@ -163,7 +172,9 @@ impl Source {
         draining: &CancellationToken,
     ) -> Result<bool, RequestError> {
         match self {
-            Self::Local(subscription) => Ok(fill_locally(subscription, encoder, draining).await),
+            Self::Local(subscription, items) => {
+                Ok(fill_locally(subscription, items, encoder, draining).await)
+            }
             Self::Relay(subscription) => {
                 let mut next = draining.run_until_cancelled(subscription.next()).await.flatten();
                 while let Some(received) = next {
@@ -192,6 +203,7 @@ fn encode(received: &Received, encoder: &mut Encoder) {
 /// As [`Source::fill`], from a subscription on this broker.
 async fn fill_locally(
     subscription: &Subscription,
+    items: &mut Vec<Item<Frame>>,
     encoder: &mut Encoder,
     draining: &CancellationToken,
 ) -> bool {
@@ -202,14 +214,13 @@ async fn fill_locally(
             return false;
         }
     }
-    let mut items = Vec::new();
     let limits = WriteLimits { batches: usize::MAX, bytes: SSE_WRITE_BYTES };
-    subscription.take(limits, &mut items);
+    subscription.take(limits, items);
     for item in items {
         match item {
             Item::Gap(Gap::Unknown) => encoder.unknown_gap(None),
             Item::Gap(Gap::Counted { stream, first, count }) => {
-                encoder.gap(&stream, first, count);
+                encoder.gap(stream, *first, *count);
             }
             Item::Events(frame) => {
                 let mut events = frame.events().clone();

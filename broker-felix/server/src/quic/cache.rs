@@ -6,10 +6,11 @@ use bytes::Bytes;
 use felix_broker::Caller;
 use felix_broker::cache::{Cache, Operation};
 use felix_broker::cluster::Routing;
+use felix_fila_admission::SMALL;
 use felix_fila_quic::FrameReader;
 use felix_fila_wire::felix::cache::put_value;
 use felix_fila_wire::felix::error::RequestError;
-use felix_fila_wire::felix::kind;
+use felix_fila_wire::felix::{NO_REPLY, kind};
 use quinn::{RecvStream, SendStream};
 
 use super::replies::{End, Replies};
@@ -24,7 +25,7 @@ pub(super) struct CacheStream {
 impl CacheStream {
     pub(super) async fn serve(self, stream: RequestStream, (send, recv): (SendStream, RecvStream)) {
         let replies = Replies::default();
-        let requests = self.read(FrameReader::new(recv), &replies, stream.frame_limit);
+        let requests = self.read(FrameReader::new(recv), &replies, &stream);
         stream.serve(send, &replies, requests).await;
     }
 
@@ -32,14 +33,27 @@ impl CacheStream {
         mut self,
         mut reader: FrameReader,
         replies: &Replies,
-        limit: (&str, usize),
+        stream: &RequestStream,
     ) -> Result<(), End> {
-        while let Some((head, id)) = replies.next_request(&mut reader, limit).await? {
+        while let Some((head, id)) = replies.next_request(&mut reader, stream.frame_limit).await? {
             if head.kind == kind::USE_VIEW {
                 self.routing.use_view(read_view(&mut reader, head.len).await?).await;
                 continue;
             }
-            match self.request(head.kind, &reader.body().await?).await {
+            let (body, _room) = stream.body(&mut reader, head.len).await?;
+            let (mut outcome, mut room) = (self.request(head.kind, &body).await, None);
+            if let Ok(Some(len)) = outcome.as_ref().map(|value| value.as_ref().map(Bytes::len))
+                && len > SMALL
+                && let room = room.insert(stream.reply_room())
+                && !room.try_reserve(len)
+            {
+                // The value may leave the cache meanwhile, and must not be held. Only a get has one.
+                drop(outcome);
+                room.reserve(len).await;
+                outcome = self.request(head.kind, &body).await;
+            }
+            room.into_iter().filter(|_| id != NO_REPLY).for_each(|room| replies.hold(room));
+            match outcome {
                 Ok(value) => replies.send(id, |out| put_value(out, id, value.as_deref())),
                 Err(error) => replies.fail(id, error)?,
             }

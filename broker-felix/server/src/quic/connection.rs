@@ -6,7 +6,8 @@ use felix_broker::cluster::Cluster;
 use felix_broker::meters::{LiveCount, Meters};
 use felix_broker::publish::Publisher;
 use felix_broker::{Operations, Shutdown};
-use felix_fila_quic::{FrameReader, varint};
+use felix_fila_http::Memory;
+use felix_fila_quic::FrameReader;
 use felix_fila_wire::felix::control::Role;
 use futures_util::FutureExt;
 use quinn::{RecvStream, SendStream};
@@ -21,7 +22,6 @@ use super::replies::{End, Replies};
 use super::request_stream::RequestStream;
 use super::subscriptions::Subscriptions;
 use crate::config::Config;
-use crate::limits::{CONTROL_WINDOW, REQUEST_STREAMS};
 
 /// Serves welcomed connections, giving each of their streams the operation that it is for.
 pub(crate) struct Connections {
@@ -29,6 +29,7 @@ pub(crate) struct Connections {
     pub(crate) operations: Operations,
     pub(crate) cluster: Cluster,
     pub(crate) meters: Arc<Meters>,
+    pub(crate) memory: Memory,
     pub(crate) shutdown: Shutdown,
 }
 
@@ -50,7 +51,6 @@ impl Connections {
         reader: FrameReader,
         replies: &Replies,
     ) -> Result<(), End> {
-        self.open_windows(&client.quic, role);
         let Operations { subscribe, store, stats, .. } = &self.operations;
         let subscriptions = &Subscriptions::new(
             client.clone(),
@@ -79,21 +79,6 @@ impl Connections {
             revoked = control.push_views() => Err(End::Error(revoked)),
             () = work => Ok(()),
         }
-    }
-
-    fn open_windows(&self, quic: &quinn::Connection, role: Role) {
-        let config = &self.config;
-        let streams = REQUEST_STREAMS as u64 + 1;
-        let (streams, receive, send) = match role {
-            Role::Event => (1, CONTROL_WINDOW, config.subscriber_send_window),
-            // With room for every stream's window, one that waits for budget cannot keep out the
-            // rest of the frame that holds it.
-            Role::Publish => (streams, streams * config.publish_window(), CONTROL_WINDOW),
-            Role::Cache => (streams, config.cache_conn_recv_window, config.cache_send_window),
-        };
-        quic.set_max_concurrent_bi_streams(varint(streams));
-        quic.set_receive_window(varint(receive));
-        quic.set_send_window(send);
     }
 
     async fn publishes(&self, client: &Client) {
@@ -127,7 +112,9 @@ impl Connections {
         loop {
             tokio::select! {
                 Ok(halves) = client.quic.accept_bi() => {
-                    let served = serve(RequestStream::new(&self.config, stopping.clone()), halves);
+                    let ip = client.quic.remote_address().ip();
+                    let stream = RequestStream::new(&self.config, self.memory.clone(), ip, stopping.clone());
+                    let served = serve(stream, halves);
                     let counted = open.enter();
                     tasks.spawn(served.map(move |()| drop(counted)));
                 }

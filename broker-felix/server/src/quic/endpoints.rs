@@ -11,11 +11,11 @@ use felix_fila_wire::felix::hints::Hints;
 use felix_fila_wire::felix::{ALPN, close};
 use futures_util::future::join_all;
 use futures_util::stream::{self, Stream, StreamExt};
-use quinn::{Endpoint, Incoming, ServerConfig};
-use socket2::{Domain, SockRef, Socket, Type};
+use quinn::{Endpoint, Incoming, ServerConfig, TransportConfig};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
+use super::windows::Share;
 use crate::config::Config;
 use crate::error::Error;
 use crate::limits::{CONTROL_WINDOW, HELLO_BYTES, LAST_REPLY_TIMEOUT};
@@ -23,38 +23,33 @@ use crate::limits::{CONTROL_WINDOW, HELLO_BYTES, LAST_REPLY_TIMEOUT};
 /// One endpoint for each socket.
 pub(crate) struct Endpoints {
     endpoints: Vec<Endpoint>,
-    /// By [`Hints::cache`], then by [`Hints::no_alpn`].
-    configs: [[Arc<ServerConfig>; 2]; 2],
+    config: Arc<Config>,
+    transport: Transport,
+    /// By [`Hints::no_alpn`].
+    servers: [ServerConfig; 2],
 }
 
 impl Endpoints {
     /// Receives on the address of `socket`, spread over the threads of `io`.
     pub(crate) fn bind(
-        config: &Config,
-        transport: &Transport,
+        config: Arc<Config>,
+        transport: Transport,
         tls: &ServerTls,
         identity: &Identity,
         socket: UdpSocket,
         io: &[Handle],
     ) -> Result<Self, Error> {
-        let server = |stream, alpn| -> Result<_, Error> {
-            // Until its hello, a connection gets one stream and next to no memory.
-            let windows = Windows { connection: HELLO_BYTES as u64, stream, send: CONTROL_WINDOW };
-            let mut settings = transport.connection(windows);
-            settings.max_concurrent_bidi_streams(1u8.into());
-            let mut server = felix_fila_quic::server(tls.config(alpn)?)?;
-            server.transport_config(Arc::new(settings));
-            Ok(Arc::new(server))
-        };
-        let pair = |stream| Ok::<_, Error>([server(stream, Some(ALPN))?, server(stream, None)?]);
-        let configs = [pair(config.publish_window())?, pair(config.cache_stream_recv_window)?];
-        let endpoint = |(socket, runtime): (_, &Handle)| {
+        let server = |alpn| felix_fila_quic::server(tls.config(alpn)?);
+        let mut servers = [server(Some(ALPN))?, server(None)?];
+        // What arrives before a connection is accepted goes by these.
+        servers[0].transport_config(settings(&transport, HELLO_BYTES as u64));
+        let endpoint = |(shard, runtime): (_, &Handle)| {
             let _inside = runtime.enter();
-            transport.server_endpoint(socket, (*configs[0][0]).clone(), identity.reset_key())
+            transport.server_endpoint(shard, servers[0].clone(), identity.reset_key())
         };
-        let sockets = share(socket, config.quic_sockets.unwrap_or(io.len()))?;
-        let endpoints = sockets.into_iter().zip(io.iter().cycle()).map(endpoint);
-        Ok(Self { endpoints: endpoints.collect::<io::Result<_>>()?, configs })
+        let shards = felix_fila_quic::shards(socket, config.quic_sockets.unwrap_or(io.len()))?;
+        let endpoints = shards.into_iter().zip(io.iter().cycle()).map(endpoint);
+        Ok(Self { endpoints: endpoints.collect::<io::Result<_>>()?, config, transport, servers })
     }
 
     /// The connections that arrive at any of them.
@@ -70,9 +65,11 @@ impl Endpoints {
     }
 
     /// The settings that `incoming` asks for by the hints in its connection id.
-    pub(super) fn config_for(&self, incoming: &Incoming) -> Arc<ServerConfig> {
+    pub(super) fn config_for(&self, incoming: &Incoming, share: Share) -> Arc<ServerConfig> {
         let Hints { cache, no_alpn } = Hints::read(&incoming.orig_dst_cid());
-        self.configs[usize::from(cache)][usize::from(no_alpn)].clone()
+        let mut server = self.servers[usize::from(no_alpn)].clone();
+        server.transport_config(settings(&self.transport, share.stream(&self.config, cache)));
+        Arc::new(server)
     }
 
     /// Closes every connection, and waits a little for its client to hear of that.
@@ -85,22 +82,10 @@ impl Endpoints {
     }
 }
 
-/// `count` sockets on the address of `first`, among which Linux divides peers by their addresses.
-///
-/// The port is opened to sharing only after it was bound alone, so a second broker is still refused.
-fn share(first: UdpSocket, count: usize) -> io::Result<Vec<UdpSocket>> {
-    let mut sockets = Vec::new();
-    for _ in (1..count).filter(|_| cfg!(target_os = "linux")) {
-        let (addr, model) = (first.local_addr()?, SockRef::from(&first));
-        model.set_reuse_port(true)?;
-        let socket = Socket::new(Domain::for_address(addr), Type::DGRAM, None)?;
-        if addr.is_ipv6() {
-            socket.set_only_v6(model.only_v6()?)?;
-        }
-        socket.set_reuse_port(true)?;
-        socket.bind(&addr.into())?;
-        sockets.push(socket.into());
-    }
-    sockets.insert(0, first);
-    Ok(sockets)
+/// Until its hello, a connection gets one stream and next to no memory.
+fn settings(transport: &Transport, stream: u64) -> Arc<TransportConfig> {
+    let windows = Windows { connection: HELLO_BYTES as u64, stream, send: CONTROL_WINDOW };
+    let mut settings = transport.connection(windows);
+    settings.max_concurrent_bidi_streams(1u8.into());
+    Arc::new(settings)
 }

@@ -149,7 +149,7 @@ impl Handshake {
             return Err(not_hello());
         };
         let side = self.side(quic, via);
-        let caller = self.authenticate(quic, peer, api_key, side).map_err(refuse)?;
+        let caller = self.authenticate(quic, peer, api_key, side).await.map_err(refuse)?;
         let (counted, limit) = (self.meters.connections.enter(), self.config.max_connections);
         if self.meters.connections.get() > limit as u64 {
             let why = format!("it has max_connections ({limit}) already");
@@ -170,7 +170,7 @@ impl Handshake {
         RequestError::refused(Code::Unauthenticated, why)
     }
 
-    fn authenticate(
+    async fn authenticate(
         &self,
         quic: &quinn::Connection,
         peer: SocketAddr,
@@ -180,6 +180,7 @@ impl Handshake {
         let chain = quic.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer>>().ok());
         let names = felix_fila_tls::names(&chain.unwrap_or_default());
         let secret = api_key.as_ref().map(ApiKey::expose);
+        self.sessions.catch_up(|keyring| keyring.may_lack(secret, &names)).await;
         let caller =
             self.sessions.open(side, |keyring| keyring.authenticate(secret, &names, peer))?;
         caller.map_err(|why| self.unauthenticated(why.to_string()))

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use felix_fila_auth::PendingPeers;
+use felix_fila_host::memory::Limit;
 use futures_util::StreamExt;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
@@ -11,6 +12,7 @@ use tokio_util::task::TaskTracker;
 use super::connection::Connections;
 use super::endpoints::Endpoints;
 use super::handshake::Handshake;
+use super::windows::Share;
 use crate::limits::{HANDSHAKES, SHUTDOWN_TIMEOUT};
 
 pub(crate) struct Listener {
@@ -19,6 +21,7 @@ pub(crate) struct Listener {
     pending_peers: PendingPeers,
     handshake: Arc<Handshake>,
     connections: Arc<Connections>,
+    memory: Limit,
     tasks: TaskTracker,
 }
 
@@ -28,9 +31,10 @@ impl Listener {
         pending_peers: PendingPeers,
         handshake: Handshake,
         connections: Connections,
+        memory: Limit,
     ) -> Self {
         let (handshake, connections) = (Arc::new(handshake), Arc::new(connections));
-        Self { endpoints, pending_peers, handshake, connections, tasks: TaskTracker::new() }
+        Self { endpoints, pending_peers, handshake, connections, memory, tasks: TaskTracker::new() }
     }
 
     /// Spreads new connections over the threads of `io`.
@@ -48,7 +52,8 @@ impl Listener {
                 continue;
             }
             let slot = self.pending_peers.enter(incoming.remote_address().ip());
-            let config = self.endpoints.config_for(&incoming);
+            let share = Share::new(self.memory, self.tasks.len() as u64);
+            let config = self.endpoints.config_for(&incoming, share);
             let (handshake, connections) = (self.handshake.clone(), self.connections.clone());
             id += 1;
             let served = async move {
@@ -57,6 +62,7 @@ impl Listener {
                 let Some(Some(welcomed)) = stopping.run_until_cancelled(welcomed).await else {
                     return;
                 };
+                share.open(&connections.config, &welcomed.quic, welcomed.role);
                 connections.serve(id, welcomed).await;
             };
             self.tasks.spawn_on(served, &io[id as usize % io.len()]);

@@ -14,6 +14,7 @@ mod request_stream;
 mod send_stream;
 mod sender;
 mod subscriptions;
+mod windows;
 
 pub(crate) use connection::Connections;
 pub(crate) use endpoints::Endpoints;

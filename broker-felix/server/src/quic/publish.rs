@@ -9,15 +9,13 @@ use felix_broker::Caller;
 use felix_broker::publish::{Parents, Publisher, Rejected, Sequence};
 use felix_fila_quic::{FrameReader, Head};
 use felix_fila_wire::codec::DecodeError;
-use felix_fila_wire::felix::error::{Code, RequestError};
+use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::publish::{Flushed, Publish};
 use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
 use quinn::{RecvStream, SendStream};
-use tokio::time::timeout;
 
 use super::replies::{End, Replies};
 use super::request_stream::{RequestStream, read_view};
-use crate::limits::frame_timeout;
 
 /// Serves one publish stream. What it has admitted is published even if this is dropped.
 pub(super) async fn serve(
@@ -31,18 +29,20 @@ pub(super) async fn serve(
         sequence: Sequence::new(&publisher, &replies),
         caller: publisher.caller(),
         quic: &quic,
+        stream: &stream,
         reader: FrameReader::new(recv),
         replies: &replies,
         unreported: Flushed::default(),
         denied: None,
     };
-    stream.serve(send, &replies, publishes.read(stream.frame_limit)).await;
+    stream.serve(send, &replies, publishes.read()).await;
 }
 
 struct PublishStream<'a> {
     sequence: Sequence<'a, Replies>,
     caller: &'a Caller,
     quic: &'a quinn::Connection,
+    stream: &'a RequestStream,
     reader: FrameReader,
     replies: &'a Replies,
     /// What the next flush will report as shed.
@@ -53,7 +53,8 @@ struct PublishStream<'a> {
 
 impl PublishStream<'_> {
     /// Cancel safe.
-    async fn read(mut self, limit: (&str, usize)) -> Result<(), End> {
+    async fn read(mut self) -> Result<(), End> {
+        let limit = self.stream.frame_limit;
         while let Some((head, id)) = self.replies.next_request(&mut self.reader, limit).await? {
             match head.kind {
                 kind::PUBLISH | kind::PUBLISH_JSON => self.publish(head, id).await?,
@@ -80,9 +81,6 @@ impl PublishStream<'_> {
 
     async fn publish(&mut self, head: Head, id: u32) -> Result<(), End> {
         let count = self.reader.u32().await?;
-        if self.reader.take_waited() {
-            self.sequence.renew_timeout();
-        }
         let Err(rejected) = self.admit(head, id, count).await? else { return Ok(()) };
         match rejected {
             Rejected::NoRoom(_) if id == NO_REPLY => {
@@ -100,22 +98,25 @@ impl PublishStream<'_> {
         Ok(())
     }
 
-    /// Reads a frame's body once there is budget for it, and publishes its events.
+    /// Reads a frame's body, and publishes its events once there is budget for them. A frame that
+    /// took the budget before it had arrived could hold it for as long as its client liked.
     async fn admit(
         &mut self,
         head: Head,
         id: u32,
         count: u32,
     ) -> Result<Result<(), Rejected>, End> {
+        let (body, room) = self.stream.body(&mut self.reader, head.len).await?;
+        if self.reader.take_waited() {
+            self.sequence.renew_timeout();
+        }
         let request = (id != NO_REPLY).then_some(id);
         let ticket =
             match while_open(self.quic, pin!(self.sequence.reserve(head.len, request))).await? {
                 Ok(ticket) => ticket,
                 Err(rejected) => return Ok(Err(rejected)),
             };
-        let late =
-            |_| End::Error(RequestError::refused(Code::Timeout, "a frame took too long to arrive"));
-        let body = timeout(frame_timeout(head.len), self.reader.body()).await.map_err(late)??;
+        drop(room);
         let (is_traced, mut parents) = (self.sequence.is_traced(), Parents::Absent);
         let events = Publish::survey(head.kind, count, &body, |name, value| {
             if is_traced {

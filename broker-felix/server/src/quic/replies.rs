@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use felix_broker::publish::{Acks, late_commit};
+use felix_fila_admission::{Room, Stalled};
 use felix_fila_quic::{FrameReader, Head, ReadError};
 use felix_fila_wire::codec::DecodeError;
-use felix_fila_wire::felix::NO_REPLY;
 use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::publish::Ack;
+use felix_fila_wire::felix::{NO_REPLY, close};
 use parking_lot::Mutex;
 use quinn::SendStream;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::limits::{LAST_REPLY_TIMEOUT, REPLY_BACKLOG_BYTES};
+use crate::limits::{LAST_REPLY_TIMEOUT, REPLY_BACKLOG_BYTES, REPLY_PATIENCE};
 
 /// Why no more requests are read from a stream.
 #[derive(Debug)]
@@ -53,6 +54,8 @@ pub(super) struct Replies {
 #[derive(Debug, Default)]
 struct State {
     out: BytesMut,
+    /// The memory that the large ones among them hold.
+    room: Option<Room>,
     /// The size of the last write. The next is mostly like it, and is then never moved to grow.
     last_write: usize,
     /// The id and the deadline of each commit ack that is owed, oldest first.
@@ -113,6 +116,14 @@ impl Replies {
         }
     }
 
+    /// Keeps `room` until the reply that is sent next has been written.
+    pub(super) fn hold(&self, room: Room) {
+        match &mut self.state.lock().room {
+            Some(held) => held.keep(room),
+            none => *none = Some(room),
+        }
+    }
+
     /// Sends a frame that answers no request, unless the client has stopped reading.
     pub(super) fn push(&self, put: impl FnOnce(&mut BytesMut)) {
         if self.state.lock().out.len() <= REPLY_BACKLOG_BYTES {
@@ -142,7 +153,8 @@ impl Replies {
             let outcome = tokio::select! {
                 biased;
                 outcome = requests => outcome,
-                () = &mut writing => Ok(()),
+                // It ends first only if the client has stalled.
+                () = &mut writing => Err(End::Lost),
             };
             let error = match outcome {
                 Ok(()) => None,
@@ -172,18 +184,25 @@ impl Replies {
     /// Writes replies until the requests have ended and nothing is owed.
     async fn write(&self, send: &mut SendStream) {
         loop {
-            let (out, deadline, finished) = {
+            let (out, room, deadline, finished) = {
                 let mut state = self.state.lock();
                 let deadline = state.expire();
                 if !state.out.is_empty() {
                     state.last_write = state.out.len();
                 }
-                (std::mem::take(&mut state.out), deadline, state.finished)
+                (std::mem::take(&mut state.out), state.room.take(), deadline, state.finished)
             };
             if !out.is_empty() {
                 self.written.notify_one();
                 // A client may stop listening and go on sending.
-                let _ = send.write_chunk(out.freeze()).await;
+                let Some(room) = room else {
+                    let _ = send.write_chunk(out.freeze()).await;
+                    continue;
+                };
+                if write_in(send, &out, room).await.is_err() {
+                    let _ = send.reset(close::PROTOCOL.into());
+                    return;
+                }
             } else if let Some(deadline) = deadline {
                 let _ = timeout_at(deadline, self.changed.notified()).await;
             } else if finished {
@@ -193,6 +212,17 @@ impl Replies {
             }
         }
     }
+}
+
+/// Gives QUIC copies, so that nothing keeps `bytes` in memory once their `room` is gone.
+async fn write_in(send: &mut SendStream, mut bytes: &[u8], mut room: Room) -> Result<(), Stalled> {
+    while !bytes.is_empty()
+        && let Ok(written) = room.pace(REPLY_PATIENCE, send.write(bytes)).await?
+    {
+        room.moved(written);
+        bytes = &bytes[written..];
+    }
+    Ok(())
 }
 
 impl State {

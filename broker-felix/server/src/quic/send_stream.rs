@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::{Bytes, BytesMut};
 use felix_broker::subscribe::{Frame, Item};
+use felix_fila_wire::felix::close;
 use felix_fila_wire::felix::delivery::{Start, put_end, put_select};
 use felix_fila_wire::felix::error::RequestError;
 use quinn::WriteError;
@@ -69,13 +70,21 @@ impl SendStream {
         take(items);
         let select = (selected.replace(id) != Some(id)).then_some(id);
         encode(select, items, batch, chunks);
-        items.clear();
         let bytes = chunks.iter().map(|chunk| chunk.len() as u64).sum();
         bytes_out.fetch_add(bytes, Relaxed);
         let written =
             stream.as_mut().ok_or(WriteError::ClosedStream)?.write_all_chunks(chunks).await;
+        // Only now, since frames count against `subscriber_total_bytes` while they are held.
+        items.clear();
         chunks.clear();
         written
+    }
+
+    /// Closes its connection, for a client that is cut off in the middle of a frame.
+    pub(super) fn cut_off(&self) -> WriteError {
+        let why = b"the subscriber is too slow, and the broker is short of memory";
+        self.quic.close(close::SHUTDOWN.into(), why);
+        WriteError::ClosedStream
     }
 
     /// Lets go of it. The last to do so ends the stream, and waits until the client has it all.

@@ -136,8 +136,8 @@ impl Sender {
             return written;
         }
         self.subscription.set_stalled(true);
-        let written = write.await;
+        let written = self.subscription.unless_overrun(write).await;
         self.subscription.set_stalled(false);
-        written
+        written.unwrap_or_else(|| Err(self.stream.cut_off()))
     }
 }

@@ -182,5 +182,13 @@ async fn the_broker_runs_inside_another_program() {
         assert_eq!(next_event(&mut subscription).await.payload(), "x");
     };
     let listeners = felix_server::Listeners { quic, metrics, http: None };
-    felix_server::serve(config, Default::default(), listeners, work).await.unwrap();
+    felix_server::serve(
+        config,
+        Default::default(),
+        listeners,
+        tokio::sync::watch::channel(()).1,
+        work,
+    )
+    .await
+    .unwrap();
 }

@@ -1,3 +1,5 @@
+mod buffers;
+
 use std::pin::pin;
 
 use felix_fila_admission::{Budget, Permit, TryAcquireError};

@@ -56,6 +56,55 @@ async fn a_public_name_must_be_listed() {
     }
 }
 
+#[tokio::test]
+async fn an_unlisted_name_is_taken_only_on_a_request_that_no_page_can_make() {
+    let addr = start(api(Router::new())).await;
+    let (host, of_a_browser) = ("Host: fila.jobs", "Accept-Language: en");
+    expect(ask(addr, "POST /open", &[host]).await, 200, "open");
+    expect(ask(addr, "GET /open", &[host, "Signature: x"]).await, 200, "open");
+    expect(ask(addr, "GET /metrics", &[host]).await, 200, "metrics");
+    for (line, headers) in [
+        // A link or an image, then what a rebound page can send.
+        ("GET /open", vec![host]),
+        ("HEAD /open", vec![host]),
+        ("GET /open", vec![host, "Signature: x", of_a_browser]),
+        ("GET /metrics", vec![host, of_a_browser]),
+        ("POST /open", vec![host, "Origin: http://fila.jobs"]),
+        ("POST /open", vec![host, "Origin: null", "Signature: x"]),
+        ("POST /open", vec![host, "Origin: http://fila.jobs", "X-Forwarded-Host: localhost"]),
+    ] {
+        expect(ask(addr, line, &headers).await, 403, "");
+    }
+}
+
+#[tokio::test]
+async fn behind_a_proxy_that_rewrites_the_host_a_page_is_known_for_its_own() {
+    let addr = start(api(Router::new())).await;
+    let post = async |origin: &str, more: &[&str]| {
+        ask(addr, "POST /open", &[&[HOST, &format!("Origin: {origin}")], more].concat()).await
+    };
+    for own in [
+        &["X-Forwarded-Host: mq.internal:8080, inner"][..],
+        &["Forwarded: for=10.0.0.1; Host=\"mq.internal:8080\""],
+        &["X-Requested-With: fetch"],
+        &["Via: 1.1 proxy", "Content-Type: application/json; charset=utf-8"],
+    ] {
+        expect(post("http://mq.internal:8080", own).await, 200, "open");
+    }
+    // Another site's form, and a page that has pointed its own name at the proxy.
+    let form = ["X-Forwarded-Host: mq.internal:8080", "Content-Type: text/plain"];
+    expect(post("http://other.internal", &form).await, 403, "cross_site");
+    let rebound = ["X-Forwarded-Host: rebound.example.com", "X-Requested-With: fetch"];
+    expect(post("http://rebound.example.com", &rebound).await, 403, "cross_site");
+    let asking = [
+        HOST,
+        "Origin: http://other.internal",
+        "Via: 1.1 proxy",
+        "Access-Control-Request-Method: PUT",
+    ];
+    expect(ask(addr, "OPTIONS /open", &asking).await, 403, "cross_site");
+}
+
 #[test]
 fn a_setting_that_could_never_match_is_refused() {
     for origin in ["app.example", "https://app.example/path", "https://*.example", "ftp://a"] {

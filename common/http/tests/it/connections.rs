@@ -27,11 +27,12 @@ async fn who(socket: &mut TcpStream) -> String {
 
 #[tokio::test]
 async fn silent_connections_keep_no_probe_out_and_push_no_client_out() {
+    felix_fila_host::prepare();
     let addr = start(api(Router::new())).await;
     let mut client = TcpStream::connect(addr).await.unwrap();
     expect(who(&mut client).await, 200, "bootstrap");
     let mut silent = Vec::new();
-    for _ in 0..limits::STRANGERS + 50 {
+    for _ in 0..felix_fila_host::descriptors::strangers() + 50 {
         silent.push(TcpStream::connect(addr).await.unwrap());
     }
     expect(ask(addr, "GET /live", &[]).await, 200, "live");

@@ -1,5 +1,6 @@
 mod browsers;
 mod connections;
+mod memory;
 mod requests;
 
 use std::future::pending;
@@ -9,14 +10,14 @@ use axum::Router;
 use axum::http::HeaderMap;
 use axum::routing::{any, get};
 use felix_fila_auth::{Keyring, Secret};
-use felix_fila_http::{Api, Browsers, Peer, Refusal, Site, serve};
+use felix_fila_http::{Api, Browsers, Memory, Peer, Refusal, Site, serve};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 const KEY: &str = "Authorization: Bearer the-bootstrap-key";
 
 fn probes() -> Router {
-    Router::new().route("/live", get(async || "live"))
+    Router::new().route("/live", get(async || "live")).route("/metrics", get(async || "metrics"))
 }
 
 /// `/who` needs a key, and answers with its id. `/open` needs none.
@@ -28,13 +29,20 @@ fn api(more: Router) -> Api {
     Api {
         routes: more.route("/who", get(who)).route("/open", any(async || "open")),
         tls: None,
-        browsers: Browsers { origins: vec![], hosts: Some(vec![]), keys: ["origins", "hosts"] },
+        browsers: Browsers {
+            origins: vec![],
+            hosts: Some(vec![]),
+            keys: ["origins", "hosts"],
+            is_signed: |request| request.headers().contains_key("signature"),
+        },
         max_connections: 10,
+        memory: Memory::new(4 << 20),
     }
 }
 
 async fn start(api: Api) -> SocketAddr {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let listener = felix_fila_host::tcp::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let listener = TcpListener::from_std(listener).unwrap();
     let addr = listener.local_addr().unwrap();
     tokio::spawn(serve(listener, Site::new(probes(), api).unwrap(), pending()));
     addr

@@ -5,7 +5,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::Uri;
 use axum::routing::post;
-use felix_fila_http::{Refusal, Site, json, query, read_json, serve};
+use felix_fila_http::{Peer, Refusal, Site, json, parse_json, query, serve};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{KEY, api, ask, exchange, expect, probes, start};
@@ -23,8 +23,9 @@ async fn each_refusal_names_its_cause_in_json() {
 #[tokio::test]
 async fn bodies_and_queries_are_read_within_their_limits() {
     type Numbers = BTreeMap<String, u8>;
-    let echo = async |uri: Uri, body: Body| {
-        Ok::<_, Refusal>(json(&[query::<Numbers>(&uri)?, read_json(body, 16).await?]))
+    let echo = async |peer: Peer, uri: Uri, body: Body| {
+        let (body, _room) = peer.read_body(body, 16).await?;
+        Ok::<_, Refusal>(json(&[query::<Numbers>(&uri)?, parse_json(&body)?]))
     };
     let addr = start(api(Router::new().route("/echo", post(echo)))).await;
     let send = async |line, framing: &str, body| {
@@ -33,7 +34,8 @@ async fn bodies_and_queries_are_read_within_their_limits() {
     let marked = "\u{feff}{\"b\":2}\r\n";
     expect(send("POST /echo?%61=1", "Content-Length: 12", marked).await, 200, r#"{"a":1},{"b":2}"#);
     expect(send("POST /echo", "Content-Length: 0", "").await, 200, "[{},{}]");
-    expect(send("POST /echo?a=x", "Content-Length: 0", "").await, 400, "bad query");
+    expect(send("POST /echo?a=x", "Content-Length: 0", "").await, 400, "bad query: a: ");
+    expect(send("POST /echo", "Content-Length: 9", r#"{"b":300}"#).await, 400, "bad json: b: ");
     expect(send("POST /echo", "Content-Length: 1", "{").await, 400, "bad json");
     expect(send("POST /echo", "Content-Length: 17", "").await, 413, "limit of 16 bytes");
     let chunked = "11\r\n                 \r\n0\r\n\r\n";

@@ -1,4 +1,4 @@
-//! The connection to a collector, and what is logged when it fails.
+//! The connection to the collector of one signal, and what is logged when it fails.
 
 use std::cell::Cell;
 use std::error::Error;
@@ -6,134 +6,136 @@ use std::time::Duration;
 
 use metrics::{Counter, counter, describe_counter};
 use opentelemetry::KeyValue;
-use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithTonicConfig};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_client::MetricsServiceClient;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::collector::trace::v1::trace_service_client::TraceServiceClient;
 use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
 use opentelemetry_proto::tonic::metrics::v1::{Metric, ResourceMetrics, ScopeMetrics};
 use opentelemetry_proto::tonic::resource::v1 as proto;
+use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans};
 use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::EnvResourceDetector;
-use opentelemetry_sdk::trace::{SpanData, SpanExporter as _};
-use percent_encoding::percent_decode_str;
-use tonic::metadata::{AsciiMetadataKey, AsciiMetadataValue, MetadataMap};
-use tonic::transport::{Channel, ClientTlsConfig};
+use opentelemetry_sdk::trace::SpanData;
+use tonic::transport::Channel;
 
-use crate::Endpoint;
+use super::variables::Destination;
 
-/// How long one request may take, connecting included.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a quiet connection is checked, for a collector that went away without closing it.
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
-const HEADERS: &str = "OTEL_EXPORTER_OTLP_HEADERS";
-
+/// The exporter crate is not used, since it takes only metrics that its SDK has aggregated.
 pub(super) struct Collector {
-    endpoint: Endpoint,
-    spans: SpanExporter,
-    /// The exporter crate takes only metrics that the OpenTelemetry SDK has aggregated.
-    metrics: MetricsServiceClient<Channel>,
-    headers: MetadataMap,
+    signal: &'static str,
+    to: Destination,
+    channel: Channel,
     resource: proto::Resource,
-    span_health: Health,
-    metric_health: Health,
+    /// How the last export went. Only a change is logged.
+    pub(super) works: Cell<Option<bool>>,
+    failures: Counter,
+}
+
+/// What every metric and span says of where it is from.
+pub(super) fn resource(service_name: &str) -> proto::Resource {
+    // Tells the nodes of one service apart, unless OTEL_RESOURCE_ATTRIBUTES does.
+    let instance = KeyValue::new("service.instance.id", format!("{:016x}", fastrand::u64(..)));
+    let resource = Resource::builder_empty()
+        .with_attributes([instance, KeyValue::new("service.version", env!("CARGO_PKG_VERSION"))])
+        .with_detector(Box::new(EnvResourceDetector::new()))
+        .with_service_name(service_name.to_owned())
+        .build();
+    let attributes = ResourceAttributesWithSchema::from(&resource).attributes.0;
+    proto::Resource { attributes, ..Default::default() }
 }
 
 impl Collector {
     /// Connects when it is first used. Needs a runtime.
-    pub(super) fn new(endpoint: &Endpoint, service_name: &str) -> Result<Self, String> {
-        let headers = parse_headers(&std::env::var(HEADERS).unwrap_or_default())?;
-        let mut channel = Channel::builder(endpoint.0.clone())
-            .connect_timeout(TIMEOUT)
-            // Notices a collector that went away without closing the connection.
-            .http2_keep_alive_interval(TIMEOUT * 3)
-            .keep_alive_timeout(TIMEOUT);
-        if endpoint.0.scheme_str() == Some("https") {
-            let tls = ClientTlsConfig::new().with_native_roots().timeout(TIMEOUT);
-            channel = channel.tls_config(tls).map_err(|error| cause(&error))?;
+    pub(super) fn new(
+        signal: &'static str,
+        mut to: Destination,
+        resource: proto::Resource,
+    ) -> Result<Self, String> {
+        let mut channel = Channel::builder(to.endpoint.0.clone())
+            .connect_timeout(to.timeout)
+            .http2_keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(to.timeout);
+        if let Some(tls) = to.tls.take() {
+            channel = channel.tls_config(tls.timeout(to.timeout)).map_err(|error| cause(&error))?;
         }
-        let channel = channel.connect_lazy();
-        // Tells the nodes of one service apart, unless OTEL_RESOURCE_ATTRIBUTES does.
-        let instance = KeyValue::new("service.instance.id", format!("{:016x}", fastrand::u64(..)));
-        let resource = Resource::builder_empty()
-            .with_attributes([
-                instance,
-                KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
-            ])
-            .with_detector(Box::new(EnvResourceDetector::new()))
-            .with_service_name(service_name.to_owned())
-            .build();
-        let spans = SpanExporter::builder().with_tonic().with_channel(channel.clone());
-        let mut spans = spans.with_timeout(TIMEOUT).build().map_err(|error| error.to_string())?;
-        spans.set_resource(&resource);
-        let attributes = ResourceAttributesWithSchema::from(&resource).attributes.0;
+        describe_counter!("telemetry.exports.failed", "Exports that the collector did not take.");
+        let failures = counter!("telemetry.exports.failed", "signal" => signal);
         Ok(Self {
-            endpoint: endpoint.clone(),
-            spans,
-            metrics: MetricsServiceClient::new(channel),
-            headers,
-            resource: proto::Resource { attributes, ..Default::default() },
-            span_health: Health::new("traces"),
-            metric_health: Health::new("metrics"),
+            signal,
+            to,
+            channel: channel.connect_lazy(),
+            resource,
+            works: None.into(),
+            failures,
         })
     }
 
-    /// Whether something has been tried, and all that was tried last failed.
-    pub(super) fn is_down(&self) -> bool {
-        let outcomes = [self.span_health.works.get(), self.metric_health.works.get()];
-        outcomes.contains(&Some(false)) && !outcomes.contains(&Some(true))
+    pub(super) fn timeout(&self) -> Duration {
+        self.to.timeout
     }
 
-    pub(super) async fn send_spans(&self, spans: Vec<SpanData>) {
-        let send = async { self.spans.export(spans).await.map_err(|error| error.to_string()) };
-        self.span_health.note(&self.endpoint, in_time(send).await);
+    pub(super) async fn send_spans(&self, spans: impl Iterator<Item = SpanData>) {
+        let spans = spans.map(Into::into).collect();
+        let resource_spans = vec![ResourceSpans {
+            resource: Some(self.resource.clone()),
+            scope_spans: vec![ScopeSpans { scope: scope(), spans, ..Default::default() }],
+            ..Default::default()
+        }];
+        let mut client = TraceServiceClient::new(self.channel.clone());
+        let export = client.export(self.request(ExportTraceServiceRequest { resource_spans }));
+        self.note(self.in_time(export).await.and_then(|response| match response.partial_success {
+            Some(part) if part.rejected_spans > 0 => Err(part.error_message),
+            _ => Ok(()),
+        }));
     }
 
     /// Sends a request for each batch, and gives up at the first that fails.
     pub(super) async fn send_metrics(&self, batches: impl Iterator<Item = Vec<Metric>>) {
         let send = async {
             for metrics in batches {
-                in_time(self.send_batch(metrics)).await?;
+                self.send_batch(metrics).await?;
             }
             Ok(())
         };
-        self.metric_health.note(&self.endpoint, send.await);
+        self.note(send.await);
     }
 
     async fn send_batch(&self, metrics: Vec<Metric>) -> Result<(), String> {
-        let scope = Some(InstrumentationScope { name: crate::SCOPE.into(), ..Default::default() });
         let resource_metrics = vec![ResourceMetrics {
             resource: Some(self.resource.clone()),
-            scope_metrics: vec![ScopeMetrics { scope, metrics, ..Default::default() }],
+            scope_metrics: vec![ScopeMetrics { scope: scope(), metrics, ..Default::default() }],
             ..Default::default()
         }];
-        let mut request = tonic::Request::new(ExportMetricsServiceRequest { resource_metrics });
-        *request.metadata_mut() = self.headers.clone();
-        let response =
-            self.metrics.clone().export(request).await.map_err(|status| cause(&status))?;
-        match response.into_inner().partial_success {
+        let mut client = MetricsServiceClient::new(self.channel.clone());
+        let export = client.export(self.request(ExportMetricsServiceRequest { resource_metrics }));
+        match self.in_time(export).await?.partial_success {
             Some(part) if part.rejected_data_points > 0 => Err(part.error_message),
             _ => Ok(()),
         }
     }
-}
 
-/// How the last export of one signal went. Only a change is logged.
-struct Health {
-    signal: &'static str,
-    works: Cell<Option<bool>>,
-    failures: Counter,
-}
-
-impl Health {
-    fn new(signal: &'static str) -> Self {
-        describe_counter!("telemetry.exports.failed", "Exports that the collector did not take.");
-        let failures = counter!("telemetry.exports.failed", "signal" => signal);
-        Self { signal, works: Cell::new(None), failures }
+    fn request<T>(&self, message: T) -> tonic::Request<T> {
+        tonic::Request::from_parts(self.to.headers.clone(), Default::default(), message)
     }
 
-    fn note(&self, endpoint: &Endpoint, outcome: Result<(), String>) {
-        let (signal, was_failing) =
-            (self.signal, self.works.replace(Some(outcome.is_ok())) == Some(false));
+    async fn in_time<T>(
+        &self,
+        export: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+    ) -> Result<T, String> {
+        let timeout = self.to.timeout;
+        let outcome = tokio::time::timeout(timeout, export).await;
+        let outcome = outcome.map_err(|_| format!("no answer in {timeout:?}"))?;
+        outcome.map(tonic::Response::into_inner).map_err(|status| cause(&status))
+    }
+
+    fn note(&self, outcome: Result<(), String>) {
+        let (signal, endpoint) = (self.signal, &self.to.endpoint);
+        let was_failing = self.works.replace(Some(outcome.is_ok())) == Some(false);
         self.failures.increment(outcome.is_err().into());
         match outcome {
             Err(error) if !was_failing => {
@@ -145,42 +147,11 @@ impl Health {
     }
 }
 
-async fn in_time(request: impl Future<Output = Result<(), String>>) -> Result<(), String> {
-    let outcome = tokio::time::timeout(TIMEOUT, request).await;
-    outcome.unwrap_or_else(|_| Err(format!("no answer in {TIMEOUT:?}")))
+fn scope() -> Option<InstrumentationScope> {
+    Some(InstrumentationScope { name: crate::SCOPE.into(), ..Default::default() })
 }
 
 /// The innermost error, since the outer ones only say "transport error".
 fn cause(error: &(dyn Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), cause)
-}
-
-/// Reads `name=value,name=value` as the span exporter does. No error shows a value.
-fn parse_headers(text: &str) -> Result<MetadataMap, String> {
-    let mut headers = MetadataMap::new();
-    for (index, pair) in text.split(',').filter(|pair| !pair.trim().is_empty()).enumerate() {
-        let header = pair.split_once('=').and_then(|(name, value)| {
-            let value: Vec<u8> = percent_decode_str(value.trim()).collect();
-            let name = name.trim().parse::<AsciiMetadataKey>().ok()?;
-            Some((name, AsciiMetadataValue::try_from(value).ok()?))
-        });
-        let (name, value) =
-            header.ok_or_else(|| format!("entry {} of {HEADERS} is not name=value", index + 1))?;
-        headers.insert(name, value);
-    }
-    Ok(headers)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn headers_are_decoded_and_a_bad_one_is_not_shown() {
-        let headers = parse_headers("Authorization=Basic%20YQ==, x-team = a,").unwrap();
-        assert_eq!(headers.get("authorization").unwrap(), "Basic YQ==");
-        assert_eq!(headers.get("x-team").unwrap(), "a");
-        let error = parse_headers("a=b,Bearer secret").unwrap_err();
-        assert_eq!(error, "entry 2 of OTEL_EXPORTER_OTLP_HEADERS is not name=value");
-    }
 }

@@ -2,15 +2,19 @@
 
 mod collector;
 mod points;
+mod variables;
 
 use std::io;
 use std::time::Duration;
 
+use felix_fila_config::Env;
 use opentelemetry_sdk::trace::SpanData;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use self::collector::Collector;
+pub use self::variables::adopt_otel_variables;
+use self::variables::{Destination, Variables};
 use crate::{ExportSettings, Tracer, registry};
 
 /// The most spans that are open or waiting for export. Further ones are dropped and counted.
@@ -32,47 +36,64 @@ pub struct Export {
 }
 
 impl Export {
-    /// Starts exporting, if `settings` name a collector. It need not be up.
+    /// Starts exporting, if `settings` or the standard variables name a collector. It need not be up.
     ///
     /// `refresh` is called before each export of the metrics, on a thread that may block.
     pub fn start(
         settings: ExportSettings,
         refresh: impl Fn() + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let Some(endpoint) = &settings.endpoint else { return Ok(Self::default()) };
+        let env = &Env::process();
+        let to = |signal| {
+            let found = Variables { env, signal }.destination(settings.endpoint.as_ref());
+            found.map_err(|why| io::Error::other(format!("cannot export over OTLP: {why}")))
+        };
+        let (traces, metrics) = (to("TRACES")?, to("METRICS")?);
+        if traces.is_none() && metrics.is_none() {
+            return Ok(Self::default());
+        }
         crate::install_metrics();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let collector = {
-            let _entered = runtime.enter();
-            Collector::new(endpoint, &settings.service_name)
+        let resource = collector::resource(&settings.service_name);
+        let connect = |signal, to: Destination| {
+            let (_entered, endpoint) = (runtime.enter(), to.endpoint.clone());
+            let collector = Collector::new(signal, to, resource.clone());
+            collector.map_err(|why| io::Error::other(format!("cannot export to {endpoint}: {why}")))
         };
-        let collector = match collector {
-            Ok(collector) => collector,
-            Err(why) => {
+        let traces = traces.map(|to| connect("traces", to)).transpose();
+        let (traces, metrics) = match (traces, metrics.map(|to| connect("metrics", to)).transpose())
+        {
+            (Ok(traces), Ok(metrics)) => (traces, metrics),
+            (Err(error), _) | (_, Err(error)) => {
                 // Dropping a runtime would panic in an asynchronous caller.
                 runtime.shutdown_background();
-                return Err(io::Error::other(format!("cannot export to {endpoint}: {why}")));
+                return Err(error);
             }
         };
         let (spans, ended) = mpsc::channel(MAX_SPANS);
         let (stop, stopping) = watch::channel(());
         let (done, finished) = oneshot::channel();
         let every = settings.metrics_interval;
+        let tracer = traces.as_ref().map(|_| Tracer::new(spans, settings.trace_sample_ratio.0));
         std::thread::Builder::new().name("otlp".into()).spawn(move || {
-            let metrics = export_metrics(&collector, every, refresh, stopping.clone());
-            let spans = export_spans(&collector, ended, stopping.clone());
+            let (traces, metrics) = (traces.as_ref(), metrics.as_ref());
+            let exports = async {
+                tokio::join!(
+                    export_metrics(metrics, every, refresh, stopping.clone()),
+                    export_spans(traces, ended, stopping.clone()),
+                )
+            };
             runtime.block_on(async {
                 tokio::select! {
-                    _ = async { tokio::join!(metrics, spans) } => {}
-                    () = abandon(&collector, stopping) => {}
+                    _ = exports => {}
+                    () = abandon(traces.into_iter().chain(metrics).collect(), stopping.clone()) => {}
                 }
             });
             // A name lookup may still be running.
             runtime.shutdown_background();
             drop::<oneshot::Sender<()>>(done);
         })?;
-        let tracer = Tracer::new(spans, settings.trace_sample_ratio.0);
-        Ok(Self { tracer, thread: Some((stop, finished)) })
+        Ok(Self { tracer: tracer.unwrap_or_default(), thread: Some((stop, finished)) })
     }
 
     /// Starts the spans that this exports.
@@ -89,21 +110,23 @@ impl Export {
     }
 }
 
-/// Ends when a stop should wait for the collector no longer.
-async fn abandon(collector: &Collector, mut stopping: watch::Receiver<()>) {
+/// Ends when a stop should wait no longer: at once, if all that was tried last failed.
+async fn abandon(collectors: Vec<&Collector>, mut stopping: watch::Receiver<()>) {
     let _ = stopping.changed().await;
-    if !collector.is_down() {
-        sleep(collector::TIMEOUT).await;
+    let outcomes: Vec<bool> = collectors.iter().filter_map(|one| one.works.get()).collect();
+    if outcomes.is_empty() || outcomes.contains(&true) {
+        sleep(collectors.iter().map(|one| one.timeout()).max().unwrap_or_default()).await;
     }
 }
 
 /// Values are cumulative, so the next export makes up for one that fails.
 async fn export_metrics(
-    collector: &Collector,
+    collector: Option<&Collector>,
     every: Duration,
     refresh: impl Fn(),
     mut stopping: watch::Receiver<()>,
 ) {
+    let Some(collector) = collector else { return };
     let mut ticks = interval(every);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks.reset();
@@ -115,15 +138,16 @@ async fn export_metrics(
             _ = ticks.tick() => false,
         };
         refresh();
-        collector.send_metrics(points::batches(&registry::global().families())).await;
+        collector.send_metrics(points::batches(&registry::global().families(None))).await;
     }
 }
 
 async fn export_spans(
-    collector: &Collector,
+    collector: Option<&Collector>,
     mut ended: mpsc::Receiver<Box<SpanData>>,
     mut stopping: watch::Receiver<()>,
 ) {
+    let Some(collector) = collector else { return };
     let mut last = false;
     while !last {
         let mut spans = Vec::new();
@@ -139,7 +163,7 @@ async fn export_spans(
         spans.extend(std::iter::from_fn(|| ended.try_recv().ok()).take(MAX_SPANS));
         while !spans.is_empty() {
             let batch = spans.drain(..spans.len().min(SPANS_PER_REQUEST));
-            collector.send_spans(batch.map(|span| *span).collect()).await;
+            collector.send_spans(batch.map(|span| *span)).await;
         }
     }
 }

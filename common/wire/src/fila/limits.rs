@@ -70,6 +70,11 @@ pub fn check_key(what: &str, key: &str) -> Result<(), String> {
     }
 }
 
+/// Has the outcome of a check start with the name of the `field` that it was of.
+pub fn of_field(field: impl std::fmt::Display, checked: Result<(), String>) -> Result<(), String> {
+    checked.map_err(|why| format!("{field}: {why}"))
+}
+
 /// Checks that `value`, if given, lies in `min..=max`; `what` names it, with its unit.
 pub fn check_range<N: Into<u64>>(
     what: &str,

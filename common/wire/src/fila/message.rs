@@ -104,17 +104,21 @@ mod has {
 impl NewMessage {
     /// Checks every field against its limit.
     pub fn check(&self) -> Result<(), String> {
+        use limits::{check_range, of_field};
         if let Some(key) = &self.fairness_key {
-            limits::check_key("fairness key", key)?;
+            of_field("fairness_key", limits::check_key("fairness key", key))?;
         }
         if let Some(key) = &self.idempotency_key {
-            limits::check_key("idempotency key", key)?;
+            of_field("idempotency_key", limits::check_key("idempotency key", key))?;
         }
-        limits::check_range("the weight", self.weight, 1, limits::WEIGHT.into())?;
-        limits::check_range("the delay in ms", self.delay_ms, 0, limits::SPAN_MS)?;
-        limits::check_range("the TTL in ms", self.ttl_ms, 1, limits::SPAN_MS)?;
+        of_field("weight", check_range("the weight", self.weight, 1, limits::WEIGHT.into()))?;
+        of_field("delay_ms", check_range("the delay in ms", self.delay_ms, 0, limits::SPAN_MS))?;
+        of_field("ttl_ms", check_range("the TTL in ms", self.ttl_ms, 1, limits::SPAN_MS))?;
         let size = Some(self.payload.len() as u64);
-        limits::check_range("the payload's size in bytes", size, 0, limits::PAYLOAD_BYTES as u64)
+        of_field(
+            "payload",
+            check_range("the payload's size in bytes", size, 0, limits::PAYLOAD_BYTES as u64),
+        )
     }
 
     /// An upper bound on its size in a frame.

@@ -147,7 +147,10 @@ impl Consume {
     pub fn check(&self) -> Result<(), String> {
         limits::check_range("the consumer id", Some(self.consumer), 1, u64::MAX)?;
         limits::check_range("the prefetch", Some(self.prefetch), 1, limits::PREFETCH.into())?;
-        limits::check_range("the lease in ms", self.lease_ms, 1, limits::LEASE_MS)?;
+        limits::of_field(
+            "lease_ms",
+            limits::check_range("the lease in ms", self.lease_ms, 1, limits::LEASE_MS),
+        )?;
         Throttle::check_all(&self.throttles)
     }
 }
@@ -156,12 +159,14 @@ impl Action {
     /// Checks every field against its limit.
     pub fn check(&self) -> Result<(), String> {
         match *self {
-            Self::Nack { delay_ms, .. } => {
-                limits::check_range("the delay in ms", delay_ms, 0, limits::SPAN_MS)
-            }
-            Self::Extend(ms) => {
-                limits::check_range("the lease in ms", Some(ms), 1, limits::LEASE_MS)
-            }
+            Self::Nack { delay_ms, .. } => limits::of_field(
+                "delay_ms",
+                limits::check_range("the delay in ms", delay_ms, 0, limits::SPAN_MS),
+            ),
+            Self::Extend(ms) => limits::of_field(
+                "lease_ms",
+                limits::check_range("the lease in ms", Some(ms), 1, limits::LEASE_MS),
+            ),
             Self::Ack | Self::Release | Self::Abandon | Self::Discard => Ok(()),
         }
     }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::limits::{self, check_range};
+use super::limits::{self, check_range, of_field};
 use crate::headers;
 
 /// Declares each setting once: its field, its name for `unset`, and a number's range, with what
@@ -46,7 +46,7 @@ macro_rules! settings {
             }
 
             fn check_ranges(&self) -> Result<(), String> {
-                $($(check_range($what, self.$name, $min, $max)?;)?)*
+                $($(of_field(stringify!($name), check_range($what, self.$name, $min, $max))?;)?)*
                 Ok(())
             }
         }
@@ -104,8 +104,12 @@ impl QueueSettings {
             return Err(format!("a queue has no setting {name:?}"));
         }
         self.check_ranges()?;
-        self.dead_letter_queue.iter().try_for_each(|name| limits::check_name("queue", name))?;
-        self.order_by.iter().try_for_each(Selector::check)?;
+        let mut target = self.dead_letter_queue.iter();
+        of_field(
+            "dead_letter_queue",
+            target.try_for_each(|name| limits::check_name("queue", name)),
+        )?;
+        of_field("order_by", self.order_by.iter().try_for_each(Selector::check))?;
         Throttle::check_all(self.throttles.as_deref().unwrap_or_default())
     }
 }
@@ -213,28 +217,29 @@ pub struct Limit {
 impl Throttle {
     /// Checks the throttles of one queue or consumer against their limits.
     pub fn check_all(throttles: &[Self]) -> Result<(), String> {
-        let count = |len: usize| Some(len as u64);
-        check_range(
-            "the number of throttles",
-            count(throttles.len()),
-            0,
-            limits::THROTTLES as u64,
-        )?;
-        for throttle in throttles {
-            limits::check_name("throttle", &throttle.name)?;
-            let most = limits::THROTTLE_LIMITS as u64;
-            check_range("a throttle's number of limits", count(throttle.limits.len()), 1, most)?;
-            check_range("the number of parts in a throttle's key", count(throttle.by.len()), 0, 8)?;
-            throttle.by.iter().try_for_each(Selector::check)?;
-            for limit in &throttle.limits {
-                check_range("a throttle's count", Some(limit.count), 1, u32::MAX.into())?;
-                check_range(
-                    "a throttle's window in ms",
-                    Some(limit.window_ms),
-                    1,
-                    limits::SPAN_MS,
-                )?;
-            }
+        let (count, most) = (Some(throttles.len() as u64), limits::THROTTLES as u64);
+        of_field("throttles", check_range("the number of throttles", count, 0, most))?;
+        let check =
+            |(at, one): (usize, &Self)| one.check().map_err(|why| format!("throttles[{at}].{why}"));
+        throttles.iter().enumerate().try_for_each(check)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let (count, most) = (|len: usize| Some(len as u64), limits::THROTTLE_LIMITS as u64);
+        of_field("name", limits::check_name("throttle", &self.name))?;
+        let limits = count(self.limits.len());
+        of_field("limits", check_range("a throttle's number of limits", limits, 1, most))?;
+        let parts =
+            check_range("the number of parts in a throttle's key", count(self.by.len()), 0, 8);
+        of_field("by", parts.and(self.by.iter().try_for_each(Selector::check)))?;
+        for (at, limit) in self.limits.iter().enumerate() {
+            let count = check_range("a throttle's count", Some(limit.count), 1, u32::MAX.into());
+            of_field(format_args!("limits[{at}].count"), count)?;
+            let (what, window) = ("a throttle's window in ms", Some(limit.window_ms));
+            of_field(
+                format_args!("limits[{at}].window_ms"),
+                check_range(what, window, 1, limits::SPAN_MS),
+            )?;
         }
         Ok(())
     }

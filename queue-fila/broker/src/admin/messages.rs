@@ -1,6 +1,7 @@
 //! Peeking at, purging and redriving messages.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use felix_fila_admission::Room;
 use felix_fila_wire::{
     fila::{
         MessageId, WireError,
@@ -24,10 +25,13 @@ pub(super) async fn peek(
     count: u32,
     key: Option<String>,
     after: Option<String>,
+    room: &mut Room,
 ) -> Result<Page<Peeked>, WireError> {
     let (queue, side) = catalog.queue(name)?;
-    let after: Option<MessageId> =
-        after.map(|id| id.parse()).transpose().map_err(WireError::invalid)?;
+    let after: Option<MessageId> = after
+        .map(|id| id.parse())
+        .transpose()
+        .map_err(|why| WireError::invalid(format!("after: {why}")))?;
     let start = after.map_or(0, |id| id.seq.saturating_add(1));
     let (mut found, mut next): (Vec<(Seq, Message, bool)>, Option<Seq>) = queue.read(|ledger| {
         let (mut found, mut last) = (Vec::new(), None);
@@ -50,6 +54,7 @@ pub(super) async fn peek(
 
     let bodies: Vec<(Seq, Body)> =
         found.iter().map(|(seq, message, _)| (*seq, message.body)).collect();
+    room.reserve(bodies.iter().map(|(_, body)| body.len as usize).sum()).await;
     let read = async |bodies: Vec<(Seq, Body)>| {
         let (reader, source) = (queue.clone(), storage.clone());
         let contents = storage.executor.spawn(move || reader.contents(&source, &bodies)).await;

@@ -11,37 +11,62 @@ mod scripts;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use felix_fila_admission::{Room, check_json};
 use felix_fila_auth::{MasterKey, Session};
 use felix_fila_wire::fila::{
     Code, WireError,
     admin::{Call, Page},
+    limits::PAYLOAD_BYTES,
 };
 use fila_replication::{Deposed, Peer, Storage, transport::encode};
 
 use crate::{
-    access::Operation, catalog::Catalog, control_plane::ControlPlane, definitions::Definitions,
-    limits, peer_calls::PeerCall, registry::Definition,
+    access::Operation,
+    budgets::{Budgets, NODES},
+    catalog::Catalog,
+    control_plane::ControlPlane,
+    definitions::Definitions,
+    limits,
+    peer_calls::PeerCall,
+    registry::Definition,
 };
 
 pub(crate) struct Admin {
     pub(crate) definitions: Definitions,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) storage: Storage,
+    pub(crate) budgets: Budgets,
     pub(crate) control_plane: ControlPlane,
     pub(crate) sqs_master_key: Option<MasterKey>,
 }
 
 impl Admin {
-    /// The JSON result of `call`, if `caller` may make it.
-    pub(crate) async fn answer(&self, caller: &Session, call: Call) -> Result<Bytes, WireError> {
+    /// The JSON result of `call`, if `caller` may make it, and the room that it holds in memory.
+    pub(crate) async fn answer(
+        &self,
+        caller: &Session,
+        call: Call,
+    ) -> Result<(Bytes, Room), WireError> {
         let operation = Operation::of_call(&call);
         operation.check(caller)?;
         let audit = operation.audit(caller);
-        let answer = match self.locate(&call, false).await? {
-            Some(peer) => relay(&peer, &call).await,
-            None => self.execute(caller, call).await,
+        let leader = self.locate(&call, false).await?;
+        let pool = if leader.is_some() { &self.budgets.relayed } else { &self.budgets.answers };
+        let mut room = pool.room(caller.peer().ip());
+        room.reserve(match (&call, &leader) {
+            (Call::Peek { .. }, Some(_)) => limits::PAGE_BYTES + PAYLOAD_BYTES,
+            // It finds out how much it needs.
+            (Call::Peek { .. }, None) => 0,
+            _ => usize::from(is_page(&call)) * limits::PAGE_BYTES,
+        })
+        .await;
+        let json = match leader {
+            Some(peer) => relay(&peer, &call).await?,
+            None => self.execute(caller, call, &mut room).await?,
         };
-        answer.inspect(|_| audit())
+        audit();
+        room.resize(json.len());
+        Ok((json, room))
     }
 
     /// As [`answer`](Self::answer), for a call that another node has checked and passed on.
@@ -49,7 +74,7 @@ impl Admin {
         let call =
             serde_json::from_slice(json).map_err(|why| WireError::invalid(why.to_string()))?;
         self.locate(&call, true).await?;
-        self.execute_as_leader(call).await
+        self.execute_as_leader(call, &mut self.budgets.answers.room(NODES)).await
     }
 
     /// The peer that must answer `call`. If there is none, what this node has applied is at least as
@@ -80,7 +105,12 @@ impl Admin {
         Ok(peer)
     }
 
-    async fn execute(&self, caller: &Session, call: Call) -> Result<Bytes, WireError> {
+    async fn execute(
+        &self,
+        caller: &Session,
+        call: Call,
+        room: &mut Room,
+    ) -> Result<Bytes, WireError> {
         let (definitions, meta) = (&self.definitions, &*self.definitions.meta);
         match call {
             Call::CreateQueue { queue, settings } => {
@@ -125,21 +155,21 @@ impl Admin {
             }
             Call::AddNode { id, addr } => encode(cluster::add(meta, id, addr).await?),
             Call::RemoveNode { id } => encode(cluster::remove(meta, id).await?),
-            call => self.execute_as_leader(call).await,
+            call => self.execute_as_leader(call, room).await,
         }
     }
 
     /// The calls that only the leader of a queue, or of the meta group, can answer.
-    async fn execute_as_leader(&self, call: Call) -> Result<Bytes, WireError> {
+    async fn execute_as_leader(&self, call: Call, room: &mut Room) -> Result<Bytes, WireError> {
         let catalog = &*self.catalog;
         match call {
             Call::InspectQueue { queue } => encode(self.inspect_here(&queue).await?),
             Call::InspectThrottle { name } => encode(self.inspect_throttle(name).await?),
             Call::ListThrottles { after } => encode(self.list_throttles(after).await?),
             Call::ListBrokers {} => encode(self.control_plane.brokers()),
-            Call::Peek { queue, count, key, after } => {
-                encode(messages::peek(catalog, &self.storage, &queue, count, key, after).await?)
-            }
+            Call::Peek { queue, count, key, after } => encode(
+                messages::peek(catalog, &self.storage, &queue, count, key, after, room).await?,
+            ),
             Call::Purge { queue, key } => encode(messages::purge(catalog, &queue, key).await?),
             Call::PurgeAll { queue } => encode(messages::purge_all(catalog, &queue).await?),
             Call::Redrive { queue, count, key } => {
@@ -156,8 +186,23 @@ pub(crate) fn parse(json: &[u8]) -> Result<Call, WireError> {
             format!("the call has {} bytes, over the limit of {}", json.len(), limits::ADMIN_BYTES);
         return Err(WireError::invalid(message));
     }
-    serde_json::from_slice(json)
-        .map_err(|error| WireError::invalid(format!("bad admin call: {error}")))
+    let invalid =
+        |why: &dyn std::fmt::Display| WireError::invalid(format!("bad admin call: {why}"));
+    check_json(json, limits::ADMIN_VALUES).map_err(|why| invalid(&why))?;
+    serde_json::from_slice(json).map_err(|why| invalid(&why))
+}
+
+/// Whether a call's result is a page of a listing, which may be long.
+pub(crate) fn is_page(call: &Call) -> bool {
+    use Call::{ListConfig, ListKeys, ListQueues, ListThrottles, Peek};
+    matches!(
+        call,
+        Peek { .. }
+            | ListQueues { .. }
+            | ListThrottles { .. }
+            | ListConfig { .. }
+            | ListKeys { .. }
+    )
 }
 
 /// Has `peer` answer a call.

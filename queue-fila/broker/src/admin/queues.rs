@@ -12,7 +12,7 @@ use super::{Admin, scripts};
 use crate::{
     access::Operation,
     catalog::{no_such_queue, split_name},
-    limits,
+    index_memory, limits,
     meta::Meta,
     registry::{Change, Definition},
 };
@@ -23,6 +23,11 @@ impl Admin {
         main_side(&draft.name, "created")?;
         draft.settings.check().map_err(WireError::invalid)?;
         scripts::check(&self.definitions, &self.storage.executor, draft.settings.clone()).await?;
+        if self.budgets.index.room(|_| true) < index_memory::QUEUE_BYTES
+            && self.definitions.get(&draft.name).is_none()
+        {
+            return Err(WireError::refused(Code::LIMIT, index_memory::FULL));
+        }
         self.definitions.create(draft).await
     }
 

@@ -3,12 +3,13 @@
 mod brokers;
 mod queues;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use felix_fila_admission::Room;
 use felix_fila_auth::{Kind, Session as Caller};
 use felix_fila_wire::fila::{
-    Accepted, Delivery, Enqueue, NewMessage, Settled, Settlement, WireError, admin::Call,
+    Accepted, Code, Enqueue, NewMessage, Settled, Settlement, WireError, admin::Call,
 };
 use serde::de::DeserializeOwned;
 
@@ -16,7 +17,7 @@ pub use self::queues::Listing;
 use crate::{
     access::Operation,
     admin::{self, Admin},
-    routing::{Pool, Take},
+    routing::{Pool, Take, Taken},
 };
 
 /// Each call checks its caller's grant, and waits out an election. It may be cancelled, and then may
@@ -45,7 +46,12 @@ impl Client {
 
     /// Leases the first messages that can be delivered, or none once the wait is over. Cancelling
     /// it costs no message an attempt.
-    pub async fn take(&self, take: Take<'_>) -> Result<Vec<Delivery>, WireError> {
+    pub async fn take(&self, mut take: Take<'_>) -> Result<Taken, WireError> {
+        let place = (!take.wait.is_zero()).then(|| self.admin.budgets.polls.try_acquire());
+        let may_not_wait = matches!(place, Some(Err(_)));
+        if may_not_wait {
+            take.wait = Duration::ZERO;
+        }
         let loss_of_grant = async {
             let mut caller = self.caller.clone();
             loop {
@@ -56,7 +62,13 @@ impl Client {
         tokio::select! {
             biased;
             denied = loss_of_grant => denied,
-            taken = self.pool.take(take) => taken,
+            taken = self.pool.take(take, self.caller.peer().ip()) => match taken? {
+                taken if taken.deliveries.is_empty() && may_not_wait => Err(WireError::refused(
+                    Code::LIMIT,
+                    "as many polls are waiting as the server has memory for",
+                )),
+                taken => Ok(taken),
+            },
         }
     }
 
@@ -72,15 +84,15 @@ impl Client {
 
     /// The result of an admin call.
     pub async fn admin<T: DeserializeOwned>(&self, call: &Call) -> Result<T, WireError> {
-        serde_json::from_slice(&self.call(call.clone()).await?).map_err(admin::internal)
+        serde_json::from_slice(&self.admin_json(call.clone()).await?.0).map_err(admin::internal)
     }
 
-    /// The JSON result of the admin call in `json`.
-    pub async fn admin_json(&self, json: &[u8]) -> Result<Bytes, WireError> {
-        self.call(admin::parse(json)?).await
-    }
-
-    async fn call(&self, call: Call) -> Result<Bytes, WireError> {
+    /// The same as JSON, and the room that it holds in memory.
+    pub async fn admin_json(&self, call: Call) -> Result<(Bytes, Room), WireError> {
+        // These may wait for room, and change nothing.
+        if admin::is_page(&call) {
+            return self.pool.retry(|| self.admin.answer(&self.caller, call.clone())).await;
+        }
         self.to_the_end(move |Self { caller, admin, .. }| {
             let call = call.clone();
             async move { admin.answer(&caller, call).await }

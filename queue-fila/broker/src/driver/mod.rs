@@ -34,6 +34,7 @@ use crate::{
     clock::Clock,
     definitions::Definitions,
     format::{batch, content::Content},
+    index_memory::IndexMemory,
     limits,
     metrics::{QueueMetrics, ThrottleMetrics},
     outbox::Outbox,
@@ -55,6 +56,7 @@ pub(crate) struct Drivers {
     pub(crate) definitions: Definitions,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) storage: Storage,
+    pub(crate) index: Arc<IndexMemory>,
     /// For moving messages to other queues.
     pool: Arc<Pool>,
     throttle_metrics: Arc<ThrottleMetrics>,
@@ -64,7 +66,8 @@ impl Drivers {
     pub(crate) fn new(pool: Arc<Pool>, throttle_metrics: Arc<ThrottleMetrics>) -> Arc<Self> {
         let (routing, catalog) = (&pool.routing, pool.routing.catalog.clone());
         let (definitions, storage) = (routing.definitions.clone(), routing.storage.clone());
-        Arc::new(Self { definitions, catalog, storage, pool, throttle_metrics })
+        let index = routing.budgets.index.clone();
+        Arc::new(Self { definitions, catalog, storage, index, pool, throttle_metrics })
     }
 
     /// Starts the task that leads a queue whenever this node may.

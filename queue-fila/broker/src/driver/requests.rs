@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use felix_fila_wire::fila::{self as wire, Accepted, Code, Response, Settled, WireError};
-use fila_core::{Admission, ConsumerId, Ledger, Refusal, Seq, Side, Token};
+use fila_core::{Admission, Candidate, ConsumerId, Key, Ledger, Refusal, Seq, Side, Token};
 use fila_replication::stopping;
 use tokio::sync::oneshot;
 
@@ -12,6 +12,7 @@ use super::{
     intake::{Intake, Prepared},
 };
 use crate::{
+    index_memory::{self, Charge},
     limits,
     outbox::{Outbox, Reply},
     queue::Input,
@@ -93,7 +94,8 @@ impl Driver {
         }
     }
 
-    pub(super) fn enqueue(&mut self, prepared: Prepared) {
+    pub(super) fn enqueue(&mut self, mut prepared: Prepared) {
+        let charge = self.charge_memory(&mut prepared);
         let Prepared { sequence, mut candidates, details, runs, permit, reply } = prepared;
         self.metrics.ran("on_enqueue", &runs);
         let admissible = candidates.iter_mut().enumerate();
@@ -132,10 +134,32 @@ impl Driver {
             Err(misordered) => Response::Error(translate::misordered(misordered)),
         };
         self.open.push(Box::new(move || {
-            drop(permit);
+            drop((permit, charge));
             spans.end(&response);
             reply.send(response);
         }));
+    }
+
+    /// Refuses the messages that memory has no room for. The rest are charged until the ledger has
+    /// them. A dead letter that comes back frees as much as it takes.
+    fn charge_memory(&self, Prepared { candidates, details, .. }: &mut Prepared) -> Charge {
+        let (index, mut bytes) = (&self.shared.index, 0);
+        let room = index.room(|peer| self.queue.group.status().members().any(|it| it == peer));
+        let mut last_key = Key::default();
+        for (at, candidate) in candidates.iter_mut().enumerate() {
+            let Ok(Candidate { key, redriven: false, .. }) = candidate else { continue };
+            let is_new = *key != last_key;
+            bytes += Ledger::footprint_of_enqueue(is_new.then_some(key));
+            if is_new {
+                last_key = key.clone();
+            }
+            if bytes > room {
+                *candidate = Err(Refusal::QueueFull);
+                details.push((at, index_memory::FULL.into()));
+            }
+        }
+        details.sort_by_key(|(at, _)| *at);
+        index.charge(bytes.min(room))
     }
 
     fn consume(&mut self, side: Side, consume: &wire::Consume, reply: Reply) {
@@ -171,11 +195,15 @@ impl Driver {
         self.consume_answers[side as usize].push((id, answer(reply, Response::Consuming { lost })));
     }
 
-    fn settle(&mut self, side: Side, settlements: Vec<wire::Settlement>, reply: Reply) {
+    fn settle(&mut self, side: Side, mut settlements: Vec<wire::Settlement>, reply: Reply) {
         let (now, failures) = (self.clock.now(), self.leader.outputs().failures.len());
-        for settlement in &settlements {
-            self.count_command(match &settlement.action {
-                wire::Action::Nack { error, .. } => error.as_deref(),
+        let keeps_texts = !self.shared.index.is_overdrawn();
+        for settlement in &mut settlements {
+            self.count_command(match &mut settlement.action {
+                wire::Action::Nack { error, .. } => {
+                    error.take_if(|_| !keeps_texts);
+                    error.as_deref()
+                }
                 _ => None,
             });
         }

@@ -30,10 +30,10 @@ pub(crate) type Waiting = mpsc::Sender<(Arc<str>, u64)>;
 #[derive(Default)]
 pub(crate) struct ThrottleMetrics(Mutex<HashSet<Arc<str>>>);
 
-/// Starts recording, and describes every metric.
-pub fn install() {
+/// Starts recording, and describes every metric. Each shows at most `most_series` by their names.
+pub fn install(most_series: usize) {
     install_metrics();
-    install_grouping(Grouping { group_of, maxima: &[OLDEST_AGE] });
+    install_grouping(Grouping { group_of, maxima: &[OLDEST_AGE], most_series });
     describe();
 }
 

@@ -39,6 +39,8 @@ names! {
         ACTIVE_BUCKETS = "fila.throttle.active_buckets": "Buckets with a delivery in a window.";
         BUCKETS_AT_LIMIT = "fila.throttle.buckets_at_limit": "Buckets that are full.";
         WAITING = "fila.throttle.waiting": "Messages that wait for the throttle, on all queues.";
+        INDEX_USED = "fila.index.used" in Bytes: "Memory that queues and their backlogs are counted to take.";
+        INDEX_LIMIT = "fila.index.limit" in Bytes: "What they may take. Past it, enqueues are refused.";
         DISK_USED = "fila.storage.disk_used" in Bytes: "The size of the log and its checkpoints.";
         DISK_FREE = "fila.storage.disk_free" in Bytes: "The space left on their file system.";
         DISK_HUNG = "fila.storage.disk_hung": "1 while a sync takes far longer than usual.";

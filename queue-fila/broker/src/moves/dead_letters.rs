@@ -5,6 +5,7 @@ use felix_fila_wire::fila::{Action, Delivery, WireError};
 use fila_core::Side;
 
 use super::{BATCH, LEASE_MS, Mover, Origin};
+use crate::routing::Taken;
 use crate::{queue::Queue, registry::Definition};
 
 /// Where dead letters must go, if there are any.
@@ -17,7 +18,7 @@ impl Mover {
     pub(super) async fn pass_on_dead_letters(&self) -> Result<(), WireError> {
         while let Some(target) = target(&self.queue, &self.queue.config().definition).cloned() {
             self.pool.routing.catalog.locate(&target, false).await?;
-            let deliveries = self.take(BATCH).await?;
+            let Taken { deliveries, room: _room } = self.take(BATCH).await?;
             let route = |delivery: &Delivery| Ok((target.clone(), self.origin(delivery)));
             // One that the target refuses waits, so that it holds up no other.
             let later = Action::Nack { delay_ms: Some(LEASE_MS), error: None };

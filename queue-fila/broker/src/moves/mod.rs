@@ -19,8 +19,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::{
+    budgets::NODES,
     queue::Queue,
     registry::Definition,
+    routing::Taken,
     routing::{Pool, Take},
 };
 
@@ -104,12 +106,12 @@ struct Mover {
 type Route = (String, Option<Origin>);
 
 impl Mover {
-    async fn take(&self, count: u32) -> Result<Vec<Delivery>, WireError> {
+    async fn take(&self, count: u32) -> Result<Taken, WireError> {
         while self.is_backing_up() {
             sleep(PAUSE / 10).await;
         }
         self.pool
-            .take(Take { queue: &self.source, count, lease_ms: Some(LEASE_MS), wait: PAUSE })
+            .take(Take { queue: &self.source, count, lease_ms: Some(LEASE_MS), wait: PAUSE }, NODES)
             .await
     }
 

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{BATCH, Mover, Origin};
 use crate::registry::{Move, MoveState};
+use crate::routing::Taken;
 
 /// How often a task's count is committed.
 const REPORTS: Duration = Duration::from_secs(1);
@@ -42,7 +43,8 @@ impl Mover {
 
     /// Moves what the task's rate allows in a tenth of a second, and takes as long as that asks.
     async fn step(&self, task: &Move) -> Result<(u64, Option<WireError>), WireError> {
-        let deliveries = self.take(task.rate.map_or(BATCH, |rate| rate.div_ceil(10))).await?;
+        let Taken { deliveries, room: _room } =
+            self.take(task.rate.map_or(BATCH, |rate| rate.div_ceil(10))).await?;
         let began = Instant::now();
         let route = |delivery: &Delivery| {
             let origin = match self.side {

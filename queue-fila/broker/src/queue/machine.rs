@@ -17,6 +17,7 @@ use fila_replication::{Machine, View};
 use crate::{
     bugs::{self, Bug},
     format::{self, batch, image},
+    index_memory::{Charge, IndexMemory, QUEUE_BYTES},
 };
 
 /// The default one counts toward no node.
@@ -25,17 +26,19 @@ pub(crate) struct QueueMachine {
     pub(crate) ledger: Ledger,
     /// The length of the bodies of all queues on the node, which tells when to compact.
     node_bytes: Arc<AtomicU64>,
+    memory: Charge,
 }
 
 impl QueueMachine {
-    pub(crate) fn new(node_bytes: Arc<AtomicU64>) -> Self {
-        Self { ledger: Ledger::default(), node_bytes }
+    pub(crate) fn new(node_bytes: Arc<AtomicU64>, memory: &Arc<IndexMemory>) -> Self {
+        Self { ledger: Ledger::default(), node_bytes, memory: memory.charge(QUEUE_BYTES) }
     }
 
     fn change<T>(&mut self, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let before = self.ledger.live_bytes();
         let result = change(&mut self.ledger);
         self.node_bytes.fetch_add(self.ledger.live_bytes().wrapping_sub(before), Ordering::Relaxed);
+        self.memory.set(QUEUE_BYTES + self.ledger.footprint());
         result
     }
 }

@@ -10,9 +10,14 @@ mod responses;
 mod router;
 mod take;
 mod upstream;
+mod writer;
 
+pub use self::writer::write_response;
 pub(crate) use self::{
     pool::Pool,
     router::{Router, Routing},
 };
-pub use self::{responses::Responses, take::Take};
+pub use self::{
+    responses::Responses,
+    take::{Take, Taken},
+};

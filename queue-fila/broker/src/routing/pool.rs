@@ -22,7 +22,7 @@ use super::{
     responses::Responses,
     router::{Router, Routing},
 };
-use crate::limits;
+use crate::{budgets::NODES, limits};
 
 /// How long a stopping node lets its tasks return the leases that never reached a client.
 const LAST_RETURNS: Duration = Duration::from_secs(1);
@@ -56,12 +56,7 @@ impl Channel {
     /// Sends a request and waits for its answer. Other responses are passed over.
     pub(super) async fn ask(&mut self, request: Request, permit: Permit) -> Response {
         let id = self.send(request, permit).await;
-        while let Some((answered, response)) = self.responses.next().await {
-            if answered == id {
-                return response;
-            }
-        }
-        Response::Error(misanswered())
+        self.responses.answer_to(id).await.unwrap_or_else(|| Response::Error(misanswered()))
     }
 
     pub(super) async fn close(self) {
@@ -181,7 +176,7 @@ impl Pool {
         }
         let idle = self.idle.lock().pop();
         Ok(idle.unwrap_or_else(|| {
-            let (router, responses) = self.routing.open(false);
+            let (router, responses) = self.routing.open(Some(NODES));
             Channel { router, responses, last_id: 0 }
         }))
     }

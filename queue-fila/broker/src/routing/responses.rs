@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc};
 
+use felix_fila_admission::Room;
 use felix_fila_telemetry::Tracer;
 use felix_fila_wire::fila::{Response, limits::BATCH};
 use fila_core::{Action, Body, ConsumerId, Delivery, Seq, Side};
@@ -18,6 +19,9 @@ use crate::{
 };
 
 /// Each response comes with the id of its request, or 0. Every call is cancel safe.
+///
+/// Deliveries are read from the log only once there is room for them in memory. That room adds up
+/// until it is [taken](Self::take_room), to be dropped with them.
 pub struct Responses {
     outgoing: UnboundedReceiver<Outgoing>,
     /// What has been taken from there and not given out, and how many of its deliveries have.
@@ -25,6 +29,9 @@ pub struct Responses {
     catalog: Arc<Catalog>,
     storage: Storage,
     tracer: Tracer,
+    room: Room,
+    /// The bytes of deliveries that have been given out in that room.
+    given_bytes: usize,
 }
 
 impl Responses {
@@ -33,8 +40,40 @@ impl Responses {
         catalog: Arc<Catalog>,
         storage: Storage,
         tracer: Tracer,
+        room: Room,
     ) -> Self {
-        Self { outgoing, current: None, catalog, storage, tracer }
+        Self { outgoing, current: None, catalog, storage, tracer, room, given_bytes: 0 }
+    }
+
+    /// The room of the responses that have been given out since this was last called.
+    pub fn take_room(&mut self) -> Room {
+        self.given_bytes = 0;
+        self.room.take()
+    }
+
+    /// Takes further room for another client, such as `room` is for.
+    pub(super) fn serve(&mut self, room: Room) {
+        (self.room, self.given_bytes) = (room, 0);
+    }
+
+    /// Whether what has been given out holds any room.
+    pub(super) fn holds_room(&self) -> bool {
+        !self.room.is_empty()
+    }
+
+    /// The answer to request `wanted`. Whatever comes before it is passed over, unread.
+    pub(super) async fn answer_to(&mut self, wanted: u64) -> Option<Response> {
+        loop {
+            let outgoing = match self.current.take() {
+                Some((outgoing, _)) => outgoing,
+                None => self.outgoing.recv().await?,
+            };
+            if let Outgoing::Response { id, response, .. } = outgoing
+                && id == wanted
+            {
+                return Some(response);
+            }
+        }
     }
 
     /// The next response, unless there will be no more.
@@ -52,10 +91,23 @@ impl Responses {
         if self.current.is_none() {
             self.current = self.outgoing.recv().await.map(|outgoing| (outgoing, 0));
         }
+        if let Some((_, bytes)) = self.next_portion() {
+            self.room.reserve(self.given_bytes + bytes).await;
+        }
         self.current.is_some()
     }
 
-    /// The next response, if there is one now. It waits only for the disk.
+    /// How many deliveries are read next, and their bytes, if it is their turn.
+    fn next_portion(&self) -> Option<(usize, usize)> {
+        let (Outgoing::Deliveries { deliveries, .. }, given) = self.current.as_ref()? else {
+            return None;
+        };
+        let bodies = deliveries[*given..].iter().take(BATCH).map(|one| one.message.body);
+        let count = portion(bodies.clone(), limits::READ_BYTES);
+        (count > 0).then(|| (count, bodies.take(count).map(|body| body.len as usize).sum()))
+    }
+
+    /// The next response, if there is one now and room for it. It waits only for the disk.
     pub async fn next_ready(&mut self) -> Option<(u64, Response)> {
         loop {
             if self.current.is_none() {
@@ -63,18 +115,23 @@ impl Responses {
             }
             if let Some((Outgoing::Deliveries { queue, consumer, deliveries }, given)) =
                 &self.current
-                && *given < deliveries.len()
+                && let Some((count, bytes)) = self.next_portion()
                 && let Some(queue) = self.catalog.kept(*queue)
             {
-                let rest = &deliveries[*given..];
-                let bodies = rest.iter().take(BATCH).map(|delivery| delivery.message.body);
-                let count = portion(bodies, limits::READ_BYTES);
-                let response = self.deliver(&queue, *consumer, &rest[..count]).await;
+                if !self.room.try_reserve(self.given_bytes + bytes) {
+                    return None;
+                }
+                let response =
+                    self.deliver(&queue, *consumer, &deliveries[*given..][..count]).await;
                 self.current.iter_mut().for_each(|(_, given)| *given += count);
+                self.given_bytes += bytes;
                 if let Some(response) = response {
                     return Some((0, response));
                 }
-            } else if let Some((Outgoing::Response { id, response, .. }, _)) = self.current.take() {
+            } else if let Some((Outgoing::Response { id, response, memory, .. }, _)) =
+                self.current.take()
+            {
+                memory.into_iter().for_each(|memory| self.room.keep(memory));
                 return Some((id, response));
             }
         }

@@ -1,6 +1,6 @@
 //! One connection's way to its queues.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use felix_fila_admission::Permit;
 use felix_fila_telemetry::Tracer;
@@ -11,7 +11,7 @@ use tokio::{sync::oneshot, task::JoinSet};
 
 use super::{leader_hints::LeaderHints, responses::Responses, upstream::Upstream};
 use crate::{
-    budgets::{Budgets, ConnectionBudget},
+    budgets::{Budgets, ConnectionBudget, NODES},
     catalog::Catalog,
     definitions::Definitions,
     limits,
@@ -29,8 +29,9 @@ pub(crate) struct Routing {
 }
 
 impl Routing {
-    /// Requests that were `relayed` by another node go no further.
-    pub(crate) fn open(self: &Arc<Self>, relayed: bool) -> (Router, Responses) {
+    /// For a `client`, or else for another node, whose requests go no further.
+    pub(crate) fn open(self: &Arc<Self>, client: Option<IpAddr>) -> (Router, Responses) {
+        let (relayed, client) = (client.is_none(), client.unwrap_or(NODES));
         let (outbox, outgoing) = Outbox::new();
         let router = Router {
             routing: self.clone(),
@@ -38,12 +39,14 @@ impl Routing {
             id: fastrand::u64(..),
             consumed: BTreeMap::new(),
             relayed,
+            client,
             upstreams: BTreeMap::new(),
             relays: JoinSet::new(),
             hints: None,
         };
         let (catalog, storage) = (self.catalog.clone(), self.storage.clone());
-        (router, Responses::new(outgoing, catalog, storage, self.tracer.clone()))
+        let room = self.budgets.answers.room(client);
+        (router, Responses::new(outgoing, catalog, storage, self.tracer.clone(), room))
     }
 }
 
@@ -55,6 +58,7 @@ pub(crate) struct Router {
     /// The queues here that it has had consumers on, by name.
     consumed: BTreeMap<String, Arc<Queue>>,
     relayed: bool,
+    client: IpAddr,
     /// The connections to the nodes that lead its other queues.
     upstreams: BTreeMap<NodeId, Upstream>,
     relays: JoinSet<()>,
@@ -166,7 +170,8 @@ impl Router {
     fn upstream(&mut self, peer: Arc<Peer>) -> &Upstream {
         self.upstreams.retain(|_, upstream| upstream.is_open());
         self.upstreams.entry(peer.id).or_insert_with(|| {
-            let (upstream, relay) = Upstream::open(peer, self.outbox.clone());
+            let room = self.routing.budgets.relayed.room(self.client);
+            let (upstream, relay) = Upstream::open(peer, self.outbox.clone(), room);
             while self.relays.try_join_next().is_some() {}
             self.relays.spawn(relay);
             upstream

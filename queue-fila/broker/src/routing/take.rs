@@ -1,16 +1,21 @@
 //! Leases that have their own length and no session.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use felix_fila_admission::Permit;
+use felix_fila_admission::{Permit, Room};
 use felix_fila_wire::fila::{
     Code, Consume, Delivery, Request, Response, WireError, limits as wire,
 };
 use fila_replication::stopping;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::pool::{Channel, Pool};
 use crate::{clock::millis, limits};
+
+/// How long a poll that holds room waits for more, which may be what another is waiting with.
+const GATHERING: Duration = Duration::from_millis(100);
+/// How many times as long a message's headers can be in an answer.
+const HEADER_GROWTH: usize = 6;
 
 /// A request for leases.
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +27,14 @@ pub struct Take<'a> {
     pub lease_ms: Option<u64>,
     /// How long it waits for a first message.
     pub wait: Duration,
+}
+
+/// What it gave.
+#[derive(Debug)]
+pub struct Taken {
+    pub deliveries: Vec<Delivery>,
+    /// To be kept for as long as their contents are.
+    pub room: Room,
 }
 
 /// A consumer on a channel. However it is dropped, the leases that it does not `keep` return at no
@@ -37,10 +50,15 @@ struct Taker<'a> {
 impl Pool {
     /// Leases the first messages that can be delivered, or none once the wait is over. Cancelling
     /// it costs no message an attempt.
-    pub(crate) async fn take(self: &Arc<Self>, take: Take<'_>) -> Result<Vec<Delivery>, WireError> {
+    pub(crate) async fn take(
+        self: &Arc<Self>,
+        take: Take<'_>,
+        client: IpAddr,
+    ) -> Result<Taken, WireError> {
         let (Take { queue, count, lease_ms, wait }, (most, longest)) = (take, limits::TAKE);
-        wire::check_range("the number of messages", Some(count), 1, most.into())
-            .and(wire::check_range("the wait in ms", Some(millis(wait)), 0, millis(longest)))
+        let count_fits = wire::check_range("the number of messages", Some(count), 1, most.into());
+        let wait_fits = wire::check_range("the wait in ms", Some(millis(wait)), 0, millis(longest));
+        (wire::of_field("count", count_fits).and(wire::of_field("wait_ms", wait_fits)))
             .map_err(WireError::invalid)?;
         // Asking again as the same consumer returns the leases that were lost with a leader.
         let (consumer, until) = (fastrand::u64(1..), Instant::now() + wait);
@@ -56,17 +74,19 @@ impl Pool {
                 throttles: Vec::new(),
             };
             let mut taker = Taker { pool: self, channel: None, queue, consumer, keep: Vec::new() };
-            let taken = receive(taker.channel.insert(self.borrow()?), consume, until);
+            let channel = taker.channel.insert(self.borrow()?);
+            channel.responses.serve(self.routing.budgets.answers.room(client));
+            let taken = receive(channel, consume, until);
             let taken = self.routing.storage.shutdown.run_until_cancelled(taken).await;
-            let deliveries = taken.ok_or_else(stopping)?.map_err(|fault| {
+            let taken = taken.ok_or_else(stopping)?.map_err(|fault| {
                 // A late cancel would end the consumer that is about to ask again.
                 if let Some(channel) = taker.channel.take_if(|_| fault.code == Code::UNAVAILABLE) {
                     self.spawn(channel.close());
                 }
                 WireError::refused(fault.code, fault.message)
             })?;
-            taker.keep = deliveries.iter().map(|delivery| delivery.token).collect();
-            Ok(deliveries)
+            taker.keep = taken.deliveries.iter().map(|delivery| delivery.token).collect();
+            Ok(taken)
         };
         self.retry_until(until, attempt).await
     }
@@ -76,35 +96,41 @@ async fn receive(
     channel: &mut Channel,
     consume: Consume,
     until: Instant,
-) -> Result<Vec<Delivery>, WireError> {
+) -> Result<Taken, WireError> {
     let me = consume.consumer;
     let asked = channel.send(Request::Consume(consume), Permit::default()).await;
     let (mut taken, mut bytes, mut is_live) = (Vec::new(), 0, false);
     // What can be delivered at once comes before the answer, so no wait is too short for that.
     while !is_live || taken.is_empty() {
+        let may_stop = !taken.is_empty() && channel.responses.holds_room();
         let response = tokio::select! {
             biased;
             response = channel.responses.next() => response.ok_or_else(stopping)?,
             () = sleep_until(until), if is_live => break,
+            () = sleep(GATHERING), if may_stop => break,
         };
         match response {
             (_, Response::Error(fault)) => return Err(fault),
             // The channel's earlier consumers may still be heard of.
             (_, Response::Ended { consumer, fault }) if consumer == me => return Err(fault),
             (_, Response::Deliver { consumer, deliveries }) if consumer == me => {
-                bytes += deliveries.iter().map(|one| one.payload.len()).sum::<usize>();
+                let size = |one: &Delivery| {
+                    one.payload.len() + HEADER_GROWTH * one.headers.as_wire().len()
+                };
+                bytes += deliveries.iter().map(size).sum::<usize>();
                 taken.extend(deliveries);
                 is_live |= bytes > wire::FRAME_BYTES;
             }
             (id, _) => is_live |= id == asked,
         }
     }
-    Ok(taken)
+    Ok(Taken { deliveries: taken, room: channel.responses.take_room() })
 }
 
 impl Drop for Taker<'_> {
     fn drop(&mut self) {
         let Some(mut channel) = self.channel.take() else { return };
+        drop(channel.responses.take_room());
         let (queue, keep) = (self.queue.into(), std::mem::take(&mut self.keep));
         let (cancel, pool) =
             (Request::Cancel { queue, consumer: self.consumer, keep }, self.pool.clone());

@@ -5,14 +5,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::BytesMut;
-use felix_fila_admission::Permit;
+use felix_fila_admission::{Permit, Room};
 use felix_fila_wire::fila::{Code, Request, Response, WireError, limits};
 use fila_core::ConsumerId;
 use fila_replication::Peer;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    sync::{Semaphore, mpsc},
+    sync::mpsc,
     time::timeout,
 };
 
@@ -21,9 +21,6 @@ use crate::{
     outbox::{Outbox, Reply},
     peer_calls::PeerPurpose,
 };
-
-/// The bytes of deliveries that wait for the client. Past it the leader is not read.
-const DELIVERY_BYTES: usize = limits::FRAME_BYTES;
 
 /// One client's connection to one other node.
 pub(super) struct Upstream {
@@ -36,8 +33,13 @@ pub(super) struct Upstream {
 type Waiting = Mutex<BTreeMap<u64, (Reply, Permit, Option<ConsumerId>)>>;
 
 impl Upstream {
-    /// The future ends once this is dropped and the answers have come, or the node is lost.
-    pub(super) fn open(peer: Arc<Peer>, outbox: Outbox) -> (Self, impl Future<Output = ()>) {
+    /// The future ends once this is dropped and the answers have come, or the node is lost. Each
+    /// frame from there is read once it has `room`.
+    pub(super) fn open(
+        peer: Arc<Peer>,
+        outbox: Outbox,
+        room: Room,
+    ) -> (Self, impl Future<Output = ()>) {
         // Each request holds its client's room for an answer, which bounds them.
         let (requests, mut to_send) = mpsc::unbounded_channel();
         let upstream = Self { requests, consumers: Arc::default(), outbox: outbox.clone() };
@@ -51,7 +53,7 @@ impl Upstream {
                 let ((input, output), waiting) = (tokio::io::split(stream), Waiting::default());
                 tokio::select! {
                     () = peer_down.cancelled() => {}
-                    _ = receive(input, &waiting, &consumers, &outbox) => {}
+                    _ = receive(input, &waiting, &consumers, &outbox, room) => {}
                     Err(_) = send(output, &mut to_send, &waiting) => {}
                 }
             }
@@ -124,18 +126,17 @@ async fn receive(
     waiting: &Waiting,
     consumers: &Mutex<BTreeMap<ConsumerId, String>>,
     outbox: &Outbox,
+    mut room: Room,
 ) -> Option<()> {
-    let (mut frames, room) = (Frames::new(input), Arc::new(Semaphore::new(DELIVERY_BYTES)));
+    let mut frames = Frames::new(input);
     loop {
-        let frame = frames.next().await?;
+        room.reserve(frames.size().await?).await;
+        let (frame, room) = (frames.next().await?, room.take());
         match Response::decode(&frame).ok()? {
             (0, response @ Response::Deliver { consumer, .. })
                 if consumers.lock().contains_key(&consumer) =>
             {
-                outbox.relay(
-                    response,
-                    room.clone().acquire_many_owned(frame.body.len() as u32).await.ok()?,
-                );
+                outbox.relay(response, room);
             }
             (0, Response::Ended { consumer, fault })
                 if consumers.lock().remove(&consumer).is_some() =>
@@ -149,7 +150,7 @@ async fn receive(
                 if let (Some(refused), Response::Error(_)) = (consumer, &response) {
                     consumers.lock().remove(&refused);
                 }
-                reply.send(response);
+                reply.send_in(response, room);
             }
         }
     }

@@ -97,7 +97,8 @@ impl<B: Fields> Leader<B> {
         self.observe(now);
         self.set_presence(id, Presence::Cancelled);
         self.keep_only(ledger, id, keep);
-        if self.sessions.get(&id).is_some_and(|session| session.wants.detached) {
+        if let Some(session) = self.sessions.get(&id).filter(|session| session.wants.detached) {
+            self.last_polls[session.wants.side as usize] = Some(now.mono);
             self.remove_session(id);
         }
         self.review(id);

@@ -71,6 +71,8 @@ pub struct Leader<B> {
     inherited: BTreeSet<(Micros, (Seq, Token, Micros))>,
     last_token: Token,
     sessions: HashMap<ConsumerId, Session>,
+    /// When a detached consumer last left each side.
+    last_polls: [Option<Micros>; 2],
     grace_ends: BTreeSet<(Micros, ConsumerId)>,
     /// Leases that ended while their consumer still had the message, and so still take a slot.
     lapsed: HashMap<Token, ConsumerId>,
@@ -147,6 +149,7 @@ impl<B: Fields> Leader<B> {
             inherited: BTreeSet::new(),
             last_token: image.last_token,
             sessions: HashMap::default(),
+            last_polls: [None; 2],
             grace_ends: BTreeSet::new(),
             lapsed: HashMap::default(),
             moving: HashMap::default(),

@@ -2,10 +2,16 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::{Leader, consumers::Presence};
-use crate::{Fields, Key, Ledger, Millis, Now, Obstacle, Side};
+use super::{
+    Leader,
+    consumers::{Presence, Session},
+};
+use crate::{ConsumerId, Fields, Key, Ledger, Micros, Millis, Now, Obstacle, Side};
+
+/// For how long after a poll its consumer is expected back.
+const POLLING: Micros = 5_000_000;
 
 /// The counts of one side.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,7 +20,7 @@ pub struct Report {
     pub waiting: u64,
     /// Messages that are.
     pub in_flight: u64,
-    /// Consumers that are connected and have not cancelled.
+    /// Consumers that are connected and have not cancelled, and those that poll.
     pub consumers: u64,
     /// Fairness keys that have messages.
     pub keys: u64,
@@ -30,8 +36,7 @@ impl<B: Fields> Leader<B> {
         self.observe(now);
         let messages = ledger.messages(side);
         let in_flight = leased_keys(ledger, side).count() as u64;
-        let sessions = self.sessions.values().filter(|session| session.wants.side == side);
-        let consumers = sessions.filter(|session| session.presence == Presence::Consuming).count();
+        let consumers = self.consumers(ledger, side);
         let demand = match consumers {
             0 => Some(Obstacle::NoConsumer),
             _ => self.dispatchers[side as usize].hungry.is_empty().then_some(Obstacle::NoCredit),
@@ -46,6 +51,20 @@ impl<B: Fields> Leader<B> {
                 .map(|(_, first)| self.time.saturating_sub(first.enqueued_at)),
             obstacles: self.waiting[side as usize].obstacles(demand),
         }
+    }
+
+    /// Those that poll have no names. Each poll counts as one while it waits or its leases last,
+    /// and there is at least one for a while after any poll.
+    fn consumers(&self, ledger: &Ledger, side: Side) -> usize {
+        let is_present =
+            |one: &Session| one.wants.side == side && one.presence == Presence::Consuming;
+        let present = self.sessions.iter().filter(|(_, one)| is_present(one)).map(|(id, _)| *id);
+        let leases = ledger.image().leases.iter();
+        let at_work =
+            leases.filter(|(seq, it)| it.detached && ledger.messages(side).get(**seq).is_some());
+        let all: HashSet<ConsumerId> = present.chain(at_work.map(|(_, it)| it.holder)).collect();
+        let polls = self.last_polls[side as usize].is_some_and(|at| self.now.mono < at + POLLING);
+        all.len().max(polls.into())
     }
 }
 

@@ -4,16 +4,23 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
+use super::footprint;
 use crate::{Key, table::trim};
 
 #[derive(Debug, Default)]
-pub(super) struct KeyCounts(HashMap<Key, u64>);
+pub(super) struct KeyCounts {
+    counts: HashMap<Key, u64>,
+    footprint: u64,
+}
 
 impl KeyCounts {
     /// Counts one more message, and gives the copy of the key that all its messages share.
     pub(super) fn add(&mut self, key: Key) -> Key {
-        let entry = match self.0.entry(key) {
-            Entry::Vacant(entry) => entry.insert_entry(1),
+        let entry = match self.counts.entry(key) {
+            Entry::Vacant(entry) => {
+                self.footprint += footprint::of_key(entry.key());
+                entry.insert_entry(1)
+            }
             Entry::Occupied(mut entry) => {
                 *entry.get_mut() += 1;
                 entry
@@ -23,20 +30,24 @@ impl KeyCounts {
     }
 
     pub(super) fn remove(&mut self, key: &Key) {
-        match self.0.get_mut(key) {
+        match self.counts.get_mut(key) {
             Some(count) if *count > 1 => *count -= 1,
             _ => {
-                self.0.remove(key);
-                trim(&mut self.0);
+                self.footprint -= self.counts.remove(key).map_or(0, |_| footprint::of_key(key));
+                trim(&mut self.counts);
             }
         }
     }
 
+    pub(super) fn footprint(&self) -> u64 {
+        self.footprint
+    }
+
     pub(super) fn count(&self, key: &Key) -> u64 {
-        self.0.get(key).copied().unwrap_or(0)
+        self.counts.get(key).copied().unwrap_or(0)
     }
 
     pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (&Key, u64)> {
-        self.0.iter().map(|(key, count)| (key, *count))
+        self.counts.iter().map(|(key, count)| (key, *count))
     }
 }

@@ -1,6 +1,7 @@
 //! The replicated state of a queue. Applying reads no clock, random number or hash order.
 
 mod dedup;
+mod footprint;
 mod key_counts;
 mod rewind;
 
@@ -51,6 +52,8 @@ pub struct Ledger {
     key_counts: [KeyCounts; 2],
     dedup: Dedup,
     live_bytes: u64,
+    /// The messages' part of the footprint.
+    message_bytes: u64,
 }
 
 impl Ledger {
@@ -64,6 +67,7 @@ impl Ledger {
             for (_, message) in messages.iter() {
                 key_counts.add(message.key.clone());
                 ledger.live_bytes += u64::from(message.body.len);
+                ledger.message_bytes += footprint::of_message(message);
             }
         }
         Self { image, ..ledger }
@@ -176,12 +180,15 @@ impl Ledger {
             Command::Retry(seq, due, error) => {
                 let leased_at = self.image.leases.remove(&seq).map(|lease| lease.given_at());
                 if let Some(message) = self.message_mut(seq) {
+                    let before = footprint::of_message(message);
                     message.attempts = message.attempts.saturating_add(1);
                     message.edit(|extra| {
                         extra.due = due;
                         extra.first_leased_at = extra.first_leased_at.or(leased_at);
                         extra.last_error = error.or(extra.last_error.take());
                     });
+                    let after = footprint::of_message(message);
+                    self.message_bytes = self.message_bytes + after - before;
                 }
             }
             Command::Bury(seq, cause) => self.change_side(seq, Some(cause), None),
@@ -223,6 +230,7 @@ impl Ledger {
         let side = message.side() as usize;
         message.key = self.key_counts[side].add(message.key);
         self.live_bytes += u64::from(message.body.len);
+        self.message_bytes += footprint::of_message(&message);
         self.image.messages[side].insert(seq, message);
     }
 
@@ -231,6 +239,7 @@ impl Ledger {
         self.image.leases.remove(&seq);
         self.key_counts[message.side() as usize].remove(&message.key);
         self.live_bytes -= u64::from(message.body.len);
+        self.message_bytes -= footprint::of_message(&message);
         Some(message)
     }
 

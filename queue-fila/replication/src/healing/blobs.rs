@@ -83,7 +83,8 @@ async fn heal_some(
                     copies.extend(damaged.remove(&key).map(|location| (location, content)));
                 }
                 Held::Unapplied(_) => {
-                    let (log, location, copy) = (storage.log.clone(), damaged[&key], content.clone());
+                    let (log, location, copy) =
+                        (storage.log.clone(), damaged[&key], content.clone());
                     if storage.executor.spawn(move || log.was(location, &copy)).await? {
                         copies.extend(damaged.remove(&key).map(|location| (location, content)));
                     }

@@ -2,10 +2,12 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
+use felix_fila_admission::Buffers;
 use felix_fila_auth::{LoopbackOnly, PendingPeers, Session, audit};
+use felix_fila_host::descriptors;
 use felix_fila_tls::{Accepted, ServerTls, accept};
 use felix_fila_wire::fila::{Code, Request, Response, VERSION, Welcome, WireError};
-use fila_broker::Operations;
+use fila_broker::{Operations, write_response};
 use fila_replication::transport::Addresses;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -17,7 +19,6 @@ use tokio_rustls::TlsAcceptor;
 use super::{
     addresses::is_external,
     reader::{Closed, Reader},
-    writer::write_one,
 };
 use crate::{config::Config, limits};
 
@@ -26,12 +27,22 @@ use crate::{config::Config, limits};
 pub(crate) struct Handshake {
     pub(super) operations: Operations,
     pub(super) pending_peers: PendingPeers,
+    /// The memory in which requests arrive.
+    pub(super) requests: Buffers,
     tls: Option<TlsAcceptor>,
     loopback_only: Option<LoopbackOnly>,
     addresses: Addresses,
     has_peers: bool,
     max_connections: usize,
     places: Arc<Semaphore>,
+}
+
+/// Where a connection is from.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub(super) peer: SocketAddr,
+    /// Whether there is a file descriptor to spare for it.
+    pub(super) may_stay: bool,
 }
 
 /// A client that has been welcomed.
@@ -48,13 +59,15 @@ impl Handshake {
         config: &Config,
         tls: Option<&ServerTls>,
         addresses: Addresses,
+        requests: Buffers,
     ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             operations,
-            pending_peers: PendingPeers::new(limits::STRANGERS, limits::HANDSHAKE),
+            pending_peers: PendingPeers::new(descriptors::strangers(), limits::HANDSHAKE),
             tls: tls.map(|tls| tls.config(None)).transpose()?.map(|tls| Arc::new(tls).into()),
             loopback_only: config.clients_loopback_only(),
             addresses,
+            requests,
             has_peers: config.cluster.listen_addr.is_some(),
             max_connections: config.server.max_connections,
             places: Arc::new(Semaphore::new(config.server.max_connections)),
@@ -74,7 +87,7 @@ impl Handshake {
         &self,
         reader: &mut Reader<impl AsyncRead + Unpin>,
         output: &mut (impl AsyncWrite + Unpin),
-        peer: SocketAddr,
+        Origin { peer, may_stay }: Origin,
         names: Option<&[String]>,
     ) -> Result<Admitted, Closed> {
         if self.tls.is_some() && names.is_none() {
@@ -102,6 +115,9 @@ impl Handshake {
             self.operations.keyring().authenticate(api_key, names.unwrap_or_default(), peer);
         let caller =
             caller.map_err(|why| WireError::refused(Code::UNAUTHENTICATED, why.to_string()))?;
+        if !may_stay {
+            return Err(WireError::refused(Code::LIMIT, descriptors::EXHAUSTED).into());
+        }
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             let most = self.max_connections;
             let message =
@@ -111,7 +127,7 @@ impl Handshake {
         let server = concat!("fila ", env!("CARGO_PKG_VERSION")).to_owned();
         let member = self.has_peers.then(|| self.operations.member());
         let welcome = Response::Welcome(Welcome { version: VERSION, server, member });
-        write_one(output, id, &welcome).await.map_err(|_| Closed::Gone)?;
+        write_response(output, id, &welcome).await.map_err(|_| Closed::Gone)?;
         let is_external = hello.address.map(|address| is_external(&self.addresses, &address));
         Ok(Admitted { caller, is_external, _place: place })
     }

@@ -3,14 +3,14 @@
 pub(crate) mod addresses;
 mod handshake;
 mod reader;
-mod writer;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use felix_fila_auth::{Slot, SlotLost};
+use felix_fila_host::descriptors::{self, Purpose};
 use felix_fila_tls::Accepted;
 use felix_fila_wire::fila::{Code, Response, WireError};
-use fila_broker::{Operations, Session, refusal};
+use fila_broker::{Operations, Session, refusal, write_response};
 use fila_replication::stopping;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -20,7 +20,7 @@ use tokio::{
 
 pub(crate) use self::handshake::Handshake;
 use self::{
-    handshake::Admitted,
+    handshake::{Admitted, Origin},
     reader::{Closed, Reader},
 };
 use crate::limits;
@@ -36,16 +36,19 @@ pub(crate) fn serve(
 ) -> impl Future<Output = ()> {
     let mut slot = handshake.pending_peers.enter(peer.ip());
     async move {
-        _ = socket.set_nodelay(true);
+        let origin = Origin { peer, may_stay: descriptors::may_keep(&socket, Purpose::Client) };
         let opening = handshake
             .operations
             .shutdown()
             .run_until_cancelled(slot.run(handshake.open(socket, peer)));
         let Some(Ok(Some(transport))) = opening.await else { return };
         let closed = match transport {
-            Accepted::Plain(mut socket) => run(&handshake, socket.split(), slot, peer, None).await,
+            Accepted::Plain(mut socket) => {
+                run(&handshake, socket.split(), slot, origin, None).await
+            }
             Accepted::Tls(stream, names) => {
-                Box::pin(run(&handshake, tokio::io::split(stream), slot, peer, Some(&names))).await
+                Box::pin(run(&handshake, tokio::io::split(stream), slot, origin, Some(&names)))
+                    .await
             }
         };
         match closed {
@@ -63,11 +66,11 @@ async fn run(
     handshake: &Handshake,
     (input, mut output): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
     mut slot: Slot,
-    peer: SocketAddr,
+    origin: Origin,
     names: Option<&[String]>,
 ) -> Closed {
-    let mut reader = Reader::new(input);
-    let admission = slot.run(handshake.admit(&mut reader, &mut output, peer, names));
+    let mut reader = Reader::new(input, handshake.requests.room(origin.peer.ip()));
+    let admission = slot.run(handshake.admit(&mut reader, &mut output, origin, names));
     let closed = match handshake.operations.shutdown().run_until_cancelled(admission).await {
         Some(Ok(Ok(admitted))) => {
             drop(slot);
@@ -116,7 +119,7 @@ async fn exchange(
         tokio::select! {
             biased;
             () = cut_off => false,
-            written = writer::write_all(output, responses) => {
+            written = responses.write_to(output) => {
                 written.inspect_err(|_| hang_up.cancel()).is_ok()
             }
         }
@@ -144,7 +147,7 @@ async fn close(
 ) {
     let close = async {
         if let Closed::Error(fault) = closed {
-            writer::write_one(output, 0, &Response::Error(fault.clone())).await?;
+            write_response(output, 0, &Response::Error(fault.clone())).await?;
         }
         output.shutdown().await?;
         reader.discard().await

@@ -1,21 +1,18 @@
 //! Reading requests off a connection, within the byte budgets.
 
-use std::{io, time::Duration};
+use std::io;
 
 use bytes::{Buf, BytesMut};
-use felix_fila_admission::Permit;
+use felix_fila_admission::{PROGRESS, Permit, Room};
 use felix_fila_wire::{
     codec::DecodeError,
     fila::{Code, MAGIC, Request, WireError, limits},
     frame,
 };
 use fila_broker::ConnectionBudget;
-use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    time::timeout,
-};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
-/// A frame up to this size is read before its budget is asked for. The SDK's batches fit.
+/// A request of up to this size that is no enqueue takes nothing from the budget.
 const SMALL_FRAME: usize = 257 << 10;
 /// The bounds of one read. It grows while reads fill it, so an idle connection holds little.
 const READ: (usize, usize) = (4 << 10, 256 << 10);
@@ -45,11 +42,13 @@ pub(super) struct Reader<R> {
     input: R,
     buffer: BytesMut,
     read_size: usize,
+    /// What the frame that is arriving holds.
+    room: Room,
 }
 
 impl<R: AsyncRead + Unpin> Reader<R> {
-    pub(super) fn new(input: R) -> Self {
-        Self { input, buffer: BytesMut::new(), read_size: READ.0 }
+    pub(super) fn new(input: R, room: Room) -> Self {
+        Self { input, buffer: BytesMut::new(), read_size: READ.0, room }
     }
 
     /// Checks the magic bytes, and reads the small frame that follows them.
@@ -83,20 +82,13 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         budget: &ConnectionBudget,
     ) -> Result<(u64, Request, Permit), Closed> {
         let size = self.frame_size(limits::FRAME_BYTES).await?;
-        if size > SMALL_FRAME {
-            let (_arriving, permit) = budget.unread(size).await?;
-            let allowed = Duration::from_secs(10 + 4 * (size as u64 >> 20));
-            let (id, request) = timeout(allowed, self.request()).await.map_err(|_| {
-                let message = format!("a frame of {size} bytes did not arrive within {allowed:?}");
-                WireError::refused(Code::UNAVAILABLE, message)
-            })??;
-            return Ok((id, request, permit));
-        }
         let (id, request) = self.request().await?;
         let permit = match &request {
             Request::Enqueue(enqueue) => budget.enqueue(size, enqueue.messages.len()).await?,
+            _ if size > SMALL_FRAME => budget.enqueue(size, 0).await?,
             _ => Permit::default(),
         };
+        drop(self.room.take());
         Ok((id, request, permit))
     }
 
@@ -118,10 +110,17 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     async fn request(&mut self) -> Result<(u64, Request), Closed> {
         loop {
             if let Some(frame) = frame::split(&mut self.buffer, limits::FRAME_BYTES)? {
+                // What is left would keep all of a large frame in memory.
+                if frame.body.len() > 2 * READ.1 {
+                    self.buffer = self.buffer[..].into();
+                }
                 return Ok(Request::decode(&frame)?);
             }
             let size = frame::size(&self.buffer, limits::FRAME_BYTES)?.unwrap_or_default();
-            self.read_more(size - self.buffer.len()).await?;
+            // The buffer doubles, so that a size which is only claimed costs nothing.
+            self.read_more((size - self.buffer.len()).min(self.buffer.len().max(2 * READ.1)))
+                .await?;
+            self.room.reserve_part(self.buffer.len().min(size), size).await;
         }
     }
 
@@ -134,16 +133,12 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         if room < missing || (missing == 0 && room < self.read_size / 2) {
             self.buffer.reserve(missing.max(self.read_size));
         }
-        let silent = || {
-            WireError::refused(
-                Code::UNAVAILABLE,
-                format!("nothing heard for {:?}", limits::SILENCE),
-            )
+        let read = self.room.pace(limits::SILENCE, self.input.read_buf(&mut self.buffer)).await;
+        let silent = |stalled| match self.buffer.is_empty() {
+            true => format!("nothing heard for {:?}", limits::SILENCE),
+            false => format!("a frame has stalled: {stalled}"),
         };
-        match timeout(limits::SILENCE, self.input.read_buf(&mut self.buffer))
-            .await
-            .map_err(|_| silent())?
-        {
+        match read.map_err(|stalled| WireError::refused(Code::UNAVAILABLE, silent(stalled)))? {
             Ok(0) if !self.buffer.is_empty() => Err(WireError::refused(
                 Code::MALFORMED,
                 "the connection ended in the middle of a frame",
@@ -151,6 +146,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             .into()),
             Ok(0) | Err(_) => Err(Closed::Gone),
             Ok(read) => {
+                // The time for a frame starts with its first bytes.
+                self.room.moved(if read == self.buffer.len() { PROGRESS } else { read });
                 self.read_size = (read * 4).max(self.read_size / 2).clamp(READ.0, READ.1);
                 Ok(())
             }

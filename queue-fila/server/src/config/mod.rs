@@ -1,6 +1,7 @@
 //! The keys of `fila.toml`, and their variables.
 
 mod cluster;
+mod memory;
 
 use std::{
     net::SocketAddr,
@@ -13,11 +14,12 @@ use felix_fila_config::{
     Env, Error, File, HostPort, Json, Loaded, Loader, Secret, Size, Value, sections, settings,
 };
 use felix_fila_http::{HostName, Origin};
-use felix_fila_telemetry::{Endpoint, LogFormat, Ratio};
+use felix_fila_telemetry::{Endpoint, LogFormat, Ratio, adopt_otel_variables};
 use fila_replication::transport::Addresses;
 
 pub(crate) use self::cluster::check_peer_addr;
 pub use self::cluster::{Cluster, Peers};
+use crate::limits;
 
 /// What every variable's name starts with.
 pub const PREFIX: &str = "FILA_";
@@ -73,6 +75,9 @@ settings! {
         /// The same for clients that come from outside, such as through a published port. They are
         /// known by having dialled their own node's `external_addr`.
         external_addr: Option<HostPort> = "";
+        /// The memory that the node may use. Empty is its cgroup's limit, or else the machine's
+        /// memory. It lowers the defaults that would not fit, and bounds the backlog.
+        memory_limit: Option<Size> = "", min = "128MiB";
         /// The most client connections that have finished their handshake. Further ones are told so and closed.
         max_connections: usize = 10_000, min = 1, max = 1_000_000;
         /// The most bytes of enqueues that have been read and are not yet on disk. Past it,
@@ -98,7 +103,8 @@ settings! {
         /// is the host of `server.listen_addr` with port 5556, open to the same peers. An empty
         /// value turns it off.
         listen_addr: HttpAddr = "auto";
-        /// The most connections that have authenticated a request. Further ones are told so.
+        /// The most connections that have authenticated a request. Further ones are told so. Under
+        /// HTTP/2, each request under way counts as one.
         max_connections: usize = 10_000, min = 1, max = 1_000_000;
         /// The other sites whose pages may call the APIs, such as `https://app.example.com`, or `*`.
         allowed_origins: Vec<Origin> = "";
@@ -159,7 +165,8 @@ settings! {
         enabled: bool = false;
         /// A key with every grant, for making the first real ones. Remove it afterwards.
         bootstrap_apikey: Option<Secret> = "";
-        /// A file that holds that key instead, such as a container secret. It is read at the start.
+        /// A file that holds that key instead, such as a container secret. It is read at the start,
+        /// and on SIGHUP.
         bootstrap_apikey_file: Option<PathBuf> = "";
         /// A file of at least 32 random characters, the same on every node, from which the secrets
         /// of SQS keys are derived. It is read at the start, and is in no backup.
@@ -201,6 +208,8 @@ settings! {
         /// The share of messages without a `traceparent` header that start a trace. The others are
         /// traced if their header says so.
         trace_sample_ratio: Ratio = "0.001";
+        /// How many queues or throttles one metric shows by name. The rest are added up under `*`.
+        max_series: usize = 1000, min = 1;
         /// How log lines are written.
         log_format: LogFormat = "text";
     }
@@ -247,6 +256,8 @@ impl Config {
         let mut loaded =
             Loader::new(PREFIX, env).file(file).allow(CLIENT_VARIABLES).load(Self::default())?;
         loaded.config.server.listen_addr_is_named = loaded.is_set("server.listen_addr");
+        memory::fit(&mut loaded);
+        adopt_otel_variables(&mut loaded, env, "telemetry.");
         let Self { auth, tls, .. } = &loaded.config;
         let (cert, key) = (tls.cert_file.is_some(), tls.key_file.is_some());
         let incomplete = [
@@ -293,6 +304,8 @@ impl Config {
             addresses,
             level: fila_broker::LEVEL,
             max_inflight: self.server.max_inflight.as_usize(),
+            max_index_bytes: self.max_index_bytes(),
+            max_polls: self.memory().over(limits::POLL_SHARE),
             inbox_capacity: self.scheduler.command_channel_capacity,
             idle_timeout: self.scheduler.idle_timeout,
             min_token_lease: self.throttle.min_lease,

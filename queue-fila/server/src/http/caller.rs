@@ -16,6 +16,7 @@ use super::current::Current;
 pub(super) struct Caller {
     pub(super) operations: Operations,
     pub(super) session: Session,
+    pub(super) peer: Peer,
 }
 
 impl FromRequestParts<Current> for Caller {
@@ -25,7 +26,8 @@ impl FromRequestParts<Current> for Caller {
         let operations = current.operations().map_err(refusal)?;
         operations.check_fresh().map_err(refusal)?;
         let peer = Peer::from_request_parts(parts, current).await?;
-        Ok(Self { session: peer.authenticate(operations.keyring(), &parts.headers)?, operations })
+        let session = peer.authenticate(operations.keyring(), &parts.headers)?;
+        Ok(Self { operations, session, peer })
     }
 }
 
@@ -45,5 +47,5 @@ pub(super) fn refusal(fault: WireError) -> Refusal {
         _ => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
     };
     let outcome_unknown = fault.outcome == Outcome::Unknown;
-    Refusal { status, code, message: fault.message, outcome_unknown }
+    Refusal { outcome_unknown, ..Refusal::new(status, code, fault.message) }
 }

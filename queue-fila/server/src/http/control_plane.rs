@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use felix_fila_http::{Refusal, json, read_json};
+use felix_fila_http::{Refusal, json, parse_json};
 use felix_fila_wire::control_plane::{Changed, MAX_REQUEST_BYTES, STORE_PATH, SYNC_PATH};
 
 use super::{
@@ -20,15 +20,15 @@ pub(super) fn routes() -> Router<Current> {
 }
 
 async fn sync(caller: Caller, body: Body) -> Result<Response, Refusal> {
-    let (client, report) =
-        (caller.operations.client(caller.session), read_json(body, MAX_REQUEST_BYTES));
-    let synced = client.report_broker(&report.await?).await.map_err(refusal)?;
+    let (report, _room) = caller.peer.read_body(body, MAX_REQUEST_BYTES).await?;
+    let client = caller.operations.client(caller.session);
+    let synced = client.report_broker(&parse_json(&report)?).await.map_err(refusal)?;
     Ok(([(CONTENT_TYPE, "application/json")], synced).into_response())
 }
 
 async fn store(caller: Caller, body: Body) -> Result<Response, Refusal> {
-    let (client, change) =
-        (caller.operations.client(caller.session), read_json(body, MAX_REQUEST_BYTES));
-    let existed = client.change_broker_store(change.await?).await.map_err(refusal)?;
+    let (change, _room) = caller.peer.read_body(body, MAX_REQUEST_BYTES).await?;
+    let client = caller.operations.client(caller.session);
+    let existed = client.change_broker_store(parse_json(&change)?).await.map_err(refusal)?;
     Ok(json(&Changed { existed }))
 }

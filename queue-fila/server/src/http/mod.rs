@@ -9,7 +9,7 @@ mod metrics;
 mod sqs;
 
 use axum::{Router, middleware::from_fn_with_state};
-use felix_fila_http::{Api, Browsers, HostName, Site};
+use felix_fila_http::{Api, Browsers, HostName, Memory, Site};
 use felix_fila_telemetry::{Readiness, health_checks};
 use felix_fila_tls::ServerTls;
 
@@ -20,16 +20,17 @@ use crate::{config::Config, telemetry::Metrics};
 pub(crate) fn site(
     config: &Config,
     tls: Option<ServerTls>,
+    memory: Memory,
     current: &Current,
     readiness: &Readiness,
     metrics: &Metrics,
 ) -> Result<Site, felix_fila_tls::Error> {
     let probes = health_checks(readiness.clone()).merge(metrics::routes(config, current, metrics));
-    let site = Site::new(probes, api(config, tls, current))?;
-    Ok(site.loopback_only(config.http_loopback_only()).refuse_remote_with(sqs::refuse_remote))
+    let site = Site::new(probes, api(config, tls, memory, current))?;
+    Ok(site.loopback_only(config.http_loopback_only()).refuse_with(sqs::refuse))
 }
 
-fn api(config: &Config, tls: Option<ServerTls>, current: &Current) -> Api {
+fn api(config: &Config, tls: Option<ServerTls>, memory: Memory, current: &Current) -> Api {
     let routes = Router::new()
         .merge(sqs::routes())
         .merge(control_plane::routes())
@@ -42,6 +43,7 @@ fn api(config: &Config, tls: Option<ServerTls>, current: &Current) -> Api {
         hosts: (!config.auth.enabled)
             .then(|| own.chain(config.http.allowed_hosts.clone()).collect()),
         keys: ["http.allowed_origins", "http.allowed_hosts"],
+        is_signed: sqs::is_signed,
     };
     Api {
         routes: routes
@@ -50,5 +52,6 @@ fn api(config: &Config, tls: Option<ServerTls>, current: &Current) -> Api {
         tls,
         browsers,
         max_connections: config.http.max_connections,
+        memory,
     }
 }

@@ -69,7 +69,12 @@ async fn serve_runs_in_process_and_frees_its_directory() {
         let listeners = Listeners::bind(&config).unwrap();
         let addr = listeners.clients.local_addr().unwrap();
         let (stop, stopped) = oneshot::channel::<()>();
-        let node = tokio::spawn(serve(config.clone(), listeners, async { _ = stopped.await }));
+        let node = tokio::spawn(serve(
+            config.clone(),
+            listeners,
+            tokio::sync::watch::channel(()).1,
+            async { _ = stopped.await },
+        ));
         let client = connect(addr, PATIENCE).await;
         if first_run {
             client.admin().create_queue(QUEUE, QueueSettings::new()).await.unwrap();

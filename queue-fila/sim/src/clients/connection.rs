@@ -42,6 +42,7 @@ impl Connection {
 
     /// The next response, if there is one within `time`. Cancel safe.
     pub(super) async fn next(&mut self, time: Duration) -> Option<(u64, Response)> {
+        drop(self.responses.take_room());
         // Now and then a connection breaks with a response on its way.
         self.node.within(time, self.responses.next()).await?.filter(|_| fastrand::u8(..200) > 0)
     }

@@ -54,7 +54,9 @@ impl Worker {
                 node.operations.client(node.caller.clone()),
                 Instant::now() + Duration::from_millis(LEASE_MS - 1),
             );
-            let Some(Ok(deliveries)) = node.within(PATIENCE, client.take(take)).await else {
+            let Some(Ok(fila_broker::Taken { deliveries, .. })) =
+                node.within(PATIENCE, client.take(take)).await
+            else {
                 continue;
             };
             let history = &self.cluster.shared.history;

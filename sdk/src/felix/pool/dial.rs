@@ -48,9 +48,18 @@ pub(super) async fn dial(
     config: &ClientConfig,
     told: Told,
 ) -> Result<Connection, ConnectError> {
-    let dial = Dial { seed, role, config, told };
+    let (dial, mut tried) = (Dial { seed, role, config, told }, Vec::new());
     let silent = || dial.unreachable(format!("no answer in {TIMEOUT:?}; is UDP allowed there?"));
-    tokio::time::timeout(TIMEOUT, dial.any_address()).await.map_err(|_| silent())?
+    let outcome = tokio::time::timeout(TIMEOUT, dial.any_address(&mut tried)).await;
+    outcome.unwrap_or_else(|_| Err(silent())).map_err(|mut error| {
+        // A name may stand for other addresses than its user thinks.
+        if let ConnectError::Unreachable { reason, .. } = &mut error
+            && tried.iter().any(|address| address != seed)
+        {
+            *reason += &format!(" (tried {})", tried.join(", "));
+        }
+        error
+    })
 }
 
 struct Dial<'a> {
@@ -61,13 +70,14 @@ struct Dial<'a> {
 }
 
 impl Dial<'_> {
-    async fn any_address(&self) -> Result<Connection, ConnectError> {
+    async fn any_address(&self, tried: &mut Vec<String>) -> Result<Connection, ConnectError> {
         let HostPort { host, port } = HostPort::parse(self.seed)
             .or_else(|why| HostPort::parse(&format!("{}:{DEFAULT_PORT}", self.seed)).or(Err(why)))
             .map_err(|why| self.unreachable(why))?;
         let found = tokio::net::lookup_host((host.as_str(), port)).await;
         let found = found.map_err(|error| self.unreachable(error))?;
-        let mut addresses = found.collect::<Vec<_>>().into_iter();
+        let mut addresses =
+            found.collect::<Vec<_>>().into_iter().inspect(|to| tried.push(to.to_string()));
         let mut attempts = FuturesUnordered::new();
         let mut failure = self.unreachable("the name has no address");
         loop {

@@ -45,7 +45,11 @@ pub(crate) async fn serve(dir: &Path) -> Result<()> {
     let mut config = quic::server(tls.config(None)?)?;
     config.transport_config(Arc::new(settings));
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let endpoint = transport.server_endpoint(socket, config, b"relay")?;
+    let endpoint = transport.server_endpoint(
+        felix_fila_quic::shards(socket, 1)?.remove(0),
+        config,
+        b"relay",
+    )?;
     felix_fila_cli::print(format!("{}\n", endpoint.local_addr()?))?;
 
     let mut subscribers = Vec::new();

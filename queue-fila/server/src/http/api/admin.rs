@@ -10,12 +10,12 @@ use axum::{
     routing::{MethodFilter, MethodRouter, on},
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
-use felix_fila_admission::Permit;
+use felix_fila_admission::{Room, check_json};
 use felix_fila_cli::json::{Payload, object};
 use felix_fila_http::{
-    Refusal, json,
+    Peer, Refusal, Text, json, json_fault,
     openapi::{Document, take_field},
-    query,
+    parse_json, query,
 };
 use felix_fila_wire::fila::{
     Cause, MessageId,
@@ -31,7 +31,8 @@ use serde_json::{Map, Value, json as value};
 
 use self::Shape::*;
 use super::{
-    answer::Answer,
+    answer::{Answer, with_payloads},
+    call,
     input::{bad_path, read},
 };
 use crate::{
@@ -39,7 +40,7 @@ use crate::{
         Current,
         caller::{Caller, refusal},
     },
-    limits::ADMIN_BYTES,
+    limits::{ADMIN_BYTES, ADMIN_VALUES},
 };
 
 /// How many messages a peek gives unless it says.
@@ -225,8 +226,10 @@ struct Shown<'a> {
     headers: Value,
     /// What `on_enqueue` gave it.
     attributes: &'a Texts,
+    // Added as it is sent.
     #[serde(flatten)]
-    payload: Payload<'a>,
+    #[schemars(with = "Payload")]
+    payload: (),
 }
 
 type Texts = BTreeMap<String, String>;
@@ -283,8 +286,12 @@ impl Route {
         request: Request,
     ) -> Answer {
         let (mut call, _room) = match self.method == Method::GET {
-            true => (self.query(request.uri())?, Permit::default()),
-            false => read(&caller.operations, request, ADMIN_BYTES).await?,
+            true => (self.query(request.uri())?, None),
+            false => {
+                let (body, room) = read(&caller.peer, request, ADMIN_BYTES).await?;
+                check_json(&body, ADMIN_VALUES).map_err(json_fault)?;
+                (parse_json(&body)?, Some(room))
+            }
         };
         let fixed = path.map_err(bad_path)?.0.into_iter().chain([("op".into(), self.op.into())]);
         for (name, text) in fixed {
@@ -293,8 +300,8 @@ impl Route {
             }
         }
         let client = caller.operations.client(caller.session);
-        let result = client.admin_json(Value::from(call).to_string().as_bytes()).await;
-        self.shape.answer(parse(serde_json::from_slice(&result.map_err(refusal)?))?)
+        let (result, room) = client.admin_json(call::parse(call)?).await.map_err(refusal)?;
+        self.shape.answer(&result, &caller.peer, room)
     }
 
     fn query(&self, uri: &Uri) -> Result<Map<String, Value>, Refusal> {
@@ -328,7 +335,8 @@ impl Shape {
         }
     }
 
-    fn answer(self, result: Value) -> Answer {
+    fn answer(self, json_result: &[u8], peer: &Peer, room: Room) -> Answer {
+        let result: Value = parse(serde_json::from_slice(json_result))?;
         Ok(match self {
             Nothing => StatusCode::NO_CONTENT.into_response(),
             Whole(_) => json(&result),
@@ -345,15 +353,24 @@ impl Shape {
             }
             Messages => {
                 let Page::<Peeked> { items, next } = parse(serde_json::from_value(result))?;
-                json(&Page { items: items.iter().map(peeked).collect::<Result<_, _>>()?, next })
+                let decode = |one: &Peeked| parse(BASE64_STANDARD.decode(&one.payload_base64));
+                let payloads = items.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
+                let mut text = Text::default();
+                text.put(r#"{"items":"#);
+                text.put_list(items.iter().zip(payloads), |text, (one, payload)| {
+                    text.put_with_payload(&shown(one), &payload.into());
+                });
+                text.put(r#","next":"#);
+                text.put_json(&next);
+                text.put("}");
+                with_payloads(peer, text, room)
             }
         })
     }
 }
 
-fn peeked(message: &Peeked) -> Result<Value, Refusal> {
-    let payload = parse(BASE64_STANDARD.decode(&message.payload_base64))?;
-    Ok(value!(Shown {
+fn shown(message: &Peeked) -> Shown<'_> {
+    Shown {
         id: message.id,
         fairness_key: message.fairness_key.as_deref(),
         in_flight: message.in_flight,
@@ -364,11 +381,11 @@ fn peeked(message: &Peeked) -> Result<Value, Refusal> {
         cause: message.cause.as_ref(),
         headers: object(message.headers.iter().map(|(name, value)| (name, value))),
         attributes: &message.attributes,
-        payload: Payload(&payload),
-    }))
+        payload: (),
+    }
 }
 
-/// What a operations answered, unless it cannot be read.
+/// What the broker answered, unless it cannot be read.
 fn parse<T>(result: Result<T, impl ToString>) -> Result<T, Refusal> {
     result
         .map_err(|why| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "storage", why.to_string()))

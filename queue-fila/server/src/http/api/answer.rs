@@ -1,7 +1,11 @@
 //! What a handler gives, and the answer to a batch.
 
-use axum::response::Response;
-use felix_fila_http::{ErrorBody, Refusal, json};
+use axum::{
+    http::{HeaderValue, header::CONTENT_TYPE},
+    response::Response,
+};
+use felix_fila_admission::Room;
+use felix_fila_http::{ErrorBody, Peer, Refusal, Text, json};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -32,4 +36,12 @@ pub(super) fn results<T: Serialize>(results: impl Iterator<Item = Result<T, Refu
     let results: Vec<_> = results.map(entry).collect();
     let failed = results.iter().filter(|entry| matches!(entry, Entry::Failed(_))).count();
     json(&Results { failed, results })
+}
+
+/// The answer of the JSON in `text`, whose payloads were admitted in `room`.
+pub(super) fn with_payloads(peer: &Peer, mut text: Text, room: Room) -> Response {
+    text.put("\n");
+    let mut response = peer.send(text, room);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
 }

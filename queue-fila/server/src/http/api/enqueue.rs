@@ -1,6 +1,6 @@
 //! Adding messages.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use felix_fila_http::{Refusal, json};
@@ -9,10 +9,7 @@ use felix_fila_wire::{
     headers::{self, Headers},
 };
 use schemars::JsonSchema;
-use serde::{
-    Deserialize, Deserializer, Serialize,
-    de::{Error, MapAccess, Visitor},
-};
+use serde::{Deserialize, Serialize};
 
 use super::{
     answer::{self, Answer},
@@ -21,13 +18,13 @@ use super::{
 use crate::http::caller::refusal;
 
 pub(super) async fn one(posted: Posted<Message>) -> Answer {
-    let Posted { client, queue, body, room: _room } = posted;
+    let Posted { client, queue, body, room: _room, .. } = posted;
     let mut results = client.enqueue(&queue, vec![body.0]).await.map_err(refusal)?;
     Ok(json(&enqueued(results.swap_remove(0))?))
 }
 
 pub(super) async fn batch(posted: Posted<Messages>) -> Answer {
-    let Posted { client, queue, body, room: _room } = posted;
+    let Posted { client, queue, body, room: _room, .. } = posted;
     let messages = body.messages.0.into_iter().map(|message| message.0).collect();
     let results = client.enqueue(&queue, messages).await.map_err(refusal)?;
     Ok(answer::results(results.into_iter().map(enqueued)))
@@ -51,7 +48,7 @@ pub(super) struct Message(NewMessage);
 struct Fields {
     payload: Option<String>,
     payload_base64: Option<String>,
-    #[serde(default, deserialize_with = "read_headers")]
+    #[serde(default, deserialize_with = "headers::from_object")]
     #[schemars(with = "BTreeMap<String, String>")]
     headers: Headers,
     /// The tenant whose share it uses.
@@ -95,31 +92,6 @@ impl TryFrom<Fields> for Message {
             payload,
         }))
     }
-}
-
-/// Reads an object in its own order, and no further than the most headers allowed.
-fn read_headers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Headers, D::Error> {
-    struct Pairs;
-
-    impl<'de> Visitor<'de> for Pairs {
-        type Value = Headers;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("headers, as an object of strings")
-        }
-
-        fn visit_unit<E: Error>(self) -> Result<Headers, E> {
-            Ok(Headers::default())
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Headers, A::Error> {
-            let pairs = std::iter::from_fn(|| object.next_entry::<String, String>().transpose());
-            let pairs: Vec<_> = pairs.take(headers::MAX_COUNT + 1).collect::<Result<_, _>>()?;
-            Headers::from_pairs(pairs).map_err(A::Error::custom)
-        }
-    }
-
-    deserializer.deserialize_any(Pairs)
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -3,13 +3,13 @@
 use std::{borrow::Cow, fmt, marker::PhantomData};
 
 use axum::{
-    body::HttpBody,
+    body::Bytes,
     extract::{FromRequest, FromRequestParts, Path, Request},
 };
-use felix_fila_admission::Permit;
-use felix_fila_http::{Refusal, read_json};
+use felix_fila_admission::Room;
+use felix_fila_http::{Peer, Refusal, parse_json};
 use felix_fila_wire::fila::limits::{BATCH, FRAME_BYTES};
-use fila_broker::{Client, Operations};
+use fila_broker::Client;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
@@ -23,8 +23,9 @@ pub(super) struct Posted<T, const LIMIT: usize = FRAME_BYTES> {
     pub(super) client: Client,
     pub(super) queue: String,
     pub(super) body: T,
-    /// The body's share of the node's budget.
-    pub(super) room: Permit,
+    /// The memory that the body holds.
+    pub(super) room: Room,
+    pub(super) peer: Peer,
 }
 
 impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Current> for Posted<T, LIMIT> {
@@ -32,11 +33,11 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Current> for Posted<T,
 
     async fn from_request(request: Request, current: &Current) -> Result<Self, Refusal> {
         let (mut parts, body) = request.into_parts();
-        let Caller { operations, session } =
+        let Caller { operations, session, peer } =
             Caller::from_request_parts(&mut parts, current).await?;
         let Path(queue) = Path::from_request_parts(&mut parts, current).await.map_err(bad_path)?;
-        let (body, room) = read(&operations, Request::from_parts(parts, body), LIMIT).await?;
-        Ok(Self { client: operations.client(session), queue, body, room })
+        let (body, room) = read(&peer, Request::from_parts(parts, body), LIMIT).await?;
+        Ok(Self { client: operations.client(session), queue, body: parse_json(&body)?, room, peer })
     }
 }
 
@@ -44,20 +45,17 @@ pub(super) fn bad_path(why: impl fmt::Display) -> Refusal {
     Refusal::invalid(format!("bad path: {why}"))
 }
 
-/// A request's JSON body, and its share of the node's budget.
-pub(super) async fn read<T: DeserializeOwned>(
-    operations: &Operations,
+/// A request's body, and the memory that it holds.
+pub(super) async fn read(
+    peer: &Peer,
     request: Request,
     limit: usize,
-) -> Result<(T, Permit), Refusal> {
+) -> Result<(Bytes, Room), Refusal> {
     // Passing over a query would turn `purge?key=a` into a purge of everything.
     if request.uri().query().is_some_and(|query| !query.is_empty()) {
         return Err(Refusal::invalid("this route takes no query; put its fields in a JSON body"));
     }
-    let body = request.into_body();
-    let declared = body.size_hint().upper().and_then(|size| usize::try_from(size).ok());
-    let room = operations.reserve_body(declared.unwrap_or(limit).min(limit)).await;
-    Ok((read_json(body, limit).await?, room))
+    peer.read_body(request.into_body(), limit).await
 }
 
 /// A list that is refused as soon as it is longer than a batch may be.

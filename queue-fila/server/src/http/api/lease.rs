@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use axum::{http::StatusCode, response::IntoResponse};
 use felix_fila_cli::json::{Payload, object};
-use felix_fila_http::{Refusal, json};
+use felix_fila_http::{Refusal, Text};
 use felix_fila_wire::fila::{Action, Cause, Delivery, MessageId, Settled, Settlement, limits};
 use fila_broker::Take;
 use schemars::JsonSchema;
@@ -59,17 +59,23 @@ struct Leased<'a> {
     cause: Option<&'a Cause>,
     #[schemars(with = "BTreeMap<String, String>")]
     headers: Value,
+    // Added as it is sent.
     #[serde(flatten)]
-    payload: Payload<'a>,
+    #[schemars(with = "Payload")]
+    payload: (),
 }
 
 pub(super) async fn take(posted: Posted<Wanted, ADMIN_BYTES>) -> Answer {
-    let Posted { client, queue, body: Wanted { count, wait_ms, lease_ms }, room } = posted;
+    let Posted { client, queue, body: Wanted { count, wait_ms, lease_ms }, room, peer } = posted;
     drop(room);
     let wait = Duration::from_millis(wait_ms.unwrap_or(0));
     let take = Take { queue: &queue, count: count.unwrap_or(1), lease_ms, wait };
-    let deliveries = client.take(take).await.map_err(refusal)?;
-    Ok(json(&Taken { messages: deliveries.iter().map(leased).collect() }))
+    let taken = client.take(take).await.map_err(refusal)?;
+    let mut text = Text::default();
+    text.put(r#"{"messages":"#);
+    text.put_list(&taken.deliveries, |text, one| text.put_with_payload(&leased(one), &one.payload));
+    text.put("}");
+    Ok(answer::with_payloads(&peer, text, taken.room))
 }
 
 fn leased(delivery: &Delivery) -> Leased<'_> {
@@ -83,7 +89,7 @@ fn leased(delivery: &Delivery) -> Leased<'_> {
         lease_ms: delivery.lease_ms,
         cause: delivery.cause.as_ref(),
         headers: object(delivery.headers.iter()),
-        payload: Payload(&delivery.payload),
+        payload: (),
     }
 }
 
@@ -91,15 +97,15 @@ pub(super) async fn settle_one<T>(posted: Posted<T, ADMIN_BYTES>) -> Answer
 where
     T: DeserializeOwned + Into<Settlement>,
 {
-    let Posted { client, queue, body, room: _room } = posted;
+    let Posted { client, queue, body, room: _room, .. } = posted;
     let results = client.settle(&queue, vec![body.into()]).await.map_err(refusal)?;
     results.into_iter().try_for_each(check)?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 pub(super) async fn settle_batch(posted: Posted<Settlements, ADMIN_BYTES>) -> Answer {
-    let Posted { client, queue, body, room: _room } = posted;
-    let settlements = body.settlements.0.into_iter().map(Settlement::from).collect();
+    let Posted { client, queue, body, room: _room, .. } = posted;
+    let settlements = body.settlements.0.into_iter().map(|entry| entry.0).collect();
     let results = client.settle(&queue, settlements).await.map_err(refusal)?;
     Ok(answer::results(results.into_iter().map(|settled| check(settled).map(|()| Done {}))))
 }
@@ -160,19 +166,18 @@ macro_rules! actions {
         )*
 
         /// The body of one action's own route, with the action's name.
-        #[derive(Deserialize, JsonSchema)]
+        #[derive(JsonSchema)]
         #[schemars(rename = "Settlement")]
-        #[serde(tag = "action", rename_all = "snake_case", expecting = "an object with `action`")]
-        enum Entry {
+        #[serde(tag = "action", rename_all = "snake_case")]
+        #[expect(dead_code, reason = "it describes what `Entry` reads")]
+        enum Tagged {
             $($name($name),)*
         }
 
-        impl From<Entry> for Settlement {
-            fn from(entry: Entry) -> Self {
-                match entry {
-                    $(Entry::$name(body) => body.into(),)*
-                }
-            }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        enum Kind {
+            $($name,)*
         }
     };
 }
@@ -198,4 +203,43 @@ actions! {
 #[serde(deny_unknown_fields, expecting = "an object with `settlements`")]
 pub(super) struct Settlements {
     settlements: Batch<Entry>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(try_from = "Fields")]
+#[schemars(with = "Tagged")]
+struct Entry(Settlement);
+
+/// serde would read a tagged enum into a tree first, and could not say which field is wrong.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `action`")]
+struct Fields {
+    action: Kind,
+    token: Token,
+    delay_ms: Option<u64>,
+    error: Option<String>,
+    lease_ms: Option<u64>,
+}
+
+impl TryFrom<Fields> for Entry {
+    type Error = String;
+
+    fn try_from(fields: Fields) -> Result<Self, String> {
+        let Fields { action, token, mut delay_ms, mut error, mut lease_ms } = fields;
+        let settlement = match action {
+            Kind::Ack => Ack { token }.into(),
+            Kind::Nack => Nack { token, delay_ms: delay_ms.take(), error: error.take() }.into(),
+            Kind::Extend => {
+                Extend { token, lease_ms: lease_ms.take().ok_or("missing field `lease_ms`")? }
+                    .into()
+            }
+            Kind::Release => Release { token }.into(),
+        };
+        let left =
+            [delay_ms.map(|_| "delay_ms"), error.map(|_| "error"), lease_ms.map(|_| "lease_ms")];
+        match left.into_iter().flatten().next() {
+            Some(name) => Err(format!("unknown field `{name}` for this action")),
+            None => Ok(Self(settlement)),
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod answer;
+mod call;
 mod enqueue;
 mod input;
 mod lease;

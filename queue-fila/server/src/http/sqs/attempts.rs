@@ -1,5 +1,5 @@
 //! What recent receives returned, for a client that lost the answer and asks again under the same
-//! `ReceiveRequestAttemptId`. Only the operations that answered knows.
+//! `ReceiveRequestAttemptId`. Only the node that answered knows.
 
 use std::{collections::VecDeque, time::Duration};
 

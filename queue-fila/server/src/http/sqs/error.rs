@@ -88,18 +88,27 @@ pub(super) fn no_policies() -> Error {
     Kind::UnsupportedOperation.because("Fila has no IAM policies; use `fila auth grant`")
 }
 
-/// The refusal of a client that sends forms, in the XML that it expects.
-pub(super) fn query_protocol() -> Response {
-    let (_, _, code) = Kind::UnsupportedOperation.parts();
-    let body = format!(
-        "<ErrorResponse><Error><Type>Sender</Type><Code>{code}</Code><Message>the request has no \
-         X-Amz-Target; Fila speaks SQS's JSON protocol, which needs an AWS SDK from 2024 or \
-         later</Message></Error></ErrorResponse>"
-    );
-    (StatusCode::BAD_REQUEST, [(CONTENT_TYPE, "text/xml")], body).into_response()
+/// The refusal of a client that sends forms.
+pub(super) fn query_protocol() -> Error {
+    Kind::UnsupportedOperation.because(
+        "the request has no X-Amz-Target; Fila speaks SQS's JSON protocol, which needs an AWS SDK \
+         from 2024 or later",
+    )
 }
 
 impl Error {
+    /// As a client that sends forms expects it.
+    pub(super) fn into_xml(self) -> Response {
+        let (_, status, code) = self.kind.parts();
+        let message = self.message.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let body = format!(
+            "<ErrorResponse><Error><Type>Sender</Type><Code>{code}</Code><Message>{message}\
+             </Message></Error></ErrorResponse>"
+        );
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
+        (status, [(CONTENT_TYPE, "text/xml")], body).into_response()
+    }
+
     /// As an entry of a batch's `Failed`.
     pub(super) fn into_entry(self, id: String) -> Value {
         let (_, status, code) = self.kind.parts();
@@ -151,6 +160,7 @@ impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal.status {
             StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => invalid(refusal.message),
+            StatusCode::FORBIDDEN => Kind::AccessDenied.because(refusal.message),
             _ => Kind::ServiceUnavailable.because(refusal.message),
         }
     }

@@ -1,7 +1,8 @@
 //! A request's parameters. Each is taken out as it is read, so that none goes ignored.
 
-use std::ops::RangeInclusive;
+use std::{fmt::Display, ops::RangeInclusive};
 
+use felix_fila_admission::check_json;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
@@ -9,6 +10,7 @@ use super::{
     address,
     error::{Kind, Result, invalid},
 };
+use crate::limits::SQS_VALUES;
 
 #[derive(Debug, Deserialize)]
 #[serde(transparent)]
@@ -16,8 +18,10 @@ pub(super) struct Input(Map<String, Value>);
 
 impl Input {
     pub(super) fn parse(json: &[u8]) -> Result<Self> {
-        serde_json::from_slice(if json.is_empty() { b"{}" } else { json })
-            .map_err(|why| Kind::SerializationException.because(format!("bad JSON: {why}")))
+        let bad =
+            |why: &dyn Display| Kind::SerializationException.because(format!("bad JSON: {why}"));
+        check_json(json, SQS_VALUES).map_err(|why| bad(&why))?;
+        serde_json::from_slice(if json.is_empty() { b"{}" } else { json }).map_err(|why| bad(&why))
     }
 
     pub(super) fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {

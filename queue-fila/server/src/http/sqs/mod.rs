@@ -20,21 +20,22 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    body::HttpBody,
     extract::{Request, State},
-    http::{HeaderMap, HeaderValue, header::CONTENT_TYPE},
+    http::{
+        HeaderValue,
+        header::{AUTHORIZATION, CONTENT_TYPE},
+    },
     response::{IntoResponse, Response},
     routing::post,
 };
-use felix_fila_auth::Remote;
-use felix_fila_http::{Peer, Refusal, read_body};
+use felix_fila_http::{Peer, Refusal};
 use fila_broker::{Client, clock::system_time};
 use serde_json::Value;
 
 use self::{
     address::{ACCOUNT, Addresses},
     attempts::Attempts,
-    error::{Kind, Result},
+    error::{Error, Kind, Result},
     input::Input,
     signature::Signature,
 };
@@ -63,12 +64,20 @@ pub(super) fn routes() -> Router<Current> {
     Router::new().route(&format!("/{ACCOUNT}/{{queue}}"), handler.clone()).route("/", handler)
 }
 
-/// Refuses another host. An AWS SDK shows the message only of an error in its own form.
-pub(super) fn refuse_remote(headers: &HeaderMap, remote: Remote) -> Response {
-    match headers.contains_key(TARGET) {
-        true => Kind::AccessDenied.because(remote).into_response(),
-        false => Refusal::from(remote).into_response(),
+/// Words what the listener refuses. An AWS SDK shows the message only of an error in its own form.
+pub(super) fn refuse(request: &Request, refusal: Refusal) -> Response {
+    match request.headers().contains_key(TARGET) {
+        true => Error::from(refusal).into_response(),
+        false if is_signed(request) => Error::from(refusal).into_xml(),
+        false => refusal.into_response(),
     }
+}
+
+/// Whether a request is signed as SQS's clients do it, and is not for the JSON API.
+pub(super) fn is_signed(request: &Request) -> bool {
+    let signature = request.headers().get(AUTHORIZATION);
+    signature.is_some_and(|value| value.as_bytes().starts_with(b"AWS4-HMAC-SHA256 "))
+        && !request.uri().path().starts_with("/v1/")
 }
 
 async fn respond(
@@ -79,9 +88,9 @@ async fn respond(
 ) -> Response {
     let target = request.headers().get(TARGET).and_then(|target| target.to_str().ok());
     let mut response = match target.map(str::to_owned) {
-        None => error::query_protocol(),
+        None => error::query_protocol().into_xml(),
         Some(target) => match answer(&current, &peer, &target, request, attempts).await {
-            Ok(result) => ([(CONTENT_TYPE, JSON)], result.to_string()).into_response(),
+            Ok(answer) => ([(CONTENT_TYPE, JSON)], answer).into_response(),
             Err(error) => error.into_response(),
         },
     };
@@ -96,7 +105,7 @@ async fn answer(
     target: &str,
     request: Request,
     attempts: Arc<Attempts>,
-) -> Result<Value> {
+) -> Result<Response> {
     let (operations, (head, body)) = (current.operations()?, request.into_parts());
     operations.check_fresh()?;
     let signature = Signature::parse(&head.headers);
@@ -111,11 +120,10 @@ async fn answer(
     } else {
         (peer.authenticate(operations.keyring(), &head.headers)?, None)
     };
-    let size = body.size_hint().upper().map_or(limits::SQS_BODY_BYTES, |size| size as usize);
-    let mut room = operations.reserve_body(size.min(limits::SQS_BODY_BYTES)).await;
-    let body = read_body(body, limits::SQS_BODY_BYTES).await?;
-    // If its size was not declared, a long poll must not keep room for the largest.
-    drop(room.split(room.bytes().saturating_sub(body.len())));
+    let operation = target.strip_prefix("AmazonSQS.").unwrap_or_default();
+    let is_receive = operation == "ReceiveMessage";
+    let limit = if is_receive { limits::SQS_RECEIVE_BYTES } else { limits::SQS_BODY_BYTES };
+    let (body, room) = peer.read_body(body, limit).await?;
     if let Some((signature, secret)) = &proof {
         signature.verify(secret.expose(), &head, &body, system_time()).inspect_err(|why| {
             let key = Some(session.key_id());
@@ -127,7 +135,12 @@ async fn answer(
     drop(body);
     let sender = proof.map(|_| session.key_id().to_owned());
     let sqs = Sqs { client: operations.client(session), addresses, sender, attempts };
-    sqs.run(target.strip_prefix("AmazonSQS.").unwrap_or_default(), input).await
+    if is_receive {
+        drop(room);
+        let (text, room) = sqs.receive(input, peer).await?;
+        return Ok(peer.send(text, room));
+    }
+    Ok(sqs.run(operation, input).await?.to_string().into_response())
 }
 
 impl Sqs {
@@ -135,7 +148,6 @@ impl Sqs {
         match operation {
             "SendMessage" => self.send(input).await,
             "SendMessageBatch" => self.send_batch(input).await,
-            "ReceiveMessage" => self.receive(input).await,
             "DeleteMessage" => self.settle(input, receipt::deletion).await,
             "DeleteMessageBatch" => self.settle_batch(input, receipt::deletion).await,
             "ChangeMessageVisibility" => self.settle(input, receipt::visibility).await,

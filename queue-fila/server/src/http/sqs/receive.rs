@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use felix_fila_admission::Room;
 use felix_fila_auth::Kind::Consume;
+use felix_fila_http::{Encoding, Peer, Text};
 use felix_fila_wire::fila::{Action, Delivery, Settled, Settlement};
-use fila_broker::{Origin, Take};
+use fila_broker::{Origin, Take, Taken};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -31,7 +34,8 @@ const SYSTEM: [&str; 9] = [
 ];
 
 impl Sqs {
-    pub(super) async fn receive(&self, mut input: Input) -> Result<Value> {
+    /// The answer, and the memory that its bodies hold.
+    pub(super) async fn receive(&self, mut input: Input, peer: &Peer) -> Result<(Text, Room)> {
         let queue = input.queue()?;
         let count = input.number("MaxNumberOfMessages", 1..=10)?.unwrap_or(1);
         let lease_ms = input.number("VisibilityTimeout", VISIBILITY)?.map(attributes::lease_ms);
@@ -54,13 +58,13 @@ impl Sqs {
         let is_fifo = attributes::is_fifo(&config.definition);
         let wait = Duration::from_secs(wait.unwrap_or(config.definition.sqs.wait_s).into());
         let take = Take { queue: &queue, count, lease_ms, wait };
-        let deliveries = match attempt {
+        let Taken { deliveries, room } = match attempt {
             None => self.client.take(take).await?,
-            Some(attempt) if is_fifo => self.take_again(take, &attempt).await?,
+            Some(attempt) if is_fifo => self.take_again(take, &attempt, peer.answer_room()).await?,
             Some(_) => return Err(invalid("only a FIFO queue takes a ReceiveRequestAttemptId")),
         };
-        let show = |delivery: &Delivery| {
-            let mut message = contents(delivery, &wanted);
+        let put = |text: &mut Text, delivery: &Delivery| {
+            let (mut message, body) = contents(delivery, &wanted);
             let origin = Origin::of(&delivery.headers);
             let id = origin.as_ref().map_or(delivery.id, |origin| origin.id);
             message["MessageId"] = address::message_id(id).into();
@@ -73,18 +77,20 @@ impl Sqs {
             if !asked.is_empty() {
                 message["Attributes"] = asked.into();
             }
-            message
+            text.put_object(&message, "Body", (&body, Encoding::Json));
         };
-        Ok(match deliveries.is_empty() {
-            true => json!({}),
-            false => {
-                Value::from_iter([("Messages", deliveries.iter().map(show).collect::<Value>())])
-            }
-        })
+        let mut text = Text::default();
+        text.put("{");
+        if !deliveries.is_empty() {
+            text.put(r#""Messages":"#);
+            text.put_list(&deliveries, put);
+        }
+        text.put("}");
+        Ok((text, room))
     }
 
     /// Renews and gives the leases that `attempt` took before, or else takes new ones.
-    async fn take_again(&self, take: Take<'_>, attempt: &str) -> Result<Vec<Delivery>> {
+    async fn take_again(&self, take: Take<'_>, attempt: &str, room: Room) -> Result<Taken> {
         let attempt =
             format!("{} {} {attempt}", take.queue, self.sender.as_deref().unwrap_or_default());
         if let Some(mut deliveries) = self.attempts.get(&attempt) {
@@ -97,12 +103,12 @@ impl Sqs {
             let mut settled = self.client.settle(take.queue, renewals).await?.into_iter();
             deliveries.retain(|_| settled.next() == Some(Settled::Done));
             if !deliveries.is_empty() {
-                return Ok(deliveries);
+                return Ok(Taken { deliveries, room });
             }
         }
-        let deliveries = self.client.take(take).await?;
-        self.attempts.note(attempt, &deliveries);
-        Ok(deliveries)
+        let taken = self.client.take(take).await?;
+        self.attempts.note(attempt, &taken.deliveries);
+        Ok(taken)
     }
 
     /// The value of each of [`SYSTEM`].
@@ -131,19 +137,19 @@ impl Sqs {
     }
 }
 
-/// A message's body and attributes. Another protocol's payload that is not UTF-8 comes in base64,
+/// A message's attributes and digests, and its body. Another protocol's payload that is not UTF-8 comes in base64,
 /// with an attribute that says so.
-fn contents(delivery: &Delivery, wanted: &[String]) -> Value {
+fn contents(delivery: &Delivery, wanted: &[String]) -> (Value, Bytes) {
     let mut attributes = Attributes::from_headers(&delivery.headers, wanted);
-    let body = str::from_utf8(&delivery.payload).map(str::to_owned).unwrap_or_else(|_| {
+    let mut body = delivery.payload.clone();
+    if str::from_utf8(&body).is_err() {
         attributes.set("fila.encoding", "base64");
-        BASE64_STANDARD.encode(&delivery.payload)
-    });
-    let mut message = json!({ "MD5OfBody": message::md5(body.as_bytes()) });
-    message["Body"] = body.into();
+        body = BASE64_STANDARD.encode(body).into();
+    }
+    let mut message = json!({ "MD5OfBody": message::md5(&body) });
     if let Some(md5) = attributes.md5() {
         message["MD5OfMessageAttributes"] = md5.into();
         message["MessageAttributes"] = attributes.into_json();
     }
-    message
+    (message, body)
 }

@@ -38,7 +38,8 @@ export async function call(method, route, body) {
   const doubt = reads ? "" : " The change may have been made all the same.";
   const response = await fetch(`v1/${route}`, {
     method,
-    headers: key ? { authorization: `Bearer ${key}` } : {},
+    // No other site's page can send this, so it shows whose request this is behind any proxy.
+    headers: { "x-requested-with": "fetch", ...(key && { authorization: `Bearer ${key}` }) },
     body: body && JSON.stringify(body),
     signal: reads ? AbortSignal.timeout(PATIENCE_MS) : null,
   }).catch(() => {

@@ -1,0 +1,101 @@
+//! The memory that a node's queues and their backlogs take, and its limit.
+//!
+//! It is worked out from what the ledgers hold, not measured. So it is the same after a restart,
+//! falls as soon as a backlog does, and does not move with the load. Each message counts for the most
+//! that it can come to take, on its queue's leader.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use fila_replication::{HEARTBEAT, MemberId, Mesh};
+use parking_lot::RwLock;
+use tokio::time::sleep;
+
+/// What an empty queue takes.
+pub(crate) const QUEUE_BYTES: u64 = 200 << 10;
+/// The explanation of each refusal.
+pub(crate) const FULL: &str = "the backlog has used up a node's memory; consume or purge messages, \
+                               delete queues, or raise its memory limit";
+
+/// The default one has no limit.
+#[derive(Debug, Default)]
+pub(crate) struct IndexMemory {
+    limit: Option<u64>,
+    used: AtomicU64,
+    /// The members that are up, and at their own limit.
+    full_peers: RwLock<Vec<MemberId>>,
+}
+
+/// Bytes that count as used until it is dropped.
+#[derive(Debug, Default)]
+pub(crate) struct Charge {
+    memory: Arc<IndexMemory>,
+    bytes: u64,
+}
+
+impl IndexMemory {
+    pub(crate) fn new(limit: u64) -> Arc<Self> {
+        Arc::new(Self { limit: Some(limit), ..Self::default() })
+    }
+
+    pub(crate) fn charge(self: &Arc<Self>, bytes: u64) -> Charge {
+        self.used.fetch_add(bytes, Relaxed);
+        Charge { memory: self.clone(), bytes }
+    }
+
+    pub(crate) fn used(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
+
+    pub(crate) fn limit(&self) -> u64 {
+        self.limit.unwrap_or(u64::MAX)
+    }
+
+    /// The bytes that may be added to a queue. Unlike a disk, memory cannot fall behind and catch
+    /// up, so there are none if any peer that `keeps` the queue is full.
+    pub(crate) fn room(&self, keeps: impl Fn(MemberId) -> bool) -> u64 {
+        match self.full_peers.read().iter().copied().any(keeps) {
+            true => 0,
+            false => self.limit().saturating_sub(self.used()),
+        }
+    }
+
+    /// Whether the texts of nacks have taken it so far past its limit that no more may be kept.
+    pub(crate) fn is_overdrawn(&self) -> bool {
+        self.used().saturating_sub(self.limit()) > self.limit() / 8
+    }
+
+    /// Tells the peers whether it is full, and learns whether they are. Never returns.
+    pub(crate) async fn share(&self, mesh: &Mesh) {
+        loop {
+            // Short of the limit, which a leader's own refusals keep it from reaching.
+            let is_full = self.used() > self.limit() - self.limit() / 64;
+            if std::mem::replace(&mut mesh.status.lock().memory_full, is_full) != is_full {
+                match is_full {
+                    true => tracing::warn!("refusing enqueues: {FULL}"),
+                    false => tracing::info!("the backlog has room in memory again"),
+                }
+            }
+            let peers = mesh.peers().into_iter();
+            let full =
+                peers.filter_map(|peer| peer.status(|it| it.memory_full.then_some(it.member))?);
+            *self.full_peers.write() = full.collect();
+            sleep(HEARTBEAT).await;
+        }
+    }
+}
+
+impl Charge {
+    pub(crate) fn set(&mut self, bytes: u64) {
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        self.memory.used.fetch_add(bytes.wrapping_sub(before), Relaxed);
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

@@ -1,0 +1,48 @@
+//! About the most memory that a ledger and its leader take.
+
+use super::Ledger;
+use crate::{Key, Message};
+
+/// A message, once it has been retried or has died. A plain one that waits takes a third of this.
+const MESSAGE: u64 = 240;
+/// What a message in an ordering group takes on top of that, if it is the group's only one.
+const GROUP: u64 = 160;
+/// A fairness key that has messages, besides its name.
+const KEY: u64 = 800;
+const LEASE: u64 = 320;
+const IDEMPOTENCY_KEY: u64 = 112;
+const PRODUCER: u64 = 256;
+/// A key's weight, with a name of some length.
+const WEIGHT: u64 = 160;
+
+impl Ledger {
+    /// About the most bytes of memory that it and its leader can come to take without an enqueue,
+    /// but for the texts of further nacks.
+    pub fn footprint(&self) -> u64 {
+        let image = &self.image;
+        self.message_bytes
+            + self.key_counts.iter().map(|keys| keys.footprint()).sum::<u64>()
+            + image.leases.len() as u64 * LEASE
+            + image.seen.len() * IDEMPOTENCY_KEY
+            + image.producers.len() * PRODUCER
+            + image.weights.len() as u64 * WEIGHT
+    }
+
+    /// About the most that enqueuing a message adds to that, if its key may be a `new_key`.
+    pub fn footprint_of_enqueue(new_key: Option<&Key>) -> u64 {
+        MESSAGE + new_key.map_or(0, of_key)
+    }
+}
+
+pub(super) fn of_message(message: &Message) -> u64 {
+    MESSAGE
+        + message.extra.as_deref().map_or(0, |extra| {
+            let cause = extra.cause.as_ref().and_then(|cause| cause.error.as_deref());
+            let texts = cause.into_iter().chain(extra.last_error.as_deref());
+            extra.group.map_or(0, |_| GROUP) + texts.map(|text| text.len() as u64).sum::<u64>()
+        })
+}
+
+pub(super) fn of_key(key: &Key) -> u64 {
+    KEY + key.name().map_or(0, str::len) as u64
+}
