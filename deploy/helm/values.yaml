@@ -6,11 +6,11 @@ fila:
   replicas: 3
   # One of those steps is to repeat the new number here.
   confirmReplicas: 0
-  # Any section of fila.toml. A change rolls the pods.
+  # Any section of fila.toml. Sizes and durations need a unit. A change rolls the pods.
   settings:
     server: {max_inflight: 128MiB}
     storage: {cache_size: 64MiB}
-  # For the process, and about 80 bytes for each waiting message.
+  # For the process, its buffers and the backlog, which may come to about 1.3 million messages.
   memoryHeadroom: 832Mi
   storage: {size: 10Gi, className: ""}
   # Memory is set to the budgets above plus memoryHeadroom. A limit given here wins, but one that
@@ -46,7 +46,7 @@ felix:
     # A Secret whose `api-key` has the grants broker:*, publish:*, subscribe:* and cache:*.
     # Without it, the admin key is used.
     keySecret: ""
-  # Any key of Felix's configuration. A change rolls the pods.
+  # Any key of Felix's configuration. Sizes are numbers of bytes. A change rolls the pods.
   settings:
     pub_inflight_bytes: 67108864
     subscriber_total_bytes: 268435456

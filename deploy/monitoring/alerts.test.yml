@@ -9,6 +9,8 @@ tests:
       - {series: 'up{job="other"}', values: 0x60}
       - {series: fila_cluster_has_leader, values: 1x58 0 1}
       - {series: fila_cluster_queues_leaderless, values: 0x60}
+      - {series: fila_index_used_bytes, values: 70x60}
+      - {series: fila_index_limit_bytes, values: 100x60}
       - {series: fila_cluster_nodes, values: 3x60}
       - {series: fila_cluster_nodes_up, values: 3x57 2 2 2}
       - {series: 'fila_queue_depth{queue="emails"}', values: 5000x60}
@@ -37,6 +39,8 @@ tests:
       - {series: 'up{job="felix"}', values: 0x60}
       - {series: fila_cluster_has_leader, values: 0x60}
       - {series: fila_cluster_queues_leaderless, values: 2x60}
+      - {series: fila_index_used_bytes, values: 80x60}
+      - {series: fila_index_limit_bytes, values: 100x60}
       - {series: fila_cluster_nodes, values: 3x60}
       - {series: fila_cluster_nodes_up, values: 1x60}
       - {series: 'fila_queue_depth{queue="emails.dlq"}', values: 3x60}
@@ -67,6 +71,7 @@ tests:
           - {labels: '{alertname="FilaDiskFailing"}', value: 1}
           - {labels: '{alertname="FilaDiskFilling"}', value: 1}
           - {labels: '{alertname="FilaDiskLow"}', value: 1}
+          - {labels: '{alertname="FilaMemoryLow"}', value: 1}
           - {labels: '{alertname="FilaMessagesLost"}', value: 1}
           - {labels: '{alertname="FilaNoLeader"}', value: 1}
           - {labels: '{alertname="FilaNodeDown"}', value: 1}

@@ -43,6 +43,14 @@ groups:
           summary: "{{ $labels.queue }} holds {{ $value }} dead letters"
           action: "`fila queue peek` shows their causes. Then redrive or purge them."
 
+      - alert: FilaMemoryLow
+        expr: fila_index_used_bytes / fila_index_limit_bytes > 0.75
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} will soon refuse enqueues for lack of memory"
+          action: Drain or purge the deepest queue, or raise the memory limit.
+
       - alert: FilaDiskLow
         expr: >-
           fila_storage_disk_free_bytes

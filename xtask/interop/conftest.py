@@ -67,7 +67,7 @@ def browser() -> Iterator[Browser]:
 def page(browser: Browser) -> Iterator[Page]:
     """A tab that fails its test if a script throws, or breaks the content security policy."""
     faults: list[str] = []
-    with closing(browser.new_page()) as page:
+    with closing(browser.new_page(ignore_https_errors=True)) as page:
         page.set_default_timeout(PATIENCE * 1000)
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda line: faults.append(line.text) if line.type == "error" else None)

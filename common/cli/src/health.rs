@@ -1,7 +1,7 @@
 //! `health`, which is a container's health check where there is no shell and no curl.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -28,14 +28,9 @@ impl HealthArgs {
     /// Probes the HTTP listener that is bound to `addr`.
     pub fn run(&self, mut addr: SocketAddr) -> Result<()> {
         ensure!(addr.port() != 0, "the broker listens on port 0, so its real port is not known");
-        match addr {
-            SocketAddr::V4(_) if addr.ip().is_unspecified() => {
-                addr.set_ip(Ipv4Addr::LOCALHOST.into())
-            }
-            SocketAddr::V6(_) if addr.ip().is_unspecified() => {
-                addr.set_ip(Ipv6Addr::LOCALHOST.into())
-            }
-            _ => {}
+        // A listener on `[::]` takes IPv4 too, and not every host has `::1`.
+        if addr.ip().is_unspecified() {
+            addr.set_ip(Ipv4Addr::LOCALHOST.into());
         }
         let state = if self.live { "live" } else { "ready" };
         let line = status_line(addr, state).with_context(|| format!("no answer from {addr}"))?;

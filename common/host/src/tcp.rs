@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
+use socket2::Type;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
 
@@ -23,10 +23,8 @@ pub const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Binds `addr`, ready for [`TcpListener::from_std`].
 pub fn bind(addr: SocketAddr) -> io::Result<std::net::TcpListener> {
-    let socket = Socket::new(Domain::for_address(addr), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
+    let socket = crate::bound(addr, Type::STREAM)?;
     socket.set_nonblocking(true)?;
-    socket.bind(&addr.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
 }

@@ -14,7 +14,7 @@ use quinn_proto::RttEstimator;
 /// A path has a queue if its round trips are longer than its shortest by one part in this many.
 const QUEUE: u32 = 4;
 /// The share of bytes that a path without a queue may lose, and not count as congested.
-const TOLERATED_LOSS: f64 = 0.03;
+const TOLERATED_LOSS: f64 = 0.08;
 /// About how many of the latest packets that share is of.
 const PACKETS: f64 = 512.0;
 
@@ -130,6 +130,6 @@ mod tests {
         assert!(!is_congested(100, |_| 20));
         assert!(!is_congested(100, |packet| 20 + packet % 15));
         assert!(is_congested(100, |packet| 20 + packet / 500));
-        assert!(is_congested(20, |_| 20));
+        assert!(is_congested(10, |_| 20));
     }
 }

@@ -5,8 +5,18 @@ apiVersion: {{ index . 1 }}
 kind: {{ index . 2 }}
 metadata:
   name: {{ index . 3 }}
-  namespace: {{ (first .).Release.Namespace }}
+  namespace: {{ quote (first .).Release.Namespace }}
   labels: {{- include "felix-fila.releaseLabels" (first .) | nindent 4 }}
+{{- end }}
+
+{{/*
+The start of a Secret that outlives the release, as the volumes do, since their data and its clients
+depend on it. An install under the same name takes it over. Takes the root and the name.
+*/}}
+{{- define "felix-fila.keptSecret" -}}
+{{ include "felix-fila.object" (list (first .) "v1" "Secret" (last .)) }}
+  annotations:
+    helm.sh/resource-policy: keep
 {{- end }}
 
 {{/* An upgrade keeps the CA, and keeps the certificate unless its names have changed. */}}
@@ -23,14 +33,13 @@ metadata:
 {{- $data := $old.data }}
 {{- $names := join "," .names }}
 {{- if not (and $kept (eq $names (dig "metadata" "annotations" "felix-fila/names" "" $old))) }}
-{{- $leaf := genSignedCert .name (list "127.0.0.1") .names 3650 $ca }}
+{{- $leaf := genSignedCert .name (list "127.0.0.1" "::1") .names 3650 $ca }}
 {{- $data = dict "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key) "ca.crt" (b64enc $ca.Cert) }}
 {{- end }}
-{{- include "felix-fila.object" (list .root "v1" "Secret" $caName) }}
+{{- include "felix-fila.keptSecret" (list .root $caName) }}
 type: kubernetes.io/tls
 data: {{ dict "tls.crt" (b64enc $ca.Cert) "tls.key" (b64enc $ca.Key) | toJson }}
-{{ include "felix-fila.object" (list .root "v1" "Secret" .name) }}
-  annotations:
+{{ include "felix-fila.keptSecret" (list .root .name) }}
     felix-fila/names: {{ quote $names }}
 type: kubernetes.io/tls
 data: {{ toJson $data }}

@@ -9,8 +9,8 @@ a large integer in full although Helm holds it as a float.
 {{- end }}
 {{- $auth := .root.Values.auth }}
 {{- $own := dict
-  "server" (dict "listen_addr" ":5555" "advertise_addr" nil "external_addr" nil)
-  "http" (dict "listen_addr" ":5556")
+  "server" (dict "listen_addr" "[::]:5555" "advertise_addr" nil "external_addr" nil)
+  "http" (dict "listen_addr" "[::]:5556")
   "storage" (dict "data_dir" nil)
   "tls" (dict "cert_file" "/etc/fila/tls/tls.crt" "key_file" "/etc/fila/tls/tls.key")
   "auth" (dict
@@ -20,7 +20,7 @@ a large integer in full although Helm holds it as a float.
     "bootstrap_apikey_file" (ternary "/etc/fila/auth/admin-key" nil (and $auth.enabled $auth.bootstrap)))
   "cluster" (dict
     "node_id" nil
-    "listen_addr" ":5557"
+    "listen_addr" "[::]:5557"
     "peers" (join "," $peers)
     "cert_file" "/etc/fila/node-tls/tls.crt"
     "key_file" "/etc/fila/node-tls/tls.key"
@@ -39,7 +39,7 @@ a large integer in full although Helm holds it as a float.
 {{- $auth := .root.Values.auth }}
 {{- $adminKey := ternary "/etc/felix/auth/admin-key" nil (and $auth.enabled $auth.bootstrap) }}
 {{- $own := dict
-  "quic_bind" ":5000" "metrics_bind" ":8080" "http_bind" ":8081"
+  "quic_bind" "[::]:5000" "metrics_bind" "[::]:8080" "http_bind" "[::]:8081"
   "state_dir" nil "advertise_addr" nil "external_addr" nil
   "tls_cert_file" "/etc/felix/tls/tls.crt" "tls_key_file" "/etc/felix/tls/tls.key"
   "auth_enabled" $auth.enabled "auth_bootstrap_apikey" nil "auth_bootstrap_apikey_file" $adminKey

@@ -5,7 +5,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ .name }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels: {{- include "felix-fila.labels" . | nindent 4 }}
   annotations:
     felix-fila/replicas: {{ quote .values.replicas }}

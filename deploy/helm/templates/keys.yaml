@@ -10,7 +10,7 @@
 {{- range $suffix, $key := $wanted }}
 {{- $name := printf "%s-%s" $.Release.Name $suffix }}
 {{- $kept := lookup "v1" "Secret" $.Release.Namespace $name }}
-{{ include "felix-fila.object" (list $ "v1" "Secret" $name) }}
+{{ include "felix-fila.keptSecret" (list $ $name) }}
 data:
   {{ $key }}: {{ dig "data" $key (randAlphaNum 64 | b64enc) $kept }}
 {{- end }}

@@ -5,7 +5,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ .name }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels: {{- include "felix-fila.labels" . | nindent 4 }}
   annotations: {{ toJson .values.service.annotations }}
 spec:
@@ -17,7 +17,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ .name }}-nodes
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels:
     {{- include "felix-fila.labels" . | nindent 4 }}
     app.kubernetes.io/component: nodes
@@ -34,7 +34,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $broker.name }}-{{ $index }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels: {{- include "felix-fila.labels" $broker | nindent 4 }}
   annotations: {{ toJson $broker.values.external.annotations | replace "$(POD_INDEX)" (toString $index) }}
 spec:

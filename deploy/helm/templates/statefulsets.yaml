@@ -20,7 +20,7 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: {{ .name }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels: {{- include "felix-fila.labels" . | nindent 4 }}
 spec:
   serviceName: {{ .name }}-nodes
@@ -130,7 +130,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: {{ .name }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ quote $.Release.Namespace }}
   labels: {{- include "felix-fila.labels" . | nindent 4 }}
 spec:
   # Also with five nodes, because a queue is kept by three.

@@ -15,6 +15,11 @@ use tokio::time::sleep;
 
 /// What an empty queue takes.
 pub(crate) const QUEUE_BYTES: u64 = 200 << 10;
+/// The percentage of the limit past which large queues get no more, and no queue is made. So one
+/// runaway backlog does not stop the queues that are keeping up.
+const LARGE_QUEUES_PERCENT: u64 = 88;
+/// A queue is large if its backlog takes more than one part in this many of the limit.
+const LARGE_QUEUE: u64 = 128;
 /// The explanation of each refusal.
 pub(crate) const FULL: &str = "the backlog has used up a node's memory; consume or purge messages, \
                                delete queues, or raise its memory limit";
@@ -24,8 +29,8 @@ pub(crate) const FULL: &str = "the backlog has used up a node's memory; consume 
 pub(crate) struct IndexMemory {
     limit: Option<u64>,
     used: AtomicU64,
-    /// The members that are up, and at their own limit.
-    full_peers: RwLock<Vec<MemberId>>,
+    /// The percentage that each member that is up has used of its own limit.
+    peers: RwLock<Vec<(MemberId, u64)>>,
 }
 
 /// Bytes that count as used until it is dropped.
@@ -53,12 +58,13 @@ impl IndexMemory {
         self.limit.unwrap_or(u64::MAX)
     }
 
-    /// The bytes that may be added to a queue. Unlike a disk, memory cannot fall behind and catch
-    /// up, so there are none if any peer that `keeps` the queue is full.
-    pub(crate) fn room(&self, keeps: impl Fn(MemberId) -> bool) -> u64 {
-        match self.full_peers.read().iter().copied().any(keeps) {
+    /// The bytes that may be added to a queue whose backlog has `footprint`. Unlike a disk, memory
+    /// cannot fall behind and catch up, so there are none if any peer that `keeps` it is full.
+    pub(crate) fn room(&self, footprint: u64, keeps: impl Fn(MemberId) -> bool) -> u64 {
+        let most = if footprint > self.limit() / LARGE_QUEUE { LARGE_QUEUES_PERCENT } else { 100 };
+        match self.peers.read().iter().any(|(peer, percent)| *percent >= most && keeps(*peer)) {
             true => 0,
-            false => self.limit().saturating_sub(self.used()),
+            false => (self.limit() / 100 * most).saturating_sub(self.used()),
         }
     }
 
@@ -67,21 +73,20 @@ impl IndexMemory {
         self.used().saturating_sub(self.limit()) > self.limit() / 8
     }
 
-    /// Tells the peers whether it is full, and learns whether they are. Never returns.
+    /// Tells the peers how full it is, and learns how full they are. Never returns.
     pub(crate) async fn share(&self, mesh: &Mesh) {
         loop {
-            // Short of the limit, which a leader's own refusals keep it from reaching.
-            let is_full = self.used() > self.limit() - self.limit() / 64;
-            if std::mem::replace(&mut mesh.status.lock().memory_full, is_full) != is_full {
-                match is_full {
-                    true => tracing::warn!("refusing enqueues: {FULL}"),
-                    false => tracing::info!("the backlog has room in memory again"),
-                }
+            // Rounded up, since a leader's own refusals keep it just short of a limit.
+            let percent = self.used().div_ceil((self.limit() / 100).max(1));
+            let before = std::mem::replace(&mut mesh.status.lock().index_percent, percent);
+            match [before, percent].map(|percent| percent >= LARGE_QUEUES_PERCENT) {
+                [false, true] => tracing::warn!("refusing enqueues to large queues: {FULL}"),
+                [true, false] => tracing::info!("the backlog has room in memory again"),
+                _ => {}
             }
             let peers = mesh.peers().into_iter();
-            let full =
-                peers.filter_map(|peer| peer.status(|it| it.memory_full.then_some(it.member))?);
-            *self.full_peers.write() = full.collect();
+            *self.peers.write() =
+                peers.filter_map(|peer| peer.status(|it| (it.member, it.index_percent))).collect();
             sleep(HEARTBEAT).await;
         }
     }

@@ -10,7 +10,8 @@ FLAGS = [
     "--disable-component-update",
     "--no-pings",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--host-resolver-rules=MAP proxy.test 127.0.0.1, MAP rebound.example 127.0.0.1,"
+    " MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
 

@@ -4,6 +4,7 @@ mod compose;
 mod helm;
 pub(crate) mod image;
 mod monitoring;
+mod overload;
 mod packages;
 mod tools;
 mod upgrade;
@@ -25,6 +26,8 @@ pub(crate) enum Check {
     /// Test the alerts and the dashboard against running brokers, and lint their metrics. Needs
     /// promtool
     Monitoring(Binaries),
+    /// Flood each broker in a container of 512 MiB, beside a client that behaves. Needs Docker
+    Overload(overload::Options),
     /// Install both binaries from packages and from git, and use the SDK from another project
     Packages(packages::Options),
     /// Build the last release, and upgrade a loaded cluster of it to the working tree
@@ -37,6 +40,7 @@ impl Check {
             Self::Compose(binaries) => compose::check(&binaries.dir()?),
             Self::Helm(binaries) => helm::check(&binaries.dir()?),
             Self::Monitoring(binaries) => monitoring::check(&binaries.dir()?),
+            Self::Overload(options) => overload::check(&options),
             Self::Packages(options) => packages::check(&options),
             Self::Upgrade(options) => upgrade::check(&options),
         };

@@ -240,3 +240,24 @@ fn stalled_subscribers_together_keep_within_the_total() {
     let held = hub.stats(0).event_bytes;
     assert!((1 << 20..2 << 20).contains(&held), "{held} bytes are held");
 }
+
+#[test]
+fn large_events_for_stalled_subscribers_stay_bounded_and_become_gaps() {
+    const MIB: usize = 1 << 20;
+    let hub =
+        Hub::new(Limits { subscriber_total_bytes: 8 * MIB, replay_events: 0, ..roomy() }, 100);
+    let subscribe =
+        |name: &str| hub.subscribe(Pattern::parse(name).unwrap(), Origin::Latest).unwrap().0;
+    let stalled = Vec::from_iter((0..30).map(|number| subscribe(&number.to_string())));
+    (0..30).for_each(|number| _ = publish(&hub, &number.to_string(), 1, 4 * MIB));
+    assert!(hub.is_overrun() && hub.stats(0).event_bytes <= 72 * MIB as u64);
+    let keeping_up = subscribe("small");
+    publish(&hub, "small", 1, 100);
+    assert_eq!(take(&keeping_up), "1..2");
+
+    for _ in 0..2 {
+        stalled.iter().for_each(|subscriber| subscriber.shed_if_stalled());
+    }
+    assert_eq!(hub.stats(0).event_bytes, 0);
+    assert!(stalled.iter().all(|subscriber| take(subscriber) == "(1+1)"));
+}

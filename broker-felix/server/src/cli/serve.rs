@@ -1,6 +1,5 @@
 //! `felix serve`, `felix health` and `felix cert`.
 
-use std::net::UdpSocket;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -29,7 +28,7 @@ pub(super) fn serve(args: &ServeArgs) -> Result<()> {
     felix_fila_host::prepare();
     let config = loaded.config;
     let listeners = Listeners {
-        quic: UdpSocket::bind(config.quic_bind)
+        quic: felix_fila_host::bind_udp(config.quic_bind)
             .map_err(|cause| BindError::new(config.quic_bind, PREFIX, "quic_bind", cause))?,
         metrics: bind_tcp(config.metrics_bind, PREFIX, "metrics_bind")?,
         http: config.http_bind.map(|addr| bind_tcp(addr, PREFIX, "http_bind")).transpose()?,

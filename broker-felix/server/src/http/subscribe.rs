@@ -41,6 +41,8 @@ pub(super) struct Handlers {
 pub(super) struct Options {
     /// `latest`, which is the default, `earliest`, or the EPOCH:SEQ of the first event wanted.
     from: Option<String>,
+    /// As the header `Last-Event-ID`, which a page cannot give a new `EventSource`.
+    last_event_id: Option<String>,
 }
 
 /// Where the events come from.
@@ -67,10 +69,11 @@ pub(super) async fn subscribe(
 
 /// A browser reconnects to the same URL, so `Last-Event-ID` goes before `from`.
 fn origin(pattern: &Pattern, uri: &Uri, headers: &HeaderMap) -> Result<Origin, Refusal> {
-    let Options { from } = query(uri)?;
-    if let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) {
-        let position = id.to_str().ok().and_then(|id| events::after(id, pattern));
-        let why = "Last-Event-ID is not an id that a Felix broker gave";
+    let Options { from, last_event_id } = query(uri)?;
+    let header = headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?"));
+    if let Some(id) = header.into_iter().chain(last_event_id.as_deref()).find(|id| !id.is_empty()) {
+        let position = events::after(id, pattern);
+        let why = "Last-Event-ID, or last_event_id, is not an id that a Felix broker gave";
         return position.map(Origin::Position).ok_or_else(|| Refusal::invalid(why));
     }
     match from.as_deref() {

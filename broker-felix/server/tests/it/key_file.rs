@@ -93,3 +93,37 @@ fn edits_at_once_all_land_and_keep_the_mode_of_the_file() {
     assert_eq!(broker.auth("list").lines().count(), 1 + 8);
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o640);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_works_as_soon_as_it_is_made() {
+    let broker = Guarded::start("");
+    for _ in 0..5 {
+        broker.enter(broker.create("new --grant publish:a").secret()).await.unwrap();
+    }
+}
+
+#[test]
+fn a_file_that_stays_unusable_fails_closed_until_it_is_back() {
+    let broker = Guarded::start("");
+    let (key, path) = (broker.mint(&["admin:*"]), broker.setup().dir().join("keys.json"));
+    let stats = |secret| broker.client(["stats", "--api-key", secret]).run();
+    fs::rename(&path, path.with_extension("away")).unwrap();
+    wait_until("the keys to be refused", || broker.has_logged(&["revoke_key", &key.id]));
+    stats(key.secret()).failure();
+    stats(ROOT).success();
+    fs::rename(path.with_extension("away"), &path).unwrap();
+    stats(key.secret()).success();
+}
+
+#[test]
+fn sighup_replaces_the_bootstrap_key() {
+    let setup = setup("auth_enabled: true\nauth_bootstrap_apikey_file: secret");
+    let file = setup.dir().join("secret");
+    fs::write(&file, "first").unwrap();
+    let mut broker = setup.start();
+    fs::write(&file, "second").unwrap();
+    broker.signal(felix_fila_harness::Signal::HUP);
+    let stats = |secret| broker.client(["stats", "--api-key", secret]).run();
+    wait_until("the new key", || stats("second").status.success());
+    stats("first").failure();
+}

@@ -39,3 +39,17 @@ async fn a_divided_cache_keeps_its_cap_and_takes_the_largest_value() {
     assert!(cache.bytes <= 100_000, "{cache:?}");
     assert_eq!((cache.hits, cache.entries + cache.evicted), (20, 20));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_connection_outlives_changes_of_its_clients_address() {
+    let broker = setup("").env("FELIX_IO_RUNTIME_THREADS", "4").start();
+    let endpoint = Raw::endpoint();
+    let raw = Raw::dial(&broker, &endpoint, false, 1 << 20).await;
+    let raw = raw.hello(felix_fila_wire::felix::control::Role::Publish).await;
+    let mut publishes = raw.open().await;
+    for id in 1..=12 {
+        endpoint.rebind(std::net::UdpSocket::bind("127.0.0.1:0").unwrap()).unwrap();
+        publishes.write(&publish_frame(id, "s", b"x")).await;
+        assert_eq!(publishes.reply().await.unwrap().1, id);
+    }
+}

@@ -23,7 +23,7 @@ impl Admin {
         main_side(&draft.name, "created")?;
         draft.settings.check().map_err(WireError::invalid)?;
         scripts::check(&self.definitions, &self.storage.executor, draft.settings.clone()).await?;
-        if self.budgets.index.room(|_| true) < index_memory::QUEUE_BYTES
+        if self.budgets.index.room(u64::MAX, |_| true) < index_memory::QUEUE_BYTES
             && self.definitions.get(&draft.name).is_none()
         {
             return Err(WireError::refused(Code::LIMIT, index_memory::FULL));

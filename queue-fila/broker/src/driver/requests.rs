@@ -144,7 +144,8 @@ impl Driver {
     /// them. A dead letter that comes back frees as much as it takes.
     fn charge_memory(&self, Prepared { candidates, details, .. }: &mut Prepared) -> Charge {
         let (index, mut bytes) = (&self.shared.index, 0);
-        let room = index.room(|peer| self.queue.group.status().members().any(|it| it == peer));
+        let keeps = |peer| self.queue.group.status().members().any(|it| it == peer);
+        let room = index.room(self.queue.read(Ledger::footprint), keeps);
         let mut last_key = Key::default();
         for (at, candidate) in candidates.iter_mut().enumerate() {
             let Ok(Candidate { key, redriven: false, .. }) = candidate else { continue };

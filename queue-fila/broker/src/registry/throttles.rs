@@ -10,6 +10,9 @@ use fila_core::{Millis, Terms};
 
 use super::{change::Granted, definition::Definition};
 
+/// How many records a bucket keeps of the grants that only its longest window still counts.
+const SLICES: Millis = 256;
+
 #[derive(Debug, Default)]
 pub(crate) struct Throttles(BTreeMap<String, Named>);
 
@@ -122,12 +125,53 @@ impl Throttles {
 
     pub(crate) fn record(&mut self, time: Millis, granted: Granted) {
         let Some(named) = self.0.get_mut(&granted.throttle) else { return };
-        let span = named.terms().commit_span().unwrap_or_default();
-        let grants = Arc::make_mut(&mut named.grants);
+        let terms = named.terms();
+        let span = terms.commit_span().unwrap_or_default();
+        let (grants, slice) = (Arc::make_mut(&mut named.grants), (span / SLICES).max(1));
+        if grants.last_key_value().is_some_and(|((last, _), _)| last / slice < granted.at / slice) {
+            let shorter = terms.limits.iter().rev().nth(1).map_or(0, |limit| limit.window);
+            merge(grants, time.saturating_sub(shorter + terms.lease), slice);
+        }
         *grants.entry((granted.at, granted.key)).or_default() += granted.count;
         while let Some(oldest) = grants.first_entry().filter(|oldest| oldest.key().0 + span <= time)
         {
             oldest.remove();
         }
+    }
+}
+
+/// Dates the grants of each whole `slice` before `end` at that slice's end, which only makes them
+/// count for longer. Otherwise a busy bucket would have a record for each second of its window.
+fn merge(grants: &mut BTreeMap<(Millis, String), u64>, end: Millis, slice: Millis) {
+    let Some(((first, _), _)) = grants.first_key_value() else { return };
+    for number in (first / slice).max((end / slice).saturating_sub(2 * SLICES))..end / slice {
+        let (after, until) = (number * slice, (number + 1) * slice);
+        let within = (after + 1, String::new())..(until, String::new());
+        for ((_, key), count) in Vec::from_iter(grants.extract_if(within, |_, _| true)) {
+            *grants.entry((until, key)).or_default() += count;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_window_keeps_few_records_and_each_grant_at_least_as_long() {
+        const DAY: Millis = 86_400_000;
+        let limits = [60_000, DAY].map(|window_ms| ((Limit { count: 1, window_ms }, 20), 1));
+        let named = Named { all: limits.into(), ..Named::default() };
+        let (mut throttles, end) = (Throttles([("t".into(), named)].into()), 2 * DAY);
+        for at in (1000..=end).step_by(1000) {
+            throttles.record(at, Granted { throttle: "t".into(), key: "k".into(), at, count: 1 });
+        }
+        let grants = &throttles.0["t"].grants;
+        assert!(grants.len() < 1100, "{}", grants.len());
+        let within = |window| -> u64 {
+            grants.iter().filter(|((at, _), _)| at + window > end).map(|(_, count)| count).sum()
+        };
+        assert_eq!(within(60_000), 60);
+        assert!((86_400..86_400 + 86_400 / SLICES + 2).contains(&within(DAY)), "{}", within(DAY));
     }
 }

@@ -155,8 +155,8 @@ pub struct Status {
     pub room: Option<u64>,
     /// It has lately refused entries for lack of room.
     pub full: bool,
-    /// Its queues take all the memory that they may.
-    pub memory_full: bool,
+    /// How much its queues take of the memory that they may.
+    pub index_percent: u64,
     /// The members that answer it, and itself.
     pub reaches: Option<BTreeSet<MemberId>>,
     /// For some seconds its peers have reached a member that it does not.

@@ -17,7 +17,10 @@ mod control_plane;
 mod fairness;
 mod gateway;
 mod hooks;
+#[cfg(target_os = "linux")]
+mod host;
 mod lifecycle;
+mod memory;
 mod metrics_access;
 mod protocol;
 mod retries;

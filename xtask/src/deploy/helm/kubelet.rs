@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::control_plane::ControlPlane;
 use super::pod::Pod;
-use super::{LABEL, RELEASE};
+use super::{LABEL, NAMESPACE};
 use crate::deploy::tools::{Run, eventually, items, plain, tool};
 
 /// Dropping it removes its containers, volumes and network.
@@ -82,7 +82,7 @@ impl<'a> Kubelet<'a> {
 
     /// Starts and stops containers to match the pods, and reports what the probes say.
     pub(super) fn sync(&mut self) -> Result<Vec<Value>> {
-        let objects = self.objects(RELEASE)?;
+        let objects = self.objects(NAMESPACE)?;
         let is_gone =
             |_: &String, one: &mut Container| pods(&objects).all(|pod| pod.uid() != one.uid);
         let gone = self.running.extract_if(.., is_gone).map(|(name, _)| format!("{LABEL}-{name}"));
@@ -110,6 +110,19 @@ impl<'a> Kubelet<'a> {
         Ok(objects)
     }
 
+    /// Waits for the pods to be gone, and gives later ones a network without IPv4.
+    pub(super) fn move_to_ipv6(&mut self) -> Result<()> {
+        eventually("the pods to go", || {
+            self.sync()?;
+            ensure!(self.running.is_empty(), "some still run");
+            Ok(())
+        })?;
+        tool("docker", &format!("network rm {LABEL}")).text()?;
+        let create =
+            format!("network create --internal --ipv6 --ipv4=false --label {LABEL} {LABEL}");
+        tool("docker", &create).text().map(drop)
+    }
+
     /// What `kubectl exec` would run.
     pub(super) fn exec(&self, pod: &str, line: &str) -> Command {
         tool("docker", &format!("exec {LABEL}-{pod} {line}"))
@@ -128,7 +141,8 @@ impl<'a> Kubelet<'a> {
         pod.describe(&mut run, &self.dir, &self.dir.join("spare"))?;
         run.text()?;
         let found = tool("docker", "inspect").arg(name).json()?;
-        let ip = plain(&found[0]["NetworkSettings"]["Networks"][LABEL]["IPAddress"]).parse()?;
+        let network = &found[0]["NetworkSettings"]["Networks"][LABEL];
+        let ip = (plain(&network["IPAddress"]) + &plain(&network["GlobalIPv6Address"])).parse()?;
         Ok(Container { uid: pod.uid(), ip, is_ready: false })
     }
 
@@ -153,7 +167,7 @@ fn report(api: &ControlPlane, pod: &Pod, is_ready: bool) -> Result<()> {
         "lastTransitionTime": humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
     });
     let patch = json!({ "status": { "phase": "Running", "conditions": [ready] } });
-    let args = format!("patch pod {} -n {RELEASE} --subresource=status -p", pod.name());
+    let args = format!("patch pod {} -n {NAMESPACE} --subresource=status -p", pod.name());
     api.tool("kubectl", &args).arg(patch.to_string()).text().map(drop)
 }
 

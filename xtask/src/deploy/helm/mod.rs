@@ -16,13 +16,18 @@ use self::kubelet::Kubelet;
 use super::tools::{Run, eventually, items, tool};
 use super::{CHECK_TAG, deploy_file, image, passed};
 
-/// The name of every release, and the namespace of the one whose pods are run.
+/// The name of every release.
 const RELEASE: &str = "demo";
+/// The namespace of the one whose pods are run. YAML would take it for a number.
+const NAMESPACE: &str = "2024";
 /// Marks and names what this check makes in Docker.
 const LABEL: &str = "felix-fila-helm";
 
 /// Values that the chart must refuse, and what it must say.
-const MISTAKES: [(&str, &str); 6] = [
+const MISTAKES: [(&str, &str); 9] = [
+    ("fila.settings.server.max_inflight=134217728", "max_inflight"),
+    ("fila.settings.storage.segment_size=1048576", "segment_size"),
+    ("felix.settings.cache_max_bytes=128Mi", "cache_max_bytes"),
     ("fila.replica=3", "replica"),
     ("fila.enabled=false", "felix.replicas=1"),
     ("auth.bootstrap=false", "keySecret"),
@@ -51,7 +56,7 @@ pub(super) fn check(binaries: &Path) -> Result<()> {
         let name = file.file_stem().and_then(|name| name.to_str()).context("an odd file name")?;
         install(&api, &kubelet, name, &file)?;
     }
-    install(&api, &kubelet, RELEASE, &deploy_file("helm/values.yaml"))?;
+    install(&api, &kubelet, NAMESPACE, &deploy_file("helm/values.yaml"))?;
     operate(&api, &mut kubelet)
 }
 
@@ -82,7 +87,7 @@ fn operate(api: &ControlPlane, kubelet: &mut Kubelet) -> Result<()> {
     passed("the pods form a cluster of each broker");
 
     let before = kubelet.uids();
-    upgrade(api, RELEASE, "--set fila.settings.scheduler.quantum=7").text()?;
+    upgrade(api, NAMESPACE, "--set fila.settings.scheduler.quantum=7").text()?;
     settle(kubelet, 3)?;
     for (name, uid) in kubelet.uids() {
         ensure!(
@@ -94,7 +99,7 @@ fn operate(api: &ControlPlane, kubelet: &mut Kubelet) -> Result<()> {
     ensure!(queue.contains(r#""quantum":7"#), "the setting is not in force: {queue}");
     passed("a changed setting rolls Fila's pods, and only those");
 
-    api.tool("kubectl", &format!("delete pods --all --wait=false -n {RELEASE}")).text()?;
+    api.tool("kubectl", &format!("delete pods --all --wait=false -n {NAMESPACE}")).text()?;
     settle(kubelet, 3)?;
     passed("all pods restart at once");
 
@@ -102,19 +107,39 @@ fn operate(api: &ControlPlane, kubelet: &mut Kubelet) -> Result<()> {
         scale(api, kubelet, replicas)?;
         passed(format_args!("scaling to {replicas} is refused, and the steps that it names work"));
     }
+    reinstall(api, kubelet)?;
+    passed("uninstalled, and installed again on a network of IPv6 alone, with the same secrets");
     let got = kubelet.exec("demo-fila-1", "fila consume jobs --count 1 --idle 30s").text()?;
     ensure!(got == "kept\n", "the message from the start came back as {got:?}");
     passed("the message from the start is still there");
     Ok(())
 }
 
+/// Uninstalls the release, and installs it again over the volumes that are left.
+fn reinstall(api: &ControlPlane, kubelet: &mut Kubelet) -> Result<()> {
+    let secrets = || {
+        let get = format!("get secrets -n {NAMESPACE} -l app.kubernetes.io/instance -o json");
+        let list = api.tool("kubectl", &get).json()?;
+        anyhow::Ok(Vec::from_iter(items(&list["items"]).iter().map(|it| it["data"].clone())))
+    };
+    let before = secrets()?;
+    ensure!(before.len() == 6, "the chart has made {} secrets", before.len());
+    api.tool("helm", &format!("uninstall --namespace {NAMESPACE} {RELEASE}")).text()?;
+    // No controller here collects a StatefulSet's pods.
+    api.tool("kubectl", &format!("delete pods --all --wait=false -n {NAMESPACE}")).text()?;
+    kubelet.move_to_ipv6()?;
+    upgrade(api, NAMESPACE, "--install").text()?;
+    ensure!(secrets()? == before, "a secret has changed");
+    settle(kubelet, 3)
+}
+
 /// Follows the refusal's steps as they are printed.
 fn scale(api: &ControlPlane, kubelet: &mut Kubelet, replicas: usize) -> Result<()> {
     let change = format!("--set fila.replicas={replicas}");
-    let refusal = upgrade(api, RELEASE, &change).refusal("does not change its members")?;
+    let refusal = upgrade(api, NAMESPACE, &change).refusal("does not change its members")?;
     for step in refusal.lines().filter_map(|line| line.strip_prefix("  ")) {
         if let Some((_, flag)) = step.split_once(" adding ") {
-            upgrade(api, RELEASE, &format!("{change} {flag}")).text()?;
+            upgrade(api, NAMESPACE, &format!("{change} {flag}")).text()?;
         } else if let Some((target, line)) = step.split_once(" -- ") {
             let pod = target.rsplit(' ').next().unwrap_or_default();
             eventually(step, || kubelet.sync().and_then(|_| kubelet.exec(pod, line).text()))?;

@@ -132,3 +132,33 @@ fn the_largest_payload_goes_through() {
     let over = api.refusal("POST /queues/jobs/messages", json!({ "payload": payload + "x" }));
     assert!(over.starts_with("400 invalid") && over.contains("8388608"), "{over}");
 }
+
+#[test]
+fn workers_that_poll_count_as_consumers() {
+    let (_broker, api) = start();
+    (0..5).for_each(|_| drop(api.enqueue("job", "acme")));
+    let inspect = || {
+        let report = api.call("GET /queues/jobs");
+        (report["consumers"].as_u64().unwrap(), column(&report["held_by"], "reason"))
+    };
+    assert_eq!(inspect(), (0, json!(["no_consumer"])));
+    (0..3).for_each(|_| drop(api.lease()));
+    assert_eq!(inspect(), (3, json!(["no_credit"])));
+}
+
+#[test]
+fn a_poll_past_the_memory_for_them_gets_only_what_is_at_hand() {
+    let (limit, size) = crate::memory::LIMIT;
+    let broker = Broker::fila(env!("CARGO_BIN_EXE_fila")).env(limit, size).start();
+    let api = Api::of(&broker);
+    for queue in ["jobs", "other"] {
+        api.ok("POST /queues", json!({ "queue": queue }));
+    }
+    let wait = json!({ "wait_ms": 60_000 });
+    let _polls =
+        Vec::from_iter((0..128).map(|_| api.send("POST /queues/jobs/lease", &wait.to_string())));
+    api.wait_for_consumers(128);
+    assert!(api.refusal("POST /queues/other/lease", &wait).starts_with("429 limit"));
+    api.ok("POST /queues/other/messages", json!({ "payload": "at hand" }));
+    assert_eq!(api.ok("POST /queues/other/lease", wait)["messages"][0]["payload"], "at hand");
+}

@@ -121,3 +121,48 @@ fn revoking_a_key_ends_its_long_poll() {
     root.call(&format!("DELETE /keys/{id}"));
     assert_eq!(receive(waiting).0, 401);
 }
+
+#[test]
+fn an_error_names_its_field() {
+    let (_broker, api) = start();
+    let token = "1-1.0000000000000001";
+    let throttles = json!([{ "name": "t", "limits": [{ "count": "x", "window_ms": 1 }] }]);
+    let never = json!([{ "name": "t", "limits": [{ "count": 0, "window_ms": 1 }] }]);
+    for (route, body, field) in [
+        ("/jobs/messages", json!({ "payload": 1 }), "payload: "),
+        ("/jobs/messages", json!({ "payload": "", "ttl_ms": 0 }), "ttl_ms: "),
+        ("/jobs/messages", json!({ "payload": "", "headers": { "a": 1 } }), "headers.a: "),
+        ("/jobs/messages/batch", json!({ "messages": [{ "weight": -1 }] }), "messages[0].weight: "),
+        ("/jobs/lease", json!({ "count": 0 }), "count: "),
+        ("/jobs/lease", json!({ "wait_ms": 100_000 }), "wait_ms: "),
+        ("/jobs/extend", json!({ "token": token, "lease_ms": 0 }), "lease_ms: "),
+        (
+            "/jobs/settle",
+            json!({ "settlements": [{ "action": "nack", "token": token, "delay_ms": "1" }] }),
+            "settlements[0].delay_ms: ",
+        ),
+        (
+            "/jobs/settle",
+            json!({ "settlements": [{ "action": "ack", "token": token, "error": "" }] }),
+            "`error`",
+        ),
+        ("/jobs/pause", json!({ "key": 1 }), "key: "),
+        ("", json!({ "queue": 1 }), "queue: "),
+        ("", json!({ "settings": {} }), "`queue`"),
+        ("", json!({ "queue": "q", "settings": { "quantum": 0 } }), "quantum: "),
+        (
+            "",
+            json!({ "queue": "q", "settings": { "throttles": throttles } }),
+            "settings.throttles[0].limits[0].count: ",
+        ),
+        (
+            "",
+            json!({ "queue": "q", "settings": { "throttles": never } }),
+            "throttles[0].limits[0].count: ",
+        ),
+        ("", json!({ "queue": "q", "settings": vec![0; 10_000] }), "8192 values"),
+    ] {
+        let refusal = api.refusal(&format!("POST /queues{route}"), body);
+        assert!(refusal.starts_with("400") && refusal.contains(field), "{field}: {refusal}");
+    }
+}

@@ -100,3 +100,15 @@ async fn recover(mut cluster: Cluster, id: u64) -> Cluster {
     node.wait_until_ready();
     cluster
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_refuses_what_a_follower_has_no_memory_for() {
+    let (mut cluster, client) = Cluster::start(3).await;
+    let follower = cluster.others(leader(&client).await)[0];
+    let (limit, size) = crate::memory::LIMIT;
+    cluster.node(follower).set_env(limit, size);
+    cluster.node(follower).restart();
+    all_up(&client, 3).await;
+    assert_ne!(leader(&client).await, follower);
+    assert!(crate::memory::fill(&client, QUEUE).await > 10_000);
+}

@@ -1,0 +1,91 @@
+//! A broker in a container with a memory limit, on a network that leads nowhere else.
+
+use std::net::{IpAddr, SocketAddr};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use felix_fila_harness::http_get;
+use tokio::time::sleep;
+
+const MEMORY: &str = "512m";
+const NAME: &str = "felix-fila-overload";
+
+/// Dropping it removes the container, its volume and its network.
+pub(crate) struct Container {
+    pub(crate) ip: IpAddr,
+    probe_port: u16,
+}
+
+impl Container {
+    /// `listeners` are the variables that open its ports to this machine. Nothing else is set.
+    pub(crate) async fn start(image: &str, listeners: &[&str], probe_port: u16) -> Result<Self> {
+        clean_up();
+        let mut this = Self { ip: [0; 4].into(), probe_port };
+        docker(&format!("network create --internal {NAME}"))?;
+        let variables: String = listeners.iter().map(|one| format!("--env={one} ")).collect();
+        docker(&format!(
+            "run --detach --no-healthcheck --name {NAME} --network {NAME} --memory {MEMORY} \
+             --memory-swap {MEMORY} {variables} {image}"
+        ))?;
+        this.wait_until_ready().await?;
+        Ok(this)
+    }
+
+    pub(crate) fn addr(&self, port: u16) -> SocketAddr {
+        SocketAddr::new(self.ip, port)
+    }
+
+    /// What a command in it prints.
+    pub(crate) fn exec(&self, line: &str) -> Result<String> {
+        docker(&format!("exec {NAME} {line}"))
+    }
+
+    /// Kills it, and starts it again with its volume.
+    pub(crate) async fn restart(&mut self) -> Result<()> {
+        docker(&format!("restart --signal KILL {NAME}"))?;
+        self.wait_until_ready().await
+    }
+
+    /// The most resident memory that it has had, in MiB. It fails if the broker has ended.
+    pub(crate) fn peak(&self) -> Result<u64> {
+        let state = inspect("{{.State.Pid}},{{.State.OOMKilled}},{{.State.ExitCode}}")?;
+        let pid = state.split(',').next().filter(|pid| *pid != "0");
+        let pid = pid.with_context(|| format!("the broker has ended (pid,OOM,code: {state})"))?;
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let kib = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
+        Ok(kib.context("no peak in the process's status")?.parse::<u64>()? >> 10)
+    }
+
+    async fn wait_until_ready(&mut self) -> Result<()> {
+        self.ip = inspect("{{range.NetworkSettings.Networks}}{{.IPAddress}}{{end}}")?.parse()?;
+        while !http_get(self.addr(self.probe_port), "/ready").is_ok_and(|(status, _)| status == 200)
+        {
+            self.peak()?;
+            sleep(Duration::from_millis(200)).await;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        clean_up();
+    }
+}
+
+fn clean_up() {
+    _ = docker(&format!("rm --force --volumes {NAME}"));
+    _ = docker(&format!("network rm {NAME}"));
+}
+
+fn inspect(format: &str) -> Result<String> {
+    Ok(docker(&format!("container inspect --format {format} {NAME}"))?.trim().into())
+}
+
+fn docker(args: &str) -> Result<String> {
+    let output = Command::new("docker").args(args.split_whitespace()).output();
+    let output = output.context("cannot run docker")?;
+    ensure!(output.status.success(), "docker {args}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
