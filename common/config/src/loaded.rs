@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use crate::error::one_line;
 use crate::layer::DEFAULT;
-use crate::{Env, Error, Json, Key, Settings, variable_name};
+use crate::{Env, Error, Json, Key, Settings, Value, variable_name};
 
 /// What [`Loader::load`](crate::Loader::load) found.
 #[derive(Debug, Clone)]
@@ -34,13 +34,12 @@ impl<T: Settings> Loaded<T> {
         !self.source(key).starts_with(DEFAULT)
     }
 
-    /// Lowers the default of `key`, a number or a size, to `most`, to fit the memory that there is.
-    pub fn fit(&mut self, key: &str, most: usize) {
-        let index = self.index(key);
-        let is_over = self.config.fields()[index].measured() > Some(most as u128);
+    /// Lowers the default of `key` to `most`, which is of its type, to fit the memory that there is.
+    pub fn fit(&mut self, key: &str, most: impl Value + Display) {
+        let is_over = self.config.fields()[self.index(key)].measured() > most.magnitude();
         if is_over && !self.is_set(key) {
             let source = format!("{DEFAULT}, lowered for the memory limit");
-            self.assign(key, &most.to_string(), source).expect("the key takes a number");
+            self.assign(key, &most.to_string(), source).expect("the key is of that type");
         }
     }
 

@@ -9,8 +9,6 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The descriptors that clients may not have, or half of the limit if that is less.
 const RESERVE: u64 = 512;
-/// The most connections to one listener that have not yet said who they are.
-const STRANGERS: u64 = 2048;
 
 /// What a socket is kept for. Each may go further into the reserve than the one before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,9 +37,10 @@ pub fn may_keep(socket: &impl AsRawFd, purpose: Purpose) -> bool {
     u64::from(socket.as_raw_fd().unsigned_abs()) < allowed(limit(), purpose)
 }
 
-/// How many strangers a listener keeps. Those of three listeners leave room for clients.
-pub fn strangers() -> usize {
-    (allowed(limit(), Purpose::Client) / 4).clamp(1, STRANGERS) as usize
+/// How many of the `wanted` connections that have not said who they are a listener may keep. Those of
+/// three listeners leave room for clients.
+pub fn strangers(wanted: usize) -> usize {
+    (allowed(limit(), Purpose::Client) / 4).clamp(1, wanted as u64) as usize
 }
 
 fn limit() -> u64 {

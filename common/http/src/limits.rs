@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-/// How long a connection that has not authenticated a request is kept. Then it may finish the
-/// request in hand. When there are too many, a newcomer takes the place of the oldest from the
-/// address that has most, so that probes always get in.
+/// The most connections that have not authenticated a request, unless descriptors are few. A newcomer
+/// then takes the place of the oldest from the address that has most, so that probes always get in.
+pub const STRANGERS: usize = 2048;
+/// How long such a connection is kept. Then it may finish the request in hand.
 pub const STRANGER_TIME: Duration = Duration::from_secs(10);
 /// How long any other may sit idle, or take over a request's head. Then it is closed. Clients and
 /// load balancers commonly give up on an idle connection after a minute, and they should go first.

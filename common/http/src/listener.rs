@@ -19,7 +19,8 @@ pub async fn serve(
     shutdown: impl Future<Output = ()>,
 ) {
     let (site, mut shutdown) = (Arc::new(site.into()), pin!(shutdown));
-    let pending_peers = PendingPeers::new(descriptors::strangers(), limits::STRANGER_TIME);
+    let pending_peers =
+        PendingPeers::new(descriptors::strangers(limits::STRANGERS), limits::STRANGER_TIME);
     let (stopping, mut tasks) = (CancellationToken::new(), JoinSet::new());
     loop {
         let (socket, peer) = tokio::select! {

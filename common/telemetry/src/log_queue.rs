@@ -8,7 +8,7 @@ use metrics::{Counter, counter, describe_counter};
 use parking_lot::{Condvar, Mutex};
 
 /// The bytes of lines that may wait. Further lines are dropped and counted.
-const QUEUED_BYTES: usize = 2 << 20;
+const QUEUED_BYTES: usize = 1 << 20;
 /// How long an ending process waits for its last lines to be written.
 const LAST_LINES: Duration = Duration::from_secs(1);
 

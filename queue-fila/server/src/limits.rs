@@ -4,6 +4,9 @@ use std::time::Duration;
 
 pub(crate) use fila_broker::limits::{ADMIN_BYTES, ADMIN_VALUES, NODES, TAKE};
 
+/// The most connections that have not finished their handshake, unless descriptors are few. A
+/// newcomer then takes the place of the oldest from the address that has most.
+pub(crate) const STRANGERS: usize = 1024;
 /// The time a new connection has to say hello. Then it is closed.
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// The time that a stopping server gives its connections to take their answers.

@@ -46,7 +46,10 @@ impl PeerNetwork {
         };
         Ok(Arc::new(Self {
             tls,
-            pending_peers: PendingPeers::new(descriptors::strangers(), limits::HANDSHAKE),
+            pending_peers: PendingPeers::new(
+                descriptors::strangers(limits::STRANGERS),
+                limits::HANDSHAKE,
+            ),
         }))
     }
 

@@ -167,7 +167,7 @@ settings! {
         /// Subscriptions on one connection. More are refused.
         max_subscriptions_per_conn: usize = 4096, min = 1, max = 1048576;
         /// Subscriptions on the broker. More are refused.
-        max_subscriptions: usize = 524288, min = 1;
+        max_subscriptions: usize = 262144, min = 1;
         /// What a full subscriber queue does. `block` is also the policy of a client that chose
         /// none.
         subscriber_queue_policy: Policy = "drop_new", aliases = &["FELIX_SUB_QUEUE_POLICY"];

@@ -28,13 +28,14 @@ fn the_reference_is_what_the_code_declares() {
 #[test]
 fn the_general_and_client_profiles_are_the_defaults() {
     let load = |path: Option<&str>| {
-        let loaded =
-            Config::load(&Env::default(), path.map(repository).as_deref(), Vec::new()).unwrap();
+        let ample = Env::from_iter([("FELIX_MEMORY_LIMIT_BYTES", (8u64 << 30).to_string())]);
+        let mut loaded = Config::load(&ample, path.map(repository).as_deref(), Vec::new()).unwrap();
         assert_eq!(loaded.warnings, [""; 0]);
+        loaded.config.memory_limit_bytes = None;
         loaded
     };
     let mut general = load(Some("deploy/felix-general.yml"));
-    assert_eq!(Config::keys().iter().filter(|key| general.is_set(key.name())).count(), 40);
+    assert_eq!(Config::keys().iter().filter(|key| general.is_set(key.name())).count(), 40 + 1);
     // Naming the listeners is all that it changes.
     assert!(std::mem::take(&mut general.config.quic_bind_is_named));
     assert!(std::mem::take(&mut general.config.metrics_bind_is_named));

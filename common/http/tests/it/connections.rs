@@ -32,7 +32,7 @@ async fn silent_connections_keep_no_probe_out_and_push_no_client_out() {
     let mut client = TcpStream::connect(addr).await.unwrap();
     expect(who(&mut client).await, 200, "bootstrap");
     let mut silent = Vec::new();
-    for _ in 0..felix_fila_host::descriptors::strangers() + 50 {
+    for _ in 0..limits::STRANGERS + 50 {
         silent.push(TcpStream::connect(addr).await.unwrap());
     }
     expect(ask(addr, "GET /live", &[]).await, 200, "live");

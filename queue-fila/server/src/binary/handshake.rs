@@ -63,7 +63,10 @@ impl Handshake {
     ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             operations,
-            pending_peers: PendingPeers::new(descriptors::strangers(), limits::HANDSHAKE),
+            pending_peers: PendingPeers::new(
+                descriptors::strangers(limits::STRANGERS),
+                limits::HANDSHAKE,
+            ),
             tls: tls.map(|tls| tls.config(None)).transpose()?.map(|tls| Arc::new(tls).into()),
             loopback_only: config.clients_loopback_only(),
             addresses,

@@ -1,6 +1,6 @@
 //! The budgets that follow from the memory limit.
 
-use felix_fila_config::Loaded;
+use felix_fila_config::{Loaded, Size};
 use felix_fila_host::memory::Limit;
 
 use super::Config;
@@ -8,14 +8,14 @@ use super::Config;
 /// The program, its threads, and the buffers of its connections.
 const BASE_BYTES: u64 = 64 << 20;
 /// `server.max_inflight` must have room for two of the largest frames.
-const LEAST_INFLIGHT: usize = 32 << 20;
+const LEAST_INFLIGHT: u64 = 32 << 20;
 
 /// Lowers the defaults that would not fit, and warns if what was set leaves too little.
 pub(super) fn fit(loaded: &mut Loaded<Config>) {
     let limit = loaded.config.memory();
-    loaded.config.server.memory_limit = Some(felix_fila_config::Size(limit.0));
-    loaded.fit("server.max_inflight", limit.over(8).max(LEAST_INFLIGHT));
-    loaded.fit("storage.cache_size", limit.over(16));
+    loaded.config.server.memory_limit = Some(Size(limit.0));
+    loaded.fit("server.max_inflight", Size((limit.0 / 8).max(LEAST_INFLIGHT)));
+    loaded.fit("storage.cache_size", Size(limit.0 / 16));
     loaded.fit("server.max_connections", limit.over(512 << 10));
     loaded.fit("http.max_connections", limit.over(256 << 10));
     if loaded.config.beside_index() > limit.0 {

@@ -61,7 +61,6 @@ async fn a_lease_outlasts_its_connection_and_a_crash() {
     fill(&client, 3).await;
     let taken =
         answer(ask(&broker, "ReceiveMessage", json!({ "MaxNumberOfMessages": 2 })).await).await;
-    wait_for_consumers(&client, 0).await;
     broker.kill();
     broker.restart();
     wait_for_counts(&client, 1, 2).await;

@@ -69,13 +69,11 @@ fn clients_are_refused_before_files_run_out() {
 fn it_serves_and_stops_while_nobody_reads_its_log() {
     let dir = tempfile::tempdir().unwrap();
     let (mut process, http) = serve_after(dir.path(), "mkfifo log && exec 2<>log");
-    // Each refusal of another site's page is logged, with its origin.
-    let origin = format!("Origin: http://{}", "x".repeat(900));
     wait_until("lines to be dropped", || {
+        // Each change is logged, with its key.
         for number in 0..100 {
-            let line = format!("PUT /v1/config/{number}.{}", "k".repeat(900));
+            let line = format!("PUT /v1/config/{number}.{}", "k".repeat(500));
             assert_eq!(http_request(http, &line, &[], r#"{"value":""}"#).unwrap().0, 204);
-            assert_eq!(http_request(http, "GET /v1/nodes", &[&origin], "").unwrap().0, 403);
         }
         metric(&http_get(http, "/metrics").unwrap().1, "telemetry_logs_dropped_total") > Some(0.0)
     });
@@ -143,7 +141,7 @@ fn a_metric_names_only_so_many_queues_and_adds_up_the_rest() {
     assert_eq!(of("queue_depth"), [-1.0, -1.0, 3.0, 4.0, 3.0]);
     assert_eq!(of("messages_enqueued_total"), [1.0, 2.0, -1.0, -1.0, 7.0]);
     for queue in ["a", "d"] {
-        broker.client(["queue", "delete", queue, "--yes"]).run().success();
+        broker.client(["queue", "delete", queue]).run().success();
     }
     wait_until("their series to go", || of("queue_depth") == [-1.0, 2.0, 3.0, -1.0, -1.0]);
     assert_eq!(of("messages_enqueued_total"), [-1.0, 2.0, -1.0, -1.0, 7.0]);

@@ -43,7 +43,7 @@ async fn a_full_node_refuses_the_large_queue_serves_the_rest_and_starts_again() 
     assert_eq!((broker.get("/ready").0, broker.metric("fila_index_used_bytes")), (200, used));
     let client = connect(broker.addr(), PATIENCE).await;
     assert_eq!(client.admin().inspect_queue("large").await.unwrap().summary.depth, confirmed);
-    broker.client(["queue", "purge", "large", "--yes"]).run().success();
+    broker.client(["queue", "purge", "large"]).run().success();
     eventually(async || client.enqueue("large", "again").await.ok()).await;
     assert!(broker.metric("fila_index_used_bytes") < Some(500_000.0));
 }

@@ -58,9 +58,10 @@ fn another_site_gets_in_only_if_it_is_listed() {
         ("Origin", "https://app.example.com", "http_allowed_origins"),
         ("Host", "mq.example.com", "http_allowed_hosts"),
     ] {
-        Web::of(&closed).with(name, value).send("POST /v1/streams/s", "x").fails(403, key);
-        Web::of(&open).with(name, value).publish("s", "x");
+        Web::of(&closed).with(name, value).send("GET /v1/cache/k", "").fails(403, key);
+        Web::of(&open).with(name, value).send("GET /v1/cache/k", "").fails(404, "no value");
     }
+    Web::of(&closed).with("Host", "felix.jobs").publish("s", "x");
     let (events, _) = Web::of(&open).with("Origin", "https://app.example.com").subscribe("s");
     assert!(events.head.contains("access-control-allow-origin: https://app.example.com"));
 }

@@ -81,7 +81,8 @@ async fn a_slow_client_gets_a_gap_and_holds_no_more_than_its_queue() {
         published += 4;
     }
     let stats = stats_when(&client, |stats| stats.published == published).await;
-    assert!(stats.event_bytes < 200_000, "{stats:?}");
+    // Its queue, and a frame each over that, in its lane and in the write that is stuck.
+    assert!(stats.event_bytes < 100_000 + 3 * 41_000, "{stats:?}");
     let mut timeline = Timeline::default();
     while timeline.last() < published {
         let data = events.event().unwrap().data;

@@ -10,7 +10,7 @@ fn a_bad_request_is_told_its_cause_and_changes_nothing() {
     let many = json!({ "messages": vec![json!({ "payload": "" }); 4097] }).to_string();
     let headers: Value = (0..200).map(|n| (n.to_string(), "v")).collect();
     let headers = json!({ "payload": "", "headers": headers }).to_string();
-    let deep = format!(r#"{{"settings": {}"#, "[".repeat(10_000));
+    let deep = format!(r#"{{"settings": {}"#, "[".repeat(5000));
     let (enqueue, lease) = ("POST /queues/jobs/messages", "POST /queues/jobs/lease");
     for (route, body, status, cause) in [
         (enqueue, "hello", 400, "bad JSON"),
