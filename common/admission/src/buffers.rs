@@ -5,7 +5,8 @@
 //!
 //! - A transfer is charged for what has arrived, but only while all the rest of it would fit. So
 //!   the latest to be charged can always finish, and none wait for each other.
-//! - It must leave as much again free, so transfers of one size never keep smaller ones out.
+//! - It must leave as much again free, up to an eighth of the pool, so large transfers never keep
+//!   small ones out.
 //! - One that has [stalled](Room::pace) is given up as soon as another is waiting.
 
 use std::collections::HashMap;

@@ -151,7 +151,7 @@ impl Room {
         (bytes > SMALL && more > 0).then(|| Claim {
             client: self.client,
             bytes: more,
-            free: total - self.bytes + total.min(limit / 4),
+            free: total - self.bytes + total.min(limit / 8),
         })
     }
 }

@@ -114,11 +114,7 @@ impl Transport {
             .initial_rtt(INITIAL_RTT)
             .initial_mtu(initial_mtu)
             .mtu_discovery_config(Some(discovery))
-            .congestion_controller_factory(match std::env::var("XCC").as_deref() {
-                Ok("cubic") => Arc::new(cubic),
-                Ok("bbr") => Arc::new(quinn::congestion::BbrConfig::default()),
-                _ => Arc::new(congestion::Factory(cubic.into())),
-            }) // XCC
+            .congestion_controller_factory(Arc::new(congestion::Factory(cubic.into())))
             .ack_frequency_config((!self.ack_freq_disable).then_some(acks))
             .keep_alive_interval(millis(self.keepalive_ms))
             .max_idle_timeout(idle.map(|ms| quinn::VarInt::from(ms).into()));

@@ -1,6 +1,6 @@
 //! A broker in a container with a memory limit, on a network that leads nowhere else.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::Command;
 use std::time::Duration;
 
@@ -23,11 +23,17 @@ impl Container {
         clean_up();
         let mut this = Self { ip: [0; 4].into(), probe_port };
         docker(&format!("network create --internal {NAME}"))?;
+        // A development certificate is valid for the host's name, so that is the address to come.
+        let gateway = "network inspect --format {{range.IPAM.Config}}{{.Gateway}}{{end}}";
+        let gateway: Ipv4Addr = docker(&format!("{gateway} {NAME}"))?.trim().parse()?;
+        let ip = Ipv4Addr::from_bits(gateway.to_bits() + 1);
         let variables: String = listeners.iter().map(|one| format!("--env={one} ")).collect();
         docker(&format!(
             "run --detach --no-healthcheck --name {NAME} --network {NAME} --memory {MEMORY} \
-             --memory-swap {MEMORY} {variables} {image}"
+             --memory-swap {MEMORY} --hostname {ip} {variables} {image}"
         ))?;
+        // The image has no tools, and the daemon's processes need not be visible from here.
+        docker(&format!("cp --follow-link /bin/cat {NAME}:/cat"))?;
         this.wait_until_ready().await?;
         Ok(this)
     }
@@ -49,19 +55,23 @@ impl Container {
 
     /// The most resident memory that it has had, in MiB. It fails if the broker has ended.
     pub(crate) fn peak(&self) -> Result<u64> {
-        let state = inspect("{{.State.Pid}},{{.State.OOMKilled}},{{.State.ExitCode}}")?;
-        let pid = state.split(',').next().filter(|pid| *pid != "0");
-        let pid = pid.with_context(|| format!("the broker has ended (pid,OOM,code: {state})"))?;
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+        self.ensure_running()?;
+        let status = self.exec("/cat /proc/1/status")?;
         let kib = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
         Ok(kib.context("no peak in the process's status")?.parse::<u64>()? >> 10)
+    }
+
+    fn ensure_running(&self) -> Result<()> {
+        let state = inspect("{{.State.Running}},{{.State.OOMKilled}},{{.State.ExitCode}}")?;
+        ensure!(state.starts_with("true"), "the broker has ended (running,OOM,code: {state})");
+        Ok(())
     }
 
     async fn wait_until_ready(&mut self) -> Result<()> {
         self.ip = inspect("{{range.NetworkSettings.Networks}}{{.IPAddress}}{{end}}")?.parse()?;
         while !http_get(self.addr(self.probe_port), "/ready").is_ok_and(|(status, _)| status == 200)
         {
-            self.peak()?;
+            self.ensure_running()?;
             sleep(Duration::from_millis(200)).await;
         }
         Ok(())

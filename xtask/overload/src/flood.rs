@@ -11,14 +11,18 @@ use felix_fila_cli::print;
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::TcpSocket;
 use tokio::runtime::{Builder, Runtime};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// For how long a client keeps at one attempt, before it starts again.
 const ATTEMPT: Duration = Duration::from_secs(20);
+/// Each crowd rests for one in three periods of this, drawn at random. So they meet in changing
+/// company, and none is always kept waiting by another.
+const PERIOD: Duration = Duration::from_secs(20);
 
 /// Dropping it ends every client.
 pub(crate) struct Flood {
     runtime: Option<Runtime>,
+    began: Instant,
     /// Each crowd's name, and how often its clients got as far as they meant to.
     crowds: Vec<(&'static str, Arc<AtomicU64>)>,
 }
@@ -51,7 +55,7 @@ impl Tally {
 impl Flood {
     pub(crate) fn new() -> Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        Ok(Self { runtime: Some(runtime), crowds: Vec::new() })
+        Ok(Self { runtime: Some(runtime), began: Instant::now(), crowds: Vec::new() })
     }
 
     /// Adds `clients` that each make one `attempt` after another, given their number.
@@ -63,11 +67,19 @@ impl Flood {
     ) {
         let tally = Tally(Arc::default());
         self.crowds.push((name, tally.0.clone()));
+        let (began, seed) = (self.began, self.crowds.len() as u64);
+        let rests = move || {
+            let period = began.elapsed().as_secs() / PERIOD.as_secs();
+            fastrand::Rng::with_seed(period << 16 | seed).u8(..3) == 0
+        };
         for number in 0..clients {
             let (attempt, tally) = (attempt.clone(), tally.clone());
             self.runtime.as_ref().expect("it is taken only on drop").spawn(async move {
                 loop {
                     sleep(Duration::from_millis(fastrand::u64(..200))).await;
+                    if rests() {
+                        continue;
+                    }
                     let patience = ATTEMPT.mul_f64(0.5 + fastrand::f64());
                     _ = timeout(patience, attempt(number, tally.clone())).await;
                 }
@@ -108,10 +120,11 @@ impl Flood {
         let counts: Vec<_> =
             self.crowds.iter().map(|(name, it)| (*name, it.load(Relaxed))).collect();
         drop(self);
-        for (name, count) in counts {
+        for (name, count) in &counts {
             print(format!("  {count:>8}  {name}\n"))?;
-            ensure!(count > 0, "the flood lacked {name}");
         }
+        let lacking: Vec<_> = counts.iter().filter(|it| it.1 == 0).map(|it| it.0).collect();
+        ensure!(lacking.is_empty(), "the flood lacked {lacking:?}");
         Ok(())
     }
 }

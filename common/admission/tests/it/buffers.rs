@@ -22,6 +22,14 @@ fn fill(pool: &Buffers, number: u8, bytes: usize) -> Vec<Room> {
 }
 
 #[test]
+fn the_largest_transfer_starts_beside_its_clients_small_ones() {
+    let pool = Buffers::new(32 * MIB);
+    let mut small = pool.room(client(1));
+    assert!(small.try_reserve(2 * MIB));
+    assert!(pool.room(client(1)).try_reserve(16 * MIB));
+}
+
+#[test]
 fn no_size_keeps_a_smaller_one_out_and_no_client_another() {
     let pool = Buffers::new(64 * MIB);
     let held = [8 * MIB, 4 * MIB, MIB, 2 * SMALL].map(|bytes| fill(&pool, 1, bytes));
