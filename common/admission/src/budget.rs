@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::sync::Semaphore;
 
 use crate::Permit;
-use crate::level::Level;
+use crate::level::{Level, large_limit};
 
 /// The semaphore counts a request in 32 bits.
 const MAX_REQUEST: usize = u32::MAX as usize;
@@ -44,18 +44,30 @@ pub enum TryAcquireError {
 impl Budget {
     /// A budget of `limit` bytes. Errors name it by `setting`, the key that sizes it.
     pub fn new(setting: &'static str, limit: usize) -> Self {
-        Self::under(None, setting, limit)
+        Self::under(None, setting, limit, false)
+    }
+
+    /// A budget that keeps an eighth from requests over 512 KiB. Those wait among themselves, so
+    /// smaller ones may overtake them.
+    pub fn with_reserve(setting: &'static str, limit: usize) -> Self {
+        Self::under(None, setting, limit, true)
     }
 
     /// A share of this budget: its permits count against both.
     pub fn child(&self, setting: &'static str, limit: usize) -> Self {
-        Self::under(Some(self.0.clone()), setting, limit)
+        Self::under(Some(self.0.clone()), setting, limit, false)
     }
 
-    fn under(parent: Option<Arc<Level>>, setting: &'static str, limit: usize) -> Self {
+    fn under(
+        parent: Option<Arc<Level>>,
+        setting: &'static str,
+        limit: usize,
+        has_reserve: bool,
+    ) -> Self {
         let limit = limit.min(Semaphore::MAX_PERMITS);
         let (room, in_use) = (Semaphore::new(limit), AtomicUsize::new(0));
-        Self(Arc::new(Level { setting, limit, room, in_use, parent }))
+        let large = has_reserve.then(|| Semaphore::new(large_limit(limit)));
+        Self(Arc::new(Level { setting, limit, room, in_use, large, parent }))
     }
 
     /// This budget's own limit.
@@ -81,9 +93,13 @@ impl Budget {
     /// Takes `bytes` if there is room now. Never overtakes a waiter.
     pub fn try_acquire(&self, bytes: usize) -> Result<Permit, TryAcquireError> {
         self.check(bytes)?;
-        let mut claim = Claim { budget: self, bytes, levels: 0 };
+        let mut claim = Claim { budget: self, bytes, levels: 0, large: 0 };
         for level in self.0.chain() {
             let full = |_| TryAcquireError::Full { setting: level.setting };
+            if let Some((large, part)) = level.large_part(bytes) {
+                large.try_acquire_many(part as u32).map_err(full)?.forget();
+                claim.large = part;
+            }
             level.room.try_acquire_many(bytes as u32).map_err(full)?.forget();
             claim.levels += 1;
         }
@@ -98,8 +114,12 @@ impl Budget {
     /// Cancel safe: a dropped call gives back whatever it had gathered, and loses its place.
     pub async fn acquire(&self, bytes: usize) -> Result<Permit, TooLarge> {
         self.check(bytes)?;
-        let mut claim = Claim { budget: self, bytes, levels: 0 };
+        let mut claim = Claim { budget: self, bytes, levels: 0, large: 0 };
         for level in self.0.chain() {
+            if let Some((large, part)) = level.large_part(bytes) {
+                large.acquire_many(part as u32).await.expect("never closed").forget();
+                claim.large = part;
+            }
             level.room.acquire_many(bytes as u32).await.expect("never closed").forget();
             claim.levels += 1;
         }
@@ -112,6 +132,7 @@ struct Claim<'a> {
     budget: &'a Budget,
     bytes: usize,
     levels: usize,
+    large: usize,
 }
 
 impl Claim<'_> {
@@ -120,7 +141,7 @@ impl Claim<'_> {
         for level in self.budget.0.chain() {
             level.in_use.fetch_add(self.bytes, Relaxed);
         }
-        Permit::new(self.budget.0.clone(), self.bytes)
+        Permit::new(self.budget.0.clone(), self.bytes, std::mem::take(&mut self.large))
     }
 }
 
@@ -128,6 +149,9 @@ impl Drop for Claim<'_> {
     fn drop(&mut self) {
         for level in self.budget.0.chain().take(self.levels) {
             level.room.add_permits(self.bytes);
+        }
+        if self.large > 0 {
+            self.budget.0.release_large(self.large);
         }
     }
 }

@@ -12,11 +12,13 @@ use crate::level::Level;
 pub struct Permit {
     level: Option<Arc<Level>>,
     bytes: usize,
+    /// How many of them also count as a large request's.
+    large: usize,
 }
 
 impl Permit {
-    pub(crate) fn new(level: Arc<Level>, bytes: usize) -> Self {
-        Self { level: Some(level), bytes }
+    pub(crate) fn new(level: Arc<Level>, bytes: usize, large: usize) -> Self {
+        Self { level: Some(level), bytes, large }
     }
 
     /// The bytes held.
@@ -28,7 +30,9 @@ impl Permit {
     pub fn split(&mut self, bytes: usize) -> Self {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
-        Self { level: self.level.clone(), bytes }
+        let large = bytes.min(self.large);
+        self.large -= large;
+        Self { level: self.level.clone(), bytes, large }
     }
 
     /// Takes over the bytes of `other`.
@@ -44,6 +48,7 @@ impl Permit {
                 matches!((&self.level, &other.level), (Some(a), Some(b)) if Arc::ptr_eq(a, b));
             assert!(same, "merged permits of different budgets");
             self.bytes += std::mem::take(&mut other.bytes);
+            self.large += std::mem::take(&mut other.large);
         }
     }
 }
@@ -52,6 +57,9 @@ impl Drop for Permit {
     fn drop(&mut self) {
         if let Some(level) = self.level.as_ref().filter(|_| self.bytes > 0) {
             level.release(self.bytes);
+            if self.large > 0 {
+                level.release_large(self.large);
+            }
         }
     }
 }

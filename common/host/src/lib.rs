@@ -2,6 +2,7 @@
 
 #![warn(missing_docs)]
 
+pub mod allocator;
 pub mod descriptors;
 pub mod memory;
 pub mod tcp;

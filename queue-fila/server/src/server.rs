@@ -75,6 +75,7 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     tracing::info!(mib = loaded.config.memory().0 >> 20, "the memory limit");
     felix_fila_host::prepare();
+    felix_fila_host::allocator::watch(loaded.config.memory())?;
     let listeners = Listeners::bind(&loaded.config)?;
     // One core is left to the log's writer. Handing a message between threads costs more than
     // handling it, so with two cores a single worker is the fastest.

@@ -27,7 +27,7 @@ pub struct Reserved {
 impl Ingress {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
-            budget: Budget::new("pub_inflight_bytes", settings.pub_inflight_bytes),
+            budget: Budget::with_reserve("pub_inflight_bytes", settings.pub_inflight_bytes),
             max_frame_bytes: settings.max_frame_bytes,
             connection_bytes: settings.pub_conn_inflight_bytes,
             patience: settings.publish_queue_wait_timeout,

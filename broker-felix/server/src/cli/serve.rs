@@ -26,6 +26,7 @@ pub(super) fn serve(args: &ServeArgs) -> Result<()> {
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     tracing::info!(mib = loaded.config.memory().0 >> 20, "the memory limit");
     felix_fila_host::prepare();
+    felix_fila_host::allocator::watch(loaded.config.memory())?;
     let config = loaded.config;
     let listeners = Listeners {
         quic: felix_fila_host::bind_udp(config.quic_bind)

@@ -145,6 +145,7 @@ settings! {
         pub_queue_depth: usize = 64, min = 1, max = 1048576,
             aliases = &["FELIX_BROKER_PUB_QUEUE_DEPTH"];
         /// Bytes of publishes that have arrived and are being queued or fanned out, over all connections.
+        /// An eighth is kept for those of up to 512 KiB.
         pub_inflight_bytes: usize = 67108864, min = 64,
             aliases = &["FELIX_BROKER_PUBLISH_INFLIGHT_BYTES"];
         /// One connection's share of `pub_inflight_bytes`.

@@ -46,6 +46,22 @@ fn a_small_request_does_not_overtake_a_large_one() {
 }
 
 #[test]
+fn a_reserve_lets_small_requests_past_large_ones() {
+    const MIB: usize = 1 << 20;
+    let server = Budget::with_reserve("server", 32 * MIB);
+    let [first, second] = [(); 2].map(|()| server.child("connection", 16 * MIB));
+    let mut held = first.try_acquire(16 * MIB).unwrap();
+    let mut waiting = Box::pin(second.acquire(16 * MIB));
+    assert!(waiting.as_mut().now_or_never().is_none());
+    assert!(server.try_acquire(MIB / 2).is_ok());
+    assert!(server.try_acquire(MIB).is_err());
+
+    drop(held.split(4 * MIB));
+    drop((waiting.now_or_never().unwrap(), held));
+    assert!(server.try_acquire(32 * MIB).is_ok());
+}
+
+#[test]
 fn a_cancelled_wait_gives_back_every_level() {
     let (a, b, _) = nested();
     let held = a.try_acquire(60).unwrap();
