@@ -19,6 +19,7 @@ use openraft::{
 };
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     log_store::LogStore,
@@ -60,6 +61,7 @@ pub struct Consensus {
     pub(super) last_cut: AtomicU64,
     /// On its leader, the log's `appended_bytes` at which a majority will lack room.
     pub(super) room_until: AtomicU64,
+    stopped: CancellationToken,
 }
 
 /// Why a node that Raft calls the leader may still not act as one.
@@ -142,7 +144,7 @@ impl<M: Machine> Group<M> {
             LogStore::new(log.clone(), storage.clone()),
             StateMachine::new(replica.clone(), storage.clone()),
         );
-        let damaged_from = store.damaged_from;
+        let (damaged_from, stopped) = (store.damaged_from, machine.stopped.clone());
         let network = Network::new(id, storage.clone(), mesh.clone());
         let raft =
             openraft::Raft::new(mesh.me, Arc::new(config.validate()?), network, store, machine)
@@ -162,6 +164,7 @@ impl<M: Machine> Group<M> {
             standing: watch::Sender::default(),
             founding: Default::default(),
             last_cut: AtomicU64::new(0),
+            stopped,
         };
         Ok(Self { consensus: Arc::new(consensus), replica })
     }
@@ -329,8 +332,9 @@ impl Consensus {
 
     /// Stops the group and waits for it.
     pub(crate) async fn stop(&self) {
-        if let Err(error) = self.raft.shutdown().await {
+        if let Err(error) = self.raft.try_shutdown().await {
             tracing::warn!(%error, "a Raft group did not stop cleanly");
         }
+        self.stopped.cancel();
     }
 }

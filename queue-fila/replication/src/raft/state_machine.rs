@@ -7,6 +7,7 @@ use openraft::{
     RaftSnapshotBuilder,
     storage::{EntryResponder, RaftStateMachine},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     replica::{Captured, Shared, next_guard},
@@ -49,11 +50,13 @@ pub(super) struct StateMachine {
     replica: Shared<dyn Machine>,
     storage: Storage,
     has_snapshot: bool,
+    /// Cancelled once its group has stopped. openraft's task that applies entries outlasts that.
+    pub(super) stopped: CancellationToken,
 }
 
 impl StateMachine {
     pub(super) fn new(replica: Shared<dyn Machine>, storage: Storage) -> Self {
-        Self { replica, storage, has_snapshot: false }
+        Self { replica, storage, has_snapshot: false, stopped: CancellationToken::new() }
     }
 
     fn snapshot(&self) -> Snapshot<SnapshotData> {
@@ -93,6 +96,10 @@ impl RaftStateMachine<Types> for StateMachine {
             if let Some(responder) = responder {
                 responder.send(took_effect);
             }
+        }
+        // Its log may have been deleted by now, and then `entries` ended before the last.
+        if self.stopped.is_cancelled() {
+            return Err(io::Error::other("the group has stopped"));
         }
         Ok(())
     }

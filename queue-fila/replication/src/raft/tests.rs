@@ -112,6 +112,13 @@ async fn apply(machine: &mut StateMachine, leader: LeaderId<u64, u64>, index: u6
 }
 
 #[tokio::test]
+async fn a_stopped_group_does_not_claim_to_have_applied_its_deleted_entries() {
+    let (_, _, mut machine) = Fresh(0).build().await.unwrap();
+    machine.stopped.cancel();
+    assert!(machine.apply(stream::empty()).await.is_err());
+}
+
+#[tokio::test]
 async fn a_successors_entries_wait_until_the_old_leader_lets_go() {
     // openraft lets a second node win in the same term.
     for new in [LeaderId { term: 2, ..OLD }, LeaderId { node_id: 2, ..OLD }] {
