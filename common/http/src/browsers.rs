@@ -104,9 +104,11 @@ impl Browsers {
         // Or it has rewritten `Host`. Another site's page must ask before it sends any of the
         // headers below, and is told no. One that has rebound its name need not ask.
         let is_proxied = request.version() == Version::HTTP_10 || has_any(request, &OF_PROXIES);
+        // A page's modules are read with an `Origin`. Another site's would not be shown the answer.
+        let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
         let vouches = forwarded_host(request) == Some(page)
             || request.headers().contains_key("x-requested-with")
-            || (is_proxied && needs_preflight(request));
+            || (is_proxied && (only_reads || needs_preflight(request)));
         vouches && self.knows(page)
     }
 

@@ -118,8 +118,9 @@ impl<'a> Kubelet<'a> {
             Ok(())
         })?;
         tool("docker", &format!("network rm {LABEL}")).text()?;
-        let create =
-            format!("network create --internal --ipv6 --ipv4=false --label {LABEL} {LABEL}");
+        // A daemon need not have a pool of IPv6 addresses. This prefix is a unique local one.
+        let family = "--ipv6 --ipv4=false --subnet fd5c:9e21:7b04::/64";
+        let create = format!("network create --internal {family} --label {LABEL} {LABEL}");
         tool("docker", &create).text().map(drop)
     }
 
