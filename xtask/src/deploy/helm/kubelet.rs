@@ -16,12 +16,16 @@ use super::pod::Pod;
 use super::{LABEL, NAMESPACE};
 use crate::deploy::tools::{Run, eventually, items, plain, tool};
 
+/// A unique local prefix, since a daemon need not have a pool of IPv6 addresses.
+const IPV6_PREFIX: &str = "fd5c:9e21:7b04::";
+
 /// Dropping it removes its containers, volumes and network.
 pub(super) struct Kubelet<'a> {
     api: &'a ControlPlane,
     dir: PathBuf,
     /// By the pod's name.
     running: BTreeMap<String, Container>,
+    is_ipv6: bool,
 }
 
 struct Container {
@@ -35,7 +39,7 @@ impl<'a> Kubelet<'a> {
     pub(super) fn new(api: &'a ControlPlane, dir: &Path) -> Result<Self> {
         clean_up();
         tool("docker", &format!("network create --internal --label {LABEL} {LABEL}")).text()?;
-        Ok(Self { api, dir: dir.into(), running: BTreeMap::new() })
+        Ok(Self { api, dir: dir.into(), running: BTreeMap::new(), is_ipv6: false })
     }
 
     /// Waits until the controller has made all pods of `namespace`, which means that pod security
@@ -93,7 +97,7 @@ impl<'a> Kubelet<'a> {
         }
         for pod in pods(&objects) {
             if !self.running.contains_key(&pod.name()) {
-                self.running.insert(pod.name(), self.start(&pod)?);
+                self.running.insert(pod.name(), self.start(&pod, &objects)?);
             }
             let container = self.running.get_mut(&pod.name()).expect("it was just started");
             let passes = |which| {
@@ -110,7 +114,8 @@ impl<'a> Kubelet<'a> {
         Ok(objects)
     }
 
-    /// Waits for the pods to be gone, and gives later ones a network without IPv4.
+    /// Waits for the pods to be gone, and gives later ones a network on which names and probes are
+    /// IPv6 alone. A daemon before Docker 28 cannot leave IPv4 out, so its resolver is not used.
     pub(super) fn move_to_ipv6(&mut self) -> Result<()> {
         eventually("the pods to go", || {
             self.sync()?;
@@ -118,10 +123,9 @@ impl<'a> Kubelet<'a> {
             Ok(())
         })?;
         tool("docker", &format!("network rm {LABEL}")).text()?;
-        // A daemon need not have a pool of IPv6 addresses. This prefix is a unique local one.
-        let family = "--ipv6 --ipv4=false --subnet fd5c:9e21:7b04::/64";
-        let create = format!("network create --internal {family} --label {LABEL} {LABEL}");
-        tool("docker", &create).text().map(drop)
+        let create = format!("network create --internal --ipv6 --subnet {IPV6_PREFIX}/64 --label");
+        self.is_ipv6 = true;
+        tool("docker", &create).args([LABEL, LABEL]).text().map(drop)
     }
 
     /// What `kubectl exec` would run.
@@ -134,16 +138,25 @@ impl<'a> Kubelet<'a> {
         self.running.iter().map(|(name, one)| (name.clone(), one.uid.clone())).collect()
     }
 
-    fn start(&self, pod: &Pod) -> Result<Container> {
+    fn start(&self, pod: &Pod, objects: &[Value]) -> Result<Container> {
         let name = format!("{LABEL}-{}", pod.name());
         let mut run = tool("docker", &format!("run --detach --no-healthcheck --name {name}"));
         run.args(["--label", LABEL, "--network", LABEL]);
-        run.args(pod.dns_names().iter().map(|name| format!("--network-alias={name}")));
+        if self.is_ipv6 {
+            for (number, other) in (2..).zip(pods(objects)) {
+                let ip = format!("{IPV6_PREFIX}{number}");
+                run.args(other.dns_names().iter().map(|name| format!("--add-host={name}:{ip}")));
+                run.args((other.name() == pod.name()).then(|| format!("--ip6={ip}")));
+            }
+        } else {
+            run.args(pod.dns_names().iter().map(|name| format!("--network-alias={name}")));
+        }
         pod.describe(&mut run, &self.dir, &self.dir.join("spare"))?;
         run.text()?;
         let found = tool("docker", "inspect").arg(name).json()?;
         let network = &found[0]["NetworkSettings"]["Networks"][LABEL];
-        let ip = (plain(&network["IPAddress"]) + &plain(&network["GlobalIPv6Address"])).parse()?;
+        let ip = plain(&network[if self.is_ipv6 { "GlobalIPv6Address" } else { "IPAddress" }])
+            .parse()?;
         Ok(Container { uid: pod.uid(), ip, is_ready: false })
     }
 

@@ -108,7 +108,7 @@ fn operate(api: &ControlPlane, kubelet: &mut Kubelet) -> Result<()> {
         passed(format_args!("scaling to {replicas} is refused, and the steps that it names work"));
     }
     reinstall(api, kubelet)?;
-    passed("uninstalled, and installed again on a network of IPv6 alone, with the same secrets");
+    passed("uninstalled, and installed again with IPv6 alone, with the same secrets");
     let got = kubelet.exec("demo-fila-1", "fila consume jobs --count 1 --idle 30s").text()?;
     ensure!(got == "kept\n", "the message from the start came back as {got:?}");
     passed("the message from the start is still there");
@@ -130,6 +130,8 @@ fn reinstall(api: &ControlPlane, kubelet: &mut Kubelet) -> Result<()> {
     kubelet.move_to_ipv6()?;
     upgrade(api, NAMESPACE, "--install").text()?;
     ensure!(secrets()? == before, "a secret has changed");
+    // A pod is told of the others when it starts, so all must exist by then.
+    kubelet.check_settings(NAMESPACE)?;
     settle(kubelet, 3)
 }
 
