@@ -55,8 +55,9 @@ impl Container {
 
     /// The most resident memory that it has had, in MiB. It fails if the broker has ended.
     pub(crate) fn peak(&self) -> Result<u64> {
+        let status = self.exec("/cat /proc/1/status");
         self.ensure_running()?;
-        let status = self.exec("/cat /proc/1/status")?;
+        let status = status?;
         let kib = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
         Ok(kib.context("no peak in the process's status")?.parse::<u64>()? >> 10)
     }
