@@ -7,7 +7,7 @@
 //!   the latest to be charged can always finish, and none wait for each other.
 //! - It must leave as much again free, up to an eighth of the pool, so large transfers never keep
 //!   small ones out.
-//! - One that has [stalled](Room::pace) is given up as soon as another is waiting.
+//! - One that has [stalled](crate::Room::pace) is given up as soon as another is waiting.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -16,8 +16,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-
-use crate::Room;
 
 /// A pool of memory that clients share. Clones share it.
 #[derive(Debug, Clone)]
@@ -31,7 +29,7 @@ struct State {
     held: usize,
     by_client: HashMap<IpAddr, usize>,
     /// The oldest first. Each is served as soon as it fits.
-    waiting: Vec<(Claim, oneshot::Sender<Room>)>,
+    waiting: Vec<(Claim, oneshot::Sender<Grant>)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -43,15 +41,22 @@ pub(crate) struct Claim {
     pub(crate) free: usize,
 }
 
+/// A claim on its way to its waiter. It is given back if that has left.
+#[derive(Debug)]
+struct Grant(Option<(Buffers, Claim)>);
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        if let Some((buffers, claim)) = self.0.take() {
+            buffers.release(claim.client, claim.bytes);
+        }
+    }
+}
+
 impl Buffers {
     /// A pool of `limit` bytes, of which one client may hold three quarters.
     pub fn new(limit: usize) -> Self {
         Self { limit, state: Arc::default() }
-    }
-
-    /// Room, empty so far, for a transfer of the client at `ip`.
-    pub fn room(&self, ip: IpAddr) -> Room {
-        Room::new(self.clone(), crate::client_of(ip), 0)
     }
 
     /// Its size.
@@ -74,18 +79,18 @@ impl Buffers {
     }
 
     /// Cancel safe.
-    pub(crate) async fn take(&self, claim: Claim) -> Room {
+    pub(crate) async fn take(&self, claim: Claim) {
         let granted = {
             let mut state = self.state.lock();
             if state.try_take(claim, self.limit) {
-                return Room::new(self.clone(), claim.client, claim.bytes);
+                return;
             }
             let (waiter, granted) = oneshot::channel();
             state.waiting.retain(|(_, waiter)| !waiter.is_closed());
             state.waiting.push((claim, waiter));
             granted
         };
-        granted.await.expect("a waiter is dropped only once it has left")
+        granted.await.expect("a waiter is dropped only once it has left").0 = None;
     }
 
     pub(crate) fn release(&self, client: IpAddr, bytes: usize) {
@@ -105,9 +110,9 @@ impl Buffers {
             state.waiting = waiting;
             granted
         };
-        // Outside the lock, since a room that nobody takes is released again.
+        // Outside the lock, since a grant that nobody takes is released again.
         for (claim, waiter) in granted {
-            _ = waiter.send(Room::new(self.clone(), claim.client, claim.bytes));
+            _ = waiter.send(Grant(Some((self.clone(), claim))));
         }
     }
 }

@@ -40,11 +40,15 @@ pub struct Room {
 #[error("less than {} KiB of it moved in {} s", PROGRESS >> 10, .0.as_secs())]
 pub struct Stalled(Duration);
 
-impl Room {
-    pub(crate) fn new(buffers: Buffers, client: IpAddr, bytes: usize) -> Self {
-        Self { buffers, client, bytes, kept: Vec::new(), progress: (None, 0) }
+impl Buffers {
+    /// Room, empty so far, for a transfer of the client at `ip`.
+    pub fn room(&self, ip: IpAddr) -> Room {
+        let client = crate::client_of(ip);
+        Room { buffers: self.clone(), client, bytes: 0, kept: Vec::new(), progress: (None, 0) }
     }
+}
 
+impl Room {
     /// Whether it holds nothing.
     pub fn is_empty(&self) -> bool {
         self.bytes == 0 && self.kept.is_empty()
@@ -52,7 +56,7 @@ impl Room {
 
     /// Moves all that it holds into a room of its own.
     pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::new(self.buffers.clone(), self.client, 0))
+        std::mem::replace(self, self.buffers.room(self.client))
     }
 
     /// Holds on to `other` too.
@@ -79,7 +83,7 @@ impl Room {
         let ahead = if arrived > SMALL { arrived.next_multiple_of(STEP).min(total) } else { 0 };
         let Some(claim) = self.claim(ahead, total) else { return };
         if !self.buffers.try_take(claim) {
-            std::mem::take(&mut self.buffers.take(claim).await.bytes);
+            self.buffers.take(claim).await;
             // The wait was not its client's fault.
             self.progress.0 = None;
         }

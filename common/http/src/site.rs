@@ -8,7 +8,7 @@ use axum::extract::Request;
 use axum::http::header::{FORWARDED, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use felix_fila_admission::{Buffers, SMALL};
+use felix_fila_admission::SMALL;
 use felix_fila_auth::{LoopbackOnly, Remote};
 use felix_fila_tls::ServerTls;
 use http_body_util::BodyExt;
@@ -17,7 +17,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Browsers, Encoding, Peer, Refusal, Text};
+use crate::{Browsers, Encoding, Memory, Peer, Refusal, Text};
 
 /// The paths that every peer may ask for.
 const HEALTH_CHECKS: [&str; 2] = ["/live", "/ready"];
@@ -25,21 +25,6 @@ const HEALTH_CHECKS: [&str; 2] = ["/live", "/ready"];
 const METRICS: &str = "/metrics";
 /// The memory for the answers of a site that has only probes.
 const PROBE_BYTES: usize = 8 << 20;
-
-/// The memory in which a server's requests arrive, and its answers wait for their clients.
-#[derive(Debug, Clone)]
-#[expect(missing_docs, reason = "each is named for what it holds")]
-pub struct Memory {
-    pub requests: Buffers,
-    pub answers: Buffers,
-}
-
-impl Memory {
-    /// With that many `bytes` for each.
-    pub fn new(bytes: usize) -> Self {
-        Self { requests: Buffers::new(bytes), answers: Buffers::new(bytes) }
-    }
-}
 
 /// What a listener serves. A bare [`Router`] is a site of probes alone.
 pub struct Site {

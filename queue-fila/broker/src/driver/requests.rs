@@ -95,7 +95,10 @@ impl Driver {
     }
 
     pub(super) fn enqueue(&mut self, mut prepared: Prepared) {
-        let charge = self.charge_memory(&mut prepared);
+        let Some(charge) = self.charge_memory(&mut prepared) else {
+            let why = Some(index_memory::FULL.into());
+            return prepared.reply.fail(translate::refusal(&self.queue, Refusal::QueueFull, why));
+        };
         let Prepared { sequence, mut candidates, details, runs, permit, reply } = prepared;
         self.metrics.ran("on_enqueue", &runs);
         let admissible = candidates.iter_mut().enumerate();
@@ -142,10 +145,20 @@ impl Driver {
 
     /// Refuses the messages that memory has no room for. The rest are charged until the ledger has
     /// them. A dead letter that comes back frees as much as it takes.
-    fn charge_memory(&self, Prepared { candidates, details, .. }: &mut Prepared) -> Charge {
+    ///
+    /// A producer's answers are remembered, refusals too. So where there is no room at all, the
+    /// request of a new one must be refused whole, and this gives nothing.
+    fn charge_memory(&self, prepared: &mut Prepared) -> Option<Charge> {
+        let Prepared { sequence, candidates, details, .. } = prepared;
         let (index, mut bytes) = (&self.shared.index, 0);
         let keeps = |peer| self.queue.group.status().members().any(|it| it == peer);
         let room = index.room(self.queue.read(Ledger::footprint), keeps);
+        if room < Ledger::footprint_of_enqueue(None)
+            && let Some(sequence) = sequence
+            && !self.queue.read(|ledger| self.leader.knows_producer(ledger, sequence.producer))
+        {
+            return None;
+        }
         let mut last_key = Key::default();
         for (at, candidate) in candidates.iter_mut().enumerate() {
             let Ok(Candidate { key, redriven: false, .. }) = candidate else { continue };
@@ -160,7 +173,7 @@ impl Driver {
             }
         }
         details.sort_by_key(|(at, _)| *at);
-        index.charge(bytes.min(room))
+        Some(index.charge(bytes.min(room)))
     }
 
     fn consume(&mut self, side: Side, consume: &wire::Consume, reply: Reply) {

@@ -193,6 +193,11 @@ impl<B: Fields> Leader<B> {
         Ok(admissions)
     }
 
+    /// Whether it remembers a request of `producer`.
+    pub fn knows_producer(&self, ledger: &Ledger, producer: u64) -> bool {
+        !ledger.receipts(producer).is_empty() || self.pending.receipts.contains_key(&producer)
+    }
+
     fn admit(&mut self, ledger: &Ledger, candidate: Candidate<B>) -> Result<Admission, Refusal> {
         let Candidate { key, weight, delay, ttl, group, fingerprint, redriven, body } = candidate;
         let (waiting, pending, time) =

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{Image, Ledger};
+use super::{Image, Ledger, footprint};
 use crate::{Millis, Receipt, Seen, Seq, table::trim};
 
 /// How long a silent producer is remembered. Clients stop resending long before.
@@ -21,12 +21,20 @@ pub struct Producer {
     pub receipts: Vec<Receipt>,
 }
 
+impl Producer {
+    fn footprint(&self) -> u64 {
+        footprint::of_producer(&self.receipts)
+    }
+}
+
 /// The indexes into an image's `producers` and `seen`.
 #[derive(Debug, Default)]
 pub(super) struct Dedup {
     producers: HashMap<u64, u64>,
     last_place: u64,
     seen: HashMap<[u8; 16], Seq>,
+    /// The producers' part of the footprint.
+    pub(super) producer_bytes: u64,
 }
 
 impl Dedup {
@@ -35,6 +43,7 @@ impl Dedup {
             producers: image.producers.iter().map(|(place, one)| (one.id, place)).collect(),
             last_place: image.producers.iter().last().map_or(0, |(place, _)| place),
             seen: image.seen.iter().map(|(seq, seen)| (seen.fingerprint, seq)).collect(),
+            producer_bytes: image.producers.iter().map(|(_, one)| one.footprint()).sum(),
         }
     }
 
@@ -42,10 +51,13 @@ impl Dedup {
         self.last_place += 1;
         let known = self.producers.insert(id, self.last_place);
         let known = known.and_then(|place| image.producers.remove(place));
+        self.producer_bytes -= known.as_ref().map_or(0, Producer::footprint);
         let mut receipts = known.map_or_else(|| Vec::with_capacity(1), |known| known.receipts);
         receipts.retain(|receipt| receipt.number >= oldest);
         receipts.push(new);
-        image.producers.insert(self.last_place, Producer { id, heard_at: image.time, receipts });
+        let producer = Producer { id, heard_at: image.time, receipts };
+        self.producer_bytes += producer.footprint();
+        image.producers.insert(self.last_place, producer);
     }
 
     pub(super) fn note_seen(&mut self, image: &mut Image, seq: Seq, seen: Seen) {
@@ -62,6 +74,7 @@ impl Dedup {
             let old = |(_, one): &(u64, &Producer)| one.heard_at + PRODUCER_MEMORY <= time;
             let Some((place, producer)) = image.producers.first().filter(old) else { break };
             self.producers.remove(&producer.id);
+            self.producer_bytes -= producer.footprint();
             image.producers.remove(place);
         }
         for _ in 0..SLICE + commands {

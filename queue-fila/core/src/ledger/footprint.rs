@@ -1,7 +1,7 @@
 //! About the most memory that a ledger and its leader take.
 
 use super::Ledger;
-use crate::{Key, Message};
+use crate::{Key, Message, Receipt};
 
 /// A message, once it has been retried or has died. A plain one that waits takes a third of this.
 const MESSAGE: u64 = 240;
@@ -11,7 +11,10 @@ const GROUP: u64 = 160;
 const KEY: u64 = 800;
 const LEASE: u64 = 320;
 const IDEMPOTENCY_KEY: u64 = 112;
-const PRODUCER: u64 = 256;
+const PRODUCER: u64 = 160;
+/// An answer that a producer may ask for again, and each message in it that was not added.
+const RECEIPT: u64 = 96;
+const EXCEPTION: u64 = 48;
 /// A key's weight, with a name of some length.
 const WEIGHT: u64 = 160;
 
@@ -24,7 +27,7 @@ impl Ledger {
             + self.key_counts.iter().map(|keys| keys.footprint()).sum::<u64>()
             + image.leases.len() as u64 * LEASE
             + image.seen.len() * IDEMPOTENCY_KEY
-            + image.producers.len() * PRODUCER
+            + self.dedup.producer_bytes
             + image.weights.len() as u64 * WEIGHT
     }
 
@@ -41,6 +44,11 @@ pub(super) fn of_message(message: &Message) -> u64 {
             let texts = cause.into_iter().chain(extra.last_error.as_deref());
             extra.group.map_or(0, |_| GROUP) + texts.map(|text| text.len() as u64).sum::<u64>()
         })
+}
+
+pub(super) fn of_producer(receipts: &[Receipt]) -> u64 {
+    let of_receipt = |receipt: &Receipt| RECEIPT + receipt.exceptions.len() as u64 * EXCEPTION;
+    PRODUCER + receipts.iter().map(of_receipt).sum::<u64>()
 }
 
 pub(super) fn of_key(key: &Key) -> u64 {

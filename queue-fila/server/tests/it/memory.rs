@@ -37,7 +37,13 @@ async fn a_full_node_refuses_the_large_queue_serves_the_rest_and_starts_again() 
     client.enqueue("small", "served").await.unwrap();
     let refusal = client.admin().create_queue("third", QueueSettings::new()).await.unwrap_err();
     assert!(refusal.to_string().contains("memory"), "{refusal}");
-    let used = broker.metric("fila_index_used_bytes");
+    // A refusal is remembered like any answer, so new producers could add to it without end.
+    let refused_afresh = async || {
+        assert_eq!(fill(&connect(broker.addr(), PATIENCE).await, "large").await, 0);
+        broker.metric("fila_index_used_bytes")
+    };
+    let used = refused_afresh().await;
+    assert_eq!(refused_afresh().await, used);
 
     broker.restart();
     assert_eq!((broker.get("/ready").0, broker.metric("fila_index_used_bytes")), (200, used));

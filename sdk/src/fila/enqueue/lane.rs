@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use felix_fila_admission::Permit;
 use felix_fila_wire::fila::limits::{BATCH, PRODUCER_WINDOW};
 use felix_fila_wire::fila::{
-    Accepted, Enqueue, NewMessage, Request, Response, Sequence, WireError,
+    Accepted, Code, Enqueue, NewMessage, Request, Response, Sequence, WireError,
 };
 
 use crate::fila::error::CallError;
@@ -127,6 +127,13 @@ impl Lane {
             Response::Error(fault) if is_transient(&fault) => {
                 self.batches[at].in_flight.pause(fault, outbox);
                 return self.rewind();
+            }
+            // The broker keeps no note of these, so an earlier send may yet arrive and be taken.
+            Response::Error(fault)
+                if matches!(fault.code, Code::BACKLOG_FULL | Code::LIMIT)
+                    && self.batches[at].in_flight.is_doubtful() =>
+            {
+                Err(CallError::Unknown(fault.message))
             }
             other => Err(CallError::of(other)),
         };
