@@ -12,7 +12,8 @@ use crate::cargo::build_brokers;
 
 const DASHBOARD: &str = "../../queue-fila/server/src/http/dashboard";
 
-/// Installs the clients, lints the Python and the dashboard, and runs pytest with `args`.
+/// Installs the clients, lints the Python and the dashboard, and runs pytest with `args`. Without
+/// any, the SQS tests are then run again with older clients.
 pub(crate) fn test(args: &[OsString]) -> Result<()> {
     let binaries = build_brokers([])?;
     let suite = Path::new(env!("CARGO_MANIFEST_DIR")).join("interop");
@@ -29,7 +30,14 @@ pub(crate) fn test(args: &[OsString]) -> Result<()> {
     for check in ["deno fmt --check", "deno lint", "deno check assets/main.js"] {
         run(tool(check).current_dir(suite.join(DASHBOARD)).env("DENO_NO_UPDATE_CHECK", "1"))?;
     }
-    run(tool("pytest").args(args).env("INTEROP_BIN", binaries))
+    run(tool("pytest").args(args).env("INTEROP_BIN", &binaries))?;
+    if !args.is_empty() {
+        return Ok(());
+    }
+    let older = tempfile::tempdir()?;
+    let install = "pip install --quiet --no-deps --requirement requirements-query.txt --target";
+    run(tool(install).arg(older.path()))?;
+    run(tool("pytest sqs").env("INTEROP_BIN", binaries).env("PYTHONPATH", older.path()))
 }
 
 /// Makes a virtual environment in `cache`, unless it has one with the same requirements, and gives

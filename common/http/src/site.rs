@@ -26,10 +26,13 @@ const METRICS: &str = "/metrics";
 /// The memory for the answers of a site that has only probes.
 const PROBE_BYTES: usize = 8 << 20;
 
+type Selector = fn(&Request) -> bool;
+
 /// What a listener serves. A bare [`Router`] is a site of probes alone.
 pub struct Site {
     probes: Router,
     api: Option<(Router, Browsers)>,
+    diverted: Option<(Selector, Router)>,
     tls: Option<TlsAcceptor>,
     places: Arc<Semaphore>,
     loopback_only: Option<LoopbackOnly>,
@@ -57,6 +60,7 @@ impl From<Router> for Site {
         Self {
             probes,
             api: None,
+            diverted: None,
             tls: None,
             places: Arc::new(Semaphore::new(0)),
             loopback_only: None,
@@ -90,6 +94,12 @@ impl Site {
     #[must_use]
     pub fn loopback_only(self, rule: Option<LoopbackOnly>) -> Self {
         Self { loopback_only: rule, ..self }
+    }
+
+    /// Gives the requests that `selects` picks to `routes`, for an API that no path identifies.
+    #[must_use]
+    pub fn divert(self, selects: Selector, routes: Router) -> Self {
+        Self { diverted: Some((selects, routes)), ..self }
     }
 
     /// Has `refuse` word what is refused before any route, for an API whose clients cannot all read
@@ -141,6 +151,8 @@ impl Site {
                 return (self.refuse)(&request, refusal);
             }
         };
+        let diverted = self.diverted.as_ref().filter(|(selects, _)| selects(&request));
+        let routes = diverted.map_or(routes, |(_, routes)| routes);
         let mut response = match pass.preflight(&request) {
             Some(response) => response,
             None => call(if is_scrape { &self.probes } else { routes }, request, peer).await,

@@ -18,6 +18,8 @@ pub enum Encoding {
     Raw,
     /// As the inside of a JSON string. It must be UTF-8.
     Json,
+    /// As the text of an XML element. It must have only characters that XML allows.
+    Xml,
     /// In base64, with padding.
     Base64,
 }
@@ -101,6 +103,14 @@ impl Encoding {
         match self {
             Self::Raw => out.extend_from_slice(bytes),
             Self::Base64 => out.extend_from_slice(BASE64_STANDARD.encode(bytes).as_bytes()),
+            // A parser would turn a bare carriage return into a line feed.
+            Self::Xml => bytes.iter().for_each(|byte| match byte {
+                b'&' => out.extend_from_slice(b"&amp;"),
+                b'<' => out.extend_from_slice(b"&lt;"),
+                b'>' => out.extend_from_slice(b"&gt;"),
+                b'\r' => out.extend_from_slice(b"&#xD;"),
+                _ => out.push(*byte),
+            }),
             Self::Json => {
                 let mut writer = serde_json::Serializer::with_formatter(out, Unquoted);
                 String::from_utf8_lossy(bytes).serialize(&mut writer).expect("memory takes it all");

@@ -15,8 +15,10 @@ pub(crate) const DRAIN: Duration = Duration::from_secs(5);
 pub(crate) const SQS_BODY_BYTES: usize = (6 << 20) + (64 << 10);
 /// The most bytes of a `ReceiveMessage`, which are held while it waits. More is refused.
 pub(crate) const SQS_RECEIVE_BYTES: usize = 64 << 10;
-/// The most values in the JSON of an SQS request. One with more is refused.
+/// The most values in the JSON of an SQS request, or parts of all names in its form. More is refused.
 pub(crate) const SQS_VALUES: usize = 4096;
+/// The most parts, between periods, of one name in an SQS form. More is refused.
+pub(crate) const SQS_NAME_PARTS: usize = 8;
 /// One poll may be waiting for each this many bytes of the memory limit.
 pub(crate) const POLL_SHARE: u64 = 1 << 20;
 /// The bytes of answers kept for SQS clients that repeat a receive. Past it the oldest are forgotten.

@@ -19,6 +19,8 @@ from support.broker import Fila
 from support.wait import wait_for
 
 EVERYTHING = ("admin:*", "produce:*", "consume:*")
+SPEAKS_QUERY = boto3.__version__.startswith("1.28.")
+SYSTEM_NAMES = "AttributeNames" if SPEAKS_QUERY else "MessageSystemAttributeNames"
 
 
 @dataclass(frozen=True)
@@ -123,10 +125,10 @@ class Queue:
         for start in range(0, count, 10):
             numbers = map(str, range(start, min(start + 10, count)))
             entries = [{"Id": n, "MessageBody": n, **parameters} for n in numbers]
-            assert not self.call("send_message_batch", Entries=entries)["Failed"]
+            assert not self.call("send_message_batch", Entries=entries).get("Failed")
 
     def receive(self, most: int = 10, **parameters: Any) -> list[Any]:
-        everything = {"MessageSystemAttributeNames": ["All"], "MessageAttributeNames": ["All"]}
+        everything = {SYSTEM_NAMES: ["All"], "MessageAttributeNames": ["All"]}
         answer = self.call("receive_message", MaxNumberOfMessages=most, **everything | parameters)
         return list(answer.get("Messages", []))
 
@@ -146,7 +148,7 @@ class Queue:
         while messages := self.receive():
             found += bodies(messages)
             entries = entries_for(messages)
-            assert not self.call("delete_message_batch", Entries=entries)["Failed"]
+            assert not self.call("delete_message_batch", Entries=entries).get("Failed")
         return found
 
 

@@ -7,7 +7,7 @@ import botocore.auth
 import httpx
 import pytest
 
-from sqs.clients import Key, Queue, connect, master_key, mint, refused
+from sqs.clients import SPEAKS_QUERY, Key, Queue, connect, master_key, mint, refused
 from support.wait import wait_for
 
 
@@ -42,8 +42,14 @@ def test_only_a_request_signed_by_an_sqs_key_gets_in(fila):
 )
 def test_a_signature_is_good_for_fifteen_minutes(fila, monkeypatch, minutes, saying):
     sqs = connect(fila)
-    then = botocore.auth.get_current_datetime() + datetime.timedelta(minutes=minutes)
-    monkeypatch.setattr(botocore.auth, "get_current_datetime", lambda: then)
+    then = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=minutes)
+    prepare = botocore.auth.SigV4Auth._modify_request_before_signing
+
+    def prepare_at_that_time(signer, request):
+        request.context["timestamp"] = then.strftime("%Y%m%dT%H%M%SZ")
+        prepare(signer, request)
+
+    monkeypatch.setattr(botocore.auth.SigV4Auth, prepare.__name__, prepare_at_that_time)
     if saying:
         with refused(sqs, "SignatureDoesNotMatch", saying):
             sqs.list_queues()
@@ -55,12 +61,13 @@ def test_a_request_that_is_changed_after_signing_is_refused(fila, admin):
     queue = Queue(admin)
 
     def other_body(request, **_):
-        request.body = request.body.replace(b"All", b"Any")
+        request.body = request.body[::-1]
 
     def other_operation(request, **_):
         request.headers["X-Amz-Target"] = "AmazonSQS.DeleteQueue"
 
-    for change in (other_body, other_operation):
+    # A Query request has no target to change. `test_query.py` adds one.
+    for change in (other_body, other_operation)[: 1 if SPEAKS_QUERY else 2]:
         sqs = connect(fila)
         sqs.meta.events.register("before-send", change)
         with refused(sqs, "SignatureDoesNotMatch"):
@@ -153,19 +160,26 @@ def test_keys_depend_on_the_master_key_which_is_never_stored(launch):
         mint(fila)
 
 
-def test_what_is_not_the_json_protocol_is_told_so(launch):
+def test_encryption_is_accepted_once_the_disk_is_declared_encrypted(launch):
+    fila = launch.fila(master_key(launch.dir) | {"storage.encrypted": "true"}, auth=True)
+    queue = Queue(connect(fila), KmsMasterKeyId="alias/jobs")
+    fila.restart()
+    found = queue.attributes()
+    assert (found["KmsMasterKeyId"], found["KmsDataKeyReusePeriodSeconds"]) == ("alias/jobs", "300")
+
+
+def test_what_is_malformed_is_told_so(launch):
     with httpx.Client(base_url=launch.fila().url, trust_env=False) as http:
-        form = http.post("/", data={"Action": "ListQueues"})
+        form = http.post("/", data={"Version": "2012-11-05"})
         assert (form.status_code, form.headers["content-type"]) == (400, "text/xml")
-        assert "UnsupportedOperation" in form.text
+        assert "MissingAction" in form.text
         for operation, body, error in [
             ("Unheard", "{}", "InvalidAction"),
             ("ListQueues", "[", "SerializationException"),
-            ("ListQueues", '{"MaxResults": "1"}', "InvalidParameterValue"),
-            ("ListQueues", '{"Later": 1}', "UnsupportedOperation"),
+            ("ListQueues", '{"MaxResults": "one"}', "InvalidParameterValue"),
             ("SendMessage", "{}", "MissingParameter"),
         ]:
             target = {"X-Amz-Target": f"AmazonSQS.{operation}"}
-            answer = http.post("/000000000000/any", headers=target, content=body)
+            answer = http.post("/", headers=target, content=body)
             assert json.loads(answer.text)["__type"] == f"com.amazonaws.sqs#{error}"
             assert answer.status_code == 400 and answer.headers["x-amzn-requestid"]

@@ -13,7 +13,9 @@ from support.wait import wait_for
 
 
 @pytest.mark.parametrize("queue_name", ["celery", "celery-jobs.fifo"])
-def test_a_worker_runs_tasks_retries_and_countdowns(nodes, tmp_path, queue_name):
+def test_a_worker_runs_tasks_retries_and_countdowns(nodes, tmp_path, monkeypatch, queue_name):
+    # An older kombu shares the queues that it knows among all brokers.
+    monkeypatch.setattr("kombu.transport.SQS.Channel._queue_cache", {}, raising=False)
     key = mint(nodes[0], "admin:celery*", "produce:celery*", "consume:celery*")
     near, far = (
         node.url.replace("http://", f"sqs://{key.id}:{key.secret}@")

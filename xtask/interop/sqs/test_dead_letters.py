@@ -62,7 +62,7 @@ def test_a_message_moves_after_its_last_receive_and_keeps_its_identity(dead):
     assert url.endswith(source.name)
     source.set(RedrivePolicy="")
     assert "RedrivePolicy" not in source.attributes()
-    assert dead.call("list_dead_letter_source_queues")["queueUrls"] == []
+    assert not dead.call("list_dead_letter_source_queues").get("queueUrls")
 
 
 def test_a_fifo_group_dies_and_returns_in_order(sqs, fifo):
@@ -78,7 +78,7 @@ def test_a_fifo_group_dies_and_returns_in_order(sqs, fifo):
 def test_bad_policies(sqs, dead, fifo, queue):
     missing = json.dumps({"deadLetterTargetArn": dead.arn + "x", "maxReceiveCount": 1})
     for policy in (missing, fifo.as_dead_letter_queue(1), dead.as_dead_letter_queue(1001)):
-        with refused(sqs, "InvalidAttributeValue"):
+        with refused(sqs, "InvalidParameterValue"):
             queue.set(RedrivePolicy=policy)
     with refused(sqs, "InvalidParameterValue", "itself"):
         queue.set(RedrivePolicy=queue.as_dead_letter_queue(1))

@@ -96,7 +96,8 @@ def test_a_poll_and_a_handle_on_another_node_outlive_the_leader(launch):
     held = queue.next()
     with ThreadPoolExecutor() as pool:
         poll = pool.submit(connect(far).receive_message, QueueUrl=queue.url, WaitTimeSeconds=20)
-        wait_for_pollers(near, queue, 1)
+        # Whoever holds a message counts too.
+        wait_for_pollers(near, queue, 2)
         leader.kill()
         queue.show_in(held, 3600)
         queue.send("new")

@@ -2,7 +2,7 @@ import hashlib
 import time
 import uuid
 
-from sqs.clients import Queue, attributes_md5, bodies, entries_for, refused
+from sqs.clients import SYSTEM_NAMES, Queue, attributes_md5, bodies, entries_for, refused
 
 MIB = 1 << 20
 ATTRIBUTES = {
@@ -51,14 +51,13 @@ def test_only_the_attributes_asked_for_come_back(queue):
     queue.send("x", MessageAttributes=ATTRIBUTES)
     got = queue.next(
         MessageAttributeNames=["shop.*"],
-        MessageSystemAttributeNames=[],
-        AttributeNames=["SentTimestamp"],
+        **{SYSTEM_NAMES: []} | {"AttributeNames": ["SentTimestamp"]},
         VisibilityTimeout=0,
     )
     shop = {name: one for name, one in ATTRIBUTES.items() if name != "Count"}
     assert (got["MessageAttributes"], got["MD5OfMessageAttributes"]) == (shop, attributes_md5(shop))
     assert list(got["Attributes"]) == ["SentTimestamp"]
-    bare = queue.next(MessageAttributeNames=[], MessageSystemAttributeNames=[])
+    bare = queue.next(MessageAttributeNames=[], **{SYSTEM_NAMES: []})
     assert set(bare) == {"MessageId", "ReceiptHandle", "MD5OfBody", "Body"}
 
 
@@ -94,12 +93,11 @@ def test_bad_receives(sqs, queue):
         {"MaxNumberOfMessages": 11},
         {"WaitTimeSeconds": 21},
         {"VisibilityTimeout": 43201},
-        {"ReceiveRequestAttemptId": "only-fifo"},
     ]:
         with refused(sqs, "InvalidParameterValue"):
             queue.call("receive_message", **bad)
     with refused(sqs, "InvalidAttributeName"):
-        queue.receive(MessageSystemAttributeNames=["Unheard"])
+        queue.receive(AttributeNames=["Unheard"])
 
 
 def test_size_counts_the_body_and_the_attributes(sqs, queue):
@@ -184,9 +182,9 @@ def test_retention_deletes_what_is_already_there(broker, queue):
 
 def test_each_entry_of_a_batch_has_its_own_outcome(queue):
     def outcomes(answer):
-        assert all(entry["SenderFault"] for entry in answer["Failed"])
-        failed = {entry["Id"]: entry["Code"] for entry in answer["Failed"]}
-        return [entry["Id"] for entry in answer["Successful"]], failed
+        assert all(entry["SenderFault"] for entry in answer.get("Failed", []))
+        failed = {entry["Id"]: entry["Code"] for entry in answer.get("Failed", [])}
+        return [entry["Id"] for entry in answer.get("Successful", [])], failed
 
     entries = [
         {"Id": "a", "MessageBody": "a"},

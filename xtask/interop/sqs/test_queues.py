@@ -75,30 +75,55 @@ def test_bad_attributes_change_nothing(sqs, queue):
         ("MaximumMessageSize", 1023, "InvalidAttributeValue"),
         ("ReceiveMessageWaitTimeSeconds", "soon", "InvalidAttributeValue"),
         ("FifoQueue", "true", "InvalidAttributeValue"),
-        ("RedrivePolicy", "{", "InvalidAttributeValue"),
+        ("RedrivePolicy", "{", "InvalidParameterValue"),
         ("RedriveAllowPolicy", '{"redrivePermission":"byQueue"}', "InvalidAttributeValue"),
         ("ContentBasedDeduplication", "true", "InvalidAttributeName"),
         ("QueueArn", "x", "InvalidAttributeName"),
         ("Unheard", "x", "InvalidAttributeName"),
-        ("Policy", json.dumps({"Statement": []}), "UnsupportedOperation"),
-        ("KmsMasterKeyId", "alias/aws/sqs", "UnsupportedOperation"),
-        ("KmsDataKeyReusePeriodSeconds", 300, "UnsupportedOperation"),
-        ("SqsManagedSseEnabled", "true", "UnsupportedOperation"),
+        ("Policy", "[]", "InvalidAttributeValue"),
+        ("KmsDataKeyReusePeriodSeconds", 59, "InvalidAttributeValue"),
     ]:
         with refused(sqs, error):
             queue.set(DelaySeconds=1, **{name: value})
     assert queue.attributes() == before
-    with refused(sqs, "UnsupportedOperation"):
-        Queue(sqs, KmsMasterKeyId="alias/aws/sqs")
     with refused(sqs, "InvalidAttributeName"):
         queue.call("get_queue_attributes", AttributeNames=["Unheard"])
 
 
-def test_permissions_are_refused(sqs, queue):
-    with refused(sqs, "UnsupportedOperation", "fila auth grant"):
-        queue.call("add_permission", Label="l", AWSAccountIds=["1"], Actions=["SendMessage"])
-    with refused(sqs, "UnsupportedOperation"):
-        queue.call("remove_permission", Label="l")
+def test_permissions_are_statements_of_the_policy(sqs, queue):
+    grant = {"Label": "l", "AWSAccountIds": ["1"], "Actions": ["SendMessage", "PurgeQueue"]}
+    queue.call("add_permission", **grant)
+    [statement] = json.loads(queue.attributes()["Policy"])["Statement"]
+    assert statement["Action"] == ["SQS:SendMessage", "SQS:PurgeQueue"]
+    with refused(sqs, "InvalidParameterValue"):
+        queue.call("add_permission", **grant)
+    queue.call("remove_permission", Label="l")
+    assert "Policy" not in queue.attributes()
+
+
+def test_arns_read_back_with_their_account(sqs, queue):
+    dead = Queue(sqs).arn.replace("000000000000", "123456789012")
+    policies = {
+        "RedrivePolicy": {"deadLetterTargetArn": dead, "maxReceiveCount": 7},
+        "RedriveAllowPolicy": {"redrivePermission": "byQueue", "sourceQueueArns": [dead]},
+    }
+    queue.set(**{name: json.dumps(policy) for name, policy in policies.items()})
+    assert {name: json.loads(queue.attributes()[name]) for name in policies} == policies
+
+
+def test_with_auth_on_no_protection_is_claimed_that_is_not_given(sqs, broker, queue):
+    denial = '{"Statement":{"Effect":"Deny"}}'
+    for name, value in {
+        "Policy": denial,
+        "KmsMasterKeyId": "k",
+        "SqsManagedSseEnabled": "true",
+    }.items():
+        if broker.api_key:
+            with refused(sqs, "UnsupportedOperation"):
+                queue.set(**{name: value})
+        else:
+            queue.set(**{name: value})
+        assert (queue.attributes().get(name) == value) == (not broker.api_key)
 
 
 def test_listing_goes_by_prefix_in_pages(sqs):

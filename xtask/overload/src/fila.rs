@@ -22,6 +22,9 @@ use crate::http::{ask, cut_short, many_streams, request, tiny_objects};
 use crate::probe::{payload, repeat};
 
 const ENQUEUE: &str = "POST /v1/queues/large/messages";
+/// One step in this many leaves a message behind. A queue of 4,800 would count as large, and be
+/// refused like the one that fills memory.
+const KEPT_EVERY: u64 = 10;
 
 pub(crate) async fn check(tag: &str, duration: Duration) -> Result<()> {
     let listeners = ["FILA_SERVER_LISTEN_ADDR=0.0.0.0:5555"];
@@ -64,7 +67,9 @@ pub(crate) async fn check(tag: &str, duration: Duration) -> Result<()> {
 async fn behave(client: &Client, http: SocketAddr, duration: Duration) -> Result<u64> {
     let mut consumer = client.consume("sdk").await?;
     let sdk = repeat("SDK enqueue, delivery and ack", duration, async |number| {
-        client.enqueue("kept", number.to_string()).await?;
+        if number.is_multiple_of(KEPT_EVERY) {
+            client.enqueue("kept", number.to_string()).await?;
+        }
         client.enqueue("sdk", payload(number)).await?;
         let delivery = consumer.next().await.context("the consumer has ended")??;
         ensure!(delivery.payload() == payload(number).as_bytes(), "another message came");
@@ -90,7 +95,7 @@ async fn behave(client: &Client, http: SocketAddr, duration: Duration) -> Result
         call(&sqs("DeleteMessage"), handle).await.map(drop)
     });
     let ready = repeat("/ready", duration, async |_| ask(http, "GET /ready", "").await.map(drop));
-    Ok(tokio::try_join!(sdk, json, sqs, ready)?.0)
+    Ok(tokio::try_join!(sdk, json, sqs, ready)?.0.div_ceil(KEPT_EVERY))
 }
 
 fn sqs(operation: &str) -> String {

@@ -88,11 +88,12 @@ impl Client {
     /// Makes a queue with the name, settings and tags of `draft`.
     pub async fn create_queue(&self, draft: Definition) -> Result<(), WireError> {
         self.to_the_end(move |Self { caller, admin, .. }| {
-            let draft = draft.clone();
+            let mut draft = draft.clone();
             async move {
                 let operation = Operation::changing("create_queue", &draft.name);
                 operation.check(&caller)?;
                 Operation::check_targets(&caller, &Definition::default(), &draft)?;
+                draft.sqs.fit_level(admin.definitions.meta.level())?;
                 let audit = operation.audit(&caller);
                 admin.create_queue(draft).await.inspect(|()| audit())
             }
@@ -114,13 +115,14 @@ impl Client {
             async move {
                 let operation = Operation::changing(operation, &name);
                 operation.check(&caller)?;
-                let mut outcome = None;
+                let (mut outcome, level) = (None, admin.definitions.meta.level());
                 admin
                     .definitions
                     .edit(&name, None, |definition, side| {
                         let mut new = definition.clone();
                         if outcome.insert(edit(&mut new, side)).is_ok() {
                             Operation::check_targets(&caller, definition, &new)?;
+                            new.sqs.fit_level(level)?;
                             *definition = new;
                         }
                         Ok(())

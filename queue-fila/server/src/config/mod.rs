@@ -123,6 +123,9 @@ settings! {
         cache_size: Size = "64MiB", max = "64GiB";
         /// The size of one log file. Disk space is taken and freed in these steps.
         segment_size: Size = "16MiB", min = "64KiB", max = "1GiB";
+        /// Says that the disk is encrypted, which Fila does not do itself. With auth on, only then are
+        /// SQS's encryption attributes accepted.
+        encrypted: bool = false;
     }
 }
 

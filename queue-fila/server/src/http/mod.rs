@@ -26,13 +26,17 @@ pub(crate) fn site(
     metrics: &Metrics,
 ) -> Result<Site, felix_fila_tls::Error> {
     let probes = health_checks(readiness.clone()).merge(metrics::routes(config, current, metrics));
-    let site = Site::new(probes, api(config, tls, memory, current))?;
+    let protection = sqs::Protection {
+        has_auth: config.auth.enabled,
+        is_disk_encrypted: config.storage.encrypted,
+    };
+    let site = Site::new(probes, api(config, tls, memory, current))?
+        .divert(sqs::is_sqs, tracked(sqs::routes(protection), current));
     Ok(site.loopback_only(config.http_loopback_only()).refuse_with(sqs::refuse))
 }
 
 fn api(config: &Config, tls: Option<ServerTls>, memory: Memory, current: &Current) -> Api {
     let routes = Router::new()
-        .merge(sqs::routes())
         .merge(control_plane::routes())
         .merge(api::routes())
         .merge(dashboard::routes());
@@ -46,12 +50,15 @@ fn api(config: &Config, tls: Option<ServerTls>, memory: Memory, current: &Curren
         is_signed: sqs::is_signed,
     };
     Api {
-        routes: routes
-            .layer(from_fn_with_state(current.clone(), Current::track))
-            .with_state(current.clone()),
+        routes: tracked(routes, current),
         tls,
         browsers,
         max_connections: config.http.max_connections,
         memory,
     }
+}
+
+/// Has a stopping node wait for the requests of `routes`.
+fn tracked(routes: Router<Current>, current: &Current) -> Router {
+    routes.layer(from_fn_with_state(current.clone(), Current::track)).with_state(current.clone())
 }

@@ -11,7 +11,7 @@ use super::error::{Kind, Result};
 /// The one account that every queue belongs to.
 pub(super) const ACCOUNT: &str = "000000000000";
 
-/// How queues are named to one caller: by the host that it called, and the region that it signed for.
+/// How queues are named to one caller: by the endpoint that it called, and the region that it signed for.
 #[derive(Debug, Clone)]
 pub(super) struct Addresses {
     endpoint: String,
@@ -26,7 +26,8 @@ impl Addresses {
         let host = header(HOST.as_str()).filter(|host| host.len() < 300).unwrap_or("localhost");
         let is_region = |region: &&str| region.len() < 64 && !region.contains(':');
         let region = region.filter(is_region).unwrap_or("us-east-1").to_owned();
-        Self { endpoint: format!("{scheme}://{host}"), region }
+        let prefix = Some(split_path(head.uri.path()).0).filter(|prefix| prefix.len() < 300);
+        Self { endpoint: format!("{scheme}://{host}{}", prefix.unwrap_or_default()), region }
     }
 
     pub(super) fn url(&self, queue: &str) -> String {
@@ -35,6 +36,16 @@ impl Addresses {
 
     pub(super) fn arn(&self, queue: &str) -> String {
         format!("arn:aws:sqs:{}:{ACCOUNT}:{queue}", self.region)
+    }
+}
+
+/// The endpoint's own part of a request's path, and the queue if it ends in `/ACCOUNT/QUEUE`.
+pub(super) fn split_path(path: &str) -> (&str, Option<&str>) {
+    let path = path.trim_end_matches('/');
+    let is_account = |text: &str| text.len() == 12 && text.bytes().all(|it| it.is_ascii_digit());
+    match path.rsplitn(3, '/').collect::<Vec<_>>()[..] {
+        [queue, account, prefix] if is_account(account) => (prefix, Some(queue)),
+        _ => (path, None),
     }
 }
 
@@ -47,7 +58,9 @@ pub(super) fn name_in_url(url: &str) -> Result<String> {
 
 pub(super) fn name_in_arn(arn: &str) -> std::result::Result<String, String> {
     match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
-        ["arn", _, "sqs", _, _, name] => check_queue(name).map(|()| name.to_owned()),
+        ["arn", _, "sqs", _, _, name] if arn.len() <= 512 => {
+            check_queue(name).map(|()| name.to_owned())
+        }
         _ => Err(format!("{arn:?} is not the ARN of a queue")),
     }
 }

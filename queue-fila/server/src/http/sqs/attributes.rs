@@ -11,8 +11,9 @@ use fila_core::Side;
 
 use super::{
     address::Addresses,
-    error::{Kind, Result, no_policies},
+    error::{Kind, Result, invalid},
     policies::{self, Redrive},
+    protection::{self, KEY, KEY_REUSE, MANAGED, POLICY},
 };
 
 pub(super) const DELAY: RangeInclusive<u32> = 0..=900;
@@ -102,9 +103,6 @@ fn set(queue: &mut Definition, name: &str, value: &str) -> Result<()> {
         [false, false] => Err(bad(format!("it must be {no} or {yes}"))),
         [_, chosen] => Ok(chosen),
     };
-    let no_encryption = || {
-        Err(Kind::UnsupportedOperation.because(format!("{name}: Fila does not encrypt at rest")))
-    };
     let is_fifo = is_fifo(queue);
     let Definition { settings, sqs, .. } = queue;
     match name {
@@ -115,8 +113,10 @@ fn set(queue: &mut Definition, name: &str, value: &str) -> Result<()> {
         }
         "ReceiveMessageWaitTimeSeconds" => sqs.wait_s = number(WAIT)?,
         "VisibilityTimeout" => settings.visibility_timeout_ms = Some(lease_ms(number(VISIBILITY)?)),
-        "RedrivePolicy" => Redrive::parse(value).map_err(bad)?.apply(queue),
-        "RedriveAllowPolicy" => sqs.allowed_sources = policies::parse_allow(value).map_err(bad)?,
+        "RedrivePolicy" => {
+            Redrive::parse(value).map_err(|why| invalid(format!("{name}: {why}")))?.apply(queue)
+        }
+        "RedriveAllowPolicy" => policies::allow(sqs, value).map_err(bad)?,
         "FifoQueue" if choice(FLAG)? == is_fifo => {}
         "FifoQueue" => {
             return Err(bad("it goes with a name that ends in .fifo, and is fixed".into()));
@@ -124,12 +124,19 @@ fn set(queue: &mut Definition, name: &str, value: &str) -> Result<()> {
         "ContentBasedDeduplication" if is_fifo => sqs.content_deduplication = choice(FLAG)?,
         "DeduplicationScope" if is_fifo => sqs.deduplication_by_group = choice(SCOPE)?,
         "FifoThroughputLimit" if is_fifo => sqs.throughput_by_group = choice(THROUGHPUT)?,
-        "Policy" | "KmsMasterKeyId" if value.is_empty() => {}
-        "Policy" => return Err(no_policies()),
-        "SqsManagedSseEnabled" if !choice(FLAG)? => {}
-        "SqsManagedSseEnabled" | "KmsMasterKeyId" | "KmsDataKeyReusePeriodSeconds" => {
-            return no_encryption();
+        POLICY => protection::set_policy(queue, value)?,
+        MANAGED if choice(FLAG)? => {
+            sqs.keep(MANAGED, "true");
+            sqs.keep(KEY, "");
         }
+        MANAGED => sqs.keep(MANAGED, ""),
+        KEY if value.len() > 2048 => return Err(bad("it may have 2048 bytes".into())),
+        KEY if value.is_empty() => sqs.keep(KEY, ""),
+        KEY => {
+            sqs.keep(KEY, value);
+            sqs.keep(MANAGED, "");
+        }
+        KEY_REUSE => sqs.keep(KEY_REUSE, &number(60..=86_400)?.to_string()),
         _ => {
             let kind = if is_fifo { "a FIFO" } else { "a standard" };
             let why = format!("{kind} queue has no attribute {name:?} to set");
@@ -152,6 +159,7 @@ pub(super) fn show(
     let choice =
         |names: [&str; 2], chosen: bool| is_fifo.then(|| names[usize::from(chosen)].into());
     let count = |of: fn(&QueueSummary) -> u64| counts.map(|counts| of(counts).to_string());
+    let given = |name| sqs.as_given.get(name).cloned();
     let values = [
         ("ApproximateNumberOfMessages", count(|all| all.depth.saturating_sub(all.delayed))),
         ("ApproximateNumberOfMessagesDelayed", count(|all| all.delayed)),
@@ -167,12 +175,12 @@ pub(super) fn show(
         ("MessageRetentionPeriod", seconds(settings.retention_ms)),
         ("QueueArn", Some(addresses.arn(&queue.name_of(side)))),
         ("ReceiveMessageWaitTimeSeconds", Some(sqs.wait_s.to_string())),
-        (
-            "RedriveAllowPolicy",
-            sqs.allowed_sources.as_ref().map(|all| policies::show_allow(all, addresses)),
-        ),
+        ("RedriveAllowPolicy", policies::show_allow(sqs, addresses)),
         ("RedrivePolicy", Redrive::show(queue, &settings, addresses)),
-        ("SqsManagedSseEnabled", Some("false".into())),
+        (POLICY, given(POLICY)),
+        (MANAGED, given(MANAGED).or(Some("false".into()))),
+        (KEY, given(KEY)),
+        (KEY_REUSE, given(KEY).and(given(KEY_REUSE).or(Some("300".into())))),
         ("VisibilityTimeout", seconds(settings.visibility_timeout_ms)),
     ];
     values.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()

@@ -2,15 +2,11 @@
 
 use std::fmt::Display;
 
-use axum::{
-    http::{HeaderName, StatusCode, header::CONTENT_TYPE},
-    response::{IntoResponse, Response},
-};
+use axum::http::StatusCode;
 use felix_fila_http::Refusal;
 use felix_fila_wire::fila::{Code, WireError};
 use serde_json::{Value, json};
 
-pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
 /// No message repeats more of a request than this.
 const MESSAGE_BYTES: usize = 1024;
 
@@ -22,7 +18,7 @@ pub(super) struct Error {
     pub(super) message: String,
 }
 
-/// Declares each kind once: its name, its status, and its code in SQS's older protocol if that is
+/// Declares each kind once: its name, its status, and its code in the Query protocol if that is
 /// another. SDKs pick the exception by the first, and report the last as its code.
 macro_rules! kinds {
     ($($kind:ident $status:literal $($code:literal)?,)*) => {
@@ -32,10 +28,11 @@ macro_rules! kinds {
         }
 
         impl Kind {
-            fn parts(self) -> (&'static str, u16, &'static str) {
-                match self {
+            pub(super) fn parts(self) -> (&'static str, StatusCode, &'static str) {
+                let (name, status, code) = match self {
                     $(Self::$kind => (stringify!($kind), $status, [$($code,)? stringify!($kind)][0]),)*
-                }
+                };
+                (name, StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST), code)
             }
         }
     };
@@ -56,7 +53,9 @@ kinds! {
     InvalidClientTokenId 403,
     InvalidMessageContents 400,
     InvalidParameterValue 400,
+    MalformedQueryString 404,
     MessageNotInflight 400 "AWS.SimpleQueueService.MessageNotInflight",
+    MissingAction 400,
     MissingAuthenticationToken 403,
     MissingParameter 400,
     OverLimit 403,
@@ -84,57 +83,17 @@ pub(super) fn invalid(why: impl Display) -> Error {
     Kind::InvalidParameterValue.because(why)
 }
 
-pub(super) fn no_policies() -> Error {
-    Kind::UnsupportedOperation.because("Fila has no IAM policies; use `fila auth grant`")
-}
-
-/// The refusal of a client that sends forms.
-pub(super) fn query_protocol() -> Error {
-    Kind::UnsupportedOperation.because(
-        "the request has no X-Amz-Target; Fila speaks SQS's JSON protocol, which needs an AWS SDK \
-         from 2024 or later",
-    )
-}
-
 impl Error {
-    /// As a client that sends forms expects it.
-    pub(super) fn into_xml(self) -> Response {
-        let (_, status, code) = self.kind.parts();
-        let message = self.message.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        let body = format!(
-            "<ErrorResponse><Error><Type>Sender</Type><Code>{code}</Code><Message>{message}\
-             </Message></Error></ErrorResponse>"
-        );
-        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
-        (status, [(CONTENT_TYPE, "text/xml")], body).into_response()
-    }
-
     /// As an entry of a batch's `Failed`.
     pub(super) fn into_entry(self, id: String) -> Value {
         let (_, status, code) = self.kind.parts();
-        let is_senders = status < 500 && self.kind != Kind::RequestThrottled;
+        let is_senders = status.is_client_error() && self.kind != Kind::RequestThrottled;
         json!({ "Id": id, "SenderFault": is_senders, "Code": code, "Message": self.message })
     }
 
     /// For the operations that name a missing queue by another error.
     pub(super) fn if_missing(self, kind: Kind) -> Self {
         if self.kind == Kind::QueueDoesNotExist { Self { kind, ..self } } else { self }
-    }
-}
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let (name, status, code) = self.kind.parts();
-        let blame = if status < 500 { "Sender" } else { "Receiver" };
-        let body =
-            json!({ "__type": format!("com.amazonaws.sqs#{name}"), "message": self.message });
-        (
-            StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST),
-            [(CONTENT_TYPE, super::JSON)],
-            [("x-amzn-query-error", format!("{code};{blame}"))],
-            body.to_string(),
-        )
-            .into_response()
     }
 }
 

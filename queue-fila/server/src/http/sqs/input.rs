@@ -1,4 +1,4 @@
-//! A request's parameters. Each is taken out as it is read, so that none goes ignored.
+//! A request's parameters. As on SQS, those that are not read are ignored.
 
 use std::{fmt::Display, ops::RangeInclusive};
 
@@ -45,6 +45,12 @@ impl Input {
                 invalid(format!("{name} is {number}; it must be from {min} to {max}"))
             })
         };
+        // A form has only text.
+        if let Some(value) = self.0.get_mut(name)
+            && let Some(number) = value.as_str().and_then(|text| text.parse::<i64>().ok())
+        {
+            *value = number.into();
+        }
         self.optional(name)?.map(within).transpose()
     }
 
@@ -66,13 +72,17 @@ impl Input {
         address::name_in_url(&self.required::<String>("QueueUrl")?)
     }
 
-    /// Refuses whatever has not been read.
-    pub(super) fn finish(self) -> Result<()> {
-        match self.0.iter().find(|(_, value)| !value.is_null()) {
-            Some((name, _)) => Err(Kind::UnsupportedOperation
-                .because(format!("Fila does not know the parameter {name:?}"))),
-            None => Ok(()),
+    /// Has the queue in a request's path stand in for a `QueueUrl` that is left out.
+    pub(super) fn default_queue(&mut self, name: Option<&str>) {
+        if let Some(name) = name {
+            self.0.entry("QueueUrl").or_insert(name.into());
         }
+    }
+}
+
+impl From<Map<String, Value>> for Input {
+    fn from(parameters: Map<String, Value>) -> Self {
+        Self(parameters)
     }
 }
 

@@ -122,7 +122,6 @@ impl Attribute {
         }
         let data_type: String = input.required("DataType")?;
         let values = (input.optional("StringValue")?, input.optional("BinaryValue")?);
-        input.finish()?;
         match (values, data_type.starts_with("Binary")) {
             ((Some(text), None), false) | ((None, Some(text)), true) => {
                 Self::new(name, data_type, text)
@@ -171,7 +170,11 @@ pub(super) fn md5(bytes: &[u8]) -> String {
 
 /// Whether XML allows every character, which is SQS's rule for a body.
 pub(super) fn is_text(text: &str) -> bool {
-    text.chars().all(|c| matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..))
+    text.chars().all(is_allowed)
+}
+
+pub(super) fn is_allowed(c: char) -> bool {
+    matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..)
 }
 
 fn is_name(name: &str) -> bool {

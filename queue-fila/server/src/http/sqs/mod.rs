@@ -1,50 +1,48 @@
-//! Amazon SQS's JSON protocol. `docs/fila-sqs.md` says how it maps onto queues, and what is refused.
+//! Amazon SQS's API. `docs/fila-sqs.md` says how it maps onto queues, and what is refused.
 
 mod address;
 mod attempts;
 mod attributes;
 mod batch;
 mod error;
+mod form;
 mod input;
 mod message;
 mod moves;
 mod policies;
+mod protection;
+mod protocol;
 mod queues;
 mod receipt;
 mod receive;
 mod send;
 mod signature;
 mod tags;
+mod xml;
 
 use std::sync::Arc;
 
 use axum::{
     Router,
     extract::{Request, State},
-    http::{
-        HeaderValue,
-        header::{AUTHORIZATION, CONTENT_TYPE},
-    },
+    http::{Method, header::AUTHORIZATION},
     response::{IntoResponse, Response},
-    routing::post,
 };
 use felix_fila_http::{Peer, Refusal};
 use fila_broker::{Client, clock::system_time};
 use serde_json::Value;
 
 use self::{
-    address::{ACCOUNT, Addresses},
+    address::Addresses,
     attempts::Attempts,
-    error::{Error, Kind, Result},
+    error::{Kind, Result},
     input::Input,
+    protocol::Protocol,
     signature::Signature,
 };
+pub(super) use self::{protection::Protection, protocol::is_sqs};
 use super::Current;
 use crate::limits;
-
-const JSON: HeaderValue = HeaderValue::from_static("application/x-amz-json-1.0");
-/// The header that names the operation.
-const TARGET: &str = "x-amz-target";
 
 /// What an operation knows of its caller.
 struct Sqs {
@@ -52,23 +50,31 @@ struct Sqs {
     addresses: Addresses,
     /// The id of the caller's key, if auth is on.
     sender: Option<String>,
-    attempts: Arc<Attempts>,
+    /// The request's `X-Amzn-Trace-Id`.
+    trace: Option<String>,
+    shared: Arc<Shared>,
 }
 
-/// Some SDKs post to the endpoint, and some to the queue's URL.
-pub(super) fn routes() -> Router<Current> {
-    let attempts = Arc::new(Attempts::default());
-    let handler = post(move |State(current), peer, request| {
-        respond(current, peer, request, attempts.clone())
-    });
-    Router::new().route(&format!("/{ACCOUNT}/{{queue}}"), handler.clone()).route("/", handler)
+/// What all requests share.
+struct Shared {
+    attempts: Attempts,
+    protection: Protection,
+}
+
+/// Answers whatever [`is_sqs`], at any path.
+pub(super) fn routes(protection: Protection) -> Router<Current> {
+    let shared = Arc::new(Shared { attempts: Attempts::default(), protection });
+    Router::new().fallback(async move |State(current), peer, request: Request| {
+        let protocol = Protocol::of(request.headers());
+        let answer = answer(&current, &peer, &protocol, request, shared).await;
+        answer.unwrap_or_else(|error| protocol.failure(error))
+    })
 }
 
 /// Words what the listener refuses. An AWS SDK shows the message only of an error in its own form.
 pub(super) fn refuse(request: &Request, refusal: Refusal) -> Response {
-    match request.headers().contains_key(TARGET) {
-        true => Error::from(refusal).into_response(),
-        false if is_signed(request) => Error::from(refusal).into_xml(),
+    match is_sqs(request) || is_signed(request) {
+        true => Protocol::of(request.headers()).failure(refusal.into()),
         false => refusal.into_response(),
     }
 }
@@ -80,35 +86,16 @@ pub(super) fn is_signed(request: &Request) -> bool {
         && !request.uri().path().starts_with("/v1/")
 }
 
-async fn respond(
-    current: Current,
-    peer: Peer,
-    request: Request,
-    attempts: Arc<Attempts>,
-) -> Response {
-    let target = request.headers().get(TARGET).and_then(|target| target.to_str().ok());
-    let mut response = match target.map(str::to_owned) {
-        None => error::query_protocol().into_xml(),
-        Some(target) => match answer(&current, &peer, &target, request, attempts).await {
-            Ok(answer) => ([(CONTENT_TYPE, JSON)], answer).into_response(),
-            Err(error) => error.into_response(),
-        },
-    };
-    let id = address::uuid(fastrand::u64(..), fastrand::u64(..));
-    response.headers_mut().extend(id.parse().map(|id| (error::REQUEST_ID, id)));
-    response
-}
-
 async fn answer(
     current: &Current,
     peer: &Peer,
-    target: &str,
+    protocol: &Protocol,
     request: Request,
-    attempts: Arc<Attempts>,
+    shared: Arc<Shared>,
 ) -> Result<Response> {
     let (operations, (head, body)) = (current.operations()?, request.into_parts());
     operations.check_fresh()?;
-    let signature = Signature::parse(&head.headers);
+    let signature = Signature::parse(&head);
     let addresses = Addresses::new(&head, peer, signature.as_ref().ok().map(Signature::region));
     // A stranger's body is not read until it has named a key.
     let (session, proof) = if operations.keyring().is_enabled() {
@@ -117,13 +104,14 @@ async fn answer(
         let signer = operations.keyring().signer(signature.key_id(), master, peer.addr());
         let (secret, session) = signer.map_err(|why| Kind::InvalidClientTokenId.because(why))?;
         (session, Some((signature, secret)))
+    } else if head.method == Method::GET && !head.headers.contains_key(AUTHORIZATION) {
+        return Err(Kind::MissingAuthenticationToken.because(
+            "with auth off, a GET needs an Authorization header, or any link could make it",
+        ));
     } else {
         (peer.authenticate(operations.keyring(), &head.headers)?, None)
     };
-    let operation = target.strip_prefix("AmazonSQS.").unwrap_or_default();
-    let is_receive = operation == "ReceiveMessage";
-    let limit = if is_receive { limits::SQS_RECEIVE_BYTES } else { limits::SQS_BODY_BYTES };
-    let (body, room) = peer.read_body(body, limit).await?;
+    let (body, room) = peer.read_body(body, limits::SQS_BODY_BYTES).await?;
     if let Some((signature, secret)) = &proof {
         signature.verify(secret.expose(), &head, &body, system_time()).inspect_err(|why| {
             let key = Some(session.key_id());
@@ -131,16 +119,22 @@ async fn answer(
         })?;
         peer.admit()?;
     }
-    let input = Input::parse(&body)?;
+    let ((operation, mut input), length) = (protocol.read(&head, &body)?, body.len());
     drop(body);
+    input.default_queue(address::split_path(head.uri.path()).1);
     let sender = proof.map(|_| session.key_id().to_owned());
-    let sqs = Sqs { client: operations.client(session), addresses, sender, attempts };
-    if is_receive {
-        drop(room);
-        let (text, room) = sqs.receive(input, peer).await?;
-        return Ok(peer.send(text, room));
+    let trace = head.headers.get("x-amzn-trace-id").and_then(|it| Some(it.to_str().ok()?.into()));
+    let sqs = Sqs { client: operations.client(session), addresses, sender, trace, shared };
+    if operation != "ReceiveMessage" {
+        return Ok(protocol.answer(&operation, &sqs.run(&operation, input).await?));
     }
-    Ok(sqs.run(operation, input).await?.to_string().into_response())
+    if length > limits::SQS_RECEIVE_BYTES {
+        let most = limits::SQS_RECEIVE_BYTES;
+        return Err(error::invalid(format!("a ReceiveMessage may have {most} bytes")));
+    }
+    drop(room);
+    let (messages, room) = sqs.receive(input, peer, protocol.is_query).await?;
+    Ok(protocol.label(peer.send(protocol.received(&messages), room)))
 }
 
 impl Sqs {
@@ -172,8 +166,9 @@ impl Sqs {
             "StartMessageMoveTask" => self.start_move(input).await,
             "CancelMessageMoveTask" => self.cancel_move(input).await,
             "ListMessageMoveTasks" => self.list_moves(input).await,
-            "AddPermission" | "RemovePermission" => Err(error::no_policies()),
-            _ => Err(Kind::InvalidAction.because("X-Amz-Target names no operation of SQS")),
+            "AddPermission" => self.add_permission(input).await,
+            "RemovePermission" => self.remove_permission(input).await,
+            _ => Err(Kind::InvalidAction.because(format!("SQS has no operation {operation:?}"))),
         }
     }
 }

@@ -44,7 +44,6 @@ impl Sqs {
     pub(super) async fn start_move(&self, mut input: Input) -> Result<Value> {
         let (source, to) = (source(&mut input)?, arn(&mut input, "DestinationArn")?);
         let rate = input.number("MaxNumberOfMessagesPerSecond", 1..=500)?;
-        input.finish()?;
         let config = self.client.config(&source).await.map_err(not_found)?;
         let listing = Listing::SourcesOf(source.clone());
         let mut origins = self.client.list_queues(listing, String::new(), usize::MAX).await?;
@@ -87,7 +86,6 @@ impl Sqs {
 
     pub(super) async fn cancel_move(&self, mut input: Input) -> Result<Value> {
         let handle: String = input.required("TaskHandle")?;
-        input.finish()?;
         let no_task = || Kind::ResourceNotFoundException.because("no running task has that handle");
         let (source, id) = parse_handle(&handle).ok_or_else(no_task)?;
         let cancel = move |queue: &mut Definition, side| {
@@ -105,7 +103,6 @@ impl Sqs {
     pub(super) async fn list_moves(&self, mut input: Input) -> Result<Value> {
         let source = source(&mut input)?;
         let most = input.number("MaxResults", 1..=HISTORY as u32)?.unwrap_or(1) as usize;
-        input.finish()?;
         let config = self.client.config(&source).await.map_err(not_found)?;
         let tasks = config.definition.controls(split_name(&source)?.1).moves.iter().take(most);
         Ok(json!({ "Results": tasks.map(|task| self.show_move(&source, task)).collect::<Value>() }))

@@ -25,7 +25,9 @@ impl Sqs {
     pub(super) async fn create_queue(&self, mut input: Input) -> Result<Value> {
         let name: String = input.required("QueueName")?;
         let (values, tags): (Values, Values) = (input.many("Attributes")?, input.many("tags")?);
-        input.finish()?;
+        // A form calls them the same as `TagQueue` does.
+        let tags = input.optional("Tags")?.unwrap_or(tags);
+        self.shared.protection.check(&values)?;
         let is_fifo = values.get("FifoQueue").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
         let stem = if is_fifo { name.strip_suffix(".fifo") } else { Some(name.as_str()) };
         if name.len() > 80 || !stem.is_some_and(batch::is_plain) {
@@ -69,19 +71,16 @@ impl Sqs {
             return Ok(());
         };
         let target = self.client.config(target).await.map_err(Error::from);
-        let target = target.map_err(|error| error.if_missing(Kind::InvalidAttributeValue))?;
+        let target = target.map_err(|error| error.if_missing(Kind::InvalidParameterValue))?;
         if attributes::is_fifo(&target.definition) != attributes::is_fifo(source) {
             let why = "RedrivePolicy: either both queues are FIFO queues, or neither is";
-            return Err(Kind::InvalidAttributeValue.because(why));
+            return Err(invalid(why));
         }
         Ok(())
     }
 
     pub(super) async fn queue_url(&self, mut input: Input) -> Result<Value> {
         let name: String = input.required("QueueName")?;
-        // As in a URL, any account stands for the one that there is.
-        input.optional::<String>("QueueOwnerAWSAccountId")?;
-        input.finish()?;
         check_queue(&name).map_err(|why| Kind::QueueDoesNotExist.because(why))?;
         self.client.config(&name).await?;
         Ok(json!({ "QueueUrl": self.addresses.url(&name) }))
@@ -107,7 +106,6 @@ impl Sqs {
         let token = BASE64_URL_SAFE_NO_PAD.decode(input.many::<String>("NextToken")?);
         let after = token.ok().and_then(|name| String::from_utf8(name).ok());
         let after = after.ok_or_else(|| invalid("NextToken is not from an earlier answer"))?;
-        input.finish()?;
         let count = most.unwrap_or(PAGE) as usize;
         let (names, mut page) =
             (self.client.list_queues(listing, after, count + 1).await?, json!({}));
@@ -122,7 +120,6 @@ impl Sqs {
 
     pub(super) async fn attributes(&self, mut input: Input) -> Result<Value> {
         let (name, wanted): (_, Vec<String>) = (input.queue()?, input.many("AttributeNames")?);
-        input.finish()?;
         if let Some(name) = wanted.iter().find(|name| !attributes::NAMES.contains(&name.as_str())) {
             return Err(Kind::InvalidAttributeName.because(format!("a queue has no {name:?}")));
         }
@@ -139,21 +136,19 @@ impl Sqs {
 
     pub(super) async fn set_attributes(&self, mut input: Input) -> Result<Value> {
         let (name, values): (_, Values) = (input.queue()?, input.required("Attributes")?);
-        input.finish()?;
+        self.shared.protection.check(&values)?;
         self.check_redrive(&self.client.config(&name).await?.definition, &values).await?;
         self.edit("update_queue", &name, move |queue| attributes::apply(queue, &values)).await
     }
 
     pub(super) async fn purge_queue(&self, mut input: Input) -> Result<Value> {
         let queue = input.queue()?;
-        input.finish()?;
         self.client.admin::<u64>(&Call::PurgeAll { queue }).await?;
         Ok(json!({}))
     }
 
     pub(super) async fn delete_queue(&self, mut input: Input) -> Result<Value> {
         let queue = input.queue()?;
-        input.finish()?;
         self.client.admin::<()>(&Call::DeleteQueue { queue }).await?;
         Ok(json!({}))
     }

@@ -40,7 +40,6 @@ impl Sqs {
 
     pub(super) async fn settle_batch(&self, mut input: Input, action: Reading) -> Result<Value> {
         let (queue, (ids, entries)) = (input.queue()?, batch::entries(&mut input)?);
-        input.finish()?;
         Ok(batch::report(ids, self.settle_all(&queue, entries, action).await?))
     }
 
@@ -54,7 +53,6 @@ impl Sqs {
         let settlement = |mut input: Input| {
             let (handle, action) =
                 (input.required::<String>("ReceiptHandle")?, action(&mut input)?);
-            input.finish()?;
             let lease = lease_of(&handle).filter(|(id, _)| id.queue == number);
             let why = "the receipt handle is not one of this queue";
             let (id, token) = lease.ok_or_else(|| Kind::ReceiptHandleIsInvalid.because(why))?;

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use felix_fila_admission::Room;
 use felix_fila_auth::Kind::Consume;
-use felix_fila_http::{Encoding, Peer, Text};
+use felix_fila_http::Peer;
 use felix_fila_wire::fila::{Action, Delivery, Settled, Settlement};
 use fila_broker::{Origin, Take, Taken};
 use serde_json::{Map, Value, json};
@@ -34,8 +34,13 @@ const SYSTEM: [&str; 9] = [
 ];
 
 impl Sqs {
-    /// The answer, and the memory that its bodies hold.
-    pub(super) async fn receive(&self, mut input: Input, peer: &Peer) -> Result<(Text, Room)> {
+    /// The messages with their bodies, which may be `for_xml`, and the memory that those hold.
+    pub(super) async fn receive(
+        &self,
+        mut input: Input,
+        peer: &Peer,
+        for_xml: bool,
+    ) -> Result<(Vec<(Value, Bytes)>, Room)> {
         let queue = input.queue()?;
         let count = input.number("MaxNumberOfMessages", 1..=10)?.unwrap_or(1);
         let lease_ms = input.number("VisibilityTimeout", VISIBILITY)?.map(attributes::lease_ms);
@@ -44,7 +49,7 @@ impl Sqs {
         let wanted: Vec<String> = input.many("MessageAttributeNames")?;
         let mut system: Vec<String> = input.many("MessageSystemAttributeNames")?;
         system.extend(input.many::<Vec<String>>("AttributeNames")?);
-        input.finish()?;
+        drop(input);
         // The model types the older of those two lists as queue attributes, so those must pass.
         let is_known = |name: &str| SYSTEM.contains(&name) || attributes::NAMES.contains(&name);
         if let Some(name) = system.iter().find(|name| !is_known(name)) {
@@ -59,12 +64,11 @@ impl Sqs {
         let wait = Duration::from_secs(wait.unwrap_or(config.definition.sqs.wait_s).into());
         let take = Take { queue: &queue, count, lease_ms, wait };
         let Taken { deliveries, room } = match attempt {
-            None => self.client.take(take).await?,
             Some(attempt) if is_fifo => self.take_again(take, &attempt, peer.answer_room()).await?,
-            Some(_) => return Err(invalid("only a FIFO queue takes a ReceiveRequestAttemptId")),
+            _ => self.client.take(take).await?,
         };
-        let put = |text: &mut Text, delivery: &Delivery| {
-            let (mut message, body) = contents(delivery, &wanted);
+        let show = |delivery: &Delivery| {
+            let (mut message, body) = contents(delivery, &wanted, for_xml);
             let origin = Origin::of(&delivery.headers);
             let id = origin.as_ref().map_or(delivery.id, |origin| origin.id);
             message["MessageId"] = address::message_id(id).into();
@@ -77,23 +81,16 @@ impl Sqs {
             if !asked.is_empty() {
                 message["Attributes"] = asked.into();
             }
-            text.put_object(&message, "Body", (&body, Encoding::Json));
+            (message, body)
         };
-        let mut text = Text::default();
-        text.put("{");
-        if !deliveries.is_empty() {
-            text.put(r#""Messages":"#);
-            text.put_list(&deliveries, put);
-        }
-        text.put("}");
-        Ok((text, room))
+        Ok((deliveries.iter().map(show).collect(), room))
     }
 
     /// Renews and gives the leases that `attempt` took before, or else takes new ones.
     async fn take_again(&self, take: Take<'_>, attempt: &str, room: Room) -> Result<Taken> {
         let attempt =
             format!("{} {} {attempt}", take.queue, self.sender.as_deref().unwrap_or_default());
-        if let Some(mut deliveries) = self.attempts.get(&attempt) {
+        if let Some(mut deliveries) = self.shared.attempts.get(&attempt) {
             let renew = |&Delivery { id, token, lease_ms, .. }: &Delivery| Settlement {
                 id,
                 token,
@@ -107,7 +104,7 @@ impl Sqs {
             }
         }
         let taken = self.client.take(take).await?;
-        self.attempts.note(attempt, &taken.deliveries);
+        self.shared.attempts.note(attempt, &taken.deliveries);
         Ok(taken)
     }
 
@@ -137,12 +134,12 @@ impl Sqs {
     }
 }
 
-/// A message's attributes and digests, and its body. Another protocol's payload that is not UTF-8 comes in base64,
-/// with an attribute that says so.
-fn contents(delivery: &Delivery, wanted: &[String]) -> (Value, Bytes) {
+/// A message's attributes and digests, and its body. Another protocol's payload that the answer cannot
+/// carry comes in base64, with an attribute that says so.
+fn contents(delivery: &Delivery, wanted: &[String], for_xml: bool) -> (Value, Bytes) {
     let mut attributes = Attributes::from_headers(&delivery.headers, wanted);
     let mut body = delivery.payload.clone();
-    if str::from_utf8(&body).is_err() {
+    if !str::from_utf8(&body).is_ok_and(|text| !for_xml || message::is_text(text)) {
         attributes.set("fila.encoding", "base64");
         body = BASE64_STANDARD.encode(body).into();
     }

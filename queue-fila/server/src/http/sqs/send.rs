@@ -18,30 +18,34 @@ use super::{
 /// A message that SQS would take.
 struct Outgoing {
     message: NewMessage,
-    /// Its size as SQS counts it.
-    size: usize,
     /// Its answer, so far.
     digests: Value,
 }
 
 impl Sqs {
     pub(super) async fn send(&self, mut input: Input) -> Result<Value> {
-        self.send_all(&input.queue()?, vec![input]).await.and_then(batch::only)
+        self.send_all(&input.queue()?, vec![input], false).await.and_then(batch::only)
     }
 
     pub(super) async fn send_batch(&self, mut input: Input) -> Result<Value> {
         let (queue, (ids, entries)) = (input.queue()?, batch::entries(&mut input)?);
-        input.finish()?;
-        Ok(batch::report(ids, self.send_all(&queue, entries).await?))
+        Ok(batch::report(ids, self.send_all(&queue, entries, true).await?))
     }
 
-    async fn send_all(&self, queue: &str, entries: Vec<Input>) -> Result<Vec<Result<Value>>> {
+    async fn send_all(
+        &self,
+        queue: &str,
+        entries: Vec<Input>,
+        is_batch: bool,
+    ) -> Result<Vec<Result<Value>>> {
         let config = self.client.config_for(Produce, queue).await?;
         let definition = &config.definition;
-        let entries: Vec<_> =
-            entries.into_iter().map(|one| self.outgoing(definition, one)).collect();
-        let size: usize = entries.iter().flatten().map(|one| one.size).sum();
-        if size > *MESSAGE_BYTES.end() as usize {
+        let mut size = 0;
+        let entries: Vec<_> = entries
+            .into_iter()
+            .map(|one| self.outgoing(definition, one, &mut size))
+            .collect::<Result<_>>()?;
+        if is_batch && size > *MESSAGE_BYTES.end() as usize {
             let why =
                 format!("the batch has {size} bytes, over the limit of {}", MESSAGE_BYTES.end());
             return Err(Kind::BatchRequestTooLong.because(why));
@@ -63,15 +67,42 @@ impl Sqs {
         .await
     }
 
-    fn outgoing(&self, queue: &Definition, mut input: Input) -> Result<Outgoing> {
+    /// The outer error refuses the entry's whole batch, so that a FIFO queue's group gets no gap.
+    /// The entry adds to `total` even if it is refused.
+    fn outgoing(
+        &self,
+        queue: &Definition,
+        mut input: Input,
+        total: &mut usize,
+    ) -> Result<Result<Outgoing>> {
+        let ids = input
+            .token("MessageGroupId")
+            .and_then(|group| Ok((group, input.token("MessageDeduplicationId")?)));
+        match ids {
+            Ok((None, _)) if attributes::is_fifo(queue) => Err(missing("MessageGroupId")),
+            Ok((_, None)) if attributes::is_fifo(queue) && !queue.sqs.content_deduplication => {
+                Err(invalid(
+                    "give a MessageDeduplicationId, or set the queue's ContentBasedDeduplication",
+                ))
+            }
+            ids => Ok(ids.and_then(|ids| self.message(queue, input, ids, total))),
+        }
+    }
+
+    fn message(
+        &self,
+        queue: &Definition,
+        mut input: Input,
+        (group, given_id): (Option<String>, Option<String>),
+        total: &mut usize,
+    ) -> Result<Outgoing> {
         let body = input.optional::<String>("MessageBody")?.filter(|body| !body.is_empty());
         let body = body.ok_or_else(|| missing("MessageBody"))?;
+        *total += body.len();
         let delay = input.number("DelaySeconds", DELAY)?;
         let attributes = Attributes::parse(input.many("MessageAttributes")?)?;
         let system = Attributes::parse(input.many("MessageSystemAttributes")?)?;
-        let group = input.token("MessageGroupId")?;
-        let given_id = input.token("MessageDeduplicationId")?;
-        input.finish()?;
+        *total += attributes.size();
 
         if !message::is_text(&body) {
             let why = "the body has a character that XML does not allow; encode it, as in base64";
@@ -90,17 +121,10 @@ impl Sqs {
             (false, Some(_)) => {
                 return Err(invalid("only a FIFO queue takes a MessageDeduplicationId"));
             }
-            _ if group.is_none() => return Err(missing("MessageGroupId")),
             _ if delay > Some(0) => {
                 return Err(invalid("a FIFO queue has one delay for all messages"));
             }
-            (true, Some(id)) => Some(id),
-            (true, None) if queue.sqs.content_deduplication => Some(sha256(body.as_bytes())),
-            (true, None) => {
-                return Err(invalid(
-                    "give a MessageDeduplicationId, or set the queue's ContentBasedDeduplication",
-                ));
-            }
+            (true, id) => id.or_else(|| Some(sha256(body.as_bytes()))),
         };
         let delay = delay.filter(|_| deduplication_id.is_none()).unwrap_or(queue.sqs.delay_s);
 
@@ -113,7 +137,7 @@ impl Sqs {
         let kept = [
             (message::DEDUPLICATION_ID, deduplication_id.as_deref()),
             (message::SENDER, self.sender.as_deref()),
-            (message::TRACE, trace),
+            (message::TRACE, trace.or(self.trace.as_deref())),
         ];
         let kept = kept.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
         let headers = Headers::from_pairs(attributes.into_headers().into_iter().chain(kept))
@@ -133,7 +157,7 @@ impl Sqs {
             payload: body.into(),
             ..NewMessage::default()
         };
-        Ok(Outgoing { message, size, digests })
+        Ok(Outgoing { message, digests })
     }
 }
 

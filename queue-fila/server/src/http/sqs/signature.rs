@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use axum::http::{HeaderMap, header::AUTHORIZATION, request::Parts};
+use axum::http::{header::AUTHORIZATION, request::Parts};
 use fila_core::Millis;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use ring::{
@@ -11,53 +11,83 @@ use ring::{
 };
 use subtle::ConstantTimeEq;
 
-use super::error::{Kind, Result};
+use super::{
+    error::{Kind, Result},
+    form,
+    protocol::TARGET,
+};
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 /// How far a request's time may be from the server's.
 const SKEW: Duration = Duration::from_secs(15 * 60);
-/// Without the last of these, a request that was overheard could be sent as another operation.
-const MUST_SIGN: [&str; 3] = ["host", "x-amz-date", "x-amz-target"];
-const ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b'/');
+/// The longest that a signature in a URL may be good for.
+const LONGEST: Duration = Duration::from_secs(7 * 86_400);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
 
-/// An `Authorization` header.
+/// A signature, from the `Authorization` header or from the query string.
 #[derive(Debug)]
-pub(super) struct Signature<'a> {
-    key_id: &'a str,
+pub(super) struct Signature {
+    key_id: String,
     /// The day, the region, the service and `aws4_request`.
-    scope: [&'a str; 4],
-    signed_headers: &'a str,
-    hex: &'a str,
+    scope: [String; 4],
+    signed_headers: String,
+    hex: String,
+    stamp: Option<String>,
+    /// For how long it is good, if it is in the query string.
+    expires: Option<Duration>,
 }
 
-impl<'a> Signature<'a> {
-    pub(super) fn parse(headers: &'a HeaderMap) -> Result<Self> {
-        let header = headers.get(AUTHORIZATION).ok_or_else(|| {
-            Kind::MissingAuthenticationToken
-                .because("the request is not signed; make a key with `fila auth create --sqs`")
-        })?;
-        let parse = || {
-            let fields = header.to_str().ok()?.strip_prefix(ALGORITHM)?.strip_prefix(' ')?;
-            let field = |name| fields.split(',').find_map(|field| field.trim().strip_prefix(name));
-            let (key_id, scope) = field("Credential=")?.split_once('/')?;
-            let scope = scope.split('/').collect::<Vec<_>>().try_into().ok()?;
-            let (signed_headers, hex) = (field("SignedHeaders=")?, field("Signature=")?);
-            Some(Self { key_id, scope, signed_headers, hex })
+impl Signature {
+    pub(super) fn parse(head: &Parts) -> Result<Self> {
+        let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
+        let parameter = |name: &str| {
+            let found =
+                query(head).find(|(key, _)| key.strip_prefix(b"X-Amz-") == Some(name.as_bytes()));
+            form::decode(found?.1).ok()
         };
-        parse().ok_or_else(|| {
+        let parsed = if head.headers.contains_key(AUTHORIZATION) {
+            let fields = header("authorization").and_then(|it| it.strip_prefix(ALGORITHM));
+            let field = |name: &str| {
+                let mut all = fields?.split(',').filter_map(|one| one.trim().split_once('='));
+                Some(all.find(|(key, _)| *key == name)?.1.to_owned())
+            };
+            Self::of(field, header("x-amz-date").map(str::to_owned), None)
+        } else if parameter("Algorithm").is_some_and(|name| name == ALGORITHM) {
+            let seconds = parameter("Expires").map_or(Ok(SKEW.as_secs()), |text| text.parse());
+            let expires = seconds.map(Duration::from_secs).ok().filter(|time| *time <= LONGEST);
+            expires.and_then(|time| Self::of(parameter, parameter("Date"), Some(time)))
+        } else {
+            return Err(Kind::MissingAuthenticationToken.because(format!(
+                "the request is not signed with {ALGORITHM}; make a key with `fila auth create --sqs`"
+            )));
+        };
+        parsed.ok_or_else(|| {
             Kind::IncompleteSignature.because(format!(
-                "Authorization must be {ALGORITHM} with Credential, SignedHeaders and Signature"
+                "a signature must be {ALGORITHM} with Credential, SignedHeaders and Signature, and \
+                 expire within 7 days"
             ))
         })
     }
 
-    pub(super) fn key_id(&self) -> &'a str {
-        self.key_id
+    fn of(
+        field: impl Fn(&str) -> Option<String>,
+        stamp: Option<String>,
+        expires: Option<Duration>,
+    ) -> Option<Self> {
+        let credential = field("Credential")?;
+        let (key_id, scope) = credential.split_once('/')?;
+        let scope = scope.split('/').map(str::to_owned).collect::<Vec<_>>().try_into().ok()?;
+        let (signed_headers, hex) = (field("SignedHeaders")?, field("Signature")?);
+        Some(Self { key_id: key_id.into(), scope, signed_headers, hex, stamp, expires })
     }
 
-    pub(super) fn region(&self) -> &'a str {
-        self.scope[1]
+    pub(super) fn key_id(&self) -> &str {
+        &self.key_id
+    }
+
+    pub(super) fn region(&self) -> &str {
+        &self.scope[1]
     }
 
     pub(super) fn verify(
@@ -70,12 +100,19 @@ impl<'a> Signature<'a> {
         let incomplete = |why: &str| Kind::IncompleteSignature.because(why);
         let mismatch = |why: &str| Err(Kind::SignatureDoesNotMatch.because(why));
         let names: Vec<&str> = self.signed_headers.split(';').collect();
-        if !names.is_sorted_by(|a, b| a < b) || !MUST_SIGN.iter().all(|name| names.contains(name)) {
+        // Without the last, a request that was overheard could be sent as another operation.
+        let needed = [
+            ("host", true),
+            ("x-amz-date", self.expires.is_none()),
+            (TARGET, head.headers.contains_key(TARGET)),
+        ];
+        let lacks = |(name, is_needed): (&str, bool)| is_needed && !names.contains(&name);
+        if !names.is_sorted_by(|a, b| a < b) || needed.into_iter().any(lacks) {
             return Err(incomplete(
-                "SignedHeaders must have host, x-amz-date and x-amz-target, sorted",
+                "SignedHeaders must have host, and any x-amz-date and x-amz-target, sorted",
             ));
         }
-        let stamp = head.headers.get("x-amz-date").and_then(|stamp| stamp.to_str().ok());
+        let stamp = self.stamp.as_deref();
         let (stamp, signed_at) = stamp
             .zip(stamp.and_then(time_of))
             .ok_or_else(|| incomplete("X-Amz-Date must be a time such as 20260131T235959Z"))?;
@@ -83,17 +120,18 @@ impl<'a> Signature<'a> {
             return mismatch("the credential's scope must be the day of X-Amz-Date, for sqs");
         }
         let now = Duration::from_millis(now);
-        if signed_at.abs_diff(now) > SKEW {
+        if signed_at > now + SKEW || now > signed_at + self.expires.unwrap_or(SKEW) {
             let what = if signed_at < now { "expired" } else { "not yet current" };
             let now = humantime::format_rfc3339_seconds(UNIX_EPOCH + now);
-            return mismatch(&format!("Signature {what}: {stamp} is over 15 minutes from {now}"));
+            return mismatch(&format!("Signature {what}: it was made at {stamp}, and it is {now}"));
         }
-        let request = sha256(&self.canonical_request(&names, head, body));
+        let request = sha256(&self.canonical_request(&names, head, body)?);
         let text = format!("{ALGORITHM}\n{stamp}\n{}\n{request}", self.scope.join("/"));
         let sign = |key: Vec<u8>, part: &str| {
             hmac::sign(&hmac::Key::new(HMAC_SHA256, &key), part.as_bytes()).as_ref().to_vec()
         };
-        let key = self.scope.into_iter().fold(format!("AWS4{secret}").into_bytes(), sign);
+        let key =
+            self.scope.iter().map(String::as_str).fold(format!("AWS4{secret}").into_bytes(), sign);
         match hex(&sign(key, &text)).as_bytes().ct_eq(self.hex.as_bytes()).into() {
             true => Ok(()),
             false => {
@@ -102,13 +140,17 @@ impl<'a> Signature<'a> {
         }
     }
 
-    fn canonical_request(&self, names: &[&str], head: &Parts, body: &[u8]) -> Vec<u8> {
-        let pairs = head.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
-        let mut pairs: Vec<_> =
-            pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))).collect();
+    fn canonical_request(&self, names: &[&str], head: &Parts, body: &[u8]) -> Result<Vec<u8>> {
+        let normal = |text| -> Result<String> {
+            Ok(percent_encode(form::decode(text)?.as_bytes(), ESCAPED).to_string())
+        };
+        let signed = query(head).filter(|(name, _)| *name != b"X-Amz-Signature");
+        let mut pairs: Vec<(String, String)> = signed
+            .map(|(name, value)| Ok((normal(name)?, normal(value)?)))
+            .collect::<Result<_>>()?;
         pairs.sort_unstable();
         let query: Vec<_> = pairs.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let path = percent_encode(head.uri.path().as_bytes(), ESCAPED);
+        let path = percent_encode(head.uri.path().as_bytes(), ESCAPED_IN_PATH);
         let mut out = format!("{}\n{path}\n{}\n", head.method, query.join("&")).into_bytes();
         for name in names {
             let squeezed = head.headers.get_all(*name).iter().map(|value| {
@@ -119,8 +161,12 @@ impl<'a> Signature<'a> {
             out.extend([name.as_bytes(), b":", &value, b"\n"].concat());
         }
         out.extend(format!("\n{}\n{}", self.signed_headers, sha256(body)).bytes());
-        out
+        Ok(out)
     }
+}
+
+fn query(head: &Parts) -> impl Iterator<Item = (&[u8], &[u8])> {
+    form::pairs(head.uri.query().unwrap_or_default().as_bytes())
 }
 
 fn time_of(stamp: &str) -> Option<Duration> {
@@ -163,7 +209,7 @@ mod tests {
         let (head, ()) = request.body(()).unwrap().into_parts();
         let verify =
             |one: Signature| one.verify(&text("s3cret"), &head, text("{}").as_bytes(), now);
-        Signature::parse(&head.headers).and_then(verify).map_err(|error| error.kind)
+        Signature::parse(&head).and_then(verify).map_err(|error| error.kind)
     }
 
     #[test]

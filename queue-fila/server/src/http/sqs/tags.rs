@@ -31,14 +31,12 @@ pub(super) fn add(queue: &mut Definition, tags: &Values) -> Result<()> {
 impl Sqs {
     pub(super) async fn tags(&self, mut input: Input) -> Result<Value> {
         let name = input.queue()?;
-        input.finish()?;
         let tags = &self.client.config(&name).await?.definition.tags;
         Ok(if tags.is_empty() { json!({}) } else { json!({ "Tags": tags }) })
     }
 
     pub(super) async fn tag(&self, mut input: Input) -> Result<Value> {
         let (name, tags): (_, Values) = (input.queue()?, input.many("Tags")?);
-        input.finish()?;
         if tags.is_empty() {
             return Err(missing("Tags"));
         }
@@ -47,7 +45,6 @@ impl Sqs {
 
     pub(super) async fn untag(&self, mut input: Input) -> Result<Value> {
         let (name, keys): (_, Vec<String>) = (input.queue()?, input.required("TagKeys")?);
-        input.finish()?;
         self.edit("untag_queue", &name, move |queue| {
             queue.tags.retain(|key, _| !keys.contains(key));
             Ok(())
