@@ -44,6 +44,22 @@ pub struct Storage {
     pub(crate) suspects: Arc<Suspects>,
     /// When it last refused entries for lack of room.
     refused_at: Arc<Mutex<Option<Instant>>>,
+    /// The bytes of other nodes' entries that are on their way into the log.
+    arriving: Arc<AtomicU64>,
+}
+
+/// Entries that count against the disk's room until this is dropped. A leader sends several requests
+/// at a time, which would otherwise all be admitted to the same room.
+#[must_use]
+pub(crate) struct Arriving<'a> {
+    total: &'a AtomicU64,
+    bytes: u64,
+}
+
+impl Drop for Arriving<'_> {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Relaxed);
+    }
 }
 
 /// The blobs that could not be read.
@@ -77,6 +93,7 @@ impl Storage {
             snapshots: Semaphore::new(SNAPSHOTS).into(),
             suspects: Arc::default(),
             refused_at: Arc::default(),
+            arriving: Arc::default(),
         }
     }
 
@@ -99,16 +116,18 @@ impl Storage {
     }
 
     /// Refuses another node's entries if the disk is too full or too far behind to take them.
-    pub(crate) fn admit(&self, entries: &[Bytes]) -> Result<(), &'static str> {
+    pub(crate) fn admit(&self, entries: &[Bytes]) -> Result<Arriving<'_>, &'static str> {
         let (log, bytes) = (&self.log, entries.iter().map(|data| data.len() as u64).sum());
         if log.unsynced_bytes() > UNSYNCED_BYTES {
             return Err("its disk is too far behind");
         }
-        let fits = |purpose| bytes <= log.room_for(purpose);
+        let earlier = self.arriving.fetch_add(bytes, Relaxed);
+        let arriving = Arriving { total: &self.arriving, bytes };
+        let fits = |purpose| earlier + bytes <= log.room_for(purpose);
         if fits(Purpose::Replication)
             || (fits(Purpose::CatchingUp) && !entries.iter().any(|data| log.has_blobs(data)))
         {
-            return Ok(());
+            return Ok(arriving);
         }
         log.reclaim_for(bytes, self.live_bytes.load(Relaxed));
         if !self.is_full() {

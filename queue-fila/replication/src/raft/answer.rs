@@ -25,9 +25,9 @@ impl Consensus {
                     |(_, len): &(Id, usize)| (*len <= data.len()).then(|| data.split_to(*len));
                 let data: Option<Vec<Bytes>> = entries.iter().map(split).collect();
                 let data = data.ok_or_else(|| failed("an entry is cut short"))?;
-                if !data.is_empty() && self.id != META_GROUP {
-                    self.storage.admit(&data).map_err(failed)?;
-                }
+                let needs_room = !data.is_empty() && self.id != META_GROUP;
+                let _arriving =
+                    needs_room.then(|| self.storage.admit(&data)).transpose().map_err(failed)?;
                 let entry = |((id, _), data): ((Id, usize), Bytes)| {
                     types::load_entry(id.into(), data, None).map_err(failed)
                 };

@@ -111,6 +111,22 @@ async fn apply(machine: &mut StateMachine, leader: LeaderId<u64, u64>, index: u6
     machine.apply(stream::iter([Ok((entry, None))])).await.unwrap();
 }
 
+#[test]
+fn entries_that_arrive_together_are_not_admitted_to_the_same_room() {
+    let disk = SimDisk::new(1);
+    disk.set_capacity(64 << 20);
+    let options = Options { segment_bytes: 1 << 10, ..Options::default() };
+    let (log, _) = Log::open_on(disk.mount(), options).unwrap();
+    let storage = Storage::new(log.clone(), Executor::Threads);
+    let entry = Bytes::from(vec![0; 1 << 20]);
+    let most = log.room_for(fila_log::Purpose::CatchingUp) as usize / entry.len();
+    let entries = vec![entry; most / 4 * 3];
+    let first = storage.admit(&entries).unwrap();
+    assert!(storage.admit(&entries).is_err());
+    drop(first);
+    assert!(storage.admit(&entries).is_ok());
+}
+
 #[tokio::test]
 async fn a_stopped_group_does_not_claim_to_have_applied_its_deleted_entries() {
     let (_, _, mut machine) = Fresh(0).build().await.unwrap();
