@@ -14,6 +14,8 @@ pub const MAX_COUNT: usize = 128;
 pub const MAX_NAME_BYTES: usize = 256;
 /// The most bytes that all headers of one event or message take on the wire.
 pub const MAX_BYTES: usize = 64 * 1024;
+/// The same for a message that was sent through SQS, whose attributes may have 1 MiB before base64.
+pub const MAX_LARGE_BYTES: usize = 1536 * 1024;
 
 /// Text names with text values, in the order given. Cloning is cheap.
 ///
@@ -26,12 +28,15 @@ impl Headers {
     pub fn from_pairs<N: AsRef<str>, V: AsRef<str>>(
         pairs: impl IntoIterator<Item = (N, V)>,
     ) -> Result<Self, DecodeError> {
-        let mut out = Vec::new();
-        for (name, value) in pairs {
-            out.put_sized(name.as_ref().as_bytes());
-            out.put_sized(value.as_ref().as_bytes());
-        }
-        Self::from_wire(out.into())
+        Self::from_wire(encode(pairs))
+    }
+
+    /// As [`from_pairs`](Self::from_pairs), up to [`MAX_LARGE_BYTES`].
+    #[doc(hidden)]
+    pub fn large_from_pairs<N: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (N, V)>,
+    ) -> Result<Self, DecodeError> {
+        Self::large_from_wire(encode(pairs))
     }
 
     /// Checks that `bytes` are well-formed headers within the limits.
@@ -41,13 +46,32 @@ impl Headers {
         Self::survey(&bytes, |_, _| ()).map(|()| Self(bytes))
     }
 
+    /// As [`from_wire`](Self::from_wire), up to [`MAX_LARGE_BYTES`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn large_from_wire(bytes: Bytes) -> Result<Self, DecodeError> {
+        Self::survey_within(&bytes, MAX_LARGE_BYTES, |_, _| ()).map(|()| Self(bytes))
+    }
+
+    /// Refuses headers that only a message from SQS may have.
+    #[doc(hidden)]
+    pub fn check_size(&self) -> Result<(), DecodeError> {
+        within(SIZE, self.0.len(), MAX_BYTES)
+    }
+
     /// Makes the checks of [`from_wire`](Self::from_wire), and shows each header to `see`.
     #[inline]
-    pub(crate) fn survey(
+    pub(crate) fn survey(bytes: &Bytes, see: impl FnMut(&str, &str)) -> Result<(), DecodeError> {
+        Self::survey_within(bytes, MAX_BYTES, see)
+    }
+
+    #[inline]
+    fn survey_within(
         bytes: &Bytes,
+        most_bytes: usize,
         mut see: impl FnMut(&str, &str),
     ) -> Result<(), DecodeError> {
-        within("the size of the headers", bytes.len(), MAX_BYTES)?;
+        within(SIZE, bytes.len(), most_bytes)?;
         let mut reader = Reader::new(bytes);
         let mut count = 0;
         while reader.remaining() > 0 {
@@ -129,6 +153,17 @@ pub(crate) fn next_number(wire: &mut &[u8]) -> Option<usize> {
         number |= usize::from(byte & 0x7f).wrapping_shl(shift);
     }
     Some(number)
+}
+
+const SIZE: &str = "the size of the headers";
+
+fn encode<N: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (N, V)>) -> Bytes {
+    let mut out = Vec::new();
+    for (name, value) in pairs {
+        out.put_sized(name.as_ref().as_bytes());
+        out.put_sized(value.as_ref().as_bytes());
+    }
+    out.into()
 }
 
 fn within(what: &'static str, size: usize, limit: usize) -> Result<(), DecodeError> {

@@ -29,6 +29,7 @@ mod gauges;
 mod grantor;
 mod hooks;
 mod index_memory;
+mod levels;
 pub mod limits;
 mod membership;
 mod meta;

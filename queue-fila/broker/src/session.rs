@@ -12,7 +12,7 @@ use crate::{
     admin::{self, Admin},
     backup::Backups,
     budgets::ConnectionBudget,
-    limits,
+    levels, limits,
     outbox::Reply,
     routing::Router,
 };
@@ -87,7 +87,12 @@ impl Session {
         if *request != Request::Ping {
             self.admin.definitions.meta.check_fresh()?;
         }
-        Operation::of_request(request).check(&self.caller)
+        Operation::of_request(request).check(&self.caller)?;
+        if let Request::Enqueue(enqueue) = request {
+            let sizes = enqueue.messages.iter().try_for_each(|one| one.headers.check_size());
+            sizes.map_err(|why| WireError::invalid(why.to_string()))?;
+        }
+        levels::check(request, self.admin.definitions.meta.level())
     }
 
     async fn dispatch(&mut self, request: Request, permit: Permit, reply: Reply) {

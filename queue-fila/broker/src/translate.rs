@@ -1,13 +1,18 @@
 //! Between the protocol's types and the core's.
 
 use felix_fila_wire::fila::{self as wire, Code, WireError, limits};
-use fila_core::{Action, Cause, Consumer, Delivery, Misordered, Reason, Refusal, Side};
+use fila_core::{Action, Cause, Consumer, Delivery, LeaseKind, Misordered, Reason, Refusal, Side};
 
 use crate::{format::content::Content, queue::Queue};
 
 pub(crate) fn consumer(side: Side, consume: &wire::Consume) -> Consumer {
-    let &wire::Consume { prefetch, limit, lease_ms, detached, .. } = consume;
-    Consumer { side, prefetch, limit, lease: lease_ms, detached }
+    let &wire::Consume { prefetch, limit, lease_ms, kind, .. } = consume;
+    let kind = match kind {
+        wire::LeaseKind::Attached => LeaseKind::Attached,
+        wire::LeaseKind::Detached => LeaseKind::Detached,
+        wire::LeaseKind::Receive(name) => LeaseKind::Receive(name),
+    };
+    Consumer { side, prefetch, limit, lease: lease_ms, kind }
 }
 
 pub(crate) fn action(action: wire::Action) -> Action {
@@ -22,6 +27,7 @@ pub(crate) fn action(action: wire::Action) -> Action {
         wire::Action::Release => Action::Release,
         wire::Action::Abandon => Action::Abandon,
         wire::Action::Discard => Action::Discard,
+        wire::Action::Hide(span) => Action::Hide(span),
     }
 }
 

@@ -43,6 +43,10 @@ pub enum Command<B> {
     Bury(Seq, Box<Cause>),
     /// Moves a message back from the dead side, with no attempts, to expire at the given time.
     Redrive(Seq, Option<Millis>),
+    /// Makes a message that is not leased wait until the given time, or no longer.
+    Reschedule(Seq, Option<Millis>),
+    /// Forgets the idempotency keys of the messages up to this one.
+    Forget(Seq),
     /// From now on nothing is forgotten by a later time than this one, or again by the batches'.
     Doubt(Option<Millis>),
     /// Makes its batch's time the ledger's, although it is earlier. It holds the dedup window.

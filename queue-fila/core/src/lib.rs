@@ -30,7 +30,9 @@ pub use leader::{
     Report, Sequence, Verdict,
 };
 pub use ledger::{Image, Ledger, Producer};
-pub use message::{Body, Cause, ConsumerId, Extra, Key, Lease, Message, Reason, Seq, Side, Token};
+pub use message::{
+    Body, Cause, ConsumerId, Extra, Key, Lease, LeaseKind, Message, Reason, Seq, Side, Token,
+};
 pub use policy::{Policy, Retry};
 pub use selector::{Fields, Selector};
 pub use table::Table;

@@ -131,7 +131,7 @@ impl Message {
     }
 
     /// Its ordering group. Dead letters have no order, but get theirs back when redriven.
-    pub(crate) fn group(&self) -> Option<u64> {
+    pub fn group(&self) -> Option<u64> {
         self.extra.as_ref().filter(|extra| extra.cause.is_none())?.group
     }
 
@@ -175,8 +175,35 @@ pub struct Lease {
     pub holder: ConsumerId,
     /// How long it lasts.
     pub length: Millis,
-    /// It runs its length even when its holder is gone.
-    pub detached: bool,
+    /// What ends it.
+    pub kind: LeaseKind,
+}
+
+/// How a consumer holds its leases.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LeaseKind {
+    /// For as long as it is connected.
+    Attached,
+    /// It gets only the first deliveries that can be made together, and their leases outlive it.
+    Detached,
+    /// Detached, under the rules of an SQS receive. It may get several messages of one ordering
+    /// group, a token of an earlier receive may change the lease, and a failed last attempt leaves
+    /// the message waiting until it would be delivered again.
+    ///
+    /// A number other than 0 names the receive, so that a repeat gets the same leases.
+    Receive(u64),
+}
+
+impl LeaseKind {
+    /// Whether a lease runs its length even when its holder is gone.
+    pub fn is_detached(self) -> bool {
+        self != Self::Attached
+    }
+
+    /// Whether it is a [`Receive`](Self::Receive).
+    pub fn is_receive(self) -> bool {
+        matches!(self, Self::Receive(_))
+    }
 }
 
 impl Lease {

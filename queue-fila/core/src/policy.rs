@@ -93,6 +93,11 @@ pub struct Retry {
 }
 
 impl Retry {
+    /// Whether a message gets no more attempts after `failed` ones.
+    pub(crate) fn is_spent(&self, failed: u32) -> bool {
+        self.max_attempts.is_some_and(|most| failed >= most)
+    }
+
     /// The wait after `failed` attempts, within a quarter either way so that retries spread out.
     pub(crate) fn wait(&self, failed: u32, rng: &mut fastrand::Rng) -> Millis {
         let factor = 2u64.saturating_pow(failed.saturating_sub(1));

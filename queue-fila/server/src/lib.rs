@@ -16,4 +16,6 @@ mod telemetry;
 
 pub use config::Config;
 pub use fila_broker::archive::{Repaired, Totals, recover, repair, restore};
+#[doc(hidden)]
+pub use http::fuzz_sqs_form;
 pub use server::{Listeners, run, serve};

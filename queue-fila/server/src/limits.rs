@@ -21,5 +21,3 @@ pub(crate) const SQS_VALUES: usize = 4096;
 pub(crate) const SQS_NAME_PARTS: usize = 8;
 /// One poll may be waiting for each this many bytes of the memory limit.
 pub(crate) const POLL_SHARE: u64 = 1 << 20;
-/// The bytes of answers kept for SQS clients that repeat a receive. Past it the oldest are forgotten.
-pub(crate) const SQS_ATTEMPT_BYTES: usize = 32 << 20;

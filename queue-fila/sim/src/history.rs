@@ -87,10 +87,12 @@ impl History {
         }
     }
 
-    /// `held_until` is how long its lease is sure to last if it is not settled.
+    /// It came `behind` others in one receive, which need not be acked first. `held_until` is how
+    /// long its lease is sure to last if it is not settled.
     pub(crate) fn delivered(
         &self,
         delivery: &Delivery,
+        behind: &[Delivery],
         promises: Promises,
         held_until: Option<Instant>,
     ) {
@@ -105,7 +107,12 @@ impl History {
             violation(format!("refused {serial} was delivered"));
         }
         message.was_delivered = true;
-        let mut earlier = state.open[&message.producer].range(..serial);
+        let is_behind = |first: &Serial| behind.iter().any(|one| serial_of(one) == *first);
+        let mut earlier = state.open[&message.producer].range(..serial).filter(|it| !is_behind(it));
+        if promises.is_ordered && behind.iter().any(|one| one.fairness_key == delivery.fairness_key)
+        {
+            Path::GroupReceived.count();
+        }
         if promises.is_ordered
             && let Some(first) = earlier.find(|it| state.messages[it].is_confirmed == Some(true))
         {

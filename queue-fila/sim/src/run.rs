@@ -109,6 +109,9 @@ async fn run(faults: Vec<Fault>, bug: Option<Bug>, is_long: bool) {
         (0..count).for_each(|_| _ = producers.spawn(produce(cluster.clone(), queue, end, 800)));
         let worker = Worker { cluster: cluster.clone(), queue, promises, unreliable_until: end };
         tokio::spawn(worker.clone().consume());
+        if !promises.is_throttled {
+            tokio::spawn(worker.clone().receive());
+        }
         tokio::spawn(worker.poll());
     }
     let clocks = [Fault::ClockStep, Fault::ClockJump, Fault::ClockDrift];

@@ -51,10 +51,12 @@ pub(crate) enum Path {
     ConsumerResumed,
     Redelivery,
     DeadLetterMoved,
+    GroupReceived,
+    LateHandle,
 }
 
 impl Path {
-    pub(crate) const ALL: [Self; 20] = [
+    pub(crate) const ALL: [Self; 22] = [
         Self::QueueTakeover,
         Self::GrantorTakeover,
         Self::Checkpoint,
@@ -75,6 +77,8 @@ impl Path {
         Self::ConsumerResumed,
         Self::Redelivery,
         Self::DeadLetterMoved,
+        Self::GroupReceived,
+        Self::LateHandle,
     ];
 
     pub(crate) fn label(self) -> String {

@@ -86,7 +86,7 @@ fn frames() -> Vec<BytesMut> {
             prefetch: 8,
             limit: Some(3),
             lease_ms: Some(1000),
-            detached: false,
+            kind: LeaseKind::Attached,
             held: vec![4],
             throttles: vec![throttle],
         }),

@@ -78,6 +78,7 @@ def test_a_queue_of_filas_own_shows_its_dead_letter_queue(sqs, broker):
     for at in (url, dead_url):
         got = sqs.receive_message(QueueUrl=at, VisibilityTimeout=0, WaitTimeSeconds=20)
         assert bodies(got["Messages"]) == ["x"]
+        assert not sqs.receive_message(QueueUrl=url).get("Messages")
     sqs.start_message_move_task(SourceArn=arn)
     assert bodies(sqs.receive_message(QueueUrl=url, WaitTimeSeconds=20)["Messages"]) == ["x"]
 

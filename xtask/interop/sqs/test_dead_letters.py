@@ -46,6 +46,8 @@ def test_a_message_moves_after_its_last_receive_and_keeps_its_identity(dead):
     source.send("x", MessageAttributes=attributes, MessageGroupId="acme")
     first = source.next(VisibilityTimeout=0)
     source.next(VisibilityTimeout=0)
+    assert (source.counts(), dead.counts()) == ((1, 0, 0), (0, 0, 0))
+    assert source.receive() == []
     moved = dead.next()
     for field in ("MessageId", "Body", "MessageAttributes"):
         assert moved[field] == first[field]
@@ -63,6 +65,14 @@ def test_a_message_moves_after_its_last_receive_and_keeps_its_identity(dead):
     source.set(RedrivePolicy="")
     assert "RedrivePolicy" not in source.attributes()
     assert not dead.call("list_dead_letter_source_queues").get("queueUrls")
+
+
+def test_a_late_delete_saves_a_message_from_the_dead_letters(dead):
+    source = source_of(dead)
+    source.send("x")
+    source.delete(source.next(VisibilityTimeout=0))
+    assert source.receive() == []
+    assert (source.counts(), dead.counts()) == ((0, 0, 0), (0, 0, 0))
 
 
 def test_a_fifo_group_dies_and_returns_in_order(sqs, fifo):

@@ -1,19 +1,38 @@
 import hashlib
 
-from sqs.clients import Queue, bodies, connect, refused
+from sqs.clients import Queue, bodies, refused
 
 
 def test_a_group_goes_in_order_and_holds_up_no_other(fifo):
     sent = [fifo.send(body, MessageGroupId=body[0]) for body in ("a1", "a2", "b1", "a3")]
     numbers = [one["SequenceNumber"] for one in sent]
     assert numbers == sorted(set(numbers))
-    a1, b1 = sorted(fifo.receive(), key=lambda one: one["Body"])
-    assert bodies([a1, b1]) == ["a1", "b1"]
+    a1, a2 = fifo.receive(2)
+    assert bodies([a1, a2]) == ["a1", "a2"]
     assert a1["Attributes"]["SequenceNumber"] == numbers[0]
     assert a1["Attributes"]["MessageDeduplicationId"] == hashlib.sha256(b"a1").hexdigest()
-    assert fifo.receive() == []
+    assert bodies(fifo.receive()) == ["b1"]
     fifo.show_in(a1, 0)
-    assert fifo.drain() == ["a1", "a2", "a3"]
+    assert fifo.receive() == []
+    fifo.show_in(a2, 0)
+    assert bodies(fifo.receive()) == ["a1", "a2", "a3"]
+
+
+def test_a_handle_ends_with_its_timeout(sqs, fifo):
+    fifo.send("x", MessageGroupId="g")
+    late = fifo.next(VisibilityTimeout=0)
+    with refused(sqs, "InvalidParameterValue", "expired"):
+        fifo.delete(late)
+    with refused(sqs, "InvalidParameterValue", "expired"):
+        fifo.show_in(late, 10)
+    assert fifo.drain() == ["x"]
+
+
+def test_a_purge_forgets_deduplication_ids(fifo):
+    fifo.send("x", MessageGroupId="g")
+    fifo.call("purge_queue")
+    fifo.send("x", MessageGroupId="g")
+    assert fifo.drain() == ["x"]
 
 
 def test_a_repeat_is_dropped_for_five_minutes_even_after_deletion(broker, fifo):
@@ -52,12 +71,12 @@ def test_what_a_fifo_queue_refuses(sqs):
         fifo.set(FifoQueue="false")
 
 
-def test_a_repeated_receive_gives_the_same_messages(broker):
-    fifo = Queue(connect(broker), fifo=True, ContentBasedDeduplication="true")
+def test_a_repeated_receive_gives_the_same_messages_at_any_node(fifo):
     fifo.fill(2, MessageGroupId="g")
-    first = fifo.receive(ReceiveRequestAttemptId="r")
+    first = fifo.receive(1, ReceiveRequestAttemptId="r")
     assert bodies(first) == ["0"]
-    assert fifo.receive(ReceiveRequestAttemptId="r") == first
+    for _ in range(3):
+        assert fifo.receive(ReceiveRequestAttemptId="r") == first
     assert fifo.receive(ReceiveRequestAttemptId="other") == []
     fifo.delete(first[0])
     assert bodies(fifo.receive(ReceiveRequestAttemptId="r")) == ["1"]

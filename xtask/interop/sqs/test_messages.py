@@ -75,7 +75,7 @@ def test_bad_messages(sqs, queue):
         {"MessageAttributes": {f"a{n}": text("x") for n in range(11)}},
         {"MessageAttributes": {"AWS.x": text("x")}},
         {"MessageAttributes": {"a": text("")}},
-        {"MessageAttributes": {"a": text("x" * 70_000)}},
+        {"MessageAttributes": {"a": text("x" * (1 << 20))}},
         {"MessageAttributes": {"a": {"DataType": "Number", "StringValue": "one"}}},
         {"MessageAttributes": {"a": {"DataType": "Binary", "StringValue": "eA=="}}},
         {"MessageAttributes": {"a": {"DataType": "Date", "StringValue": "x"}}},
@@ -132,12 +132,35 @@ def test_the_latest_handle_deletes_even_after_its_timeout(queue):
     assert queue.counts() == (0, 0, 0)
 
 
+def test_a_visibility_timeout_of_zero_never_hides(queue):
+    queue.send("x")
+    assert all(queue.receive(VisibilityTimeout=0) for _ in range(20))
+
+
+def test_an_earlier_handle_works_until_the_message_is_deleted(sqs, queue):
+    queue.send("x")
+    earlier = queue.next(VisibilityTimeout=0)
+    queue.next()
+    queue.show_in(earlier, 0)
+    [again] = queue.receive()
+    queue.delete(again)
+    with refused(sqs, "InvalidParameterValue", "no longer exists"):
+        queue.show_in(again, 10)
+
+
+def test_attributes_may_take_all_of_a_message(queue):
+    large = {"a": {"DataType": "Binary", "BinaryValue": bytes(range(256)) * 4095}}
+    queue.send("x", MessageAttributes=large)
+    assert queue.next()["MessageAttributes"] == large
+
+
 def test_changing_visibility(sqs, queue):
     queue.send("x")
     first = queue.next()
     queue.show_in(first, 0)
-    with refused(sqs, "MessageNotInflight"):
-        queue.show_in(first, 10)
+    queue.show_in(first, 10)
+    assert queue.receive() == []
+    queue.show_in(first, 0)
     [second] = queue.receive(VisibilityTimeout=43200)
     assert second["Attributes"]["ApproximateReceiveCount"] == "2"
     with refused(sqs, "InvalidParameterValue"):
@@ -200,8 +223,8 @@ def test_each_entry_of_a_batch_has_its_own_outcome(queue):
 
     entries = entries_for([{"ReceiptHandle": "?"}, got[0], got[0]], VisibilityTimeout=0)
     assert outcomes(queue.call("change_message_visibility_batch", Entries=entries)) == (
-        ["1"],
-        {"0": "ReceiptHandleIsInvalid", "2": "AWS.SimpleQueueService.MessageNotInflight"},
+        ["1", "2"],
+        {"0": "ReceiptHandleIsInvalid"},
     )
     deleted = queue.call(
         "delete_message_batch", Entries=entries_for([{"ReceiptHandle": "?"}, *got])

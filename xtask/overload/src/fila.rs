@@ -10,7 +10,9 @@ use bytes::{Bytes, BytesMut};
 use felix_fila::fila::{Client, QueueSettings};
 use felix_fila_cli::print;
 use felix_fila_wire::fila::limits::{FRAME_BYTES, PAYLOAD_BYTES};
-use felix_fila_wire::fila::{Consume, Enqueue, Hello, MAGIC, NewMessage, Request, VERSION};
+use felix_fila_wire::fila::{
+    Consume, Enqueue, Hello, LeaseKind, MAGIC, NewMessage, Request, VERSION,
+};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -169,7 +171,7 @@ fn flood_binary(flood: &mut Flood, addr: SocketAddr, backlog: Arc<AtomicU64>) {
             prefetch: 2,
             limit: None,
             lease_ms: None,
-            detached: false,
+            kind: LeaseKind::Attached,
             held: Vec::new(),
             throttles: Vec::new(),
         }))

@@ -80,7 +80,8 @@ pub enum Call {
         /// Only this fairness key.
         key: Option<String>,
     },
-    /// Deletes the messages, leased or not, and gives their number.
+    /// Deletes the messages, leased or not, forgets the idempotency keys, and gives the number of
+    /// messages.
     PurgeAll { queue: String },
     /// Moves messages from a dead-letter queue back to its queue, and gives their number.
     Redrive {

@@ -169,7 +169,7 @@ impl NewMessage {
                 .then(|| reader.str().map(str::to_owned))
                 .transpose()?,
             headers: match has(has::HEADERS) {
-                true => Headers::from_wire(reader.bytes()?)?,
+                true => Headers::large_from_wire(reader.bytes()?)?,
                 false => Headers::default(),
             },
             payload: reader.bytes()?,
@@ -264,7 +264,7 @@ impl Delivery {
             first_leased_at: enqueued_at.wrapping_add(reader.varint()?),
             fairness_key: fields::text(reader)?,
             cause: decode_cause(reader)?,
-            headers: Headers::from_wire(reader.bytes()?)?,
+            headers: Headers::large_from_wire(reader.bytes()?)?,
             payload: reader.bytes()?,
         })
     }

@@ -14,7 +14,7 @@ pub mod settings;
 
 pub use error::{Code, Outcome, WireError};
 pub use message::{Cause, Delivery, MessageId, NewMessage, Reason};
-pub use request::{Action, Consume, Enqueue, Hello, Request, Sequence, Settlement};
+pub use request::{Action, Consume, Enqueue, Hello, LeaseKind, Request, Sequence, Settlement};
 pub use response::{Accepted, Leader, Response, Settled, Welcome};
 
 /// The bytes that a client sends before its first frame.

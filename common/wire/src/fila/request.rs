@@ -100,13 +100,25 @@ pub struct Consume {
     pub limit: Option<u64>,
     /// The length of its leases, if not the queue's.
     pub lease_ms: Option<u64>,
-    /// It takes once: its deliveries end with the first that can be made together, and their
-    /// leases run their full length whatever happens to the consumer.
-    pub detached: bool,
+    /// How it holds them.
+    pub kind: LeaseKind,
     /// When resuming, the tokens it holds. Its other leases return at once.
     pub held: Vec<u64>,
     /// The throttles it declares.
     pub throttles: Vec<Throttle>,
+}
+
+/// How a consumer holds its leases.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LeaseKind {
+    /// For as long as it is connected.
+    Attached,
+    /// It takes once: its deliveries end with the first that can be made together, and their
+    /// leases run their full length whatever happens to the consumer.
+    Detached,
+    /// Detached, under the rules of an SQS receive. A number other than 0 names it, so that a
+    /// repeat gets the same leases.
+    Receive(u64),
 }
 
 /// One action on one lease.
@@ -140,6 +152,9 @@ pub enum Action {
     Abandon,
     /// As `Ack`, but also after the lease has ended, unless the message is leased again.
     Discard,
+    /// Keep the message from consumers for this many milliseconds from now, also if the token is
+    /// that of an earlier receive.
+    Hide(u64),
 }
 
 impl Consume {
@@ -167,6 +182,7 @@ impl Action {
                 "lease_ms",
                 limits::check_range("the lease in ms", Some(ms), 1, limits::LEASE_MS),
             ),
+            Self::Hide(ms) => limits::check_range("the time in ms", Some(ms), 0, limits::LEASE_MS),
             Self::Ack | Self::Release | Self::Abandon | Self::Discard => Ok(()),
         }
     }
@@ -287,7 +303,14 @@ impl Consume {
         out.put_varint(self.prefetch.into());
         fields::put_optional(out, self.limit);
         fields::put_optional(out, self.lease_ms);
-        out.put_u8(self.detached.into());
+        match self.kind {
+            LeaseKind::Attached => out.put_u8(0),
+            LeaseKind::Detached => out.put_u8(1),
+            LeaseKind::Receive(name) => {
+                out.put_u8(2);
+                out.put_u64_le(name);
+            }
+        }
         fields::put_tokens(out, &self.held);
         fields::put_json(out, &self.throttles);
     }
@@ -299,9 +322,11 @@ impl Consume {
             prefetch: fields::narrow(reader, "the prefetch")?,
             limit: fields::optional(reader)?,
             lease_ms: fields::optional(reader)?,
-            detached: match reader.u8()? {
-                flags @ (0 | 1) => flags == 1,
-                flags => return Err(fields::unknown("consumer flags", flags)),
+            kind: match reader.u8()? {
+                0 => LeaseKind::Attached,
+                1 => LeaseKind::Detached,
+                2 => LeaseKind::Receive(reader.u64()?),
+                tag => return Err(fields::unknown("kind of lease", tag)),
             },
             held: fields::tokens(reader)?,
             throttles: fields::json(reader)?,
@@ -327,6 +352,10 @@ impl Settlement {
             Action::Release => out.put_u8(3),
             Action::Abandon => out.put_u8(4),
             Action::Discard => out.put_u8(5),
+            Action::Hide(ms) => {
+                out.put_u8(6);
+                out.put_varint(*ms);
+            }
         }
     }
 
@@ -339,6 +368,7 @@ impl Settlement {
             3 => Action::Release,
             4 => Action::Abandon,
             5 => Action::Discard,
+            6 => Action::Hide(reader.varint()?),
             tag => return Err(fields::unknown("action", tag)),
         };
         Ok(Self { id, token, action })

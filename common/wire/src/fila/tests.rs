@@ -70,7 +70,7 @@ fn vectors() -> Vec<Any> {
         prefetch: 256,
         limit: Some(10),
         lease_ms: None,
-        detached: false,
+        kind: LeaseKind::Attached,
         held: vec![5],
         throttles: Vec::new(),
     };

@@ -98,9 +98,13 @@ pub(super) async fn purge(
     queue.bulk(Bulk::Purge(side, only(key))).await
 }
 
-pub(super) async fn purge_all(catalog: &Catalog, name: &str) -> Result<u64, WireError> {
+pub(super) async fn purge_all(catalog: &Catalog, name: &str, level: u32) -> Result<u64, WireError> {
     let (queue, side) = catalog.queue(name)?;
-    queue.bulk(Bulk::PurgeAll(side)).await
+    let purged = queue.bulk(Bulk::PurgeAll(side)).await?;
+    if side == Side::Main && level >= 2 {
+        queue.bulk(Bulk::Forget).await?;
+    }
+    Ok(purged)
 }
 
 pub(super) async fn redrive(

@@ -171,7 +171,9 @@ impl Admin {
                 messages::peek(catalog, &self.storage, &queue, count, key, after, room).await?,
             ),
             Call::Purge { queue, key } => encode(messages::purge(catalog, &queue, key).await?),
-            Call::PurgeAll { queue } => encode(messages::purge_all(catalog, &queue).await?),
+            Call::PurgeAll { queue } => {
+                encode(messages::purge_all(catalog, &queue, self.definitions.meta.level()).await?)
+            }
             Call::Redrive { queue, count, key } => {
                 encode(messages::redrive(catalog, &queue, count, key).await?)
             }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use felix_fila_admission::Room;
 use felix_fila_auth::{Kind, Session as Caller};
 use felix_fila_wire::fila::{
-    Accepted, Code, Enqueue, NewMessage, Settled, Settlement, WireError, admin::Call,
+    Accepted, Code, Enqueue, LeaseKind, NewMessage, Settled, Settlement, WireError, admin::Call,
 };
 use serde::de::DeserializeOwned;
 
@@ -17,6 +17,7 @@ pub use self::queues::Listing;
 use crate::{
     access::Operation,
     admin::{self, Admin},
+    levels,
     routing::{Pool, Take, Taken},
 };
 
@@ -34,6 +35,10 @@ impl Client {
         Self { caller, pool, admin }
     }
 
+    fn level(&self) -> u32 {
+        self.admin.definitions.meta.level()
+    }
+
     /// Adds messages, and says what became of each once they are on disk.
     pub async fn enqueue(
         &self,
@@ -41,12 +46,16 @@ impl Client {
         messages: Vec<NewMessage>,
     ) -> Result<Vec<Result<Accepted, WireError>>, WireError> {
         Operation::using(Kind::Produce, queue).check(&self.caller)?;
+        levels::check_messages(&messages, self.level())?;
         self.pool.enqueue(Enqueue { queue: queue.into(), messages, ..Enqueue::default() }).await
     }
 
     /// Leases the first messages that can be delivered, or none once the wait is over. Cancelling
     /// it costs no message an attempt.
     pub async fn take(&self, mut take: Take<'_>) -> Result<Taken, WireError> {
+        if self.level() < 2 {
+            take.kind = LeaseKind::Detached;
+        }
         let place = (!take.wait.is_zero()).then(|| self.admin.budgets.polls.try_acquire());
         let may_not_wait = matches!(place, Some(Err(_)));
         if may_not_wait {
@@ -76,9 +85,10 @@ impl Client {
     pub async fn settle(
         &self,
         queue: &str,
-        settlements: Vec<Settlement>,
+        mut settlements: Vec<Settlement>,
     ) -> Result<Vec<Settled>, WireError> {
         Operation::settling(queue).check(&self.caller)?;
+        settlements.iter_mut().try_for_each(|one| levels::fit(&mut one.action, self.level()))?;
         self.pool.settle(queue, settlements).await
     }
 

@@ -27,7 +27,7 @@ fn answer(reply: Reply, response: Response) -> Answer {
 /// Whether `action` would do anything to a message of the main side.
 fn reaches_main(ledger: &Ledger, seq: Seq, token: Token, action: &wire::Action) -> bool {
     let is_leased = ledger.image().leases.get(&seq).is_some_and(|lease| lease.token == token);
-    (is_leased || *action == wire::Action::Discard)
+    (is_leased || matches!(action, wire::Action::Discard | wire::Action::Hide(_)))
         && ledger.messages(Side::Main).get(seq).is_some()
 }
 

@@ -21,6 +21,9 @@ const RETRY_WITH_ERROR: u8 = 10;
 const REDRIVE_WITH_TTL: u8 = 11;
 const DOUBT: u8 = 12;
 const REWIND: u8 = 13;
+const RECEIVE: u8 = 14;
+const RESCHEDULE: u8 = 15;
+const FORGET: u8 = 16;
 
 /// The entry for a batch that was planned in Raft term `term`, less what `format` cannot hold.
 pub(crate) fn encode(term: u64, format: u32, batch: &Batch<Content>) -> Bytes {
@@ -63,7 +66,7 @@ fn put_command(out: &mut BytesMut, format: u32, command: &Command<Content>) {
             fields::put_receipt(out, receipt);
         }
         Command::Lease(seq, lease) => {
-            begin(LEASE, *seq);
+            begin(if lease.kind.is_receive() { RECEIVE } else { LEASE }, *seq);
             fields::put_lease(out, lease);
         }
         Command::Remove(seq) => begin(REMOVE, *seq),
@@ -83,6 +86,11 @@ fn put_command(out: &mut BytesMut, format: u32, command: &Command<Content>) {
             out.put_varint(*expires);
         }
         Command::Redrive(seq, _) => begin(REDRIVE, *seq),
+        Command::Reschedule(seq, due) => {
+            begin(RESCHEDULE, *seq);
+            out.put_varint(due.unwrap_or(0));
+        }
+        Command::Forget(last) => begin(FORGET, *last),
         Command::Doubt(trusted) => begin(DOUBT, trusted.unwrap_or(0)),
         Command::Rewind(dedup_window) => begin(REWIND, *dedup_window),
     }
@@ -176,7 +184,7 @@ fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<
             oldest: reader.varint()?,
             receipt: fields::receipt(reader)?,
         },
-        LEASE => Command::Lease(subject, fields::lease(reader)?),
+        LEASE | RECEIVE => Command::Lease(subject, fields::lease(reader, tag == RECEIVE)?),
         REMOVE => Command::Remove(subject),
         RETURN => Command::Return(subject),
         RETRY | RETRY_WITH_ERROR => {
@@ -187,6 +195,8 @@ fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<
         BURY => Command::Bury(subject, fields::cause(reader)?),
         REDRIVE => Command::Redrive(subject, None),
         REDRIVE_WITH_TTL => Command::Redrive(subject, Some(reader.varint()?)),
+        RESCHEDULE => Command::Reschedule(subject, Some(reader.varint()?).filter(|due| *due != 0)),
+        FORGET => Command::Forget(subject),
         DOUBT => Command::Doubt(Some(subject).filter(|time| *time != 0)),
         REWIND => Command::Rewind(subject),
         tag => return Err(fields::unknown("command", tag)),

@@ -53,7 +53,7 @@ impl Content {
     /// Reads what the log gives for a blob.
     pub(crate) fn decode(bytes: &Bytes) -> io::Result<Self> {
         fn headers(reader: &mut Reader) -> Decoded<Headers> {
-            Headers::from_wire(reader.bytes()?)
+            Headers::large_from_wire(reader.bytes()?)
         }
         if !bytes.is_empty() && fila_replication::is_lost(bytes) {
             return Ok(Self::lost());

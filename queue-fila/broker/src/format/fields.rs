@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, BytesMut};
 use felix_fila_wire::codec::{DecodeError, Put, Reader};
-use fila_core::{Admission, Cause, Extra, Key, Lease, Reason, Receipt, Refusal, Seen};
+use fila_core::{Admission, Cause, Extra, Key, Lease, LeaseKind, Reason, Receipt, Refusal, Seen};
 
 use super::Decoded;
 
@@ -93,15 +93,24 @@ pub(super) fn cause(reader: &mut Reader) -> Decoded<Box<Cause>> {
     Ok(Box::new(Cause { reason, attempts, at, error }))
 }
 
+/// That of a receive goes on with its name, and has a tag of its own.
 pub(super) fn put_lease(out: &mut BytesMut, lease: &Lease) {
     out.put_u64_le(lease.token);
     out.put_u64_le(lease.holder);
-    out.put_varint(lease.length << 1 | u64::from(lease.detached));
+    out.put_varint(lease.length << 1 | u64::from(lease.kind.is_detached()));
+    if let LeaseKind::Receive(name) = lease.kind {
+        out.put_varint(name);
+    }
 }
 
-pub(super) fn lease(reader: &mut Reader) -> Decoded<Lease> {
+pub(super) fn lease(reader: &mut Reader, is_receive: bool) -> Decoded<Lease> {
     let (token, holder, length) = (reader.u64()?, reader.u64()?, reader.varint()?);
-    Ok(Lease { token, holder, length: length >> 1, detached: length & 1 == 1 })
+    let kind = match length & 1 {
+        _ if is_receive => LeaseKind::Receive(reader.varint()?),
+        0 => LeaseKind::Attached,
+        _ => LeaseKind::Detached,
+    };
+    Ok(Lease { token, holder, length: length >> 1, kind })
 }
 
 pub(super) fn put_seen(out: &mut BytesMut, seen: &Seen) {

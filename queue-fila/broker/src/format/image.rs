@@ -20,6 +20,7 @@ const WEIGHT: u8 = 4;
 const PRODUCER: u8 = 5;
 const SEEN: u8 = 6;
 const TRUSTED_TIME: u8 = 7;
+const RECEIVE: u8 = 8;
 
 /// Writes `image`, with each body at the place that `locate` gives for it.
 pub(crate) fn write(
@@ -49,7 +50,7 @@ pub(crate) fn write(
         })?;
     }
     for (seq, lease) in sorted(&image.leases) {
-        records.put(LEASE, |out| {
+        records.put(if lease.kind.is_receive() { RECEIVE } else { LEASE }, |out| {
             out.put_varint(*seq);
             fields::put_lease(out, lease);
         })?;
@@ -112,7 +113,9 @@ impl Loader {
                 image.last_token = reader.varint()?;
             }
             MESSAGE => self.message(reader)?,
-            LEASE => drop(image.leases.insert(reader.varint()?, fields::lease(reader)?)),
+            LEASE | RECEIVE => {
+                image.leases.insert(reader.varint()?, fields::lease(reader, kind == RECEIVE)?);
+            }
             WEIGHT => {
                 let key = fields::key(reader, &mut self.last_key)?;
                 Arc::make_mut(&mut image.weights).insert(key, fields::narrow(reader)?);

@@ -4,8 +4,8 @@ use bytes::BytesMut;
 use fastrand::Rng;
 use felix_fila_wire::{codec::Put, headers::Headers};
 use fila_core::{
-    Admission, Batch, Cause, Command, Extra, Image, Key, Lease, Reason, Receipt, Refusal, Seen,
-    Submission,
+    Admission, Batch, Cause, Command, Extra, Image, Key, Lease, LeaseKind, Reason, Receipt,
+    Refusal, Seen, Submission,
 };
 
 use crate::format::content::Content;
@@ -18,15 +18,16 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
         image.messages.iter().flat_map(|side| side.iter()).map(|(seq, _)| seq).collect();
     let command = |_| {
         let seq = rng.choice(&known).copied().unwrap_or(1);
-        match rng.u8(..14) {
+        match rng.u8(..16) {
             0 => {
                 let (producer, oldest) = (u64::MAX - rng.u64(..3), rng.u64(..9));
                 Command::Receipt { producer, oldest, receipt: receipt(rng) }
             }
             1 => {
                 let (token, holder) = (rng.u64(..), rng.u64(..));
-                let (length, detached) = (rng.u64(..1 << 30), rng.bool());
-                Command::Lease(seq, Lease { token, holder, length, detached })
+                let kinds = [LeaseKind::Attached, LeaseKind::Detached, LeaseKind::Receive(token)];
+                let (length, kind) = (rng.u64(..1 << 30), kinds[rng.usize(..3)]);
+                Command::Lease(seq, Lease { token, holder, length, kind })
             }
             2 => Command::Return(seq),
             3 => Command::Retry(
@@ -44,6 +45,8 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
             }
             5 => Command::Redrive(seq, rng.bool().then_some(time + 1)),
             6..10 => Command::Remove(seq),
+            10 => Command::Reschedule(seq, rng.bool().then_some(time + 1)),
+            11 => Command::Forget(seq),
             _ => {
                 last_seq += 1;
                 known.push(last_seq);

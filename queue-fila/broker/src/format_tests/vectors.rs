@@ -4,8 +4,8 @@ use std::io::Write;
 
 use felix_fila_wire::headers::Headers;
 use fila_core::{
-    Admission, Batch, Cause, Command, Extra, Key, Lease, Ledger, Reason, Receipt, Refusal, Seen,
-    Submission,
+    Admission, Batch, Cause, Command, Extra, Key, Lease, LeaseKind, Ledger, Reason, Receipt,
+    Refusal, Seen, Submission,
 };
 
 use fila_replication::format::checked::CheckedWriter;
@@ -36,7 +36,7 @@ fn every_command() -> Batch<Content> {
         Command::Enqueue(1, plain),
         Command::Enqueue(2, full),
         Command::Receipt { producer: 9, oldest: 7, receipt },
-        Command::Lease(2, Lease { token: 10, holder: 11, length: 12, detached: true }),
+        Command::Lease(2, Lease { token: 10, holder: 11, length: 12, kind: LeaseKind::Detached }),
         Command::Remove(3),
         Command::Return(3),
         Command::Retry(3, Some(13), Some("f".into())),
@@ -92,6 +92,25 @@ fn format_2_adds_a_nacks_text_and_a_redrives_ttl() {
     assert!(ledger.apply(batch::decode(&batch::encode(7, 2, &batch), 0).unwrap().1));
     let image = "06000000 01  01 ac02 01 00  0b000000 02  02 d804 18 08 01 00 20 0166  01000000 00";
     assert_eq!(image_bytes(ledger.image()), hex(image));
+}
+
+#[test]
+fn format_2_adds_receives() {
+    let mut batch = every_command();
+    batch.commands.truncate(1);
+    let lease = Lease { token: 10, holder: 11, length: 12, kind: LeaseKind::Receive(13) };
+    batch.commands.extend([
+        Command::Lease(1, lease),
+        Command::Reschedule(2, Some(14)),
+        Command::Forget(3),
+    ]);
+    let (entry, lease) =
+        (batch::encode(7, 2, &batch), "01 0a00000000000000 0b00000000000000 19 0d");
+    assert!(entry.ends_with(&hex(&format!("0e {lease}  0f 02 0e  10 03"))));
+    let mut ledger = Ledger::default();
+    assert!(ledger.apply(batch::decode(&entry, 0).unwrap().1));
+    let end = hex(&format!("14000000 08 {lease}  01000000 00"));
+    assert!(image_bytes(ledger.image()).ends_with(&end));
 }
 
 #[test]

@@ -10,7 +10,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use felix_fila_wire::{
     fila::{
-        Action, Cause, Delivery, Enqueue, MessageId, NewMessage, Settlement, WireError, limits,
+        Action, Cause, Delivery, Enqueue, LeaseKind, MessageId, NewMessage, Settlement, WireError,
+        limits,
     },
     headers::Headers,
 };
@@ -110,9 +111,8 @@ impl Mover {
         while self.is_backing_up() {
             sleep(PAUSE / 10).await;
         }
-        self.pool
-            .take(Take { queue: &self.source, count, lease_ms: Some(LEASE_MS), wait: PAUSE }, NODES)
-            .await
+        let (queue, lease_ms, kind) = (&self.source, Some(LEASE_MS), LeaseKind::Detached);
+        self.pool.take(Take { queue, count, lease_ms, wait: PAUSE, kind }, NODES).await
     }
 
     fn is_backing_up(&self) -> bool {
@@ -191,7 +191,8 @@ impl Mover {
 fn copy(delivery: &Delivery, origin: Option<Origin>) -> NewMessage {
     let origin = origin.and_then(|origin| serde_json::to_string(&origin).ok());
     let kept = delivery.headers.iter().filter(|(name, _)| *name != ORIGIN);
-    let headers = Headers::from_pairs(kept.chain(origin.as_deref().map(|json| (ORIGIN, json))));
+    let headers =
+        Headers::large_from_pairs(kept.chain(origin.as_deref().map(|json| (ORIGIN, json))));
     // A message that is redriven keeps its id, and may die again.
     let died_at = delivery.cause.as_ref().map_or(0, |cause| cause.at);
     let Delivery { id, enqueued_at, .. } = delivery;

@@ -6,6 +6,8 @@ use felix_fila_wire::fila::WireError;
 use fila_core::Millis;
 use serde::{Deserialize, Serialize};
 
+use crate::levels;
+
 /// The attributes that no setting stands for.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -36,9 +38,7 @@ impl SqsSettings {
             return Ok(());
         }
         [Self::TARGET_ARN, Self::ALLOW_POLICY].into_iter().for_each(|name| self.keep(name, ""));
-        self.as_given.keys().next().map_or(Ok(()), |name| {
-            Err(WireError::invalid(format!("{name} needs every node to be up and upgraded")))
-        })
+        self.as_given.keys().try_for_each(|name| levels::require(name, level))
     }
 
     /// Keeps `text` as given, or forgets `name` if that is empty.

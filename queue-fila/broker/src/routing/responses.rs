@@ -32,6 +32,9 @@ pub struct Responses {
     room: Room,
     /// The bytes of deliveries that have been given out in that room.
     given_bytes: usize,
+    /// The ordering groups of the current deliveries of which one went unsent. The rest of each
+    /// must not overtake it.
+    unsent_groups: Vec<u64>,
 }
 
 impl Responses {
@@ -42,7 +45,16 @@ impl Responses {
         tracer: Tracer,
         room: Room,
     ) -> Self {
-        Self { outgoing, current: None, catalog, storage, tracer, room, given_bytes: 0 }
+        Self {
+            outgoing,
+            current: None,
+            catalog,
+            storage,
+            tracer,
+            room,
+            given_bytes: 0,
+            unsent_groups: Vec::new(),
+        }
     }
 
     /// The room of the responses that have been given out since this was last called.
@@ -121,8 +133,10 @@ impl Responses {
                 if !self.room.try_reserve(self.given_bytes + bytes) {
                     return None;
                 }
-                let response =
-                    self.deliver(&queue, *consumer, &deliveries[*given..][..count]).await;
+                let mut unsent = if *given > 0 { self.unsent_groups.clone() } else { Vec::new() };
+                let some = &deliveries[*given..][..count];
+                let response = self.deliver(&queue, *consumer, some, &mut unsent).await;
+                self.unsent_groups = unsent;
                 self.current.iter_mut().for_each(|(_, given)| *given += count);
                 self.given_bytes += bytes;
                 if let Some(response) = response {
@@ -142,6 +156,7 @@ impl Responses {
         queue: &Arc<Queue>,
         consumer: ConsumerId,
         some: &[Delivery],
+        unsent_groups: &mut Vec<u64>,
     ) -> Option<Response> {
         let contents = match self.contents(queue, some).await {
             Ok(contents) => contents,
@@ -159,7 +174,9 @@ impl Responses {
         }
         let mut deliveries = Vec::with_capacity(some.len());
         for (delivery, content) in some.iter().zip(contents) {
+            let group = delivery.message.group();
             let action = match content {
+                _ if group.is_some_and(|group| unsent_groups.contains(&group)) => Action::Unsent,
                 Some(content) if content.is_lost() && delivery.message.side() == Side::Main => {
                     Action::Bury("its contents were damaged on disk, and are lost".into())
                 }
@@ -167,7 +184,10 @@ impl Responses {
                     deliveries.push(translate::delivery(queue, delivery, content));
                     continue;
                 }
-                None => Action::Unsent,
+                None => {
+                    unsent_groups.extend(group);
+                    Action::Unsent
+                }
             };
             queue.send(Input::Unsent(delivery.seq, delivery.lease.token, action)).await;
         }

@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use felix_fila_admission::{Permit, Room};
 use felix_fila_wire::fila::{
-    Code, Consume, Delivery, Request, Response, WireError, limits as wire,
+    Code, Consume, Delivery, LeaseKind, Request, Response, WireError, limits as wire,
 };
 use fila_replication::stopping;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -27,6 +27,8 @@ pub struct Take<'a> {
     pub lease_ms: Option<u64>,
     /// How long it waits for a first message.
     pub wait: Duration,
+    /// Not [`LeaseKind::Attached`].
+    pub kind: LeaseKind,
 }
 
 /// What it gave.
@@ -55,7 +57,7 @@ impl Pool {
         take: Take<'_>,
         client: IpAddr,
     ) -> Result<Taken, WireError> {
-        let (Take { queue, count, lease_ms, wait }, (most, longest)) = (take, limits::TAKE);
+        let (Take { queue, count, lease_ms, wait, kind }, (most, longest)) = (take, limits::TAKE);
         let count_fits = wire::check_range("the number of messages", Some(count), 1, most.into());
         let wait_fits = wire::check_range("the wait in ms", Some(millis(wait)), 0, millis(longest));
         (wire::of_field("count", count_fits).and(wire::of_field("wait_ms", wait_fits)))
@@ -69,7 +71,7 @@ impl Pool {
                 prefetch: count,
                 limit: Some(count.into()),
                 lease_ms,
-                detached: true,
+                kind,
                 held: Vec::new(),
                 throttles: Vec::new(),
             };

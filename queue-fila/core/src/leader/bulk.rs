@@ -11,6 +11,8 @@ pub enum Bulk {
     Purge(Side, Option<Key>),
     /// Deletes the messages of one side, leased ones too.
     PurgeAll(Side),
+    /// Forgets the idempotency keys.
+    Forget,
     /// Moves dead letters, or those of one key, back to the main side, up to a number.
     Redrive(Option<Key>, Option<u64>),
 }
@@ -37,6 +39,7 @@ impl<B: Fields> Leader<B> {
             Bulk::Purge(side, key) => (*side, key, u64::MAX),
             Bulk::PurgeAll(side) => (*side, &None, u64::MAX),
             Bulk::Redrive(key, most) => (Side::Dead, key, most.unwrap_or(u64::MAX)),
+            Bulk::Forget => return self.forget_slice(ledger, job),
         };
         let ttl = self.waiting[Side::Main as usize].policy().ttl;
         let expires = ttl.and_then(|ttl| after(self.time, ttl));
@@ -65,11 +68,21 @@ impl<B: Fields> Leader<B> {
             if !self.holds.contains_key(&seq) && !self.moving.contains_key(&seq) {
                 self.discharge(ledger, seq, |_| match job.bulk {
                     Bulk::Redrive(..) => Command::Redrive(seq, expires),
-                    Bulk::Purge(..) | Bulk::PurgeAll(_) => Command::Remove(seq),
+                    _ => Command::Remove(seq),
                 });
                 job.done += 1;
             }
         }
+        self.jobs.push_back(job);
+    }
+
+    fn forget_slice(&mut self, ledger: &Ledger, mut job: Job) {
+        let keys = ledger.image().seen.from(job.next).take_while(|(seq, _)| *seq <= job.last);
+        let Some((last, _)) = keys.take(4 * SLICE).last() else {
+            return self.outputs.finished.push((job.id, 0));
+        };
+        self.commands.push(Command::Forget(last));
+        job.next = last + 1;
         self.jobs.push_back(job);
     }
 }

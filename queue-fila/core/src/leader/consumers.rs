@@ -9,8 +9,8 @@ use super::{
     hold::{Hold, Stage},
 };
 use crate::{
-    Class, ConsumerId, Fields, Lease, Ledger, Micros, Millis, Now, Reason, Seq, Side, Token,
-    table::trim,
+    Class, ConsumerId, Fields, Lease, LeaseKind, Ledger, Micros, Millis, Now, Reason, Seq, Side,
+    Token, table::trim,
 };
 
 /// How long a consumer may be away before its leases fail.
@@ -29,8 +29,8 @@ pub struct Consumer {
     pub limit: Option<u64>,
     /// The length of its leases, if not the policy's.
     pub lease: Option<Millis>,
-    /// It gets only the first deliveries that can be made together, and their leases outlive it.
-    pub detached: bool,
+    /// How it holds them.
+    pub kind: LeaseKind,
 }
 
 #[derive(Debug)]
@@ -88,6 +88,7 @@ impl<B: Fields> Leader<B> {
         }
         self.sessions
             .insert(id, Session { wants, presence: Presence::Consuming, slots, queued: false });
+        self.repeat_receive(ledger, id, wants);
         self.review(id);
         lost
     }
@@ -97,7 +98,9 @@ impl<B: Fields> Leader<B> {
         self.observe(now);
         self.set_presence(id, Presence::Cancelled);
         self.keep_only(ledger, id, keep);
-        if let Some(session) = self.sessions.get(&id).filter(|session| session.wants.detached) {
+        if let Some(session) =
+            self.sessions.get(&id).filter(|session| session.wants.kind.is_detached())
+        {
             self.last_polls[session.wants.side as usize] = Some(now.mono);
             self.remove_session(id);
         }
@@ -124,7 +127,7 @@ impl<B: Fields> Leader<B> {
 
     /// Whether a detached consumer has messages set aside for it that are not yet released.
     pub fn is_serving(&self, id: ConsumerId) -> bool {
-        let session = self.sessions.get(&id).filter(|session| session.wants.detached);
+        let session = self.sessions.get(&id).filter(|session| session.wants.kind.is_detached());
         let mut slots = session.into_iter().flat_map(|session| &session.slots);
         slots.any(|(token, seq)| self.stage(*seq, *token).is_some_and(Stage::is_undelivered))
     }
@@ -143,10 +146,13 @@ impl<B: Fields> Leader<B> {
                 seq,
                 Stage::Delivered { ends: self.now.mono + lease.length * 1000, abandoned: false },
             );
+            // It may never have been released, and a repeat would not draw tokens for it.
+            if self.waiting[side as usize].policy().throttles.is_empty() {
+                self.note_receive(seq, lease);
+            }
             let shortening = (seq, lease.token, FIRST_SHORTENING);
             self.inherited.insert((self.now.mono + FIRST_SHORTENING, shortening));
-            let wants =
-                Consumer { side, prefetch: 0, limit: None, lease: None, detached: lease.detached };
+            let wants = Consumer { side, prefetch: 0, limit: None, lease: None, kind: lease.kind };
             let session = Session {
                 wants,
                 presence: Presence::Cancelled,
@@ -186,7 +192,7 @@ impl<B: Fields> Leader<B> {
         };
         let slot = self.sessions.get_mut(&id).and_then(|session| session.slots.pop_first());
         let Some((token, seq)) = slot else { return self.remove_session(id).is_some() };
-        if self.delivered(seq, token).is_some_and(|hold| !hold.lease.detached) {
+        if self.delivered(seq, token).is_some_and(|hold| !hold.lease.kind.is_detached()) {
             self.lapse(ledger, seq);
         }
         self.lapsed.remove(&token);
@@ -205,7 +211,9 @@ impl<B: Fields> Leader<B> {
         let (lease, abandoned) =
             (*lease, matches!(stage, Stage::Delivered { abandoned: true, .. }));
         let presence = self.sessions.get(&lease.holder).map(|session| session.presence);
-        if matches!(presence, Some(Presence::Away { blameless: true, .. })) && !lease.detached {
+        if matches!(presence, Some(Presence::Away { blameless: true, .. }))
+            && !lease.kind.is_detached()
+        {
             self.end_hold(seq);
             self.set_moving(seq, crate::Command::Return(seq));
         } else {
@@ -216,7 +224,7 @@ impl<B: Fields> Leader<B> {
 
     /// Keeps the slot of a lease that has ended for as long as its consumer may be at work on it.
     pub(super) fn outlast(&mut self, lease: Lease, abandoned: bool) {
-        if abandoned || lease.detached {
+        if abandoned || lease.kind.is_detached() {
             self.free_slot(lease.holder, lease.token, false);
         } else if self.knows(lease.holder) {
             self.lapsed.insert(lease.token, lease.holder);

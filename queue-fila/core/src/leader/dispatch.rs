@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 
 use super::{
-    Leader, SLICE, Sequel,
-    doubt::is_past_retention,
+    Consumer, Leader, SLICE, Sequel,
     hold::{Hold, Stage},
 };
 use crate::{
-    Command, ConsumerId, Fields, Lease, Ledger, Message, Micros, Millis, Now, Seq, Side, Token,
-    message::TOKEN_COUNT_BITS,
+    Cause, Class, Command, ConsumerId, Fields, Key, Lease, LeaseKind, Ledger, Message, Micros,
+    Millis, Now, Reason, Seq, Side, Token, message::TOKEN_COUNT_BITS, waiting::Waiting,
 };
 
 /// A leased message, released to its consumer.
@@ -96,6 +95,7 @@ impl<B: Fields> Leader<B> {
         }
         let (lease, ends) = (hold.lease, self.now.mono + hold.lease.length * 1000);
         self.set_stage(seq, Stage::Delivered { ends, abandoned: false });
+        self.note_receive(seq, lease);
         self.outputs.deliveries.push(Delivery {
             seq,
             lease,
@@ -106,50 +106,85 @@ impl<B: Fields> Leader<B> {
 
     /// Sets the next message aside for the next consumer, if there are both.
     fn pick(&mut self, ledger: &Ledger, side: Side) -> bool {
-        let (waiting, dispatcher) =
-            (&mut self.waiting[side as usize], &mut self.dispatchers[side as usize]);
-        let Some(&holder) = dispatcher.hungry.front() else { return false };
-        let Some(seq) = waiting.peek() else { return false };
-        let (Some(message), Some(session)) =
-            (self.pending.message(ledger, seq), self.sessions.get_mut(&holder))
-        else {
-            unreachable!("waiting messages exist, and hungry consumers have sessions");
-        };
-        let is_expired = message.expires().is_some_and(|expires| expires <= self.time);
-        if is_expired || is_past_retention(message, waiting, self.time) {
-            match self.trusted_time {
-                Some(_) => waiting.withhold(seq),
-                None if is_expired => self.expire(ledger, seq),
-                None => self.discharge(ledger, seq, |_| Command::Remove(seq)),
+        let Some(&holder) = self.dispatchers[side as usize].hungry.front() else { return false };
+        let Some(seq) = self.waiting[side as usize].peek() else { return false };
+        let message = self.pending.message(ledger, seq).expect("waiting messages exist");
+        let waiting = &mut self.waiting[side as usize];
+        match unfit(message, waiting, self.time) {
+            None => {}
+            // Its age counts from the time of its batch, which may be later than its admission.
+            Some(Unfit::PastRetention) if seq > self.pending.confirmed() => {}
+            Some(Unfit::Expired | Unfit::PastRetention) if self.trusted_time.is_some() => {
+                waiting.withhold(seq);
+                return true;
             }
-            return true;
+            Some(why) => {
+                self.retire(ledger, seq, why);
+                return true;
+            }
         }
+        let (key, group) = (message.key.clone(), message.group());
+        let class = waiting.take(seq, message, self.now.mono);
+        let (kind, mut has_credit) = self.set_aside(holder, seq, key, group, class);
+        while has_credit
+            && kind.is_receive()
+            && let Some((next, key, class)) = self.take_follower(ledger, seq)
+        {
+            (_, has_credit) = self.set_aside(holder, next, key, group, class);
+        }
+        let hungry = &mut self.dispatchers[side as usize].hungry;
+        hungry.pop_front();
+        hungry.extend(has_credit.then_some(holder));
+        true
+    }
 
+    /// Begins a hold, and says of what kind, and whether its consumer can take more.
+    fn set_aside(
+        &mut self,
+        holder: ConsumerId,
+        seq: Seq,
+        key: Key,
+        group: Option<u64>,
+        class: Class,
+    ) -> (LeaseKind, bool) {
+        let session = self.sessions.get_mut(&holder).expect("hungry consumers have sessions");
+        let Consumer { side, kind, lease: length, .. } = session.wants;
+        let waiting = &self.waiting[side as usize];
         self.last_token = (self.last_token + 1).max(self.time << TOKEN_COUNT_BITS);
-        let length = session.wants.lease.unwrap_or(waiting.policy().visibility_timeout);
-        let lease =
-            Lease { token: self.last_token, holder, length, detached: session.wants.detached };
+        let length = length.unwrap_or(waiting.policy().visibility_timeout);
+        let lease = Lease { token: self.last_token, holder, length, kind };
         session.slots.insert(lease.token, seq);
         session.wants.limit = session.wants.limit.map(|limit| limit - 1);
         session.queued = session.has_credit();
-        dispatcher.hungry.pop_front();
-        dispatcher.hungry.extend(session.queued.then_some(holder));
+        let has_credit = session.queued;
 
-        let class = waiting.take(seq, message, self.now.mono);
         let throttled = !class.buckets().is_empty() || !waiting.shared().buckets().is_empty();
         self.draws[side as usize].next.extend(throttled.then_some((seq, lease.token)));
         let stage = if throttled { Stage::Drawing } else { Stage::Leasing(None) };
-        let (key, group) = (message.key.clone(), message.group());
         self.begin_hold(seq, Hold { side, key, group, lease, class, stage });
         if !throttled {
             self.commit_lease(seq);
         }
-        true
+        (kind, has_credit)
+    }
+
+    /// Takes a waiting message off its side, instead of delivering it.
+    fn retire(&mut self, ledger: &Ledger, seq: Seq, why: Unfit) {
+        let at = self.time;
+        match why {
+            Unfit::Expired => self.expire(ledger, seq),
+            Unfit::PastRetention => self.discharge(ledger, seq, |_| Command::Remove(seq)),
+            Unfit::Spent => self.discharge(ledger, seq, |message| {
+                let (attempts, error) = (message.attempts, message.last_error().map(str::to_owned));
+                let reason = if error.is_some() { Reason::Nack } else { Reason::LeaseExpired };
+                Command::Bury(seq, Box::new(Cause { reason, attempts, at, error }))
+            }),
+        }
     }
 
     pub(super) fn commit_lease(&mut self, seq: Seq) {
         let Some(hold) = self.holds.get(&seq) else { return };
-        if hold.lease.detached {
+        if hold.lease.kind.is_detached() {
             self.dispatchers[hold.side as usize].served.push(hold.lease.holder);
         }
         self.commands.push(Command::Lease(seq, hold.lease));
@@ -158,5 +193,27 @@ impl<B: Fields> Leader<B> {
 
     pub(super) fn stage(&self, seq: Seq, token: Token) -> Option<Stage> {
         self.holds.get(&seq).filter(|hold| hold.lease.token == token).map(|hold| hold.stage)
+    }
+}
+
+/// Why a message whose turn has come is not delivered.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Unfit {
+    Expired,
+    PastRetention,
+    /// It has had all its attempts.
+    Spent,
+}
+
+pub(super) fn unfit(message: &Message, waiting: &Waiting, time: Millis) -> Option<Unfit> {
+    let policy = waiting.policy();
+    if message.expires().is_some_and(|expires| expires <= time) {
+        Some(Unfit::Expired)
+    } else if policy.retention.is_some_and(|retention| message.enqueued_at + retention <= time) {
+        Some(Unfit::PastRetention)
+    } else {
+        // A hook may grant more attempts than the policy does.
+        let is_spent = policy.retry.is_spent(message.attempts) && !policy.ask_on_failure;
+        (is_spent && message.side() == Side::Main).then_some(Unfit::Spent)
     }
 }

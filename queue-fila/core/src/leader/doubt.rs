@@ -2,7 +2,7 @@
 //! that looks expired is withheld.
 
 use super::Leader;
-use crate::{Command, Fields, Ledger, Message, Millis, Now, Side, waiting::Waiting};
+use crate::{Command, Fields, Ledger, Millis, Now, Side, waiting::Waiting};
 
 impl<B: Fields> Leader<B> {
     /// The time that its batches carry.
@@ -31,9 +31,4 @@ impl<B: Fields> Leader<B> {
             }
         }
     }
-}
-
-/// Whether a message's retention is over at `time`.
-pub(super) fn is_past_retention(message: &Message, waiting: &Waiting, time: Millis) -> bool {
-    waiting.policy().retention.is_some_and(|retention| message.enqueued_at + retention <= time)
 }

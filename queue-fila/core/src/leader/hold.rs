@@ -69,6 +69,7 @@ impl<B: Fields> Leader<B> {
         let hold = self.holds.remove(&seq)?;
         trim(&mut self.holds);
         self.timer_of(hold.stage).map(|(timers, at)| timers.remove(&(at, seq)));
+        self.forget_receive(seq, hold.lease);
         let waiting = &mut self.waiting[hold.side as usize];
         waiting.lease_ended(seq, &hold.key);
         match hold.stage {

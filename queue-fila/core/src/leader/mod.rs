@@ -16,6 +16,7 @@ mod enqueue;
 mod evict;
 mod hold;
 mod indexing;
+mod receive;
 mod report;
 mod settle;
 mod token_lease;
@@ -76,6 +77,8 @@ pub struct Leader<B> {
     grace_ends: BTreeSet<(Micros, ConsumerId)>,
     /// Leases that ended while their consumer still had the message, and so still take a slot.
     lapsed: HashMap<Token, ConsumerId>,
+    /// The delivered messages of each receive that has a name.
+    receives: BTreeSet<(u64, Seq)>,
     moving: HashMap<Seq, Fate>,
     pending: Pending,
     jobs: VecDeque<Job>,
@@ -152,6 +155,7 @@ impl<B: Fields> Leader<B> {
             last_polls: [None; 2],
             grace_ends: BTreeSet::new(),
             lapsed: HashMap::default(),
+            receives: BTreeSet::new(),
             moving: HashMap::default(),
             pending: Pending::after(image.last_seq),
             jobs: VecDeque::new(),
@@ -165,9 +169,9 @@ impl<B: Fields> Leader<B> {
         for (side, policy) in Side::BOTH.into_iter().zip(policies) {
             leader.set_policy(ledger, side, policy, now);
         }
-        for seq in image.leases.keys() {
+        for (seq, lease) in &image.leases {
             let Some(message) = ledger.message(*seq) else { continue };
-            leader.waiting[message.side() as usize].reserve_group(*seq, message);
+            leader.waiting[message.side() as usize].reserve_group(*seq, message, lease.kind);
         }
         leader
     }
@@ -331,10 +335,16 @@ impl<B: Fields> Leader<B> {
         fields: Option<&dyn Fields>,
         enter: impl FnOnce(&mut Waiting, Arrival, Millis),
     ) {
-        let Some(message) = self.pending.message(ledger, seq) else { return };
+        // Its group may let it out while it is being rescheduled. It enters once that is done.
+        let at_rest = |_: &&Message| !self.moving.contains_key(&seq);
+        let Some(message) = self.pending.message(ledger, seq).filter(at_rest) else { return };
         let weight = || self.pending.weight(ledger, &message.key);
         let arrival = Arrival { seq, message, fields, weight: &weight };
-        enter(&mut self.waiting[message.side() as usize], arrival, self.time);
+        let waiting = &mut self.waiting[message.side() as usize];
+        enter(waiting, arrival, self.time);
+        if let Some(first) = waiting.take_let_out() {
+            self.add_waiting(ledger, first, None, Waiting::advance);
+        }
     }
 
     /// Takes a message off its side for good, by the command that `command` makes of it.
@@ -372,6 +382,14 @@ impl<B: Fields> Leader<B> {
     #[cfg(test)]
     pub(crate) fn members(&self) -> Vec<Seq> {
         let waiting = self.waiting.iter().flat_map(Waiting::members);
-        waiting.chain(self.holds.keys().copied()).chain(self.moving.keys().copied()).collect()
+        // One that is being rescheduled keeps its place in its group.
+        let is_rescheduled = |seq: &Seq| {
+            self.moving.contains_key(seq) && self.waiting.iter().any(|it| it.is_behind(*seq))
+        };
+        waiting
+            .filter(|seq| !is_rescheduled(seq))
+            .chain(self.holds.keys().copied())
+            .chain(self.moving.keys().copied())
+            .collect()
     }
 }

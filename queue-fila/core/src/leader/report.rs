@@ -60,8 +60,9 @@ impl<B: Fields> Leader<B> {
             |one: &Session| one.wants.side == side && one.presence == Presence::Consuming;
         let present = self.sessions.iter().filter(|(_, one)| is_present(one)).map(|(id, _)| *id);
         let leases = ledger.image().leases.iter();
-        let at_work =
-            leases.filter(|(seq, it)| it.detached && ledger.messages(side).get(**seq).is_some());
+        let at_work = leases.filter(|(seq, it)| {
+            it.kind.is_detached() && ledger.messages(side).get(**seq).is_some()
+        });
         let all: HashSet<ConsumerId> = present.chain(at_work.map(|(_, it)| it.holder)).collect();
         let polls = self.last_polls[side as usize].is_some_and(|at| self.now.mono < at + POLLING);
         all.len().max(polls.into())

@@ -2,7 +2,7 @@
 
 use super::{Fate, Leader, enqueue::after, hold::Stage};
 use crate::{
-    Cause, Command, Fields, Ledger, Millis, Now, Reason, Seq, Side, Token, waiting::Waiting,
+    Cause, Command, Fields, Ledger, Millis, Now, Policy, Reason, Seq, Side, Token, waiting::Waiting,
 };
 
 /// What a consumer can do with a lease.
@@ -27,6 +27,9 @@ pub enum Action {
     Abandon,
     /// Delete the message, even if the lease has ended, unless another has been delivered.
     Discard,
+    /// Keep the message from consumers for this long from now, also if the token is that of an
+    /// earlier receive. It does not touch a lease of another kind.
+    Hide(Millis),
     /// Make it a dead letter at once, for this reason.
     Bury(String),
 }
@@ -74,6 +77,7 @@ impl<B: Fields> Leader<B> {
             return match action {
                 Action::Ack => self.is_deleted(ledger, seq),
                 Action::Discard => self.is_deleted(ledger, seq) || self.discard(ledger, seq, token),
+                Action::Hide(span) => self.hide_late(ledger, seq, token, span),
                 _ => false,
             };
         };
@@ -93,7 +97,11 @@ impl<B: Fields> Leader<B> {
                 self.free_slot(lease.holder, token, false);
                 self.fail(ledger, seq, Reason::Nack, error, delay);
             }
-            Action::Extend(length) => {
+            Action::Hide(0) => {
+                self.free_slot(lease.holder, token, false);
+                self.fail(ledger, seq, Reason::Nack, None, Some(0));
+            }
+            Action::Extend(length) | Action::Hide(length) => {
                 self.set_stage(
                     seq,
                     Stage::Delivered { ends: now.mono + length * 1000, abandoned: false },
@@ -145,14 +153,18 @@ impl<B: Fields> Leader<B> {
         let Some(hold) = self.holds.get(&seq).filter(|hold| hold.lease.token == token) else {
             return;
         };
-        let retry = self.waiting[hold.side as usize].policy().retry;
-        // A dead letter has nowhere further to go.
-        let spent =
-            hold.side == Side::Main && retry.max_attempts.is_some_and(|max| attempts >= max);
+        let &Policy { retry, ask_on_failure, .. } = self.waiting[hold.side as usize].policy();
+        let usual = match hold.side == Side::Main && retry.is_spent(attempts) {
+            // A dead letter has nowhere further to go.
+            false => Verdict::Retry(None),
+            // A late delete can still save it. It dies when its turn comes.
+            true if hold.lease.kind.is_receive() && !ask_on_failure => Verdict::Retry(Some(0)),
+            true => Verdict::Bury,
+        };
         // A dead letter's cause stays as it is.
         let error = error.filter(|text| !text.is_empty() && hold.side == Side::Main);
         self.end_hold(seq);
-        match verdict.unwrap_or(if spent { Verdict::Bury } else { Verdict::Retry(None) }) {
+        match verdict.unwrap_or(usual) {
             Verdict::Retry(wait) => {
                 let wait = wait.or(delay).unwrap_or_else(|| retry.wait(attempts, &mut self.rng));
                 self.set_moving(
@@ -207,7 +219,7 @@ impl<B: Fields> Leader<B> {
         });
     }
 
-    fn is_deleted(&self, ledger: &Ledger, seq: Seq) -> bool {
+    pub(super) fn is_deleted(&self, ledger: &Ledger, seq: Seq) -> bool {
         let gone = seq <= self.pending.confirmed() && ledger.message(seq).is_none();
         gone || self.moving.get(&seq) == Some(&Fate::Deleted)
     }

@@ -67,6 +67,13 @@ impl Dedup {
         image.seen.insert(seq, seen);
     }
 
+    pub(super) fn forget_up_to(&mut self, image: &mut Image, last: Seq) {
+        while let Some((seq, seen)) = image.seen.first().filter(|(seq, _)| *seq <= last) {
+            self.seen.remove(&seen.fingerprint);
+            image.seen.remove(seq);
+        }
+    }
+
     /// Forgets a slice of what is past its time, ahead of a batch of `commands`.
     pub(super) fn forget_old(&mut self, image: &mut Image, commands: usize) {
         let time = image.trusted_time.unwrap_or(image.time);

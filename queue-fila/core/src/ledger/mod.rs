@@ -193,6 +193,10 @@ impl Ledger {
             }
             Command::Bury(seq, cause) => self.change_side(seq, Some(cause), None),
             Command::Redrive(seq, expires) => self.change_side(seq, None, expires),
+            Command::Reschedule(seq, due) => {
+                self.message_mut(seq).into_iter().for_each(|one| one.edit(|it| it.due = due));
+            }
+            Command::Forget(last) => self.dedup.forget_up_to(&mut self.image, last),
             Command::Doubt(trusted) => self.image.trusted_time = trusted,
             Command::Rewind(_) => {}
         }

@@ -8,7 +8,12 @@ fn at_once(max_attempts: Option<u32>) -> Policy {
 }
 
 fn taking(count: u32, lease: Millis) -> Consumer {
-    Consumer { detached: true, limit: Some(count.into()), lease: Some(lease), ..wants(count) }
+    Consumer {
+        kind: LeaseKind::Detached,
+        limit: Some(count.into()),
+        lease: Some(lease),
+        ..wants(count)
+    }
 }
 
 fn left(world: &World) -> Vec<Seq> {

@@ -142,7 +142,7 @@ fn a_throttle_stays_near_its_limit_and_never_passes_it_on_any_network_and_disk()
 fn polls_that_do_not_wait_get_a_throttles_limit_on_a_slow_disk() {
     let mut cluster = Cluster::new(rule("t", 20, 1000, None), 0, 25);
     for id in 1..1500 {
-        cluster.consume(id, Consumer { limit: Some(10), detached: true, ..wants(10) });
+        cluster.consume(id, Consumer { limit: Some(10), kind: LeaseKind::Detached, ..wants(10) });
         cluster.step(cluster.world.now.mono);
         while cluster.world.leader.is_serving(id) {
             cluster.step(Micros::MAX);

@@ -94,7 +94,7 @@ fn leases_fail_when_the_grace_ends_unless_they_are_detached() {
     let mut world = World::new(eager());
     world.fill(message("a"), 2);
     world.consume(1, wants(1), &[]);
-    world.consume(2, Consumer { detached: true, ..wants(1) }, &[]);
+    world.consume(2, Consumer { kind: LeaseKind::Detached, ..wants(1) }, &[]);
     [1, 2].into_iter().for_each(|id| world.leader.disconnect(&world.ledger, id, world.now));
     world.wait(5000);
     assert_eq!((attempts(&world, 1), attempts(&world, 2)), (1, 0));
@@ -149,7 +149,7 @@ fn the_leases_of_a_large_consumer_fail_a_slice_at_a_time() {
 fn a_lease_ends_although_its_node_keeps_restarting() {
     let mut world = World::new(Policy::default());
     world.fill(message("a"), 1);
-    world.consume(1, Consumer { lease: Some(60_000), detached: true, ..wants(1) }, &[]);
+    world.consume(1, Consumer { lease: Some(60_000), kind: LeaseKind::Detached, ..wants(1) }, &[]);
     let (first, mut seconds) = (world.take(), 0);
     while world.ledger.image().leases.contains_key(&first.seq) {
         assert!(seconds < 100, "it is still leased");

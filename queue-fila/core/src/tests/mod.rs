@@ -7,6 +7,7 @@ mod fairness;
 mod latency;
 mod leases;
 mod life;
+mod receives;
 mod shares;
 mod simulation;
 mod throttles;

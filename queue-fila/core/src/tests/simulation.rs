@@ -9,6 +9,7 @@ use fastrand::Rng;
 use super::world::*;
 use crate::*;
 
+const CLIENTS: ConsumerId = 4;
 const PREFETCH: u32 = 4;
 const KEYS: [&str; 4] = ["a", "b", "c", "d"];
 const REGIONS: [&str; 2] = ["eu", "us"];
@@ -26,6 +27,7 @@ fn the_promises_hold_under_any_seed() {
 
 struct Client {
     side: Side,
+    kind: LeaseKind,
     connected: bool,
     held: Vec<Delivery>,
 }
@@ -89,6 +91,7 @@ impl Simulation {
                 id,
                 Client {
                     side: Side::BOTH[usize::from(id == 3)],
+                    kind: if id == 4 { LeaseKind::Receive(0) } else { LeaseKind::Attached },
                     connected: false,
                     held: Vec::new(),
                 },
@@ -98,7 +101,7 @@ impl Simulation {
             rng,
             world: World::new(policy),
             replica: Ledger::default(),
-            clients: (1..=3).map(client).collect(),
+            clients: (1..=CLIENTS).map(client).collect(),
             request: (0, Vec::new()),
             added_by: BTreeMap::new(),
             known: BTreeSet::new(),
@@ -124,7 +127,7 @@ impl Simulation {
     }
 
     fn act(&mut self) {
-        let (id, world) = (self.rng.u64(1..=3), &mut self.world);
+        let (id, world) = (self.rng.u64(1..=CLIENTS), &mut self.world);
         match self.rng.u32(..1000) {
             0..80 => self.produce(),
             80..230 => _ = world.propose(),
@@ -277,7 +280,7 @@ impl Simulation {
         world.leader.consume(
             &world.ledger,
             id,
-            Consumer { side: client.side, ..wants(PREFETCH) },
+            Consumer { side: client.side, kind: client.kind, ..wants(PREFETCH) },
             &held,
             world.now,
         );
@@ -291,6 +294,7 @@ impl Simulation {
             3 => Action::Extend(self.rng.u64(1..500)),
             4 => Action::Abandon,
             5 => Action::Discard,
+            6..9 if self.clients[&id].kind.is_receive() => Action::Hide(self.rng.u64(..2) * 300),
             _ => Action::Ack,
         };
         self.settle_one(id, action);
@@ -305,7 +309,8 @@ impl Simulation {
         let done = world.leader.settle(&world.ledger, seq, lease.token, action.clone(), world.now);
         let is_latest = self.latest_token[&seq] == lease.token;
         let deletes = matches!(action, Action::Ack | Action::Discard);
-        assert!(!done || is_latest || deletes, "an old token was taken");
+        let hides = matches!(action, Action::Hide(_));
+        assert!(!done || is_latest || deletes || hides, "an old token was taken");
         if done && (is_latest && deletes || action == Action::Discard) {
             self.deletable.insert(seq);
         }
@@ -361,12 +366,14 @@ impl Simulation {
             );
             if message.side() == Side::Main {
                 self.check_limits(seq, message);
-                self.check_order(seq, message);
+                self.check_order(&delivery);
             }
             let client = self.clients.get_mut(&delivery.lease.holder).unwrap();
             assert!(client.connected && client.side == message.side());
             client.held.push(delivery);
-            assert!(client.held.len() <= PREFETCH as usize, "a consumer got more than it can hold");
+            // A detached lease frees its slot when it ends.
+            let fits = client.kind.is_detached() || client.held.len() <= PREFETCH as usize;
+            assert!(fits, "a consumer got more than it can hold");
             self.delivered += 1;
         }
     }
@@ -392,17 +399,24 @@ impl Simulation {
         );
     }
 
-    fn check_order(&self, seq: Seq, message: &Message) {
+    fn check_order(&self, &Delivery { seq, lease, ref message, .. }: &Delivery) {
         let ledger = &self.world.ledger;
         let group = ledger.messages(Side::Main).iter().filter(|(other, one)| {
             *other != seq && one.group().is_some() && one.group() == message.group()
         });
         for (other, _) in group {
-            assert!(
-                !ledger.image().leases.contains_key(&other),
-                "{seq} and {other} are both in flight"
-            );
-            assert!(other > seq || self.ever_dead.contains(&other), "{seq} overtook {other}");
+            match ledger.image().leases.get(&other) {
+                Some(theirs) => assert!(
+                    lease.kind.is_receive() && theirs.holder == lease.holder,
+                    "{seq} and {other} are both in flight"
+                ),
+                None => {
+                    assert!(
+                        other > seq || self.ever_dead.contains(&other),
+                        "{seq} overtook {other}"
+                    )
+                }
+            }
         }
     }
 
@@ -458,7 +472,7 @@ impl Simulation {
     /// Once the faults stop, everything is delivered and acked.
     fn drain(&mut self) {
         self.world.set_policy(Policy { paused_keys: BTreeSet::new(), ..self.world.policy.clone() });
-        (1..=3).for_each(|id| self.connect(id));
+        (1..=CLIENTS).for_each(|id| self.connect(id));
         for _ in 0..20_000 {
             self.settle_down();
             if self.known.is_empty() {
@@ -467,7 +481,7 @@ impl Simulation {
             if self.clients.values().all(|client| client.held.is_empty()) {
                 self.world.pass(self.world.idle_for().expect("messages wait, and nothing is due"));
             }
-            (1..=3).for_each(|id| self.settle_one(id, Action::Ack));
+            (1..=CLIENTS).for_each(|id| self.settle_one(id, Action::Ack));
         }
         panic!("{:?} never drained", self.known);
     }

@@ -47,7 +47,7 @@ pub(super) fn terms(rule: &Rule) -> Terms {
 }
 
 pub(super) fn wants(prefetch: u32) -> Consumer {
-    Consumer { side: Side::Main, prefetch, limit: None, lease: None, detached: false }
+    Consumer { side: Side::Main, prefetch, limit: None, lease: None, kind: LeaseKind::Attached }
 }
 
 pub(super) struct World {
@@ -265,6 +265,8 @@ impl World {
             Command::Retry(seq, due, error) => Command::Retry(seq, due, error),
             Command::Bury(seq, cause) => Command::Bury(seq, cause),
             Command::Redrive(seq, expires) => Command::Redrive(seq, expires),
+            Command::Reschedule(seq, due) => Command::Reschedule(seq, due),
+            Command::Forget(last) => Command::Forget(last),
             Command::Doubt(trusted) => Command::Doubt(trusted),
             Command::Rewind(window) => Command::Rewind(window),
         }

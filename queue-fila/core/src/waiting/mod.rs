@@ -18,10 +18,10 @@ pub use obstacle::Obstacle;
 
 use self::{
     ordering::Groups,
-    scheduler::{InFlight, Scheduler},
+    scheduler::{InFlight, Scheduler, is_capped},
 };
 use crate::{
-    Bucket, Class, Fields, Key, Message, Micros, Millis, Policy, Room, Rule, Seq, Table,
+    Bucket, Class, Fields, Key, LeaseKind, Message, Micros, Millis, Policy, Room, Rule, Seq, Table,
     table::trim,
 };
 
@@ -31,6 +31,8 @@ pub(crate) struct Waiting {
     /// The buckets of the throttles that have no key.
     shared: Class,
     groups: Groups,
+    /// The first message of a group whose batch has just come back.
+    let_out: Option<Seq>,
     delayed: BTreeSet<(Millis, Seq)>,
     unindexed: Table<()>,
     scheduler: Scheduler,
@@ -94,9 +96,22 @@ impl Waiting {
         if let Some(expires) = message.expires() {
             self.expiries.insert((expires, seq));
         }
-        if message.group().is_none_or(|group| self.groups.enter(group, seq)) {
+        if self.enter_group(seq, message) {
             self.advance(arrival, time);
         }
+    }
+
+    /// Says whether no other message of its group is before it.
+    fn enter_group(&mut self, seq: Seq, message: &Message) -> bool {
+        let Some(group) = message.group() else { return true };
+        let first = self.groups.enter(group, seq);
+        self.let_out = first.filter(|first| *first != seq);
+        first == Some(seq)
+    }
+
+    /// The message that another's return has let out, for the caller to [`advance`](Self::advance).
+    pub(crate) fn take_let_out(&mut self) -> Option<Seq> {
+        self.let_out.take()
     }
 
     /// Moves on a message that its group, its delay or the index has let go.
@@ -112,21 +127,31 @@ impl Waiting {
         }
     }
 
-    /// Makes a leased message its group's active one, ahead of a new leader's scan.
-    pub(crate) fn reserve_group(&mut self, seq: Seq, message: &Message) {
-        message.group().map(|group| self.groups.enter(group, seq));
+    /// Has a leased message hold its group, ahead of a new leader's scan.
+    pub(crate) fn reserve_group(&mut self, seq: Seq, message: &Message, kind: LeaseKind) {
+        match message.group() {
+            // Earlier ones of its batch may be back already.
+            Some(group) if kind.is_receive() => self.groups.add_to_batch(group, seq),
+            Some(group) => _ = self.groups.enter(group, seq),
+            None => {}
+        }
     }
 
     /// Takes a message out for good, whether it waits or not. Gives the next of its ordering group,
     /// which the caller must [`advance`](Self::advance).
     #[must_use]
     pub(crate) fn discharge(&mut self, seq: Seq, message: &Message) -> Option<Seq> {
+        self.withdraw(seq, message);
+        self.leave_group(seq, message.group())
+    }
+
+    /// Takes a message out until it is [admitted](Self::admit) again. It keeps its place in its group.
+    pub(crate) fn withdraw(&mut self, seq: Seq, message: &Message) {
         message.expires().map(|expires| self.expiries.remove(&(expires, seq)));
         message.due().map(|due| self.delayed.remove(&(due, seq)));
         self.unindexed.remove(seq);
         self.withheld.remove(seq);
         self.scheduler.remove(seq);
-        self.leave_group(seq, message.group())
     }
 
     /// As [`discharge`](Self::discharge), for a message that does not wait.
@@ -155,6 +180,34 @@ impl Waiting {
         self.scheduler.take(seq, self.policy.quantum, now)
     }
 
+    /// The oldest message of a group that waits for others of it.
+    pub(crate) fn next_behind(&self, group: u64) -> Option<Seq> {
+        self.groups.next_behind(group)
+    }
+
+    /// Whether another message of `key` is known to be of `class`, and may be picked.
+    pub(crate) fn can_deliver_more(&self, key: &Key, class: &Class) -> bool {
+        let mut buckets = self.shared.buckets().iter().chain(class.buckets());
+        !self.reads_bodies()
+            && !is_capped(&self.policy, &self.in_flight, key)
+            && !buckets.any(|bucket| self.scheduler.gates.is_closed(bucket))
+    }
+
+    /// Takes out the message that [`next_behind`](Self::next_behind) gave, ahead of its key's turn.
+    pub(crate) fn take_follower(
+        &mut self,
+        seq: Seq,
+        message: &Message,
+        class: &Class,
+        weight: u16,
+    ) {
+        message.expires().map(|expires| self.expiries.remove(&(expires, seq)));
+        message.group().into_iter().for_each(|group| self.groups.add_to_batch(group, seq));
+        let buckets = self.shared.buckets().iter().chain(class.buckets());
+        buckets.for_each(|bucket| self.scheduler.gates.pass(bucket));
+        self.scheduler.adjust(&message.key, weight, 1);
+    }
+
     /// Keeps back the message that [`peek`](Self::peek) gave. It still holds up its ordering group.
     pub(crate) fn withhold(&mut self, seq: Seq) {
         self.scheduler.remove(seq);
@@ -170,8 +223,12 @@ impl Waiting {
     pub(crate) fn put_back(&mut self, arrival: Arrival, class: Class) {
         let Arrival { seq, message, weight, .. } = arrival;
         message.expires().map(|expires| self.expiries.insert((expires, seq)));
-        self.scheduler.insert(seq, &message.key, class, weight);
-        self.scheduler.refund(seq);
+        if self.enter_group(seq, message) {
+            self.scheduler.insert(seq, &message.key, class, weight);
+            self.scheduler.refund(seq);
+        } else {
+            self.scheduler.adjust(&message.key, weight(), -1);
+        }
     }
 
     pub(crate) fn set_weight(&mut self, key: &Key, weight: u16) {
@@ -254,6 +311,11 @@ impl Waiting {
 
     fn closed_shared(&self) -> Option<&Bucket> {
         self.shared.buckets().iter().find(|bucket| self.scheduler.gates.is_closed(bucket))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_behind(&self, seq: Seq) -> bool {
+        self.groups.behind().any(|other| other == seq)
     }
 
     /// Every waiting message, once for each place that it is in.

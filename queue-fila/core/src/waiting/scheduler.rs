@@ -216,6 +216,16 @@ impl Scheduler {
         self.turns.refund(run.lane, standing);
     }
 
+    /// Charges a key outside its turn, or takes a charge back.
+    pub(super) fn adjust(&mut self, key: &Key, weight: u16, units: i64) {
+        match self.lane_of.get(key) {
+            Some(&lane) => self.turns.adjust(lane, &mut self.lanes[lane].standing, units),
+            // Nobody waits, so nobody is owed anything.
+            None if self.lanes.is_empty() => {}
+            None => self.turns.adjust_idle(key, weight, units),
+        }
+    }
+
     pub(super) fn set_weight(&mut self, key: &Key, weight: u16) {
         if let Some(&lane) = self.lane_of.get(key) {
             self.turns.set_weight(lane, &mut self.lanes[lane].standing, weight);

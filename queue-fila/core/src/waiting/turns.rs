@@ -241,6 +241,28 @@ impl Turns {
         }
     }
 
+    /// Moves a key back by `units`, or forward.
+    pub(super) fn adjust(&mut self, lane: usize, standing: &mut Standing, units: i64) {
+        let (shift, clock) =
+            (i128::from(standing.stride) * i128::from(units), self.clock(Tier::Round));
+        let from = if units > 0 { standing.earned_at.max(clock) } else { standing.earned_at };
+        standing.earned_at = from.saturating_add_signed(shift);
+        if standing.is_backlogged() {
+            let had_place = self.leave(lane, standing);
+            standing.tag = standing.tag.saturating_add_signed(shift);
+            if had_place {
+                self.enter(lane, standing, FairQueue::push_back);
+            }
+        }
+    }
+
+    /// The same for a key that has nothing waiting.
+    pub(super) fn adjust_idle(&mut self, key: &Key, weight: u16, units: i64) {
+        let mut standing = self.begin_burst(key, weight);
+        self.adjust(usize::MAX, &mut standing, units);
+        self.end_burst(key.clone(), &standing);
+    }
+
     /// Changes a key's weight, also for the wait that it is in.
     pub(super) fn set_weight(&mut self, lane: usize, standing: &mut Standing, weight: u16) {
         if weight == standing.weight {

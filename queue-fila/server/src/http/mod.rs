@@ -8,6 +8,7 @@ mod dashboard;
 mod metrics;
 mod sqs;
 
+pub use self::sqs::fuzz_sqs_form;
 use axum::{Router, middleware::from_fn_with_state};
 use felix_fila_http::{Api, Browsers, HostName, Memory, Site};
 use felix_fila_telemetry::{Readiness, health_checks};

@@ -75,7 +75,7 @@ fn consume(queue: &str, throttles: Value) -> Request {
         prefetch: 1,
         limit: None,
         lease_ms: Some(3_600_000),
-        detached: false,
+        kind: LeaseKind::Attached,
         held: Vec::new(),
         throttles: serde_json::from_value(throttles).unwrap(),
     })

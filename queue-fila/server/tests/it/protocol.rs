@@ -8,7 +8,10 @@ use std::{
 use bytes::BytesMut;
 use felix_fila_harness::{Broker, PATIENCE};
 use felix_fila_wire::{
-    fila::{Code, Consume, Enqueue, NewMessage, Request, Response, Sequence, WireError, limits},
+    fila::{
+        Code, Consume, Enqueue, LeaseKind, NewMessage, Request, Response, Sequence, WireError,
+        limits,
+    },
     frame::Frame,
 };
 use serde_json::{Value, json};
@@ -144,7 +147,7 @@ fn a_value_past_its_limit_is_refused_and_the_connection_goes_on() {
         prefetch: 1,
         limit: Some(u64::MAX),
         lease_ms: None,
-        detached: false,
+        kind: LeaseKind::Attached,
         held: vec![0, u64::MAX],
         throttles: Vec::new(),
     };

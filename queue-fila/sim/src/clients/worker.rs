@@ -2,7 +2,9 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use felix_fila_wire::fila::{Action, Consume, Delivery, Request, Response, Settled, Settlement};
+use felix_fila_wire::fila::{
+    Action, Consume, Delivery, LeaseKind, Request, Response, Settled, Settlement,
+};
 use fila_broker::Take;
 use tokio::time::{Instant, sleep};
 
@@ -49,7 +51,8 @@ impl Worker {
     pub(crate) async fn poll(self) {
         loop {
             let (node, wait) = (self.cluster.connect().await, Duration::from_secs(3));
-            let take = Take { queue: self.queue, count: 4, lease_ms: Some(LEASE_MS), wait };
+            let kind = LeaseKind::Detached;
+            let take = Take { queue: self.queue, count: 4, lease_ms: Some(LEASE_MS), wait, kind };
             let (client, held_until) = (
                 node.operations.client(node.caller.clone()),
                 Instant::now() + Duration::from_millis(LEASE_MS - 1),
@@ -60,14 +63,45 @@ impl Worker {
                 continue;
             };
             let history = &self.cluster.shared.history;
-            deliveries
-                .iter()
-                .for_each(|one| history.delivered(one, self.promises, Some(held_until)));
+            for one in &deliveries {
+                history.delivered(one, &[], self.promises, Some(held_until));
+            }
             for delivery in deliveries {
                 // It lets a lease run out by saying nothing.
                 match self.work(&delivery).await {
                     Action::Abandon => {}
                     action => self.settle(&delivery, action).await,
+                }
+            }
+        }
+    }
+
+    /// Works as an SQS client does: it repeats a receive that failed, and uses handles late. Those
+    /// may end its own leases, so only the other workers' are checked to last. Never returns.
+    pub(crate) async fn receive(self) {
+        let (mut kind, mut old_handles) = (LeaseKind::Receive(fastrand::u64(1..)), Vec::new());
+        loop {
+            let (node, wait) = (self.cluster.connect().await, Duration::from_secs(3));
+            let take = Take { queue: self.queue, count: 4, lease_ms: Some(LEASE_MS), wait, kind };
+            let client = node.operations.client(node.caller.clone());
+            let Some(Ok(fila_broker::Taken { deliveries, .. })) =
+                node.within(PATIENCE, client.take(take)).await
+            else {
+                continue;
+            };
+            kind = LeaseKind::Receive(fastrand::u64(1..));
+            for (at, one) in deliveries.iter().enumerate() {
+                self.cluster.shared.history.delivered(one, &deliveries[..at], self.promises, None);
+            }
+            for old in old_handles.drain(..) {
+                Path::LateHandle.count();
+                self.settle(&old, Action::Hide(fastrand::u64(..2) * 500)).await;
+            }
+            for delivery in deliveries {
+                match self.work(&delivery).await {
+                    Action::Ack => self.settle(&delivery, Action::Ack).await,
+                    Action::Abandon => old_handles.push(delivery),
+                    _ => self.settle(old_handles.push_mut(delivery), Action::Hide(0)).await,
                 }
             }
         }
@@ -98,7 +132,7 @@ impl Worker {
             prefetch: 4,
             limit: None,
             lease_ms: Some(LEASE_MS),
-            detached: false,
+            kind: LeaseKind::Attached,
             held: deliveries.map(|delivery| delivery.token).collect(),
             throttles: Vec::new(),
         };
@@ -126,7 +160,9 @@ impl Worker {
                 Response::Consuming { .. } if resumes => Path::ConsumerResumed.count(),
                 Response::Deliver { deliveries, .. } => {
                     let history = &self.cluster.shared.history;
-                    deliveries.iter().for_each(|one| history.delivered(one, self.promises, None));
+                    deliveries
+                        .iter()
+                        .for_each(|one| history.delivered(one, &[], self.promises, None));
                     held.waiting.extend(deliveries);
                 }
                 Response::Settled(results) => {

@@ -36,7 +36,7 @@ impl Consumer {
             pool,
             queue: terms.queue.clone(),
             consumer: terms.consumer,
-            detached: terms.detached,
+            detached: terms.kind != wire::LeaseKind::Attached,
         });
         let (subscription, mut started) = Subscription::new(terms);
         origin.pool.with(|consumers, wake| consumers.start(origin.consumer, subscription, wake));

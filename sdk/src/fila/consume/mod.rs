@@ -55,7 +55,7 @@ impl Consume {
             prefetch: 16,
             limit: None,
             lease_ms: None,
-            detached: false,
+            kind: wire::LeaseKind::Attached,
             held: Vec::new(),
             throttles: Vec::new(),
         };

@@ -36,7 +36,7 @@ pub struct LeaseRequest {
 
 impl LeaseRequest {
     pub(in crate::fila) fn new(mut consume: Consume) -> Self {
-        consume.terms.detached = true;
+        consume.terms.kind = felix_fila_wire::fila::LeaseKind::Detached;
         Self { consume, wait: Duration::ZERO }.max(1)
     }
 

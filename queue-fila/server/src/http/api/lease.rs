@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use axum::{http::StatusCode, response::IntoResponse};
 use felix_fila_cli::json::{Payload, object};
 use felix_fila_http::{Refusal, Text};
-use felix_fila_wire::fila::{Action, Cause, Delivery, MessageId, Settled, Settlement, limits};
+use felix_fila_wire::fila::{
+    Action, Cause, Delivery, LeaseKind, MessageId, Settled, Settlement, limits,
+};
 use fila_broker::Take;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -69,7 +71,13 @@ pub(super) async fn take(posted: Posted<Wanted, ADMIN_BYTES>) -> Answer {
     let Posted { client, queue, body: Wanted { count, wait_ms, lease_ms }, room, peer } = posted;
     drop(room);
     let wait = Duration::from_millis(wait_ms.unwrap_or(0));
-    let take = Take { queue: &queue, count: count.unwrap_or(1), lease_ms, wait };
+    let take = Take {
+        queue: &queue,
+        count: count.unwrap_or(1),
+        lease_ms,
+        wait,
+        kind: LeaseKind::Detached,
+    };
     let taken = client.take(take).await.map_err(refusal)?;
     let mut text = Text::default();
     text.put(r#"{"messages":"#);

@@ -54,7 +54,6 @@ kinds! {
     InvalidMessageContents 400,
     InvalidParameterValue 400,
     MalformedQueryString 404,
-    MessageNotInflight 400 "AWS.SimpleQueueService.MessageNotInflight",
     MissingAction 400,
     MissingAuthenticationToken 403,
     MissingParameter 400,

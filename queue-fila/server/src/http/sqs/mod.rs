@@ -1,7 +1,6 @@
 //! Amazon SQS's API. `docs/fila-sqs.md` says how it maps onto queues, and what is refused.
 
 mod address;
-mod attempts;
 mod attributes;
 mod batch;
 mod error;
@@ -20,8 +19,6 @@ mod signature;
 mod tags;
 mod xml;
 
-use std::sync::Arc;
-
 use axum::{
     Router,
     extract::{Request, State},
@@ -34,7 +31,6 @@ use serde_json::Value;
 
 use self::{
     address::Addresses,
-    attempts::Attempts,
     error::{Kind, Result},
     input::Input,
     protocol::Protocol,
@@ -52,21 +48,14 @@ struct Sqs {
     sender: Option<String>,
     /// The request's `X-Amzn-Trace-Id`.
     trace: Option<String>,
-    shared: Arc<Shared>,
-}
-
-/// What all requests share.
-struct Shared {
-    attempts: Attempts,
     protection: Protection,
 }
 
 /// Answers whatever [`is_sqs`], at any path.
 pub(super) fn routes(protection: Protection) -> Router<Current> {
-    let shared = Arc::new(Shared { attempts: Attempts::default(), protection });
     Router::new().fallback(async move |State(current), peer, request: Request| {
         let protocol = Protocol::of(request.headers());
-        let answer = answer(&current, &peer, &protocol, request, shared).await;
+        let answer = answer(&current, &peer, &protocol, request, protection).await;
         answer.unwrap_or_else(|error| protocol.failure(error))
     })
 }
@@ -91,7 +80,7 @@ async fn answer(
     peer: &Peer,
     protocol: &Protocol,
     request: Request,
-    shared: Arc<Shared>,
+    protection: Protection,
 ) -> Result<Response> {
     let (operations, (head, body)) = (current.operations()?, request.into_parts());
     operations.check_fresh()?;
@@ -124,7 +113,7 @@ async fn answer(
     input.default_queue(address::split_path(head.uri.path()).1);
     let sender = proof.map(|_| session.key_id().to_owned());
     let trace = head.headers.get("x-amzn-trace-id").and_then(|it| Some(it.to_str().ok()?.into()));
-    let sqs = Sqs { client: operations.client(session), addresses, sender, trace, shared };
+    let sqs = Sqs { client: operations.client(session), addresses, sender, trace, protection };
     if operation != "ReceiveMessage" {
         return Ok(protocol.answer(&operation, &sqs.run(&operation, input).await?));
     }
@@ -133,8 +122,13 @@ async fn answer(
         return Err(error::invalid(format!("a ReceiveMessage may have {most} bytes")));
     }
     drop(room);
-    let (messages, room) = sqs.receive(input, peer, protocol.is_query).await?;
+    let (messages, room) = sqs.receive(input, protocol.is_query).await?;
     Ok(protocol.label(peer.send(protocol.received(&messages), room)))
+}
+
+/// For the fuzz target: how many parameters a form has, or none if it is refused.
+pub fn fuzz_sqs_form(form: &[u8]) -> Option<usize> {
+    form::parse("", form).ok().map(|tree| tree.len())
 }
 
 impl Sqs {

@@ -27,7 +27,7 @@ impl Sqs {
         let (values, tags): (Values, Values) = (input.many("Attributes")?, input.many("tags")?);
         // A form calls them the same as `TagQueue` does.
         let tags = input.optional("Tags")?.unwrap_or(tags);
-        self.shared.protection.check(&values)?;
+        self.protection.check(&values)?;
         let is_fifo = values.get("FifoQueue").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
         let stem = if is_fifo { name.strip_suffix(".fifo") } else { Some(name.as_str()) };
         if name.len() > 80 || !stem.is_some_and(batch::is_plain) {
@@ -136,7 +136,7 @@ impl Sqs {
 
     pub(super) async fn set_attributes(&self, mut input: Input) -> Result<Value> {
         let (name, values): (_, Values) = (input.queue()?, input.required("Attributes")?);
-        self.shared.protection.check(&values)?;
+        self.protection.check(&values)?;
         self.check_redrive(&self.client.config(&name).await?.definition, &values).await?;
         self.edit("update_queue", &name, move |queue| attributes::apply(queue, &values)).await
     }

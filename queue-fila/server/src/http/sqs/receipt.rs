@@ -11,23 +11,24 @@ use super::{
     Sqs,
     attributes::{self, VISIBILITY},
     batch,
-    error::{Kind, Result},
+    error::{Kind, Result, invalid},
     input::{Input, missing},
 };
 
 const VERSION: u8 = 1;
 
-/// Reads what to do with a lease.
-type Reading = fn(&mut Input) -> Result<Action>;
+/// Reads what to do with a lease, under a handle that `outlives` it or not.
+type Reading = fn(&mut Input, outlives: bool) -> Result<Action>;
 
-pub(super) fn deletion(_: &mut Input) -> Result<Action> {
-    Ok(Action::Discard)
+pub(super) fn deletion(_: &mut Input, outlives: bool) -> Result<Action> {
+    Ok(if outlives { Action::Discard } else { Action::Ack })
 }
 
 /// SQS counts every receive, so a message that is shown again at once has used an attempt.
-pub(super) fn visibility(input: &mut Input) -> Result<Action> {
+pub(super) fn visibility(input: &mut Input, outlives: bool) -> Result<Action> {
     match input.number("VisibilityTimeout", VISIBILITY)? {
         None => Err(missing("VisibilityTimeout")),
+        Some(seconds) if outlives => Ok(Action::Hide(u64::from(seconds) * 1000)),
         Some(0) => Ok(Action::Nack { delay_ms: Some(0), error: None }),
         Some(seconds) => Ok(Action::Extend(attributes::lease_ms(seconds))),
     }
@@ -49,10 +50,12 @@ impl Sqs {
         entries: Vec<Input>,
         action: Reading,
     ) -> Result<Vec<Result<Value>>> {
-        let number = self.client.config_for(Consume, queue).await?.definition.number;
+        let config = self.client.config_for(Consume, queue).await?;
+        let (number, outlives) =
+            (config.definition.number, !attributes::is_fifo(&config.definition));
         let settlement = |mut input: Input| {
             let (handle, action) =
-                (input.required::<String>("ReceiptHandle")?, action(&mut input)?);
+                (input.required::<String>("ReceiptHandle")?, action(&mut input, outlives)?);
             let lease = lease_of(&handle).filter(|(id, _)| id.queue == number);
             let why = "the receipt handle is not one of this queue";
             let (id, token) = lease.ok_or_else(|| Kind::ReceiptHandleIsInvalid.because(why))?;
@@ -65,7 +68,12 @@ impl Sqs {
                 match (&settlement.action, result) {
                     (_, Settled::Done) => {}
                     (Action::Discard, Settled::LeaseLost) => late.push(settlement),
-                    _ => return Err(Kind::MessageNotInflight.because("this receive of it has ended")),
+                    _ => {
+                        return Err(invalid(match outlives {
+                            true => "the message no longer exists in this queue",
+                            false => "the receipt handle has expired",
+                        }));
+                    }
                 }
                 Ok(json!({}))
             };

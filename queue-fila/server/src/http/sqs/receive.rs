@@ -6,9 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use felix_fila_admission::Room;
 use felix_fila_auth::Kind::Consume;
-use felix_fila_http::Peer;
-use felix_fila_wire::fila::{Action, Delivery, Settled, Settlement};
+use felix_fila_wire::fila::{Action, Delivery, LeaseKind, Settlement};
 use fila_broker::{Origin, Take, Taken};
+use ring::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -38,7 +38,6 @@ impl Sqs {
     pub(super) async fn receive(
         &self,
         mut input: Input,
-        peer: &Peer,
         for_xml: bool,
     ) -> Result<(Vec<(Value, Bytes)>, Room)> {
         let queue = input.queue()?;
@@ -62,11 +61,10 @@ impl Sqs {
         let config = self.client.config_for(Consume, &queue).await?;
         let is_fifo = attributes::is_fifo(&config.definition);
         let wait = Duration::from_secs(wait.unwrap_or(config.definition.sqs.wait_s).into());
-        let take = Take { queue: &queue, count, lease_ms, wait };
-        let Taken { deliveries, room } = match attempt {
-            Some(attempt) if is_fifo => self.take_again(take, &attempt, peer.answer_room()).await?,
-            _ => self.client.take(take).await?,
-        };
+        let kind = LeaseKind::Receive(attempt.filter(|_| is_fifo).map_or(0, |id| self.name(&id)));
+        let take = Take { queue: &queue, count, lease_ms, wait, kind };
+        let Taken { deliveries, room } = self.client.take(take).await?;
+        self.show_again(&queue, &deliveries).await?;
         let show = |delivery: &Delivery| {
             let (mut message, body) = contents(delivery, &wanted, for_xml);
             let origin = Origin::of(&delivery.headers);
@@ -86,26 +84,24 @@ impl Sqs {
         Ok((deliveries.iter().map(show).collect(), room))
     }
 
-    /// Renews and gives the leases that `attempt` took before, or else takes new ones.
-    async fn take_again(&self, take: Take<'_>, attempt: &str, room: Room) -> Result<Taken> {
-        let attempt =
-            format!("{} {} {attempt}", take.queue, self.sender.as_deref().unwrap_or_default());
-        if let Some(mut deliveries) = self.shared.attempts.get(&attempt) {
-            let renew = |&Delivery { id, token, lease_ms, .. }: &Delivery| Settlement {
-                id,
-                token,
-                action: Action::Extend(take.lease_ms.unwrap_or(lease_ms)),
-            };
-            let renewals = deliveries.iter().map(renew).collect();
-            let mut settled = self.client.settle(take.queue, renewals).await?.into_iter();
-            deliveries.retain(|_| settled.next() == Some(Settled::Done));
-            if !deliveries.is_empty() {
-                return Ok(Taken { deliveries, room });
-            }
+    /// What names the caller's receive with this `ReceiveRequestAttemptId`, on every node.
+    fn name(&self, attempt: &str) -> u64 {
+        let text = format!("{} {attempt}", self.sender.as_deref().unwrap_or_default());
+        let hash = digest(&SHA256, text.as_bytes());
+        u64::from_le_bytes(std::array::from_fn(|at| hash.as_ref()[at])).max(1)
+    }
+
+    /// Ends the leases that stand for a visibility timeout of 0, so that the next receive cannot
+    /// miss their messages.
+    async fn show_again(&self, queue: &str, deliveries: &[Delivery]) -> Result<()> {
+        let action = Action::Nack { delay_ms: Some(0), error: None };
+        let unhidden = deliveries.iter().filter(|one| one.lease_ms == attributes::lease_ms(0));
+        let nack = |&Delivery { id, token, .. }| Settlement { id, token, action: action.clone() };
+        let nacks: Vec<Settlement> = unhidden.map(nack).collect();
+        if !nacks.is_empty() {
+            self.client.settle(queue, nacks).await?;
         }
-        let taken = self.client.take(take).await?;
-        self.shared.attempts.note(attempt, &taken.deliveries);
-        Ok(taken)
+        Ok(())
     }
 
     /// The value of each of [`SYSTEM`].

@@ -22,34 +22,68 @@ struct Outgoing {
     digests: Value,
 }
 
+/// What is read of an entry before any is judged by itself.
+struct Entry {
+    input: Input,
+    body: Option<String>,
+    attributes: Attributes,
+    group: Option<String>,
+    deduplication_id: Option<String>,
+}
+
+impl Entry {
+    fn read(mut input: Input) -> Result<Self> {
+        Ok(Self {
+            group: input.token("MessageGroupId")?,
+            deduplication_id: input.token("MessageDeduplicationId")?,
+            body: input.optional::<String>("MessageBody")?.filter(|body| !body.is_empty()),
+            attributes: Attributes::parse(input.many("MessageAttributes")?)?,
+            input,
+        })
+    }
+
+    fn size(&self) -> usize {
+        self.body.as_ref().map_or(0, String::len) + self.attributes.size()
+    }
+
+    /// What this refuses also refuses its whole batch, so that a FIFO queue's group gets no gap.
+    fn check_ids(&self, queue: &Definition) -> Result<()> {
+        match (&self.group, &self.deduplication_id) {
+            _ if !attributes::is_fifo(queue) => Ok(()),
+            (None, _) => Err(missing("MessageGroupId")),
+            (_, None) if !queue.sqs.content_deduplication => Err(invalid(
+                "give a MessageDeduplicationId, or set the queue's ContentBasedDeduplication",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
 impl Sqs {
     pub(super) async fn send(&self, mut input: Input) -> Result<Value> {
-        self.send_all(&input.queue()?, vec![input], false).await.and_then(batch::only)
+        self.send_all(&input.queue()?, vec![Entry::read(input)]).await.and_then(batch::only)
     }
 
     pub(super) async fn send_batch(&self, mut input: Input) -> Result<Value> {
         let (queue, (ids, entries)) = (input.queue()?, batch::entries(&mut input)?);
-        Ok(batch::report(ids, self.send_all(&queue, entries, true).await?))
+        let entries: Vec<_> = entries.into_iter().map(Entry::read).collect();
+        let (size, most) = (entries.iter().flatten().map(Entry::size).sum(), *MESSAGE_BYTES.end());
+        if (most as usize) < size {
+            let why = format!("the batch has {size} bytes, over the limit of {most}");
+            return Err(Kind::BatchRequestTooLong.because(why));
+        }
+        Ok(batch::report(ids, self.send_all(&queue, entries).await?))
     }
 
     async fn send_all(
         &self,
         queue: &str,
-        entries: Vec<Input>,
-        is_batch: bool,
+        entries: Vec<Result<Entry>>,
     ) -> Result<Vec<Result<Value>>> {
         let config = self.client.config_for(Produce, queue).await?;
         let definition = &config.definition;
-        let mut size = 0;
-        let entries: Vec<_> = entries
-            .into_iter()
-            .map(|one| self.outgoing(definition, one, &mut size))
-            .collect::<Result<_>>()?;
-        if is_batch && size > *MESSAGE_BYTES.end() as usize {
-            let why =
-                format!("the batch has {size} bytes, over the limit of {}", MESSAGE_BYTES.end());
-            return Err(Kind::BatchRequestTooLong.because(why));
-        }
+        entries.iter().flatten().try_for_each(|entry| entry.check_ids(definition))?;
+        let entries = entries.into_iter().map(|entry| self.outgoing(definition, entry?)).collect();
         batch::each(entries, |sound| async {
             let (messages, answers): (_, Vec<_>) =
                 sound.into_iter().map(|one| (one.message, one.digests)).unzip();
@@ -67,42 +101,11 @@ impl Sqs {
         .await
     }
 
-    /// The outer error refuses the entry's whole batch, so that a FIFO queue's group gets no gap.
-    /// The entry adds to `total` even if it is refused.
-    fn outgoing(
-        &self,
-        queue: &Definition,
-        mut input: Input,
-        total: &mut usize,
-    ) -> Result<Result<Outgoing>> {
-        let ids = input
-            .token("MessageGroupId")
-            .and_then(|group| Ok((group, input.token("MessageDeduplicationId")?)));
-        match ids {
-            Ok((None, _)) if attributes::is_fifo(queue) => Err(missing("MessageGroupId")),
-            Ok((_, None)) if attributes::is_fifo(queue) && !queue.sqs.content_deduplication => {
-                Err(invalid(
-                    "give a MessageDeduplicationId, or set the queue's ContentBasedDeduplication",
-                ))
-            }
-            ids => Ok(ids.and_then(|ids| self.message(queue, input, ids, total))),
-        }
-    }
-
-    fn message(
-        &self,
-        queue: &Definition,
-        mut input: Input,
-        (group, given_id): (Option<String>, Option<String>),
-        total: &mut usize,
-    ) -> Result<Outgoing> {
-        let body = input.optional::<String>("MessageBody")?.filter(|body| !body.is_empty());
+    fn outgoing(&self, queue: &Definition, entry: Entry) -> Result<Outgoing> {
+        let Entry { mut input, body, attributes, group, deduplication_id: given_id } = entry;
         let body = body.ok_or_else(|| missing("MessageBody"))?;
-        *total += body.len();
         let delay = input.number("DelaySeconds", DELAY)?;
-        let attributes = Attributes::parse(input.many("MessageAttributes")?)?;
         let system = Attributes::parse(input.many("MessageSystemAttributes")?)?;
-        *total += attributes.size();
 
         if !message::is_text(&body) {
             let why = "the body has a character that XML does not allow; encode it, as in base64";
@@ -140,7 +143,7 @@ impl Sqs {
             (message::TRACE, trace.or(self.trace.as_deref())),
         ];
         let kept = kept.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
-        let headers = Headers::from_pairs(attributes.into_headers().into_iter().chain(kept))
+        let headers = Headers::large_from_pairs(attributes.into_headers().into_iter().chain(kept))
             .map_err(|why| invalid(format!("Fila keeps attributes as headers, and {why}")))?;
         let idempotency_key = deduplication_id.map(|id| match &group {
             // Neither id has a space, and together they may be too long for a key.
