@@ -49,6 +49,11 @@ impl Session {
         &self.key_id
     }
 
+    /// The id of its key, unless auth is off.
+    pub fn key(&self) -> Option<&str> {
+        Some(self.key_id()).filter(|id| *id != crate::key::ANONYMOUS)
+    }
+
     /// Where it is connected from.
     pub fn peer(&self) -> SocketAddr {
         self.peer

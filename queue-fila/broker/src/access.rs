@@ -6,13 +6,15 @@
 
 use felix_fila_auth::{Denied, Kind, Session};
 use felix_fila_wire::fila::{
-    Code, Request, WireError,
+    Action, Code, Request, Settlement, WireError,
     admin::Call,
     limits::DLQ_SUFFIX,
     settings::{QueueSettings, Throttle},
 };
 
-use crate::registry::Definition;
+use serde::{Deserialize, Serialize};
+
+use crate::{catalog::split_name, meta::Meta, registry::Definition};
 
 /// No valid name is this long. A longer one is cut, so that a refusal does not repeat all of it.
 const NAME_BYTES: usize = 1024;
@@ -38,11 +40,33 @@ enum Need<'a> {
     Sight(&'a str),
     /// A grant to put messages into a queue.
     Target(&'a str),
+    /// `admin` for a queue, or else `produce`, which reaches only the key's own jobs.
+    Job(&'a str),
+    /// `admin` and `produce` for a queue.
+    Schedule(&'a str),
     /// `admin:*`.
     Server,
     Config(&'a str),
     /// A `config` grant for every key that starts so.
     ConfigPrefix(&'a str),
+}
+
+/// Who makes a call about jobs or schedules.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Asker {
+    /// Its API key, unless auth is off.
+    pub(crate) key: Option<String>,
+    /// Whether it may reach other keys' jobs.
+    pub(crate) is_admin: bool,
+}
+
+impl Asker {
+    pub(crate) fn new(caller: &Session, queue: &str) -> Self {
+        Self {
+            key: caller.key().map(Into::into),
+            is_admin: caller.allows(Kind::Admin, clip(queue)),
+        }
+    }
 }
 
 impl<'a> Operation<'a> {
@@ -87,6 +111,23 @@ impl<'a> Operation<'a> {
             Call::Redrive { queue, .. } => change("redrive", admin(queue)),
             Call::InspectQueue { queue } => read("inspect_queue", admin(queue)),
             Call::Peek { queue, .. } => read("peek", admin(queue)),
+            Call::GetJob { queue, .. } => read("get_job", Need::Job(queue)),
+            Call::WaitJob { queue, .. } => read("wait_job", Need::Job(queue)),
+            Call::CancelJob { queue, .. } => change("cancel_job", Need::Job(queue)),
+            Call::RedriveJob { queue, .. } => change("redrive_job", Need::Job(queue)),
+            Call::RescheduleJob { queue, .. } => change("reschedule_job", Need::Job(queue)),
+            Call::ListJobs { queue, .. } => read("list_jobs", admin(queue)),
+            Call::CreateSchedule { queue, .. } => change("create_schedule", Need::Schedule(queue)),
+            Call::UpdateSchedule { queue, .. } => change("update_schedule", Need::Schedule(queue)),
+            Call::ResumeSchedule { queue, .. } => change("resume_schedule", Need::Schedule(queue)),
+            Call::RunSchedule { queue, .. } => change("run_schedule", Need::Schedule(queue)),
+            Call::PauseSchedule { queue, .. } => change("pause_schedule", admin(queue)),
+            Call::DeleteSchedule { queue, .. } => change("delete_schedule", admin(queue)),
+            Call::GetSchedule { queue, .. } => read("get_schedule", admin(queue)),
+            Call::ListSchedules { queue, .. } => read("list_schedules", admin(queue)),
+            Call::History { queue } => {
+                read("history", queue.as_deref().map_or(Need::Server, admin))
+            }
             Call::ListQueues { .. } => read("list_queues", Need::Server),
             Call::InspectThrottle { .. } => read("inspect_throttle", Need::Server),
             Call::ListThrottles { .. } => read("list_throttles", Need::Server),
@@ -164,6 +205,35 @@ impl<'a> Operation<'a> {
         lifted.try_for_each(check).map_err(refusal)
     }
 
+    /// Refuses to hold a bucket, or to correct a cost, of a throttle that `caller` has no grant for.
+    pub(crate) fn check_corrections(
+        caller: &Session,
+        meta: &Meta,
+        queue: &str,
+        settlements: &[Settlement],
+    ) -> Result<(), WireError> {
+        let check =
+            |name: &str| caller.check("settle", Kind::Throttle, clip(name)).map_err(refusal);
+        let actions = settlements.iter().map(|one| &one.action);
+        actions.filter(|action| action.reaches_throttles()).try_for_each(|action| {
+            let (name, side) = split_name(queue)?;
+            meta.read(|registry| {
+                let Some(definition) = registry.queue(name) else { return Ok(()) };
+                let mut throttles = definition.throttles(side).map(|(throttle, _)| throttle);
+                let Action::BackOff { throttle: Some(name), .. } = action else {
+                    return throttles.filter(|one| one.cost).try_for_each(|one| check(&one.name));
+                };
+                check(name)?;
+                let why =
+                    || format!("throttle: queue \"{queue}\" has no throttle {:?}", clip(name));
+                throttles
+                    .any(|one| one.name == *name)
+                    .then_some(())
+                    .ok_or_else(|| WireError::invalid(why()))
+            })
+        })
+    }
+
     fn new(name: &'static str, need: Need<'a>) -> Self {
         Self { name, need, throttles: &[], target: None, audited: false }
     }
@@ -183,7 +253,10 @@ impl<'a> Operation<'a> {
             }
             Need::Sight(name) if Self::finds(caller, name) => Ok(()),
             Need::Sight(name) => check(Kind::Consume, name),
-            Need::Target(name) => target(name),
+            Need::Target(name) | Need::Job(name) => target(name),
+            Need::Schedule(name) => {
+                check(Kind::Admin, name).and_then(|()| check(Kind::Produce, name))
+            }
             Need::Server => check(Kind::Admin, "*"),
             Need::Config(key) => check(Kind::Config, key),
             Need::ConfigPrefix(prefix) => {
@@ -200,12 +273,19 @@ impl<'a> Operation<'a> {
     pub(crate) fn audit<'s>(&self, caller: &'s Session) -> impl FnOnce() + use<'s> {
         let subject = match self.need {
             Need::Queue(_, name) | Need::Config(name) | Need::ConfigPrefix(name) => clip(name),
-            Need::Sight(name) | Need::Target(name) => clip(name),
+            Need::Sight(name) | Need::Target(name) | Need::Job(name) | Need::Schedule(name) => {
+                clip(name)
+            }
             Need::Key | Need::Server => "*",
         };
         let (name, subject) = (self.name, self.audited.then(|| subject.to_owned()));
         move || subject.into_iter().for_each(|subject| caller.audit(name, subject))
     }
+}
+
+/// The key that `caller`'s jobs are recorded under.
+pub(crate) fn owner(caller: &Session, meta: &Meta) -> Option<String> {
+    caller.key().filter(|_| meta.level() >= 2).map(Into::into)
 }
 
 /// The error for a caller that lacks a grant, or whose key is revoked.

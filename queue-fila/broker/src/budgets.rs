@@ -28,6 +28,8 @@ pub(crate) struct Budgets {
     pub(crate) relayed: Buffers,
     /// A permit for each poll that may be waiting.
     pub(crate) polls: Arc<Semaphore>,
+    /// The same for each call that waits for a job.
+    pub(crate) waits: Arc<Semaphore>,
     pub(crate) index: Arc<IndexMemory>,
 }
 
@@ -40,6 +42,12 @@ impl Budgets {
             relayed: Buffers::new(answers.limit()),
             answers,
             polls: Arc::new(Semaphore::new(settings.max_polls.min(Semaphore::MAX_PERMITS))),
+            waits: Arc::new(Semaphore::new(
+                settings
+                    .max_polls
+                    .saturating_mul(limits::WAITS_PER_POLL)
+                    .min(Semaphore::MAX_PERMITS),
+            )),
             index: IndexMemory::new(settings.max_index_bytes),
         }
     }

@@ -8,7 +8,7 @@ use fila_core::{Millis, Side};
 use crate::{
     catalog::{no_such_queue, split_name},
     clock::millis,
-    limits,
+    levels, limits,
     meta::Meta,
     queue_config::QueueConfig,
     registry::{Change, Declaration, Definition, Registry},
@@ -128,6 +128,7 @@ fn check_dead_letter_queue(registry: &Registry, source: &Definition) -> Result<(
 
 /// Checks what depends on the whole definition, or on other queues.
 fn put(registry: &Registry, definition: Definition) -> Result<(Option<Change>, ()), WireError> {
+    levels::check_definition(&definition, registry.level())?;
     for side in Side::BOTH {
         let controls = definition.controls(side);
         let names: BTreeSet<&String> =
@@ -142,7 +143,7 @@ fn put(registry: &Registry, definition: Definition) -> Result<(Option<Change>, (
     }
     if let Some(name) = registry.throttles().conflict(&definition).map(|throttle| &throttle.name) {
         let message = format!(
-            "throttle \"{name}\" is already in force with another key; see `fila throttle inspect {name}`"
+            "throttle \"{name}\" is already in force with another key or unit; see `fila throttle inspect {name}`"
         );
         return Err(WireError::refused(Code::CONFLICT, message));
     }

@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use felix_fila_wire::fila::{Code, WireError};
-use fila_core::{Bucket, Draw, Grant, Grantor, Millis, Terms, Usage};
+use felix_fila_wire::fila::{Code, WireError, limits::HOLD_MS};
+use fila_core::{Bucket, Correction, Draw, Grant, Grantor, Millis, Terms, Usage};
 use fila_replication::{Deposed, Group, format::entry};
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::{sync::RwLock, time::sleep};
 
@@ -96,6 +97,13 @@ impl TermGrantor {
             Granted { throttle, key, at, count: count.into() }
         };
         let grants: Vec<Granted> = grant.to_commit.drain(..).map(granted).collect();
+        let holds = draw.corrections.iter().filter_map(|(bucket, correction)| {
+            let &Correction::Hold(span) = correction else { return None };
+            let (throttle, key) = (bucket.throttle.to_string(), bucket.key.to_string());
+            Some(Change::Hold { time: now.wall, throttle, key, until: now.wall + span + 1 })
+        });
+        let holds: Vec<Change> = holds.collect();
+        try_join_all(holds.iter().map(|hold| self.commit(term, hold))).await?;
         if !grants.is_empty() {
             let time = if self.doubted.lock().is_empty() { now.wall } else { 0 };
             self.commit(term, &Change::Grants { time, grants }).await?;
@@ -153,6 +161,10 @@ impl TermGrantor {
         }
         let (now, is_confirmed) = (self.clock.now(), self.clock.is_confirmed());
         grantor.inherit(name.into(), named.terms(), now.mono);
+        for (key, until) in named.holds.iter().filter(|(_, until)| now.wall < **until) {
+            let bucket = Bucket { throttle: name.into(), key: key.as_str().into() };
+            grantor.hold(&bucket, (until - now.wall).min(HOLD_MS), now.mono);
+        }
         // One from further ahead than it can have been dated means the clock stepped back.
         let furthest = (2 * Terms::COMMIT_SLACK + named.terms().lease) as i64;
         let (mut later, mut skipped, mut grants) = (now.wall, 0, Vec::new());

@@ -2,6 +2,8 @@
 
 use felix_fila_wire::fila::{Action, LeaseKind, NewMessage, Request, WireError};
 
+use crate::registry::Definition;
+
 /// Refuses what a cluster at `level` cannot do, or some of its nodes cannot read.
 pub(crate) fn check(request: &Request, level: u32) -> Result<(), WireError> {
     match request {
@@ -18,10 +20,21 @@ pub(crate) fn check(request: &Request, level: u32) -> Result<(), WireError> {
 }
 
 pub(crate) fn check_messages(messages: &[NewMessage], level: u32) -> Result<(), WireError> {
-    match level < 2 && messages.iter().any(|one| one.headers.check_size().is_err()) {
-        true => require("a message with over 64 KiB of attributes", level),
-        false => Ok(()),
-    }
+    let check = |message: &NewMessage| match message.job {
+        Some(_) => require("a cost, priority, time, replace key or kept result", level),
+        None if message.headers.check_size().is_ok() => Ok(()),
+        None => require("a message with over 64 KiB of attributes", level),
+    };
+    messages.iter().filter(|_| level < 2).try_for_each(check)
+}
+
+pub(crate) fn check_definition(queue: &Definition, level: u32) -> Result<(), WireError> {
+    let uses = [
+        ("share_by", queue.settings.share_by.is_some()),
+        ("keep_results", queue.settings.keep_results_ms.is_some()),
+        ("a throttle that counts costs", queue.all_throttles().any(|(one, _)| one.cost)),
+    ];
+    uses.into_iter().filter(|(_, is_used)| *is_used).try_for_each(|(what, _)| require(what, level))
 }
 
 /// Makes `action` the nearest that a cluster at `level` has, if there is one.
@@ -37,6 +50,10 @@ pub(crate) fn fit(action: &mut Action, level: u32) -> Result<(), WireError> {
 fn check_action(action: &Action, level: u32) -> Result<(), WireError> {
     match action {
         Action::Hide(_) => require("hiding a message", level),
+        Action::Complete { .. } => require("an ack with a result or a cost", level),
+        Action::Progress(..) => require("reporting progress", level),
+        Action::BackOff { .. } => require("backing off", level),
+        Action::Reject(_) => require("a nack to the dead letters", level),
         _ => Ok(()),
     }
 }

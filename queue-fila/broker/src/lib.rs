@@ -47,6 +47,7 @@ mod queue_config;
 mod reconciler;
 mod registry;
 mod routing;
+mod schedules;
 mod session;
 mod settings;
 mod spans;

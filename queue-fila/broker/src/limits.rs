@@ -38,6 +38,10 @@ pub(crate) const CLOSING_SILENCE: Duration = Duration::from_millis(500);
 /// The most messages that one HTTP request may lease, and the longest that it may wait for them.
 /// More is refused.
 pub const TAKE: (u32, Duration) = (1000, Duration::from_secs(60));
+/// How many calls may wait for jobs, for each poll that may wait. More are refused.
+pub(crate) const WAITS_PER_POLL: usize = 16;
+/// The most schedules of one queue. More are refused.
+pub(crate) const SCHEDULES: usize = 1_000_000;
 /// How long an HTTP request or a backup waits for a queue to have a leader. Then it is refused.
 pub(crate) const ELECTION: Duration = Duration::from_secs(5);
 /// The most admin calls that callers without a connection have under way. More wait.

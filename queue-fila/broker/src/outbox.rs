@@ -108,6 +108,11 @@ impl Reply {
         self.outbox.0.send(part).is_ok()
     }
 
+    /// Lets other requests have the room for its answer.
+    pub(crate) fn give_up_room(&mut self) {
+        self.room = None;
+    }
+
     pub(crate) fn send(mut self, response: Response) {
         self.post(response, None);
     }

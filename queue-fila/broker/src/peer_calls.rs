@@ -1,7 +1,9 @@
 //! What nodes ask of each other beyond Raft and heartbeats, as JSON.
 
-use fila_core::{Bucket, Class, Draw, Grant, Micros, Refund, Room, Stamp, Want};
+use fila_core::{Bucket, Class, Correction, Draw, Grant, Micros, Refund, Room, Stamp, Want};
 use serde::{Deserialize, Serialize};
+
+use crate::access::Asker;
 
 /// A call. Bulk data follows it as raw bytes.
 #[derive(Debug, Serialize, Deserialize)]
@@ -16,6 +18,8 @@ pub(crate) enum PeerCall {
     Draw(DrawCall),
     /// Answers the admin call that follows, whose grants have been checked.
     Admin,
+    /// The same for a call about jobs or schedules, on behalf of a key.
+    AdminFor(Asker),
     /// Takes the Felix broker's report that follows, whose grant has been checked.
     BrokerReport,
 }
@@ -46,6 +50,20 @@ pub(crate) struct DrawCall {
     lease: Option<Micros>,
     #[serde(default)]
     ahead: Micros,
+    /// Those of the wants and then of the refunds, unless all are 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    costs: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    corrections: Vec<(String, String, Corrected)>,
+}
+
+/// A [`Correction`] on the wire.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Corrected {
+    Excess(u32),
+    Unused(u32, Stamped),
+    Hold(u64),
 }
 
 /// A [`Grant`] on the wire.
@@ -72,7 +90,19 @@ impl DrawCall {
         };
         let want = |want: &Want| (buckets(&want.class), want.count, want.unused.map(stamped));
         let refund = |one: &Refund| (buckets(&one.buckets), one.count, stamped(one.stamp));
+        let costs =
+            draw.wants.iter().map(|it| it.cost).chain(draw.refunds.iter().map(|it| it.cost));
+        let correction = |(bucket, correction): &(Bucket, Correction)| {
+            let corrected = match *correction {
+                Correction::Excess(cost) => Corrected::Excess(cost),
+                Correction::Unused(cost, at) => Corrected::Unused(cost, stamped(at)),
+                Correction::Hold(span) => Corrected::Hold(span),
+            };
+            (bucket.throttle.to_string(), bucket.key.to_string(), corrected)
+        };
         Self {
+            costs: if costs.clone().all(|cost| cost == 1) { Vec::new() } else { costs.collect() },
+            corrections: draw.corrections.iter().map(correction).collect(),
             asker,
             shared: buckets(&draw.shared),
             wants: draw.wants.iter().map(want).collect(),
@@ -91,17 +121,32 @@ impl From<DrawCall> for Draw {
                 .map(|(throttle, key)| Bucket { throttle: throttle.into(), key: key.into() })
                 .collect()
         };
-        let want = |(buckets, count, unused): (_, _, Option<_>)| Want {
+        let cost = |place: usize| call.costs.get(place).copied().unwrap_or(1);
+        let want = |((buckets, count, unused), place): ((_, _, Option<_>), _)| Want {
             class: class(buckets),
             count,
+            cost: cost(place),
             unused: unused.map(stamp),
         };
-        let refund =
-            |(buckets, count, at)| Refund { buckets: class(buckets), count, stamp: stamp(at) };
+        let refund = |((buckets, count, at), place)| Refund {
+            buckets: class(buckets),
+            count,
+            cost: cost(place),
+            stamp: stamp(at),
+        };
+        let correction = |(throttle, key, corrected): (String, String, _)| {
+            let correction = match corrected {
+                Corrected::Excess(cost) => Correction::Excess(cost),
+                Corrected::Unused(cost, at) => Correction::Unused(cost, stamp(at)),
+                Corrected::Hold(span) => Correction::Hold(span),
+            };
+            (Bucket { throttle: throttle.into(), key: key.into() }, correction)
+        };
         Self {
             shared: class(call.shared),
-            wants: call.wants.into_iter().map(want).collect(),
-            refunds: call.refunds.into_iter().map(refund).collect(),
+            refunds: call.refunds.into_iter().zip(call.wants.len()..).map(refund).collect(),
+            wants: call.wants.into_iter().zip(0..).map(want).collect(),
+            corrections: call.corrections.into_iter().map(correction).collect(),
             lease: call.lease.unwrap_or(Micros::MAX),
             ahead: call.ahead,
         }
@@ -132,6 +177,7 @@ impl From<GrantAnswer> for Grant {
             lease: answer.lease,
             stamp: stamp(answer.stamp),
             to_commit: Vec::new(),
+            retry_after: None,
         }
     }
 }

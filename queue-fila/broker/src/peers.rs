@@ -9,6 +9,7 @@ use fila_replication::{
 use serde_json::Value;
 
 use crate::{
+    access::Asker,
     operations::Operations,
     peer_calls::{PeerCall, PeerPurpose},
 };
@@ -33,7 +34,8 @@ impl Service for Peers {
             PeerCall::CatchUp(index) => encode(meta.enforce(index).await?),
             PeerCall::Draw(draw) => encode(meta.grantor.answer(draw).await?),
             PeerCall::BrokerReport => admin.control_plane.answer_relayed(&raw).await,
-            PeerCall::Admin => admin.answer_relayed(&raw).await,
+            PeerCall::Admin => admin.answer_relayed(&raw, &Asker::default()).await,
+            PeerCall::AdminFor(asker) => admin.answer_relayed(&raw, &asker).await,
         }
     }
 

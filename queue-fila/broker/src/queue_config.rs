@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use felix_fila_wire::fila::settings::{self, OnExpiry, QueueSettings};
-use fila_core::{Key, Policy, Retry, Rule, Selector, Side};
+use fila_core::{Key, Policy, Retry, Rule, Selector, ShareBy, Side};
 
 use crate::{
     clock::millis,
@@ -49,6 +49,7 @@ impl QueueConfig {
                 } else {
                     OnExpiry::DeadLetter
                 }),
+                share_by: self.definition.settings.share_by.or(Some(settings::ShareBy::Messages)),
                 dedup_window_ms: Some(policy.dedup_window),
                 lua_timeout_ms: Some(millis(self.lua.timeout)),
                 lua_memory_bytes: Some(self.lua.memory as u64),
@@ -95,6 +96,12 @@ fn policy(definition: &Definition, side: Side, registry: &Registry, node: &Setti
         Side::Dead => both,
         Side::Main => Policy {
             ask_on_failure: settings.on_failure.is_some(),
+            share_by: match settings.share_by {
+                None | Some(settings::ShareBy::Messages) => ShareBy::Messages,
+                Some(settings::ShareBy::Time) => ShareBy::Time,
+                Some(settings::ShareBy::Cost) => ShareBy::Cost,
+            },
+            keep_results: settings.keep_results_ms.unwrap_or(0),
             ttl: settings.ttl_ms,
             delete_expired: settings.on_expiry == Some(OnExpiry::Delete),
             dedup_window: settings.dedup_window_ms.unwrap_or(both.dedup_window),
@@ -114,6 +121,8 @@ fn rule(name: &str, registry: &Registry) -> Option<Rule> {
         by,
         skip_missing: named.skip_missing,
         limits: named.terms().limits,
+        by_cost: named.by_cost,
+        operator_count: named.operator_count(),
     })
 }
 

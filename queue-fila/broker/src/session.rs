@@ -4,11 +4,12 @@ use std::{pin::pin, sync::Arc};
 
 use felix_fila_admission::Permit;
 use felix_fila_auth::Session as Caller;
-use felix_fila_wire::fila::{Code, Request, Response, WireError};
+use felix_fila_wire::fila::{Code, Request, Response, WireError, admin::Call};
 use tokio::{sync::Semaphore, task::JoinSet};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    access::Operation,
+    access::{Operation, owner},
     admin::{self, Admin},
     backup::Backups,
     budgets::ConnectionBudget,
@@ -26,6 +27,8 @@ pub struct Session {
     /// Room for answers that have not been taken.
     room: Arc<Semaphore>,
     calls: JoinSet<()>,
+    /// Ends the calls that wait for jobs.
+    closed: CancellationToken,
 }
 
 impl Session {
@@ -36,7 +39,15 @@ impl Session {
         backups: Arc<Backups>,
     ) -> Self {
         let room = Arc::new(Semaphore::new(limits::ANSWER_UNITS as usize));
-        Self { caller, router, admin, backups, room, calls: JoinSet::new() }
+        Self {
+            caller,
+            router,
+            admin,
+            backups,
+            room,
+            calls: JoinSet::new(),
+            closed: CancellationToken::new(),
+        }
     }
 
     /// Where its enqueues get their permits.
@@ -78,6 +89,7 @@ impl Session {
     /// Tells its queues that the connection is gone, and waits for the calls under way.
     pub async fn close(mut self) {
         self.expel_denied().await;
+        self.closed.cancel();
         let outbox = self.router.outbox().clone();
         self.router.close().await;
         outbox.wait_for(self.calls).await;
@@ -92,10 +104,14 @@ impl Session {
             let sizes = enqueue.messages.iter().try_for_each(|one| one.headers.check_size());
             sizes.map_err(|why| WireError::invalid(why.to_string()))?;
         }
-        levels::check(request, self.admin.definitions.meta.level())
+        let meta = &self.admin.definitions.meta;
+        if let Request::Settle { queue, settlements } = request {
+            Operation::check_corrections(&self.caller, meta, queue, settlements)?;
+        }
+        levels::check(request, meta.level())
     }
 
-    async fn dispatch(&mut self, request: Request, permit: Permit, reply: Reply) {
+    async fn dispatch(&mut self, request: Request, permit: Permit, mut reply: Reply) {
         match request {
             Request::Hello(_) => {
                 reply.fail(WireError::refused(Code::MALFORMED, "the handshake is already done"));
@@ -112,13 +128,27 @@ impl Session {
             Request::Admin(json) => {
                 while self.calls.try_join_next().is_some() {}
                 let (admin, caller) = (self.admin.clone(), self.caller.clone());
+                let closed = self.closed.clone();
                 self.calls.spawn(async move {
-                    let answer = async { admin.answer(&caller, admin::parse(&json)?).await };
+                    let answer = async {
+                        let call = admin::parse(&json)?;
+                        if !matches!(call, Call::WaitJob { .. }) {
+                            return admin.answer(&caller, call).await;
+                        }
+                        // Waits have a bound of their own, and must hold up no other request.
+                        reply.give_up_room();
+                        let wait = closed.run_until_cancelled(admin.answer(&caller, call)).await;
+                        wait.unwrap_or_else(|| Err(fila_replication::stopping()))
+                    };
                     match answer.await {
                         Ok((json, room)) => reply.send_in(Response::Answer(json), room),
                         Err(fault) => reply.fail(fault),
                     }
                 });
+            }
+            Request::Enqueue(mut enqueue) => {
+                enqueue.owner = owner(&self.caller, &self.admin.definitions.meta);
+                self.router.route(Request::Enqueue(enqueue), permit, reply).await;
             }
             request => self.router.route(request, permit, reply).await,
         }

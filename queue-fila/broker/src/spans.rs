@@ -32,12 +32,12 @@ impl Enqueues {
         Self(messages.filter_map(start).collect())
     }
 
-    pub(crate) fn end(self, response: &Response) {
-        for (position, mut span) in self.0 {
+    pub(crate) fn describe(mut self, response: &Response) -> Self {
+        for (position, span) in &mut self.0 {
             match response {
                 // A repeated sequence number gets its first answer, which may be shorter.
-                Response::Enqueued(results) => match results.get(position) {
-                    Some(Ok(accepted)) => identify(&mut span, accepted.id),
+                Response::Enqueued(results) => match results.get(*position) {
+                    Some(Ok(accepted)) => identify(span, accepted.id),
                     Some(Err(fault)) => span.fail(fault),
                     None => {}
                 },
@@ -45,6 +45,7 @@ impl Enqueues {
                 _ => {}
             }
         }
+        self
     }
 }
 

@@ -15,14 +15,22 @@ pub(crate) fn consumer(side: Side, consume: &wire::Consume) -> Consumer {
     Consumer { side, prefetch, limit, lease: lease_ms, kind }
 }
 
-pub(crate) fn action(action: wire::Action) -> Action {
+pub(crate) fn action(action: wire::Action) -> Action<Content> {
+    let kept = |error: Option<String>| {
+        let cut = |text: String| text[..text.floor_char_boundary(limits::ERROR_BYTES)].to_owned();
+        error.filter(|text| !text.is_empty()).map(cut)
+    };
     match action {
         wire::Action::Ack => Action::Ack,
-        wire::Action::Nack { delay_ms, error } => {
-            let kept =
-                |text: String| text[..text.floor_char_boundary(limits::ERROR_BYTES)].to_owned();
-            Action::Nack { delay: delay_ms, error: error.filter(|text| !text.is_empty()).map(kept) }
+        wire::Action::Complete { result, cost } => {
+            Action::Complete { result: result.map(|it| Box::new(Content::of_result(it))), cost }
         }
+        wire::Action::Nack { delay_ms, error } => {
+            Action::Nack { delay: delay_ms, error: kept(error) }
+        }
+        wire::Action::Reject(error) => Action::Reject(kept(error)),
+        wire::Action::Progress(length, done) => Action::Progress(length, done),
+        wire::Action::BackOff { hold_ms, throttle } => Action::BackOff(hold_ms, throttle),
         wire::Action::Extend(length) => Action::Extend(length),
         wire::Action::Release => Action::Release,
         wire::Action::Abandon => Action::Abandon,

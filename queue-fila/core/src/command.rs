@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Cause, Extra, Key, Lease, Millis, Seq};
+use crate::{Cause, Extra, JobState, Key, Lease, Millis, Note, Schedule, Seq, Side, Ticks};
 
 /// The commands of one log entry. `B` is a message's contents on the way to the log, and their
 /// [`Body`](crate::Body) on the way back.
@@ -32,8 +32,19 @@ pub enum Command<B> {
     },
     /// Leases a message, or changes the length of its lease.
     Lease(Seq, Lease),
-    /// Deletes a message: an ack, a purge or an expiry.
+    /// Deletes a message that has succeeded, or is a dead letter.
     Remove(Seq),
+    /// Deletes a message that ends in this state. Its outcome is kept, with the result, for this long
+    /// or for as long as the message asks.
+    End(Seq, JobState, Millis, Option<Box<B>>),
+    /// Changes what a message has as a job.
+    Note(Seq, Note),
+    /// Delivers nothing of a key until the given time.
+    HoldKey(Side, Key, Millis),
+    /// Adds, replaces or deletes the schedule of this name.
+    Schedule(Arc<str>, Option<Arc<Schedule>>),
+    /// Says how far a schedule has come.
+    Ticked(Arc<str>, Box<Ticks>),
     /// Ends a lease at no attempt's cost.
     Return(Seq),
     /// Ends a lease as a failed attempt. The message waits until the given time, and keeps the nack's

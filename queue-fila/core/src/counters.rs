@@ -17,6 +17,10 @@ pub struct Counters {
     pub dead_lettered: u64,
     /// Moved back from it.
     pub redriven: u64,
+    /// Cancelled.
+    pub cancelled: u64,
+    /// Replaced by later ones.
+    pub replaced: u64,
 }
 
 /// A count for each throttle, by name.

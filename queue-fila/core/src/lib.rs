@@ -13,10 +13,12 @@
 
 mod command;
 mod counters;
+mod job;
 mod leader;
 mod ledger;
 mod message;
 mod policy;
+mod schedule;
 mod selector;
 mod table;
 mod throttle;
@@ -25,19 +27,22 @@ mod waiting;
 
 pub use command::{Admission, Batch, Command, Receipt, Refusal, Seen, Submission};
 pub use counters::{ByThrottle, Counters};
+pub use job::{JobFields, JobState, JobStatus, Note, Outcome};
 pub use leader::{
     Action, Bulk, Candidate, Consumer, Delivery, FailedAttempt, Leader, Misordered, Outputs,
-    Report, Sequence, Verdict,
+    Report, Sequence, Steer, Unsteerable, Verdict,
 };
 pub use ledger::{Image, Ledger, Producer};
 pub use message::{
     Body, Cause, ConsumerId, Extra, Key, Lease, LeaseKind, Message, Reason, Seq, Side, Token,
 };
-pub use policy::{Policy, Retry};
+pub use policy::{Policy, Retry, ShareBy};
+pub use schedule::{Schedule, Ticks};
 pub use selector::{Fields, Selector};
 pub use table::Table;
 pub use throttle::{
-    Bucket, Class, Draw, Grant, Grantor, Limit, Refund, Room, Rule, Stamp, Terms, Usage, Want,
+    Bucket, Class, Correction, Draw, Grant, Grantor, Limit, Refund, Room, Rule, Stamp, Terms,
+    Usage, Want,
 };
 pub use time::{Clock, Micros, Millis, Now};
 pub use waiting::Obstacle;

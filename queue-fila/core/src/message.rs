@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Millis;
+use crate::{JobFields, Millis};
 
 /// A message's number in its queue, from 1. It keeps it in the dead-letter queue.
 pub type Seq = u64;
@@ -90,6 +90,8 @@ pub struct Extra {
     pub last_error: Option<Arc<str>>,
     /// Why it is on the dead side.
     pub cause: Option<Box<Cause>>,
+    /// What it has as a job.
+    pub job: Option<Box<JobFields>>,
 }
 
 impl Extra {
@@ -116,13 +118,32 @@ impl Message {
     }
 
     /// The text of its last nack.
-    pub(crate) fn last_error(&self) -> Option<&str> {
+    pub fn last_error(&self) -> Option<&str> {
         self.extra.as_ref()?.last_error.as_deref()
     }
 
     /// Why it died.
     pub fn cause(&self) -> Option<&Cause> {
         self.extra.as_ref()?.cause.as_deref()
+    }
+
+    /// What it has as a job.
+    pub fn job(&self) -> Option<&JobFields> {
+        self.extra.as_ref()?.job.as_deref()
+    }
+
+    /// What it counts for, where not each message counts as one.
+    pub fn cost(&self) -> u32 {
+        self.job().map_or(1, |job| job.cost.max(1))
+    }
+
+    /// Its rank among its key's messages, the highest first.
+    pub fn priority(&self) -> i16 {
+        self.job().map_or(0, |job| job.priority)
+    }
+
+    pub(crate) fn cancelled_at(&self) -> Option<Millis> {
+        self.job()?.cancelled_at
     }
 
     /// Which side it is on.
@@ -139,6 +160,14 @@ impl Message {
         let mut extra = self.extra.take().map(|extra| *extra).unwrap_or_default();
         change(&mut extra);
         self.extra = extra.boxed();
+    }
+
+    pub(crate) fn edit_job(&mut self, change: impl FnOnce(&mut JobFields)) {
+        self.edit(|extra| {
+            let mut job = extra.job.take().map(|job| *job).unwrap_or_default();
+            change(&mut job);
+            extra.job = job.boxed();
+        });
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Key, Millis, Rule};
+use crate::{Class, Fields, Key, Millis, Rule};
 
 /// The settings in force on one side of a queue.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -11,6 +11,10 @@ pub struct Policy {
     pub visibility_timeout: Millis,
     /// The most messages per unit of weight in one turn.
     pub quantum: u32,
+    /// What keys get their shares of.
+    pub share_by: ShareBy,
+    /// For how long outcomes are kept.
+    pub keep_results: Millis,
     /// What follows a failed attempt.
     pub retry: Retry,
     /// Failed attempts are put out as [`FailedAttempt`](crate::FailedAttempt)s, and wait for a
@@ -56,6 +60,38 @@ impl Policy {
         }
         Ok(())
     }
+
+    /// Refuses a cost that can never fit a throttle which an operator has set.
+    pub fn check_cost(&self, cost: u32, key: &Key, fields: &dyn Fields) -> Result<(), String> {
+        let class = Class::of(&self.throttles, key, fields);
+        self.exceeded_by(cost, &class).find_map(|rule| rule.refusal(cost)).map_or(Ok(()), Err)
+    }
+
+    /// The throttles that a message of `class` can never fit at `cost`.
+    pub(crate) fn exceeded_by(&self, cost: u32, class: &Class) -> impl Iterator<Item = &Rule> {
+        let is_exceeded = move |rule: &&Rule| {
+            rule.by_cost
+                && rule.limits.iter().any(|limit| limit.count < cost)
+                && rule.bucket_among(class).is_some()
+        };
+        self.throttles.iter().filter(is_exceeded)
+    }
+
+    /// Whether anything depends on what a delivery costs or how long it takes.
+    pub(crate) fn is_metered(&self) -> bool {
+        self.share_by != ShareBy::Messages || self.throttles.iter().any(|rule| rule.by_cost)
+    }
+}
+
+/// What a queue's keys get their shares of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ShareBy {
+    /// Deliveries.
+    Messages,
+    /// The time from each delivery to the end of its lease.
+    Time,
+    /// The costs of the messages that are delivered.
+    Cost,
 }
 
 impl Default for Policy {
@@ -63,6 +99,8 @@ impl Default for Policy {
         Self {
             visibility_timeout: 30_000,
             quantum: 1000,
+            share_by: ShareBy::Messages,
+            keep_results: 0,
             retry: Retry { max_attempts: Some(5), backoff: 1000, max_backoff: 60_000 },
             ask_on_failure: false,
             ttl: None,

@@ -1,4 +1,4 @@
-//! The `on_enqueue` hook: gives a message its fairness key, weight and attributes.
+//! The `on_enqueue` hook: gives a message its fairness key, weight, cost and attributes.
 
 use std::sync::Arc;
 
@@ -34,6 +34,8 @@ pub struct EnqueueOutput {
     pub fairness_key: Option<String>,
     /// From 1 to 1000.
     pub weight: Option<u16>,
+    /// At least 1.
+    pub cost: Option<u32>,
     /// In the order of their names.
     pub attributes: Headers,
 }
@@ -57,11 +59,12 @@ impl EnqueueHook {
         if result.is_nil() {
             return Ok(EnqueueOutput::default());
         }
-        let [key, weight, attributes] =
-            returned::fields(HOOK, &result, ["fairness_key", "weight", "attributes"])?;
+        let [key, weight, cost, attributes] =
+            returned::fields(HOOK, &result, ["fairness_key", "weight", "cost", "attributes"])?;
         Ok(EnqueueOutput {
             fairness_key: read_fairness_key(&key)?,
-            weight: read_weight(&weight)?,
+            weight: read_whole("weight", &weight, MAX_WEIGHT.into())?.map(|weight| weight as u16),
+            cost: read_whole("cost", &cost, u32::MAX)?,
             attributes: read_attributes(&attributes)?,
         })
     }
@@ -78,14 +81,13 @@ fn read_fairness_key(value: &Value) -> Result<Option<String>, ScriptError> {
     Ok(Some(key))
 }
 
-fn read_weight(value: &Value) -> Result<Option<u16>, ScriptError> {
-    let allowed = 1.0..=f64::from(MAX_WEIGHT);
+fn read_whole(name: &str, value: &Value, most: u32) -> Result<Option<u32>, ScriptError> {
     match returned::number(value) {
         None if value.is_nil() => Ok(None),
-        Some(weight) if allowed.contains(&weight) && weight.fract() == 0.0 => {
-            Ok(Some(weight as u16))
+        Some(number) if (1.0..=most.into()).contains(&number) && number.fract() == 0.0 => {
+            Ok(Some(number as u32))
         }
-        _ => Err(must_be("weight", &format!("a whole number from 1 to {MAX_WEIGHT}"), value)),
+        _ => Err(must_be(name, &format!("a whole number from 1 to {most}"), value)),
     }
 }
 

@@ -155,8 +155,13 @@ fn queues(limit: Limit) -> Vec<Queue> {
     // Only a wrong clock makes a message this old.
     let retention_ms = Some(12 * 3_600_000);
     let endless = QueueSettings { max_attempts: Some(0), retention_ms, ..QueueSettings::default() };
-    let throttle =
-        Throttle { name: "api".into(), limits: vec![limit], by: Vec::new(), skip_missing: false };
+    let throttle = Throttle {
+        name: "api".into(),
+        limits: vec![limit],
+        by: Vec::new(),
+        skip_missing: false,
+        cost: false,
+    };
     let throttled = QueueSettings { throttles: Some(vec![throttle]), ..endless.clone() };
     let ordered = QueueSettings { order_by: Some(Selector::Key), ..endless.clone() };
     let failing = QueueSettings {

@@ -15,8 +15,8 @@ use super::enqueue::Producer;
 use super::error::CallError;
 use super::pool::{ApiKey, Credentials, Dialer, Pool};
 use super::{
-    Admin, ConnectError, Consume, Enqueue, EnqueueError, Enqueued, Lease, LeaseRequest, LeaseToken,
-    NewMessage, PendingEnqueue, Worker,
+    Admin, ConnectError, Consume, Enqueue, EnqueueError, Enqueued, JobHandle, Lease, LeaseRequest,
+    LeaseToken, MessageId, NewMessage, PendingEnqueue, Worker,
 };
 
 /// A resend must arrive while the broker still remembers the producer.
@@ -114,7 +114,13 @@ impl Client {
         Lease::from_token(self.consumers.clone(), token)
     }
 
-    /// Manages queues and the runtime store.
+    /// The job with this id, to follow or steer. Without `admin`, only the jobs that this client's
+    /// API key enqueued are known.
+    pub fn job(&self, queue: impl Into<String>, id: MessageId) -> JobHandle {
+        JobHandle::new(self.admin(), queue.into(), id)
+    }
+
+    /// Manages queues, schedules and the runtime store.
     pub fn admin(&self) -> Admin {
         Admin::new(self.calls.clone())
     }

@@ -149,6 +149,9 @@ operation_error! {
     /// The lease has run out or was taken back, and another consumer may have the message.
     #[error("the lease is lost, and the message may be delivered again")]
     LeaseLost,
+    /// The job was cancelled first, and is not delivered again.
+    #[error("the job is cancelled")]
+    Cancelled,
     /// The request was sent and no answer came.
     #[error("the message may or may not be delivered again: {0}")]
     OutcomeUnknown(String),
@@ -158,10 +161,12 @@ operation_error! {
     /// Why an admin call failed.
     AdminError, unknown => OutcomeUnknown,
     codes {
-        /// The queue, throttle or key does not exist.
+        /// The queue, schedule, throttle or key does not exist, or the job is not known.
         NOT_FOUND => NotFound,
-        /// The queue, or a key for the certificate, exists already.
+        /// The queue, the schedule, or a key for the certificate, exists already.
         EXISTS => AlreadyExists,
+        /// The job's state does not allow it, as when it has ended before a cancel.
+        WRONG_STATE => WrongState,
         /// A script does not compile, or failed.
         SCRIPT => Script,
         /// A throttle of the same name is in force with another key.

@@ -33,6 +33,8 @@ pub struct Throttle {
     pub by: Vec<Selector>,
     /// Whether a message that lacks one of those values goes unthrottled.
     pub skip_missing: bool,
+    /// Whether its limits count the messages' costs, not deliveries.
+    pub cost: bool,
 }
 
 /// At most `count` deliveries in any `window`.
@@ -48,7 +50,13 @@ pub struct Limit {
 impl Throttle {
     /// A throttle that still needs at least one [`limit`](Self::limit).
     pub fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), limits: Vec::new(), by: Vec::new(), skip_missing: false }
+        Self {
+            name: name.into(),
+            limits: Vec::new(),
+            by: Vec::new(),
+            skip_missing: false,
+            cost: false,
+        }
     }
 
     /// Allows at most `count` deliveries in any `window`. A throttle has up to 8 limits.
@@ -69,6 +77,12 @@ impl Throttle {
         self
     }
 
+    /// Counts each delivery as its message's [cost](super::Enqueue::cost).
+    pub fn cost(mut self) -> Self {
+        self.cost = true;
+        self
+    }
+
     pub(super) fn into_wire(self) -> wire::Throttle {
         let limit =
             |limit: Limit| wire::Limit { count: limit.count, window_ms: millis(limit.window) };
@@ -77,6 +91,7 @@ impl Throttle {
             limits: self.limits.into_iter().map(limit).collect(),
             by: self.by.into_iter().map(Selector::into_wire).collect(),
             skip_missing: self.skip_missing,
+            cost: self.cost,
         }
     }
 
@@ -86,6 +101,7 @@ impl Throttle {
             limits: throttle.limits.into_iter().map(Limit::from_wire).collect(),
             by: throttle.by.into_iter().map(Selector::from_wire).collect(),
             skip_missing: throttle.skip_missing,
+            cost: throttle.cost,
         }
     }
 }

@@ -10,3 +10,7 @@ pub(super) fn millis(span: Duration) -> u64 {
 pub(super) fn from_unix(millis: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(millis)
 }
+
+pub(super) fn to_unix(time: SystemTime) -> u64 {
+    millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}

@@ -137,8 +137,13 @@ fn flood_http(flood: &mut Flood, addr: SocketAddr) {
 fn flood_binary(flood: &mut Flood, addr: SocketAddr, backlog: Arc<AtomicU64>) {
     let session = |request: Request| {
         let (mut hello, mut frame) = (BytesMut::from(&MAGIC[..]), BytesMut::new());
-        Request::Hello(Hello { version: VERSION, api_key: None, address: None })
-            .encode(1, &mut hello);
+        Request::Hello(Hello {
+            version: VERSION,
+            api_key: None,
+            address: None,
+            cancellations: false,
+        })
+        .encode(1, &mut hello);
         request.encode(2, &mut frame);
         [hello.freeze(), frame.freeze()]
     };

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Cause, MessageId, Reason,
+    jobs::JobState,
+    schedules::ScheduleTerms,
     settings::{Limit, QueueSettings, Selector},
 };
 
@@ -90,6 +92,70 @@ pub enum Call {
         count: Option<u64>,
         /// Only this fairness key.
         key: Option<String>,
+    },
+    /// Gives a [`JobReport`](super::jobs::JobReport), as the other calls on one job do.
+    GetJob { queue: String, id: MessageId },
+    /// Answers as soon as the job has ended, or with the job as it is once the wait is over.
+    WaitJob {
+        queue: String,
+        id: MessageId,
+        /// The longest wait, if not 30 s.
+        #[cfg_attr(feature = "schema", schemars(range(max = super::limits::WAIT_MS)))]
+        wait_ms: Option<u64>,
+    },
+    /// Cancels a job that has not ended.
+    CancelJob { queue: String, id: MessageId },
+    /// Moves a dead job back to its queue.
+    RedriveJob { queue: String, id: MessageId },
+    /// Gives a job that is not running another time.
+    RescheduleJob {
+        queue: String,
+        id: MessageId,
+        /// The time.
+        at: Option<u64>,
+        /// Instead, how long from now.
+        delay_ms: Option<u64>,
+    },
+    /// Gives a page of [`JobReport`](super::jobs::JobReport), oldest first.
+    ListJobs {
+        queue: String,
+        /// Only those in this state.
+        state: Option<JobState>,
+        /// Only this fairness key.
+        key: Option<String>,
+        /// Only those with this header, as `NAME=VALUE`.
+        header: Option<String>,
+        /// The most in this page, if not 100.
+        #[cfg_attr(feature = "schema", schemars(range(min = 1, max = PAGE)))]
+        count: Option<u32>,
+        /// The `next` of the page before.
+        after: Option<String>,
+    },
+    /// Makes a schedule, and gives its [`ScheduleReport`](super::schedules::ScheduleReport), as the
+    /// next four do.
+    CreateSchedule { queue: String, name: String, terms: Box<ScheduleTerms> },
+    /// Changes the terms that are given.
+    UpdateSchedule { queue: String, name: String, terms: Box<ScheduleTerms> },
+    /// Stops a schedule's ticks.
+    PauseSchedule { queue: String, name: String },
+    /// Starts them again, from now.
+    ResumeSchedule { queue: String, name: String },
+    /// Shows a schedule.
+    GetSchedule { queue: String, name: String },
+    /// Enqueues a schedule's message now, and gives its id.
+    RunSchedule { queue: String, name: String },
+    /// Deletes a schedule. Its jobs stay.
+    DeleteSchedule { queue: String, name: String },
+    /// Gives a page of [`ScheduleReport`](super::schedules::ScheduleReport), by name.
+    ListSchedules {
+        queue: String,
+        /// The `next` of the page before.
+        after: Option<String>,
+    },
+    /// Gives a list of [`Reading`] of the last hour, oldest first.
+    History {
+        /// Only this queue, not the sum of all.
+        queue: Option<String>,
     },
     /// Gives a [`ThrottleReport`].
     InspectThrottle { name: String },
@@ -222,6 +288,26 @@ pub struct Totals {
     pub dead_lettered: u64,
 }
 
+/// Ten seconds of a queue's history.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Reading {
+    /// When they ended.
+    pub at: u64,
+    /// The messages that were then not leased.
+    pub depth: u64,
+    /// Those that were.
+    pub in_flight: u64,
+    /// The age of the oldest.
+    pub oldest_age_ms: u64,
+    /// The messages that were added in them.
+    pub enqueued: u64,
+    /// The acks.
+    pub acked: u64,
+    /// The nacks, and the leases that ran out.
+    pub failed: u64,
+}
+
 /// One queue in detail.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -241,6 +327,9 @@ pub struct QueueReport {
     pub busiest_keys: Vec<KeyReport>,
     /// Its deliveries in the last 10 to 20 seconds.
     pub recent_deliveries: u64,
+    /// What its keys have used in that time of what they share: messages, microseconds or costs.
+    #[serde(default)]
+    pub recent_use: u64,
 }
 
 /// One fairness key of a queue.
@@ -258,14 +347,20 @@ pub struct KeyReport {
     /// Its part of the queue's recent deliveries. With over 256 keys it may be short by 0.4% of
     /// those.
     pub recent_deliveries: u64,
+    /// Its part of the queue's `recent_use`.
+    #[serde(default)]
+    pub recent_use: u64,
+    /// How long its recent deliveries had been due, on average.
+    #[serde(default)]
+    pub recent_wait_ms: Option<u64>,
 }
 
 /// One thing that holds messages back. A message may be held by several.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Hold {
-    /// `no_consumer`, `no_credit`, `paused`, `key_paused`, `in_flight_cap`, `throttle`,
-    /// `indexing`, `ordering` or `delay`. Later releases may add more.
+    /// `no_consumer`, `no_credit`, `paused`, `key_paused`, `key_held`, `in_flight_cap`, `throttle`,
+    /// `too_costly`, `indexing`, `ordering` or `delay`. Later releases may add more.
     pub reason: String,
     /// The throttle's name.
     pub throttle: Option<String>,
@@ -310,6 +405,9 @@ pub struct ThrottleReport {
     pub limits: Vec<Limit>,
     /// What keys its buckets.
     pub by: Vec<Selector>,
+    /// Whether they count costs.
+    #[serde(default)]
+    pub cost: bool,
     /// The longest that a token lasts.
     pub lease_ms: u64,
     /// The queues it covers.
@@ -411,7 +509,7 @@ pub struct SampleFailure {
     pub error: Option<String>,
 }
 
-/// What a script returned. `on_enqueue` fills the first three fields, `on_failure` the rest.
+/// What a script returned. `on_enqueue` fills the first four fields, `on_failure` the rest.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Trial {
@@ -419,6 +517,9 @@ pub struct Trial {
     pub fairness_key: Option<String>,
     /// The weight.
     pub weight: Option<u16>,
+    /// The cost.
+    #[serde(default)]
+    pub cost: Option<u32>,
     /// The attributes.
     pub attributes: BTreeMap<String, String>,
     /// `retry` or `dlq`; `null` leaves it to the retry policy.

@@ -44,6 +44,8 @@ impl Code {
     pub const DENIED: Self = Self(15);
     /// The port takes only TLS. This is sent in plaintext, and the connection closes.
     pub const TLS_REQUIRED: Self = Self(16);
+    /// The job's state does not allow it.
+    pub const WRONG_STATE: Self = Self(17);
 }
 
 /// What became of a request that failed.

@@ -26,6 +26,16 @@ pub const ERROR_BYTES: usize = 1024;
 pub const SPAN_MS: u64 = 365 * 24 * 3600 * 1000;
 /// The longest lease.
 pub const LEASE_MS: u64 = 7 * 24 * 3600 * 1000;
+/// The largest result of a job.
+pub const RESULT_BYTES: usize = 1 << 20;
+/// What a job's progress is when it is all done.
+pub const ALL_DONE: u32 = 1_000_000;
+/// The longest that a worker can hold a key or a bucket.
+pub const HOLD_MS: u64 = 3600 * 1000;
+/// The longest that one call waits for a job.
+pub const WAIT_MS: u64 = 5 * 60 * 1000;
+/// For how long the outcome of a job is kept that is waited for or cancelled, if it would not be.
+pub const KEEP_MS: u64 = 10 * 60 * 1000;
 /// The most throttles on one queue.
 pub const THROTTLES: usize = 16;
 /// The most limits in one throttle.

@@ -84,10 +84,61 @@ pub struct NewMessage {
     pub ttl_ms: Option<u64>,
     /// A repeat of this key within the dedup window returns the first message's id.
     pub idempotency_key: Option<String>,
+    /// What few messages have.
+    pub job: Option<Box<JobOptions>>,
     /// Its headers.
     pub headers: Headers,
     /// Its payload.
     pub payload: Bytes,
+}
+
+/// The rarer fields of a [`NewMessage`].
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct JobOptions {
+    /// What it counts for, where shares or throttles are of costs.
+    pub cost: Option<u32>,
+    /// Its rank among its key's messages, the highest first.
+    pub priority: i16,
+    /// When it may be delivered, in Unix milliseconds.
+    pub at: Option<u64>,
+    /// It takes the place of a waiting message that has this key.
+    pub replace: Option<String>,
+    /// For how long its outcome is kept, if that is longer than its queue's time.
+    pub keep_ms: Option<u64>,
+}
+
+impl JobOptions {
+    /// Boxes them, unless none is set.
+    pub fn boxed(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| Box::new(self))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        use limits::{check_key, check_range, of_field};
+        of_field("cost", check_range("the cost", self.cost, 1, u32::MAX.into()))?;
+        of_field("replace", self.replace.iter().try_for_each(|key| check_key("replace key", key)))?;
+        let keep =
+            check_range("the time to keep its result in ms", self.keep_ms, 1, limits::SPAN_MS);
+        of_field("keep_result_ms", keep)
+    }
+
+    fn encode(&self, out: &mut BytesMut) {
+        out.put_varint(self.cost.unwrap_or(0).into());
+        out.put_i16_le(self.priority);
+        fields::put_optional(out, self.at);
+        fields::put_text(out, self.replace.as_deref());
+        fields::put_optional(out, self.keep_ms);
+    }
+
+    fn decode(reader: &mut Reader) -> Decoded<Box<Self>> {
+        Ok(Box::new(Self {
+            cost: Some(fields::narrow(reader, "the cost")?).filter(|cost| *cost > 0),
+            priority: reader.array().map(i16::from_le_bytes)?,
+            at: fields::optional(reader)?,
+            replace: fields::text(reader)?,
+            keep_ms: fields::optional(reader)?,
+        }))
+    }
 }
 
 /// The bits that say which optional fields of a [`NewMessage`] follow, in this order.
@@ -98,7 +149,8 @@ mod has {
     pub(super) const TTL: u8 = 8;
     pub(super) const IDEMPOTENCY_KEY: u8 = 16;
     pub(super) const HEADERS: u8 = 32;
-    pub(super) const ALL: u8 = 63;
+    pub(super) const JOB: u8 = 64;
+    pub(super) const ALL: u8 = 127;
 }
 
 impl NewMessage {
@@ -114,6 +166,12 @@ impl NewMessage {
         of_field("weight", check_range("the weight", self.weight, 1, limits::WEIGHT.into()))?;
         of_field("delay_ms", check_range("the delay in ms", self.delay_ms, 0, limits::SPAN_MS))?;
         of_field("ttl_ms", check_range("the TTL in ms", self.ttl_ms, 1, limits::SPAN_MS))?;
+        if let Some(job) = &self.job {
+            job.check()?;
+            if job.at.is_some() && self.delay_ms.is_some() {
+                return Err("at: a message has a time or a delay, not both".into());
+            }
+        }
         let size = Some(self.payload.len() as u64);
         of_field(
             "payload",
@@ -125,7 +183,8 @@ impl NewMessage {
     pub fn size_bound(&self) -> usize {
         let len = |text: &Option<String>| text.as_ref().map_or(0, String::len);
         let keys = len(&self.fairness_key) + len(&self.idempotency_key);
-        48 + keys + self.headers.as_wire().len() + self.payload.len()
+        let job = self.job.as_ref().map_or(0, |job| 32 + len(&job.replace));
+        48 + keys + job + self.headers.as_wire().len() + self.payload.len()
     }
 
     pub(super) fn encode(&self, out: &mut BytesMut) {
@@ -136,7 +195,8 @@ impl NewMessage {
                 | bit(self.delay_ms.is_some(), has::DELAY)
                 | bit(self.ttl_ms.is_some(), has::TTL)
                 | bit(self.idempotency_key.is_some(), has::IDEMPOTENCY_KEY)
-                | bit(!self.headers.is_empty(), has::HEADERS),
+                | bit(!self.headers.is_empty(), has::HEADERS)
+                | bit(self.job.is_some(), has::JOB),
         );
         if let Some(key) = &self.fairness_key {
             out.put_sized(key.as_bytes());
@@ -151,6 +211,7 @@ impl NewMessage {
         if !self.headers.is_empty() {
             out.put_sized(self.headers.as_wire());
         }
+        self.job.iter().for_each(|job| job.encode(out));
         out.put_sized(&self.payload);
     }
 
@@ -172,6 +233,7 @@ impl NewMessage {
                 true => Headers::large_from_wire(reader.bytes()?)?,
                 false => Headers::default(),
             },
+            job: has(has::JOB).then(|| JobOptions::decode(reader)).transpose()?,
             payload: reader.bytes()?,
         })
     }

@@ -5,17 +5,21 @@
 pub mod admin;
 mod error;
 mod fields;
+pub mod jobs;
 pub mod keys;
 pub mod limits;
 mod message;
 mod request;
 mod response;
+pub mod schedules;
 pub mod settings;
+mod settlement;
 
 pub use error::{Code, Outcome, WireError};
-pub use message::{Cause, Delivery, MessageId, NewMessage, Reason};
-pub use request::{Action, Consume, Enqueue, Hello, LeaseKind, Request, Sequence, Settlement};
+pub use message::{Cause, Delivery, JobOptions, MessageId, NewMessage, Reason};
+pub use request::{Consume, Enqueue, Hello, LeaseKind, Request, Sequence};
 pub use response::{Accepted, Leader, Response, Settled, Welcome};
+pub use settlement::{Action, Settlement};
 
 /// The bytes that a client sends before its first frame.
 pub const MAGIC: [u8; 4] = *b"FILA";

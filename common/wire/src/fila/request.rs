@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    MessageId, NewMessage,
+    NewMessage, Settlement,
     fields::{self, Decoded},
     keys::Secret,
     limits,
@@ -60,6 +60,9 @@ pub struct Hello {
     /// The address that it dialled. With this, it is told who leads the queues that it uses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
+    /// It wants to be told which jobs are cancelled. Otherwise their leases only seem lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cancellations: bool,
 }
 
 /// Messages for one queue, in order.
@@ -71,6 +74,8 @@ pub struct Enqueue {
     pub sequence: Option<Sequence>,
     /// They are dead letters on their way back, which the queue's backlog caps do not refuse.
     pub redriven: bool,
+    /// The API key whose jobs they are. A node sets this for a request that it passes on.
+    pub owner: Option<String>,
     /// The messages.
     pub messages: Vec<NewMessage>,
 }
@@ -121,42 +126,6 @@ pub enum LeaseKind {
     Receive(u64),
 }
 
-/// One action on one lease.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Settlement {
-    /// The message.
-    pub id: MessageId,
-    /// The delivery's token.
-    pub token: u64,
-    /// What to do.
-    pub action: Action,
-}
-
-/// What a consumer can do with a lease.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Action {
-    /// The work is done: delete the message.
-    Ack,
-    /// The attempt failed.
-    Nack {
-        /// The wait before the next attempt, if not the queue's.
-        delay_ms: Option<u64>,
-        /// What went wrong.
-        error: Option<String>,
-    },
-    /// Make the lease end this many milliseconds from now.
-    Extend(u64),
-    /// The work was never started: return the message at no attempt's cost.
-    Release,
-    /// Let the lease run out, and free the consumer's slot when it has.
-    Abandon,
-    /// As `Ack`, but also after the lease has ended, unless the message is leased again.
-    Discard,
-    /// Keep the message from consumers for this many milliseconds from now, also if the token is
-    /// that of an earlier receive.
-    Hide(u64),
-}
-
 impl Consume {
     /// Checks every field against its limit.
     pub fn check(&self) -> Result<(), String> {
@@ -170,24 +139,6 @@ impl Consume {
     }
 }
 
-impl Action {
-    /// Checks every field against its limit.
-    pub fn check(&self) -> Result<(), String> {
-        match *self {
-            Self::Nack { delay_ms, .. } => limits::of_field(
-                "delay_ms",
-                limits::check_range("the delay in ms", delay_ms, 0, limits::SPAN_MS),
-            ),
-            Self::Extend(ms) => limits::of_field(
-                "lease_ms",
-                limits::check_range("the lease in ms", Some(ms), 1, limits::LEASE_MS),
-            ),
-            Self::Hide(ms) => limits::check_range("the time in ms", Some(ms), 0, limits::LEASE_MS),
-            Self::Ack | Self::Release | Self::Abandon | Self::Discard => Ok(()),
-        }
-    }
-}
-
 const HELLO: u8 = 0x01;
 const PING: u8 = 0x02;
 const ENQUEUE: u8 = 0x03;
@@ -197,6 +148,7 @@ const SETTLE: u8 = 0x06;
 const ADMIN: u8 = 0x07;
 const BACKUP: u8 = 0x08;
 const REDRIVE: u8 = 0x09;
+const ENQUEUE_FOR: u8 = 0x0a;
 
 impl Request {
     /// The queue whose leader must take it, if any.
@@ -217,6 +169,12 @@ impl Request {
             Self::Hello(hello) => put(HELLO, &|out| fields::put_json(out, hello)),
             Self::Ping => put(PING, &|_| ()),
             Self::Backup => put(BACKUP, &|_| ()),
+            Self::Enqueue(enqueue @ Enqueue { owner: Some(owner), redriven: false, .. }) => {
+                put(ENQUEUE_FOR, &|out| {
+                    out.put_sized(owner.as_bytes());
+                    enqueue.encode(out);
+                });
+            }
             Self::Enqueue(enqueue) => {
                 put(if enqueue.redriven { REDRIVE } else { ENQUEUE }, &|out| enqueue.encode(out));
             }
@@ -236,7 +194,7 @@ impl Request {
 
     /// Reads a request and its id.
     pub fn decode(frame: &Frame) -> Result<(u64, Self), DecodeError> {
-        if !(HELLO..=REDRIVE).contains(&frame.kind) {
+        if !(HELLO..=ENQUEUE_FOR).contains(&frame.kind) {
             return Err(DecodeError::UnknownKind(frame.kind));
         }
         let mut whole = Reader::new(&frame.body);
@@ -247,6 +205,10 @@ impl Request {
             PING => Self::Ping,
             ENQUEUE => Self::Enqueue(Enqueue::decode(reader)?),
             REDRIVE => Self::Enqueue(Enqueue { redriven: true, ..Enqueue::decode(reader)? }),
+            ENQUEUE_FOR => {
+                let owner = Some(reader.str()?.to_owned());
+                Self::Enqueue(Enqueue { owner, ..Enqueue::decode(reader)? })
+            }
             CONSUME => Self::Consume(Consume::decode(reader)?),
             CANCEL => Self::Cancel {
                 queue: reader.str()?.to_owned(),
@@ -285,6 +247,7 @@ impl Enqueue {
         Ok(Self {
             queue: reader.str()?.to_owned(),
             redriven: false,
+            owner: None,
             sequence: match reader.u64()? {
                 0 => None,
                 producer => {
@@ -331,46 +294,5 @@ impl Consume {
             held: fields::tokens(reader)?,
             throttles: fields::json(reader)?,
         })
-    }
-}
-
-impl Settlement {
-    fn encode(&self, out: &mut BytesMut) {
-        self.id.encode(out);
-        out.put_u64_le(self.token);
-        match &self.action {
-            Action::Ack => out.put_u8(0),
-            Action::Nack { delay_ms, error } => {
-                out.put_u8(1);
-                fields::put_optional(out, *delay_ms);
-                fields::put_text(out, error.as_deref());
-            }
-            Action::Extend(ms) => {
-                out.put_u8(2);
-                out.put_varint(*ms);
-            }
-            Action::Release => out.put_u8(3),
-            Action::Abandon => out.put_u8(4),
-            Action::Discard => out.put_u8(5),
-            Action::Hide(ms) => {
-                out.put_u8(6);
-                out.put_varint(*ms);
-            }
-        }
-    }
-
-    fn decode(reader: &mut Reader) -> Decoded<Self> {
-        let (id, token) = (MessageId::decode(reader)?, reader.u64()?);
-        let action = match reader.u8()? {
-            0 => Action::Ack,
-            1 => Action::Nack { delay_ms: fields::optional(reader)?, error: fields::text(reader)? },
-            2 => Action::Extend(reader.varint()?),
-            3 => Action::Release,
-            4 => Action::Abandon,
-            5 => Action::Discard,
-            6 => Action::Hide(reader.varint()?),
-            tag => return Err(fields::unknown("action", tag)),
-        };
-        Ok(Self { id, token, action })
     }
 }

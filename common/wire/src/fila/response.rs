@@ -48,6 +48,13 @@ pub enum Response {
         /// Why. After `UNAVAILABLE` it may resume.
         fault: WireError,
     },
+    /// A job that a consumer has is cancelled. Its id is 0.
+    Cancelled {
+        /// Which consumer.
+        consumer: u64,
+        /// The job's lease, which lasts until it is settled or runs out.
+        token: u64,
+    },
     /// Another node leads a queue, and a request was passed on to it. Its id is 0.
     Leader(Leader),
     /// The request failed. With id 0, the connection did, and closes.
@@ -93,6 +100,8 @@ pub enum Settled {
     Done = 0,
     /// The token is not the message's live lease. Nothing changed.
     LeaseLost = 1,
+    /// The job was cancelled first.
+    Cancelled = 2,
 }
 
 const WELCOME: u8 = 0x81;
@@ -105,6 +114,7 @@ const CHUNK: u8 = 0x88;
 const DELIVER: u8 = 0xc0;
 const ENDED: u8 = 0xc1;
 const LEADER: u8 = 0xc2;
+const CANCELLED: u8 = 0xc3;
 const FAULT: u8 = 0xff;
 
 impl Response {
@@ -130,6 +140,10 @@ impl Response {
             Self::Ended { consumer, fault } => put(ENDED, &|out| {
                 out.put_u64_le(*consumer);
                 fault.encode(out);
+            }),
+            Self::Cancelled { consumer, token } => put(CANCELLED, &|out| {
+                out.put_u64_le(*consumer);
+                out.put_u64_le(*token);
             }),
             Self::Leader(leader) => put(LEADER, &|out| {
                 out.put_sized(leader.queue.as_bytes());
@@ -159,6 +173,7 @@ impl Response {
                 deliveries: fields::list(reader, BATCH, limits::BATCH, Delivery::decode)?,
             },
             ENDED => Self::Ended { consumer: reader.u64()?, fault: WireError::decode(reader)? },
+            CANCELLED => Self::Cancelled { consumer: reader.u64()?, token: reader.u64()? },
             LEADER => Self::Leader(Leader {
                 queue: reader.str()?.to_owned(),
                 member: reader.u64()?,
@@ -197,6 +212,7 @@ fn settled(reader: &mut Reader) -> Decoded<Settled> {
     match reader.u8()? {
         0 => Ok(Settled::Done),
         1 => Ok(Settled::LeaseLost),
+        2 => Ok(Settled::Cancelled),
         tag => Err(fields::unknown("settlement result", tag)),
     }
 }

@@ -59,6 +59,10 @@ settings! {
     /// The most messages per unit of weight in one turn. Turns are shorter where deliveries are
     /// slow.
     quantum: u32 => ("the quantum", 1, 1_000_000),
+    /// What fairness keys get their shares of.
+    share_by: ShareBy,
+    /// For how long the outcomes of jobs are kept.
+    keep_results_ms: u64 => ("the time to keep results in ms", 1, limits::SPAN_MS),
     /// Attempts before a message is dead-lettered; 0 is unlimited.
     max_attempts: u32,
     /// The wait after the first failed attempt, doubled after each further one; 0 is none.
@@ -123,6 +127,19 @@ pub enum OnExpiry {
     DeadLetter,
     /// It is deleted.
     Delete,
+}
+
+/// What a queue's fairness keys get their shares of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum ShareBy {
+    /// Deliveries.
+    Messages,
+    /// The workers' time.
+    Time,
+    /// The messages' costs.
+    Cost,
 }
 
 /// One value of a message. Its text form is `key`, `header:NAME` or `attribute:NAME`.
@@ -199,6 +216,9 @@ pub struct Throttle {
     /// A message that lacks one of those values goes unthrottled, instead of sharing one bucket.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skip_missing: bool,
+    /// Its limits count the messages' costs, not deliveries.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cost: bool,
 }
 
 /// At most `count` deliveries in any window of `window_ms`.

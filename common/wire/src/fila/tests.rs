@@ -60,6 +60,7 @@ fn vectors() -> Vec<Any> {
         idempotency_key: Some("k".into()),
         headers: headers.clone(),
         payload: "hi".into(),
+        job: None,
     };
     let sequence = Some(Sequence { producer: 7, number: 2, oldest: 1 });
     let accepted = |duplicate| Ok(Accepted { id: ID, duplicate });
@@ -110,6 +111,7 @@ fn vectors() -> Vec<Any> {
                 sequence,
                 redriven: false,
                 messages: vec![message],
+                owner: None,
             }),
         ),
         say(3, Response::Enqueued(vec![accepted(false), accepted(true), full])),
@@ -172,6 +174,7 @@ fn a_batch_over_its_limit_is_refused_by_its_count() {
             sequence: None,
             redriven: false,
             messages,
+            owner: None,
         });
         Any::decode(&Any::Request(1, request).frame()).map_err(|error| error.to_string()).err()
     };
@@ -187,7 +190,7 @@ prop_compose! {
         payload in vec(any::<u8>(), 0..200),
     ) -> NewMessage {
         let (headers, payload) = (Headers::from_pairs(headers).unwrap(), payload.into());
-        NewMessage { fairness_key, weight, delay_ms, ttl_ms, idempotency_key, headers, payload }
+        NewMessage { fairness_key, weight, delay_ms, ttl_ms, idempotency_key, headers, payload, job: None }
     }
 }
 
@@ -209,7 +212,7 @@ proptest! {
     #[test]
     fn an_enqueue_round_trips_within_its_size_bound(id: u64, messages in vec(messages(), 0..4)) {
         let bound = 26 + messages.iter().map(NewMessage::size_bound).sum::<usize>();
-        let enqueue = Enqueue { queue: "q".into(), sequence: None, redriven: false, messages };
+        let enqueue = Enqueue { queue: "q".into(), sequence: None, redriven: false, messages, owner: None };
         let request = Any::Request(id, Request::Enqueue(enqueue));
         prop_assert!(request.encode().len() <= bound);
         prop_assert_eq!(Any::decode(&request.frame()), Ok(request));

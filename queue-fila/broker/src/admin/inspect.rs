@@ -7,12 +7,12 @@ use felix_fila_wire::fila::{
     admin::{Call, Hold, KeyReport, PAGE, Page, QueueReport, QueueSummary, ThrottleReport, Totals},
     limits,
 };
-use fila_core::{Key, Obstacle, Report, Side};
+use fila_core::{Key, Obstacle, Report, ShareBy, Side};
 use fila_replication::Peer;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Admin, internal};
-use crate::queue::Queue;
+use crate::queue::{Queue, Share};
 
 const LARGEST_KEYS: usize = 10;
 /// The throttles in one page. Each takes a report of every queue that it covers.
@@ -64,15 +64,22 @@ impl Admin {
             tokio::try_join!(queue.report(side), queue.activity(side))?;
         let config = queue.config();
         let mut busiest: Vec<&Key> = recent.keys.keys().collect();
-        busiest.sort_by_key(|key| (Reverse(recent.keys[*key]), *key));
+        let is_metered = config.policies[side as usize].share_by != ShareBy::Messages;
+        let used = |share: Share| if is_metered { share.used } else { share.deliveries };
+        busiest.sort_by_key(|key| (Reverse(used(recent.keys[*key])), *key));
         busiest.truncate(LARGEST_KEYS);
         let (largest_keys, busiest_keys) = queue.read(|ledger| {
-            let row = |(key, depth, in_flight)| KeyReport {
-                weight: ledger.weight(&key),
-                key: key.name().map(str::to_owned),
-                depth,
-                in_flight,
-                recent_deliveries: recent.keys.get(&key).copied().unwrap_or(0),
+            let row = |(key, depth, in_flight)| {
+                let share = recent.keys.get(&key).copied().unwrap_or_default();
+                KeyReport {
+                    weight: ledger.weight(&key),
+                    key: key.name().map(str::to_owned),
+                    depth,
+                    in_flight,
+                    recent_deliveries: share.deliveries,
+                    recent_use: used(share),
+                    recent_wait_ms: share.mean_wait(),
+                }
             };
             let rows = |keys: Vec<(Key, u64, u64)>| keys.into_iter().map(row).collect();
             (rows(ledger.largest_keys(side, LARGEST_KEYS)), rows(ledger.count_keys(side, busiest)))
@@ -88,7 +95,8 @@ impl Admin {
             paused_keys: config.definition.controls(side).paused_keys.iter().cloned().collect(),
             largest_keys,
             busiest_keys,
-            recent_deliveries: recent.all,
+            recent_deliveries: recent.all.deliveries,
+            recent_use: used(recent.all),
         })
     }
 
@@ -127,8 +135,9 @@ impl Admin {
                     waiting += summary
                         .held_by
                         .iter()
-                        .find(|hold| hold.throttle.as_ref() == Some(&name))
-                        .map_or(0, |hold| hold.messages);
+                        .filter(|hold| hold.throttle.as_ref() == Some(&name))
+                        .map(|hold| hold.messages)
+                        .sum::<u64>();
                     queues.push(summary.name);
                 }
             }
@@ -138,6 +147,7 @@ impl Admin {
             name,
             limits: named.limits(),
             lease_ms: named.terms().lease,
+            cost: named.by_cost,
             by: named.by,
             queues,
             active_buckets: usage.active,
@@ -181,12 +191,14 @@ fn summary(queue: &Queue, side: Side, report: Report, totals: Totals) -> QueueSu
     }
 }
 
-fn hold((obstacle, messages): (Obstacle, u64)) -> Hold {
+pub(super) fn hold((obstacle, messages): (Obstacle, u64)) -> Hold {
     let (reason, throttle) = match obstacle {
         Obstacle::Paused => ("paused", None),
         Obstacle::NoConsumer => ("no_consumer", None),
         Obstacle::NoCredit => ("no_credit", None),
         Obstacle::KeyPaused => ("key_paused", None),
+        Obstacle::KeyHeld => ("key_held", None),
+        Obstacle::TooCostly(name) => ("too_costly", Some(name.to_string())),
         Obstacle::InFlightCap => ("in_flight_cap", None),
         Obstacle::Throttle(name) => ("throttle", Some(name.to_string())),
         Obstacle::Indexing => ("indexing", None),

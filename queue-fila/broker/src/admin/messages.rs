@@ -2,18 +2,15 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use felix_fila_admission::Room;
-use felix_fila_wire::{
-    fila::{
-        MessageId, WireError,
-        admin::{PAGE, Page, Peeked},
-    },
-    headers::Headers,
+use felix_fila_wire::fila::{
+    MessageId, WireError,
+    admin::{PAGE, Page, Peeked},
 };
 use fila_core::{Body, Bulk, Key, Message, Seq, Side};
 use fila_replication::Storage;
 
 use super::internal;
-use crate::{catalog::Catalog, limits, queue::portion, translate};
+use crate::{catalog::Catalog, format::content::OWNER, limits, queue::portion, translate};
 
 /// How many messages one page looks through for those of a key.
 const SCAN: usize = 65_536;
@@ -55,20 +52,7 @@ pub(super) async fn peek(
     let bodies: Vec<(Seq, Body)> =
         found.iter().map(|(seq, message, _)| (*seq, message.body)).collect();
     room.reserve(bodies.iter().map(|(_, body)| body.len as usize).sum()).await;
-    let read = async |bodies: Vec<(Seq, Body)>| {
-        let (reader, source) = (queue.clone(), storage.clone());
-        let contents = storage.executor.spawn(move || reader.contents(&source, &bodies)).await;
-        contents.map_err(internal)?.map_err(internal)
-    };
-    let mut contents = read(bodies.clone()).await?;
-    if contents.iter().any(Option::is_none) {
-        // Healing may put a message in another place.
-        storage.wait_for_healing().await;
-        let current = |(seq, old): (Seq, Body)| {
-            (seq, queue.read(|ledger| ledger.message(seq).map_or(old, |message| message.body)))
-        };
-        contents = read(bodies.into_iter().map(current).collect()).await?;
-    }
+    let contents = queue.fetch(storage, bodies).await.map_err(internal)?;
     let items =
         found.into_iter().zip(contents).filter_map(|((seq, message, in_flight), content)| {
             let content = content?;
@@ -81,8 +65,8 @@ pub(super) async fn peek(
                 due_at: message.due(),
                 expires_at: message.expires(),
                 cause: message.cause().map(translate::cause),
-                headers: pairs(&content.headers),
-                attributes: pairs(&content.attributes),
+                headers: pairs(content.headers.iter()),
+                attributes: pairs(content.attributes.iter().filter(|(name, _)| *name != OWNER)),
                 payload_base64: BASE64_STANDARD.encode(&content.payload),
             })
         });
@@ -126,6 +110,8 @@ fn only(key: Option<String>) -> Option<Key> {
     key.map(|key| Key::new(Some(key)))
 }
 
-fn pairs<C: FromIterator<(String, String)>>(headers: &Headers) -> C {
-    headers.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+pub(super) fn pairs<'a, C: FromIterator<(String, String)>>(
+    pairs: impl Iterator<Item = (&'a str, &'a str)>,
+) -> C {
+    pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }

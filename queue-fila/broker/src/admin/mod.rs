@@ -2,10 +2,13 @@
 
 mod cluster;
 pub(crate) mod config;
+mod history;
 mod inspect;
+mod jobs;
 mod keys;
 mod messages;
 mod queues;
+mod schedules;
 mod scripts;
 
 use std::sync::Arc;
@@ -18,17 +21,18 @@ use felix_fila_wire::fila::{
     admin::{Call, Page},
     limits::PAYLOAD_BYTES,
 };
-use fila_replication::{Deposed, Peer, Storage, transport::encode};
+use fila_replication::{Deposed, Peer, Storage, stopping, transport::encode};
 
 use crate::{
-    access::Operation,
+    access::{Asker, Operation},
     budgets::{Budgets, NODES},
     catalog::Catalog,
     control_plane::ControlPlane,
     definitions::Definitions,
-    limits,
+    levels, limits,
     peer_calls::PeerCall,
     registry::Definition,
+    schedules::Edit,
 };
 
 pub(crate) struct Admin {
@@ -50,39 +54,69 @@ impl Admin {
         let operation = Operation::of_call(&call);
         operation.check(caller)?;
         let audit = operation.audit(caller);
+        let asker = queue_of_job_call(&call).map(|queue| Asker::new(caller, queue));
+        // A key may lose its grant during a wait.
+        let wait = matches!(call, Call::WaitJob { .. }).then(|| call.clone());
         let leader = self.locate(&call, false).await?;
+        let _place =
+            wait.as_ref().filter(|_| leader.is_some()).map(|_| self.place_to_wait()).transpose()?;
         let pool = if leader.is_some() { &self.budgets.relayed } else { &self.budgets.answers };
         let mut room = pool.room(caller.peer().ip());
         room.reserve(match (&call, &leader) {
             (Call::Peek { .. }, Some(_)) => limits::PAGE_BYTES + PAYLOAD_BYTES,
             // It finds out how much it needs.
-            (Call::Peek { .. }, None) => 0,
+            (Call::Peek { .. } | Call::ListJobs { .. }, None) => 0,
             _ => usize::from(is_page(&call)) * limits::PAGE_BYTES,
         })
         .await;
-        let json = match leader {
-            Some(peer) => relay(&peer, &call).await?,
-            None => self.execute(caller, call, &mut room).await?,
+        let json = match (leader, asker) {
+            (Some(peer), None) => relay(&peer, &call).await?,
+            (Some(peer), Some(asker)) => self.relay_for(asker, &peer, &call).await?,
+            (None, None) => self.execute(caller, call, &mut room).await?,
+            (None, Some(asker)) => self.execute_as_leader(call, &asker, &mut room).await?,
         };
+        wait.iter().try_for_each(|call| Operation::of_call(call).check(caller))?;
         audit();
         room.resize(json.len());
         Ok((json, room))
     }
 
     /// As [`answer`](Self::answer), for a call that another node has checked and passed on.
-    pub(crate) async fn answer_relayed(&self, json: &[u8]) -> Result<Bytes, WireError> {
+    pub(crate) async fn answer_relayed(
+        &self,
+        json: &[u8],
+        asker: &Asker,
+    ) -> Result<Bytes, WireError> {
         let call =
             serde_json::from_slice(json).map_err(|why| WireError::invalid(why.to_string()))?;
         self.locate(&call, true).await?;
-        self.execute_as_leader(call, &mut self.budgets.answers.room(NODES)).await
+        self.execute_as_leader(call, asker, &mut self.budgets.answers.room(NODES)).await
+    }
+
+    /// Has `peer` answer a call about jobs or schedules.
+    async fn relay_for(&self, asker: Asker, peer: &Peer, call: &Call) -> Result<Bytes, WireError> {
+        let relayed =
+            async { peer.call_raw(&PeerCall::AdminFor(asker), vec![encode(call)?]).await };
+        let Call::WaitJob { .. } = call else { return relayed.await };
+        let answer =
+            self.storage.shutdown.run_until_cancelled(relayed).await.ok_or_else(stopping)?;
+        answer.map_err(jobs::repeatable)
     }
 
     /// The peer that must answer `call`. If there is none, what this node has applied is at least as
     /// new as the call. One that was `relayed` goes no further.
     async fn locate(&self, call: &Call, relayed: bool) -> Result<Option<Arc<Peer>>, WireError> {
         let meta = &self.definitions.meta;
+        if let Some(queue) = queue_of_job_call(call) {
+            queues::main_side(queue, "reached for jobs and schedules")?;
+            levels::require("a call about jobs or schedules", meta.level())?;
+            return self.leader_of(queue, relayed).await;
+        }
         match call {
+            Call::History { queue: Some(_) } if meta.level() < 2 => Ok(None),
+            Call::History { queue: None } => Ok(None),
             Call::InspectQueue { queue }
+            | Call::History { queue: Some(queue) }
             | Call::Peek { queue, .. }
             | Call::Purge { queue, .. }
             | Call::PurgeAll { queue }
@@ -155,12 +189,18 @@ impl Admin {
             }
             Call::AddNode { id, addr } => encode(cluster::add(meta, id, addr).await?),
             Call::RemoveNode { id } => encode(cluster::remove(meta, id).await?),
-            call => self.execute_as_leader(call, room).await,
+            Call::History { queue: None } => encode(self.history_of_all().await),
+            call => self.execute_as_leader(call, &Asker::default(), room).await,
         }
     }
 
     /// The calls that only the leader of a queue, or of the meta group, can answer.
-    async fn execute_as_leader(&self, call: Call, room: &mut Room) -> Result<Bytes, WireError> {
+    async fn execute_as_leader(
+        &self,
+        call: Call,
+        asker: &Asker,
+        room: &mut Room,
+    ) -> Result<Bytes, WireError> {
         let catalog = &*self.catalog;
         match call {
             Call::InspectQueue { queue } => encode(self.inspect_here(&queue).await?),
@@ -177,6 +217,46 @@ impl Admin {
             Call::Redrive { queue, count, key } => {
                 encode(messages::redrive(catalog, &queue, count, key).await?)
             }
+            Call::History { queue } => encode(self.history_here(queue.as_deref())),
+            Call::GetJob { queue, id } => {
+                encode(self.job(&queue, id, asker, room).await?.report().await?)
+            }
+            Call::WaitJob { queue, id, wait_ms } => {
+                encode(self.job(&queue, id, asker, room).await?.wait(wait_ms).await?)
+            }
+            Call::CancelJob { queue, id } => {
+                encode(self.job(&queue, id, asker, room).await?.cancel().await?)
+            }
+            Call::RedriveJob { queue, id } => {
+                encode(self.job(&queue, id, asker, room).await?.redrive().await?)
+            }
+            Call::RescheduleJob { queue, id, at, delay_ms } => {
+                encode(self.job(&queue, id, asker, room).await?.reschedule(at, delay_ms).await?)
+            }
+            Call::ListJobs { queue, state, key, header, count, after } => {
+                let filter = jobs::Filter { state, key, header };
+                encode(self.list_jobs(&queue, filter, count, after, room).await?)
+            }
+            Call::CreateSchedule { queue, name, terms } => encode(
+                self.edit_schedule(&queue, &name, Edit::Create(terms, asker.key.clone())).await?,
+            ),
+            Call::UpdateSchedule { queue, name, terms } => {
+                encode(self.edit_schedule(&queue, &name, Edit::Update(terms)).await?)
+            }
+            Call::PauseSchedule { queue, name } => {
+                encode(self.edit_schedule(&queue, &name, Edit::SetPaused(true)).await?)
+            }
+            Call::ResumeSchedule { queue, name } => {
+                encode(self.edit_schedule(&queue, &name, Edit::SetPaused(false)).await?)
+            }
+            Call::RunSchedule { queue, name } => {
+                encode(self.ask_schedule(&queue, &name, Edit::Run).await?)
+            }
+            Call::DeleteSchedule { queue, name } => {
+                encode(self.ask_schedule(&queue, &name, Edit::Delete).await?)
+            }
+            Call::GetSchedule { queue, name } => encode(self.schedule(&queue, &name)?),
+            Call::ListSchedules { queue, after } => encode(self.list_schedules(&queue, after)?),
             _ => Err(WireError::invalid("nodes do not pass that call on")),
         }
     }
@@ -196,7 +276,7 @@ pub(crate) fn parse(json: &[u8]) -> Result<Call, WireError> {
 
 /// Whether a call's result is a page of a listing, which may be long.
 pub(crate) fn is_page(call: &Call) -> bool {
-    use Call::{ListConfig, ListKeys, ListQueues, ListThrottles, Peek};
+    use Call::{ListConfig, ListJobs, ListKeys, ListQueues, ListSchedules, ListThrottles, Peek};
     matches!(
         call,
         Peek { .. }
@@ -204,7 +284,30 @@ pub(crate) fn is_page(call: &Call) -> bool {
             | ListThrottles { .. }
             | ListConfig { .. }
             | ListKeys { .. }
+            | ListJobs { .. }
+            | ListSchedules { .. }
     )
+}
+
+/// The queue of a call about jobs or schedules.
+fn queue_of_job_call(call: &Call) -> Option<&str> {
+    match call {
+        Call::GetJob { queue, .. }
+        | Call::WaitJob { queue, .. }
+        | Call::CancelJob { queue, .. }
+        | Call::RedriveJob { queue, .. }
+        | Call::RescheduleJob { queue, .. }
+        | Call::ListJobs { queue, .. }
+        | Call::CreateSchedule { queue, .. }
+        | Call::UpdateSchedule { queue, .. }
+        | Call::PauseSchedule { queue, .. }
+        | Call::ResumeSchedule { queue, .. }
+        | Call::GetSchedule { queue, .. }
+        | Call::RunSchedule { queue, .. }
+        | Call::DeleteSchedule { queue, .. }
+        | Call::ListSchedules { queue, .. } => Some(queue),
+        _ => None,
+    }
 }
 
 /// Has `peer` answer a call.

@@ -151,7 +151,7 @@ async fn wait_out_tokens(meta: &Meta, name: &str) {
     }
 }
 
-fn main_side(name: &str, verb: &str) -> Result<(), WireError> {
+pub(super) fn main_side(name: &str, verb: &str) -> Result<(), WireError> {
     match split_name(name)? {
         (_, Side::Main) => Ok(()),
         (base, Side::Dead) => Err(WireError::invalid(format!(

@@ -66,6 +66,7 @@ pub(super) async fn trial(
             Ok(Trial {
                 fairness_key: output.fairness_key,
                 weight: output.weight,
+                cost: output.cost,
                 attributes,
                 ..Trial::default()
             })

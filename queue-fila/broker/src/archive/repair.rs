@@ -7,16 +7,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use fila_core::{Command, Key, Seq, Submission};
+use fila_core::{Key, Seq, Submission};
 use fila_log::{Error, Image, Location, Log, Vote};
 use fila_replication::{IDENTITY, Machine, Replica, format::entry};
 
 use super::{
-    replay::{self, Repair, append, execute},
+    replay::{self, Repair, append},
     staging::{self, Staging, Totals},
 };
 use crate::{
     format,
+    format::RESULT,
     queue::QueueMachine,
     registry::{Change, Definition, Registry},
 };
@@ -161,12 +162,18 @@ impl Repair {
                 }
                 other => other.map(drop).map_err(Into::into),
             })?;
+            let (results, mut lost): (Vec<_>, Vec<_>) =
+                lost.into_iter().partition(|id| id & RESULT > 0);
+            for seq in results.into_iter().map(|id| id & !RESULT) {
+                self.findings.push(format!("queue {id}: the outcome of job {id}-{seq} is lost"));
+                queue.machine.ledger.erase(seq);
+            }
             lost.sort_unstable();
             for run in lost.chunk_by(|a, b| a + 1 == *b) {
                 let lost = describe(*id, run[0], run[run.len() - 1]);
                 self.findings.push(format!("queue {id}: {lost}"));
             }
-            execute(&mut queue.machine.ledger, lost.into_iter().map(Command::Remove).collect());
+            lost.into_iter().for_each(|seq| queue.machine.ledger.erase(seq));
         }
         self.name_findings();
         Ok(())

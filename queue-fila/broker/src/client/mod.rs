@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::queues::Listing;
 use crate::{
-    access::Operation,
+    access::{Operation, owner},
     admin::{self, Admin},
     levels,
     routing::{Pool, Take, Taken},
@@ -47,7 +47,10 @@ impl Client {
     ) -> Result<Vec<Result<Accepted, WireError>>, WireError> {
         Operation::using(Kind::Produce, queue).check(&self.caller)?;
         levels::check_messages(&messages, self.level())?;
-        self.pool.enqueue(Enqueue { queue: queue.into(), messages, ..Enqueue::default() }).await
+        let owner = owner(&self.caller, &self.admin.definitions.meta);
+        self.pool
+            .enqueue(Enqueue { queue: queue.into(), owner, messages, ..Enqueue::default() })
+            .await
     }
 
     /// Leases the first messages that can be delivered, or none once the wait is over. Cancelling
@@ -88,6 +91,8 @@ impl Client {
         mut settlements: Vec<Settlement>,
     ) -> Result<Vec<Settled>, WireError> {
         Operation::settling(queue).check(&self.caller)?;
+        let meta = &self.admin.definitions.meta;
+        Operation::check_corrections(&self.caller, meta, queue, &settlements)?;
         settlements.iter_mut().try_for_each(|one| levels::fit(&mut one.action, self.level()))?;
         self.pool.settle(queue, settlements).await
     }
@@ -99,8 +104,8 @@ impl Client {
 
     /// The same as JSON, and the room that it holds in memory.
     pub async fn admin_json(&self, call: Call) -> Result<(Bytes, Room), WireError> {
-        // These may wait for room, and change nothing.
-        if admin::is_page(&call) {
+        // These may wait for room or for a job, and are not audited.
+        if admin::is_page(&call) || matches!(call, Call::GetJob { .. } | Call::WaitJob { .. }) {
             return self.pool.retry(|| self.admin.answer(&self.caller, call.clone())).await;
         }
         self.to_the_end(move |Self { caller, admin, .. }| {

@@ -4,22 +4,23 @@ use std::{time::Duration, vec};
 
 use felix_fila_admission::Permit;
 use felix_fila_wire::{
-    fila::{self as wire, NewMessage},
+    fila::{self as wire, JobOptions, NewMessage, limits::SPAN_MS},
     headers::Headers,
 };
-use fila_core::{Candidate, Key, Refusal, Sequence, Side};
+use fila_core::{Candidate, JobFields, Key, Millis, Refusal, Sequence, Side};
 use fila_lua::{EnqueueHook, EnqueueInput, EnqueueOutput, ErrorKind, ScriptError};
 use ring::digest::{SHA256, digest};
 
 use crate::{
     bugs::{self, Bug},
-    format::content::Content,
+    format::content::{Content, OWNER},
     hooks::check_attributes,
     limits,
     metrics::HookRuns,
     outbox::Reply,
-    queue::Ticket,
+    queue::{ScheduleAnswer, Ticket},
     queue_config::QueueConfig,
+    schedules::Firing,
 };
 
 /// An enqueue request that is ready for the leader.
@@ -30,7 +31,14 @@ pub(super) struct Prepared {
     pub(super) details: Vec<(usize, String)>,
     pub(super) runs: HookRuns,
     pub(super) permit: Permit,
-    pub(super) reply: Reply,
+    pub(super) source: Source,
+}
+
+/// Who hears what became of an enqueue.
+pub(super) enum Source {
+    Client(Reply),
+    /// With whoever ran it by hand.
+    Schedule(Box<Firing>, Option<ScheduleAnswer>),
 }
 
 /// The queue's `on_enqueue`, if it has one, or why it cannot run.
@@ -47,10 +55,19 @@ pub(super) struct Intake {
     lost: Duration,
     last_key: Key,
     redriven: bool,
+    /// The attribute that names the key whose jobs they are, if there is one.
+    owner: Headers,
+    /// When the request came.
+    time: Millis,
 }
 
 impl Intake {
-    pub(super) fn new(request: wire::Enqueue, mut ticket: Ticket, reply: Reply) -> Self {
+    pub(super) fn new(
+        request: wire::Enqueue,
+        mut ticket: Ticket,
+        source: Source,
+        time: Millis,
+    ) -> Self {
         let sequence = request.sequence.filter(|_| !bugs::is_planted(Bug::ResendIsNotRecognised));
         let sequence = sequence.map(|wire::Sequence { producer, number, oldest }| Sequence {
             producer,
@@ -60,9 +77,10 @@ impl Intake {
         let (details, runs, lost, last_key) = Default::default();
         let candidates = Vec::with_capacity(request.messages.len());
         let permit = std::mem::take(&mut ticket.permit);
-        let so_far = Prepared { sequence, candidates, details, runs, permit, reply };
+        let so_far = Prepared { sequence, candidates, details, runs, permit, source };
         let (messages, redriven) = (request.messages.into_iter(), request.redriven);
-        Self { messages, so_far, ticket, lost, last_key, redriven }
+        let owner = Headers::from_pairs(request.owner.map(|key| (OWNER, key))).unwrap_or_default();
+        Self { messages, so_far, ticket, lost, last_key, redriven, owner, time }
     }
 
     pub(super) fn connection(&self) -> u64 {
@@ -104,7 +122,12 @@ impl Intake {
     ) -> Result<Candidate<Content>, Refused> {
         let policy = &config.policies[Side::Main as usize];
         let check_delay = |delay| policy.check_delay(delay, message.ttl_ms);
-        let checked = message.check().and_then(|()| message.delay_ms.map_or(Ok(()), check_delay));
+        let at = message.job.as_ref().and_then(|job| job.at);
+        let delay = message.delay_ms.or(at.map(|at| at.saturating_sub(self.time)));
+        let checked = message.check().and_then(|()| match delay {
+            Some(SPAN_MS..) if at.is_some() => Err("at: it is over a year from now".into()),
+            _ => delay.map_or(Ok(()), check_delay),
+        });
         checked.map_err(|why| (Refusal::Invalid, why))?;
         let output = self.run_hook(config, hook, &message.headers, message.payload.len());
         let output =
@@ -116,19 +139,60 @@ impl Intake {
         let key = self.last_key.clone();
         let body = Content {
             headers: message.headers,
-            attributes: output.attributes,
+            attributes: self.own(output.attributes).map_err(|why| (Refusal::Script, why))?,
             payload: message.payload,
+        };
+        let job = match (message.job, output.cost) {
+            (None, None) => None,
+            (options, cost) => {
+                let options = options.map(|options| *options).unwrap_or_default();
+                let options = JobOptions { cost: cost.or(options.cost), ..options };
+                self.job(options, config, &key, &body).map_err(|why| (Refusal::Invalid, why))?
+            }
         };
         Ok(Candidate {
             group: Self::group(config, &key, &body)?,
             weight: output.weight.or(message.weight),
             delay: message.delay_ms,
+            at,
+            job,
             ttl: message.ttl_ms,
             fingerprint: message.idempotency_key.as_deref().map(hash),
             redriven: self.redriven,
             key,
             body,
         })
+    }
+
+    /// A hook's attributes, and then the owner.
+    fn own(&self, attributes: Headers) -> Result<Headers, String> {
+        match (attributes.is_empty(), self.owner.is_empty()) {
+            (true, _) => Ok(self.owner.clone()),
+            (_, true) => Ok(attributes),
+            _ => Headers::from_pairs(attributes.iter().chain(self.owner.iter()))
+                .map_err(|why| format!("on_enqueue gave too many attributes: {why}")),
+        }
+    }
+
+    fn job(
+        &self,
+        options: JobOptions,
+        config: &QueueConfig,
+        key: &Key,
+        body: &Content,
+    ) -> Result<Option<Box<JobFields>>, String> {
+        let JobOptions { cost, priority, replace, keep_ms, .. } = options;
+        if priority != 0 && config.order_by.is_some() {
+            return Err("priority: the queue is ordered, so its messages cannot have one".into());
+        }
+        let cost = cost.filter(|cost| *cost > 1).unwrap_or(0);
+        config.policies[Side::Main as usize].check_cost(cost, key, body)?;
+        // With their lengths in front, no two owners and keys give the same text.
+        let [owner, tenant] = [self.owner.get(OWNER), key.name()].map(Option::unwrap_or_default);
+        let scoped =
+            |name| hash(&format!("{}:{owner}{}:{tenant}{name}", owner.len(), tenant.len()));
+        let (replace_key, keep) = (replace.map(scoped), keep_ms.unwrap_or(0));
+        Ok(JobFields { cost, priority, replace_key, keep, ..JobFields::default() }.boxed())
     }
 
     fn run_hook(

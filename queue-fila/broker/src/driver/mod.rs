@@ -5,7 +5,9 @@ mod background;
 mod declarations;
 mod hook_queue;
 mod intake;
+mod jobs;
 mod requests;
+mod ticks;
 mod time;
 mod timer;
 
@@ -28,7 +30,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::{background::Background, declarations::Declarations, timer::Timer};
+use self::{background::Background, declarations::Declarations, jobs::Followers, timer::Timer};
 use crate::{
     catalog::Catalog,
     clock::Clock,
@@ -38,9 +40,10 @@ use crate::{
     limits,
     metrics::{QueueMetrics, ThrottleMetrics},
     outbox::Outbox,
-    queue::{Activity, Input, Queue, QueueMachine},
+    queue::{Activity, History, Input, Queue, QueueMachine},
     queue_config::QueueConfig,
     routing::Pool,
+    schedules::Timetable,
 };
 
 /// How many inputs are taken between two steps of the scheduler.
@@ -137,6 +140,10 @@ struct Driver {
     subscribers: BTreeMap<ConsumerId, Outbox>,
     declarations: Declarations,
     background: Background,
+    followers: Followers,
+    timetable: Timetable,
+    /// How many messages of schedules are between there and the leader.
+    firings: usize,
     /// The bulk jobs under way, and the last one's id.
     jobs: (BTreeMap<u64, oneshot::Sender<u64>>, u64),
     /// The answers to each side's new consumers, which go out behind their first deliveries.
@@ -187,6 +194,14 @@ impl Driver {
         }
         queue.at_rest.store(false, Relaxed);
         tracing::debug!(queue = queue.name, term, "took over a queue");
+        let (schedules, now) = (queue.read(|it| it.image().schedules.clone()), clock.now().wall);
+        let mut history = History::default();
+        queue.read(|ledger| {
+            if !ledger.messages(Side::Main).is_empty() {
+                history.record(now, ledger, Counters::default());
+            }
+        });
+        *queue.history.lock() = history;
         let mut declarations = Declarations::default();
         declarations.follow(&config.definition, clock.mono());
         Ok(Box::new(Self {
@@ -200,6 +215,9 @@ impl Driver {
             subscribers: BTreeMap::new(),
             declarations,
             background: Background::default(),
+            followers: Followers::default(),
+            timetable: Timetable::new(&schedules, now),
+            firings: 0,
             jobs: Default::default(),
             consume_answers: Default::default(),
             late_consume_answers: Vec::new(),
@@ -293,7 +311,8 @@ impl Driver {
             return next_release;
         }
         // A stopping node only finishes what it was asked: it starts no lease and ends none.
-        let (active, now) = (!self.shared.storage.shutdown.is_cancelled(), self.clock.now());
+        let active = !self.shared.storage.shutdown.is_cancelled();
+        let (next_tick, now) = (active.then(|| self.run_schedules()).flatten(), self.clock.now());
         let dispatched = Side::BOTH.map(|side| !self.leader.is_drawing(side));
         let recheck = self.shared.definitions.settings.idle_timeout.as_micros() as Micros;
         let (batch, idle_for) = self.queue.read(|ledger| {
@@ -321,6 +340,7 @@ impl Driver {
 
         let answers = std::mem::take(&mut self.open);
         let is_large = std::mem::take(&mut self.open_bytes) >= limits::EAGER_BATCH_BYTES;
+        self.activity.used(&mut self.leader.outputs().used, now.mono);
         self.shared.throttle_metrics.take(self.leader.outputs());
         if let Some(batch) = batch {
             let counters = std::mem::take(&mut self.leader.outputs().counters);
@@ -350,7 +370,7 @@ impl Driver {
         let idle_for =
             if self.background.has_prepared() { Some(0) } else { idle_for.filter(|_| active) };
         let wake_at = idle_for.map(|wait| if wait == 0 { 0 } else { now.mono + wait });
-        wake_at.into_iter().chain(self.declarations.next_end()).min()
+        wake_at.into_iter().chain(self.declarations.next_end()).chain(next_tick).min()
     }
 
     /// Follows up on a batch that has committed.
@@ -360,8 +380,13 @@ impl Driver {
         self.window =
             most.min(least + round_trip.div_duration_f32(limits::ROUND_TRIP_PER_BATCH) as usize);
         self.queue.at_rest.store(false, Relaxed);
-        self.queue.read(|ledger| self.leader.committed(ledger, self.clock.now()));
+        let now = self.clock.now();
+        self.queue.read(|ledger| {
+            self.leader.committed(ledger, now);
+            self.queue.history.lock().record(now.wall, ledger, batch.counters[Side::Main as usize]);
+        });
         self.deliver();
+        self.follow_jobs();
         self.metrics.committed(batch.counters);
         self.activity.committed(batch.counters);
         batch.answers.into_iter().for_each(|answer| answer());

@@ -2,20 +2,22 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use felix_fila_admission::Permit;
 use felix_fila_wire::fila::{self as wire, Accepted, Code, Response, Settled, WireError};
-use fila_core::{Admission, Candidate, ConsumerId, Key, Ledger, Refusal, Seq, Side, Token};
+use fila_core::{Action, Admission, Candidate, ConsumerId, Key, Ledger, Refusal, Seq, Side, Token};
 use fila_replication::stopping;
 use tokio::sync::oneshot;
 
 use super::{
     Answer, Driver,
-    intake::{Intake, Prepared},
+    intake::{Intake, Prepared, Source},
 };
 use crate::{
+    format::content::Content,
     index_memory::{self, Charge},
     limits,
     outbox::{Outbox, Reply},
-    queue::Input,
+    queue::{Input, Ticket},
     spans::Enqueues,
     translate,
 };
@@ -35,17 +37,8 @@ impl Driver {
     pub(super) fn take(&mut self, input: Input) {
         self.refresh_config();
         match input {
-            // Even once the hook is gone, a request stays behind those that still wait for it.
             Input::Enqueue(request, ticket, reply) => {
-                let mut intake = Intake::new(request, ticket, reply);
-                if self.config.definition.settings.on_enqueue.is_some()
-                    || self.background.is_preparing()
-                {
-                    self.background.to_prepare.push(intake);
-                } else {
-                    intake.advance(&self.config, None, || false);
-                    self.enqueue(intake.finish());
-                }
+                self.take_in(request, ticket, Source::Client(reply))
             }
             Input::Consume(side, consume, reply) => self.consume(side, &consume, reply),
             Input::Cancel(consumer, keep, reply) => {
@@ -58,7 +51,15 @@ impl Driver {
                 };
                 self.open.push(answer(reply, Response::Done));
             }
-            Input::Settle(side, settlements, reply) => self.settle(side, settlements, reply),
+            Input::Settle(side, settlements, permit, reply) => {
+                self.settle(side, settlements, permit, reply)
+            }
+            Input::Steer(seq, steering) => self.steer(seq, steering),
+            Input::Obstacles(seq, answer) => {
+                let now = self.clock.now();
+                _ = answer.send(self.queue.read(|it| self.leader.obstacles_of(it, seq, now)));
+            }
+            Input::Schedule(name, edit, answer) => self.edit_schedule(&name, edit, answer),
             Input::Disconnect(outbox, expelled) => self.disconnect(&outbox, expelled),
             Input::Unsent(seq, token, action) => {
                 self.queue.read(|ledger| {
@@ -94,12 +95,30 @@ impl Driver {
         }
     }
 
+    /// Even once the hook is gone, a request stays behind those that still wait for it.
+    pub(super) fn take_in(&mut self, request: wire::Enqueue, ticket: Ticket, source: Source) {
+        let mut intake = Intake::new(request, ticket, source, self.clock.now().wall);
+        if self.config.definition.settings.on_enqueue.is_some() || self.background.is_preparing() {
+            self.background.to_prepare.push(intake);
+        } else {
+            intake.advance(&self.config, None, || false);
+            self.enqueue(intake.finish());
+        }
+    }
+
     pub(super) fn enqueue(&mut self, mut prepared: Prepared) {
+        if let Source::Schedule(firing, _) = &prepared.source {
+            self.firings -= 1;
+            if !self.timetable.is_current(firing) {
+                return;
+            }
+        }
         let Some(charge) = self.charge_memory(&mut prepared) else {
             let why = Some(index_memory::FULL.into());
-            return prepared.reply.fail(translate::refusal(&self.queue, Refusal::QueueFull, why));
+            let fault = translate::refusal(&self.queue, Refusal::QueueFull, why);
+            return self.conclude(prepared.source, Response::Error(fault))();
         };
-        let Prepared { sequence, mut candidates, details, runs, permit, reply } = prepared;
+        let Prepared { sequence, mut candidates, details, runs, permit, source } = prepared;
         self.metrics.ran("on_enqueue", &runs);
         let admissible = candidates.iter_mut().enumerate();
         let headers =
@@ -136,11 +155,19 @@ impl Driver {
             }
             Err(misordered) => Response::Error(translate::misordered(misordered)),
         };
+        let spans = spans.describe(&response);
+        let answer = self.conclude(source, response);
         self.open.push(Box::new(move || {
-            drop((permit, charge));
-            spans.end(&response);
-            reply.send(response);
+            drop((permit, charge, spans));
+            answer();
         }));
+    }
+
+    fn conclude(&mut self, source: Source, response: Response) -> Answer {
+        match source {
+            Source::Client(reply) => answer(reply, response),
+            Source::Schedule(firing, answer) => self.fired(*firing, answer, response),
+        }
     }
 
     /// Refuses the messages that memory has no room for. The rest are charged until the ledger has
@@ -209,43 +236,65 @@ impl Driver {
         self.consume_answers[side as usize].push((id, answer(reply, Response::Consuming { lost })));
     }
 
-    fn settle(&mut self, side: Side, mut settlements: Vec<wire::Settlement>, reply: Reply) {
+    fn settle(
+        &mut self,
+        side: Side,
+        settlements: Vec<wire::Settlement>,
+        permit: Permit,
+        reply: Reply,
+    ) {
         let (now, failures) = (self.clock.now(), self.leader.outputs().failures.len());
-        let keeps_texts = !self.shared.index.is_overdrawn();
-        for settlement in &mut settlements {
-            self.count_command(match &mut settlement.action {
-                wire::Action::Nack { error, .. } => {
-                    error.take_if(|_| !keeps_texts);
-                    error.as_deref()
-                }
-                _ => None,
-            });
-        }
-        let results = self.queue.read(|ledger| {
+        let (keeps_texts, queue) = (!self.shared.index.is_overdrawn(), self.queue.clone());
+        let has_results =
+            settlements.iter().any(|it| matches!(it.action, wire::Action::Complete { .. }));
+        let room = if has_results { queue.group.room() } else { 0 };
+        let results = queue.read(|ledger| {
             let settle = |wire::Settlement { id, token, action }| {
-                let done = match id.queue == self.queue.number {
-                    // A grant for the dead letters alone must not reach the queue's own leases.
-                    true if side == Side::Dead && reaches_main(ledger, id.seq, token, &action) => {
-                        false
-                    }
-                    true => {
-                        self.leader.settle(ledger, id.seq, token, translate::action(action), now)
-                    }
-                    // It was in an earlier queue of this name, unless the client names the wrong one.
-                    false => {
-                        self.leader.settle_lapsed(token, &translate::action(action.clone()));
-                        matches!(action, wire::Action::Ack | wire::Action::Discard)
-                            && !self.shared.catalog.contains(id.queue)
-                    }
-                };
-                if done { Settled::Done } else { Settled::LeaseLost }
+                // A grant for the dead letters alone must not reach the queue's own leases.
+                let is_barred = side == Side::Dead && reaches_main(ledger, id.seq, token, &action);
+                let mut action = translate::action(action);
+                self.fit(&mut action, keeps_texts, room);
+                // It was in an earlier queue of this name, unless the client names the wrong one.
+                if id.queue != queue.number {
+                    self.leader.settle_lapsed(token, &action);
+                    let deletes =
+                        matches!(action, Action::Ack | Action::Discard | Action::Complete { .. });
+                    let is_gone = deletes && !self.shared.catalog.contains(id.queue);
+                    return if is_gone { Settled::Done } else { Settled::LeaseLost };
+                }
+                match !is_barred && self.leader.settle(ledger, id.seq, token, action, now) {
+                    true => Settled::Done,
+                    false if self.leader.is_cancelled(ledger, id.seq) => Settled::Cancelled,
+                    false => Settled::LeaseLost,
+                }
             };
             settlements.into_iter().map(settle).collect()
         });
-        let answer = answer(reply, Response::Settled(results));
+        let answer = Box::new(move || {
+            drop(permit);
+            reply.send(Response::Settled(results));
+        });
         match self.leader.outputs().failures.len() {
             waiting if waiting > failures => self.background.answer_after_verdicts(waiting, answer),
             _ => self.open.push(answer),
+        }
+    }
+
+    /// Counts an action toward the open batch's size, less what memory or the disk has no `room` for.
+    /// A lease must end all the same, since that is what makes room.
+    fn fit(&mut self, action: &mut Action<Content>, keeps_texts: bool, room: u64) {
+        match action {
+            Action::Nack { error, .. } | Action::Reject(error) => {
+                error.take_if(|_| !keeps_texts);
+                self.count_command(error.as_deref());
+            }
+            Action::Complete { result: Some(result), .. } => {
+                if (self.open_bytes + result.blob_len()) as u64 > room {
+                    **result = Content::lost();
+                }
+                self.open_bytes += 32 + result.blob_len();
+            }
+            _ => self.count_command(None),
         }
     }
 

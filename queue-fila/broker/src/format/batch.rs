@@ -1,10 +1,10 @@
 //! The log entry of a queue: a batch of commands, with the contents of new messages inside.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use felix_fila_wire::codec::{Put, Reader};
-use fila_core::{Batch, Body, Command, Key, Seq, Submission};
+use fila_core::{Batch, Body, Command, Key, Note, Schedule, Seq, Submission};
 
 use super::{Decoded, content::Content, fields};
 
@@ -24,11 +24,20 @@ const REWIND: u8 = 13;
 const RECEIVE: u8 = 14;
 const RESCHEDULE: u8 = 15;
 const FORGET: u8 = 16;
+const END: u8 = 17;
+const KEEP: u8 = 18;
+const PROGRESS: u8 = 19;
+const CANCEL: u8 = 20;
+const HOLD_KEY: u8 = 21;
+const PUT_SCHEDULE: u8 = 22;
+const DELETE_SCHEDULE: u8 = 23;
+const TICKED: u8 = 24;
 
 /// The entry for a batch that was planned in Raft term `term`, less what `format` cannot hold.
 pub(crate) fn encode(term: u64, format: u32, batch: &Batch<Content>) -> Bytes {
     let size = |command: &Command<Content>| match command {
         Command::Enqueue(_, new) => 64 + new.key.name().map_or(0, str::len) + new.body.blob_len(),
+        Command::End(.., Some(result)) => 32 + result.blob_len(),
         _ => 32,
     };
     let mut out = BytesMut::with_capacity(32 + batch.commands.iter().map(size).sum::<usize>());
@@ -70,6 +79,43 @@ fn put_command(out: &mut BytesMut, format: u32, command: &Command<Content>) {
             fields::put_lease(out, lease);
         }
         Command::Remove(seq) => begin(REMOVE, *seq),
+        Command::End(seq, ..) if format < 2 => begin(REMOVE, *seq),
+        Command::End(seq, state, keep, result) => {
+            begin(END, *seq);
+            fields::put_ending(out, *state);
+            out.put_varint(*keep);
+            out.put_varint(result.as_ref().map_or(0, |result| result.blob_len() as u64));
+            result.iter().for_each(|result| result.put_blob(out));
+        }
+        Command::Note(seq, Note::Keep(span)) => {
+            begin(KEEP, *seq);
+            out.put_varint(*span);
+        }
+        Command::Note(seq, Note::Progress(done)) => {
+            begin(PROGRESS, *seq);
+            out.put_varint((*done).into());
+        }
+        Command::Note(seq, Note::Cancel) => begin(CANCEL, *seq),
+        Command::HoldKey(side, key, until) => {
+            begin(HOLD_KEY, *until);
+            fields::put_side_key(out, *side, key);
+        }
+        Command::Schedule(name, schedule) => {
+            begin(
+                if schedule.is_some() { PUT_SCHEDULE } else { DELETE_SCHEDULE },
+                name.len() as u64,
+            );
+            out.put_slice(name.as_bytes());
+            if let Some(schedule) = schedule {
+                out.put_sized(schedule.terms.as_bytes());
+                fields::put_ticks(out, &schedule.ticks);
+            }
+        }
+        Command::Ticked(name, ticks) => {
+            begin(TICKED, name.len() as u64);
+            out.put_slice(name.as_bytes());
+            fields::put_ticks(out, ticks);
+        }
         Command::Return(seq) => begin(RETURN, *seq),
         Command::Retry(seq, due, error) => {
             let error = error.as_deref().filter(|_| format >= 2);
@@ -119,12 +165,12 @@ pub fn find_blobs(entry: &Bytes) -> Vec<Range<usize>> {
     blobs(entry).map(|(_, place)| place).collect()
 }
 
-/// The same, each with its message's number.
+/// The same, each with its id.
 pub(crate) fn blobs(entry: &Bytes) -> impl Iterator<Item = (Seq, Range<usize>)> {
-    let blob = |command| match command {
-        Command::Enqueue(seq, Submission { body: Body { at, len }, .. }) => {
-            Some((seq, at as usize..at as usize + len as usize))
-        }
+    let place = |Body { at, len }| at as usize..at as usize + len as usize;
+    let blob = move |command| match command {
+        Command::Enqueue(seq, new) => Some((seq, place(new.body))),
+        Command::End(seq, .., Some(result)) => Some((seq | super::RESULT, place(*result))),
         _ => None,
     };
     let commands = decode(entry, 0).map(|(_, batch)| batch.commands);
@@ -167,6 +213,9 @@ pub(crate) fn salvage(data: &Bytes, at: u64) -> Vec<(Seq, Submission<Body>)> {
 
 fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<Body>> {
     let tag = reader.u8()?;
+    if let PUT_SCHEDULE | DELETE_SCHEDULE | TICKED = tag {
+        return schedule_command(tag, reader);
+    }
     let subject = if tag == RECEIPT { reader.varint()? } else { fields::counter(reader)? };
     Ok(match tag {
         ENQUEUE | ENQUEUE_ONCE => {
@@ -175,8 +224,7 @@ fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<
             let extra = fields::extra(reader)?;
             let seen =
                 (tag == ENQUEUE_ONCE).then(|| fields::seen(reader)).transpose()?.map(Box::new);
-            let len = reader.slice()?.len();
-            let body = Body { at: at + (reader.position() - len) as u64, len: len as u32 };
+            let body = blob(reader, at)?;
             Command::Enqueue(subject, Submission { key, weight, extra, seen, body })
         }
         RECEIPT => Command::Receipt {
@@ -186,6 +234,17 @@ fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<
         },
         LEASE | RECEIVE => Command::Lease(subject, fields::lease(reader, tag == RECEIVE)?),
         REMOVE => Command::Remove(subject),
+        END => {
+            let (state, keep) = (fields::ending(reader)?, fields::counter(reader)?);
+            let result = Some(blob(reader, at)?).filter(|result| result.len > 0);
+            Command::End(subject, state, keep, result.map(Box::new))
+        }
+        KEEP => Command::Note(subject, Note::Keep(fields::counter(reader)?)),
+        PROGRESS => Command::Note(subject, Note::Progress(fields::narrow(reader)?)),
+        CANCEL => Command::Note(subject, Note::Cancel),
+        HOLD_KEY => {
+            fields::side_key(reader).map(|(side, key)| Command::HoldKey(side, key, subject))?
+        }
         RETURN => Command::Return(subject),
         RETRY | RETRY_WITH_ERROR => {
             let due = Some(reader.varint()?).filter(|due| *due != 0);
@@ -201,4 +260,22 @@ fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<
         REWIND => Command::Rewind(subject),
         tag => return Err(fields::unknown("command", tag)),
     })
+}
+
+fn schedule_command(tag: u8, reader: &mut Reader) -> Decoded<Command<Body>> {
+    let name = reader.str()?.into();
+    Ok(match tag {
+        PUT_SCHEDULE => {
+            let schedule = Schedule { terms: reader.str()?.into(), ticks: fields::ticks(reader)? };
+            Command::Schedule(name, Some(Arc::new(schedule)))
+        }
+        TICKED => Command::Ticked(name, Box::new(fields::ticks(reader)?)),
+        _ => Command::Schedule(name, None),
+    })
+}
+
+/// Passes over a sized blob in an entry that the log keeps at `at`, and says where it is.
+fn blob(reader: &mut Reader, at: u64) -> Decoded<Body> {
+    let len = reader.slice()?.len();
+    Ok(Body { at: at + (reader.position() - len) as u64, len: len as u32 })
 }

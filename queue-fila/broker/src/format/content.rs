@@ -11,7 +11,7 @@ use fila_core::Fields;
 
 use super::Decoded;
 
-/// What stays on disk of a message.
+/// What stays on disk of a message, or of a result.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Content {
     pub(crate) headers: Headers,
@@ -19,7 +19,14 @@ pub(crate) struct Content {
     pub(crate) payload: Bytes,
 }
 
+/// The attribute that names the API key whose job a message is. It comes after any that a hook gave.
+pub(crate) const OWNER: &str = "fila:by";
+
 impl Content {
+    pub(crate) fn of_result(payload: Bytes) -> Self {
+        Self { payload, ..Self::default() }
+    }
+
     /// What stands for contents that were damaged on every node. No producer can set an attribute.
     pub(crate) fn lost() -> Self {
         let headers = Headers::from_pairs([("fila:damaged", "true")]).unwrap_or_default();

@@ -2,7 +2,10 @@
 
 use bytes::{BufMut, BytesMut};
 use felix_fila_wire::codec::{DecodeError, Put, Reader};
-use fila_core::{Admission, Cause, Extra, Key, Lease, LeaseKind, Reason, Receipt, Refusal, Seen};
+use fila_core::{
+    Admission, Cause, Extra, JobFields, JobState, Key, Lease, LeaseKind, Reason, Receipt, Refusal,
+    Seen, Side, Ticks,
+};
 
 use super::Decoded;
 
@@ -36,7 +39,7 @@ pub(super) fn key(reader: &mut Reader, last: &mut Key) -> Decoded<Key> {
 }
 
 pub(super) fn put_extra(out: &mut BytesMut, extra: Option<&Extra>) {
-    let Some(Extra { due, expires, group, first_leased_at: first, last_error: error, cause }) =
+    let Some(Extra { due, expires, group, first_leased_at: first, last_error: error, cause, job }) =
         extra
     else {
         return out.put_u8(0);
@@ -48,6 +51,7 @@ pub(super) fn put_extra(out: &mut BytesMut, extra: Option<&Extra>) {
         cause.is_some(),
         first.is_some(),
         error.is_some(),
+        job.is_some(),
     ];
     out.put_u8((0..).zip(present).map(|(bit, present)| u8::from(present) << bit).sum());
     [due, expires, group, first].into_iter().flatten().for_each(|number| out.put_varint(*number));
@@ -55,19 +59,102 @@ pub(super) fn put_extra(out: &mut BytesMut, extra: Option<&Extra>) {
     if let Some(cause) = cause {
         put_cause(out, cause);
     }
+    job.iter().for_each(|job| put_job(out, job));
 }
 
 pub(super) fn extra(reader: &mut Reader) -> Decoded<Option<Box<Extra>>> {
     let flags = match reader.u8()? {
         0 => return Ok(None),
-        flags @ 1..64 => flags,
+        flags @ 1..128 => flags,
         flags => return Err(unknown("message flags", flags)),
     };
     let mut number = |bit: u8| (flags & bit != 0).then(|| reader.varint()).transpose();
     let (due, expires, group, first_leased_at) = (number(1)?, number(2)?, number(4)?, number(16)?);
     let last_error = (flags & 32 != 0).then(|| reader.str()).transpose()?.map(Into::into);
     let cause = (flags & 8 != 0).then(|| cause(reader)).transpose()?;
-    Ok(Some(Box::new(Extra { due, expires, group, first_leased_at, last_error, cause })))
+    let job = (flags & 64 != 0).then(|| job(reader)).transpose()?;
+    Ok(Some(Box::new(Extra { due, expires, group, first_leased_at, last_error, cause, job })))
+}
+
+fn put_job(out: &mut BytesMut, job: &JobFields) {
+    out.put_varint(job.cost.into());
+    out.put_i16_le(job.priority);
+    out.put_sized(job.replace_key.as_ref().map_or(&[], |key| key));
+    out.put_varint(job.keep);
+    out.put_varint(job.progress.map_or(0, |done| u64::from(done) + 1));
+    put_time(out, job.cancelled_at);
+}
+
+fn job(reader: &mut Reader) -> Decoded<Box<JobFields>> {
+    Ok(Box::new(JobFields {
+        cost: narrow(reader)?,
+        priority: reader.array().map(i16::from_le_bytes)?,
+        replace_key: reader.slice()?.try_into().ok(),
+        keep: counter(reader)?,
+        progress: narrow::<u32>(reader)?.checked_sub(1),
+        cancelled_at: time(reader)?,
+    }))
+}
+
+/// A time, or 0 for none.
+pub(super) fn put_time(out: &mut BytesMut, time: Option<u64>) {
+    out.put_varint(time.unwrap_or(0));
+}
+
+pub(super) fn time(reader: &mut Reader) -> Decoded<Option<u64>> {
+    Ok(Some(counter(reader)?).filter(|time| *time != 0))
+}
+
+/// A way to end has the tag of its place here, plus 1.
+const ENDINGS: [JobState; 6] = [
+    JobState::Succeeded,
+    JobState::Dead,
+    JobState::Cancelled,
+    JobState::Replaced,
+    JobState::Expired,
+    JobState::Purged,
+];
+
+pub(super) fn put_ending(out: &mut BytesMut, state: JobState) {
+    out.put_u8(1 + ENDINGS.iter().position(|it| *it == state).expect("the job has ended") as u8);
+}
+
+pub(super) fn ending(reader: &mut Reader) -> Decoded<JobState> {
+    let tag = reader.u8()?;
+    ENDINGS.get(usize::from(tag.wrapping_sub(1))).copied().ok_or_else(|| unknown("ending", tag))
+}
+
+pub(super) fn put_side_key(out: &mut BytesMut, side: Side, key: &Key) {
+    out.put_u8(u8::from(side == Side::Dead));
+    put_key(out, key);
+}
+
+pub(super) fn side_key(reader: &mut Reader) -> Decoded<(Side, Key)> {
+    let side = if reader.u8()? == 0 { Side::Main } else { Side::Dead };
+    Ok((side, key(reader, &mut Key::default())?))
+}
+
+pub(super) fn put_ticks(out: &mut BytesMut, ticks: &Ticks) {
+    let Ticks { next, planned_at, caught_up, last, runs, missed, skipped, error } = ticks;
+    let (last_at, last_seq) = last.unwrap_or_default();
+    put_time(out, *next);
+    for number in [*planned_at, (*caught_up).into(), last_at, last_seq, *runs, *missed, *skipped] {
+        out.put_varint(number);
+    }
+    out.put_sized(error.as_deref().unwrap_or_default().as_bytes());
+}
+
+pub(super) fn ticks(reader: &mut Reader) -> Decoded<Ticks> {
+    Ok(Ticks {
+        next: time(reader)?,
+        planned_at: counter(reader)?,
+        caught_up: narrow(reader)?,
+        last: time(reader)?.zip(Some(counter(reader)?)),
+        runs: counter(reader)?,
+        missed: counter(reader)?,
+        skipped: counter(reader)?,
+        error: Some(reader.str()?).filter(|text| !text.is_empty()).map(Into::into),
+    })
 }
 
 pub(super) fn put_cause(out: &mut BytesMut, cause: &Cause) {

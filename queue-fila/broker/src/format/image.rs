@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use bytes::BufMut;
+use bytes::{BufMut, BytesMut};
 use felix_fila_wire::codec::{DecodeError, Put, Reader};
-use fila_core::{Body, Image, Key, Message, Producer};
+use fila_core::{Body, Image, Key, Message, Outcome, Producer, Schedule, Seq};
 use fila_replication::format::records::{self, RecordWriter};
 use foldhash::{HashMap, HashSet};
 
@@ -21,6 +21,9 @@ const PRODUCER: u8 = 5;
 const SEEN: u8 = 6;
 const TRUSTED_TIME: u8 = 7;
 const RECEIVE: u8 = 8;
+const OUTCOME: u8 = 9;
+const HELD_KEY: u8 = 10;
+const SCHEDULE: u8 = 11;
 
 /// Writes `image`, with each body at the place that `locate` gives for it.
 pub(crate) fn write(
@@ -34,19 +37,35 @@ pub(crate) fn write(
     if let Some(time) = image.trusted_time {
         records.put(TRUSTED_TIME, |out| out.put_varint(time))?;
     }
-    // A message's number, time and address are written as steps from the one before.
     let mut last = [0u64; 3];
     for (seq, message) in image.messages.iter().flat_map(|side| side.iter()) {
-        let body = locate(message.body);
-        records.put(MESSAGE, |out| {
-            for (last, value) in last.iter_mut().zip([seq, message.enqueued_at, body.at]) {
-                let step = value.wrapping_sub(std::mem::replace(last, value)) as i64;
-                out.put_varint(((step << 1) ^ (step >> 63)) as u64);
+        records
+            .put(MESSAGE, |out| put_message(out, &mut last, seq, message, locate(message.body)))?;
+    }
+    for (seq, Outcome { state, message, leased_at, deleted_at, until, result }) in
+        image.outcomes.iter()
+    {
+        let (body, result) = (locate(message.body), result.map(locate).unwrap_or_default());
+        records.put(OUTCOME, |out| {
+            put_message(out, &mut last, seq, message, body);
+            fields::put_ending(out, *state);
+            fields::put_time(out, *leased_at);
+            for number in [*deleted_at, *until, result.at, result.len.into()] {
+                out.put_varint(number);
             }
-            out.put_varint(body.len.into());
-            out.put_varint(message.attempts.into());
-            fields::put_key(out, &message.key);
-            fields::put_extra(out, message.extra.as_deref());
+        })?;
+    }
+    for ((side, key), until) in image.held_keys.iter() {
+        records.put(HELD_KEY, |out| {
+            fields::put_side_key(out, *side, key);
+            out.put_varint(*until);
+        })?;
+    }
+    for (name, schedule) in image.schedules.iter() {
+        records.put(SCHEDULE, |out| {
+            out.put_sized(name.as_bytes());
+            out.put_sized(schedule.terms.as_bytes());
+            fields::put_ticks(out, &schedule.ticks);
         })?;
     }
     for (seq, lease) in sorted(&image.leases) {
@@ -77,6 +96,18 @@ pub(crate) fn write(
         })?;
     }
     records.finish()
+}
+
+/// Its number, time and address are written as steps from the `last` message's.
+fn put_message(out: &mut BytesMut, last: &mut [u64; 3], seq: Seq, message: &Message, body: Body) {
+    for (last, value) in last.iter_mut().zip([seq, message.enqueued_at, body.at]) {
+        let step = value.wrapping_sub(std::mem::replace(last, value)) as i64;
+        out.put_varint(((step << 1) ^ (step >> 63)) as u64);
+    }
+    out.put_varint(body.len.into());
+    out.put_varint(message.attempts.into());
+    fields::put_key(out, &message.key);
+    fields::put_extra(out, message.extra.as_deref());
 }
 
 /// So that equal images have equal bytes.
@@ -112,7 +143,28 @@ impl Loader {
                 }
                 image.last_token = reader.varint()?;
             }
-            MESSAGE => self.message(reader)?,
+            MESSAGE => {
+                let (seq, message) = self.message(reader)?;
+                self.image.messages[message.side() as usize].insert(seq, message);
+            }
+            OUTCOME => {
+                let ((seq, message), state) = (self.message(reader)?, fields::ending(reader)?);
+                let (leased_at, deleted_at) = (fields::time(reader)?, fields::counter(reader)?);
+                let until = fields::counter(reader)?;
+                let result = Body { at: reader.varint()?, len: fields::narrow(reader)? };
+                let result = Some(result).filter(|result| result.len > 0);
+                let outcome = Outcome { state, message, leased_at, deleted_at, until, result };
+                self.image.outcomes.insert(seq, outcome);
+            }
+            HELD_KEY => {
+                let held = Arc::make_mut(&mut image.held_keys);
+                held.insert(fields::side_key(reader)?, fields::counter(reader)?);
+            }
+            SCHEDULE => {
+                let (name, terms) = (reader.str()?.into(), reader.str()?.into());
+                let schedule = Arc::new(Schedule { terms, ticks: fields::ticks(reader)? });
+                Arc::make_mut(&mut image.schedules).insert(name, schedule);
+            }
             LEASE | RECEIVE => {
                 image.leases.insert(reader.varint()?, fields::lease(reader, kind == RECEIVE)?);
             }
@@ -135,7 +187,7 @@ impl Loader {
         Ok(())
     }
 
-    fn message(&mut self, reader: &mut Reader) -> Decoded<()> {
+    fn message(&mut self, reader: &mut Reader) -> Decoded<(Seq, Message)> {
         for last in &mut self.last {
             let step = reader.varint()?;
             *last = last.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg());
@@ -157,7 +209,6 @@ impl Loader {
             body: Body { at, len },
             extra: fields::extra(reader)?,
         };
-        self.image.messages[message.side() as usize].insert(seq, message);
-        Ok(())
+        Ok((seq, message))
     }
 }

@@ -20,6 +20,9 @@ pub(crate) const CHANGE: u8 = 3;
 /// What a backup starts with.
 pub(crate) const BACKUP_MAGIC: &[u8; 8] = b"FILABACK";
 
+/// A message's blob has its number as its id. That of its result also has this bit.
+pub(crate) const RESULT: u64 = 1 << 61;
+
 pub(crate) fn location(body: Body) -> Location {
     Location { at: body.at, len: body.len }
 }

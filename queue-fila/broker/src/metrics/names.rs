@@ -21,6 +21,9 @@ names! {
         EXPIRED = "fila.messages.expired": "Leases that ended unsettled, at an attempt's cost.";
         DEAD_LETTERED = "fila.messages.dead_lettered": "Messages that left for the dead-letter queue.";
         REDRIVEN = "fila.messages.redriven": "Messages that came back from the dead-letter queue.";
+        CANCELLED = "fila.messages.cancelled": "Jobs that were cancelled.";
+        REPLACED = "fila.messages.replaced": "Messages that a later one took the place of.";
+        TICKS = "fila.schedule.ticks": "Ticks of schedules that were run, missed or skipped.";
         LUA_EXECUTIONS = "fila.lua.executions": "Runs of a hook.";
         LIMITED = "fila.throttle.limited": "Messages that had to wait for a full bucket.";
         TOKENS_EXPIRED = "fila.throttle.tokens_expired": "Tokens that were granted and never spent.";

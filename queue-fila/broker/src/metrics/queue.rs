@@ -32,11 +32,17 @@ impl QueueMetrics {
     pub(crate) fn committed(&self, counters: [Counters; 2]) {
         for (side, counted) in Side::BOTH.into_iter().zip(counters) {
             if counted != Counters::default() {
-                let Counters { enqueued, acked, nacked, expired, dead_lettered, redriven } =
+                let Counters { enqueued, acked, nacked, expired, dead_lettered, redriven, .. } =
                     counted;
                 let counts = [enqueued, acked, nacked, expired, dead_lettered, redriven];
                 let counters = self.series(side).counted.iter().zip(counts);
                 counters.for_each(|(counter, count)| counter.increment(count));
+                for (name, count) in [(CANCELLED, counted.cancelled), (REPLACED, counted.replaced)]
+                {
+                    if count > 0 {
+                        counter!(name, QUEUE => self.names[side as usize].clone()).increment(count);
+                    }
+                }
             }
         }
     }
@@ -78,6 +84,11 @@ impl QueueMetrics {
             counter!(LUA_EXECUTIONS, QUEUE => queue.clone(), "hook" => hook, "outcome" => outcome)
                 .increment(count);
         }
+    }
+
+    pub(crate) fn ticked(&self, outcome: &'static str, count: u64) {
+        let queue = self.names[Side::Main as usize].clone();
+        counter!(TICKS, QUEUE => queue, "outcome" => outcome).increment(count);
     }
 
     fn series(&self, side: Side) -> &Series {

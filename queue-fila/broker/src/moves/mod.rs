@@ -163,7 +163,8 @@ impl Mover {
                 let fitting = fitting.count().max(1);
                 let (places, messages): (Vec<_>, _) = copies.drain(..fitting).unzip();
                 let redriven = self.is_redrive && self.pool.routing.definitions.meta.level() >= 2;
-                let enqueue = Enqueue { queue: to.clone(), sequence: None, redriven, messages };
+                let enqueue =
+                    Enqueue { queue: to.clone(), redriven, messages, ..Enqueue::default() };
                 let results = self.pool.enqueue(enqueue).await;
                 for (place, result) in
                     places.into_iter().zip(results.unwrap_or_else(|fault| vec![Err(fault)]))

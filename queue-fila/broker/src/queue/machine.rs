@@ -10,13 +10,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use fila_core::{Image, Ledger};
+use fila_core::{Body, Image, Ledger};
 use fila_log::Location;
 use fila_replication::{Machine, View};
 
 use crate::{
     bugs::{self, Bug},
-    format::{self, batch, image},
+    format::{self, RESULT, batch, image},
     index_memory::{Charge, IndexMemory, QUEUE_BYTES},
 };
 
@@ -57,18 +57,19 @@ impl Machine for QueueMachine {
         Ok(planned_in == term && self.change(|ledger| ledger.apply(batch)))
     }
 
-    fn relocate(&mut self, seq: u64, from: Location, to: Location) {
-        self.ledger.relocate(seq, format::body(from), format::body(to));
+    fn relocate(&mut self, id: u64, from: Location, to: Location) {
+        let relocate = if id & RESULT == 0 { Ledger::relocate } else { Ledger::relocate_result };
+        relocate(&mut self.ledger, id & !RESULT, format::body(from), format::body(to));
     }
 
     fn blobs_from(&self, first: u64, most: usize) -> Vec<(u64, Location)> {
-        let sides = self.ledger.image().messages.iter();
-        let messages = sides.flat_map(|side| side.from(first).take(most));
-        let mut blobs: Vec<_> =
-            messages.map(|(seq, one)| (seq, format::location(one.body))).collect();
-        blobs.sort_unstable();
-        blobs.truncate(most);
-        blobs
+        let image = self.ledger.image();
+        let messages = image.messages.iter().flat_map(|side| side.from(first).take(most));
+        let kept = image.outcomes.from(first).take(most).map(|(seq, one)| (seq, &one.message));
+        let mut blobs: Vec<_> = messages.chain(kept).map(|(seq, one)| (seq, one.body)).collect();
+        blobs.sort_unstable_by_key(|(seq, _)| *seq);
+        let blobs = blobs.into_iter().chain(results(image, first.saturating_sub(RESULT)));
+        blobs.take(most).map(|(id, body)| (id, format::location(body))).collect()
     }
 
     fn blobs_in(&self, data: &Bytes) -> Vec<(u64, Range<usize>)> {
@@ -89,13 +90,28 @@ impl Machine for QueueMachine {
     }
 }
 
+/// The ids and places of the results from message `first` on.
+fn results(image: &Image, first: u64) -> impl Iterator<Item = (u64, Body)> {
+    image.outcomes.from(first).filter_map(|(seq, outcome)| Some((seq | RESULT, outcome.result?)))
+}
+
+/// Where the blob with this id is.
+pub(super) fn blob(ledger: &Ledger, id: u64) -> Option<Body> {
+    let outcome = || ledger.image().outcomes.get(id & !RESULT);
+    match id & RESULT {
+        0 => Some(ledger.message(id).or_else(|| Some(&outcome()?.message))?.body),
+        _ => outcome()?.result,
+    }
+}
+
 struct QueueView(Image);
 
 impl View for QueueView {
     fn blobs(&self, visit: &mut dyn FnMut(u64, Location)) {
-        for (seq, message) in self.0.messages.iter().flat_map(|side| side.iter()) {
-            visit(seq, format::location(message.body));
-        }
+        let messages = self.0.messages.iter().flat_map(|side| side.iter());
+        let kept = self.0.outcomes.iter().map(|(seq, outcome)| (seq, &outcome.message));
+        let bodies = messages.chain(kept).map(|(seq, message)| (seq, message.body));
+        bodies.chain(results(&self.0, 0)).for_each(|(id, body)| visit(id, format::location(body)));
     }
 
     fn write(&self, out: &mut dyn Write, locate: &dyn Fn(Location) -> Location) -> io::Result<()> {

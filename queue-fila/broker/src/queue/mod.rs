@@ -2,6 +2,7 @@
 
 mod activity;
 mod contents;
+mod history;
 mod machine;
 
 use std::{
@@ -14,7 +15,9 @@ use std::{
 
 use felix_fila_admission::Permit;
 use felix_fila_wire::fila::{self as wire, Code, WireError, admin::Totals};
-use fila_core::{Action, Body, Bulk, ConsumerId, Ledger, Report, Seq, Side, Token};
+use fila_core::{
+    Action, Body, Bulk, ConsumerId, Ledger, Obstacle, Report, Seq, Side, Steer, Token, Unsteerable,
+};
 use fila_replication::{Deposed, Group, Storage};
 use parking_lot::Mutex;
 use tokio::{
@@ -24,8 +27,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::{
-    activity::{Activity, Shares},
+    activity::{Activity, Share, Shares},
     contents::portion,
+    history::{History, add_readings},
     machine::QueueMachine,
 };
 use crate::{
@@ -33,6 +37,7 @@ use crate::{
     metrics::Waiting,
     outbox::{Outbox, Reply},
     queue_config::QueueConfig,
+    schedules::Edit,
 };
 
 pub(crate) struct Queue {
@@ -43,6 +48,8 @@ pub(crate) struct Queue {
     config: watch::Sender<Arc<QueueConfig>>,
     /// Its gauges are all zero, and its leader has done nothing since they were set.
     pub(crate) at_rest: AtomicBool,
+    /// What it has been like since this node last took over.
+    pub(crate) history: Mutex<History>,
     pub(crate) stop: CancellationToken,
     task: Mutex<Option<JoinHandle<()>>>,
 }
@@ -52,20 +59,37 @@ pub(crate) enum Input {
     Enqueue(wire::Enqueue, Ticket, Reply),
     Consume(Side, Box<wire::Consume>, Reply),
     Cancel(ConsumerId, Vec<Token>, Reply),
-    Settle(Side, Vec<wire::Settlement>, Reply),
+    /// The permit covers the results until they are on disk.
+    Settle(Side, Vec<wire::Settlement>, Permit, Reply),
     /// A connection has closed. With a fault it was expelled, and its leases return at once.
     Disconnect(Outbox, Option<WireError>),
     /// A delivery was never sent, because its message was gone by then or could not be read.
-    Unsent(Seq, Token, Action),
+    Unsent(Seq, Token, Action<Content>),
     Report(Side, oneshot::Sender<Report>),
     Activity(Side, oneshot::Sender<(Totals, Shares)>),
     /// Brings its gauges up to date.
     Measure(Waiting),
     /// Answered once it has begun, with where its count will come.
     Bulk(Bulk, oneshot::Sender<oneshot::Receiver<u64>>),
+    Steer(Seq, Steering),
+    Obstacles(Seq, oneshot::Sender<Vec<Obstacle>>),
+    /// Answered once it is on disk, with the message that it made, if any.
+    Schedule(Arc<str>, Edit, ScheduleAnswer),
+}
+
+pub(crate) type ScheduleAnswer = oneshot::Sender<Result<Option<Seq>, WireError>>;
+
+/// What is asked of one job.
+pub(crate) struct Steering {
+    pub(crate) steer: Steer,
+    /// It is dropped once the job has ended, or the queue's leader changes.
+    pub(crate) watch: Option<oneshot::Sender<()>>,
+    /// Sent once that is on disk.
+    pub(crate) answer: oneshot::Sender<Result<(), Unsteerable>>,
 }
 
 /// What comes with an enqueue request from its connection.
+#[derive(Default)]
 pub(crate) struct Ticket {
     /// Covers the messages until they are on disk.
     pub(crate) permit: Permit,
@@ -105,6 +129,7 @@ impl Queue {
             inbox,
             config: watch::Sender::new(Arc::new(config)),
             at_rest: AtomicBool::new(false),
+            history: Mutex::default(),
             stop: CancellationToken::new(),
             task: Mutex::default(),
         });
@@ -146,9 +171,29 @@ impl Queue {
         storage: &Storage,
         bodies: &[(Seq, Body)],
     ) -> io::Result<Vec<Option<Content>>> {
-        contents::read(storage, self.number, bodies, |seq| {
-            self.read(|ledger| Some(ledger.message(seq)?.body))
-        })
+        contents::read(storage, self.number, bodies, |id| self.read(|it| machine::blob(it, id)))
+    }
+
+    /// The same on a thread that may block, and once more after healing if any is missing.
+    pub(crate) async fn fetch(
+        self: &Arc<Self>,
+        storage: &Storage,
+        mut bodies: Vec<(Seq, Body)>,
+    ) -> io::Result<Vec<Option<Content>>> {
+        let read = async |bodies: Vec<(Seq, Body)>| {
+            let (queue, source) = (self.clone(), storage.clone());
+            storage.executor.spawn(move || queue.contents(&source, &bodies)).await?
+        };
+        let contents = read(bodies.clone()).await?;
+        let current = |id| self.read(|ledger| machine::blob(ledger, id));
+        let mut missing = bodies.iter().zip(&contents).filter(|(_, content)| content.is_none());
+        if !missing.any(|((id, _), _)| current(*id).is_some()) {
+            return Ok(contents);
+        }
+        // Healing may put a message in another place.
+        storage.wait_for_healing().await;
+        bodies.iter_mut().for_each(|(id, body)| *body = current(*id).unwrap_or(*body));
+        read(bodies).await
     }
 
     /// Hands an input to the leader, waiting while its inbox is full. If the queue has stopped, the
@@ -194,7 +239,8 @@ impl Queue {
         }
     }
 
-    async fn ask<T>(
+    /// Hands an input to the leader, and waits for its answer.
+    pub(crate) async fn ask<T>(
         &self,
         input: impl FnOnce(oneshot::Sender<T>) -> Input,
     ) -> Result<T, WireError> {

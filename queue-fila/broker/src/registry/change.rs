@@ -49,6 +49,13 @@ pub(crate) enum Change {
         time: Millis,
         grants: Vec<Granted>,
     },
+    /// A bucket grants nothing until then. Holds that are over at `time` may be forgotten.
+    Hold {
+        time: Millis,
+        throttle: String,
+        key: String,
+        until: Millis,
+    },
     /// The grants that a wrong clock dated after this time count from it instead.
     Rewind(Millis),
     /// The backups under way, by numbers of their own.

@@ -175,6 +175,9 @@ impl Registry {
             Change::Grants { time, grants } => {
                 grants.into_iter().for_each(|granted| self.throttles.record(time, granted));
             }
+            Change::Hold { time, throttle, key, until } => {
+                self.throttles.hold(time, &throttle, key, until)
+            }
             Change::Rewind(time) => self.throttles.rewind(time),
             Change::Backups(backups) => self.backups = backups,
         }
@@ -224,6 +227,14 @@ impl Machine for Registry {
         head.extend(
             (self.brokers.membership > 0).then(|| Change::Brokers((*self.brokers).clone())),
         );
+        for (throttle, named) in self.throttles.iter() {
+            head.extend(named.holds.iter().map(|(key, &until)| Change::Hold {
+                time: 0,
+                throttle: throttle.clone(),
+                key: key.clone(),
+                until,
+            }));
+        }
         Box::new(Contents {
             head,
             queues: self.queues.clone(),

@@ -21,12 +21,18 @@ pub(crate) struct Throttles(BTreeMap<String, Named>);
 pub(crate) struct Named {
     pub(crate) by: Vec<Selector>,
     pub(crate) skip_missing: bool,
-    /// The limits and token lease of each declaration, by queue.
-    queues: BTreeMap<String, BTreeSet<(Limit, Millis)>>,
+    pub(crate) by_cost: bool,
+    /// What each declaration says, by queue.
+    queues: BTreeMap<String, BTreeSet<Term>>,
     /// How many queues have each of those.
-    all: BTreeMap<(Limit, Millis), usize>,
+    all: BTreeMap<Term, usize>,
     pub(crate) grants: Grants,
+    /// Until when workers have had buckets held. Those whose time is over are dropped now and then.
+    pub(crate) holds: BTreeMap<String, Millis>,
 }
+
+/// A limit, its token lease, and whether an operator set it.
+type Term = (Limit, Millis, bool);
 
 /// Committed tokens by time and bucket. A checkpoint shares them.
 pub(crate) type Grants = Arc<BTreeMap<(Millis, String), u64>>;
@@ -34,7 +40,7 @@ pub(crate) type Grants = Arc<BTreeMap<(Millis, String), u64>>;
 impl Named {
     /// The limits that apply: for each window, the lowest count that anyone gave.
     pub(crate) fn limits(&self) -> Vec<Limit> {
-        let mut limits: Vec<Limit> = self.all.keys().map(|(limit, _)| *limit).collect();
+        let mut limits: Vec<Limit> = self.all.keys().map(|(limit, ..)| *limit).collect();
         limits.sort_by_key(|limit| (limit.window_ms, limit.count));
         limits.dedup_by_key(|limit| limit.window_ms);
         limits
@@ -42,8 +48,17 @@ impl Named {
 
     pub(crate) fn terms(&self) -> Terms {
         let limit = |limit: Limit| fila_core::Limit { count: limit.count, window: limit.window_ms };
-        let lease = self.all.keys().map(|(_, lease)| *lease).max().unwrap_or_default();
-        Terms { limits: self.limits().into_iter().map(limit).collect(), lease }
+        let lease = self.all.keys().map(|(_, lease, _)| *lease).max().unwrap_or_default();
+        Terms {
+            limits: self.limits().into_iter().map(limit).collect(),
+            lease,
+            by_cost: self.by_cost,
+        }
+    }
+
+    /// The lowest count that an operator has set.
+    pub(crate) fn operator_count(&self) -> Option<u32> {
+        self.all.keys().filter(|(.., is_set)| *is_set).map(|(limit, ..)| limit.count).min()
     }
 
     pub(crate) fn queues(&self) -> impl ExactSizeIterator<Item = &String> {
@@ -51,7 +66,7 @@ impl Named {
     }
 
     fn is_keyed_like(&self, throttle: &Throttle) -> bool {
-        self.by == throttle.by && self.skip_missing == throttle.skip_missing
+        (&self.by, self.skip_missing, self.by_cost) == keying(throttle)
     }
 }
 
@@ -68,8 +83,7 @@ impl Throttles {
     pub(crate) fn conflict<'a>(&self, definition: &'a Definition) -> Option<&'a Throttle> {
         let all = || definition.all_throttles().map(|(throttle, _)| throttle);
         all().find(|one| {
-            let differs =
-                |other: &Throttle| (&other.by, other.skip_missing) != (&one.by, one.skip_missing);
+            let differs = |other: &Throttle| keying(other) != keying(one);
             let elsewhere = |named: &Named| {
                 !named.is_keyed_like(one) && named.queues().any(|queue| *queue != definition.name)
             };
@@ -90,21 +104,25 @@ impl Throttles {
         let mut changed = Vec::new();
         for name in names {
             let named = self.0.entry(name.clone()).or_default();
-            let before = named.terms();
+            let before = (named.terms(), named.operator_count());
             for term in named.queues.remove(queue).unwrap_or_default() {
                 named.all.entry(term).and_modify(|queues| *queues -= 1);
             }
             let mine = new.into_iter().flat_map(Definition::all_throttles);
             for (throttle, lease) in mine.filter(|(throttle, _)| throttle.name == *name) {
                 (named.by, named.skip_missing) = (throttle.by.clone(), throttle.skip_missing);
-                let terms = throttle.limits.iter().map(|limit| (*limit, lease));
+                named.by_cost = throttle.cost;
+                let mut set =
+                    new.into_iter().flat_map(|queue| queue.settings.throttles.iter().flatten());
+                let is_set = set.any(|one| one == throttle);
+                let terms = throttle.limits.iter().map(|limit| (*limit, lease, is_set));
                 named.queues.entry(queue.clone()).or_default().extend(terms);
             }
             for term in named.queues.get(queue).into_iter().flatten() {
                 *named.all.entry(*term).or_default() += 1;
             }
             named.all.retain(|_, queues| *queues > 0);
-            if named.terms() != before {
+            if (named.terms(), named.operator_count()) != before {
                 changed.push(name.clone());
             }
             if named.queues.is_empty() {
@@ -123,6 +141,15 @@ impl Throttles {
         }
     }
 
+    pub(crate) fn hold(&mut self, time: Millis, throttle: &str, key: String, until: Millis) {
+        let Some(Named { holds, .. }) = self.0.get_mut(throttle) else { return };
+        let before = holds.len();
+        holds.entry(key).and_modify(|old| *old = until.max(*old)).or_insert(until);
+        if holds.len() > before && holds.len().is_power_of_two() {
+            holds.retain(|_, until| time < *until);
+        }
+    }
+
     pub(crate) fn record(&mut self, time: Millis, granted: Granted) {
         let Some(named) = self.0.get_mut(&granted.throttle) else { return };
         let terms = named.terms();
@@ -138,6 +165,11 @@ impl Throttles {
             oldest.remove();
         }
     }
+}
+
+/// What all declarations of one name must agree on.
+fn keying(throttle: &Throttle) -> (&Vec<Selector>, bool, bool) {
+    (&throttle.by, throttle.skip_missing, throttle.cost)
 }
 
 /// Dates the grants of each whole `slice` before `end` at that slice's end, which only makes them
@@ -160,7 +192,7 @@ mod tests {
     #[test]
     fn a_long_window_keeps_few_records_and_each_grant_at_least_as_long() {
         const DAY: Millis = 86_400_000;
-        let limits = [60_000, DAY].map(|window_ms| ((Limit { count: 1, window_ms }, 20), 1));
+        let limits = [60_000, DAY].map(|window_ms| ((Limit { count: 1, window_ms }, 20, true), 1));
         let named = Named { all: limits.into(), ..Named::default() };
         let (mut throttles, end) = (Throttles([("t".into(), named)].into()), 2 * DAY);
         for at in (1000..=end).step_by(1000) {

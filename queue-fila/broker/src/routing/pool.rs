@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use felix_fila_admission::Permit;
 use felix_fila_backoff::Backoff;
 use felix_fila_wire::fila::{
-    Accepted, Action, Code, Enqueue, NewMessage, Outcome, Request, Response, Settled, Settlement,
+    Accepted, Code, Enqueue, NewMessage, Outcome, Request, Response, Settled, Settlement,
     WireError, limits as wire,
 };
 use fila_replication::{HEARTBEAT, stopping};
@@ -104,11 +104,10 @@ impl Pool {
         queue: &str,
         settlements: Vec<Settlement>,
     ) -> Result<Vec<Settled>, WireError> {
-        let size = |one: &Settlement| match &one.action {
-            Action::Nack { error: Some(error), .. } => 64 + error.len(),
-            _ => 64,
-        };
-        check_batch(settlements.len(), settlements.iter().map(size).sum())?;
+        check_batch(
+            settlements.len(),
+            settlements.iter().map(|one| one.action.size_bound()).sum(),
+        )?;
         let request = Request::Settle { queue: queue.into(), settlements };
         match self.retry(|| self.ask(request.clone(), Permit::default())).await? {
             Response::Settled(results) => Ok(results),

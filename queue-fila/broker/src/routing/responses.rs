@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use felix_fila_admission::Room;
 use felix_fila_telemetry::Tracer;
-use felix_fila_wire::fila::{Response, limits::BATCH};
+use felix_fila_wire::fila::{Response, Settled, limits::BATCH};
 use fila_core::{Action, Body, ConsumerId, Delivery, Seq, Side};
 use fila_replication::Storage;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -35,6 +35,7 @@ pub struct Responses {
     /// The ordering groups of the current deliveries of which one went unsent. The rest of each
     /// must not overtake it.
     unsent_groups: Vec<u64>,
+    tells_cancellations: bool,
 }
 
 impl Responses {
@@ -54,7 +55,13 @@ impl Responses {
             room,
             given_bytes: 0,
             unsent_groups: Vec::new(),
+            tells_cancellations: true,
         }
+    }
+
+    /// Has the leases of cancelled jobs seem lost, for a client that knows no better.
+    pub fn hide_cancellations(&mut self) {
+        self.tells_cancellations = false;
     }
 
     /// The room of the responses that have been given out since this was last called.
@@ -142,10 +149,19 @@ impl Responses {
                 if let Some(response) = response {
                     return Some((0, response));
                 }
-            } else if let Some((Outgoing::Response { id, response, memory, .. }, _)) =
+            } else if let Some((Outgoing::Response { id, mut response, memory, .. }, _)) =
                 self.current.take()
             {
                 memory.into_iter().for_each(|memory| self.room.keep(memory));
+                match &mut response {
+                    _ if self.tells_cancellations => {}
+                    Response::Cancelled { .. } => continue,
+                    Response::Settled(results) => {
+                        let cancelled = results.iter_mut().filter(|it| **it == Settled::Cancelled);
+                        cancelled.for_each(|result| *result = Settled::LeaseLost);
+                    }
+                    _ => {}
+                }
                 return Some((id, response));
             }
         }

@@ -139,7 +139,8 @@ impl Router {
                 let queue = checked
                     .map_err(WireError::invalid)
                     .and_then(|()| self.routing.catalog.queue(&queue));
-                send(queue, reply, |side, reply| Input::Settle(side, settlements, reply)).await;
+                send(queue, reply, |side, reply| Input::Settle(side, settlements, permit, reply))
+                    .await;
             }
             Request::Hello(_) | Request::Ping | Request::Admin(_) | Request::Backup => {}
         }

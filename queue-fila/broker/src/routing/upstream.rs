@@ -133,9 +133,11 @@ async fn receive(
         room.reserve(frames.size().await?).await;
         let (frame, room) = (frames.next().await?, room.take());
         match Response::decode(&frame).ok()? {
-            (0, response @ Response::Deliver { consumer, .. })
-                if consumers.lock().contains_key(&consumer) =>
-            {
+            (
+                0,
+                response @ (Response::Deliver { consumer, .. }
+                | Response::Cancelled { consumer, .. }),
+            ) if consumers.lock().contains_key(&consumer) => {
                 outbox.relay(response, room);
             }
             (0, Response::Ended { consumer, fault })

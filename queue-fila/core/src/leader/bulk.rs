@@ -1,7 +1,7 @@
 //! Purges and redrives, a slice at a time between other work.
 
-use super::{Fate, Leader, SLICE, enqueue::after, hold::Stage};
-use crate::{Command, Fields, Key, Ledger, Seq, Side};
+use super::{Fate, Leader, SLICE, hold::Stage};
+use crate::{Command, Fields, JobState, Key, Ledger, Seq, Side};
 
 /// A change to many messages. It covers those that wait when their turn comes, oldest first, and
 /// none that were enqueued after it began.
@@ -41,8 +41,6 @@ impl<B: Fields> Leader<B> {
             Bulk::Redrive(key, most) => (Side::Dead, key, most.unwrap_or(u64::MAX)),
             Bulk::Forget => return self.forget_slice(ledger, job),
         };
-        let ttl = self.waiting[Side::Main as usize].policy().ttl;
-        let expires = ttl.and_then(|ttl| after(self.time, ttl));
         let mut messages =
             ledger.messages(side).from(job.next).take_while(|(seq, _)| *seq <= job.last);
         for _ in 0..SLICE {
@@ -53,7 +51,7 @@ impl<B: Fields> Leader<B> {
                 match self.moving.get(&seq) {
                     // It is about to be waiting again, and is met again once it is.
                     Some(Fate::Waiting) => break,
-                    Some(Fate::Deleted) => {}
+                    Some(Fate::Deleted | Fate::Cancelled) => {}
                     None => self.revoke(seq),
                 }
             }
@@ -66,10 +64,10 @@ impl<B: Fields> Leader<B> {
                 self.give_back(ledger, [seq]);
             }
             if !self.holds.contains_key(&seq) && !self.moving.contains_key(&seq) {
-                self.discharge(ledger, seq, |_| match job.bulk {
-                    Bulk::Redrive(..) => Command::Redrive(seq, expires),
-                    _ => Command::Remove(seq),
-                });
+                match job.bulk {
+                    Bulk::Redrive(..) => self.redrive(ledger, seq),
+                    _ => self.end(ledger, seq, JobState::Purged),
+                }
                 job.done += 1;
             }
         }

@@ -6,7 +6,8 @@ use foldhash::HashSet;
 
 use super::{
     Leader,
-    hold::{Hold, Stage},
+    hold::{Hold, Pick, Stage},
+    meter::Meter,
 };
 use crate::{
     Class, ConsumerId, Fields, Lease, LeaseKind, Ledger, Micros, Millis, Now, Reason, Seq, Side,
@@ -137,11 +138,14 @@ impl<B: Fields> Leader<B> {
         let leases: BTreeMap<_, _> = ledger.image().leases.iter().collect();
         for (&seq, &lease) in leases {
             let Some(message) = ledger.message(seq) else { continue };
-            let (side, key, group) = (message.side(), message.key.clone(), message.group());
-            self.begin_hold(
-                seq,
-                Hold { side, key, group, lease, class: Class::default(), stage: Stage::Judging },
-            );
+            let side = message.side();
+            let waiting = &self.waiting[side as usize];
+            let rules = if waiting.reads_bodies() { &[][..] } else { &waiting.policy().throttles };
+            let class = Class::of(rules, &message.key, &());
+            let meter = self.meters.open(waiting.policy(), message, || ledger.weight(&message.key));
+            let meter = meter.map(|meter| Box::new(Meter { units: 0, ..*meter }));
+            self.begin_hold(seq, Hold::new(Pick::of(message, class, meter), lease, Stage::Judging));
+            self.start_meter(seq, None);
             self.set_stage(
                 seq,
                 Stage::Delivered { ends: self.now.mono + lease.length * 1000, abandoned: false },
@@ -211,7 +215,9 @@ impl<B: Fields> Leader<B> {
         let (lease, abandoned) =
             (*lease, matches!(stage, Stage::Delivered { abandoned: true, .. }));
         let presence = self.sessions.get(&lease.holder).map(|session| session.presence);
-        if matches!(presence, Some(Presence::Away { blameless: true, .. }))
+        if self.holds[&seq].is_cancelled {
+            self.end_cancelled(ledger, seq);
+        } else if matches!(presence, Some(Presence::Away { blameless: true, .. }))
             && !lease.kind.is_detached()
         {
             self.end_hold(seq);

@@ -1,13 +1,14 @@
 //! From a consumer's credit to a delivery: pick, draw tokens, commit the lease, release.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use super::{
     Consumer, Leader, SLICE, Sequel,
-    hold::{Hold, Stage},
+    hold::{Hold, Pick, Stage},
+    meter::Meter,
 };
 use crate::{
-    Cause, Class, Command, ConsumerId, Fields, Key, Lease, LeaseKind, Ledger, Message, Micros,
+    Cause, Class, Command, ConsumerId, Fields, JobState, Lease, LeaseKind, Ledger, Message, Micros,
     Millis, Now, Reason, Seq, Side, Token, message::TOKEN_COUNT_BITS, waiting::Waiting,
 };
 
@@ -94,6 +95,9 @@ impl<B: Fields> Leader<B> {
             }
         }
         let (lease, ends) = (hold.lease, self.now.mono + hold.lease.length * 1000);
+        if hold.meter.is_some() {
+            self.start_meter(seq, tokens.map(|tokens| tokens.stamp));
+        }
         self.set_stage(seq, Stage::Delivered { ends, abandoned: false });
         self.note_receive(seq, lease);
         self.outputs.deliveries.push(Delivery {
@@ -110,12 +114,16 @@ impl<B: Fields> Leader<B> {
         let Some(seq) = self.waiting[side as usize].peek() else { return false };
         let message = self.pending.message(ledger, seq).expect("waiting messages exist");
         let waiting = &mut self.waiting[side as usize];
-        match unfit(message, waiting, self.time) {
+        match unfit(message, waiting, || waiting.class_of(seq), self.time) {
             None => {}
             // Its age counts from the time of its batch, which may be later than its admission.
             Some(Unfit::PastRetention) if seq > self.pending.confirmed() => {}
             Some(Unfit::Expired | Unfit::PastRetention) if self.trusted_time.is_some() => {
-                waiting.withhold(seq);
+                waiting.withhold(seq, message, None);
+                return true;
+            }
+            Some(Unfit::TooCostlyFor(throttle)) => {
+                waiting.withhold(seq, message, Some(throttle));
                 return true;
             }
             Some(why) => {
@@ -123,14 +131,15 @@ impl<B: Fields> Leader<B> {
                 return true;
             }
         }
-        let (key, group) = (message.key.clone(), message.group());
-        let class = waiting.take(seq, message, self.now.mono);
-        let (kind, mut has_credit) = self.set_aside(holder, seq, key, group, class);
+        let weight = || self.pending.weight(ledger, &message.key);
+        let meter = self.meters.open(waiting.policy(), message, weight);
+        let class = waiting.take(seq, message, Meter::units_of(&meter), self.now.mono);
+        let (kind, mut has_credit) = self.set_aside(holder, seq, Pick::of(message, class, meter));
         while has_credit
             && kind.is_receive()
-            && let Some((next, key, class)) = self.take_follower(ledger, seq)
+            && let Some((next, pick)) = self.take_follower(ledger, seq)
         {
-            (_, has_credit) = self.set_aside(holder, next, key, group, class);
+            (_, has_credit) = self.set_aside(holder, next, pick);
         }
         let hungry = &mut self.dispatchers[side as usize].hungry;
         hungry.pop_front();
@@ -139,14 +148,7 @@ impl<B: Fields> Leader<B> {
     }
 
     /// Begins a hold, and says of what kind, and whether its consumer can take more.
-    fn set_aside(
-        &mut self,
-        holder: ConsumerId,
-        seq: Seq,
-        key: Key,
-        group: Option<u64>,
-        class: Class,
-    ) -> (LeaseKind, bool) {
+    fn set_aside(&mut self, holder: ConsumerId, seq: Seq, pick: Pick) -> (LeaseKind, bool) {
         let session = self.sessions.get_mut(&holder).expect("hungry consumers have sessions");
         let Consumer { side, kind, lease: length, .. } = session.wants;
         let waiting = &self.waiting[side as usize];
@@ -158,10 +160,10 @@ impl<B: Fields> Leader<B> {
         session.queued = session.has_credit();
         let has_credit = session.queued;
 
-        let throttled = !class.buckets().is_empty() || !waiting.shared().buckets().is_empty();
+        let throttled = !pick.class.buckets().is_empty() || !waiting.shared().buckets().is_empty();
         self.draws[side as usize].next.extend(throttled.then_some((seq, lease.token)));
         let stage = if throttled { Stage::Drawing } else { Stage::Leasing(None) };
-        self.begin_hold(seq, Hold { side, key, group, lease, class, stage });
+        self.begin_hold(seq, Hold::new(pick, lease, stage));
         if !throttled {
             self.commit_lease(seq);
         }
@@ -170,16 +172,17 @@ impl<B: Fields> Leader<B> {
 
     /// Takes a waiting message off its side, instead of delivering it.
     fn retire(&mut self, ledger: &Ledger, seq: Seq, why: Unfit) {
-        let at = self.time;
-        match why {
-            Unfit::Expired => self.expire(ledger, seq),
-            Unfit::PastRetention => self.discharge(ledger, seq, |_| Command::Remove(seq)),
-            Unfit::Spent => self.discharge(ledger, seq, |message| {
-                let (attempts, error) = (message.attempts, message.last_error().map(str::to_owned));
-                let reason = if error.is_some() { Reason::Nack } else { Reason::LeaseExpired };
-                Command::Bury(seq, Box::new(Cause { reason, attempts, at, error }))
-            }),
-        }
+        let (at, refusal) = match why {
+            Unfit::Expired => return self.expire(ledger, seq),
+            Unfit::PastRetention => return self.end(ledger, seq, JobState::Expired),
+            Unfit::TooCostly(why) => (self.time, Some(why)),
+            Unfit::Spent | Unfit::TooCostlyFor(_) => (self.time, None),
+        };
+        self.discharge(ledger, seq, |message| {
+            let error = refusal.or_else(|| message.last_error().map(str::to_owned));
+            let reason = if error.is_some() { Reason::Nack } else { Reason::LeaseExpired };
+            Command::Bury(seq, Box::new(Cause { reason, attempts: message.attempts, at, error }))
+        });
     }
 
     pub(super) fn commit_lease(&mut self, seq: Seq) {
@@ -197,23 +200,37 @@ impl<B: Fields> Leader<B> {
 }
 
 /// Why a message whose turn has come is not delivered.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 pub(super) enum Unfit {
     Expired,
     PastRetention,
     /// It has had all its attempts.
     Spent,
+    /// It can never fit an operator's throttle, as this text says.
+    TooCostly(String),
+    /// It cannot fit this throttle while consumers declare it.
+    TooCostlyFor(Arc<str>),
 }
 
-pub(super) fn unfit(message: &Message, waiting: &Waiting, time: Millis) -> Option<Unfit> {
-    let policy = waiting.policy();
+pub(super) fn unfit(
+    message: &Message,
+    waiting: &Waiting,
+    class: impl FnOnce() -> Class,
+    time: Millis,
+) -> Option<Unfit> {
+    let (policy, is_main) = (waiting.policy(), message.side() == Side::Main);
     if message.expires().is_some_and(|expires| expires <= time) {
-        Some(Unfit::Expired)
-    } else if policy.retention.is_some_and(|retention| message.enqueued_at + retention <= time) {
-        Some(Unfit::PastRetention)
-    } else {
-        // A hook may grant more attempts than the policy does.
-        let is_spent = policy.retry.is_spent(message.attempts) && !policy.ask_on_failure;
-        (is_spent && message.side() == Side::Main).then_some(Unfit::Spent)
+        return Some(Unfit::Expired);
     }
+    if policy.retention.is_some_and(|retention| message.enqueued_at + retention <= time) {
+        return Some(Unfit::PastRetention);
+    }
+    // A hook may grant more attempts than the policy does.
+    if is_main && policy.retry.is_spent(message.attempts) && !policy.ask_on_failure {
+        return Some(Unfit::Spent);
+    }
+    let (cost, class) = (Some(message.cost()).filter(|cost| *cost > 1)?, class());
+    let refusal = policy.exceeded_by(cost, &class).find_map(|rule| rule.refusal(cost));
+    let declared = policy.exceeded_by(cost, &class).next().map(|rule| rule.name.clone());
+    refusal.filter(|_| is_main).map(Unfit::TooCostly).or(declared.map(Unfit::TooCostlyFor))
 }

@@ -3,13 +3,15 @@
 //! Tokens are drawn for messages that have been picked, not ahead of them. So few go unused, and the
 //! order of deliveries is the scheduler's whether or not a throttle covers them.
 
+use std::mem::take;
+
 use super::{
     Leader,
     hold::{Hold, Stage, Tokens},
 };
 use crate::{
-    Bucket, ByThrottle, Class, Draw, Fields, Grant, Ledger, Micros, Now, Refund, Seq, Side, Stamp,
-    Token, Want, counters,
+    Bucket, ByThrottle, Class, Correction, Draw, Fields, Grant, Ledger, Micros, Now, Refund, Seq,
+    Side, Stamp, Token, Want, counters,
 };
 
 /// The draws of one side.
@@ -18,6 +20,9 @@ pub(super) struct Draws {
     /// The holds that the next one is for.
     pub(super) next: Vec<(Seq, Token)>,
     refunds: Vec<Refund>,
+    pub(super) corrections: Vec<(Bucket, Correction)>,
+    /// When to send those again, if nothing else is sent before.
+    pub(super) retry_at: Option<Micros>,
     /// The one that the grantor has not answered. There is one at a time, so that what the answer
     /// says of a bucket's room is not already out of date.
     sent: Option<Sent>,
@@ -41,6 +46,11 @@ impl<B: Fields> Leader<B> {
         self.observe(now);
         let Some(Sent { draw, at, holds }) = self.draws[side as usize].sent.take() else { return };
         let asked_at = at.saturating_add(grant.queued).min(now.mono);
+        if let Some(wait) = grant.retry_after.filter(|_| !draw.corrections.is_empty()) {
+            let draws = &mut self.draws[side as usize];
+            draws.corrections.extend(draw.corrections.iter().cloned());
+            draws.retry_at = Some(now.mono + wait);
+        }
         if grant.lease > 0 {
             self.token_lease.answered(asked_at, now.mono);
         }
@@ -61,7 +71,12 @@ impl<B: Fields> Leader<B> {
                     (None, false) => {}
                     (None, true) => {
                         waste(&mut self.outputs.wasted, draw.buckets(want));
-                        self.refund(side, draw.buckets(want).cloned().collect(), grant.stamp);
+                        self.refund(
+                            side,
+                            draw.buckets(want).cloned().collect(),
+                            want.cost,
+                            grant.stamp,
+                        );
                     }
                     (Some(_), false) => denied.push(seq),
                     (Some(Stage::Redrawing(_)), true) => {
@@ -82,26 +97,34 @@ impl<B: Fields> Leader<B> {
 
     /// Sends a draw, if there is anything to ask for or give back.
     pub(super) fn draw(&mut self, side: Side) {
-        let mut holds = std::mem::take(&mut self.draws[side as usize].next);
+        let mut holds = take(&mut self.draws[side as usize].next);
         holds.retain(|(seq, token)| self.stage(*seq, *token).is_some());
         let mut wants: Vec<Want> = Vec::new();
         for (seq, _) in &holds {
             let Some(hold) = self.holds.get_mut(seq) else { continue };
             let unused =
                 if let Stage::Redrawing(old) = &mut hold.stage { old.take() } else { None };
-            match wants.last_mut().filter(|last| last.class == hold.class && last.unused == unused)
-            {
+            let want = Want { class: hold.class.clone(), count: 1, cost: hold.cost(), unused };
+            let is_alike = |last: &&mut Want| {
+                (&last.class, last.cost, last.unused) == (&want.class, want.cost, unused)
+            };
+            match wants.last_mut().filter(is_alike) {
                 Some(last) => last.count += 1,
-                None => wants.push(Want { class: hold.class.clone(), count: 1, unused }),
+                None => wants.push(want),
             }
         }
-        let refunds = std::mem::take(&mut self.draws[side as usize].refunds);
-        if wants.is_empty() && refunds.is_empty() {
+        let draws = &mut self.draws[side as usize];
+        let must_correct =
+            !draws.corrections.is_empty() && draws.retry_at.is_none_or(|at| at <= self.now.mono);
+        if wants.is_empty() && draws.refunds.is_empty() && !must_correct {
             return;
         }
+        draws.retry_at = None;
+        let (refunds, corrections) = (take(&mut draws.refunds), take(&mut draws.corrections));
         let waiting = &self.waiting[side as usize];
         let (lease, ahead) = self.token_lease.plan(waiting.policy());
-        let draw = Draw { shared: waiting.shared().clone(), wants, refunds, lease, ahead };
+        let draw =
+            Draw { shared: waiting.shared().clone(), wants, refunds, corrections, lease, ahead };
         self.outputs.token_lease = self.token_lease.better_bound(waiting.policy(), self.now.mono);
         self.outputs.draws.push((side, draw.clone()));
         self.draws[side as usize].sent = Some(Sent { draw, at: self.now.mono, holds });
@@ -128,17 +151,18 @@ impl<B: Fields> Leader<B> {
             Stage::Redrawing(Some(stamp)) => stamp,
             _ => return,
         };
-        self.refund(hold.side, buckets.cloned().collect(), stamp);
+        self.refund(hold.side, buckets.cloned().collect(), hold.cost(), stamp);
     }
 
-    fn refund(&mut self, side: Side, buckets: Class, stamp: Stamp) {
+    fn refund(&mut self, side: Side, buckets: Class, cost: u32, stamp: Stamp) {
         let refunds = &mut self.draws[side as usize].refunds;
-        let same = refunds.pop_if(|last| last.stamp == stamp && last.buckets == buckets);
+        let same = refunds
+            .pop_if(|last| (last.stamp, last.cost, &last.buckets) == (stamp, cost, &buckets));
         let count = same.map_or(1, |same| same.count + 1);
         for bucket in buckets.buckets() {
             self.waiting[side as usize].reopen(bucket, count, self.now.mono);
         }
-        refunds.push(Refund { buckets, count, stamp });
+        refunds.push(Refund { buckets, count, cost, stamp });
     }
 }
 

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::{Leader, Sequel};
 use crate::{
-    Admission, Body, Command, Extra, Fields, Key, Ledger, Message, Millis, Now, Receipt, Refusal,
-    Seen, Seq, Side, Submission, table::trim, waiting::Arrival,
+    Admission, Body, Command, Extra, Fields, JobFields, JobState, Key, Ledger, Message, Millis,
+    Now, Receipt, Refusal, Seen, Seq, Side, Submission, table::trim, waiting::Arrival,
 };
 
 /// The most idempotency keys that one queue remembers.
@@ -24,12 +24,16 @@ pub struct Candidate<B> {
     pub weight: Option<u16>,
     /// How long it waits first.
     pub delay: Option<Millis>,
+    /// Instead, until when.
+    pub at: Option<Millis>,
     /// How long it may wait.
     pub ttl: Option<Millis>,
     /// A hash of its ordering key.
     pub group: Option<u64>,
     /// A hash of its idempotency key.
     pub fingerprint: Option<[u8; 16]>,
+    /// What it has as a job.
+    pub job: Option<Box<JobFields>>,
     /// It is a dead letter on its way back, which no cap refuses.
     pub redriven: bool,
     /// Its contents.
@@ -199,7 +203,8 @@ impl<B: Fields> Leader<B> {
     }
 
     fn admit(&mut self, ledger: &Ledger, candidate: Candidate<B>) -> Result<Admission, Refusal> {
-        let Candidate { key, weight, delay, ttl, group, fingerprint, redriven, body } = candidate;
+        let Candidate { key, weight, delay, at, ttl, group, fingerprint, job, redriven, body } =
+            candidate;
         let (waiting, pending, time) =
             (&mut self.waiting[Side::Main as usize], &mut self.pending, self.time);
         let policy = waiting.policy();
@@ -214,8 +219,13 @@ impl<B: Fields> Leader<B> {
                 return Err(Refusal::DedupFull);
             }
         }
+        let replaced =
+            job.as_ref().and_then(|job| job.replace_key).map(|it| waiting.replaced_by(it));
+        let replaced = replaced.unwrap_or_default();
         let is_full = |cap: Option<u64>, key| {
-            !redriven && cap.is_some_and(|cap| pending.backlog(ledger, key) >= cap)
+            !redriven
+                && replaced.is_empty()
+                && cap.is_some_and(|cap| pending.backlog(ledger, key) >= cap)
         };
         if is_full(policy.max_backlog_per_key, Some(&key)) {
             return Err(Refusal::KeyFull);
@@ -225,9 +235,9 @@ impl<B: Fields> Leader<B> {
         }
 
         let seq = pending.next_seq();
-        let due = delay.and_then(|delay| after(time, delay));
+        let due = delay.and_then(|delay| after(time, delay)).or(at.filter(|at| time < *at));
         let expires = ttl.or(policy.ttl).and_then(|ttl| after(time, ttl));
-        let extra = Extra { due, expires, group, ..Extra::default() }.boxed();
+        let extra = Extra { due, expires, group, job, ..Extra::default() }.boxed();
         let until = time + policy.dedup_window;
         let seen = fingerprint.map(|fingerprint| Box::new(Seen { fingerprint, until }));
         fingerprint.map(|fingerprint| pending.seen.insert(fingerprint, seq));
@@ -248,6 +258,8 @@ impl<B: Fields> Leader<B> {
         }
         pending.messages.push_back((message, fingerprint));
         self.commands.push(Command::Enqueue(seq, Submission { key, weight, extra, seen, body }));
+        self.outputs.counters[Side::Main as usize].replaced += replaced.len() as u64;
+        replaced.into_iter().for_each(|old| self.end(ledger, old, JobState::Replaced));
         Ok(Admission::Added(seq))
     }
 }

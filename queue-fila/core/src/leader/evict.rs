@@ -1,7 +1,7 @@
 //! Deleting a message without the consent of whoever has it: retention, and late acks.
 
 use super::{Leader, SLICE, hold::Stage};
-use crate::{Command, Fields, Ledger, Millis, Seq, Side, Token, message::TOKEN_COUNT_BITS};
+use crate::{Fields, JobState, Ledger, Millis, Seq, Side, Token, message::TOKEN_COUNT_BITS};
 
 impl<B: Fields> Leader<B> {
     /// Deletes a slice of the messages that are older than the retention. Those are the first of
@@ -13,7 +13,7 @@ impl<B: Fields> Leader<B> {
         let at_rest = old.map(|(seq, _)| seq).filter(|seq| !self.moving.contains_key(seq));
         let slice: Vec<Seq> = at_rest.take(SLICE).collect();
         self.unfinished |= slice.len() == SLICE;
-        slice.into_iter().for_each(|seq| self.evict(ledger, seq));
+        slice.into_iter().for_each(|seq| self.evict(ledger, seq, JobState::Expired));
     }
 
     /// When the oldest message's retention ends. If it has ended, a command about the message is
@@ -35,7 +35,7 @@ impl<B: Fields> Leader<B> {
         let is_due = is_free && !self.moving.contains_key(&seq);
         if is_due {
             self.outputs.counters[message.side() as usize].acked += 1;
-            self.evict(ledger, seq);
+            self.evict(ledger, seq, JobState::Succeeded);
         }
         is_due
     }
@@ -50,8 +50,8 @@ impl<B: Fields> Leader<B> {
         }
     }
 
-    fn evict(&mut self, ledger: &Ledger, seq: Seq) {
+    pub(super) fn evict(&mut self, ledger: &Ledger, seq: Seq, state: JobState) {
         self.revoke(seq);
-        self.discharge(ledger, seq, |_| Command::Remove(seq));
+        self.end(ledger, seq, state);
     }
 }

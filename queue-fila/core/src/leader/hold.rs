@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Leader;
-use crate::{Class, Command, Fields, Key, Lease, Ledger, Micros, Seq, Side, Stamp, table::trim};
+use super::{Leader, meter::Meter};
+use crate::{
+    Class, Command, Fields, Key, Lease, Ledger, Message, Micros, Seq, Side, Stamp, table::trim,
+};
 
 #[derive(Debug)]
 pub(super) struct Hold {
@@ -14,6 +16,38 @@ pub(super) struct Hold {
     pub(super) lease: Lease,
     pub(super) class: Class,
     pub(super) stage: Stage,
+    pub(super) meter: Option<Box<Meter>>,
+    /// Its job is over, however its lease ends.
+    pub(super) is_cancelled: bool,
+}
+
+/// What a hold takes from its message.
+pub(super) struct Pick {
+    side: Side,
+    key: Key,
+    group: Option<u64>,
+    pub(super) class: Class,
+    meter: Option<Box<Meter>>,
+    is_cancelled: bool,
+}
+
+impl Pick {
+    pub(super) fn of(message: &Message, class: Class, meter: Option<Box<Meter>>) -> Self {
+        let (side, key, group) = (message.side(), message.key.clone(), message.group());
+        Self { side, key, group, class, meter, is_cancelled: message.cancelled_at().is_some() }
+    }
+}
+
+impl Hold {
+    pub(super) fn new(pick: Pick, lease: Lease, stage: Stage) -> Self {
+        let Pick { side, key, group, class, meter, is_cancelled } = pick;
+        Self { side, key, group, lease, class, stage, meter, is_cancelled }
+    }
+
+    /// The tokens that it takes of a throttle that counts costs.
+    pub(super) fn cost(&self) -> u32 {
+        self.meter.as_ref().map_or(1, |meter| meter.cost)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +104,7 @@ impl<B: Fields> Leader<B> {
         trim(&mut self.holds);
         self.timer_of(hold.stage).map(|(timers, at)| timers.remove(&(at, seq)));
         self.forget_receive(seq, hold.lease);
+        self.close_meter(seq, &hold);
         let waiting = &mut self.waiting[hold.side as usize];
         waiting.lease_ended(seq, &hold.key);
         match hold.stage {
@@ -86,15 +121,29 @@ impl<B: Fields> Leader<B> {
             let Some(hold) = self.end_hold(seq) else { continue };
             self.free_slot(hold.lease.holder, hold.lease.token, hold.stage.is_undelivered());
             match hold.stage {
-                Stage::Drawing => picked.push((seq, hold.class)),
+                Stage::Drawing => picked.push((seq, hold.class, Meter::units_of(&hold.meter))),
+                _ if hold.is_cancelled => self.end_cancelled(ledger, seq),
                 _ => self.set_moving(seq, Command::Return(seq)),
             }
         }
-        for (seq, class) in picked.into_iter().rev() {
+        for (seq, class, units) in picked.into_iter().rev() {
             self.add_waiting(ledger, seq, None, |waiting, arrival, _| {
-                waiting.put_back(arrival, class)
+                waiting.put_back(arrival, class, units)
             });
         }
+    }
+
+    /// Gives back those of a side's holds that have not been delivered, and that `pick` picks.
+    pub(super) fn give_back_undelivered(
+        &mut self,
+        ledger: &Ledger,
+        side: Side,
+        pick: impl Fn(&Hold) -> bool,
+    ) {
+        let is_due = |hold: &Hold| hold.side == side && hold.stage.is_undelivered() && pick(hold);
+        let due = self.holds.iter().filter(|(_, hold)| is_due(hold));
+        let by_pick: BTreeSet<_> = due.map(|(seq, hold)| (hold.lease.token, *seq)).collect();
+        self.give_back(ledger, by_pick.into_iter().map(|(_, seq)| seq));
     }
 
     fn timer_of(&mut self, stage: Stage) -> Option<(&mut BTreeSet<(Micros, Seq)>, Micros)> {

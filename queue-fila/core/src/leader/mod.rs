@@ -7,6 +7,7 @@
 //! Every message is in exactly one of three states: in [`Waiting`], held for a consumer, or
 //! moving, which is to say that a command about it has not been applied yet.
 
+mod back_off;
 mod bulk;
 mod consumers;
 mod dispatch;
@@ -16,9 +17,11 @@ mod enqueue;
 mod evict;
 mod hold;
 mod indexing;
+mod meter;
 mod receive;
 mod report;
 mod settle;
+mod steer;
 mod token_lease;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -32,14 +35,15 @@ pub use self::{
     enqueue::{Candidate, Misordered, Sequence},
     report::Report,
     settle::{Action, FailedAttempt, Verdict},
+    steer::{Steer, Unsteerable},
 };
 use self::{
     bulk::Job, consumers::Session, dispatch::Dispatcher, drawing::Draws, enqueue::Pending,
-    hold::Hold, token_lease::TokenLease,
+    hold::Hold, meter::Meters, token_lease::TokenLease,
 };
 use crate::{
-    Batch, ByThrottle, Clock, Command, ConsumerId, Counters, Draw, Fields, Ledger, Message, Micros,
-    Millis, Now, Policy, Seq, Side, Token,
+    Batch, ByThrottle, Clock, Command, ConsumerId, Counters, Draw, Fields, JobState, Key, Lease,
+    Ledger, Message, Micros, Millis, Now, Policy, Seq, Side, Token,
     table::trim,
     waiting::{Arrival, Waiting},
 };
@@ -65,6 +69,7 @@ pub struct Leader<B> {
     draws: [Draws; 2],
     token_lease: TokenLease,
     holds: HashMap<Seq, Hold>,
+    meters: Meters,
     /// When the tokens of committed leases come free.
     releases: BTreeSet<(Micros, Seq)>,
     lease_ends: BTreeSet<(Micros, Seq)>,
@@ -112,11 +117,18 @@ pub struct Outputs {
     pub limited: ByThrottle,
     /// Tokens that were granted and never spent.
     pub wasted: ByThrottle,
+    /// The leases whose jobs have been cancelled in the open batch.
+    pub cancelled: Vec<Lease>,
+    /// What keys of the main side have used of their shares, unless those are of messages.
+    pub used: Vec<(Key, u64)>,
+    /// While the driver keeps this `Some`, the messages that applied batches deleted or put back.
+    pub moved: Option<Vec<Seq>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Fate {
     Deleted,
+    Cancelled,
     Waiting,
 }
 
@@ -147,6 +159,7 @@ impl<B: Fields> Leader<B> {
             draws: Default::default(),
             token_lease: TokenLease::default(),
             holds: HashMap::default(),
+            meters: Meters::default(),
             releases: BTreeSet::new(),
             lease_ends: BTreeSet::new(),
             inherited: BTreeSet::new(),
@@ -172,6 +185,9 @@ impl<B: Fields> Leader<B> {
         for (seq, lease) in &image.leases {
             let Some(message) = ledger.message(*seq) else { continue };
             leader.waiting[message.side() as usize].reserve_group(*seq, message, lease.kind);
+        }
+        for ((side, key), until) in image.held_keys.iter().filter(|(_, until)| time < **until) {
+            leader.waiting[*side as usize].hold_key(key, *until);
         }
         leader
     }
@@ -205,12 +221,14 @@ impl<B: Fields> Leader<B> {
     /// Changes one side's policy.
     pub fn set_policy(&mut self, ledger: &Ledger, side: Side, policy: Policy, now: Now) {
         self.observe(now);
-        if policy.throttles != self.waiting[side as usize].policy().throttles {
+        let old = self.waiting[side as usize].policy();
+        let is_shared_anew = policy.share_by != old.share_by;
+        if policy.throttles != old.throttles || is_shared_anew {
             // These were picked under the old throttles, and must not slip past the new.
-            let undelivered = |hold: &Hold| hold.side == side && hold.stage.is_undelivered();
-            let picked = self.holds.iter().filter(|(_, hold)| undelivered(hold));
-            let picked: BTreeSet<Seq> = picked.map(|(seq, _)| *seq).collect();
-            self.give_back(ledger, picked);
+            self.give_back_undelivered(ledger, side, |_| true);
+        }
+        if is_shared_anew {
+            self.stop_charging(side);
         }
         let leases = self.holds.iter().filter(|(_, hold)| hold.side == side);
         self.waiting[side as usize].set_policy(
@@ -227,12 +245,14 @@ impl<B: Fields> Leader<B> {
         self.in_slices(|leader| leader.end_grace(ledger));
         self.in_slices(|leader| leader.end_lease(ledger));
         self.in_slices(Self::shorten_inherited);
+        self.in_slices(Self::charge_overrun);
         for side in Side::BOTH {
             if self.trusted_time.is_none() {
                 self.end_retention(ledger, side);
                 self.in_slices(|leader| leader.end_ttl(ledger, side));
             }
             self.in_slices(|leader| leader.end_delay(ledger, side));
+            self.in_slices(|leader| leader.waiting[side as usize].end_key_hold(leader.time));
             if !self.is_drawing(side) {
                 self.in_slices(|leader| leader.waiting[side as usize].open_gate(now.mono));
             }
@@ -255,8 +275,10 @@ impl<B: Fields> Leader<B> {
         }
         let ends = [&self.releases, &self.lease_ends, &self.grace_ends].map(BTreeSet::first);
         let undrawn = Side::BOTH.into_iter().filter(|side| !self.is_drawing(*side));
-        let gates = undrawn.filter_map(|side| self.waiting[side as usize].next_timer());
-        let timers = ends.into_iter().flatten().map(|(at, _)| *at).chain(gates);
+        let gates = undrawn.flat_map(|side| {
+            [self.waiting[side as usize].next_timer(), self.draws[side as usize].retry_at]
+        });
+        let timers = ends.into_iter().flatten().map(|(at, _)| *at).chain(gates.flatten());
         let timers = timers.chain(self.inherited.first().map(|(at, _)| *at));
         let until = |at: Millis| at.saturating_sub(self.time).saturating_mul(1000);
         let next_time = |waiting: &Waiting| waiting.next_time(self.trusted_time.is_none());
@@ -290,6 +312,7 @@ impl<B: Fields> Leader<B> {
                 Sequel::Receipted(producer) => self.pending.confirm_receipt(producer),
                 Sequel::Leased(seq, token) => self.leased(ledger, seq, token),
                 Sequel::Moved(seq) => {
+                    self.outputs.moved.iter_mut().for_each(|moved| moved.push(seq));
                     if self.moving.remove(&seq) == Some(Fate::Waiting) {
                         self.add_waiting(ledger, seq, None, Waiting::admit);
                     }
@@ -297,6 +320,13 @@ impl<B: Fields> Leader<B> {
             }
         }
         trim(&mut self.moving);
+    }
+
+    /// Adds a command about no message to the open batch.
+    pub fn record(&mut self, command: Command<B>, now: Now) {
+        debug_assert!(matches!(command, Command::Schedule(..) | Command::Ticked(..)));
+        self.observe(now);
+        self.commands.push(command);
     }
 
     /// What the driver must act on. It takes what it handles.
@@ -347,6 +377,12 @@ impl<B: Fields> Leader<B> {
         }
     }
 
+    /// Deletes a message that no consumer has, as having ended in `state`.
+    fn end(&mut self, ledger: &Ledger, seq: Seq, state: JobState) {
+        let keep = self.waiting[Side::Main as usize].policy().keep_results;
+        self.discharge(ledger, seq, |_| Command::End(seq, state, keep, None));
+    }
+
     /// Takes a message off its side for good, by the command that `command` makes of it.
     fn discharge(
         &mut self,
@@ -371,8 +407,11 @@ impl<B: Fields> Leader<B> {
 
     /// Writes a command that ends in the message's deletion, or in its waiting again.
     fn set_moving(&mut self, seq: Seq, command: Command<B>) {
-        let fate =
-            if matches!(command, Command::Remove(_)) { Fate::Deleted } else { Fate::Waiting };
+        let fate = match command {
+            Command::End(_, JobState::Cancelled, ..) => Fate::Cancelled,
+            Command::Remove(_) | Command::End(..) => Fate::Deleted,
+            _ => Fate::Waiting,
+        };
         self.moving.insert(seq, fate);
         self.commands.push(command);
         self.sequels.push(Sequel::Moved(seq));

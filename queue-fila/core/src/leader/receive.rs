@@ -5,11 +5,11 @@ use super::{
     Action, Consumer, Delivery, Leader,
     dispatch::unfit,
     enqueue::after,
-    hold::{Hold, Stage},
+    hold::{Hold, Pick, Stage},
+    meter::Meter,
 };
 use crate::{
-    Class, Command, ConsumerId, Fields, Key, Lease, LeaseKind, Ledger, Millis, Seq, Token,
-    message::TOKEN_COUNT_BITS,
+    ConsumerId, Fields, Lease, LeaseKind, Ledger, Millis, Seq, Token, message::TOKEN_COUNT_BITS,
 };
 
 /// For how long a receive can be repeated.
@@ -18,22 +18,21 @@ const REPEATS: Millis = 5 * 60_000;
 impl<B: Fields> Leader<B> {
     /// Takes out the next message of the group of `first`, which has just been picked, if it can go
     /// along with that.
-    pub(super) fn take_follower(
-        &mut self,
-        ledger: &Ledger,
-        first: Seq,
-    ) -> Option<(Seq, Key, Class)> {
+    pub(super) fn take_follower(&mut self, ledger: &Ledger, first: Seq) -> Option<(Seq, Pick)> {
         let Hold { side, key, group, class, .. } = self.holds.get(&first)?;
         let waiting = &mut self.waiting[*side as usize];
         let seq = waiting.next_behind((*group)?).filter(|seq| !self.moving.contains_key(seq))?;
         let message = self.pending.message(ledger, seq)?;
         let may_follow = message.key == *key
             && message.due().is_none_or(|due| due <= self.time)
-            && unfit(message, waiting, self.time).is_none()
+            && unfit(message, waiting, || class.clone(), self.time).is_none()
             && waiting.can_deliver_more(key, class);
         may_follow.then(|| {
-            waiting.take_follower(seq, message, class, self.pending.weight(ledger, key));
-            (seq, key.clone(), class.clone())
+            let weight = self.pending.weight(ledger, key);
+            let meter = self.meters.open(waiting.policy(), message, || weight);
+            waiting.take_follower(seq, message, class);
+            waiting.adjust(key, weight, Meter::units_of(&meter).into());
+            (seq, Pick::of(message, class.clone(), meter))
         })
     }
 
@@ -55,7 +54,7 @@ impl<B: Fields> Leader<B> {
         let LeaseKind::Receive(name @ 1..) = wants.kind else { return };
         let earlier = self.receives.range((name, 0)..=(name, Seq::MAX)).filter_map(|&(_, seq)| {
             let hold = self.holds.get(&seq).filter(|hold| hold.side == wants.side)?;
-            let is_live = !matches!(hold.stage, Stage::Judging);
+            let is_live = !matches!(hold.stage, Stage::Judging) && !hold.is_cancelled;
             (is_live && self.time < hold.lease.given_at() + REPEATS).then_some((seq, hold.lease))
         });
         let mut earlier: Vec<(Seq, Lease)> = earlier.collect();
@@ -99,8 +98,7 @@ impl<B: Fields> Leader<B> {
                 self.settle(ledger, seq, lease.token, Action::Hide(span), self.now);
             }
             None if !self.moving.contains_key(&seq) && (span > 0 || message.due().is_some()) => {
-                self.waiting[message.side() as usize].withdraw(seq, message);
-                self.set_moving(seq, Command::Reschedule(seq, after(self.time, span)));
+                self.reschedule(seq, message, after(self.time, span));
             }
             _ => {}
         }

@@ -8,7 +8,7 @@ use super::{
     Leader,
     consumers::{Presence, Session},
 };
-use crate::{ConsumerId, Fields, Key, Ledger, Micros, Millis, Now, Obstacle, Side};
+use crate::{ConsumerId, Fields, Key, Ledger, Message, Micros, Millis, Now, Obstacle, Seq, Side};
 
 /// For how long after a poll its consumer is expected back.
 const POLLING: Micros = 5_000_000;
@@ -37,10 +37,7 @@ impl<B: Fields> Leader<B> {
         let messages = ledger.messages(side);
         let in_flight = leased_keys(ledger, side).count() as u64;
         let consumers = self.consumers(ledger, side);
-        let demand = match consumers {
-            0 => Some(Obstacle::NoConsumer),
-            _ => self.dispatchers[side as usize].hungry.is_empty().then_some(Obstacle::NoCredit),
-        };
+        let demand = self.demand(side, consumers);
         Report {
             waiting: messages.len() - in_flight,
             in_flight,
@@ -50,6 +47,24 @@ impl<B: Fields> Leader<B> {
                 .first()
                 .map(|(_, first)| self.time.saturating_sub(first.enqueued_at)),
             obstacles: self.waiting[side as usize].obstacles(demand),
+        }
+    }
+
+    /// What holds back a message, if it waits.
+    pub fn obstacles_of(&mut self, ledger: &Ledger, seq: Seq, now: Now) -> Vec<Obstacle> {
+        self.observe(now);
+        let waits =
+            |message: &&Message| message.side() == Side::Main && !self.holds.contains_key(&seq);
+        let Some(message) = ledger.message(seq).filter(waits) else { return Vec::new() };
+        let demand = self.demand(Side::Main, self.consumers(ledger, Side::Main));
+        self.waiting[Side::Main as usize].obstacles_of((seq, message), demand, self.time)
+    }
+
+    /// What is wrong with a side's consumers.
+    fn demand(&self, side: Side, consumers: usize) -> Option<Obstacle> {
+        match consumers {
+            0 => Some(Obstacle::NoConsumer),
+            _ => self.dispatchers[side as usize].hungry.is_empty().then_some(Obstacle::NoCredit),
         }
     }
 

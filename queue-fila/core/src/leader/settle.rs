@@ -2,14 +2,22 @@
 
 use super::{Fate, Leader, enqueue::after, hold::Stage};
 use crate::{
-    Cause, Command, Fields, Ledger, Millis, Now, Policy, Reason, Seq, Side, Token, waiting::Waiting,
+    Cause, Command, Fields, JobState, Ledger, Millis, Note, Now, Policy, Reason, Seq, Side, Token,
+    waiting::Waiting,
 };
 
-/// What a consumer can do with a lease.
+/// What a consumer can do with a lease. `B` is a result.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Action {
+pub enum Action<B> {
     /// Delete the message.
     Ack,
+    /// The same, and say more of how it went.
+    Complete {
+        /// What it gave.
+        result: Option<Box<B>>,
+        /// What it really cost.
+        cost: Option<u32>,
+    },
     /// The attempt failed.
     Nack {
         /// The wait before the next, if not the policy's.
@@ -19,6 +27,11 @@ pub enum Action {
     },
     /// Make the lease end this long from now.
     Extend(Millis),
+    /// The same, and note that this many millionths are done.
+    Progress(Millis, u32),
+    /// Return the message at no attempt's cost, and for this long hold its bucket of the named
+    /// throttle, or else its key.
+    BackOff(Millis, Option<String>),
     /// Return the message at no attempt's cost.
     Release,
     /// The same for a delivery that was never sent, and so does not count against a limit.
@@ -30,8 +43,17 @@ pub enum Action {
     /// Keep the message from consumers for this long from now, also if the token is that of an
     /// earlier receive. It does not touch a lease of another kind.
     Hide(Millis),
-    /// Make it a dead letter at once, for this reason.
+    /// The attempt failed, and no other could succeed: make it a dead letter at once.
+    Reject(Option<String>),
+    /// The same for a delivery that was never sent.
     Bury(String),
+}
+
+impl<B> Action<B> {
+    /// Whether its consumer is still at work on the message.
+    fn renews(&self) -> bool {
+        matches!(self, Self::Extend(_) | Self::Progress(..))
+    }
 }
 
 /// A failed attempt.
@@ -61,37 +83,73 @@ pub enum Verdict {
 }
 
 impl<B: Fields> Leader<B> {
-    /// Acts on a lease, and says whether that succeeded. It does not if the lease is lost, except
-    /// for an ack of a message that no longer exists.
+    /// Acts on a lease, and says whether that succeeded. It does not if the job is cancelled, or if
+    /// the lease is lost, except for an ack of a message that no longer exists.
     pub fn settle(
         &mut self,
         ledger: &Ledger,
         seq: Seq,
         token: Token,
-        action: Action,
+        action: Action<B>,
         now: Now,
     ) -> bool {
         self.observe(now);
         let Some(hold) = self.delivered(seq, token) else {
             self.settle_lapsed(token, &action);
             return match action {
-                Action::Ack => self.is_deleted(ledger, seq),
+                _ if self.is_cancelled(ledger, seq) => false,
+                Action::Ack | Action::Complete { .. } => self.is_deleted(ledger, seq),
                 Action::Discard => self.is_deleted(ledger, seq) || self.discard(ledger, seq, token),
                 Action::Hide(span) => self.hide_late(ledger, seq, token, span),
                 _ => false,
             };
         };
         let (lease, stage, side, group) = (hold.lease, hold.stage, hold.side, hold.group);
+        if hold.is_cancelled && !matches!(action, Action::Abandon) {
+            if let Action::Complete { cost: Some(cost), .. } = action {
+                self.correct_cost(seq, cost);
+            }
+            if !action.renews() && !matches!(action, Action::Hide(1..)) {
+                self.free_slot(lease.holder, token, matches!(action, Action::Unsent));
+                self.end_cancelled(ledger, seq);
+            }
+            return false;
+        }
         match action {
-            Action::Ack | Action::Discard => {
+            Action::Ack | Action::Discard | Action::Complete { .. } => {
+                let mut kept = None;
+                if let Action::Complete { result, cost } = action {
+                    cost.into_iter().for_each(|cost| self.correct_cost(seq, cost));
+                    kept = result;
+                }
                 self.outputs.counters[side as usize].acked += 1;
                 self.end_hold(seq);
                 self.free_slot(lease.holder, token, false);
                 // Only its ordering group still refers to a leased message, so it is not looked up.
-                self.set_moving(seq, Command::Remove(seq));
+                let command = match self.waiting[Side::Main as usize].policy().keep_results {
+                    0 if kept.is_none() => Command::Remove(seq),
+                    keep => Command::End(seq, JobState::Succeeded, keep, kept),
+                };
+                self.set_moving(seq, command);
                 if let Some(next) = self.waiting[side as usize].leave_group(seq, group) {
                     self.add_waiting(ledger, next, None, Waiting::advance);
                 }
+            }
+            Action::Progress(length, done) => {
+                self.commands.push(Command::Note(seq, Note::Progress(done)));
+                self.settle(ledger, seq, token, Action::Extend(length), now);
+            }
+            Action::BackOff(span, throttle) => {
+                self.back_off(ledger, seq, span, throttle.as_deref())
+            }
+            // A dead letter has nowhere further to go.
+            Action::Reject(error) if side == Side::Dead => {
+                self.settle(ledger, seq, token, Action::Nack { delay: None, error }, now);
+            }
+            Action::Reject(error) => {
+                self.outputs.counters[side as usize].nacked += 1;
+                self.free_slot(lease.holder, token, false);
+                self.bury(ledger, seq, token, 1, error);
             }
             Action::Nack { delay, error } => {
                 self.free_slot(lease.holder, token, false);
@@ -111,10 +169,7 @@ impl<B: Fields> Leader<B> {
             }
             Action::Bury(error) => {
                 self.free_slot(lease.holder, token, true);
-                let attempts = ledger.message(seq).map_or(0, |message| message.attempts);
-                let (reason, error) = (Reason::Nack, Some(error));
-                let failure = FailedAttempt { seq, token, attempts, reason, error, delay: None };
-                self.judge(ledger, failure, Some(Verdict::Bury), now);
+                self.bury(ledger, seq, token, 0, Some(error));
             }
             Action::Release => self.give_back(ledger, [seq]),
             Action::Unsent => {
@@ -132,8 +187,8 @@ impl<B: Fields> Leader<B> {
 
     /// Frees the slot of a lost lease if `action` shows that its consumer is done with it. The lease
     /// may be from an earlier queue of the same name, and listed by a consumer that resumed.
-    pub fn settle_lapsed(&mut self, token: Token, action: &Action) {
-        if !matches!(action, Action::Extend(_))
+    pub fn settle_lapsed(&mut self, token: Token, action: &Action<B>) {
+        if !action.renews()
             && let Some(holder) = self.lapsed.remove(&token)
         {
             self.free_slot(holder, token, matches!(action, Action::Unsent));
@@ -182,6 +237,14 @@ impl<B: Fields> Leader<B> {
         }
     }
 
+    /// Makes a delivered message a dead letter, with `more` failed attempts than it has had.
+    fn bury(&mut self, ledger: &Ledger, seq: Seq, token: Token, more: u32, error: Option<String>) {
+        let attempts = ledger.message(seq).map_or(0, |one| one.attempts).saturating_add(more);
+        let failure =
+            FailedAttempt { seq, token, attempts, reason: Reason::Nack, error, delay: None };
+        self.judge(ledger, failure, Some(Verdict::Bury), self.now);
+    }
+
     /// Counts a delivered lease as a failed attempt.
     pub(super) fn fail(
         &mut self,
@@ -209,11 +272,11 @@ impl<B: Fields> Leader<B> {
 
     /// Ends the wait of a message whose TTL has run out.
     pub(super) fn expire(&mut self, ledger: &Ledger, seq: Seq) {
-        let (delete, at) = (self.waiting[Side::Main as usize].policy().delete_expired, self.time);
+        if self.waiting[Side::Main as usize].policy().delete_expired {
+            return self.end(ledger, seq, JobState::Expired);
+        }
+        let at = self.time;
         self.discharge(ledger, seq, |message| {
-            if delete {
-                return Command::Remove(seq);
-            }
             let (attempts, error) = (message.attempts, message.last_error().map(str::to_owned));
             Command::Bury(seq, Box::new(Cause { reason: Reason::TtlExpired, attempts, at, error }))
         });
@@ -221,6 +284,6 @@ impl<B: Fields> Leader<B> {
 
     pub(super) fn is_deleted(&self, ledger: &Ledger, seq: Seq) -> bool {
         let gone = seq <= self.pending.confirmed() && ledger.message(seq).is_none();
-        gone || self.moving.get(&seq) == Some(&Fate::Deleted)
+        gone || self.moving.get(&seq).is_some_and(|fate| *fate != Fate::Waiting)
     }
 }

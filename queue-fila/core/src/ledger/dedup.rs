@@ -115,6 +115,6 @@ impl Ledger {
     pub(crate) fn next_forgetting(&self) -> Option<Millis> {
         let producer = self.image.producers.first().map(|(_, one)| one.heard_at + PRODUCER_MEMORY);
         let seen = self.image.seen.first().map(|(_, seen)| seen.until);
-        producer.into_iter().chain(seen).min()
+        producer.into_iter().chain(seen).chain(self.outcomes.next_expiry()).min()
     }
 }

@@ -1,7 +1,7 @@
 //! About the most memory that a ledger and its leader take.
 
 use super::Ledger;
-use crate::{Key, Message, Receipt};
+use crate::{Key, Message, Receipt, Schedule};
 
 /// A message, once it has been retried or has died. A plain one that waits takes a third of this.
 const MESSAGE: u64 = 240;
@@ -17,6 +17,12 @@ const RECEIPT: u64 = 96;
 const EXCEPTION: u64 = 48;
 /// A key's weight, with a name of some length.
 const WEIGHT: u64 = 160;
+/// The same for a key that is held, in the ledger and in its leader.
+const HELD_KEY: u64 = 320;
+/// What a message takes more if it has fields as a job.
+const JOB: u64 = 128;
+/// A schedule with its name, besides its texts.
+const SCHEDULE: u64 = 640;
 
 impl Ledger {
     /// About the most bytes of memory that it and its leader can come to take without an enqueue,
@@ -29,6 +35,9 @@ impl Ledger {
             + image.seen.len() * IDEMPOTENCY_KEY
             + self.dedup.producer_bytes
             + image.weights.len() as u64 * WEIGHT
+            + image.held_keys.len() as u64 * HELD_KEY
+            + self.outcomes.footprint
+            + self.schedule_bytes
     }
 
     /// About the most that enqueuing a message adds to that, if its key may be a `new_key`.
@@ -42,8 +51,14 @@ pub(super) fn of_message(message: &Message) -> u64 {
         + message.extra.as_deref().map_or(0, |extra| {
             let cause = extra.cause.as_ref().and_then(|cause| cause.error.as_deref());
             let texts = cause.into_iter().chain(extra.last_error.as_deref());
-            extra.group.map_or(0, |_| GROUP) + texts.map(|text| text.len() as u64).sum::<u64>()
+            extra.group.map_or(0, |_| GROUP)
+                + extra.job.as_ref().map_or(0, |_| JOB)
+                + texts.map(|text| text.len() as u64).sum::<u64>()
         })
+}
+
+pub(super) fn of_schedule(schedule: &Schedule) -> u64 {
+    SCHEDULE + (schedule.terms.len() + schedule.ticks.error.as_deref().map_or(0, str::len)) as u64
 }
 
 pub(super) fn of_producer(receipts: &[Receipt]) -> u64 {

@@ -3,18 +3,19 @@
 mod dedup;
 mod footprint;
 mod key_counts;
+mod outcomes;
 mod rewind;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 
-use self::{dedup::Dedup, key_counts::KeyCounts};
+use self::{dedup::Dedup, key_counts::KeyCounts, outcomes::Outcomes};
 pub use dedup::Producer;
 
 use crate::{
-    Batch, Body, Cause, Command, Extra, Key, Lease, Message, Millis, Seen, Seq, Side, Submission,
-    Table, Token,
+    Batch, Body, Cause, Command, Extra, JobFields, JobState, Key, Lease, Message, Millis, Note,
+    Outcome, Schedule, Seen, Seq, Side, Submission, Table, Token,
 };
 
 /// Weights other than 1 outlive their key's messages, up to this many.
@@ -43,6 +44,12 @@ pub struct Image {
     pub producers: Table<Producer>,
     /// The idempotency keys, by the message that first had each.
     pub seen: Table<Seen>,
+    /// What is kept of messages that were deleted.
+    pub outcomes: Table<Outcome>,
+    /// Until when keys are held. Those whose time is over are dropped now and then.
+    pub held_keys: Arc<BTreeMap<(Side, Key), Millis>>,
+    /// The schedules, by name.
+    pub schedules: Arc<BTreeMap<Arc<str>, Arc<Schedule>>>,
 }
 
 /// An [`Image`] and the indexes derived from it.
@@ -51,9 +58,12 @@ pub struct Ledger {
     image: Image,
     key_counts: [KeyCounts; 2],
     dedup: Dedup,
+    outcomes: Outcomes,
     live_bytes: u64,
     /// The messages' part of the footprint.
     message_bytes: u64,
+    /// That of the schedules.
+    schedule_bytes: u64,
 }
 
 impl Ledger {
@@ -62,7 +72,12 @@ impl Ledger {
 
     /// The ledger that `image` was taken of.
     pub fn restore(image: Image) -> Self {
-        let mut ledger = Self { dedup: Dedup::of(&image), ..Self::default() };
+        let mut ledger = Self {
+            dedup: Dedup::of(&image),
+            outcomes: Outcomes::of(&image),
+            schedule_bytes: image.schedules.values().map(|one| footprint::of_schedule(one)).sum(),
+            ..Self::default()
+        };
         for (key_counts, messages) in ledger.key_counts.iter_mut().zip(&image.messages) {
             for (_, message) in messages.iter() {
                 key_counts.add(message.key.clone());
@@ -80,7 +95,7 @@ impl Ledger {
 
     /// The length of all bodies.
     pub fn live_bytes(&self) -> u64 {
-        self.live_bytes
+        self.live_bytes + self.outcomes.body_bytes
     }
 
     /// The messages of one side.
@@ -121,7 +136,25 @@ impl Ledger {
     pub fn relocate(&mut self, seq: Seq, from: Body, to: Body) {
         if let Some(message) = self.message_mut(seq).filter(|message| message.body == from) {
             message.body = to;
+        } else if let Some(outcome) = self.image.outcomes.get_mut(seq)
+            && outcome.message.body == from
+        {
+            outcome.message.body = to;
         }
+    }
+
+    /// The same for a result.
+    pub fn relocate_result(&mut self, seq: Seq, from: Body, to: Body) {
+        if let Some(outcome) = self.image.outcomes.get_mut(seq).filter(|it| it.result == Some(from))
+        {
+            outcome.result = Some(to);
+        }
+    }
+
+    /// Drops a message or its outcome without a trace, as a repair must if its contents are lost.
+    pub fn erase(&mut self, seq: Seq) {
+        self.take(seq);
+        self.outcomes.remove(&mut self.image, seq);
     }
 
     /// Applies a batch, unless it was planned on top of another that never came.
@@ -142,11 +175,15 @@ impl Ledger {
         // These two say how the batch's time is to be taken.
         match batch.commands.first() {
             Some(Command::Doubt(trusted)) => self.image.trusted_time = *trusted,
-            Some(Command::Rewind(window)) => rewind::rewind(&mut self.image, batch.time, *window),
+            Some(Command::Rewind(window)) => {
+                rewind::rewind(&mut self.image, batch.time, *window);
+                self.outcomes = Outcomes::of(&self.image);
+            }
             _ => {}
         }
         self.image.time = self.image.time.max(batch.time);
         self.dedup.forget_old(&mut self.image, batch.commands.len());
+        self.outcomes.forget_old(&mut self.image, batch.commands.len());
         let mut commands = batch.commands.into_iter();
         while commands.len() > 0 {
             self.warm(commands.as_slice().iter().take(Self::WARMED).filter_map(|command| {
@@ -171,30 +208,44 @@ impl Ledger {
                     self.image.leases.insert(seq, lease);
                 }
             }
-            Command::Remove(seq) => {
-                if let Some(message) = self.take(seq) {
-                    self.forget_weight(&message.key);
+            Command::Remove(seq) => self.end(seq, JobState::Succeeded, 0, None),
+            Command::End(seq, state, keep, result) => {
+                self.end(seq, state, keep, result.map(|it| *it))
+            }
+            Command::Note(seq, note) => {
+                let time = self.image.time;
+                self.edit(seq, |message| {
+                    message.edit_job(|job| match note {
+                        Note::Keep(span) => job.keep = job.keep.max(span),
+                        Note::Progress(done) => job.progress = Some(done),
+                        Note::Cancel => job.cancelled_at = Some(time),
+                    });
+                });
+            }
+            Command::HoldKey(side, key, until) => self.hold_key(side, key, until),
+            Command::Schedule(name, schedule) => self.put_schedule(name, schedule),
+            Command::Ticked(name, ticks) => {
+                if let Some(terms) = self.image.schedules.get(&name).map(|it| it.terms.clone()) {
+                    self.put_schedule(name, Some(Arc::new(Schedule { terms, ticks: *ticks })));
                 }
             }
             Command::Return(seq) => drop(self.image.leases.remove(&seq)),
             Command::Retry(seq, due, error) => {
                 let leased_at = self.image.leases.remove(&seq).map(|lease| lease.given_at());
-                if let Some(message) = self.message_mut(seq) {
-                    let before = footprint::of_message(message);
+                self.edit(seq, |message| {
                     message.attempts = message.attempts.saturating_add(1);
                     message.edit(|extra| {
                         extra.due = due;
                         extra.first_leased_at = extra.first_leased_at.or(leased_at);
                         extra.last_error = error.or(extra.last_error.take());
+                        extra.job = extra.job.take().and_then(|job| without_progress(*job));
                     });
-                    let after = footprint::of_message(message);
-                    self.message_bytes = self.message_bytes + after - before;
-                }
+                });
             }
             Command::Bury(seq, cause) => self.change_side(seq, Some(cause), None),
             Command::Redrive(seq, expires) => self.change_side(seq, None, expires),
             Command::Reschedule(seq, due) => {
-                self.message_mut(seq).into_iter().for_each(|one| one.edit(|it| it.due = due));
+                self.edit(seq, |message| message.edit(|extra| extra.due = due));
             }
             Command::Forget(last) => self.dedup.forget_up_to(&mut self.image, last),
             Command::Doubt(trusted) => self.image.trusted_time = trusted,
@@ -221,11 +272,57 @@ impl Ledger {
         self.put(seq, Message { key, enqueued_at: self.image.time, attempts: 0, body, extra });
     }
 
+    fn end(&mut self, seq: Seq, state: JobState, keep: Millis, result: Option<Body>) {
+        let Some((message, lease)) = self.take(seq) else { return };
+        self.forget_weight(&message.key);
+        let keep = message.job().map_or(keep, |job| job.keep.max(keep));
+        if keep > 0 {
+            // A job ends once, whatever then deletes its message.
+            let state = match (message.side(), message.cancelled_at()) {
+                (Side::Dead, _) => JobState::Dead,
+                (Side::Main, Some(_)) => JobState::Cancelled,
+                (Side::Main, None) => state,
+            };
+            let (leased_at, deleted_at) = (lease.map(|lease| lease.given_at()), self.image.time);
+            let until = deleted_at.saturating_add(keep);
+            let outcome = Outcome { state, message, leased_at, deleted_at, until, result };
+            self.outcomes.insert(&mut self.image, seq, outcome);
+        }
+    }
+
+    fn edit(&mut self, seq: Seq, change: impl FnOnce(&mut Message)) {
+        let Some(message) = self.message_mut(seq) else { return };
+        let before = footprint::of_message(message);
+        change(message);
+        let after = footprint::of_message(message);
+        self.message_bytes = self.message_bytes + after - before;
+    }
+
+    fn hold_key(&mut self, side: Side, key: Key, until: Millis) {
+        let (held, time) = (Arc::make_mut(&mut self.image.held_keys), self.image.time);
+        if held.insert((side, key), until).is_none() && held.len().is_power_of_two() {
+            held.retain(|_, until| time < *until);
+        }
+    }
+
+    fn put_schedule(&mut self, name: Arc<str>, schedule: Option<Arc<Schedule>>) {
+        let all = Arc::make_mut(&mut self.image.schedules);
+        self.schedule_bytes += schedule.as_deref().map_or(0, footprint::of_schedule);
+        let old = match schedule {
+            Some(schedule) => all.insert(name, schedule),
+            None => all.remove(&name),
+        };
+        self.schedule_bytes -= old.as_deref().map_or(0, footprint::of_schedule);
+    }
+
     fn change_side(&mut self, seq: Seq, cause: Option<Box<Cause>>, expires: Option<Millis>) {
-        let Some(mut message) = self.take(seq) else { return };
+        let Some((mut message, _)) = self.take(seq) else { return };
         message.attempts = 0;
         message.edit(|extra| {
-            *extra = Extra { group: extra.group, cause, expires, ..Extra::default() }
+            // A dead letter shows how far it came.
+            let job = extra.job.take();
+            let job = if cause.is_some() { job } else { job.and_then(|it| without_progress(*it)) };
+            *extra = Extra { group: extra.group, cause, expires, job, ..Extra::default() }
         });
         self.put(seq, message);
     }
@@ -238,13 +335,12 @@ impl Ledger {
         self.image.messages[side].insert(seq, message);
     }
 
-    fn take(&mut self, seq: Seq) -> Option<Message> {
+    fn take(&mut self, seq: Seq) -> Option<(Message, Option<Lease>)> {
         let message = self.image.messages.iter_mut().find_map(|messages| messages.remove(seq))?;
-        self.image.leases.remove(&seq);
         self.key_counts[message.side() as usize].remove(&message.key);
         self.live_bytes -= u64::from(message.body.len);
         self.message_bytes -= footprint::of_message(&message);
-        Some(message)
+        Some((message, self.image.leases.remove(&seq)))
     }
 
     fn forget_weight(&mut self, key: &Key) {
@@ -259,4 +355,8 @@ impl Ledger {
     fn message_mut(&mut self, seq: Seq) -> Option<&mut Message> {
         self.image.messages.iter_mut().find_map(|messages| messages.get_mut(seq))
     }
+}
+
+fn without_progress(job: JobFields) -> Option<Box<JobFields>> {
+    JobFields { progress: None, ..job }.boxed()
 }

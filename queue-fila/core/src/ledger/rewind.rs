@@ -1,5 +1,7 @@
 //! Taking back the time that a wrong clock gave a ledger.
 
+use std::sync::Arc;
+
 use super::Image;
 use crate::{Millis, Seq, Table};
 
@@ -22,6 +24,17 @@ pub(super) fn rewind(image: &mut Image, time: Millis, dedup_window: Millis) {
         });
     }
     edit(&mut image.producers, |one| one.heard_at > time, |one| one.heard_at = time);
+    edit(
+        &mut image.outcomes,
+        |outcome| outcome.deleted_at > time,
+        |outcome| {
+            (outcome.deleted_at, outcome.until) =
+                (earlier(outcome.deleted_at), earlier(outcome.until))
+        },
+    );
+    if !image.held_keys.is_empty() {
+        Arc::make_mut(&mut image.held_keys).values_mut().for_each(|until| *until = earlier(*until));
+    }
     let latest = time + dedup_window;
     edit(&mut image.seen, |seen| seen.until > latest, |seen| seen.until = latest);
 }

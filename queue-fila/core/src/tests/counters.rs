@@ -18,8 +18,15 @@ fn each_fate_is_counted_once_and_a_stale_token_never() {
     world.settle(&late, nack());
     world.leader.start(1, Bulk::Redrive(None, Some(1)));
     world.settle_down();
-    let main =
-        Counters { enqueued: 4, acked: 1, nacked: 1, expired: 1, dead_lettered: 2, redriven: 1 };
+    let main = Counters {
+        enqueued: 4,
+        acked: 1,
+        nacked: 1,
+        expired: 1,
+        dead_lettered: 2,
+        redriven: 1,
+        ..Counters::default()
+    };
     assert_eq!(world.leader.outputs().counters, [main, Counters::default()]);
 }
 

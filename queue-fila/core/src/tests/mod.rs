@@ -1,9 +1,11 @@
 //! The core under a driver that has no I/O: scenarios, and a seeded simulation.
 
 mod clocks;
+mod costs;
 mod counters;
 mod evictions;
 mod fairness;
+mod jobs;
 mod latency;
 mod leases;
 mod life;

@@ -12,6 +12,7 @@ use crate::*;
 const CLIENTS: ConsumerId = 4;
 const PREFETCH: u32 = 4;
 const KEYS: [&str; 4] = ["a", "b", "c", "d"];
+const SHARES: [ShareBy; 3] = [ShareBy::Messages, ShareBy::Time, ShareBy::Cost];
 const REGIONS: [&str; 2] = ["eu", "us"];
 
 #[test]
@@ -49,10 +50,12 @@ struct Simulation {
     deleted: BTreeSet<Seq>,
     purging: bool,
     latest_token: HashMap<Seq, Token>,
-    /// The times of each bucket's deliveries.
-    drawn: HashMap<Bucket, Vec<Micros>>,
+    /// The times and tokens of each bucket's deliveries.
+    drawn: HashMap<Bucket, Vec<(Micros, u32)>>,
     committed_grants: Vec<(Bucket, u32, Micros)>,
     ever_dead: BTreeSet<Seq>,
+    /// How each job has ended, as far as the ledger has shown.
+    ended: HashMap<Seq, JobState>,
     delivered: u64,
 }
 
@@ -63,14 +66,17 @@ impl Simulation {
         let throttles = [
             Rule {
                 limits: vec![Limit { count: 12, window: 100 }, long],
+                by_cost: rng.bool(),
                 ..rule("all", 0, 0, None)
             },
             Rule { skip_missing: rng.bool(), ..rule("region", 3, 50, by_region()) },
-            rule("tenant", 4, 200, Some(Selector::Key)),
+            Rule { by_cost: rng.bool(), ..rule("tenant", 4, 200, Some(Selector::Key)) },
         ];
         let policy = Policy {
             visibility_timeout: rng.u64(50..2000),
             quantum: rng.u32(1..20),
+            share_by: rng.choice(SHARES).unwrap(),
+            keep_results: rng.u64(..2) * 3000,
             retry: Retry {
                 max_attempts: Some(rng.u32(1..5)),
                 backoff: rng.u64(..30),
@@ -112,6 +118,7 @@ impl Simulation {
             drawn: HashMap::new(),
             committed_grants: Vec::new(),
             ever_dead: BTreeSet::new(),
+            ended: HashMap::new(),
             delivered: 0,
         }
     }
@@ -156,6 +163,11 @@ impl Simulation {
                 world.leader.start(0, Bulk::PurgeAll(Side::Main));
                 self.deletable.extend(&self.known);
             }
+            913..940 => self.steer(),
+            940 => {
+                let share_by = self.rng.choice(SHARES).unwrap();
+                world.set_policy(Policy { share_by, ..world.policy.clone() });
+            }
             894..897 => self.restart(),
             897..900 => world.now.wall = world.now.wall + self.rng.u64(..20_000) - 10_000,
             900..902 => world.pass(self.rng.u64(..7_000_000)),
@@ -178,6 +190,15 @@ impl Simulation {
                 ttl: (rng.u8(..6) == 0).then(|| rng.u64(1..900)),
                 group: (rng.u8(..4) == 0).then(|| rng.u64(..3)),
                 fingerprint: (rng.u8(..9) == 0).then(|| [rng.u8(..20); 16]),
+                at: None,
+                job: (rng.u8(..3) == 0).then(|| {
+                    Box::new(JobFields {
+                        cost: rng.u32(1..=4),
+                        priority: rng.i16(-1..=1),
+                        replace_key: rng.bool().then(|| [rng.u8(..3); 16]),
+                        ..JobFields::default()
+                    })
+                }),
                 redriven: false,
                 body: Region(rng.choice(REGIONS).filter(|_| rng.u8(..4) > 0).map(str::to_owned)),
             };
@@ -196,6 +217,34 @@ impl Simulation {
         }
     }
 
+    fn steer(&mut self) {
+        let (world, rng) = (&mut self.world, &mut self.rng);
+        let Some(&seq) = rng.choice(&self.known) else { return };
+        let later = Steer::Reschedule(world.now.wall + rng.u64(..300));
+        let steer = rng.choice([Steer::Cancel(1000), Steer::Keep(1000), Steer::Redrive, later]);
+        let is_done = world.leader.steer(&world.ledger, seq, steer.unwrap(), world.now).is_ok();
+        self.deletable.extend((is_done && steer == Some(Steer::Cancel(1000))).then_some(seq));
+    }
+
+    /// A job ends once, unless it is redriven.
+    fn check_endings(&mut self, batch: &Batch<Body>) {
+        for command in &batch.commands {
+            if let Command::Redrive(seq, _) = command {
+                self.ended.remove(seq);
+            }
+        }
+        let ledger = &self.world.ledger;
+        for seq in ledger.job_numbers(None, 0, usize::MAX) {
+            let Some(JobStatus { state, .. }) = ledger.job(seq, batch.time) else { continue };
+            let before = self.ended.get(&seq).copied();
+            assert!(
+                before.is_none_or(|before| before == state),
+                "{seq} was {before:?}, and is {state:?}"
+            );
+            self.ended.extend(state.has_ended().then_some((seq, state)));
+        }
+    }
+
     fn apply(&mut self) -> bool {
         let Some(batch) = self.world.log.front().cloned() else { return false };
         for command in &batch.commands {
@@ -209,7 +258,10 @@ impl Simulation {
                     );
                 }
                 Command::Bury(seq, _) => _ = self.ever_dead.insert(*seq),
-                Command::Remove(seq) => {
+                Command::End(seq, JobState::Replaced, ..) => {
+                    assert!(self.world.ledger.message(*seq).is_none_or(|one| one.job().is_some()));
+                }
+                Command::Remove(seq) | Command::End(seq, ..) => {
                     let may_go = |one: &Message| {
                         let retired =
                             self.world.policy.retention.map(|span| one.enqueued_at + span);
@@ -225,7 +277,8 @@ impl Simulation {
                 _ => {}
             }
         }
-        assert!(self.replica.apply(batch) && self.world.apply());
+        assert!(self.replica.apply(batch.clone()) && self.world.apply());
+        self.check_endings(&batch);
         let image = self.world.ledger.image();
         assert_eq!(self.replica.image(), image, "replicas differ");
         assert_eq!(
@@ -242,7 +295,7 @@ impl Simulation {
 
     fn note_deletions(&mut self, batch: &Batch<Body>) {
         for command in &batch.commands {
-            if let Command::Remove(seq) = command {
+            if let Command::Remove(seq) | Command::End(seq, ..) = command {
                 self.known.remove(seq);
                 self.deleted.insert(*seq);
             }
@@ -288,19 +341,23 @@ impl Simulation {
     }
 
     fn settle(&mut self, id: ConsumerId) {
-        let action = match self.rng.u8(..12) {
+        let action = match self.rng.u8(..16) {
             0..2 => nack(),
             2 => Action::Release,
             3 => Action::Extend(self.rng.u64(1..500)),
             4 => Action::Abandon,
             5 => Action::Discard,
             6..9 if self.clients[&id].kind.is_receive() => Action::Hide(self.rng.u64(..2) * 300),
+            9 => Action::Progress(self.rng.u64(1..500), 5),
+            10 => Action::BackOff(self.rng.u64(1..200), self.rng.bool().then(|| "region".into())),
+            11 => Action::Reject(None),
+            12 => Action::Complete { result: Some(Box::default()), cost: None },
             _ => Action::Ack,
         };
         self.settle_one(id, action);
     }
 
-    fn settle_one(&mut self, id: ConsumerId, action: Action) {
+    fn settle_one(&mut self, id: ConsumerId, action: Action<Region>) {
         let (world, client) = (&mut self.world, self.clients.get_mut(&id).unwrap());
         let Some(place) = self.rng.choice(0..client.held.len()).filter(|_| client.connected) else {
             return;
@@ -308,13 +365,13 @@ impl Simulation {
         let Delivery { seq, lease, .. } = client.held[place];
         let done = world.leader.settle(&world.ledger, seq, lease.token, action.clone(), world.now);
         let is_latest = self.latest_token[&seq] == lease.token;
-        let deletes = matches!(action, Action::Ack | Action::Discard);
+        let deletes = matches!(action, Action::Ack | Action::Discard | Action::Complete { .. });
         let hides = matches!(action, Action::Hide(_));
         assert!(!done || is_latest || deletes || hides, "an old token was taken");
         if done && (is_latest && deletes || action == Action::Discard) {
             self.deletable.insert(seq);
         }
-        if !matches!(action, Action::Extend(_)) {
+        if !matches!(action, Action::Extend(_) | Action::Progress(..)) {
             client.held.swap_remove(place);
         }
     }
@@ -346,21 +403,16 @@ impl Simulation {
             .collect()
     }
 
-    fn limits(&self, bucket: &Bucket) -> Vec<Limit> {
-        self.world
-            .policy
-            .throttles
-            .iter()
-            .find(|rule| rule.name == bucket.throttle)
-            .unwrap()
-            .limits
-            .clone()
+    fn rule(&self, bucket: &Bucket) -> Rule {
+        let mut rules = self.world.policy.throttles.iter();
+        rules.find(|rule| rule.name == bucket.throttle).unwrap().clone()
     }
 
     fn receive(&mut self) {
         while let Some(delivery) = self.world.inbox.pop_front() {
             let (seq, message) = (delivery.seq, &delivery.message);
             assert!(!self.deleted.contains(&seq), "{seq} came back after its deletion");
+            assert_ne!(self.ended.get(&seq), Some(&JobState::Cancelled), "{seq} was leased again");
             assert!(
                 self.latest_token.insert(seq, delivery.lease.token) < Some(delivery.lease.token)
             );
@@ -381,13 +433,13 @@ impl Simulation {
     fn check_limits(&mut self, seq: Seq, message: &Message) {
         let now = self.world.now.mono;
         for bucket in self.buckets(seq, message) {
-            let limits = self.limits(&bucket);
-            let times = self.drawn.entry(bucket).or_default();
-            times.push(now);
+            let Rule { limits, by_cost, .. } = self.rule(&bucket);
+            let drawn = self.drawn.entry(bucket).or_default();
+            drawn.push((now, if by_cost { message.cost() } else { 1 }));
             for Limit { count, window } in limits {
-                let inside =
-                    times.iter().rev().take_while(|at| now - **at <= window * 1000).count();
-                assert!(inside <= count as usize, "{inside} deliveries in a window of {window} ms");
+                let inside = drawn.iter().rev().take_while(|(at, _)| now - at <= window * 1000);
+                let inside: u32 = inside.map(|(_, tokens)| tokens).sum();
+                assert!(inside <= count, "{inside} tokens in a window of {window} ms");
             }
         }
         let leases = self.world.ledger.image().leases.keys();
@@ -461,6 +513,8 @@ impl Simulation {
                 main().filter(|(seq, one)| one.key == message.key && is_leased(seq)).count();
             let held = message.due().is_some_and(|due| due > ledger.image().time)
                 || policy.paused_keys.contains(&message.key)
+                || (ledger.image().held_keys.get(&(Side::Main, message.key.clone())))
+                    .is_some_and(|until| *until > ledger.image().time)
                 || policy.max_in_flight_per_key.is_some_and(|cap| of_key >= cap as usize)
                 || message.group().is_some()
                     && main().any(|(other, one)| other != seq && one.group() == message.group())
@@ -476,6 +530,7 @@ impl Simulation {
         for _ in 0..20_000 {
             self.settle_down();
             if self.known.is_empty() {
+                self.world.wait(20_000);
                 return assert_eq!(self.world.ledger.live_bytes(), 0);
             }
             if self.clients.values().all(|client| client.held.is_empty()) {

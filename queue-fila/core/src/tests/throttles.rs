@@ -14,7 +14,7 @@ fn assert_within(deliveries: &[Delivery], count: usize, window: Millis) {
 
 fn draw(name: &str, count: u32) -> Draw {
     let shared = [Bucket { throttle: name.into(), key: "".into() }].into_iter().collect();
-    let wants = vec![Want { class: Class::default(), count, unused: None }];
+    let wants = vec![Want { class: Class::default(), cost: 1, count, unused: None }];
     Draw { shared, wants, lease: LEASE * 1000, ..Draw::default() }
 }
 
@@ -116,7 +116,7 @@ fn a_queue_that_was_denied_asks_again_once_the_tokens_that_are_out_have_been_set
     assert!(wait < 4_000_000, "{wait}");
     assert!(grantor.draw(2, &first, 1000 + wait).rooms[0].wait > 3_000_000_000);
 
-    let refunds = vec![Refund { buckets: first.shared.clone(), count: 3, stamp }];
+    let refunds = vec![Refund { buckets: first.shared.clone(), cost: 1, count: 3, stamp }];
     assert_eq!(grantor.draw(1, &Draw { refunds, ..first }, 5_000_000).granted, [3]);
 }
 

@@ -8,7 +8,7 @@ pub(super) const START: Millis = 1_700_000_000_000;
 pub(super) const LEASE: Millis = 20;
 
 /// A message whose only header is `region`.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Region(pub(super) Option<String>);
 
 impl Fields for Region {
@@ -29,13 +29,28 @@ pub(super) fn message(name: &str) -> Candidate<Region> {
     Candidate { key: key(name), ..Candidate::default() }
 }
 
+pub(super) fn job(name: &str, fields: JobFields) -> Candidate<Region> {
+    Candidate { job: fields.boxed(), ..message(name) }
+}
+
+pub(super) fn costing(name: &str, cost: u32) -> Candidate<Region> {
+    job(name, JobFields { cost, ..JobFields::default() })
+}
+
 pub(super) fn regional(name: &str, region: &str) -> Candidate<Region> {
     Candidate { body: Region(Some(region.into())), ..message(name) }
 }
 
 pub(super) fn rule(name: &str, count: u32, window: Millis, by: Option<Selector>) -> Rule {
     let limits = vec![Limit { count, window }];
-    Rule { name: name.into(), by: by.into_iter().collect(), skip_missing: false, limits }
+    Rule {
+        name: name.into(),
+        by: by.into_iter().collect(),
+        skip_missing: false,
+        limits,
+        by_cost: false,
+        operator_count: None,
+    }
 }
 
 pub(super) fn by_region() -> Option<Selector> {
@@ -43,7 +58,7 @@ pub(super) fn by_region() -> Option<Selector> {
 }
 
 pub(super) fn terms(rule: &Rule) -> Terms {
-    Terms { limits: rule.limits.clone(), lease: LEASE }
+    Terms { limits: rule.limits.clone(), lease: LEASE, by_cost: rule.by_cost }
 }
 
 pub(super) fn wants(prefetch: u32) -> Consumer {
@@ -202,7 +217,7 @@ impl World {
         lost
     }
 
-    pub(super) fn settle(&mut self, delivery: &Delivery, action: Action) -> bool {
+    pub(super) fn settle(&mut self, delivery: &Delivery, action: Action<Region>) -> bool {
         let done =
             self.leader.settle(&self.ledger, delivery.seq, delivery.lease.token, action, self.now);
         self.settle_down();
@@ -261,6 +276,13 @@ impl World {
             }
             Command::Lease(seq, lease) => Command::Lease(seq, lease),
             Command::Remove(seq) => Command::Remove(seq),
+            Command::End(seq, state, keep, result) => {
+                Command::End(seq, state, keep, result.map(|_| Box::new(Body { at: 0, len: 5 })))
+            }
+            Command::Note(seq, note) => Command::Note(seq, note),
+            Command::HoldKey(side, key, until) => Command::HoldKey(side, key, until),
+            Command::Schedule(name, schedule) => Command::Schedule(name, schedule),
+            Command::Ticked(name, ticks) => Command::Ticked(name, ticks),
             Command::Return(seq) => Command::Return(seq),
             Command::Retry(seq, due, error) => Command::Retry(seq, due, error),
             Command::Bury(seq, cause) => Command::Bury(seq, cause),
@@ -288,6 +310,6 @@ pub(super) fn seqs(deliveries: &[Delivery]) -> Vec<Seq> {
     deliveries.iter().map(|one| one.seq).collect()
 }
 
-pub(super) fn nack() -> Action {
+pub(super) fn nack() -> Action<Region> {
     Action::Nack { delay: None, error: Some("boom".into()) }
 }

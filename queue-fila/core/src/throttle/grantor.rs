@@ -3,13 +3,16 @@
 //! A token may be spent from when it comes free until it runs out, and counts until a window W after
 //! that. It comes free only when fewer than N earlier ones count, so no W holds more than N
 //! deliveries.
+//!
+//! Under a throttle that counts costs, a message takes that many tokens. One that does not fit keeps
+//! its queue first in line, and the rest of its draw gets nothing, so cheaper ones cannot starve it.
 
 use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
 
 use foldhash::HashMap;
 
 use super::{
-    Bucket, Draw, Grant, Limit, Room, Stamp,
+    Bucket, Correction, Draw, Grant, Limit, Room, Stamp,
     window::{Quota, Window},
 };
 use crate::{Micros, Millis, table::trim};
@@ -20,6 +23,10 @@ const LONGEST_PAUSE: Millis = 10_000;
 const BUCKETS: usize = 1_000_000;
 /// How soon a queue asks again when it is behind another in line.
 const IN_LINE: Micros = 1000;
+/// The longest that a queue waits to ask again for a cost, since a refund can come at any time.
+const RECHECK: Micros = 1_000_000;
+/// How late it may then be, beyond a lease, and keep its place in line.
+const LATENESS: Micros = 100_000;
 /// The most buckets freed by one call.
 const SLICE: usize = 4096;
 
@@ -30,6 +37,8 @@ pub struct Terms {
     pub limits: Vec<Limit>,
     /// The longest that a token lasts.
     pub lease: Millis,
+    /// The limits count costs, not deliveries.
+    pub by_cost: bool,
 }
 
 impl Terms {
@@ -41,6 +50,11 @@ impl Terms {
     pub fn commit_span(&self) -> Option<Millis> {
         let longest = self.limits.iter().map(|limit| limit.window).max();
         longest.filter(|window| *window > LONGEST_PAUSE).map(|window| window + self.lease)
+    }
+
+    /// The tokens that a message of `cost` takes.
+    fn tokens(&self, cost: u32) -> u64 {
+        if self.by_cost { cost.max(1).into() } else { 1 }
     }
 
     /// Grants this close together are counted as one, from the later time.
@@ -123,6 +137,13 @@ impl Grantor {
         account.window(&bucket.key, EPOCH + now).record(expiry, count);
     }
 
+    /// Grants nothing of a bucket for `span`, or for as long as it is held already.
+    pub fn hold(&mut self, bucket: &Bucket, span: Millis, now: Micros) {
+        let Some(account) = self.throttles.get_mut(&bucket.throttle) else { return };
+        let window = account.window(&bucket.key, EPOCH + now);
+        window.held_until = window.held_until.max(EPOCH + now + span * 1000);
+    }
+
     /// Forgets a throttle.
     pub fn withdraw(&mut self, name: &str) {
         self.throttles.remove(name);
@@ -131,42 +152,73 @@ impl Grantor {
     /// Answers the leader of `queue`. A throttle that it does not know has no room.
     pub fn draw(&mut self, queue: u64, draw: &Draw, now: Micros) -> Grant {
         let times = self.times(draw, EPOCH + now);
-        let Times { now, lease, .. } = times;
-        for refund in &draw.refunds {
-            self.refund(refund.buckets.buckets().iter(), refund.count, refund.stamp);
+        let stamp = Stamp { term: self.term, at: times.now + times.lease, renewed: false };
+        let mut grant = Grant { lease: times.lease, stamp, ..Grant::default() };
+        for (bucket, correction) in &draw.corrections {
+            let excess = self.correct(bucket, *correction, now);
+            grant.to_commit.extend(excess.map(|excess| (bucket.clone(), excess)));
         }
-        let stamp = Stamp { term: self.term, at: now + lease, renewed: false };
-        let mut grant = Grant { lease, stamp, ..Grant::default() };
+        for refund in &draw.refunds {
+            self.refund(refund.buckets.buckets().iter(), refund.count, refund.cost, refund.stamp);
+        }
+        // The cost that each bucket has had no room for.
+        let mut unmet: HashMap<&Bucket, u32> = HashMap::default();
         for want in &draw.wants {
-            let refunded =
-                want.unused.filter(|old| self.refund(draw.buckets(want), want.count, *old));
-            let room = |bucket: &Bucket| match self.throttles.get_mut(&bucket.throttle) {
-                Some(account) => {
-                    account.room(&bucket.key, refunded.is_none().then_some(queue), times)
+            let refund = |old: &Stamp| self.refund(draw.buckets(want), want.count, want.cost, *old);
+            let refunded = want.unused.filter(refund);
+            let mut count = u64::from(want.count);
+            for bucket in draw.buckets(want) {
+                let account = self.throttles.get_mut(&bucket.throttle);
+                let Some(account) = account.filter(|_| !unmet.contains_key(bucket)) else {
+                    count = 0;
+                    continue;
+                };
+                let tokens = account.room(&bucket.key, refunded.is_none().then_some(queue), times);
+                let room = tokens / account.terms.tokens(want.cost);
+                if account.terms.by_cost && room < want.count.into() {
+                    unmet.insert(bucket, want.cost);
                 }
-                None => 0,
-            };
-            let count = draw.buckets(want).map(room).fold(want.count.into(), u64::min);
+                count = count.min(room);
+            }
             let slack = Terms::COMMIT_SLACK * 1000;
             let covered = refunded.is_some_and(|old| !old.renewed && stamp.at < old.at + slack);
             grant.stamp.renewed |= covered;
-            let mut free_at = now;
+            let mut free_at = times.now;
             for bucket in draw.buckets(want) {
                 let Some(account) = self.throttles.get_mut(&bucket.throttle) else {
                     grant.rooms.push(Room { count: 1, wait: 10 * IN_LINE });
                     continue;
                 };
-                let (opens, room) = account.take(&bucket.key, queue, count, times);
+                let tokens = count * account.terms.tokens(want.cost);
+                let next = account.terms.tokens(unmet.get(bucket).copied().unwrap_or(want.cost));
+                let (opens, room) = account.take(&bucket.key, queue, tokens, next, times);
                 free_at = free_at.max(opens);
                 grant.rooms.push(room);
                 if count > 0 && !covered && account.terms.commit_span().is_some() {
-                    grant.to_commit.push((bucket.clone(), count as u32));
+                    grant.to_commit.push((bucket.clone(), tokens as u32));
                 }
             }
             grant.granted.push(count as u32);
-            grant.waits.push(free_at - now);
+            grant.waits.push(free_at - times.now);
         }
         grant
+    }
+
+    /// Takes in a correction, and gives the tokens of it that must be committed.
+    fn correct(&mut self, bucket: &Bucket, correction: Correction, now: Micros) -> Option<u32> {
+        match correction {
+            Correction::Hold(span) => self.hold(bucket, span, now),
+            Correction::Unused(cost, stamp) => {
+                _ = self.refund([bucket].into_iter(), 1, cost, stamp)
+            }
+            Correction::Excess(cost) => {
+                let (account, now) = (self.throttles.get_mut(&bucket.throttle)?, EPOCH + now);
+                let at = now.next_multiple_of(account.terms.grain());
+                account.window(&bucket.key, now).record(at, cost.into());
+                return account.terms.commit_span().map(|_| cost);
+            }
+        }
+        None
     }
 
     /// Holds a draw's lease to its throttles' terms, which is all that a later grantor waits out.
@@ -183,12 +235,14 @@ impl Grantor {
         &mut self,
         buckets: impl Iterator<Item = &'a Bucket>,
         count: u32,
+        cost: u32,
         stamp: Stamp,
     ) -> bool {
         let refund = |bucket: &Bucket| {
             let account = self.throttles.get_mut(&bucket.throttle)?;
             let at = stamp.at.next_multiple_of(account.terms.grain());
-            account.windows.get_mut(&bucket.key)?.refund(at, count.into()).then_some(())
+            let tokens = u64::from(count) * account.terms.tokens(cost);
+            account.windows.get_mut(&bucket.key)?.refund(at, tokens).then_some(())
         };
         stamp.term == self.term && buckets.map(refund).filter(Option::is_none).count() == 0
     }
@@ -206,7 +260,10 @@ impl Grantor {
         let longest = account.longest();
         for window in account.windows.values_mut() {
             usage.active += u64::from(window.forget(longest, now).is_some());
-            usage.at_limit += u64::from(window.room(&account.quotas, now) == 0);
+            // A cost may not fit although there is room.
+            let is_awaited = account.terms.by_cost && window.first_claim().is_some();
+            let is_full = window.room(&account.quotas, now) == 0;
+            usage.at_limit += u64::from(is_full || is_awaited || now < window.held_until);
         }
         usage
     }
@@ -227,8 +284,10 @@ impl Account {
 
     /// For how long nothing can be granted from a bucket, whatever its window holds.
     fn barred(&self, key: &str, now: Micros) -> Option<Micros> {
-        let crowded = self.windows.len() >= BUCKETS && !self.windows.contains_key(key);
-        self.paused_until.checked_sub(now).filter(|wait| *wait > 0).or(crowded.then_some(1_000_000))
+        let window = self.windows.get(key);
+        let crowded = self.windows.len() >= BUCKETS && window.is_none();
+        let until = window.map_or(0, |window| window.held_until).max(self.paused_until);
+        until.checked_sub(now).filter(|wait| *wait > 0).or(crowded.then_some(1_000_000))
     }
 
     /// How many tokens a draw can have. A `queue` must also be next in line.
@@ -249,8 +308,16 @@ impl Account {
         }
     }
 
-    /// Counts `count` tokens for `queue`. Gives when they come free, and what it can hope for next.
-    fn take(&mut self, key: &Arc<str>, queue: u64, count: u64, times: Times) -> (Micros, Room) {
+    /// Counts `count` tokens for `queue`. Gives when they come free, and what it can hope for next,
+    /// in messages of `each` tokens.
+    fn take(
+        &mut self,
+        key: &Arc<str>,
+        queue: u64,
+        count: u64,
+        each: u64,
+        times: Times,
+    ) -> (Micros, Room) {
         let Times { now, ahead, lease } = times;
         let room =
             |count: u64, wait: Micros| Room { count: count.clamp(1, u32::MAX.into()) as u32, wait };
@@ -258,7 +325,7 @@ impl Account {
             return (now, room(1, wait));
         }
         let expiry = (now + lease).next_multiple_of(self.terms.grain());
-        let quotas = std::mem::take(&mut self.quotas);
+        let (quotas, by_cost) = (std::mem::take(&mut self.quotas), self.terms.by_cost);
         let window = self.window(key, now);
         // Earlier tokens that are still out may be given back, so it is worth asking again after.
         let settled = window.last_expiry().map(|at| at + lease).filter(|at| *at > now);
@@ -268,15 +335,24 @@ impl Account {
             window.record(expiry, count);
             window.leave_line(queue);
         }
-        let next = match window.room(&quotas, now + ahead) {
+        let next = match window.room(&quotas, now + ahead) / each {
             0 => {
-                let opens = window.opens_at(&quotas, 1);
+                let opens = window.opens_at(&quotas, each).max(now + ahead + 1);
                 window.join_line(queue, opens + lease);
                 let ask_at = settled.unwrap_or(Micros::MAX).min(opens - ahead);
-                room(window.room(&quotas, opens + ahead), ask_at - now)
+                room(window.room(&quotas, opens + ahead) / each, ask_at - now)
             }
-            left => room(left, if window.is_turn_of(queue) { 0 } else { IN_LINE }),
+            left if window.is_turn_of(queue) => room(left, 0),
+            left if by_cost => {
+                let first_asks = window.first_claim().unwrap_or(0).saturating_sub(lease + LATENESS);
+                room(left, first_asks.saturating_sub(now) + IN_LINE)
+            }
+            left => room(left, IN_LINE),
         };
+        let next = Room { wait: if by_cost { next.wait.min(RECHECK) } else { next.wait }, ..next };
+        if by_cost && next.wait > 0 {
+            window.join_line(queue, now + next.wait + lease + LATENESS);
+        }
         self.quotas = quotas;
         (free_at, next)
     }

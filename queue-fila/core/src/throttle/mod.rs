@@ -32,6 +32,10 @@ pub struct Rule {
     pub skip_missing: bool,
     /// Its limits. The grantor enforces them; a leader only notices that they changed.
     pub limits: Vec<Limit>,
+    /// They count costs, not deliveries.
+    pub by_cost: bool,
+    /// The lowest count among those that an operator has set.
+    pub operator_count: Option<u32>,
 }
 
 /// One count of deliveries.
@@ -72,6 +76,20 @@ impl Rule {
         Bucket { throttle: self.name.clone(), key: Arc::default() }
     }
 
+    /// The bucket that a message of `class` draws from, if it does.
+    pub(crate) fn bucket_among(&self, class: &Class) -> Option<Bucket> {
+        match self.by.is_empty() {
+            true => Some(self.shared_bucket()),
+            false => class.buckets().iter().find(|bucket| bucket.throttle == self.name).cloned(),
+        }
+    }
+
+    /// Why a message can never be delivered at `cost`, if an operator's limit is the reason.
+    pub(crate) fn refusal(&self, cost: u32) -> Option<String> {
+        let (most, name) = (self.operator_count.filter(|most| *most < cost)?, &self.name);
+        Some(format!("its cost of {cost} can never fit the {most} of throttle \"{name}\""))
+    }
+
     /// Whether a message's bucket depends on what is kept on disk.
     pub(crate) fn reads_body(&self) -> bool {
         self.by.iter().any(|selector| *selector != Selector::Key)
@@ -109,10 +127,23 @@ pub struct Draw {
     pub wants: Vec<Want>,
     /// The tokens that it will not spend, and wants no others for.
     pub refunds: Vec<Refund>,
+    /// What workers have said of buckets.
+    pub corrections: Vec<(Bucket, Correction)>,
     /// How long the tokens are to last, if the throttles' terms allow it.
     pub lease: Micros,
     /// They may be tokens that come free this much later, while their leases are being committed.
     pub ahead: Micros,
+}
+
+/// What a worker has said of one bucket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Correction {
+    /// A delivery cost this much more than it declared.
+    Excess(u32),
+    /// One under this grant cost this much less.
+    Unused(u32, Stamp),
+    /// Grant nothing for this long.
+    Hold(Millis),
 }
 
 /// Tokens that were granted together, and are given back.
@@ -120,8 +151,10 @@ pub struct Draw {
 pub struct Refund {
     /// All their buckets, shared ones too.
     pub buckets: Class,
-    /// How many of each.
+    /// For how many messages.
     pub count: u32,
+    /// What each of those costs.
+    pub cost: u32,
     /// Their grant.
     pub stamp: Stamp,
 }
@@ -133,6 +166,8 @@ pub struct Want {
     pub class: Class,
     /// How many they are.
     pub count: u32,
+    /// The tokens that each takes of a throttle that counts costs.
+    pub cost: u32,
     /// The grant whose tokens for them ran out unused, and are given back.
     pub unused: Option<Stamp>,
 }
@@ -149,6 +184,7 @@ impl Draw {
         Grant {
             granted: vec![0; self.wants.len()],
             rooms: buckets.map(|_| Room { count: 1, wait }).collect(),
+            retry_after: Some(wait),
             ..Grant::default()
         }
     }
@@ -171,9 +207,11 @@ pub struct Grant {
     pub stamp: Stamp,
     /// The tokens of long windows, which must be committed before the leader hears of them.
     pub to_commit: Vec<(Bucket, u32)>,
+    /// The grantor may not have had the draw, so its corrections are sent again after this long.
+    pub retry_after: Option<Micros>,
 }
 
-/// A bucket will have `count` tokens after `wait`. This is advice, not a promise.
+/// A bucket will have tokens for `count` messages after `wait`. This is advice, not a promise.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Room {
     /// How many, at least 1.

@@ -18,6 +18,8 @@ pub(super) struct Window {
     total: u64,
     /// The queues that found it full, in that order, each with the time its claim lapses.
     waiters: Vec<(u64, Micros)>,
+    /// Nothing is granted before then.
+    pub(super) held_until: Micros,
 }
 
 impl Window {
@@ -76,6 +78,7 @@ impl Window {
         while self.grants.pop_front_if(|(at, _)| *at + longest <= now).is_some() {}
         self.waiters.retain(|(_, lapses)| now < *lapses);
         let claims = self.waiters.iter().map(|(_, lapses)| *lapses);
+        let claims = claims.chain(Some(self.held_until).filter(|until| now < *until));
         self.grants.back().map(|(at, _)| at + longest).into_iter().chain(claims).max()
     }
 
@@ -83,6 +86,11 @@ impl Window {
     /// would take every token.
     pub(super) fn is_turn_of(&self, queue: u64) -> bool {
         self.waiters.first().is_none_or(|(first, _)| *first == queue)
+    }
+
+    /// When the claim of the first in line lapses.
+    pub(super) fn first_claim(&self) -> Option<Micros> {
+        self.waiters.first().map(|(_, lapses)| *lapses)
     }
 
     pub(super) fn join_line(&mut self, queue: u64, lapses: Micros) {

@@ -60,7 +60,8 @@ impl Gates {
         }
     }
 
-    /// Parks a run that was `behind` the first waiter, and has since `drawn` tokens. What it drew
+    /// Parks a run that was `behind` the first waiter, and has since `drawn` tokens for which its key was
+    /// charged `units`. What it drew
     /// while the gate was not rationing them is not held against it.
     pub(super) fn park(
         &mut self,
@@ -68,11 +69,12 @@ impl Gates {
         run: usize,
         standing: &Standing,
         behind: Tag,
-        drawn: u64,
+        (drawn, units): (u64, u64),
     ) -> Parking {
         let gate = self.gates.entry(bucket.clone()).or_default();
         let list = usize::from(standing.is_backlogged());
-        let tag = gate.clocks[list] + behind + standing.span(drawn.min(gate.opened_for.into()));
+        let rationed = units / drawn.max(1) * drawn.min(gate.opened_for.into());
+        let tag = gate.clocks[list] + behind + standing.span(rationed);
         let ticket = gate.waiters[list].push_back(tag, run);
         Parking { bucket: bucket.clone(), list, tag, ticket }
     }

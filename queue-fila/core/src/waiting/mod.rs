@@ -2,27 +2,37 @@
 //!
 //! A waiting message is in exactly one place, and moves on through them in this order: behind
 //! another of its ordering group, delayed, waiting for its throttle buckets to be read from disk,
-//! in the scheduler. While the clock is in doubt, one that looks expired is withheld from there.
+//! in the scheduler. While the clock is in doubt, one that looks expired is withheld from there, and so
+//! is one that costs more than a consumer's throttle ever allows.
 
 mod fair_queue;
 mod gates;
+mod held;
+mod lookups;
 mod obstacle;
 mod ordering;
+mod ranked;
 mod rate;
 mod scheduler;
 mod turns;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub use obstacle::Obstacle;
 
 use self::{
+    held::HeldKeys,
+    lookups::Lookups,
     ordering::Groups,
+    ranked::Rank,
     scheduler::{InFlight, Scheduler, is_capped},
 };
 use crate::{
-    Bucket, Class, Fields, Key, LeaseKind, Message, Micros, Millis, Policy, Room, Rule, Seq, Table,
-    table::trim,
+    Bucket, Class, Fields, Key, LeaseKind, Message, Micros, Millis, Policy, Room, Rule, Seq,
+    ShareBy, Table, table::trim,
 };
 
 #[derive(Debug, Default)]
@@ -37,8 +47,11 @@ pub(crate) struct Waiting {
     unindexed: Table<()>,
     scheduler: Scheduler,
     withheld: Table<()>,
-    /// The waiting messages that have a TTL, wherever they are.
-    expiries: BTreeSet<(Millis, Seq)>,
+    /// By the throttle that they do not fit.
+    too_costly: BTreeMap<Arc<str>, Table<()>>,
+    /// It covers the waiting messages wherever they are.
+    lookups: Lookups,
+    held: HeldKeys,
     in_flight: InFlight,
     /// The messages before this one have been counted as limited by a bucket of `shared`.
     uncounted: Seq,
@@ -76,10 +89,17 @@ impl Waiting {
         self.shared = unkeyed.map(Rule::shared_bucket).collect();
         let keying = |policy: &Policy| -> Vec<Rule> {
             let keyed = policy.throttles.iter().filter(|rule| !rule.by.is_empty());
-            keyed.map(|rule| Rule { limits: Vec::new(), ..rule.clone() }).collect()
+            keyed
+                .map(|rule| Rule { limits: Vec::new(), operator_count: None, ..rule.clone() })
+                .collect()
         };
-        if keying(&old) != keying(&self.policy) {
-            std::mem::take(&mut self.scheduler).placed.add_keys_to(&mut self.unindexed);
+        if old.throttles != self.policy.throttles {
+            let set_aside = std::mem::take(&mut self.too_costly);
+            set_aside.values().for_each(|some| some.add_keys_to(&mut self.unindexed));
+        }
+        if keying(&old) != keying(&self.policy) || old.share_by != self.policy.share_by {
+            let new = Scheduler::new(self.policy.share_by != ShareBy::Messages);
+            std::mem::replace(&mut self.scheduler, new).placed.add_keys_to(&mut self.unindexed);
         } else if old.throttles != self.policy.throttles {
             self.scheduler.gates.reconsider(now);
         }
@@ -93,9 +113,7 @@ impl Waiting {
     /// Adds a message that is new, or back from a lease.
     pub(crate) fn admit(&mut self, arrival: Arrival, time: Millis) {
         let Arrival { seq, message, .. } = arrival;
-        if let Some(expires) = message.expires() {
-            self.expiries.insert((expires, seq));
-        }
+        self.lookups.insert(seq, message);
         if self.enter_group(seq, message) {
             self.advance(arrival, time);
         }
@@ -123,7 +141,7 @@ impl Waiting {
             self.unindexed.insert(seq, ());
         } else {
             let class = Class::of(&self.policy.throttles, &message.key, fields.unwrap_or(&()));
-            self.scheduler.insert(seq, &message.key, class, weight);
+            self.scheduler.insert(Rank::of(seq, message), &message.key, class, weight);
         }
     }
 
@@ -147,11 +165,12 @@ impl Waiting {
 
     /// Takes a message out until it is [admitted](Self::admit) again. It keeps its place in its group.
     pub(crate) fn withdraw(&mut self, seq: Seq, message: &Message) {
-        message.expires().map(|expires| self.expiries.remove(&(expires, seq)));
+        self.lookups.remove(seq, message);
         message.due().map(|due| self.delayed.remove(&(due, seq)));
         self.unindexed.remove(seq);
         self.withheld.remove(seq);
-        self.scheduler.remove(seq);
+        self.too_costly.values_mut().for_each(|some| _ = some.remove(seq));
+        self.scheduler.remove(Rank::of(seq, message));
     }
 
     /// As [`discharge`](Self::discharge), for a message that does not wait.
@@ -170,14 +189,15 @@ impl Waiting {
         if self.policy.paused || self.closed_shared().is_some() {
             return None;
         }
-        self.scheduler.peek(&self.policy, &self.in_flight)
+        self.scheduler.peek(&self.policy, &self.in_flight, &self.held)
     }
 
-    /// Takes out the message that [`peek`](Self::peek) gave, and gives its keyed buckets.
-    pub(crate) fn take(&mut self, seq: Seq, message: &Message, now: Micros) -> Class {
-        message.expires().map(|expires| self.expiries.remove(&(expires, seq)));
+    /// Takes out the message that [`peek`](Self::peek) gave, for `units` of its key's share, and
+    /// gives its keyed buckets.
+    pub(crate) fn take(&mut self, seq: Seq, message: &Message, units: u64, now: Micros) -> Class {
+        self.lookups.remove(seq, message);
         self.shared.buckets().iter().for_each(|bucket| self.scheduler.gates.pass(bucket));
-        self.scheduler.take(seq, self.policy.quantum, now)
+        self.scheduler.take(Rank::of(seq, message), units, self.policy.quantum, now)
     }
 
     /// The oldest message of a group that waits for others of it.
@@ -193,25 +213,48 @@ impl Waiting {
             && !buckets.any(|bucket| self.scheduler.gates.is_closed(bucket))
     }
 
-    /// Takes out the message that [`next_behind`](Self::next_behind) gave, ahead of its key's turn.
-    pub(crate) fn take_follower(
-        &mut self,
-        seq: Seq,
-        message: &Message,
-        class: &Class,
-        weight: u16,
-    ) {
-        message.expires().map(|expires| self.expiries.remove(&(expires, seq)));
+    /// Takes out the message that [`next_behind`](Self::next_behind) gave, ahead of its key's turn,
+    /// for the caller to [`adjust`](Self::adjust) for.
+    pub(crate) fn take_follower(&mut self, seq: Seq, message: &Message, class: &Class) {
+        self.lookups.remove(seq, message);
         message.group().into_iter().for_each(|group| self.groups.add_to_batch(group, seq));
         let buckets = self.shared.buckets().iter().chain(class.buckets());
         buckets.for_each(|bucket| self.scheduler.gates.pass(bucket));
-        self.scheduler.adjust(&message.key, weight, 1);
     }
 
-    /// Keeps back the message that [`peek`](Self::peek) gave. It still holds up its ordering group.
-    pub(crate) fn withhold(&mut self, seq: Seq) {
-        self.scheduler.remove(seq);
-        self.withheld.insert(seq, ());
+    /// Charges a key outside its turn, or takes a charge back.
+    pub(crate) fn adjust(&mut self, key: &Key, weight: u16, units: i128) {
+        self.scheduler.adjust(key, weight, units);
+    }
+
+    /// The keyed buckets of the message that [`peek`](Self::peek) gave.
+    pub(crate) fn class_of(&self, seq: Seq) -> Class {
+        self.scheduler.class_of(seq).cloned().unwrap_or_default()
+    }
+
+    /// Keeps back the message that [`peek`](Self::peek) gave, for the clock or until `throttle`
+    /// changes. It still holds up its ordering group.
+    pub(crate) fn withhold(&mut self, seq: Seq, message: &Message, throttle: Option<Arc<str>>) {
+        self.scheduler.remove(Rank::of(seq, message));
+        match throttle {
+            Some(throttle) => self.too_costly.entry(throttle).or_default().insert(seq, ()),
+            None => self.withheld.insert(seq, ()),
+        }
+    }
+
+    /// The waiting messages that a new one with this key takes the place of.
+    pub(crate) fn replaced_by(&self, key: [u8; 16]) -> Vec<Seq> {
+        self.lookups.replaced_by(key)
+    }
+
+    /// Holds a key, and says whether that is for longer than it was held.
+    pub(crate) fn hold_key(&mut self, key: &Key, until: Millis) -> bool {
+        self.held.hold(key, until)
+    }
+
+    /// Ends one hold whose time is up, if there is one.
+    pub(crate) fn end_key_hold(&mut self, time: Millis) -> bool {
+        self.held.pop_ended(time).map(|key| self.scheduler.wake(&key)).is_some()
     }
 
     /// Takes out the withheld messages, for the caller to [`advance`](Self::advance).
@@ -220,14 +263,14 @@ impl Waiting {
     }
 
     /// Undoes [`take`](Self::take) for a message that got no token. Of several, the latest goes first.
-    pub(crate) fn put_back(&mut self, arrival: Arrival, class: Class) {
+    pub(crate) fn put_back(&mut self, arrival: Arrival, class: Class, units: u64) {
         let Arrival { seq, message, weight, .. } = arrival;
-        message.expires().map(|expires| self.expiries.insert((expires, seq)));
+        self.lookups.insert(seq, message);
         if self.enter_group(seq, message) {
-            self.scheduler.insert(seq, &message.key, class, weight);
-            self.scheduler.refund(seq);
+            self.scheduler.insert(Rank::of(seq, message), &message.key, class, weight);
+            self.scheduler.refund(seq, units);
         } else {
-            self.scheduler.adjust(&message.key, weight(), -1);
+            self.scheduler.adjust(&message.key, weight(), -i128::from(units));
         }
     }
 
@@ -264,8 +307,8 @@ impl Waiting {
 
     /// Names a message whose TTL is over, for the caller to [`discharge`](Self::discharge).
     pub(crate) fn pop_expired(&mut self, time: Millis) -> Option<Seq> {
-        self.expiries.first().filter(|(expires, _)| *expires <= time)?;
-        self.expiries.pop_first().map(|(_, seq)| seq)
+        self.lookups.expiries.first().filter(|(expires, _)| *expires <= time)?;
+        self.lookups.expiries.pop_first().map(|(_, seq)| seq)
     }
 
     /// Whether a message's buckets depend on what is kept on disk.
@@ -303,10 +346,10 @@ impl Waiting {
         self.scheduler.gates.next_timer()
     }
 
-    /// When a delay next ends or, if `ttls` count, a TTL.
+    /// When a delay or a hold next ends or, if `ttls` count, a TTL.
     pub(crate) fn next_time(&self, ttls: bool) -> Option<Millis> {
-        let next = [self.delayed.first(), self.expiries.first().filter(|_| ttls)];
-        next.into_iter().flatten().map(|(at, _)| *at).min()
+        let next = [self.delayed.first(), self.lookups.expiries.first().filter(|_| ttls)];
+        next.into_iter().flatten().map(|(at, _)| *at).chain(self.held.next_end()).min()
     }
 
     fn closed_shared(&self) -> Option<&Bucket> {
@@ -323,11 +366,8 @@ impl Waiting {
     pub(crate) fn members(&self) -> impl Iterator<Item = Seq> {
         let delayed = self.delayed.iter().map(|(_, seq)| *seq);
         let ready = self.scheduler.placed.iter().map(|(seq, _)| seq);
-        self.groups
-            .behind()
-            .chain(delayed)
-            .chain(self.unindexed())
-            .chain(ready)
-            .chain(self.withheld.iter().map(|(seq, ())| seq))
+        self.groups.behind().chain(delayed).chain(self.unindexed()).chain(ready).chain(
+            self.too_costly.values().chain([&self.withheld]).flat_map(Table::iter).map(|it| it.0),
+        )
     }
 }

@@ -54,6 +54,10 @@ impl Groups {
         self.behind.range((group, 0)..=(group, Seq::MAX)).next().map(|(_, seq)| *seq)
     }
 
+    pub(super) fn is_behind(&self, group: u64, seq: Seq) -> bool {
+        self.behind.contains(&(group, seq))
+    }
+
     pub(super) fn behind(&self) -> impl ExactSizeIterator<Item = Seq> {
         self.behind.iter().map(|(_, seq)| *seq)
     }

@@ -11,6 +11,8 @@ use slab::Slab;
 use super::{
     fair_queue::{Tag, UNIT},
     gates::{Gates, Parking},
+    held::HeldKeys,
+    ranked::{Rank, Ranked},
     turns::{Standing, Turns},
 };
 use crate::{Bucket, ByThrottle, Class, Key, Micros, Policy, Seq, Table, counters, table::trim};
@@ -25,16 +27,16 @@ pub(super) struct Scheduler {
     pub(super) placed: Table<u32>,
     pub(super) turns: Turns,
     pub(super) gates: Gates,
-    /// Messages that have joined a parked run, or were in one when it first parked.
-    pub(super) limited: ByThrottle,
+    /// The parked runs that may have messages which have not been counted as limited.
+    uncounted: Vec<usize>,
 }
 
 #[derive(Debug)]
 struct Lane {
     key: Key,
     waiting: u64,
-    /// Its runs that are not parked, by their oldest message.
-    open: BTreeSet<(Seq, usize)>,
+    /// Its runs that are not parked, by their first message.
+    open: BTreeSet<(Rank, usize)>,
     standing: Standing,
 }
 
@@ -43,27 +45,20 @@ struct Run {
     lane: usize,
     class: Class,
     /// Never empty.
-    messages: BTreeSet<Seq>,
+    messages: Ranked,
     parking: Option<Parking>,
     /// How far it was behind the first of a bucket's waiters when it was let through, and its
     /// deliveries since. These give its place when it next waits, so weights hold there too.
     behind: Tag,
     drawn: u64,
+    /// What its key was charged for those.
+    units: u64,
+    /// Its last pick got no token.
+    was_denied: bool,
     /// Its messages before this one have been counted as limited.
     uncounted: Seq,
-}
-
-impl Run {
-    fn head(&self) -> Seq {
-        self.messages.first().copied().unwrap_or_default()
-    }
-
-    fn count_limited(&mut self, limited: &mut ByThrottle) {
-        let (Some(parking), Some(last)) = (&self.parking, self.messages.last()) else { return };
-        let new = self.messages.range(self.uncounted..).count();
-        counters::add(limited, &parking.bucket.throttle, new);
-        self.uncounted = self.uncounted.max(last + 1);
-    }
+    /// How many others it has, and the newest that it has had.
+    fresh: (usize, Seq),
 }
 
 /// The leases of each key, kept only while the queue caps them.
@@ -75,10 +70,14 @@ pub(super) fn is_capped(policy: &Policy, in_flight: &InFlight, key: &Key) -> boo
 }
 
 impl Scheduler {
+    pub(super) fn new(is_metered: bool) -> Self {
+        Self { turns: Turns::new(is_metered), ..Self::default() }
+    }
+
     /// Adds a message. `weight` is asked only when its key was idle.
     pub(super) fn insert(
         &mut self,
-        seq: Seq,
+        rank: Rank,
         key: &Key,
         class: Class,
         weight: impl FnOnce() -> u16,
@@ -90,7 +89,7 @@ impl Scheduler {
             id
         });
         let run_id = *self.run_of.entry((lane_id, class)).or_insert_with_key(|(_, class)| {
-            let (class, messages) = (class.clone(), BTreeSet::new());
+            let (class, messages) = (class.clone(), Ranked::default());
             self.runs.insert(Run {
                 lane: lane_id,
                 class,
@@ -98,42 +97,48 @@ impl Scheduler {
                 parking: None,
                 behind: 0,
                 drawn: 0,
+                units: 0,
+                was_denied: false,
                 uncounted: 0,
+                fresh: (0, 0),
             })
         });
-        self.placed.insert(seq, run_id as u32);
+        self.placed.insert(rank.1, run_id as u32);
         let (lane, run) = (&mut self.lanes[lane_id], &mut self.runs[run_id]);
-        let head = run.messages.first().copied();
-        run.messages.insert(seq);
-        if run.parking.is_some() {
-            run.count_limited(&mut self.limited);
+        let head = run.messages.first();
+        run.messages.insert(rank);
+        if rank.1 >= run.uncounted {
+            run.fresh = (run.fresh.0 + 1, run.fresh.1.max(rank.1));
         }
+        self.uncounted.extend((run.parking.is_some() && run.fresh.0 == 1).then_some(run_id));
         lane.waiting += 1;
         self.turns.note_backlog(lane.waiting);
-        if run.parking.is_none() && head.is_none_or(|head| seq < head) {
+        if run.parking.is_none() && head.is_none_or(|head| rank < head) {
             head.map(|head| lane.open.remove(&(head, run_id)));
-            lane.open.insert((seq, run_id));
+            lane.open.insert((rank, run_id));
             self.turns.join(lane_id, &mut lane.standing);
         }
     }
 
     /// Takes a message out, if it is here.
-    pub(super) fn remove(&mut self, seq: Seq) {
-        if let Some(run_id) = self.placed.remove(seq) {
-            self.remove_from(run_id as usize, seq);
+    pub(super) fn remove(&mut self, rank: Rank) {
+        if let Some(run_id) = self.placed.remove(rank.1) {
+            self.remove_from(run_id as usize, rank);
         }
     }
 
-    fn remove_from(&mut self, run_id: usize, seq: Seq) {
+    fn remove_from(&mut self, run_id: usize, rank: Rank) {
         let run = &mut self.runs[run_id];
         let lane_id = run.lane;
         let lane = &mut self.lanes[lane_id];
-        run.messages.remove(&seq);
+        run.messages.remove(rank);
+        run.fresh.0 -= usize::from(rank.1 >= run.uncounted);
         lane.waiting -= 1;
-        if lane.open.remove(&(seq, run_id)) && !run.messages.is_empty() {
-            lane.open.insert((run.head(), run_id));
+        let head = run.messages.first();
+        if lane.open.remove(&(rank, run_id)) {
+            lane.open.extend(head.map(|head| (head, run_id)));
         }
-        if run.messages.is_empty() {
+        if head.is_none() {
             let run = self.runs.remove(run_id);
             run.parking.inspect(|parking| self.gates.unpark(parking));
             self.run_of.remove(&(lane_id, run.class));
@@ -158,27 +163,38 @@ impl Scheduler {
 
     /// The message whose turn it is. Keys and runs that cannot go step aside until they are woken,
     /// so each costs one step, however many messages it has.
-    pub(super) fn peek(&mut self, policy: &Policy, in_flight: &InFlight) -> Option<Seq> {
+    pub(super) fn peek(
+        &mut self,
+        policy: &Policy,
+        in_flight: &InFlight,
+        held: &HeldKeys,
+    ) -> Option<Seq> {
         loop {
             let lane_id = self.turns.front()?;
             let lane = &mut self.lanes[lane_id];
             if self.turns.end_head_start(lane_id, &mut lane.standing, lane.waiting) {
                 continue;
             }
-            let held =
-                policy.paused_keys.contains(&lane.key) || is_capped(policy, in_flight, &lane.key);
-            let Some(&(seq, run_id)) = lane.open.first().filter(|_| !held) else {
+            let is_stopped = policy.paused_keys.contains(&lane.key)
+                || is_capped(policy, in_flight, &lane.key)
+                || held.contains(&lane.key);
+            let Some(&(rank, run_id)) = lane.open.first().filter(|_| !is_stopped) else {
                 self.turns.leave(lane_id, &mut lane.standing);
                 continue;
             };
             let run = &mut self.runs[run_id];
             let Some(bucket) = run.class.buckets().iter().find(|one| self.gates.is_closed(one))
             else {
-                return Some(seq);
+                return Some(rank.1);
             };
-            run.parking =
-                Some(self.gates.park(bucket, run_id, &lane.standing, run.behind, run.drawn));
-            run.count_limited(&mut self.limited);
+            run.parking = Some(self.gates.park(
+                bucket,
+                run_id,
+                &lane.standing,
+                run.behind,
+                (run.drawn, run.units),
+            ));
+            self.uncounted.push(run_id);
             lane.open.pop_first();
         }
     }
@@ -186,38 +202,54 @@ impl Scheduler {
     /// The messages of the run whose turn it is, in order.
     pub(super) fn upcoming(&self) -> impl Iterator<Item = Seq> {
         let first = self.turns.front().and_then(|lane| self.lanes[lane].open.first());
-        first.into_iter().flat_map(|&(_, run)| self.runs[run].messages.iter().copied())
+        first.into_iter().flat_map(|&(_, run)| self.runs[run].messages.usual())
     }
 
-    /// Takes out the message that [`peek`](Self::peek) gave, at its key's cost.
-    pub(super) fn take(&mut self, seq: Seq, quantum: u32, now: Micros) -> Class {
-        let Some(run_id) = self.placed.remove(seq).map(|id| id as usize) else {
+    /// The keyed buckets of a message that is here.
+    pub(super) fn class_of(&self, seq: Seq) -> Option<&Class> {
+        self.placed.get(seq).map(|run| &self.runs[*run as usize].class)
+    }
+
+    /// Takes out the message that [`peek`](Self::peek) gave, and charges its key `units`.
+    pub(super) fn take(&mut self, rank: Rank, units: u64, quantum: u32, now: Micros) -> Class {
+        let Some(run_id) = self.placed.remove(rank.1).map(|id| id as usize) else {
             return Class::default();
         };
         let run = &mut self.runs[run_id];
         let lane = &mut self.lanes[run.lane];
-        run.drawn += 1;
-        self.turns.charge(run.lane, &mut lane.standing, lane.waiting - 1, quantum, now);
+        (run.drawn, run.units) = (run.drawn + 1, run.units.saturating_add(units));
+        run.was_denied = false;
+        self.turns.charge(run.lane, &mut lane.standing, (units, lane.waiting - 1), quantum, now);
         let class = run.class.clone();
         class.buckets().iter().for_each(|bucket| self.gates.pass(bucket));
-        self.remove_from(run_id, seq);
+        self.remove_from(run_id, rank);
         class
     }
 
     /// Takes back what [`take`](Self::take) charged for a message that has been put back.
-    pub(super) fn refund(&mut self, seq: Seq) {
+    pub(super) fn refund(&mut self, seq: Seq, units: u64) {
         let Some(run_id) = self.placed.get(seq).map(|id| *id as usize) else { return };
         let run = &mut self.runs[run_id];
-        let standing = &mut self.lanes[run.lane].standing;
-        run.drawn = run.drawn.saturating_sub(1);
+        let Lane { standing, open, .. } = &mut self.lanes[run.lane];
+        (run.drawn, run.units) = (run.drawn.saturating_sub(1), run.units.saturating_sub(units));
+        run.was_denied = true;
+        let closed = run.class.buckets().iter().find(|one| self.gates.is_closed(one));
         if let Some(parking) = &mut run.parking {
-            self.gates.move_up(parking, run_id, standing.span(1));
+            self.gates.move_up(parking, run_id, standing.span(units));
+        } else if let Some(bucket) = closed {
+            // It keeps its place, or cheaper messages would take each token as it comes free.
+            let mut parking =
+                self.gates.park(bucket, run_id, standing, run.behind, (run.drawn, run.units));
+            self.gates.move_up(&mut parking, run_id, 0);
+            run.parking = Some(parking);
+            self.uncounted.push(run_id);
+            run.messages.first().map(|head| open.remove(&(head, run_id)));
         }
-        self.turns.refund(run.lane, standing);
+        self.turns.refund(run.lane, standing, units);
     }
 
     /// Charges a key outside its turn, or takes a charge back.
-    pub(super) fn adjust(&mut self, key: &Key, weight: u16, units: i64) {
+    pub(super) fn adjust(&mut self, key: &Key, weight: u16, units: i128) {
         match self.lane_of.get(key) {
             Some(&lane) => self.turns.adjust(lane, &mut self.lanes[lane].standing, units),
             // Nobody waits, so nobody is owed anything.
@@ -264,14 +296,29 @@ impl Scheduler {
             let run = &mut self.runs[run_id];
             let lane = &mut self.lanes[run.lane];
             run.parking.take().inspect(|parking| self.gates.unpark(parking));
-            (run.behind, run.drawn) = (tag - clock, 0);
-            lane.open.insert((run.head(), run_id));
+            (run.behind, run.drawn, run.units) = (tag - clock, 0, 0);
+            lane.open.extend(run.messages.first().map(|head| (head, run_id)));
             self.turns.join(run.lane, &mut lane.standing);
+            if run.was_denied {
+                self.turns.pass_equals(run.lane, &mut lane.standing);
+            }
             runs += 1;
             messages += run.messages.len() as Tag;
             weight += Tag::from(lane.standing.weight());
         }
         true
+    }
+
+    /// Adds the messages that have joined a parked run, or were in one when it first parked.
+    pub(super) fn count_limited(&mut self, limited: &mut ByThrottle) {
+        while let Some(run_id) = self.uncounted.pop() {
+            if let Some(Run { parking: Some(parking), fresh, uncounted, .. }) =
+                self.runs.get_mut(run_id)
+            {
+                counters::add(limited, &parking.bucket.throttle, std::mem::take(&mut fresh.0));
+                *uncounted = fresh.1 + 1;
+            }
+        }
     }
 
     /// How many messages of `key` are here.

@@ -30,7 +30,12 @@ fn every_field_goes_in_and_comes_out() {
     let attributes = headers(&[("z", "2"), ("é", "\0")]);
     assert_eq!(
         output,
-        EnqueueOutput { fairness_key: Some("emails".into()), weight: Some(12), attributes }
+        EnqueueOutput {
+            fairness_key: Some("emails".into()),
+            weight: Some(12),
+            cost: None,
+            attributes
+        }
     );
 }
 

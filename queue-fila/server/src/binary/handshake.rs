@@ -50,6 +50,8 @@ pub(super) struct Admitted {
     pub(super) caller: Session,
     /// If it follows leaders, whether it came by the external address.
     pub(super) is_external: Option<bool>,
+    /// Whether it knows a cancelled job from a lost lease.
+    pub(super) cancellations: bool,
     pub(super) _place: OwnedSemaphorePermit,
 }
 
@@ -132,6 +134,6 @@ impl Handshake {
         let welcome = Response::Welcome(Welcome { version: VERSION, server, member });
         write_response(output, id, &welcome).await.map_err(|_| Closed::Gone)?;
         let is_external = hello.address.map(|address| is_external(&self.addresses, &address));
-        Ok(Admitted { caller, is_external, _place: place })
+        Ok(Admitted { caller, is_external, cancellations: hello.cancellations, _place: place })
     }
 }

@@ -93,11 +93,14 @@ async fn run(
 
 async fn exchange(
     operations: &Operations,
-    Admitted { caller, is_external, .. }: &Admitted,
+    Admitted { caller, is_external, cancellations, .. }: &Admitted,
     reader: &mut Reader<impl AsyncRead + Unpin>,
     output: &mut (impl AsyncWrite + Unpin),
 ) -> Closed {
-    let (mut session, responses) = operations.session(caller.clone());
+    let (mut session, mut responses) = operations.session(caller.clone());
+    if !cancellations {
+        responses.hide_cancellations();
+    }
     is_external.inspect(|external| session.send_leader_hints(*external));
     let hang_up = operations.shutdown().child_token();
     let read = async {

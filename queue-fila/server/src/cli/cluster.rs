@@ -50,7 +50,7 @@ impl Command {
             Self::Status { json } => {
                 let nodes = connection.admin().await?.cluster_status().await?;
                 if json {
-                    return show::print_json(&nodes.iter().map(node_json).collect());
+                    return show::print_json(&nodes.iter().map(node_json).collect::<Value>());
                 }
                 let header = ["NODE", "ADDRESS", "STATE", "META", "QUEUES", "LEADS", "NOTE"];
                 print(table(header, nodes.into_iter().map(row)))?;
@@ -58,7 +58,7 @@ impl Command {
             Self::Brokers { json } => {
                 let brokers = connection.admin().await?.felix_brokers().await?;
                 if json {
-                    return show::print_json(&brokers.iter().map(broker_json).collect());
+                    return show::print_json(&brokers.iter().map(broker_json).collect::<Value>());
                 }
                 let header =
                     ["BROKER", "VERSION", "CONNECTIONS", "SUBSCRIBERS", "PUBLISHED", "DROPPED"];

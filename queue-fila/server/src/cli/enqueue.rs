@@ -3,18 +3,20 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use felix_fila::Bytes;
 use felix_fila::fila::{Client, EnqueueError, Enqueued, MAX_PAYLOAD_BYTES, PendingEnqueue};
 use felix_fila_cli::{Lines, LinesError, Output, note, parse_duration, parse_header, print};
 
-use super::Connection;
+use super::{Connection, job, show};
 
 /// Reading pauses while this much is unconfirmed.
 const WINDOW_LINES: usize = 8192;
 const WINDOW_BYTES: usize = 8 << 20;
+/// For how long `--wait` has an outcome kept, since the job may end before the wait begins.
+const KEEP_FOR_WAIT: Duration = Duration::from_secs(600);
 
 const EXAMPLES: &str = "\
 Prints the id of each message once it is on disk, in the order of the input, and stops at the first
@@ -23,6 +25,8 @@ failure.
 Examples:
   fila enqueue emails 'Welcome!' --key acme -H to=ada@example.com
   fila enqueue reminders 'Call back' --delay 10m
+  fila enqueue reindex doc-7 --replace doc-7 --delay 30s
+  fila enqueue exports invoices --wait > invoices.csv
   fila enqueue imports --key acme < rows.jsonl";
 
 #[derive(Debug, clap::Args)]
@@ -51,6 +55,24 @@ pub(super) struct Args {
     /// A repeat of this key within the dedup window adds nothing and prints the first id
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
+    /// Hold the message back until this time, in RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = show::parse_time, conflicts_with = "delay")]
+    at: Option<SystemTime>,
+    /// What the message counts for, where shares or throttles are of costs [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    cost: Option<u32>,
+    /// Its rank among its key's messages, the highest first
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    priority: i16,
+    /// Take the place of the waiting message that has this key
+    #[arg(long, value_name = "KEY")]
+    replace: Option<String>,
+    /// Keep the job's outcome for this long, even if the queue keeps none
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    keep_result: Option<Duration>,
+    /// Wait for the job and print its result, not its id; fail unless it succeeds
+    #[arg(long, requires = "payload")]
+    wait: bool,
 }
 
 enum Step {
@@ -77,6 +99,9 @@ impl Args {
         if message.duplicate {
             note("the idempotency key was seen before, so nothing was added");
         }
+        if self.wait {
+            return job::print_result(&client.job(&self.queue, message.id).wait().await?);
+        }
         Ok(print(format!("{}\n", message.id))?)
     }
 
@@ -97,6 +122,21 @@ impl Args {
         }
         if let Some(key) = &self.idempotency_key {
             message = message.idempotency_key(key);
+        }
+        if let Some(time) = self.at {
+            message = message.at(time);
+        }
+        if let Some(cost) = self.cost {
+            message = message.cost(cost);
+        }
+        if self.priority != 0 {
+            message = message.priority(self.priority);
+        }
+        if let Some(key) = &self.replace {
+            message = message.replace(key);
+        }
+        if let Some(time) = self.keep_result.or(self.wait.then_some(KEEP_FOR_WAIT)) {
+            message = message.keep_result(time);
         }
         message.send()
     }
@@ -168,7 +208,7 @@ async fn failure(
 
 /// Ascending numbers as `2-5, 9`.
 fn ranges(numbers: &[u64]) -> String {
-    super::show::joined(numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+    show::joined(numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     }))

@@ -8,8 +8,10 @@ mod config;
 mod connection;
 mod consume;
 mod enqueue;
+mod job;
 mod queue;
 mod redrive;
+mod schedule;
 mod script;
 mod show;
 mod throttle;
@@ -64,6 +66,12 @@ enum Command {
     Enqueue(enqueue::Args),
     /// Take messages off a queue: print each or run a command on it, and delete it
     Consume(consume::Args),
+    /// Follow, cancel and move single jobs
+    #[command(subcommand)]
+    Job(job::Command),
+    /// Have a queue enqueue messages at set times
+    #[command(subcommand)]
+    Schedule(Box<schedule::Command>),
     /// Move dead letters back to their queue
     Redrive(redrive::Args),
     /// Look into a throttle
@@ -129,6 +137,8 @@ pub(crate) fn run() -> Result<()> {
         Command::Queue(command) => felix_fila_cli::run(command.run(connection)),
         Command::Enqueue(args) => felix_fila_cli::run(args.run(connection)),
         Command::Consume(args) => felix_fila_cli::run(args.run(connection)),
+        Command::Job(command) => felix_fila_cli::run(command.run(connection)),
+        Command::Schedule(command) => felix_fila_cli::run(command.run(connection)),
         Command::Redrive(args) => felix_fila_cli::run(args.run(connection)),
         Command::Throttle(command) => felix_fila_cli::run(command.run(connection)),
         Command::Config(command) => felix_fila_cli::run(config::run(command, connection)),

@@ -137,6 +137,7 @@ fn describe(hook: Hook, trial: &Trial) -> String {
     let fields = show::fields([
         ("fairness_key", trial.fairness_key.clone().unwrap_or_default()),
         ("weight", show::joined(trial.weight)),
+        ("cost", show::joined(trial.cost)),
         ("attributes", show::joined(attributes)),
     ]);
     match fields.is_empty() {
@@ -156,6 +157,7 @@ fn to_json(hook: Hook, trial: &Trial) -> Value {
         Hook::OnEnqueue => json!({
             "fairness_key": trial.fairness_key,
             "weight": trial.weight,
+            "cost": trial.cost,
             "attributes": json::object(&trial.attributes),
         }),
     }

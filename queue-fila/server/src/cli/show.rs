@@ -6,8 +6,10 @@ use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use felix_fila::fila::Cause;
+use felix_fila::fila::{Cause, Hold, HoldReason};
 use felix_fila_cli::{escape, print};
+use jiff::Timestamp;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 /// Exact, and readable by the flags: `1m30s`.
@@ -29,6 +31,46 @@ pub(super) fn millis(span: Duration) -> u64 {
 /// JSON has times as Unix milliseconds.
 pub(super) fn unix_millis(time: SystemTime) -> u64 {
     millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}
+
+/// RFC 3339, with the offset that `zone` then has.
+pub(super) fn time(time: SystemTime, zone: Option<&str>) -> String {
+    let time = Timestamp::try_from(time).unwrap_or(Timestamp::MAX);
+    match zone.and_then(|zone| time.in_tz(zone).ok()) {
+        Some(zoned) => time.display_with_offset(zoned.offset()).to_string(),
+        None => time.to_string(),
+    }
+}
+
+pub(super) fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
+    let time = text.trim().parse::<Timestamp>();
+    time.ok().and_then(|time| time.try_into().ok()).ok_or({
+        "expected a time with its offset, such as 2030-01-31T09:00:00Z or 2030-01-31T09:00:00+01:00"
+    })
+}
+
+/// Why a hold keeps messages of `queue` back.
+pub(super) fn hold(hold: &Hold, queue: &str) -> String {
+    let throttle = hold.throttle.as_deref().unwrap_or_default();
+    match &hold.reason {
+        HoldReason::NoConsumer => "no consumer is connected".into(),
+        HoldReason::NoCredit => {
+            "no credit: every consumer holds all it asked for; add consumers or raise their prefetch"
+                .into()
+        }
+        HoldReason::Paused => format!("the queue is paused; see `fila queue resume {queue}`"),
+        HoldReason::KeyPaused => format!("the key is paused; see `fila queue resume {queue} --key`"),
+        HoldReason::KeyHeld => "a worker has backed off for the key".into(),
+        HoldReason::TooCostly => format!("the cost is more than the throttle {throttle} ever allows"),
+        HoldReason::InFlightCap => "the key is at its cap, max-in-flight-per-key".into(),
+        HoldReason::Throttle => {
+            format!("the throttle {throttle} has no room; see `fila throttle inspect {throttle}`")
+        }
+        HoldReason::Indexing => "a new throttle is still sorting the backlog into buckets".into(),
+        HoldReason::Ordering => "an earlier message of the ordering group is not finished".into(),
+        HoldReason::Delay => "the delay or backoff has not ended".into(),
+        other => other.to_string(),
+    }
 }
 
 pub(super) fn cause_json(cause: Cause) -> Value {
@@ -56,8 +98,8 @@ pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) ->
     fields.iter().map(|(name, value)| format!("  {name:width$}  {}\n", escape(value))).collect()
 }
 
-pub(super) fn print_json(value: &Value) -> Result<()> {
-    Ok(print(format!("{value}\n"))?)
+pub(super) fn print_json(value: &impl Serialize) -> Result<()> {
+    Ok(print(serde_json::to_string(value)? + "\n")?)
 }
 
 /// Awaits `work`. On a terminal, one line shows meanwhile how long it has been `doing` it.

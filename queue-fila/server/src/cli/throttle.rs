@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Connection, show};
 
 /// How `--throttle` is shown in help.
-pub(super) const SYNTAX: &str = "NAME=N/WINDOW[,by=key|header:NAME]";
+pub(super) const SYNTAX: &str = "NAME=N/WINDOW[,by=key|header:NAME][,cost]";
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
@@ -35,6 +35,7 @@ fn describe(report: &ThrottleReport) -> String {
     let fields = show::fields([
         ("limits", show::joined(report.limits.iter().map(limit_text))),
         ("by", show::joined(&report.by)),
+        ("counts", if report.cost { "cost" } else { "deliveries" }.into()),
         ("token lease", show::duration(report.lease)),
         ("queues", show::joined(&report.queues)),
         ("active buckets", report.active_buckets.to_string()),
@@ -49,6 +50,7 @@ fn report_json(report: &ThrottleReport) -> Value {
         "name": report.name,
         "limits": report.limits.iter().map(limit_json).collect::<Value>(),
         "by": report.by.iter().map(ToString::to_string).collect::<Value>(),
+        "cost": report.cost,
         "lease_ms": show::millis(report.lease),
         "queues": report.queues,
         "active_buckets": report.active_buckets,
@@ -71,6 +73,7 @@ pub(super) fn to_json(throttle: &Throttle) -> Value {
         "limits": throttle.limits.iter().map(limit_json).collect::<Value>(),
         "by": throttle.by.iter().map(ToString::to_string).collect::<Value>(),
         "skip_missing": throttle.skip_missing,
+        "cost": throttle.cost,
     })
 }
 
@@ -78,11 +81,12 @@ pub(super) fn to_json(throttle: &Throttle) -> Value {
 pub(super) fn to_text(throttle: &Throttle) -> String {
     let parts = (throttle.limits.iter().map(limit_text))
         .chain(throttle.by.iter().map(|part| format!("by={part}")))
-        .chain(throttle.skip_missing.then(|| "skip-missing".to_owned()));
+        .chain(throttle.skip_missing.then(|| "skip-missing".to_owned()))
+        .chain(throttle.cost.then(|| "cost".to_owned()));
     format!("{}={}", throttle.name, parts.collect::<Vec<_>>().join(","))
 }
 
-/// Reads `NAME=` and then, with commas between, limits, `by=` parts and `skip-missing`.
+/// Reads `NAME=` and then, with commas between, limits, `by=` parts, `skip-missing` and `cost`.
 pub(super) fn parse(text: &str) -> Result<Throttle, String> {
     let malformed = || "expected NAME=N/WINDOW, such as smtp=100/1s or api=10/1s,by=key".to_owned();
     let (name, parts) = text.split_once('=').ok_or_else(malformed)?;
@@ -92,6 +96,8 @@ pub(super) fn parse(text: &str) -> Result<Throttle, String> {
             throttle.by(selector.parse()?)
         } else if part == "skip-missing" {
             throttle.skip_missing()
+        } else if part == "cost" {
+            throttle.cost()
         } else {
             let (count, window) = part.split_once('/').ok_or_else(malformed)?;
             let count = count.trim().parse().map_err(|_| malformed())?;
@@ -110,7 +116,7 @@ mod tests {
     #[test]
     fn a_throttle_is_read_as_people_type_it() {
         let read = |text| parse(text).map(|throttle| to_text(&throttle));
-        let full = "api=10/1s,500/1h,by=key,by=header:region,skip-missing";
+        let full = "api=10/1s,500/1h,by=key,by=header:region,skip-missing,cost";
         assert_eq!(read(full).unwrap(), full);
         assert_eq!(read("a = 100/s, 5 / min").unwrap(), "a=100/1s,5/1m");
         for text in ["a", "a=", "a=10", "a=x/1s", "a=-1/1s", "a=1/5", "a=by=key", "a=1/s,by=tenant"]

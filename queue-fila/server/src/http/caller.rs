@@ -39,6 +39,7 @@ pub(super) fn refusal(fault: WireError) -> Refusal {
         Code::NOT_FOUND => (StatusCode::NOT_FOUND, "not_found"),
         Code::EXISTS => (StatusCode::CONFLICT, "exists"),
         Code::CONFLICT => (StatusCode::CONFLICT, "conflict"),
+        Code::WRONG_STATE => (StatusCode::CONFLICT, "wrong_state"),
         Code::SCRIPT => (StatusCode::UNPROCESSABLE_ENTITY, "script"),
         Code::LIMIT => (StatusCode::TOO_MANY_REQUESTS, "limit"),
         Code::BACKLOG_FULL => (StatusCode::TOO_MANY_REQUESTS, "backlog_full"),

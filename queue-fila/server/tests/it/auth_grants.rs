@@ -25,7 +25,8 @@ impl Peer {
         let mut socket = TcpStream::connect(broker.addr()).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let (mut out, api_key) = (BytesMut::from(&MAGIC[..]), key.map(|key| Secret(key.into())));
-        Request::Hello(Hello { version: VERSION, api_key, address: None }).encode(1, &mut out);
+        Request::Hello(Hello { version: VERSION, api_key, address: None, cancellations: false })
+            .encode(1, &mut out);
         request.encode(2, &mut out);
         socket.write_all(&out).unwrap();
         Self { socket, input: BytesMut::new() }
@@ -83,7 +84,13 @@ fn consume(queue: &str, throttles: Value) -> Request {
 
 fn enqueue() -> Request {
     let messages = vec![NewMessage::default()];
-    Request::Enqueue(Enqueue { queue: "jobs".into(), sequence: None, redriven: false, messages })
+    Request::Enqueue(Enqueue {
+        queue: "jobs".into(),
+        sequence: None,
+        redriven: false,
+        messages,
+        owner: None,
+    })
 }
 
 fn ack(queue: &str, id: MessageId, token: u64) -> Request {

@@ -89,6 +89,7 @@ fn enqueue(queue: &str, sequence: Option<Sequence>, message: NewMessage) -> Requ
         sequence,
         redriven: false,
         messages: vec![message],
+        owner: None,
     })
 }
 

@@ -67,6 +67,7 @@ impl Producer {
                 sequence: Some(Sequence { producer: self.id, number, oldest }),
                 redriven: false,
                 messages: messages.iter().map(|(_, message)| message.clone()).collect(),
+                owner: None,
             };
             connection.send(number, Request::Enqueue(enqueue)).await?;
         }

@@ -3,9 +3,11 @@
 mod backup;
 mod brokers;
 mod cluster;
+mod jobs;
 mod keys;
 mod messages;
 mod report;
+mod schedules;
 mod script;
 mod session;
 mod settings;
@@ -22,9 +24,11 @@ use tokio::sync::oneshot;
 pub use self::backup::Backup;
 pub use self::brokers::{BrokerLoad, BrokerReport};
 pub use self::cluster::{NodeReport, NodeState, ScrubReport};
+pub use self::jobs::{JobHandle, JobListing, JobReport};
 pub use self::keys::{KeySummary, NewKey};
 pub use self::messages::{Peek, Peeked, Purge, Redrive};
 pub use self::report::{Hold, HoldReason, KeyReport, QueueReport, QueueSummary, ThrottleReport};
+pub use self::schedules::{Schedule, ScheduleHandle, ScheduleReport};
 pub use self::script::{Sample, Trial, Verdict};
 pub(super) use self::session::Calls;
 use self::session::Pending;
@@ -39,7 +43,7 @@ const CALL_BYTES: usize = limits::FRAME_BYTES - 16;
 /// Manages queues, keys and the runtime store. Clones are cheap.
 ///
 /// A call that is safe to repeat is sent again after a lost connection. The others (creating,
-/// deleting, revoking, purging and redriving) then fail with [`AdminError::OutcomeUnknown`].
+/// deleting, revoking, purging, redriving and running a schedule) then fail with [`AdminError::OutcomeUnknown`].
 ///
 /// ```no_run
 /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {

@@ -116,7 +116,7 @@ pub struct Hold {
 }
 
 impl Hold {
-    fn from_wire(hold: wire::Hold) -> Self {
+    pub(super) fn from_wire(hold: wire::Hold) -> Self {
         Self {
             reason: HoldReason::named(hold.reason),
             throttle: hold.throttle,
@@ -165,6 +165,10 @@ hold_reasons! {
     Paused = "paused",
     /// Their fairness key is paused.
     KeyPaused = "key_paused",
+    /// A worker has backed off for their fairness key.
+    KeyHeld = "key_held",
+    /// They cost more than a consumer's throttle ever allows.
+    TooCostly = "too_costly",
     /// Their fairness key is at its cap of messages in flight.
     InFlightCap = "in_flight_cap",
     /// Their bucket of a throttle has no room.
@@ -187,6 +191,8 @@ pub struct ThrottleReport {
     pub limits: Vec<Limit>,
     /// What keys its buckets.
     pub by: Vec<Selector>,
+    /// Whether they count costs.
+    pub cost: bool,
     /// The longest that a token lasts. It follows the speed of the network and the disk.
     pub lease: Duration,
     /// The queues it covers.
@@ -205,6 +211,7 @@ impl ThrottleReport {
             name: report.name,
             limits: report.limits.into_iter().map(Limit::from_wire).collect(),
             by: report.by.into_iter().map(Selector::from_wire).collect(),
+            cost: report.cost,
             lease: Duration::from_millis(report.lease_ms),
             queues: report.queues,
             active_buckets: report.active_buckets,

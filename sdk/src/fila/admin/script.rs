@@ -63,6 +63,8 @@ pub struct Trial {
     pub fairness_key: Option<String>,
     /// The weight from `on_enqueue`.
     pub weight: Option<u16>,
+    /// The cost from `on_enqueue`.
+    pub cost: Option<u32>,
     /// The attributes from `on_enqueue`.
     pub attributes: BTreeMap<String, String>,
     /// The decision of `on_failure`. With none, the retry policy decides.
@@ -86,7 +88,7 @@ impl Trial {
             Some("dlq") => Some(Verdict::DeadLetter),
             _ => None,
         };
-        let wire::Trial { fairness_key, weight, attributes, .. } = trial;
-        Self { fairness_key, weight, attributes, verdict }
+        let wire::Trial { fairness_key, weight, cost, attributes, .. } = trial;
+        Self { fairness_key, weight, cost, attributes, verdict }
     }
 }

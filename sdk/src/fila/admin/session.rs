@@ -15,7 +15,7 @@ pub(super) struct Pending {
     request: Request,
     /// Making it twice does what making it once does, and gives the same answer.
     repeatable: bool,
-    /// It takes as long as the queue is deep, so once sent it has no deadline.
+    /// It may take any time, so its deadline runs only while it is not sent.
     long: bool,
     in_flight: InFlight,
     answer: oneshot::Sender<Result<Bytes, CallError>>,
@@ -28,7 +28,11 @@ impl Pending {
         answer: oneshot::Sender<Result<Bytes, CallError>>,
     ) -> Self {
         let bulk = matches!(call, Call::Purge { .. } | Call::Redrive { .. });
-        let long = bulk || matches!(call, Call::AddNode { .. } | Call::RemoveNode { .. });
+        let long = bulk
+            || matches!(
+                call,
+                Call::AddNode { .. } | Call::RemoveNode { .. } | Call::WaitJob { .. }
+            );
         let repeatable = !bulk
             && !matches!(
                 call,
@@ -37,6 +41,10 @@ impl Pending {
                     | Call::DeleteConfig { .. }
                     | Call::CreateKey { .. }
                     | Call::RevokeKey { .. }
+                    | Call::RedriveJob { .. }
+                    | Call::CreateSchedule { .. }
+                    | Call::RunSchedule { .. }
+                    | Call::DeleteSchedule { .. }
             );
         Self { request: Request::Admin(json), repeatable, long, in_flight: InFlight::new(), answer }
     }
@@ -49,10 +57,11 @@ impl Calls {
     }
 
     fn fail(&mut self, mut error: impl FnMut(&mut Pending) -> Option<CallError>) {
-        for mut call in std::mem::take(&mut self.0) {
-            match error(&mut call) {
-                Some(error) => drop(call.answer.send(Err(error))),
-                None => self.0.push(call),
+        let mut at = 0;
+        while let Some(call) = self.0.get_mut(at) {
+            match error(call) {
+                Some(error) => drop(self.0.remove(at).answer.send(Err(error))),
+                None => at += 1,
             }
         }
     }
@@ -101,7 +110,10 @@ impl Session for Calls {
 
     fn tick(&mut self, tick: &Tick) {
         self.fail(|call| match tick {
-            Tick::Regular { .. } if call.long && call.in_flight.is_sent() => None,
+            Tick::Regular { now, .. } if call.long && call.in_flight.is_sent() => {
+                call.in_flight.restart(*now);
+                None
+            }
             _ => call.in_flight.tick(tick),
         });
     }

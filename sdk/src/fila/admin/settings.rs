@@ -6,7 +6,7 @@ use std::time::Duration;
 use felix_fila_wire::fila::settings as wire;
 
 use crate::fila::time::millis;
-use crate::fila::{Selector, Throttle};
+use crate::fila::{Selector, ShareBy, Throttle};
 
 /// Declares each setting once: its field and setter, its [`Setting`], and its form on the wire.
 macro_rules! settings {
@@ -71,6 +71,11 @@ settings! {
         = visibility_timeout_ms(millis, Duration::from_millis);
     /// The most messages per unit of weight in one turn of a backlogged key.
     Quantum quantum: u32, from u32 = quantum(identity, identity);
+    /// What fairness keys get their shares of.
+    ShareBy share_by: ShareBy, from ShareBy = share_by(identity, identity);
+    /// For how long the outcomes of jobs are kept.
+    KeepResults keep_results: Duration, from Duration
+        = keep_results_ms(millis, Duration::from_millis);
     /// Attempts before a message is dead-lettered; 0 is unlimited.
     MaxAttempts max_attempts: u32, from u32 = max_attempts(identity, identity);
     /// The wait after the first failed attempt, doubled after each further one; zero is none.

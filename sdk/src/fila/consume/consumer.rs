@@ -92,7 +92,7 @@ impl Stream for Consumer {
             return Poll::Ready(match ready!(self.poll_event(cx)) {
                 Event::Delivery { delivery, .. } => Some(Ok(delivery)),
                 // The application learns of these when it settles them.
-                Event::Lost(_) => continue,
+                Event::Lost(_) | Event::Cancelled(_) => continue,
                 Event::Exhausted => None,
                 Event::Failed(error) => Some(Err(error.into())),
             });

@@ -1,9 +1,10 @@
 //! A message together with its lease.
 
+use std::fmt::Display;
 use std::ops::Deref;
 use std::time::Duration;
 
-use super::{Lease, LeaseToken, Nack, Settling};
+use super::{Completion, Lease, LeaseToken, Nack, Settling};
 use crate::fila::Message;
 
 /// A leased [`Message`], to be acked, nacked or released.
@@ -33,6 +34,11 @@ impl Delivery {
         self.lease.ack()
     }
 
+    /// An ack that carries a result or the true cost.
+    pub fn complete(self) -> Completion {
+        self.lease.complete()
+    }
+
     /// The attempt failed: the queue retries the message or dead-letters it.
     pub fn nack(self) -> Nack {
         self.lease.nack()
@@ -41,6 +47,26 @@ impl Delivery {
     /// The work was never started: returns the message at no attempt's cost.
     pub fn release(self) -> Settling {
         self.lease.release()
+    }
+
+    /// See [`Lease::dead_letter`].
+    pub fn dead_letter(self, error: impl Display) -> Settling {
+        self.lease.dead_letter(error)
+    }
+
+    /// See [`Lease::back_off`].
+    pub fn back_off(self, hold: Duration) -> Settling {
+        self.lease.back_off(hold)
+    }
+
+    /// See [`Lease::back_off_throttle`].
+    pub fn back_off_throttle(self, throttle: impl Into<String>, hold: Duration) -> Settling {
+        self.lease.back_off_throttle(throttle, hold)
+    }
+
+    /// See [`Lease::progress`].
+    pub fn progress(&self, done: f64, length: Duration) -> Settling {
+        self.lease.progress(done, length)
     }
 
     /// Makes the lease end `length` from now.

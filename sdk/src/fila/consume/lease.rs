@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use felix_fila_wire::fila::{self as wire, Action, Settled, Settlement, limits};
 
 use super::{Consumers, LeaseToken};
@@ -48,6 +49,11 @@ impl Lease {
         self.finish(Action::Ack)
     }
 
+    /// An ack that carries a result or the true cost.
+    pub fn complete(self) -> Completion {
+        Completion { lease: self, result: None, cost: None }
+    }
+
     /// The attempt failed: the queue retries the message or dead-letters it.
     pub fn nack(self) -> Nack {
         Nack { lease: self, delay_ms: None, error: None }
@@ -56,6 +62,31 @@ impl Lease {
     /// The work was never started: returns the message at no attempt's cost.
     pub fn release(self) -> Settling {
         self.finish(Action::Release)
+    }
+
+    /// No retry can succeed: makes the message a dead letter at once.
+    pub fn dead_letter(self, error: impl fmt::Display) -> Settling {
+        self.finish(Action::Reject(Some(error_text(error))))
+    }
+
+    /// As [`release`](Self::release), and nothing of the message's fairness key is delivered for
+    /// `hold`, at most an hour.
+    pub fn back_off(self, hold: Duration) -> Settling {
+        self.finish(Action::BackOff { hold_ms: millis(hold), throttle: None })
+    }
+
+    /// As [`back_off`](Self::back_off), for the message's bucket of a throttle, in every queue. It
+    /// needs that throttle's grant.
+    pub fn back_off_throttle(self, throttle: impl Into<String>, hold: Duration) -> Settling {
+        self.finish(Action::BackOff { hold_ms: millis(hold), throttle: Some(throttle.into()) })
+    }
+
+    /// As [`extend`](Self::extend), and reports how much of the job is done, from 0 to 1.
+    pub fn progress(&self, done: f64, length: Duration) -> Settling {
+        match Action::progress(millis(length), done) {
+            Ok(action) => self.send(action),
+            Err(why) => Settling(Err(CallError::invalid(why))),
+        }
     }
 
     /// Makes the lease end `length` from now, at most 7 days.
@@ -72,7 +103,7 @@ impl Lease {
         sorted_tokens.binary_search(&self.token).is_ok()
     }
 
-    fn finish(mut self, action: Action) -> Settling {
+    pub(in crate::fila) fn finish(mut self, action: Action) -> Settling {
         let settling = self.send(action);
         self.settled = settling.0.is_ok();
         settling
@@ -101,6 +132,45 @@ impl fmt::Debug for Lease {
     }
 }
 
+pub(in crate::fila) fn error_text(error: impl fmt::Display) -> String {
+    // The alternate form has the whole chain of an `anyhow::Error`.
+    let mut text = format!("{error:#}");
+    text.truncate(text.floor_char_boundary(limits::ERROR_BYTES));
+    text
+}
+
+/// An ack about to be sent. Chain its options, then await it.
+#[derive(Debug)]
+#[must_use = "nothing is sent until this is awaited"]
+pub struct Completion {
+    lease: Lease,
+    result: Option<Bytes>,
+    cost: Option<u32>,
+}
+
+impl Completion {
+    /// What the job gave, at most 1 MiB. It is stored if the job's outcome is kept.
+    pub fn result(mut self, result: impl Into<Bytes>) -> Self {
+        self.result = Some(result.into());
+        self
+    }
+
+    /// What the job really cost. This needs the grants of the queue's cost throttles.
+    pub fn cost(mut self, cost: u32) -> Self {
+        self.cost = Some(cost);
+        self
+    }
+}
+
+impl IntoFuture for Completion {
+    type Output = Result<(), SettleError>;
+    type IntoFuture = Settling;
+
+    fn into_future(self) -> Settling {
+        self.lease.finish(Action::Complete { result: self.result, cost: self.cost })
+    }
+}
+
 /// A nack about to be sent. Chain its options, then await it.
 #[derive(Debug)]
 #[must_use = "nothing is sent until this is awaited"]
@@ -114,10 +184,7 @@ impl Nack {
     /// What went wrong, for the `on_failure` hook and the dead-letter queue. The first 1024 bytes
     /// are kept.
     pub fn error(mut self, error: impl fmt::Display) -> Self {
-        // The alternate form has the whole chain of an `anyhow::Error`.
-        let mut text = format!("{error:#}");
-        text.truncate(text.floor_char_boundary(limits::ERROR_BYTES));
-        self.error = Some(text);
+        self.error = Some(error_text(error));
         self
     }
 
@@ -155,6 +222,7 @@ impl Future for Settling {
         Poll::Ready(match ready!(ticket.poll(cx))? {
             Settled::Done => Ok(()),
             Settled::LeaseLost => Err(SettleError::LeaseLost),
+            Settled::Cancelled => Err(SettleError::Cancelled),
         })
     }
 }

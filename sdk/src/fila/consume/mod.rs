@@ -17,7 +17,8 @@ use felix_fila_wire::fila::{self as wire, limits};
 
 pub use self::consumer::Consumer;
 pub use self::delivery::Delivery;
-pub use self::lease::{Lease, Nack, Settling};
+pub(super) use self::lease::error_text;
+pub use self::lease::{Completion, Lease, Nack, Settling};
 pub use self::request::LeaseRequest;
 pub(super) use self::session::Consumers;
 pub(super) use self::subscription::Event;

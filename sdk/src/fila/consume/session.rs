@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use felix_fila_wire::fila::{Action, Delivery, Response, Settled, Settlement};
+use felix_fila_wire::fila::{Delivery, Response, Settled, Settlement};
 use foldhash::HashMap;
 
 use super::Event;
@@ -61,7 +61,7 @@ impl Consumers {
         settlement: Settlement,
         wake: &mut bool,
     ) -> Ticket<Settled> {
-        if !matches!(settlement.action, Action::Extend(_))
+        if !settlement.action.renews()
             && let Some(subscription) = self.subscriptions.get_mut(&consumer)
         {
             subscription.settled(settlement.token);
@@ -113,7 +113,9 @@ impl Session for Consumers {
 
     fn receive(&mut self, id: u64, response: Response, outbox: &mut Outbox) {
         let consumer = match &response {
-            Response::Deliver { consumer, .. } | Response::Ended { consumer, .. } => *consumer,
+            Response::Deliver { consumer, .. }
+            | Response::Ended { consumer, .. }
+            | Response::Cancelled { consumer, .. } => *consumer,
             _ => match self.by_request.remove(&id) {
                 Some(consumer) => consumer,
                 None => return self.settlements.receive(id, response, outbox),
@@ -121,6 +123,7 @@ impl Session for Consumers {
         };
         let Some(subscription) = self.subscriptions.get_mut(&consumer) else { return };
         match response {
+            Response::Cancelled { token, .. } => return subscription.job_cancelled(token),
             // The leader takes these back when the consumer resumes on its new connection.
             _ if id == 0 && outbox.is_stale(subscription.queue()) => return,
             Response::Deliver { deliveries, .. } => {

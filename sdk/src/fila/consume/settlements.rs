@@ -7,6 +7,9 @@ use felix_fila_wire::fila::{Action, Request, Response, Settled, Settlement, limi
 use crate::fila::error::CallError;
 use crate::fila::pool::{InFlight, Outbox, Reply, Tick, Ticket, is_transient};
 
+/// A batch takes no more settlements beyond this size.
+const BATCH_BYTES: usize = 1 << 20;
+
 #[derive(Default)]
 pub(super) struct Settlements {
     batches: VecDeque<Batch>,
@@ -19,6 +22,7 @@ struct Batch {
     request: Request,
     /// Whose leases it settles.
     consumers: Vec<u64>,
+    bytes: usize,
     in_flight: InFlight,
     reply: Reply<Settled>,
 }
@@ -35,12 +39,17 @@ impl Settlements {
         item: Settlement,
         wake: &mut bool,
     ) -> Ticket<Settled> {
+        let bytes = item.action.size_bound();
         let open = self.batches.iter_mut().rev().take(self.open);
         for batch in open {
             if let Request::Settle { queue: name, settlements } = &mut batch.request
                 && name == queue
                 && settlements.len() < limits::BATCH
+                && batch.bytes + bytes <= BATCH_BYTES
+                // A missing grant for a throttle refuses the whole batch.
+                && settlements[0].action.reaches_throttles() == item.action.reaches_throttles()
             {
+                batch.bytes += bytes;
                 settlements.push(item);
                 if !batch.consumers.contains(&consumer) {
                     batch.consumers.push(consumer);
@@ -54,6 +63,7 @@ impl Settlements {
         self.batches.push_back(Batch {
             request,
             consumers: vec![consumer],
+            bytes,
             in_flight: InFlight::new(),
             reply,
         });
@@ -122,7 +132,13 @@ impl Batch {
     fn forgive_repeats(&self, mut results: Vec<Settled>) -> Vec<Settled> {
         if self.in_flight.is_doubtful() {
             for (result, settlement) in results.iter_mut().zip(self.parts().1) {
-                if matches!(settlement.action, Action::Nack { .. } | Action::Release) {
+                use Action::{BackOff, Nack, Reject, Release};
+                if *result == Settled::LeaseLost
+                    && matches!(
+                        settlement.action,
+                        Nack { .. } | Reject(_) | Release | BackOff { .. }
+                    )
+                {
                     *result = Settled::Done;
                 }
             }

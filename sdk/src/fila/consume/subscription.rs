@@ -20,6 +20,8 @@ pub(in crate::fila) enum Event<D> {
     },
     /// These tokens, sorted, were found to be leases no longer.
     Lost(Vec<u64>),
+    /// The job of this token is cancelled.
+    Cancelled(u64),
     Exhausted,
     Failed(CallError),
 }
@@ -31,6 +33,7 @@ impl<D> Event<D> {
                 Event::Delivery { delivery: convert(delivery), arrived }
             }
             Self::Lost(tokens) => Event::Lost(tokens),
+            Self::Cancelled(token) => Event::Cancelled(token),
             Self::Exhausted => Event::Exhausted,
             Self::Failed(error) => Event::Failed(error),
         }
@@ -46,6 +49,8 @@ pub(super) struct Subscription {
     /// The tokens that the application has and has not settled.
     held: HashSet<u64>,
     lost: Vec<u64>,
+    /// Those of `held` whose jobs are cancelled, until the application has heard.
+    cancelled_jobs: HashSet<u64>,
     phase: Phase,
     waker: Option<Waker>,
 }
@@ -72,6 +77,7 @@ impl Subscription {
             buffer: VecDeque::new(),
             held: HashSet::default(),
             lost: Vec::new(),
+            cancelled_jobs: HashSet::default(),
             phase: Phase::Starting(InFlight::new(), reply),
             waker: None,
         };
@@ -96,6 +102,7 @@ impl Subscription {
 
     pub(super) fn settled(&mut self, token: u64) {
         self.held.remove(&token);
+        self.cancelled_jobs.remove(&token);
     }
 
     /// Hands out the next event. Buffered deliveries that are leases no longer go to `discard`.
@@ -106,6 +113,9 @@ impl Subscription {
     ) -> Poll<Event<Delivery>> {
         if let Phase::Ended(error) = &mut self.phase {
             return Poll::Ready(error.take().map_or(Event::Exhausted, Event::Failed));
+        }
+        if let Some(token) = self.cancelled_jobs.extract_if(|_| true).next() {
+            return Poll::Ready(Event::Cancelled(token));
         }
         if !self.lost.is_empty() {
             return Poll::Ready(Event::Lost(std::mem::take(&mut self.lost)));
@@ -195,6 +205,15 @@ impl Subscription {
             self.buffer.extend(deliveries.into_iter().map(|delivery| (delivery, now)));
             self.wake();
         }
+    }
+
+    /// A job that is still in the buffer is given back unseen.
+    pub(super) fn job_cancelled(&mut self, token: u64) {
+        match self.buffer.iter_mut().find(|(delivery, _)| delivery.token == token) {
+            Some((delivery, _)) => delivery.lease_ms = 0,
+            None => self.cancelled_jobs.extend(self.held.get(&token)),
+        }
+        self.wake();
     }
 
     /// The broker ended the consumer.

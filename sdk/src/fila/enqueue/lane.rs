@@ -72,6 +72,7 @@ impl Lane {
                     queue,
                     sequence: None,
                     redriven: false,
+                    owner: None,
                     messages: Vec::new(),
                 }),
                 number: None,

@@ -58,6 +58,37 @@ macro_rules! options {
             self.draft().fields.idempotency_key = Some(key.into());
             self
         }
+
+        /// Holds it back until this time, by the broker's clock. A past time is now.
+        pub fn at(mut self, time: std::time::SystemTime) -> Self {
+            self.draft().job().at = Some($crate::fila::time::to_unix(time));
+            self
+        }
+
+        /// What it counts for where shares or throttles are of costs: 1 by default.
+        pub fn cost(mut self, cost: u32) -> Self {
+            self.draft().job().cost = Some(cost);
+            self
+        }
+
+        /// Its rank among its fairness key's messages, the highest first: 0 by default.
+        pub fn priority(mut self, priority: i16) -> Self {
+            self.draft().job().priority = priority;
+            self
+        }
+
+        /// Takes the place of the waiting message that has this key, this fairness key and this
+        /// client's API key.
+        pub fn replace(mut self, key: impl Into<String>) -> Self {
+            self.draft().job().replace = Some(key.into());
+            self
+        }
+
+        /// Keeps its outcome for this long after its end, even if its queue keeps none.
+        pub fn keep_result(mut self, time: std::time::Duration) -> Self {
+            self.draft().job().keep_ms = Some($crate::fila::time::millis(time));
+            self
+        }
     };
 }
 pub(super) use options;
@@ -82,6 +113,10 @@ impl NewMessage {
         self
     }
 
+    pub(super) fn job(&mut self) -> &mut wire::JobOptions {
+        self.fields.job.get_or_insert_default()
+    }
+
     options!();
 
     /// Checks every limit here, so that one bad message cannot fail the batch it would join.
@@ -90,6 +125,7 @@ impl NewMessage {
             self.fields.headers =
                 Headers::from_wire(self.headers.into()).map_err(CallError::invalid)?;
         }
+        self.fields.job.take_if(|job| **job == wire::JobOptions::default());
         trace::inject(&mut self.fields.headers);
         self.fields.check().map_err(CallError::invalid)?;
         Ok(self.fields)

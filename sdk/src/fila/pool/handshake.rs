@@ -96,7 +96,8 @@ impl Credentials {
         let api_key = api_key.map_err(ConnectError::Invalid)?;
         let mut hello = BytesMut::from(&MAGIC[..]);
         let address = Some(address.into());
-        Request::Hello(Hello { version: VERSION, api_key, address }).encode(1, &mut hello);
+        Request::Hello(Hello { version: VERSION, api_key, address, cancellations: true })
+            .encode(1, &mut hello);
         Ok(hello)
     }
 

@@ -99,6 +99,11 @@ impl InFlight {
         outbox.paused = true;
     }
 
+    /// Starts its time to fail anew.
+    pub(in crate::fila) fn restart(&mut self, now: Instant) {
+        self.started = now;
+    }
+
     /// Ends a pause.
     pub(in crate::fila) fn resume(&mut self) {
         if self.stage == Stage::Paused {

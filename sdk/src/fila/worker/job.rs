@@ -2,10 +2,16 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
+use felix_fila_wire::fila::{Action, limits};
+use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
 use crate::fila::Message;
+use crate::fila::consume::error_text;
+use crate::fila::time::millis;
 
 /// One [`Message`] for a worker's handler, and word of its lease.
 ///
@@ -21,19 +27,102 @@ use crate::fila::Message;
 #[derive(Debug, Clone)]
 pub struct Job {
     pub(super) message: Message,
-    pub(super) lost: Arc<SetOnce<()>>,
+    pub(super) shared: Arc<Shared>,
+}
+
+/// What a handler and its worker tell each other.
+#[derive(Debug, Default)]
+pub(super) struct Shared {
+    pub(super) lost: SetOnce<()>,
+    pub(super) cancelled: SetOnce<()>,
+    pub(super) notes: Mutex<Notes>,
+}
+
+/// What a handler has said of its job.
+#[derive(Debug, Default)]
+pub(super) struct Notes {
+    /// Until it is sent.
+    pub(super) progress: Option<f64>,
+    result: Option<Bytes>,
+    cost: Option<u32>,
+    /// What a failure leads to, if not a nack.
+    on_error: Option<Action>,
+}
+
+impl Notes {
+    /// The settlement of a handler that returned `outcome`.
+    pub(super) fn action(self, outcome: Result<(), String>) -> Action {
+        let nack = |error| Action::Nack { delay_ms: None, error: Some(error_text(error)) };
+        let Self { result, cost, on_error, .. } = self;
+        let action = match (outcome, on_error) {
+            (Ok(()), _) if result.is_none() && cost.is_none() => Action::Ack,
+            (Ok(()), _) => Action::Complete { result, cost },
+            (Err(error), Some(Action::Reject(_))) => Action::Reject(Some(error_text(error))),
+            (Err(error), other) => other.unwrap_or_else(|| nack(error)),
+        };
+        action.check().map_or_else(nack, |()| action)
+    }
 }
 
 impl Job {
     /// Whether the lease is lost, so that the message may be running elsewhere.
     pub fn is_lease_lost(&self) -> bool {
-        self.lost.initialized()
+        self.shared.lost.initialized()
     }
 
     /// Waits until the lease is lost: the broker took it back, it could not be renewed in time,
-    /// or the job is over its maximum run time. Cancel safe.
+    /// the job is over its maximum run time, or it is cancelled. Cancel safe.
     pub async fn lease_lost(&self) {
-        self.lost.wait().await;
+        self.shared.lost.wait().await;
+    }
+
+    /// Whether the job is cancelled. Whatever its handler then returns, it is not run again.
+    pub fn is_cancelled(&self) -> bool {
+        self.shared.cancelled.initialized()
+    }
+
+    /// Waits until the job is cancelled. Cancel safe.
+    pub async fn cancelled(&self) {
+        self.shared.cancelled.wait().await;
+    }
+
+    /// Reports how much of the job is done, from 0 to 1; more or less counts as those. The latest
+    /// report goes out within a second, with a renewal of the lease.
+    pub fn set_progress(&self, done: f64) {
+        self.shared.notes.lock().progress = Some(done.clamp(0.0, 1.0)).filter(|it| !it.is_nan());
+    }
+
+    /// What the job gives if its handler returns `Ok`. One over 1 MiB fails the attempt.
+    pub fn set_result(&self, result: impl Into<Bytes>) {
+        self.shared.notes.lock().result = Some(result.into());
+    }
+
+    /// What the job really cost, if its handler returns `Ok`; 0 counts as 1. This needs the grants
+    /// of the queue's cost throttles.
+    pub fn set_cost(&self, cost: u32) {
+        self.shared.notes.lock().cost = Some(cost.max(1));
+    }
+
+    /// If the handler returns `Err`, the message becomes a dead letter at once.
+    pub fn dead_letter(&self) {
+        self.shared.notes.lock().on_error = Some(Action::Reject(None));
+    }
+
+    /// If the handler returns `Err`, that costs no attempt, and nothing of the message's fairness
+    /// key is delivered for `hold`, or for an hour if that is longer.
+    pub fn back_off(&self, hold: Duration) {
+        self.hold(None, hold);
+    }
+
+    /// As [`back_off`](Self::back_off), for the message's bucket of a throttle, in every queue. It
+    /// needs that throttle's grant.
+    pub fn back_off_throttle(&self, throttle: impl Into<String>, hold: Duration) {
+        self.hold(Some(throttle.into()), hold);
+    }
+
+    fn hold(&self, throttle: Option<String>, hold: Duration) {
+        let hold_ms = millis(hold).clamp(1, limits::HOLD_MS);
+        self.shared.notes.lock().on_error = Some(Action::BackOff { hold_ms, throttle });
     }
 }
 

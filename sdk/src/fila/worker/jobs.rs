@@ -9,6 +9,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use felix_fila_wire::fila::Action;
 use foldhash::HashMap;
 use tokio::task::{self, JoinSet};
 use tokio::time::{Sleep, sleep};
@@ -17,7 +18,7 @@ use super::renewal::{LONGEST_PERIOD, Renewal};
 use super::{Job, WorkerReport};
 use crate::fila::consume::Event;
 use crate::fila::trace::JobSpan;
-use crate::fila::{ConsumeError, Consumer, Delivery, Lease, Settling};
+use crate::fila::{ConsumeError, Consumer, Delivery, SettleError, Settling};
 
 pub(super) struct Jobs {
     consumer: Consumer,
@@ -69,7 +70,10 @@ impl Jobs {
             if self.is_done() { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
-        self.report.unconfirmed += self.running.len() as u64;
+        let cancelled =
+            self.running.values().filter(|job| job.shared.cancelled.initialized()).count();
+        self.report.cancelled += cancelled as u64;
+        self.report.unconfirmed += (self.running.len() - cancelled) as u64;
         self.tasks.abort_all();
         self.running.clear();
         // If this fails, the broker takes the consumer's leases back by itself.
@@ -96,6 +100,10 @@ impl Jobs {
                     let jobs = self.running.values();
                     jobs.filter(|job| job.lease.is_among(&tokens)).for_each(Renewal::lose);
                 }
+                Event::Cancelled(token) => {
+                    let jobs = self.running.values();
+                    jobs.filter(|job| job.lease.is_among(&[token])).for_each(Renewal::cancel);
+                }
                 Event::Exhausted => {
                     self.ended.get_or_insert(Ok(()));
                     return;
@@ -117,10 +125,10 @@ impl Jobs {
         let (message, lease) = delivery.into_parts();
         let renewal = Renewal::new(lease, message.lease_duration(), arrived);
         let span = JobSpan::start(self.consumer.queue(), &message);
-        let job = Job { message, lost: renewal.signal() };
+        let job = Job { message, shared: renewal.shared.clone() };
         let work = match catch_unwind(AssertUnwindSafe(|| span.enter(|| handler(job)))) {
             Ok(work) => work,
-            Err(panic) => return self.settle(renewal.lease, Err(panicked(&*panic))),
+            Err(panic) => return self.settle(renewal, Err(panicked(&*panic))),
         };
         let first_check = renewal.next_check(arrived).into();
         if self.timer.is_elapsed() && self.running.is_empty() || first_check < self.timer.deadline()
@@ -142,15 +150,14 @@ impl Jobs {
                 )
             });
             let job = self.running.remove(&task).expect("every task is a running job");
-            self.settle(job.lease, outcome);
+            self.settle(job, outcome);
         }
     }
 
-    fn settle(&mut self, lease: Lease, outcome: Result<(), String>) {
-        self.settling.push_back(match outcome {
-            Ok(()) => (lease.ack(), true),
-            Err(error) => (lease.nack().error(error).send(), false),
-        });
+    fn settle(&mut self, job: Renewal, outcome: Result<(), String>) {
+        let action = std::mem::take(&mut *job.shared.notes.lock()).action(outcome);
+        let is_ack = matches!(action, Action::Ack | Action::Complete { .. });
+        self.settling.push_back((job.lease.finish(action), is_ack));
     }
 
     fn poll_timer(&mut self, cx: &mut Context) {
@@ -172,6 +179,7 @@ impl Jobs {
             match answer {
                 Ok(()) if *is_ack => self.report.acked += 1,
                 Ok(()) => self.report.nacked += 1,
+                Err(SettleError::Cancelled) => self.report.cancelled += 1,
                 Err(error) => {
                     tracing::warn!("a finished job was not confirmed: {error}");
                     self.report.unconfirmed += 1;

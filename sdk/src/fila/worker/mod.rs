@@ -42,6 +42,8 @@ pub struct WorkerReport {
     pub acked: u64,
     /// Jobs that failed, and whose nack was confirmed.
     pub nacked: u64,
+    /// Jobs that were cancelled while they ran.
+    pub cancelled: u64,
     /// Jobs that lost their lease, or whose ack or nack got no answer. They may run again.
     pub unconfirmed: u64,
 }

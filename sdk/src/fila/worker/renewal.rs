@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use tokio::sync::SetOnce;
-
+use super::job::Shared;
 use crate::fila::{Lease, SettleError, Settling};
 
 /// The longest time between two checks.
@@ -14,7 +13,7 @@ pub(super) const LONGEST_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) struct Renewal {
     pub(super) lease: Lease,
-    lost: Arc<SetOnce<()>>,
+    pub(super) shared: Arc<Shared>,
     length: Duration,
     arrived: Instant,
     expires: Instant,
@@ -24,21 +23,21 @@ pub(super) struct Renewal {
 
 impl Renewal {
     pub(super) fn new(lease: Lease, length: Duration, arrived: Instant) -> Self {
-        let (lost, expires) = (Arc::default(), arrived + length);
-        Self { lease, lost, length, arrived, expires, pending: None }
-    }
-
-    /// What tells the job.
-    pub(super) fn signal(&self) -> Arc<SetOnce<()>> {
-        self.lost.clone()
+        let (shared, expires) = (Arc::default(), arrived + length);
+        Self { lease, shared, length, arrived, expires, pending: None }
     }
 
     pub(super) fn is_lost(&self) -> bool {
-        self.lost.initialized()
+        self.shared.lost.initialized()
     }
 
     pub(super) fn lose(&self) {
-        let _ = self.lost.set(());
+        let _ = self.shared.lost.set(());
+    }
+
+    pub(super) fn cancel(&self) {
+        let _ = self.shared.cancelled.set(());
+        self.lose();
     }
 
     /// When [`check`](Self::check) must next be called: often enough to renew the lease, and at its
@@ -49,7 +48,7 @@ impl Renewal {
     }
 
     /// Takes the answer to the last extension, and asks for another once a third of the lease has
-    /// passed, which leaves time for a reconnect.
+    /// passed, which leaves time for a reconnect, or when there is progress to report.
     pub(super) fn check(&mut self, now: Instant, max_run_time: Duration) {
         if let Some((settling, expires)) = &mut self.pending
             && let Poll::Ready(answer) =
@@ -58,6 +57,7 @@ impl Renewal {
             match answer {
                 Ok(()) => self.expires = *expires,
                 Err(SettleError::LeaseLost | SettleError::QueueNotFound(_)) => self.lose(),
+                Err(SettleError::Cancelled) => self.cancel(),
                 Err(_) => {}
             }
             self.pending = None;
@@ -66,12 +66,15 @@ impl Renewal {
         let next = self.length.min(max_run_time.saturating_sub(now - self.arrived));
         if left.is_zero() {
             self.lose();
-        } else if left <= self.length * 2 / 3
-            && next > left
-            && self.pending.is_none()
-            && !self.is_lost()
-        {
-            self.pending = Some((self.lease.extend(next), now + next));
+        } else if self.pending.is_none() && !self.is_lost() {
+            let length = next.max(left);
+            let renewal = match self.shared.notes.lock().progress.take() {
+                Some(done) => Some(self.lease.progress(done, length)),
+                None => {
+                    (left <= self.length * 2 / 3 && next > left).then(|| self.lease.extend(length))
+                }
+            };
+            self.pending = renewal.map(|renewal| (renewal, now + length));
         }
     }
 }

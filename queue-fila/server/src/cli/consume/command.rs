@@ -1,6 +1,7 @@
 //! Consuming by running a command on each message.
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
@@ -8,11 +9,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use felix_fila::fila::{Client, Job};
+use felix_fila::fila::{Client, Job, MAX_RESULT_BYTES};
 use felix_fila_cli::note;
 use rustix::process::Signal;
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{ChildStdout, Command};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -45,6 +46,7 @@ pub(super) async fn run(args: Args, client: &Client, stop: &CancellationToken) -
 
     let runner = Arc::new(Runner {
         command: args.command,
+        has_result: args.result,
         max_run_time,
         watchdog: Watchdog::start().context("cannot start the commands' watchdog")?,
         running: watch::Sender::new(0),
@@ -63,6 +65,7 @@ pub(super) async fn run(args: Args, client: &Client, stop: &CancellationToken) -
 
 struct Runner {
     command: Vec<OsString>,
+    has_result: bool,
     max_run_time: Duration,
     watchdog: Watchdog,
     running: watch::Sender<u32>,
@@ -92,6 +95,9 @@ impl Runner {
         let program = self.command[0].display();
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).stdin(Stdio::piped());
+        if self.has_result {
+            command.stdout(Stdio::piped());
+        }
         environment::describe(job, &mut command);
         let (mut child, group) = self.watchdog.spawn(command).map_err(|error| {
             self.stop.cancel();
@@ -105,7 +111,13 @@ impl Runner {
             std::future::pending().await
         };
         let run = async {
-            let Ok(status) = timeout(self.max_run_time, child.wait()).await else {
+            let finished = async {
+                if let Some(stdout) = child.stdout.take() {
+                    job.set_result(read_result(stdout).await?);
+                }
+                child.wait().await
+            };
+            let Ok(status) = timeout(self.max_run_time, finished).await else {
                 group.signal(Signal::TERM);
                 _ = timeout(TERM_GRACE, child.wait()).await;
                 let limit = humantime::format_duration(self.max_run_time);
@@ -114,14 +126,17 @@ impl Runner {
             match status {
                 Ok(status) if status.success() => Ok(()),
                 Ok(status) => Err(format!("{program} ended with {status}")),
-                Err(error) => Err(format!("cannot wait for {program}: {error}")),
+                Err(error) => Err(format!("{program}: {error}")),
             }
         };
         let outcome = tokio::select! {
             biased;
             outcome = run => outcome,
             // The message may be running elsewhere already, so there is no grace.
-            () = job.lease_lost() => Err(format!("{program} was killed, because the lease is lost")),
+            () = job.lease_lost() => Err(match job.is_cancelled() {
+                true => format!("{program} was killed, because the job is cancelled"),
+                false => format!("{program} was killed, because the lease is lost"),
+            }),
             never = feed => never,
         };
         if outcome.is_ok() {
@@ -132,6 +147,14 @@ impl Runner {
             _ = child.kill().await;
         }
         outcome
+    }
+}
+
+async fn read_result(stdout: ChildStdout) -> io::Result<Vec<u8>> {
+    let mut result = Vec::new();
+    match stdout.take(MAX_RESULT_BYTES as u64 + 1).read_to_end(&mut result).await? {
+        ..=MAX_RESULT_BYTES => Ok(result),
+        _ => Err(io::Error::other(format!("a result has at most {MAX_RESULT_BYTES} bytes"))),
     }
 }
 

@@ -24,7 +24,7 @@ With a COMMAND, runs it once per message with the payload as its stdin: exit sta
 other nacks. FILA_MESSAGE_ID, FILA_ATTEMPT and FILA_FAIRNESS_KEY are set, FILA_HEADERS has the
 headers as JSON, and each is also in a variable such as FILA_HEADER_CONTENT_TYPE. SIGINT and SIGTERM
 let running commands finish. A command's whole process group is ended if it fails, its time is up,
-its lease is lost or this process is killed.
+its job is cancelled, its lease is lost or this process is killed.
 
 Examples:
   fila consume emails --count 10 --json   # prints ten messages, and deletes them
@@ -61,6 +61,9 @@ pub(super) struct Args {
     /// End a command after this long, with SIGTERM and 2 s later SIGKILL, and nack [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "command")]
     max_run_time: Option<Duration>,
+    /// Make the command's stdout the job's result, of at most 1 MiB
+    #[arg(long, requires = "command")]
+    result: bool,
     /// The command to run on each message
     #[arg(last = true)]
     command: Vec<OsString>,

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
-use felix_fila::fila::{Client, Consumer, Delivery, Settling};
+use felix_fila::fila::{Client, Consumer, Delivery, SettleError, Settling};
 use felix_fila_cli::{Output, OutputError, json};
 use futures_util::FutureExt;
 use serde::Serialize;
@@ -43,9 +43,13 @@ pub(super) async fn run(args: Args, client: &Client, stop: &CancellationToken) -
         false => Err(error),
     });
     for settling in printer.settling {
-        printer.unconfirmed += u64::from(settling.await.is_err());
+        printer.unconfirmed += u64::from(is_unconfirmed(settling.await));
     }
     outcome.and(closed.map_err(Into::into)).map(|()| printer.unconfirmed)
+}
+
+fn is_unconfirmed(answer: Result<(), SettleError>) -> bool {
+    answer.is_err_and(|error| error != SettleError::Cancelled)
 }
 
 struct Printer<'a> {
@@ -101,7 +105,7 @@ impl Printer<'_> {
 
     fn settle(&mut self, batch: Vec<Delivery>, printed: bool) {
         while let Some(answer) = self.settling.front_mut().and_then(FutureExt::now_or_never) {
-            self.unconfirmed += u64::from(answer.is_err());
+            self.unconfirmed += u64::from(is_unconfirmed(answer));
             self.settling.pop_front();
         }
         self.settling.extend(batch.into_iter().map(|delivery| match (printed, self.args.nack) {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use felix_fila::fila::{OnExpiry, QueueSettings, Throttle};
+use felix_fila::fila::{OnExpiry, QueueSettings, ShareBy, Throttle};
 use felix_fila_cli::{parse_duration, parse_size};
 
 use crate::cli::{script, throttle};
@@ -18,6 +18,12 @@ pub(in crate::cli) struct Flags {
     /// The most messages per unit of weight in one turn of a backlogged key
     #[arg(long, value_name = "N")]
     quantum: Option<u32>,
+    /// What fairness keys get their shares of
+    #[arg(long, value_name = "messages|time|cost", value_parser = parse_share_by)]
+    share_by: Option<ShareBy>,
+    /// For how long the outcomes of jobs are kept
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    keep_results: Option<Duration>,
     /// Attempts before a message is dead-lettered; 0 is unlimited
     #[arg(long, value_name = "N")]
     max_attempts: Option<u32>,
@@ -74,6 +80,8 @@ impl Flags {
         let mut settings = QueueSettings::new();
         settings.visibility_timeout = self.visibility_timeout;
         settings.quantum = self.quantum;
+        settings.share_by = self.share_by;
+        settings.keep_results = self.keep_results;
         settings.max_attempts = self.max_attempts;
         settings.backoff = self.backoff;
         settings.max_backoff = self.max_backoff;
@@ -100,4 +108,9 @@ fn parse_on_expiry(text: &str) -> Result<OnExpiry, &'static str> {
         "delete" => Ok(OnExpiry::Delete),
         _ => Err("expected dead-letter or delete"),
     }
+}
+
+fn parse_share_by(text: &str) -> Result<ShareBy, &'static str> {
+    serde_json::from_value(text.to_lowercase().into())
+        .map_err(|_| "expected messages, time or cost")
 }

@@ -1,7 +1,7 @@
 //! The output of `fila queue list` and `fila queue inspect`.
 
 use anyhow::Result;
-use felix_fila::fila::{Hold, HoldReason, KeyReport, QueueReport, QueueSummary};
+use felix_fila::fila::{Hold, KeyReport, QueueReport, QueueSummary};
 use felix_fila_cli::{print, table};
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use crate::cli::show;
 
 pub(super) fn print_list(queues: &[QueueSummary], json: bool) -> Result<()> {
     if json {
-        return show::print_json(&queues.iter().map(summary_json).collect());
+        return show::print_json(&queues.iter().map(summary_json).collect::<Value>());
     }
     let header = [
         "NAME",
@@ -57,7 +57,9 @@ fn describe(report: &QueueReport) -> String {
         ("paused keys", show::joined(&report.paused_keys)),
         ("throttles", show::joined(&report.throttles)),
     ]);
-    let holds = report.held_by.iter().map(|hold| format!("  {}\n", explain(hold, &queue.name)));
+    let holds = report.held_by.iter().map(|hold| {
+        format!("  {}: {}\n", show::messages(hold.messages), show::hold(hold, &queue.name))
+    });
     let key_row = |key: &KeyReport| {
         let name = key.key.clone().unwrap_or_else(|| "(no key)".into());
         [name, key.weight.to_string(), key.depth.to_string(), key.in_flight.to_string()]
@@ -74,28 +76,6 @@ fn describe(report: &QueueReport) -> String {
     ];
     let sections = sections.iter().filter(|(_, body)| !body.is_empty());
     sections.map(|(title, body)| format!("{title}\n{body}")).collect::<Vec<_>>().join("\n")
-}
-
-fn explain(hold: &Hold, queue: &str) -> String {
-    let throttle = hold.throttle.as_deref().unwrap_or_default();
-    let why = match &hold.reason {
-        HoldReason::NoConsumer => "no consumer is connected".into(),
-        HoldReason::NoCredit => {
-            "no credit: every consumer holds all it asked for; add consumers or raise their prefetch"
-                .into()
-        }
-        HoldReason::Paused => format!("the queue is paused; see `fila queue resume {queue}`"),
-        HoldReason::KeyPaused => format!("the key is paused; see `fila queue resume {queue} --key`"),
-        HoldReason::InFlightCap => "the key is at its cap, max-in-flight-per-key".into(),
-        HoldReason::Throttle => {
-            format!("the throttle {throttle} has no room; see `fila throttle inspect {throttle}`")
-        }
-        HoldReason::Indexing => "a new throttle is still sorting the backlog into buckets".into(),
-        HoldReason::Ordering => "an earlier message of the ordering group is not finished".into(),
-        HoldReason::Delay => "the delay or backoff has not ended".into(),
-        other => other.to_string(),
-    };
-    format!("{}: {why}", show::messages(hold.messages))
 }
 
 fn summary_json(queue: &QueueSummary) -> Value {

@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 use crate::cli::{show, throttle};
 
 /// The settings that can be unset, by the names of their flags.
-const NAMES: [(&str, Setting); 18] = [
+const NAMES: [(&str, Setting); 20] = [
     ("visibility-timeout", Setting::VisibilityTimeout),
     ("quantum", Setting::Quantum),
+    ("share-by", Setting::ShareBy),
+    ("keep-results", Setting::KeepResults),
     ("max-attempts", Setting::MaxAttempts),
     ("backoff", Setting::Backoff),
     ("max-backoff", Setting::MaxBackoff),
@@ -50,6 +52,8 @@ pub(super) fn describe(settings: &QueueSettings) -> String {
     let fields = [
         ("visibility-timeout", span(settings.visibility_timeout)),
         ("quantum", show::joined(settings.quantum)),
+        ("share-by", show::joined(json!(settings.share_by).as_str())),
+        ("keep-results", span(settings.keep_results)),
         ("max-attempts", attempts),
         ("backoff", span(settings.backoff)),
         ("max-backoff", span(settings.max_backoff)),
@@ -77,6 +81,8 @@ pub(super) fn to_json(settings: &QueueSettings) -> Value {
     json!({
         "visibility_timeout_ms": settings.visibility_timeout.map(show::millis),
         "quantum": settings.quantum,
+        "share_by": settings.share_by,
+        "keep_results_ms": settings.keep_results.map(show::millis),
         "max_attempts": settings.max_attempts,
         "backoff_ms": settings.backoff.map(show::millis),
         "max_backoff_ms": settings.max_backoff.map(show::millis),

@@ -19,11 +19,7 @@ use felix_fila_http::{
 };
 use felix_fila_wire::fila::{
     Cause, MessageId,
-    admin::{
-        BrokerReport, Call, NodeReport, Page, Peeked, QueueReport, QueueSummary, ThrottleReport,
-        Trial,
-    },
-    keys::{KeySummary, NewKey},
+    admin::{Call, Page, Peeked},
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
@@ -46,125 +42,6 @@ use crate::{
 /// How many messages a peek gives unless it says.
 const PEEKED: u32 = 20;
 
-pub(super) static ROUTES: &[Route] =
-    &[
-        route(Method::GET, "/v1/queues", "list_queues", Whole(of::<Page<QueueSummary>>)).about(
-            "listQueues",
-            "admin:*",
-            "List the queues by name.",
-        ),
-        route(Method::POST, "/v1/queues", "create_queue", Nothing).about(
-            "createQueue",
-            "admin:QUEUE",
-            "Make a queue and its dead-letter queue.",
-        ),
-        route(Method::GET, "/v1/queues/{queue}", "inspect_queue", Whole(of::<QueueReport>)).about(
-            "inspectQueue",
-            "admin:QUEUE",
-            "Show a queue, and what holds its messages back.",
-        ),
-        route(Method::PATCH, "/v1/queues/{queue}", "update_queue", Nothing).about(
-            "updateQueue",
-            "admin:QUEUE",
-            "Change settings.",
-        ),
-        route(Method::DELETE, "/v1/queues/{queue}", "delete_queue", Nothing).about(
-            "deleteQueue",
-            "admin:QUEUE",
-            "Delete a queue, its dead-letter queue and their messages.",
-        ),
-        route(Method::GET, "/v1/queues/{queue}/messages", "peek", Messages).about(
-            "peek",
-            "admin:QUEUE",
-            "See messages, oldest first, without leasing them.",
-        ),
-        route(Method::POST, "/v1/queues/{queue}/pause", "pause", Nothing).about(
-            "pause",
-            "admin:QUEUE",
-            "Stop deliveries.",
-        ),
-        route(Method::POST, "/v1/queues/{queue}/resume", "resume", Nothing).about(
-            "resume",
-            "admin:QUEUE",
-            "Undo the pause with the same key.",
-        ),
-        route(Method::POST, "/v1/queues/{queue}/purge", "purge", Field("purged", of::<u64>)).about(
-            "purge",
-            "admin:QUEUE",
-            "Delete the messages that are not leased.",
-        ),
-        route(Method::POST, "/v1/queues/{queue}/redrive", "redrive", Field("redriven", of::<u64>))
-            .about("redrive", "admin:QUEUE", "Move messages from `NAME.dlq` back to their queue."),
-        route(Method::GET, "/v1/throttles", "list_throttles", Whole(of::<Page<ThrottleReport>>))
-            .about("listThrottles", "admin:*", "List the throttles by name."),
-        route(Method::GET, "/v1/throttles/{name}", "inspect_throttle", Whole(of::<ThrottleReport>))
-            .about("inspectThrottle", "admin:*", "Show a throttle."),
-        route(Method::POST, "/v1/scripts/try", "try_script", Whole(of::<Trial>)).about(
-            "tryScript",
-            "admin:*",
-            "Run a hook on a sample: `on_failure` if it has a `failure`, else `on_enqueue`.",
-        ),
-        route(Method::GET, "/v1/config", "list_config", Entries).about(
-            "listConfig",
-            "config:PREFIX*",
-            "List the runtime store by key.",
-        ),
-        route(Method::GET, "/v1/config/{*key}", "get_config", Field("value", of::<String>)).about(
-            "getConfig",
-            "config:KEY",
-            "Read a value.",
-        ),
-        route(Method::PUT, "/v1/config/{*key}", "set_config", Nothing).about(
-            "setConfig",
-            "config:KEY",
-            "Set a value.",
-        ),
-        route(Method::DELETE, "/v1/config/{*key}", "delete_config", Field("existed", of::<bool>))
-            .about("deleteConfig", "config:KEY", "Remove a key."),
-        route(Method::GET, "/v1/keys", "list_keys", Whole(of::<Page<KeySummary>>)).about(
-            "listKeys",
-            "admin:*",
-            "List the API keys.",
-        ),
-        route(Method::POST, "/v1/keys", "create_key", Whole(of::<NewKey>)).about(
-            "createKey",
-            "admin:*",
-            "Make an API key with grants that the caller holds.",
-        ),
-        route(Method::PATCH, "/v1/keys/{id}", "grant_key", Nothing).about(
-            "grantKey",
-            "admin:*",
-            "Change a key's grants.",
-        ),
-        route(Method::DELETE, "/v1/keys/{id}", "revoke_key", Nothing).about(
-            "revokeKey",
-            "admin:*",
-            "Delete a key.",
-        ),
-        route(Method::GET, "/v1/nodes", "cluster_status", Field("items", of::<Vec<NodeReport>>))
-            .about(
-                "listNodes",
-                "admin:*",
-                "Show the cluster as this node sees it. This needs no quorum.",
-            ),
-        route(Method::POST, "/v1/nodes", "add_node", Nothing).about(
-            "addNode",
-            "admin:*",
-            "Add a node. The answer comes once it has caught up.",
-        ),
-        route(Method::DELETE, "/v1/nodes/{id}", "remove_node", Nothing).about(
-            "removeNode",
-            "admin:*",
-            "Move a node's queues to the others, and take it out.",
-        ),
-        route(Method::GET, "/v1/brokers", "list_brokers", Field("items", of::<Vec<BrokerReport>>))
-            .about(
-                "listBrokers",
-                "admin:*",
-                "List the Felix brokers that have this cluster as their control plane.",
-            ),
-    ];
-
 pub(super) struct Route {
     pub(super) method: Method,
     pub(super) path: &'static str,
@@ -174,13 +51,18 @@ pub(super) struct Route {
     about: [&'static str; 3],
 }
 
-const fn route(method: Method, path: &'static str, op: &'static str, shape: Shape) -> Route {
+pub(super) const fn route(
+    method: Method,
+    path: &'static str,
+    op: &'static str,
+    shape: Shape,
+) -> Route {
     Route { method, path, op, shape, about: [""; 3] }
 }
 
 /// How a call's result becomes an answer, which is an object so that it can gain fields.
 #[derive(Clone, Copy)]
-enum Shape {
+pub(super) enum Shape {
     Nothing,
     Whole(SchemaOf),
     /// The one field of an object. A null is something that was not found.
@@ -194,7 +76,7 @@ enum Shape {
 /// Gives the schema of a call's result.
 type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
 
-fn of<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+pub(super) fn of<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
     generator.subschema_for::<T>()
 }
 
@@ -235,7 +117,12 @@ struct Shown<'a> {
 type Texts = BTreeMap<String, String>;
 
 impl Route {
-    const fn about(mut self, id: &'static str, grant: &'static str, summary: &'static str) -> Self {
+    pub(super) const fn about(
+        mut self,
+        id: &'static str,
+        grant: &'static str,
+        summary: &'static str,
+    ) -> Self {
         self.about = [id, grant, summary];
         self
     }
@@ -316,7 +203,7 @@ impl Route {
     /// A path or a query has only text, which for some fields stands for a number.
     fn typed(&self, name: &str, text: String) -> Result<Value, Refusal> {
         match (self.op, name) {
-            ("peek", "count") | ("remove_node", "id") => text
+            (_, "count" | "wait_ms") | ("remove_node", "id") => text
                 .parse::<u64>()
                 .map(Value::from)
                 .map_err(|_| Refusal::invalid(format!("`{name}` must be a whole number"))),

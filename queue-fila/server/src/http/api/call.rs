@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use felix_fila_http::{Refusal, json_fault, parse_json};
 use felix_fila_wire::fila::{
     admin::{Call, Sample},
+    schedules::ScheduleTerms,
     settings::QueueSettings,
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -22,6 +23,7 @@ pub(super) fn parse(fields: Map<String, Value>) -> Result<Call, Refusal> {
             match fields.iter().filter(is_wrong).max_by_key(|(_, value)| value.is_object()) {
                 Some((name, value)) if name == "settings" => within::<QueueSettings>(name, value),
                 Some((name, value)) if name == "sample" => within::<Sample>(name, value),
+                Some((name, value)) if name == "terms" => within::<ScheduleTerms>(name, value),
                 Some((name, _)) if !why.starts_with("missing field") => {
                     Some(json_fault(format_args!("{name}: {why}")))
                 }

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use felix_fila_http::{Refusal, json};
 use felix_fila_wire::{
-    fila::{Accepted, MessageId, NewMessage, WireError, limits},
+    fila::{Accepted, JobOptions, MessageId, NewMessage, WireError, limits},
     headers::{self, Headers},
 };
 use schemars::JsonSchema;
@@ -13,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     answer::{self, Answer},
-    input::{Batch, Posted},
+    input::{Batch, Posted, text_or_base64},
 };
 use crate::http::caller::refusal;
 
@@ -66,6 +65,19 @@ struct Fields {
     /// A repeat within the dedup window gives the first message's id.
     #[schemars(length(min = 1, max = limits::KEY_BYTES))]
     idempotency_key: Option<String>,
+    /// When it may be delivered, instead of `delay_ms`.
+    at: Option<u64>,
+    /// What it counts for, where shares or throttles are of costs.
+    #[schemars(range(min = 1))]
+    cost: Option<u32>,
+    /// Its rank among its key's messages, the highest first.
+    priority: Option<i16>,
+    /// It takes the place of a waiting message with this key, fairness key and API key.
+    #[schemars(length(min = 1, max = limits::KEY_BYTES))]
+    replace: Option<String>,
+    /// For how long its outcome is kept, if that is longer than its queue's time.
+    #[schemars(range(min = 1, max = limits::SPAN_MS))]
+    keep_result_ms: Option<u64>,
 }
 
 impl TryFrom<Fields> for Message {
@@ -74,20 +86,18 @@ impl TryFrom<Fields> for Message {
     fn try_from(fields: Fields) -> Result<Self, String> {
         let Fields { headers, fairness_key, weight, delay_ms, ttl_ms, idempotency_key, .. } =
             fields;
-        let payload = match (fields.payload, fields.payload_base64) {
-            (Some(text), None) => text.into(),
-            (None, Some(encoded)) => BASE64_STANDARD
-                .decode(encoded)
-                .map_err(|why| format!("`payload_base64` is not base64 ({why})"))?
-                .into(),
-            _ => return Err("a message needs one of `payload` and `payload_base64`".into()),
-        };
+        let Fields { at, cost, priority, replace, keep_result_ms: keep_ms, .. } = fields;
+        let job =
+            JobOptions { at, cost, priority: priority.unwrap_or(0), replace, keep_ms }.boxed();
+        let payload = text_or_base64("payload", fields.payload, fields.payload_base64)?
+            .ok_or("a message needs one of `payload` and `payload_base64`")?;
         Ok(Self(NewMessage {
             fairness_key,
             weight,
             delay_ms,
             ttl_ms,
             idempotency_key,
+            job,
             headers,
             payload,
         }))

@@ -6,6 +6,7 @@ use axum::{
     body::Bytes,
     extract::{FromRequest, FromRequestParts, Path, Request},
 };
+use base64::prelude::{BASE64_STANDARD, Engine};
 use felix_fila_admission::Room;
 use felix_fila_http::{Peer, Refusal, parse_json};
 use felix_fila_wire::fila::limits::{BATCH, FRAME_BYTES};
@@ -56,6 +57,22 @@ pub(super) async fn read(
         return Err(Refusal::invalid("this route takes no query; put its fields in a JSON body"));
     }
     peer.read_body(request.into_body(), limit).await
+}
+
+/// The bytes in the field `name` or in its twin `name_base64`, if one is given.
+pub(super) fn text_or_base64(
+    name: &str,
+    text: Option<String>,
+    encoded: Option<String>,
+) -> Result<Option<Bytes>, String> {
+    match (text, encoded) {
+        (text, None) => Ok(text.map(Bytes::from)),
+        (None, Some(encoded)) => match BASE64_STANDARD.decode(encoded) {
+            Ok(bytes) => Ok(Some(bytes.into())),
+            Err(why) => Err(format!("`{name}_base64` is not base64 ({why})")),
+        },
+        _ => Err(format!("give one of `{name}` and `{name}_base64`, not both")),
+    }
 }
 
 /// A list that is refused as soon as it is longer than a batch may be.

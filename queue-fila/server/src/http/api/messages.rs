@@ -10,7 +10,8 @@ use schemars::JsonSchema;
 use super::{
     answer::Results,
     enqueue::{self, Enqueued, Message, Messages},
-    lease::{self, Ack, Done, Extend, Nack, Release, Settlements, Taken, Wanted},
+    lease::{self, Taken, Wanted},
+    settle::{self, Ack, BackOff, DeadLetter, Done, Extend, Nack, Release, Settlements},
 };
 use crate::http::Current;
 
@@ -30,7 +31,7 @@ impl Post {
     }
 }
 
-pub(super) fn routes() -> [Post; 8] {
+pub(super) fn routes() -> [Post; 10] {
     [
         Post {
             path: "/v1/queues/{queue}/messages",
@@ -58,7 +59,7 @@ pub(super) fn routes() -> [Post; 8] {
         },
         Post {
             path: "/v1/queues/{queue}/ack",
-            handler: post(lease::settle_one::<Ack>),
+            handler: post(settle::one::<Ack>),
             id: "ack",
             grant: "consume:QUEUE",
             summary: "Delete a message whose work is done.",
@@ -66,7 +67,7 @@ pub(super) fn routes() -> [Post; 8] {
         },
         Post {
             path: "/v1/queues/{queue}/nack",
-            handler: post(lease::settle_one::<Nack>),
+            handler: post(settle::one::<Nack>),
             id: "nack",
             grant: "consume:QUEUE",
             summary: "Fail an attempt.",
@@ -74,23 +75,39 @@ pub(super) fn routes() -> [Post; 8] {
         },
         Post {
             path: "/v1/queues/{queue}/extend",
-            handler: post(lease::settle_one::<Extend>),
+            handler: post(settle::one::<Extend>),
             id: "extend",
             grant: "consume:QUEUE",
-            summary: "Give a lease a new length.",
+            summary: "Give a lease a new length, and report progress.",
             types: settles::<Extend>,
         },
         Post {
             path: "/v1/queues/{queue}/release",
-            handler: post(lease::settle_one::<Release>),
+            handler: post(settle::one::<Release>),
             id: "release",
             grant: "consume:QUEUE",
             summary: "Return a message at no attempt's cost.",
             types: settles::<Release>,
         },
         Post {
+            path: "/v1/queues/{queue}/back-off",
+            handler: post(settle::one::<BackOff>),
+            id: "backOff",
+            grant: "consume:QUEUE",
+            summary: "Return a message at no attempt's cost, and hold its key or bucket.",
+            types: settles::<BackOff>,
+        },
+        Post {
+            path: "/v1/queues/{queue}/dead-letter",
+            handler: post(settle::one::<DeadLetter>),
+            id: "deadLetter",
+            grant: "consume:QUEUE",
+            summary: "Make a message a dead letter at once.",
+            types: settles::<DeadLetter>,
+        },
+        Post {
             path: "/v1/queues/{queue}/settle",
-            handler: post(lease::settle_batch),
+            handler: post(settle::batch),
             id: "settle",
             grant: "consume:QUEUE",
             summary: "Act on several leases. Each succeeds or fails by itself.",
@@ -100,6 +117,7 @@ pub(super) fn routes() -> [Post; 8] {
 }
 
 fn settles<T: JsonSchema>(operation: Operation) -> Operation {
-    let lost = "`lease_lost`: the lease has run out or been settled, or is not of this queue.";
+    let lost = "`lease_lost`: the lease has run out or been settled, or is not of this queue. \
+                `cancelled`: the job was cancelled first.";
     operation.body::<T>().answers_nothing().fails(StatusCode::CONFLICT, lost)
 }

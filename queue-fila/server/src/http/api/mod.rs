@@ -7,6 +7,8 @@ mod enqueue;
 mod input;
 mod lease;
 mod messages;
+mod routes;
+mod settle;
 
 use std::sync::LazyLock;
 
@@ -28,12 +30,12 @@ static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
                  gain fields.";
     let mut api = Document::new("Fila", env!("CARGO_PKG_VERSION"), about);
     messages::routes().iter().for_each(|route| route.describe(&mut api));
-    admin::ROUTES.iter().for_each(|route| route.describe(&mut api));
+    routes::ADMIN.iter().for_each(|route| route.describe(&mut api));
     api.finish()
 });
 
 pub(super) fn routes() -> Router<Current> {
-    let calls = admin::ROUTES.iter().map(|route| (route.path, route.handler()));
+    let calls = routes::ADMIN.iter().map(|route| (route.path, route.handler()));
     messages::routes()
         .into_iter()
         .map(|route| (route.path, route.handler))

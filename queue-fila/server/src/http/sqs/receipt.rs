@@ -66,7 +66,7 @@ impl Sqs {
             let mut late = Vec::new();
             let outcome = |(settlement, result): (Settlement, Settled)| {
                 match (&settlement.action, result) {
-                    (_, Settled::Done) => {}
+                    (_, Settled::Done) | (Action::Ack | Action::Discard, Settled::Cancelled) => {}
                     (Action::Discard, Settled::LeaseLost) => late.push(settlement),
                     _ => {
                         return Err(invalid(match outlives {

@@ -4,6 +4,8 @@
 //! every delivery, so a turn can be of any length without changing a share. The first messages of a
 //! burst have a *head start*: they are served between those of the round.
 
+mod metered;
+
 use foldhash::HashMap;
 
 use super::{
@@ -36,6 +38,8 @@ enum Tier {
 /// The keys that have something to deliver, from when the queue last had nothing.
 #[derive(Debug, Default)]
 pub(super) struct Turns {
+    /// Deliveries count for different amounts, as [`metered`] has it.
+    is_metered: bool,
     tiers: [Members; 3],
     /// The key of the round that is being served. It is in no [`FairQueue`] meanwhile.
     turn: Option<Turn>,
@@ -106,8 +110,8 @@ impl Turns {
     pub(super) fn begin_burst(&mut self, key: &Key, weight: u16) -> Standing {
         let earned_at = if self.ahead.is_empty() { None } else { self.ahead.remove(key) };
         Standing {
-            tier: Tier::First,
-            tag: 0,
+            tier: if self.is_metered { Tier::Round } else { Tier::First },
+            tag: earned_at.filter(|_| self.is_metered).unwrap_or(0),
             ticket: None,
             earned_at: earned_at.unwrap_or(0),
             weight,
@@ -138,7 +142,7 @@ impl Turns {
         self.ahead.clear();
         trim(&mut self.ahead);
         let (tiers, ahead) = (std::mem::take(&mut self.tiers), std::mem::take(&mut self.ahead));
-        *self = Self { tiers, ahead, ..Self::default() };
+        *self = Self { tiers, ahead, ..Self::new(self.is_metered) };
     }
 
     /// Notes how many messages one key has waiting.
@@ -172,6 +176,13 @@ impl Turns {
         }
     }
 
+    /// Moves a key ahead of the others that have its tag.
+    pub(super) fn pass_equals(&mut self, lane: usize, standing: &mut Standing) {
+        if standing.ticket.is_some() && self.leave(lane, standing) {
+            self.enter(lane, standing, FairQueue::push_front);
+        }
+    }
+
     /// Takes a key out, and says whether it had a place.
     pub(super) fn leave(&mut self, lane: usize, standing: &mut Standing) -> bool {
         let members = &mut self.tiers[standing.tier as usize];
@@ -200,15 +211,18 @@ impl Turns {
         is_over
     }
 
-    /// Counts one delivery of the key at the front, which leaves it `waiting` messages.
+    /// Counts one delivery of `units` for the key at the front, which leaves it `waiting` messages.
     pub(super) fn charge(
         &mut self,
         lane: usize,
         standing: &mut Standing,
-        waiting: u64,
+        (units, waiting): (u64, u64),
         quantum: u32,
         now: Micros,
     ) {
+        if self.is_metered {
+            return self.shift(lane, standing, units.into(), FairQueue::push_back);
+        }
         self.rate.get_or_insert_with(|| Rate::new(now));
         self.delivered += 1;
         standing.served += 1;
@@ -220,7 +234,10 @@ impl Turns {
 
     /// Takes back the charge for a delivery that a throttle then denied, and makes its key next.
     /// Of several, the latest must be taken back first.
-    pub(super) fn refund(&mut self, lane: usize, standing: &mut Standing) {
+    pub(super) fn refund(&mut self, lane: usize, standing: &mut Standing, units: u64) {
+        if self.is_metered {
+            return self.shift(lane, standing, -i128::from(units), FairQueue::push_front);
+        }
         let had_place = self.leave(lane, standing);
         self.delivered = self.delivered.saturating_sub(1);
         standing.earned_at = standing.earned_at.saturating_sub(standing.span(1));
@@ -239,28 +256,6 @@ impl Turns {
         if had_place {
             self.enter(lane, standing, FairQueue::push_front);
         }
-    }
-
-    /// Moves a key back by `units`, or forward.
-    pub(super) fn adjust(&mut self, lane: usize, standing: &mut Standing, units: i64) {
-        let (shift, clock) =
-            (i128::from(standing.stride) * i128::from(units), self.clock(Tier::Round));
-        let from = if units > 0 { standing.earned_at.max(clock) } else { standing.earned_at };
-        standing.earned_at = from.saturating_add_signed(shift);
-        if standing.is_backlogged() {
-            let had_place = self.leave(lane, standing);
-            standing.tag = standing.tag.saturating_add_signed(shift);
-            if had_place {
-                self.enter(lane, standing, FairQueue::push_back);
-            }
-        }
-    }
-
-    /// The same for a key that has nothing waiting.
-    pub(super) fn adjust_idle(&mut self, key: &Key, weight: u16, units: i64) {
-        let mut standing = self.begin_burst(key, weight);
-        self.adjust(usize::MAX, &mut standing, units);
-        self.end_burst(key.clone(), &standing);
     }
 
     /// Changes a key's weight, also for the wait that it is in.
