@@ -89,19 +89,26 @@ impl Cluster {
         }
     }
 
+    /// Makes an admin call on any node, once.
+    pub(crate) async fn try_admin<T: DeserializeOwned>(
+        &self,
+        call: &Call,
+    ) -> Option<Result<T, WireError>> {
+        let node = self.connect().await;
+        let client = node.operations.client(node.caller.clone());
+        let result = node.within(2 * PATIENCE, client.admin(call)).await?;
+        Some(result.inspect_err(|fault| trace::note(format_args!("admin at {}: {fault}", node.id))))
+    }
+
     /// Makes an admin call on one node after another, until `accept` takes its result.
     pub(crate) async fn admin<T: DeserializeOwned>(
         &self,
         call: Call,
         accept: impl Fn(&Result<T, WireError>) -> bool,
-    ) {
+    ) -> Option<T> {
         loop {
-            let node = self.connect().await;
-            let client = node.operations.client(node.caller.clone());
-            match node.within(2 * PATIENCE, client.admin(&call)).await {
-                Some(result) if accept(&result) => return,
-                Some(Err(fault)) => trace::note(format_args!("admin at {}: {fault}", node.id)),
-                _ => {}
+            if let Some(result) = self.try_admin(&call).await.filter(&accept) {
+                return result.ok();
             }
         }
     }

@@ -25,8 +25,8 @@ struct State {
     copies: BTreeMap<MessageId, Copy>,
     /// For each producer, its messages that are neither refused nor acked.
     open: BTreeMap<u64, BTreeSet<Serial>>,
-    /// The time of each throttled delivery, by its leader's wall clock.
-    throttled: Vec<u64>,
+    /// The time of each throttled delivery, by its leader's wall clock, and its cost.
+    throttled: Vec<(u64, u32)>,
     /// The checksum of a group's state at an index, and which node had it.
     states: BTreeMap<(u64, u64), (u32, NodeId)>,
     level: u32,
@@ -120,7 +120,7 @@ impl History {
         }
         state.identify(serial, id);
         state.latest = state.latest.max((serial, delivery.enqueued_at));
-        state.throttled.extend(promises.is_throttled.then_some(delivered_at));
+        state.throttled.extend(promises.is_throttled.then_some((delivered_at, 1)));
         if attempt > 1 {
             Path::Redelivery.count();
         }
@@ -209,17 +209,22 @@ impl History {
         }
     }
 
-    /// It goes by the nodes' wall clocks, which must have agreed.
-    pub(crate) fn check_throttle(&self, Limit { count, window_ms }: Limit) {
-        let times = &mut self.0.lock().throttled;
-        times.sort_unstable();
+    pub(crate) fn check_throttle(&self, limit: Limit) {
+        check_windows(&mut self.0.lock().throttled, limit);
+    }
+}
+
+/// It goes by the nodes' wall clocks, which must have agreed.
+pub(crate) fn check_windows(deliveries: &mut [(u64, u32)], Limit { count, window_ms }: Limit) {
+    deliveries.sort_unstable();
+    for (at, (from, _)) in deliveries.iter().enumerate() {
         // The times are cut to milliseconds.
-        let is_too_close = |run: &&[u64]| run[count as usize] - run[0] + 1 < window_ms;
-        if let Some(run) = times.windows(count as usize + 1).find(is_too_close) {
-            let (from, span) = (run[0] % 1_000_000, run[count as usize] - run[0]);
-            violation(format!(
-                "{} deliveries in {span} ms from {from}, under {count} in {window_ms}",
-                count + 1
+        let window = deliveries[at..].iter().take_while(|(time, _)| time - from + 1 < window_ms);
+        let used: u32 = window.map(|(_, cost)| cost).sum();
+        if used > count {
+            let from = from % 1_000_000;
+            return violation(format!(
+                "{used} delivered from {from}, under {count} in {window_ms}"
             ));
         }
     }

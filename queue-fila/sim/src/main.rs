@@ -10,6 +10,7 @@ mod disk;
 mod faults;
 mod history;
 mod host;
+mod job_history;
 mod life;
 mod network;
 mod options;

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use crate::{
-    clients::{Worker, produce},
+    clients::{Jobs, Worker, produce},
     cluster::Cluster,
     faults::Faults,
     history::Promises,
@@ -114,6 +114,9 @@ async fn run(faults: Vec<Fault>, bug: Option<Bug>, is_long: bool) {
         }
         tokio::spawn(worker.poll());
     }
+    // The level before has none of what these use.
+    let jobs = (!is_mixed).then(|| Jobs::new(cluster.clone(), limit, end));
+    jobs.iter().for_each(|jobs| _ = producers.spawn(jobs.clone().run()));
     let clocks = [Fault::ClockStep, Fault::ClockJump, Fault::ClockDrift];
     let clocks_agree = !clocks.iter().any(|fault| faults.contains(fault));
     let under_way = injector.run(faults, end).await;
@@ -128,6 +131,7 @@ async fn run(faults: Vec<Fault>, bug: Option<Bug>, is_long: bool) {
     }
     if clocks_agree {
         history.check_throttle(limit);
+        jobs.inspect(|jobs| jobs.check_throttle());
     }
     if is_long && timeout(4 * HOLD, outlast_hold(&cluster, &queues)).await.is_err() {
         trace::violation("it did not drain after its clocks had stepped and been corrected");
@@ -200,7 +204,7 @@ async fn drain(
 ) {
     *awaited = "every node to be ready after a change of members or disks".into();
     faults.join_all().await;
-    *awaited = "the answers to enqueues".into();
+    *awaited = "the answers to enqueues, and the ends of followed jobs".into();
     producers.join_all().await;
     while let Some(serial) = cluster.shared.history.any_open() {
         *awaited = format!("message {serial}, which was confirmed");

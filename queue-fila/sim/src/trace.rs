@@ -53,10 +53,16 @@ pub(crate) enum Path {
     DeadLetterMoved,
     GroupReceived,
     LateHandle,
+    CancelledWhileRunning,
+    CancelTooLate,
+    JobReplaced,
+    JobRedriven,
+    BackOff,
+    TickMissed,
 }
 
 impl Path {
-    pub(crate) const ALL: [Self; 22] = [
+    pub(crate) const ALL: [Self; 28] = [
         Self::QueueTakeover,
         Self::GrantorTakeover,
         Self::Checkpoint,
@@ -79,6 +85,12 @@ impl Path {
         Self::DeadLetterMoved,
         Self::GroupReceived,
         Self::LateHandle,
+        Self::CancelledWhileRunning,
+        Self::CancelTooLate,
+        Self::JobReplaced,
+        Self::JobRedriven,
+        Self::BackOff,
+        Self::TickMissed,
     ];
 
     pub(crate) fn label(self) -> String {

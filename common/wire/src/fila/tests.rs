@@ -93,6 +93,13 @@ fn vectors() -> Vec<Any> {
     let extend = Action::Extend(1000);
     let actions = [Action::Ack, nack, extend, Action::Release, Action::Abandon, Action::Discard];
     let settlements = actions.map(|action| Settlement { id: ID, token: 6, action }).into();
+    let job_actions = [
+        Action::Complete { result: Some("ok".into()), cost: Some(7) },
+        Action::Progress(1000, 500_000),
+        Action::BackOff { hold_ms: 1000, throttle: Some("t".into()) },
+        Action::Reject(None),
+    ];
+    let of_jobs = job_actions.map(|action| Settlement { id: ID, token: 6, action }).into();
     let bye = WireError::unknown(Code::UNAVAILABLE, "bye");
     let go = WireError::refused(Code::UNAVAILABLE, "go");
     let (ask, say) = (Any::Request, Any::Response);
@@ -120,6 +127,8 @@ fn vectors() -> Vec<Any> {
         say(0, Response::Deliver { consumer: 9, deliveries: vec![delivery] }),
         ask(5, Request::Settle { queue: queue(), settlements }),
         say(5, Response::Settled(vec![Settled::Done, Settled::LeaseLost])),
+        ask(5, Request::Settle { queue: queue(), settlements: of_jobs }),
+        say(0, Response::Cancelled { consumer: 9, token: 6 }),
         ask(6, Request::Cancel { queue: queue(), consumer: 9, keep: vec![6] }),
         say(0, Response::Ended { consumer: 9, fault: bye }),
         say(0, Response::Leader(Leader { queue: queue(), member: 2, address: "h:1".into() })),
@@ -188,9 +197,16 @@ prop_compose! {
         (weight, delay_ms, ttl_ms) in any::<(Option<u16>, Option<u64>, Option<u64>)>(),
         headers in vec((".{1,9}", ".{0,9}"), 0..3),
         payload in vec(any::<u8>(), 0..200),
+        job in option::of((
+            option::of(1u32..), any::<(i16, Option<u32>, Option<u32>)>(), option::of(".{1,9}"),
+        )),
     ) -> NewMessage {
         let (headers, payload) = (Headers::from_pairs(headers).unwrap(), payload.into());
-        NewMessage { fairness_key, weight, delay_ms, ttl_ms, idempotency_key, headers, payload, job: None }
+        let job = job.map(|(cost, (priority, at, keep_ms), replace)| {
+            let (at, keep_ms) = (at.map(u64::from), keep_ms.map(u64::from));
+            Box::new(JobOptions { cost, priority, at, replace, keep_ms })
+        });
+        NewMessage { fairness_key, weight, delay_ms, ttl_ms, idempotency_key, job, headers, payload }
     }
 }
 

@@ -4,8 +4,8 @@ use bytes::BytesMut;
 use fastrand::Rng;
 use felix_fila_wire::{codec::Put, headers::Headers};
 use fila_core::{
-    Admission, Batch, Cause, Command, Extra, Image, Key, Lease, LeaseKind, Reason, Receipt,
-    Refusal, Seen, Submission,
+    Admission, Batch, Cause, Command, Extra, Image, JobFields, JobState, Key, Lease, LeaseKind,
+    Note, Reason, Receipt, Refusal, Schedule, Seen, Side, Submission, Ticks,
 };
 
 use crate::format::content::Content;
@@ -18,7 +18,7 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
         image.messages.iter().flat_map(|side| side.iter()).map(|(seq, _)| seq).collect();
     let command = |_| {
         let seq = rng.choice(&known).copied().unwrap_or(1);
-        match rng.u8(..16) {
+        match rng.u8(..24) {
             0 => {
                 let (producer, oldest) = (u64::MAX - rng.u64(..3), rng.u64(..9));
                 Command::Receipt { producer, oldest, receipt: receipt(rng) }
@@ -47,6 +47,27 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
             6..10 => Command::Remove(seq),
             10 => Command::Reschedule(seq, rng.bool().then_some(time + 1)),
             11 => Command::Forget(seq),
+            12 | 13 => {
+                use JobState::*;
+                let state = [Succeeded, Dead, Cancelled, Replaced, Expired, Purged][rng.usize(..6)];
+                let result = rng.bool().then(|| Box::new(content(rng)));
+                Command::End(seq, state, rng.u64(1..5000), result)
+            }
+            14 => {
+                let notes =
+                    [Note::Keep(rng.u64(1..5000)), Note::Progress(rng.u32(..9)), Note::Cancel];
+                Command::Note(seq, notes[rng.usize(..3)])
+            }
+            15 => {
+                let side = if rng.bool() { Side::Main } else { Side::Dead };
+                Command::HoldKey(side, key(rng), time + rng.u64(1..5000))
+            }
+            16 => {
+                let schedule =
+                    rng.bool().then(|| Schedule { terms: "{}".into(), ticks: ticks(rng) });
+                Command::Schedule("nightly".into(), schedule.map(Into::into))
+            }
+            17 => Command::Ticked("nightly".into(), ticks(rng).into()),
             _ => {
                 last_seq += 1;
                 known.push(last_seq);
@@ -58,10 +79,28 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
 }
 
 fn submission(rng: &mut Rng, time: u64) -> Submission<Content> {
+    let job = rng.bool().then(|| JobFields {
+        cost: rng.u32(..),
+        priority: rng.i16(..),
+        replace_key: rng.bool().then(|| [rng.u8(..2); 16]),
+        keep: rng.u64(..5000),
+        ..JobFields::default()
+    });
+    let job = job.and_then(JobFields::boxed);
     let mut rarely = || (rng.u8(..4) == 0).then(|| time + rng.u64(1..5000));
     let extra =
-        Extra { due: rarely(), expires: rarely(), group: rarely(), ..Extra::default() }.boxed();
+        Extra { due: rarely(), expires: rarely(), group: rarely(), job, ..Extra::default() }
+            .boxed();
     let seen = rarely().map(|until| Seen { fingerprint: rng.u128(..).to_le_bytes(), until });
+    let (key, weight) = (key(rng), rng.bool().then(|| rng.u16(1..=1000)));
+    Submission { key, weight, extra, seen: seen.map(Box::new), body: content(rng) }
+}
+
+fn key(rng: &mut Rng) -> Key {
+    Key::new([None, Some("acme"), Some("zoë")][rng.usize(..3)])
+}
+
+fn content(rng: &mut Rng) -> Content {
     let mut headers = || {
         let pairs = [("a", "1"), ("tenant", "acme")];
         Headers::from_pairs(pairs.into_iter().take(rng.usize(..3))).unwrap()
@@ -69,12 +108,21 @@ fn submission(rng: &mut Rng, time: u64) -> Submission<Content> {
     let (headers, attributes) = (headers(), headers());
     let mut payload = vec![0; rng.usize(..200)];
     rng.fill(&mut payload);
-    Submission {
-        key: Key::new([None, Some("acme"), Some("zoë")][rng.usize(..3)]),
-        weight: rng.bool().then(|| rng.u16(1..=1000)),
-        extra,
-        seen: seen.map(Box::new),
-        body: Content { headers, attributes, payload: payload.into() },
+    Content { headers, attributes, payload: payload.into() }
+}
+
+fn ticks(rng: &mut Rng) -> Ticks {
+    let mut number = || rng.u64(1..1 << 42);
+    let [planned_at, runs, missed, skipped, at, seq] = std::array::from_fn(|_| number());
+    Ticks {
+        next: rng.bool().then_some(at + 1),
+        planned_at,
+        caught_up: rng.u32(..1000),
+        last: rng.bool().then_some((at, seq)),
+        runs,
+        missed,
+        skipped,
+        error: rng.bool().then(|| "ärger".into()),
     }
 }
 

@@ -59,6 +59,10 @@ fn a_batch_comes_back_as_it_was() {
                     let read = Submission { key, weight, extra, seen, body };
                     assert_eq!(Command::Enqueue(seq, read), sent, "seed {seed}");
                 }
+                (Command::End(seq, state, keep, result), sent) => {
+                    let result = result.map(|body| Box::new(content_in(&entry, *body)));
+                    assert_eq!(Command::End(seq, state, keep, result), sent, "seed {seed}");
+                }
                 (read, sent) => assert_eq!(format!("{read:?}"), format!("{sent:?}"), "seed {seed}"),
             }
         }

@@ -109,6 +109,18 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
     let script = "function on_enqueue(msg) return {} end";
     let (call, id) = (admin, other_key);
     let redriven = Enqueue { queue: "jobs".into(), redriven: true, ..Enqueue::default() };
+    let job =
+        |op| admin(json!({ "op": op, "queue": "jobs", "id": MessageId { queue: 99, seq: 1 } }));
+    let schedule = |op| admin(json!({ "op": op, "queue": "jobs", "name": "a" }));
+    let terms = |op| {
+        admin(json!({ "op": op, "queue": "jobs", "name": "a", "terms": { "cron": "@yearly" } }))
+    };
+    let settle = |action| {
+        let settlement = Settlement { id: MessageId { queue: 99, seq: 1 }, token: 1, action };
+        Request::Settle { queue: "dear".into(), settlements: vec![settlement] }
+    };
+    let mut tokens = throttle("tokens");
+    tokens[0]["cost"] = true.into();
     vec![
         (Request::Ping, ""),
         (on("create_queue", "jobs"), "admin:jobs"),
@@ -121,6 +133,42 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
         (Request::Cancel { queue: "jobs".into(), consumer: 7, keep: vec![] }, "consume:jobs"),
         (ack("jobs", MessageId { queue: 1, seq: 1 }, 1), "consume:jobs"),
         (Request::Backup, "admin:*"),
+        (job("get_job"), "produce:jobs"),
+        (job("wait_job"), "produce:jobs"),
+        (job("cancel_job"), "produce:jobs"),
+        (job("redrive_job"), "produce:jobs"),
+        (job("reschedule_job"), "produce:jobs"),
+        (on("list_jobs", "jobs"), "admin:jobs"),
+        (terms("create_schedule"), "admin:jobs produce:jobs"),
+        (terms("update_schedule"), "admin:jobs produce:jobs"),
+        (schedule("pause_schedule"), "admin:jobs produce:jobs"),
+        (schedule("resume_schedule"), "admin:jobs produce:jobs"),
+        (schedule("run_schedule"), "admin:jobs produce:jobs"),
+        (schedule("get_schedule"), "admin:jobs"),
+        (on("list_schedules", "jobs"), "admin:jobs"),
+        (schedule("delete_schedule"), "admin:jobs produce:jobs"),
+        (on("history", "jobs"), "admin:jobs"),
+        (call(json!({ "op": "history" })), "admin:*"),
+        (
+            call(
+                json!({ "op": "create_queue", "queue": "dear", "settings": { "throttles": tokens } }),
+            ),
+            "admin:dear throttle:tokens",
+        ),
+        (settle(Action::BackOff { hold_ms: 1, throttle: None }), "consume:dear"),
+        (
+            settle(Action::BackOff { hold_ms: 1, throttle: Some("tokens".into()) }),
+            "consume:dear throttle:tokens",
+        ),
+        (settle(Action::Complete { result: None, cost: Some(2) }), "consume:dear throttle:tokens"),
+        (
+            Request::Enqueue(Enqueue {
+                queue: "jobs".into(),
+                owner: Some("x".into()),
+                ..Enqueue::default()
+            }),
+            "produce:jobs",
+        ),
         (on("update_queue", "jobs"), "admin:jobs"),
         (throttled("update_queue", "jobs"), "admin:jobs throttle:set"),
         (on("inspect_queue", "jobs"), "admin:jobs"),
@@ -201,14 +249,21 @@ fn every_operation_needs_its_grants_and_no_others() {
                 needs.iter().filter(|other| *other != needed).map(|other| other.to_string());
             all_but(needed).into_iter().chain(others).collect::<Vec<_>>()
         };
-        for grants in needs.iter().map(without) {
+        let is_on_job = format!("{request:?}").contains("_job\\\"");
+        for mut grants in needs.iter().map(without) {
+            // That reaches every job.
+            grants.retain(|grant| !(is_on_job && grant == "admin:*"));
             let mut peer = Peer::ask(&broker, Some(&mint(&broker, &grants)[1]), &request);
             assert_eq!(code(&mut peer), Some(Code::DENIED), "{request:?} with {grants:?}");
         }
         let mut peer = Peer::ask(&broker, Some(&mint(&broker, &needs)[1]), &request);
         // A node that is alone gets as far as saying that it can neither grow nor shrink.
         let alone = format!("{request:?}").contains("_node").then_some(Code::INVALID);
-        assert_eq!(code(&mut peer), alone, "{request:?} with {needs:?}");
+        assert_eq!(
+            code(&mut peer),
+            alone.or(is_on_job.then_some(Code::NOT_FOUND)),
+            "{request:?} with {needs:?}"
+        );
     }
 }
 

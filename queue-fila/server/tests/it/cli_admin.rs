@@ -56,8 +56,8 @@ fn each_flag_sets_its_setting_and_can_be_unset() {
     let flags = "--visibility-timeout 1s --quantum 2 --max-attempts 3 --backoff 4s --max-backoff 5s \
         --ttl 6s --on-expiry delete --dedup-window 7s --max-in-flight-per-key 8 \
         --max-backlog-per-key 9 --max-backlog 10 --on-enqueue in.lua --on-failure out.lua \
-        --retention 11s --dead-letter-queue dead \
-        --lua-timeout 2s --lua-memory 2MB --throttle t=1/1m,by=header:h,skip-missing";
+        --retention 11s --dead-letter-queue dead --share-by time --keep-results 12s \
+        --lua-timeout 2s --lua-memory 2MB --throttle t=1/1m,by=header:h,skip-missing,cost";
     run(&broker, "queue create dead");
     run(&broker, &format!("queue create all --order-by key {flags}"));
     let mut expected = json!({
@@ -65,11 +65,12 @@ fn each_flag_sets_its_setting_and_can_be_unset() {
         "max_backoff_ms": 5000, "ttl_ms": 6000, "on_expiry": "delete", "dedup_window_ms": 7000,
         "max_in_flight_per_key": 8, "max_backlog_per_key": 9, "max_backlog": 10, "order_by": "key",
         "on_enqueue": BY_TENANT, "on_failure": on_failure,
-        "retention_ms": 11_000, "dead_letter_queue": "dead",
+        "retention_ms": 11_000, "dead_letter_queue": "dead", "share_by": "time",
+        "keep_results_ms": 12_000,
         "lua_timeout_ms": 2000, "lua_memory_bytes": 2_000_000,
         "throttles": [{
             "name": "t", "limits": [{ "count": 1, "window_ms": 60_000 }],
-            "by": ["header:h"], "skip_missing": true,
+            "by": ["header:h"], "skip_missing": true, "cost": true,
         }],
     });
     let settings = |queue| run_json(&broker, &format!("queue inspect {queue}"))["settings"].take();
@@ -163,7 +164,10 @@ fn a_script_is_tried_however_it_was_saved() {
     for bytes in [BY_TENANT.into(), windows.into_bytes(), utf16] {
         write(&broker, "hook.lua", bytes);
         let trial = run_json(&broker, "script try hook.lua -H tenant=acme --payload-size 7");
-        assert_eq!(trial, json!({ "fairness_key": "acme:eu", "weight": 7, "attributes": {} }));
+        assert_eq!(
+            trial,
+            json!({ "fairness_key": "acme:eu", "weight": 7, "cost": null, "attributes": {} })
+        );
         let error = fail(&broker, "script try hook.lua");
         assert!(error.contains("hook.lua") && error.contains('3'), "{error}");
     }

@@ -9,21 +9,25 @@ mod auth_keys;
 mod cli_admin;
 #[cfg(target_os = "linux")]
 mod cli_commands;
+mod cli_jobs;
 mod cli_messages;
 #[cfg(target_os = "linux")]
 mod cluster;
 mod config;
 mod control_plane;
+mod costs;
 mod fairness;
 mod gateway;
 mod hooks;
 #[cfg(target_os = "linux")]
 mod host;
+mod jobs;
 mod lifecycle;
 mod memory;
 mod metrics_access;
 mod protocol;
 mod retries;
+mod schedules;
 mod sdk_client;
 mod sdk_consume;
 mod sdk_enqueue;

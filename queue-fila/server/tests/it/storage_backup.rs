@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use felix_fila::fila::{Client, QueueSettings, Reason, Selector, Throttle};
+use felix_fila::fila::{Client, JobState, QueueSettings, Reason, Schedule, Selector, Throttle};
 use felix_fila_harness::{Broker, BrokerBuilder};
 
 use crate::sdk_support::{HOUR, QUEUE, eventually, next};
@@ -124,6 +124,39 @@ async fn a_restore_brings_back_everything() {
     take(&new, 1, |_| false).await;
     copy.restart();
     check_furnishings(&copy).await;
+}
+
+#[tokio::test]
+async fn outcomes_and_schedules_outlast_compaction_and_a_restore() {
+    let (mut broker, client) = start(small()).await;
+    let admin = client.admin();
+    admin.create_queue("exports", QueueSettings::new().keep_results(HOUR)).await.unwrap();
+    let schedule = Schedule::new().cron("@yearly").tz("Europe/Berlin").payload("report");
+    admin.schedule("exports", "yearly").create(schedule).await.unwrap();
+    let mut ids = Vec::new();
+    for key in ["done", "cancelled", "waiting"] {
+        ids.push(client.enqueue("exports", key).replace(key).await.unwrap().id);
+    }
+    client.lease("exports").await.unwrap().remove(0).complete().result("rows").await.unwrap();
+    client.job("exports", ids[1]).cancel().await.unwrap();
+    for _ in 0..4 {
+        fill(&client, 0..200).await;
+        take(&client, 200, |_| false).await;
+    }
+    wait_for_compaction(&broker).await;
+    let before = admin.list_schedules("exports").await.unwrap();
+    broker.restart();
+    let copy = small();
+    restore(&backup(&broker), &copy).success();
+    for broker in [broker, copy.start()] {
+        let client = crate::storage_support::client(&broker).await;
+        let job = async |at: usize| client.job("exports", ids[at]).get().await.unwrap();
+        assert_eq!(job(0).await.result().unwrap(), "rows");
+        assert_eq!(job(1).await.state(), JobState::Cancelled);
+        client.enqueue("exports", "again").replace("waiting").await.unwrap();
+        assert_eq!(job(2).await.state(), JobState::Replaced);
+        assert_eq!(client.admin().list_schedules("exports").await.unwrap(), before);
+    }
 }
 
 #[tokio::test]

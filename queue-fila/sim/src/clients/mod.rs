@@ -2,7 +2,8 @@
 
 mod backup;
 mod connection;
+mod jobs;
 mod producer;
 mod worker;
 
-pub(crate) use self::{backup::back_up, producer::produce, worker::Worker};
+pub(crate) use self::{backup::back_up, jobs::Jobs, producer::produce, worker::Worker};

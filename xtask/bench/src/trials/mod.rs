@@ -4,6 +4,7 @@
 
 mod cluster;
 mod disk;
+mod jobs;
 mod memory;
 mod node;
 mod scheduling;
@@ -32,6 +33,10 @@ pub(crate) const TRIALS: &[Trial] = &[
     Trial { name: "scheduling", run: |site| Box::pin(scheduling::cost(site)) },
     Trial { name: "catch-up", run: |site| Box::pin(cluster::catch_up(site)) },
     Trial { name: "idle-cluster", run: |site| Box::pin(cluster::idle(site)) },
+    Trial { name: "time-shares", run: |site| Box::pin(jobs::time_shares(site)) },
+    Trial { name: "cost-throttle", run: |site| Box::pin(jobs::cost_throttle(site)) },
+    Trial { name: "idle-schedules", run: |site| Box::pin(jobs::idle(site)) },
+    Trial { name: "job-listing", run: |site| Box::pin(jobs::listing(site)) },
 ];
 
 /// One result of a trial.

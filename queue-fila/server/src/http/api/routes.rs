@@ -13,6 +13,9 @@ use felix_fila_wire::fila::{
 
 use super::admin::{Route, Shape::*, of, route};
 
+/// The description puts a grant between backticks.
+const EDITS_SCHEDULES: &str = "admin:QUEUE` and `produce:QUEUE";
+
 pub(super) static ADMIN: &[Route] = &[
     route(Method::GET, "/v1/queues", "list_queues", Whole(of::<Page<QueueSummary>>)).about(
         "listQueues",
@@ -111,11 +114,7 @@ pub(super) static ADMIN: &[Route] = &[
         "create_schedule",
         Whole(of::<ScheduleReport>),
     )
-    .about(
-        "createSchedule",
-        "admin:QUEUE",
-        "Make a schedule. Every change to one also needs `produce:QUEUE`.",
-    ),
+    .about("createSchedule", EDITS_SCHEDULES, "Make a schedule."),
     route(
         Method::GET,
         "/v1/queues/{queue}/schedules/{name}",
@@ -129,10 +128,10 @@ pub(super) static ADMIN: &[Route] = &[
         "update_schedule",
         Whole(of::<ScheduleReport>),
     )
-    .about("updateSchedule", "admin:QUEUE", "Change the terms that are given."),
+    .about("updateSchedule", EDITS_SCHEDULES, "Change the terms that are given."),
     route(Method::DELETE, "/v1/queues/{queue}/schedules/{name}", "delete_schedule", Nothing).about(
         "deleteSchedule",
-        "admin:QUEUE",
+        EDITS_SCHEDULES,
         "Delete a schedule. Its jobs stay.",
     ),
     route(
@@ -141,21 +140,21 @@ pub(super) static ADMIN: &[Route] = &[
         "pause_schedule",
         Whole(of::<ScheduleReport>),
     )
-    .about("pauseSchedule", "admin:QUEUE", "Stop a schedule's ticks."),
+    .about("pauseSchedule", EDITS_SCHEDULES, "Stop a schedule's ticks."),
     route(
         Method::POST,
         "/v1/queues/{queue}/schedules/{name}/resume",
         "resume_schedule",
         Whole(of::<ScheduleReport>),
     )
-    .about("resumeSchedule", "admin:QUEUE", "Start them again, from now."),
+    .about("resumeSchedule", EDITS_SCHEDULES, "Start them again, from now."),
     route(
         Method::POST,
         "/v1/queues/{queue}/schedules/{name}/run",
         "run_schedule",
         Field("id", of::<MessageId>),
     )
-    .about("runSchedule", "admin:QUEUE", "Enqueue a schedule's message now."),
+    .about("runSchedule", EDITS_SCHEDULES, "Enqueue a schedule's message now."),
     route(Method::GET, "/v1/history", "history", Field("items", of::<Vec<Reading>>)).about(
         "history",
         "admin:*",

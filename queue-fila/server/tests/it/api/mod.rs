@@ -1,6 +1,7 @@
 //! The JSON API, through real sockets.
 
 mod admin;
+mod jobs;
 mod messages;
 mod refusals;
 

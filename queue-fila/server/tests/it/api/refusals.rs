@@ -74,13 +74,17 @@ fn every_described_route_needs_a_key_and_the_grant_that_it_names() {
         for (method, operation) in
             item.as_object().unwrap().iter().filter(|(_, one)| one.is_object())
         {
-            let path = path["/v1".len()..].replace("{id}", "9").replace(['{', '}'], "");
+            let id = if path.contains("/jobs/") { "9-1" } else { "9" };
+            let path = path["/v1".len()..].replace("{id}", id).replace(['{', '}'], "");
             let route = format!("{} {path}", method.to_uppercase());
             let body = match operation["operationId"].as_str().unwrap() {
                 "enqueue" => json!({ "payload": "" }),
                 "enqueueBatch" => json!({ "messages": [] }),
-                "ack" | "nack" | "release" => json!({ "token": token }),
+                "ack" | "nack" | "release" | "deadLetter" => json!({ "token": token }),
                 "extend" => json!({ "token": token, "lease_ms": 1 }),
+                "backOff" => json!({ "token": token, "hold_ms": 1 }),
+                "createSchedule" => json!({ "name": "a", "terms": {} }),
+                "updateSchedule" => json!({ "terms": {} }),
                 "settle" => json!({ "settlements": [] }),
                 "createQueue" => json!({ "queue": "queue" }),
                 "tryScript" => json!({ "source": "", "sample": {} }),
@@ -89,18 +93,20 @@ fn every_described_route_needs_a_key_and_the_grant_that_it_names() {
                 "addNode" => json!({ "id": 2, "addr": "localhost:1" }),
                 _ => json!({}),
             };
-            let grant = operation["description"].as_str().unwrap().split('`').nth(1).unwrap();
-            let grant = grant.replace("PREFIX", "").to_lowercase();
+            let needs = operation["description"].as_str().unwrap().split('`').skip(1).step_by(2);
+            let grants: Vec<_> = needs.map(|it| it.replace("PREFIX", "").to_lowercase()).collect();
+            // The summary of a call on one job says that `admin` reaches it too.
             let others = ["admin", "produce", "consume", "config"].into_iter();
+            let others = others.skip(usize::from(path.contains("/jobs/")));
             let others =
-                others.filter(|kind| !grant.starts_with(kind)).map(|kind| format!("{kind}:*"));
+                others.filter(|kind| !grants[0].starts_with(kind)).map(|kind| format!("{kind}:*"));
 
             assert!(nobody.refusal(&route, &body).starts_with("401 unauthenticated"), "{route}");
             assert!(
                 holding(others.collect()).refusal(&route, &body).starts_with("403 denied"),
                 "{route}"
             );
-            let (status, answer) = receive(holding(vec![grant]).send(&route, &body.to_string()));
+            let (status, answer) = receive(holding(grants).send(&route, &body.to_string()));
             assert!(![401, 403].contains(&status), "{route}: {answer}");
             tried += 1;
         }

@@ -4,6 +4,7 @@ mod brokers;
 mod failures;
 mod following;
 mod healing;
+mod jobs;
 mod members;
 mod service;
 mod throttles;

@@ -16,7 +16,7 @@ const FAILING = 0.25;
 export function diagnose(queue) {
   const now = latest(queue.name);
   const recent = samples(queue.name).filter(({ time }) => (now?.time ?? 0) - time <= BEHIND_MS);
-  const behind = (queue.oldest_age_ms ?? 0) >= BEHIND_MS && recent.every(({ ready }) => ready > 0);
+  const behind = (queue.oldest_age_ms ?? 0) >= BEHIND_MS && recent.every(({ ready }) => ready !== 0);
   const [acked, failed] = [now?.acked ?? 0, now?.failed ?? 0];
   const failing = failed > 0 && failed >= FAILING * (acked + failed)
     ? [`${percent(failed / (acked + failed))} of attempts fail`]
@@ -37,8 +37,10 @@ export function diagnose(queue) {
   return { tone: "idle", label: "Idle", reasons };
 }
 
-/** @param {Hold} hold @param {QueueSummary} queue @param {boolean} served */
-function explain({ reason, throttle, messages }, { consumers, depth }, served) {
+/**
+ * @param {Hold} hold @param {{ consumers?: number, depth: number }} queue @param {boolean} served
+ */
+export function explain({ reason, throttle, messages }, { consumers, depth }, served) {
   // A hold also counts messages whose enqueue is still being written.
   const held = plural(Math.min(messages, depth), "message");
   /** @type {Record<string, string>} */
@@ -46,9 +48,11 @@ function explain({ reason, throttle, messages }, { consumers, depth }, served) {
     no_consumer: served ? "No consumer is asking for more" : "No consumer is connected",
     no_credit: consumers === 1
       ? "Its one consumer has no room for more"
-      : `All ${count(consumers)} consumers have no room for more`,
+      : `All ${consumers ? `${count(consumers)} ` : ""}consumers have no room for more`,
     paused: `The pause holds ${held}`,
     key_paused: `Paused tenants hold ${held}`,
+    key_held: `Workers that backed off hold ${held}`,
+    too_costly: `Throttle ${throttle} can never fit the cost of ${held}`,
     in_flight_cap: `The cap on messages in flight per tenant holds ${held}`,
     throttle: `Throttle ${throttle} holds ${held}`,
     indexing: `A new throttle has yet to sort ${held}`,

@@ -39,13 +39,28 @@ export const bytes = (n) =>
 /** @param {number} time Unix milliseconds. */
 export const moment = (time) => new Date(time).toLocaleString();
 
+/** The most characters of a payload or a result that are drawn. */
+const SHOWN = 20_000;
+
+/**
+ * Text as it is, and other bytes in hexadecimal.
+ * @param {string | null | undefined} plain @param {string | null | undefined} base64
+ */
+export function content(plain, base64) {
+  const raw = plain ?? atob(base64 ?? "");
+  const hex = (/** @type {string} */ byte) => byte.charCodeAt(0).toString(16).padStart(2, "0");
+  const whole = plain ?? [...raw.slice(0, SHOWN)].map(hex).join(" ");
+  const text = whole.length > SHOWN ? `${whole.slice(0, SHOWN)}… (cut short)` : whole;
+  return { text, size: base64 ? raw.length : new TextEncoder().encode(raw).length };
+}
+
 /** `no_consumer` as `No consumer`. @param {string} name */
 export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 /** @param {Throttle} throttle */
-export function limits({ limits, by }) {
+export function limits({ limits, by, cost }) {
   const each = limits.map((limit) => `${count(limit.count)} per ${duration(limit.window_ms)}`);
-  return each.join(" and ") + (by?.length ? `, for each ${by.join(" and ")}` : "");
+  return (cost ? "A cost of " : "") + each.join(" and ") + (by?.length ? `, for each ${by.join(" and ")}` : "");
 }
 
 /** @template T @param {T[]} items @param {(item: T) => number} value */

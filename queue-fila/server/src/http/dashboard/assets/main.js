@@ -2,14 +2,17 @@
 
 import { show } from "./page.js";
 import { cluster } from "./views/cluster.js";
+import { job } from "./views/job.js";
 import { overview } from "./views/overview.js";
 import { queue } from "./views/queue.js";
 import { store } from "./views/store.js";
 import { throttles } from "./views/throttles.js";
 
 function route() {
-  const [, section, name, tab, tenant] = location.hash.split("/").map(decode);
-  if (section === "queues" && name) return queue(name, tab, tenant);
+  const [, section, name, tab, item] = location.hash.split("/").map(decode);
+  if (section === "queues" && name) {
+    return tab === "jobs" && item ? job(name, item) : queue(name, tab, item);
+  }
   if (section === "throttles") return throttles();
   if (section === "cluster") return cluster();
   return section === "store" ? store() : overview();

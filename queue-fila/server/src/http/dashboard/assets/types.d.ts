@@ -35,6 +35,8 @@ export interface KeyReport {
   depth: number;
   in_flight: number;
   recent_deliveries: number;
+  recent_use: number;
+  recent_wait_ms: number | null;
 }
 
 export interface QueueReport extends QueueSummary {
@@ -43,6 +45,50 @@ export interface QueueReport extends QueueSummary {
   largest_keys: KeyReport[];
   busiest_keys: KeyReport[];
   recent_deliveries: number;
+  recent_use: number;
+}
+
+export interface Reading {
+  at: number;
+  depth: number;
+  in_flight: number;
+  oldest_age_ms: number;
+  enqueued: number;
+  acked: number;
+  failed: number;
+}
+
+export interface Job {
+  id: string;
+  state: string;
+  fairness_key: string | null;
+  attempt: number;
+  priority: number;
+  cost: number;
+  enqueued_at: number;
+  due_at: number | null;
+  started_at: number | null;
+  ended_at: number | null;
+  expires_at: number | null;
+  kept_until: number | null;
+  error: string | null;
+  progress: number | null;
+  held_by: Hold[];
+  headers: Record<string, string>;
+  result: string | null;
+  result_base64: string | null;
+}
+
+export interface Schedule {
+  name: string;
+  terms: { cron?: string; every_ms?: number; tz?: string; payload?: string };
+  paused: boolean;
+  next_runs: number[];
+  last_job: string | null;
+  runs: number;
+  missed: number;
+  skipped: number;
+  error: string | null;
 }
 
 export interface Cause {
@@ -71,6 +117,7 @@ export interface Throttle {
   name: string;
   limits: { count: number; window_ms: number }[];
   by?: string[];
+  cost?: boolean;
 }
 
 export interface ThrottleReport extends Throttle {

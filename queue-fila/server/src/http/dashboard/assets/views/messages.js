@@ -2,7 +2,7 @@
 
 import { pages, path } from "../api.js";
 import { h } from "../dom.js";
-import { bytes, count, moment, plural, words } from "../format.js";
+import { bytes, content, count, moment, plural, words } from "../format.js";
 import { refresh } from "../page.js";
 import { bar, button, facts, link, muted, notice, panel, pill, quoted, table } from "../widgets.js";
 import { changes, purgeButton, redriveButton } from "./actions.js";
@@ -10,8 +10,6 @@ import { changes, purgeButton, redriveButton } from "./actions.js";
 /** @import { Cause, Child, Page, Peeked, QueueReport } from "../types.d.ts" */
 
 const PAGE = 50;
-/** The most characters of a payload that are drawn. */
-const SHOWN = 20_000;
 
 /**
  * The list stands still while it is read. It is fetched again on request, after a change, and when
@@ -51,7 +49,7 @@ export function messages(name, dead, tenant) {
           dead && total > 0 &&
           [purgeButton(queue, tenant ? undefined : total, tenant), redriveButton(name, tenant)],
         ],
-        items.length ? items.map((message) => entry(message, address)) : nothing(dead, report),
+        items.length ? items.map((message) => entry(message, name, address)) : nothing(dead, report),
         (after || next) && h(
           "footer",
           {},
@@ -100,15 +98,16 @@ function causes(letters) {
   );
 }
 
-/** @param {Peeked} message @param {string} address Of the list. */
-function entry(message, address) {
+/** @param {Peeked} message @param {string} queue @param {string} address Of the list. */
+function entry(message, queue, address) {
   const { id, fairness_key: key, cause, due_at, expires_at } = message;
-  const { text, size } = payload(message);
+  const { text, size } = content(message.payload, message.payload_base64);
   /** @param {string} prefix @param {Record<string, string>} pairs @returns {[string, Child][]} */
   const named = (prefix, pairs) =>
     Object.entries(pairs).map(([name, value]) => [`${prefix} ${name}`, quoted(value)]);
   /** @type {[string, Child][]} */
   const rows = [
+    ["Job", link(path`#/queues/${queue}/jobs/${id}`, "Follow or steer it")],
     ["Tenant", key !== null && link(address + path`/${key}`, quoted(key))],
     ["Enqueued", moment(message.enqueued_at)],
     ["Due", due_at !== null && moment(due_at)],
@@ -140,13 +139,4 @@ function state({ in_flight, due_at, attempts }) {
   if (in_flight) return pill("good", "In flight");
   if (attempts > 0) return pill("warn", `Failed ${plural(attempts, "time")}`);
   return due_at !== null && due_at > Date.now() ? pill("info", "Delayed") : pill("idle", "Waiting");
-}
-
-/** Text as it is, and other bytes in hexadecimal. @param {Peeked} message */
-function payload({ payload, payload_base64 = "" }) {
-  const raw = payload ?? atob(payload_base64);
-  const hex = (/** @type {string} */ byte) => byte.charCodeAt(0).toString(16).padStart(2, "0");
-  const whole = payload ?? [...raw.slice(0, SHOWN)].map(hex).join(" ");
-  const text = whole.length > SHOWN ? `${whole.slice(0, SHOWN)}… (cut short)` : whole;
-  return { text, size: payload === undefined ? raw.length : new TextEncoder().encode(raw).length };
 }

@@ -5,7 +5,7 @@ import { charts, sparkline } from "../chart.js";
 import { diagnose } from "../diagnosis.js";
 import { h } from "../dom.js";
 import { count, duration, plural, rate, sum } from "../format.js";
-import { ALL, latest, recordAll, samples } from "../history.js";
+import { ALL, fetchEarlier, latest, recordAll, samples } from "../history.js";
 import { redraw } from "../page.js";
 import { command, link, muted, notice, panel, pill, search, table, tile } from "../widgets.js";
 import { brokersTile, nodesTile } from "./cluster.js";
@@ -34,6 +34,7 @@ export function overview() {
       list("throttles"),
       list("nodes"),
       list("brokers"),
+      fetchEarlier(ALL),
     ]);
     const rows = queues.items
       .map((queue) => ({ ...queue, ...diagnose(queue) }))

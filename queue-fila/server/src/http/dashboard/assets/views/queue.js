@@ -1,14 +1,16 @@
-// One queue: why it is behind, its tenants, its messages and its settings.
+// One queue: why it is behind, its tenants, its messages, jobs, schedules and settings.
 
 import { call, path } from "../api.js";
 import { charts } from "../chart.js";
 import { diagnose } from "../diagnosis.js";
 import { h } from "../dom.js";
 import { bytes, count, duration, limits, plural, words } from "../format.js";
-import { record, samples } from "../history.js";
+import { fetchEarlier, record, samples } from "../history.js";
 import { facts, heading, link, muted, panel, pill } from "../widgets.js";
 import { pauseButton, purgeButton } from "./actions.js";
+import { jobs } from "./jobs.js";
 import { messages } from "./messages.js";
+import { schedules } from "./schedules.js";
 import { tenants } from "./tenants.js";
 
 /** @import { QueueReport, Throttle, View } from "../types.d.ts" */
@@ -16,12 +18,17 @@ import { tenants } from "./tenants.js";
 /** @param {string} name @param {string} tab @param {string} [tenant] @returns {View} */
 export function queue(name, tab = "", tenant = undefined) {
   if (name.endsWith(".dlq")) return queue(name.slice(0, -".dlq".length), "dead");
-  const peek = ["messages", "dead"].includes(tab) && messages(name, tab === "dead", tenant);
+  const loadTab = ["messages", "dead"].includes(tab)
+    ? messages(name, tab === "dead", tenant)
+    : tab === "jobs"
+    ? jobs(name)
+    : tab === "schedules" && schedules(name);
   async function load() {
     /** @type {QueueReport} */
     const report = await call("GET", path`queues/${name}`);
     record(report);
-    const drawMessages = peek && await peek(report);
+    if (!tab) await fetchEarlier(name);
+    const drawTab = loadTab && await loadTab(report);
     const { tone, label, reasons, outlook } = diagnose(report);
     const known = [...reasons, outlook].filter(Boolean);
     const lines = (known.length ? known : ["Nothing holds messages back"]).map((line) =>
@@ -40,7 +47,7 @@ export function queue(name, tab = "", tenant = undefined) {
         tab !== "dead" && purgeButton(name, report.depth),
       ),
       tabs(report, tab),
-      drawMessages ? drawMessages() : tab === "settings" ? settings(report) : summary(),
+      drawTab ? drawTab() : tab === "settings" ? settings(report) : summary(),
     ];
   }
   return { title: `Queue ${name}`, section: "#/", load };
@@ -62,6 +69,8 @@ function tabs({ name, depth, in_flight, dead_letters }, current) {
     one("", "Overview"),
     one("messages", "Messages", depth + in_flight),
     one("dead", "Dead letters", dead_letters),
+    one("jobs", "Jobs"),
+    one("schedules", "Schedules"),
     one("settings", "Settings"),
   );
 }

@@ -1,8 +1,8 @@
-// Which tenants hold a queue's backlog, and what share of its deliveries each gets.
+// Which tenants hold a queue's backlog, how long each waits, and what share it gets.
 
 import { path } from "../api.js";
 import { h } from "../dom.js";
-import { count, plural, sum } from "../format.js";
+import { count, duration, plural, sum } from "../format.js";
 import { bar, link, muted, notice, panel, pill, quoted, table } from "../widgets.js";
 import { pauseButton, purgeButton } from "./actions.js";
 
@@ -33,9 +33,12 @@ export function tenants(queue) {
     key !== null &&
     [pauseButton(name, paused_keys.includes(key), key), purgeButton(name, depth, key)];
 
+  const { share_by } = queue.settings;
+  const shared = share_by === "time" ? "worker time" : share_by === "cost" ? "cost" : "deliveries";
+
   return panel(
     "Tenants",
-    muted("Deliveries are those of the last 10 to 20 seconds"),
+    muted("Waits and shares are of the last 10 to 20 seconds"),
     rows.length === 0
       ? notice(
         "No tenant is active",
@@ -46,12 +49,9 @@ export function tenants(queue) {
         ["Weight", "number", (row) => count(row.weight)],
         ["Waiting", "number", (row) => count(row.depth)],
         ["In flight", "number", (row) => count(row.in_flight)],
+        ["Wait", "number", ({ recent_wait_ms: ms }) => ms === null ? muted("–") : duration(ms)],
         ["Share of backlog", "wide", (row) => bar("depth", row.depth, queue.depth)],
-        [
-          "Share of deliveries",
-          "wide",
-          (row) => bar("acked", row.recent_deliveries, queue.recent_deliveries),
-        ],
+        [`Share of ${shared}`, "wide", (row) => bar("acked", row.recent_use, queue.recent_use)],
         ["Actions", "actions", actions],
       ]),
     others > 0 && rest > 0 &&
