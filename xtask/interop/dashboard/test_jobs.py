@@ -54,7 +54,7 @@ def test_a_schedule_is_added_run_paused_and_deleted(fila, page):
     page.get_by_label("Payload").fill("report")
     page.get_by_label("Cron expression").fill("0 25 * * *")
     press(page, "Add")
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("0 25 * * *")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("Cron")
     page.get_by_label("Cron expression").fill("0 0 29 2 *")
     press(page, "Add")
     press(page, "Run yearly now")

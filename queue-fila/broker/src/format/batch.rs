@@ -186,7 +186,7 @@ pub(crate) fn salvage(data: &Bytes, at: u64) -> Vec<(Seq, Submission<Body>)> {
     let span = |body: Body| (body.at - at) as usize..(body.at - at) as usize + body.len as usize;
     let is_intact = |body| {
         fila_log::blob::content(data.slice(span(body)))
-            .is_some_and(|content| Content::decode(&content).is_ok())
+            .is_some_and(|content| Content::decode(&content).is_ok_and(|it| !it.is_result()))
     };
     let mut start = 0;
     while start < data.len() {

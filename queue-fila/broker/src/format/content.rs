@@ -21,10 +21,17 @@ pub(crate) struct Content {
 
 /// The attribute that names the API key whose job a message is. It comes after any that a hook gave.
 pub(crate) const OWNER: &str = "fila:by";
+/// The attribute by which a salvage tells a result from a message.
+const RESULT_MARK: &str = "fila:result";
 
 impl Content {
     pub(crate) fn of_result(payload: Bytes) -> Self {
-        Self { payload, ..Self::default() }
+        let attributes = Headers::from_pairs([(RESULT_MARK, "")]).unwrap_or_default();
+        Self { payload, attributes, ..Self::default() }
+    }
+
+    pub(crate) fn is_result(&self) -> bool {
+        self.attributes.get(RESULT_MARK).is_some()
     }
 
     /// What stands for contents that were damaged on every node. No producer can set an attribute.

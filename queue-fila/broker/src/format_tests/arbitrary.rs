@@ -50,7 +50,7 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
             12 | 13 => {
                 use JobState::*;
                 let state = [Succeeded, Dead, Cancelled, Replaced, Expired, Purged][rng.usize(..6)];
-                let result = rng.bool().then(|| Box::new(content(rng)));
+                let result = rng.bool().then(|| Box::new(Content::of_result(content(rng).payload)));
                 Command::End(seq, state, rng.u64(1..5000), result)
             }
             14 => {

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use fastrand::Rng;
-use fila_core::{Image, Ledger};
+use fila_core::{Body, Image, Ledger};
 use fila_log::{
     EntryId, GroupId, Location, Log, Move, Options, State,
     disk::Barrier,
@@ -108,7 +108,7 @@ impl Node {
     }
 
     /// Checks that a queue is just as it was after some entry no older than the last confirmed one.
-    fn check(&self, id: GroupId, history: &mut History) -> Result<()> {
+    fn check(&mut self, id: GroupId, history: &mut History) -> Result<()> {
         let mut found = self.queues.0[&id].0.ledger.image().clone();
         let kept = found.serial as usize;
         ensure!(kept >= history.confirmed, "{kept} of {} batches are left", history.confirmed);
@@ -130,7 +130,18 @@ impl Node {
                 found.body = message.body;
             }
         }
-        ensure!(found == *expected, "the state differs");
+        let [found, expected] = [&found, expected].map(|image| {
+            let mut bytes = Vec::new();
+            format::image::write(image, &mut bytes, &|body| Body { at: 0, ..body }).map(|()| bytes)
+        });
+        ensure!(found? == expected?, "the state differs");
+        let mut blobs = Vec::new();
+        let view = self.queues.0.get_mut(&id).unwrap().0.capture();
+        view.blobs(&mut |key, location| blobs.push((key, location)));
+        for (key, location) in blobs {
+            let is_result = Content::decode(&self.log.read(location)?)?.is_result();
+            ensure!(is_result == (key & format::RESULT > 0), "blob {key} is another's");
+        }
         Ok(())
     }
 }

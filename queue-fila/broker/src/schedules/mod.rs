@@ -55,6 +55,9 @@ impl Stored {
         let catch_up =
             check_range("the ticks to catch up", self.terms.catch_up, 0, MOST_CATCH_UP.into());
         of_field("catch_up", catch_up)?;
+        if self.terms.tz.is_some() && self.terms.every_ms.is_some() {
+            return Err("tz: a zone goes with a cron expression, not with a period".into());
+        }
         let message = self.message(name, 0)?;
         let size = Some(message.size_bound() as u64);
         message.check().and(check_range("the size of its message", size, 0, MESSAGE_BYTES as u64))

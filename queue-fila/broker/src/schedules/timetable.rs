@@ -149,9 +149,12 @@ impl Timetable {
         let is_overdue = due < started_at.max(now.saturating_sub(LATE));
         let caught_up = if is_overdue { ticks.caught_up + 1 } else { 0 };
         let (next, mut given_up) = (calendar.after(due), [0; 2]);
+        let is_one_too_many = !is_refused && caught_up > stored.terms.catch_up.unwrap_or(1);
+        // The next downtime counts anew.
+        let caught_up = if next.is_some_and(|next| next <= now) { caught_up } else { 0 };
         (ticks.next, ticks.caught_up) = if ticks.planned_at > now + FUTURE {
             (calendar.after(now), 0)
-        } else if caught_up > stored.terms.catch_up.unwrap_or(1) {
+        } else if is_one_too_many {
             given_up[0] = calendar.count(due, now);
             (calendar.after(now), 0)
         } else if is_refused && next.is_some_and(|next| next <= now) {
@@ -258,10 +261,12 @@ mod tests {
 
     const START: Millis = 1_800_000_000_000;
 
-    /// One schedule that ticks every ten seconds from [`START`].
+    /// One schedule that ticks from [`START`], every ten seconds unless `terms` say.
     fn timetable(terms: ScheduleTerms) -> Timetable {
-        let (mut timetable, terms) =
-            (Timetable::default(), ScheduleTerms { every_ms: Some(10_000), ..terms });
+        let (mut timetable, terms) = (
+            Timetable::default(),
+            ScheduleTerms { every_ms: terms.every_ms.or(Some(10_000)), ..terms },
+        );
         timetable.edit(&"s".into(), Edit::Create(terms.into(), None), START).unwrap();
         timetable
     }
@@ -295,6 +300,21 @@ mod tests {
                 assert_eq!(timetable.run_at(started, 510, Ok(1)), [510]);
             }
         }
+    }
+
+    #[test]
+    fn each_downtime_in_a_row_runs_its_tick() {
+        let mut timetable = timetable(ScheduleTerms::default());
+        assert_eq!([11, 21, 31].map(|now| timetable.run_at(now, now, Ok(1))), [[10], [20], [30]]);
+    }
+
+    #[test]
+    fn a_long_refusal_is_no_downtime() {
+        let terms =
+            ScheduleTerms { every_ms: Some(500_000), catch_up: Some(0), ..Default::default() };
+        let mut timetable = timetable(terms);
+        timetable.run_at(0, 500, Err("full"));
+        assert_eq!(timetable.run_at(0, 900, Ok(1)), [500]);
     }
 
     #[test]

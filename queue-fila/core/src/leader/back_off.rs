@@ -4,8 +4,8 @@ use super::{Leader, hold::Hold};
 use crate::{Command, Correction, Fields, Ledger, Millis, Room, Seq};
 
 impl<B: Fields> Leader<B> {
-    /// Returns a delivered message at no attempt's cost, and holds its bucket of `throttle` for
-    /// `span`. Without a bucket that is known, it holds its key.
+    /// Holds a delivered message's bucket of `throttle` for `span`. Without a bucket that is known,
+    /// it holds its key.
     pub(super) fn back_off(
         &mut self,
         ledger: &Ledger,
@@ -34,6 +34,5 @@ impl<B: Fields> Leader<B> {
                 self.give_back_undelivered(ledger, side, |hold| hold.key == key);
             }
         }
-        self.give_back(ledger, [seq]);
     }
 }

@@ -106,8 +106,11 @@ impl<B: Fields> Leader<B> {
         };
         let (lease, stage, side, group) = (hold.lease, hold.stage, hold.side, hold.group);
         if hold.is_cancelled && !matches!(action, Action::Abandon) {
-            if let Action::Complete { cost: Some(cost), .. } = action {
-                self.correct_cost(seq, cost);
+            // What it says of a rate limit holds for the other jobs all the same.
+            match &action {
+                Action::Complete { cost: Some(cost), .. } => self.correct_cost(seq, *cost),
+                Action::BackOff(span, name) => self.back_off(ledger, seq, *span, name.as_deref()),
+                _ => {}
             }
             if !action.renews() && !matches!(action, Action::Hide(1..)) {
                 self.free_slot(lease.holder, token, matches!(action, Action::Unsent));
@@ -140,7 +143,8 @@ impl<B: Fields> Leader<B> {
                 self.settle(ledger, seq, token, Action::Extend(length), now);
             }
             Action::BackOff(span, throttle) => {
-                self.back_off(ledger, seq, span, throttle.as_deref())
+                self.back_off(ledger, seq, span, throttle.as_deref());
+                self.give_back(ledger, [seq]);
             }
             // A dead letter has nowhere further to go.
             Action::Reject(error) if side == Side::Dead => {

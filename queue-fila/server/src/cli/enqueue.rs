@@ -135,7 +135,7 @@ impl Args {
         if let Some(key) = &self.replace {
             message = message.replace(key);
         }
-        if let Some(time) = self.keep_result.or(self.wait.then_some(KEEP_FOR_WAIT)) {
+        if let Some(time) = self.keep_result.max(self.wait.then_some(KEEP_FOR_WAIT)) {
             message = message.keep_result(time);
         }
         message.send()

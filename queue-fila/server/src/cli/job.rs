@@ -175,9 +175,10 @@ fn describe(job: &JobReport, queue: &str) -> String {
         Ok(text) => text.trim_end_matches('\n').to_owned(),
         Err(_) => format!("({} bytes, not text)", result.len()),
     });
+    let holds: Vec<_> = job.held_by().iter().map(|hold| show::hold(hold, queue)).collect();
     let fields = show::fields([
         ("state", job.state().to_string()),
-        ("held back", show::joined(job.held_by().iter().map(|hold| show::hold(hold, queue)))),
+        ("held back", holds.join(". Also: ")),
         ("key", show::joined(job.fairness_key())),
         ("attempt", job.attempt().to_string()),
         ("progress", show::joined(percent(job))),

@@ -68,6 +68,17 @@ async fn a_cancelled_job_keeps_its_ordering_group_until_it_is_settled() {
 }
 
 #[tokio::test]
+async fn the_worker_of_a_cancelled_job_can_still_back_off() {
+    let (_broker, client) = start(QueueSettings::new()).await;
+    let (first, _) = (add(&client, "0").await, add(&client, "1").await);
+    let running = client.lease(QUEUE).await.unwrap().remove(0);
+    first.cancel().await.unwrap();
+    assert_eq!(running.back_off(HOUR).await, Err(SettleError::Cancelled));
+    assert!(client.lease(QUEUE).await.unwrap().is_empty());
+    wait_for_counts(&client, 1, 0).await;
+}
+
+#[tokio::test]
 async fn a_wait_returns_however_the_job_ends_and_a_redrive_reopens_it() {
     let (_broker, client) = start(keeping()).await;
     let delayed = || NewMessage::new("0").delay(HOUR);

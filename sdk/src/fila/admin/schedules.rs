@@ -96,7 +96,8 @@ impl Admin {
     }
 }
 
-/// One schedule of one queue. Changing or running it needs `admin` and `produce` there.
+/// One schedule of one queue. Every call needs `admin` there, and one that can lead to a message also
+/// `produce`.
 #[derive(Debug, Clone)]
 pub struct ScheduleHandle {
     admin: Admin,

@@ -14,7 +14,7 @@ use felix_fila_wire::fila::{
 use super::admin::{Route, Shape::*, of, route};
 
 /// The description puts a grant between backticks.
-const EDITS_SCHEDULES: &str = "admin:QUEUE` and `produce:QUEUE";
+const ADMIN_AND_PRODUCE: &str = "admin:QUEUE` and `produce:QUEUE";
 
 pub(super) static ADMIN: &[Route] = &[
     route(Method::GET, "/v1/queues", "list_queues", Whole(of::<Page<QueueSummary>>)).about(
@@ -114,7 +114,7 @@ pub(super) static ADMIN: &[Route] = &[
         "create_schedule",
         Whole(of::<ScheduleReport>),
     )
-    .about("createSchedule", EDITS_SCHEDULES, "Make a schedule."),
+    .about("createSchedule", ADMIN_AND_PRODUCE, "Make a schedule."),
     route(
         Method::GET,
         "/v1/queues/{queue}/schedules/{name}",
@@ -128,10 +128,10 @@ pub(super) static ADMIN: &[Route] = &[
         "update_schedule",
         Whole(of::<ScheduleReport>),
     )
-    .about("updateSchedule", EDITS_SCHEDULES, "Change the terms that are given."),
+    .about("updateSchedule", ADMIN_AND_PRODUCE, "Change the terms that are given."),
     route(Method::DELETE, "/v1/queues/{queue}/schedules/{name}", "delete_schedule", Nothing).about(
         "deleteSchedule",
-        EDITS_SCHEDULES,
+        "admin:QUEUE",
         "Delete a schedule. Its jobs stay.",
     ),
     route(
@@ -140,21 +140,21 @@ pub(super) static ADMIN: &[Route] = &[
         "pause_schedule",
         Whole(of::<ScheduleReport>),
     )
-    .about("pauseSchedule", EDITS_SCHEDULES, "Stop a schedule's ticks."),
+    .about("pauseSchedule", "admin:QUEUE", "Stop a schedule's ticks."),
     route(
         Method::POST,
         "/v1/queues/{queue}/schedules/{name}/resume",
         "resume_schedule",
         Whole(of::<ScheduleReport>),
     )
-    .about("resumeSchedule", EDITS_SCHEDULES, "Start them again, from now."),
+    .about("resumeSchedule", ADMIN_AND_PRODUCE, "Start them again, from now."),
     route(
         Method::POST,
         "/v1/queues/{queue}/schedules/{name}/run",
         "run_schedule",
         Field("id", of::<MessageId>),
     )
-    .about("runSchedule", EDITS_SCHEDULES, "Enqueue a schedule's message now."),
+    .about("runSchedule", ADMIN_AND_PRODUCE, "Enqueue a schedule's message now."),
     route(Method::GET, "/v1/history", "history", Field("items", of::<Vec<Reading>>)).about(
         "history",
         "admin:*",

@@ -46,7 +46,8 @@ fn a_schedule_with_a_wrong_term_is_refused_by_its_name() {
     for (terms, cause) in [
         (json!({ "every_ms": "1s" }), "terms.every_ms"),
         (json!({ "every_ms": 1 }), "100"),
-        (json!({ "cron": "0 0 30 2 *" }), "0 0 30 2 *"),
+        (json!({ "cron": "0 0 30 2 *" }), "no time to come"),
+        (json!({ "every_ms": 1000, "tz": "UTC" }), "tz"),
         (json!({}), "cron"),
     ] {
         let why =

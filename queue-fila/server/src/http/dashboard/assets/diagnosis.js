@@ -16,7 +16,8 @@ const FAILING = 0.25;
 export function diagnose(queue) {
   const now = latest(queue.name);
   const recent = samples(queue.name).filter(({ time }) => (now?.time ?? 0) - time <= BEHIND_MS);
-  const behind = (queue.oldest_age_ms ?? 0) >= BEHIND_MS && recent.every(({ ready }) => ready !== 0);
+  const behind = (queue.oldest_age_ms ?? 0) >= BEHIND_MS &&
+    recent.every(({ ready }) => ready !== 0);
   const [acked, failed] = [now?.acked ?? 0, now?.failed ?? 0];
   const failing = failed > 0 && failed >= FAILING * (acked + failed)
     ? [`${percent(failed / (acked + failed))} of attempts fail`]

@@ -60,7 +60,8 @@ export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).repl
 /** @param {Throttle} throttle */
 export function limits({ limits, by, cost }) {
   const each = limits.map((limit) => `${count(limit.count)} per ${duration(limit.window_ms)}`);
-  return (cost ? "A cost of " : "") + each.join(" and ") + (by?.length ? `, for each ${by.join(" and ")}` : "");
+  return (cost ? "A cost of " : "") + each.join(" and ") +
+    (by?.length ? `, for each ${by.join(" and ")}` : "");
 }
 
 /** @template T @param {T[]} items @param {(item: T) => number} value */

@@ -80,7 +80,7 @@ export function record({ name, depth, delayed, in_flight, oldest_age_ms, totals 
 /** Records every queue and their sum, and forgets deleted ones. @param {QueueSummary[]} queues */
 export function recordAll(queues) {
   const names = new Set([ALL, ...queues.map((queue) => queue.name)]);
-  for (const name of new Set(histories.keys()).difference(names)) {
+  for (const name of [...histories.keys()].filter((name) => !names.has(name))) {
     histories.delete(name);
     fetched.delete(name);
   }
@@ -102,8 +102,7 @@ export function recordAll(queues) {
 
 /** @param {string} name @param {Sample} sample */
 function append(name, sample) {
-  const period = (/** @type {Sample | undefined} */ one) =>
-    one && Math.floor(one.time / PERIOD_MS);
+  const period = (/** @type {Sample | undefined} */ one) => one && Math.floor(one.time / PERIOD_MS);
   const kept = samples(name).filter((old, at, all) => {
     const age = sample.time - old.time;
     return age < DETAIL_MS || age < KEPT_MS && period(old) !== period(all[at - 1]);

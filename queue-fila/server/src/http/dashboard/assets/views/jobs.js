@@ -75,7 +75,12 @@ function searchFields() {
   const states = Object.keys(STATES).map((value) => h("option", { value }, words(value)));
   return [
     field("Id", { name: "id", type: "search" }),
-    h("label", {}, "State", h("select", { name: "state" }, h("option", { value: "" }, "Any"), states)),
+    h(
+      "label",
+      {},
+      "State",
+      h("select", { name: "state" }, h("option", { value: "" }, "Any"), states),
+    ),
     field("Tenant", { name: "key" }),
     field("Header", { name: "header", placeholder: "NAME=VALUE", pattern: ".+=.*" }),
     h("button.primary", {}, "Search"),

@@ -49,7 +49,9 @@ export function messages(name, dead, tenant) {
           dead && total > 0 &&
           [purgeButton(queue, tenant ? undefined : total, tenant), redriveButton(name, tenant)],
         ],
-        items.length ? items.map((message) => entry(message, name, address)) : nothing(dead, report),
+        items.length
+          ? items.map((message) => entry(message, name, address))
+          : nothing(dead, report),
         (after || next) && h(
           "footer",
           {},
