@@ -34,6 +34,8 @@ const SCAN: usize = 4096;
 const USUAL_WAIT_MS: Millis = 30_000;
 const USUAL_PAGE: u32 = 100;
 
+const NO_TEXT: &str = "a lease ran out, or a nack gave no text";
+
 const STATES: [(JobState, wire::JobState); 9] = [
     (JobState::Delayed, wire::JobState::Delayed),
     (JobState::Waiting, wire::JobState::Waiting),
@@ -217,7 +219,11 @@ impl Job<'_> {
         let (id, before) = (self.id, self.status()?);
         let why = match self.steer(steer, None).await? {
             // A job that is run again at once may be gone already.
-            Ok(()) if self.status().is_err() => return Ok(gone(id, before)),
+            Ok(()) if self.status().is_err() => {
+                let is_cancel = matches!(steer, Steer::Cancel(_));
+                let state = if is_cancel { JobState::Cancelled } else { JobState::Waiting };
+                return Ok(summary(id, &JobStatus { state, ended_at: None, ..before }));
+            }
             Ok(()) => return self.report().await,
             Err(Unsteerable::Outlived(why)) => return Err(WireError::invalid(why)),
             Err(Unsteerable::Leased) => "a consumer of the dead letters has it".into(),
@@ -286,11 +292,6 @@ fn name(state: JobState) -> wire::JobState {
     STATES.into_iter().find(|(own, _)| *own == state).expect("every state has a name").1
 }
 
-/// A job as a redrive or a reschedule left it, when nothing is kept of what followed.
-fn gone(id: MessageId, before: JobStatus) -> JobReport {
-    summary(id, &JobStatus { state: JobState::Waiting, ended_at: None, ..before })
-}
-
 fn summary(id: MessageId, job: &JobStatus) -> JobReport {
     let message = &job.message;
     let error = match message.cause() {
@@ -299,7 +300,7 @@ fn summary(id: MessageId, job: &JobStatus) -> JobReport {
             Reason::LeaseExpired => Some("its lease ran out"),
             Reason::TtlExpired => Some("its TTL ran out"),
         }),
-        None => message.last_error(),
+        None => message.last_error().or((message.attempts > 0).then_some(NO_TEXT)),
     };
     JobReport {
         id,

@@ -192,9 +192,11 @@ impl Timetable {
         match (outcome, sequel) {
             (Ok(seq), sequel) => {
                 self.counts[0] += 1;
+                // A run by hand must not hide the last tick's job from `skip_overlap`.
+                let last = if sequel.is_some() { Some((time, seq)) } else { ticks.last };
                 let Sequel { next, caught_up } =
                     sequel.unwrap_or(Sequel { next: ticks.next, caught_up: ticks.caught_up });
-                let (last, runs) = (Some((time, seq)), ticks.runs + 1);
+                let runs = ticks.runs + 1;
                 self.record(
                     &name,
                     Ticks { next, planned_at: now, caught_up, last, runs, error: None, ..ticks },
@@ -335,6 +337,10 @@ mod tests {
             timetable(ScheduleTerms { skip_overlap: Some(true), ..Default::default() });
         assert_eq!(timetable.run_at(0, 30, Ok(7)), [10]);
         assert_eq!(timetable.ticks().skipped, 2);
+        let (by_hand, ..) =
+            timetable.edit(&"s".into(), Edit::Run, START + 31_000).unwrap().unwrap();
+        timetable.fired(by_hand, Ok(8), START + 31_000);
+        assert_eq!(timetable.run_at(0, 40, Ok(9)), [0; 0]);
     }
 
     #[test]

@@ -31,6 +31,9 @@ pub enum Unsteerable {
     Outlived(String),
 }
 
+/// An outcome that is kept for less could be gone before its waiter has found a new leader.
+const LEAST_KEEP: Millis = 60_000;
+
 impl<B: Fields> Leader<B> {
     /// Acts on a job. That has taken effect once the open batch is applied.
     pub fn steer(
@@ -108,7 +111,7 @@ impl<B: Fields> Leader<B> {
 
     fn keep(&mut self, seq: Seq, message: &Message, span: Millis) {
         let kept = self.waiting[Side::Main as usize].policy().keep_results;
-        if message.job().map_or(kept, |job| job.keep.max(kept)) == 0 {
+        if message.job().map_or(kept, |job| job.keep.max(kept)) < span.min(LEAST_KEEP) {
             self.commands.push(Command::Note(seq, Note::Keep(span)));
         }
     }

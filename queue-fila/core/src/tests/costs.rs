@@ -148,6 +148,53 @@ fn nor_do_those_of_another_queue() {
 }
 
 #[test]
+fn nor_do_those_that_keep_each_of_its_two_buckets_full() {
+    let in_region = |name, region: &str, cost| Candidate {
+        body: Region(Some(region.into())),
+        ..costing(name, cost)
+    };
+    for by in [by_region(), None] {
+        for (prefetch, cost, later, name) in
+            [(1, 90, 0, "a"), (8, 100, 370, "a"), (4, 95, 640, "c")]
+        {
+            let per_key = Rule { name: "keys".into(), ..counting(100, 1000, Some(Selector::Key)) };
+            let throttles = vec![counting(100, 1000, by.clone()), per_key];
+            let mut world = World::new(Policy { throttles, ..Policy::default() });
+            world.consume(1, wants(prefetch), &[]);
+            world.fill(in_region("a", "small", 10), 500);
+            world.work_for(later);
+            world.fill(in_region("b", "big", 7), 500);
+            world.work_for(1500);
+            let dear = job(name, JobFields { cost, priority: 9, ..JobFields::default() });
+            world.enqueue([Candidate { body: Region(Some("big".into())), ..dear }]);
+            let (done, after) = (world.work_for(5000), world.work_for(3000));
+            let case = format!("{by:?}, prefetch {prefetch}");
+            assert!(done.iter().any(|one| one.message.cost() == cost), "{case}");
+            assert!(after.iter().map(|one| one.message.cost()).sum::<u32>() >= 190, "{case}");
+        }
+    }
+}
+
+#[test]
+fn nor_do_two_queues_that_each_share_one_of_its_buckets() {
+    let rules = ["a", "b"].map(|name| Rule { name: name.into(), ..counting(100, 1000, None) });
+    let mut grantor = Grantor::new(1);
+    rules.iter().for_each(|rule| grantor.declare(rule.name.clone(), terms(rule)));
+    let (mut asks_at, mut granted) = ([0, 400_000, 700_000], [0; 3]);
+    while let Some((now, queue)) = asks_at.into_iter().zip(0..).min().filter(|it| it.0 < 30_000_000)
+    {
+        let (count, cost, own) = [(5, 3, 0..1), (5, 3, 1..2), (1, 100, 0..2)][queue].clone();
+        let wants = vec![Want { class: Class::default(), count, cost, unused: None }];
+        let shared = rules[own].iter().map(Rule::shared_bucket).collect();
+        let draw = Draw { shared, wants, lease: 20_000, ..Draw::default() };
+        let grant = grantor.draw(queue as u64, &draw, now);
+        granted[queue] += grant.granted[0];
+        asks_at[queue] = now + grant.rooms.iter().map(|room| room.wait).max().unwrap().max(100);
+    }
+    assert!(granted[0].min(granted[1]) >= 40 && granted[2] >= 8, "{granted:?}");
+}
+
+#[test]
 fn an_excess_delays_and_a_refund_hastens() {
     for (cost, delivered) in [(Some(100), 1), (None, 2), (Some(10), 6)] {
         let mut world = World::new(Policy {

@@ -6,14 +6,16 @@
 //!
 //! Under a throttle that counts costs, a message takes that many tokens. One that does not fit keeps
 //! its queue first in line, and the rest of its draw gets nothing, so cheaper ones cannot starve it.
+//! One that needs several such buckets also reserves its cost in each, or they might never have room
+//! at the same time.
 
 use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
 
 use foldhash::HashMap;
 
 use super::{
-    Bucket, Correction, Draw, Grant, Limit, Room, Stamp,
-    window::{Quota, Window},
+    Bucket, Correction, Draw, Grant, Limit, Room, Stamp, Want,
+    window::{Quota, Reservation, Window},
 };
 use crate::{Micros, Millis, table::trim};
 
@@ -27,6 +29,8 @@ const IN_LINE: Micros = 1000;
 const RECHECK: Micros = 1_000_000;
 /// How late it may then be, beyond a lease, and keep its place in line.
 const LATENESS: Micros = 100_000;
+/// How many waiters a queue tries behind a reservation, so that the one it is for is among them.
+const BEHIND_RESERVATION: u32 = 1024;
 /// The most buckets freed by one call.
 const SLICE: usize = 4096;
 
@@ -168,12 +172,18 @@ impl Grantor {
             let refunded = want.unused.filter(refund);
             let mut count = u64::from(want.count);
             for bucket in draw.buckets(want) {
-                let account = self.throttles.get_mut(&bucket.throttle);
-                let Some(account) = account.filter(|_| !unmet.contains_key(bucket)) else {
+                let Some(account) = self.throttles.get_mut(&bucket.throttle) else {
                     count = 0;
                     continue;
                 };
-                let tokens = account.room(&bucket.key, refunded.is_none().then_some(queue), times);
+                let (is_reserved, to_leave) =
+                    account.reserved(&bucket.key, queue, want.cost, times.now);
+                if unmet.contains_key(bucket) && !is_reserved {
+                    count = 0;
+                    continue;
+                }
+                let in_line = (refunded.is_none() && !is_reserved).then_some(queue);
+                let tokens = account.room(&bucket.key, in_line, times).saturating_sub(to_leave);
                 let room = tokens / account.terms.tokens(want.cost);
                 if account.terms.by_cost && room < want.count.into() {
                     unmet.insert(bucket, want.cost);
@@ -191,17 +201,54 @@ impl Grantor {
                 };
                 let tokens = count * account.terms.tokens(want.cost);
                 let next = account.terms.tokens(unmet.get(bucket).copied().unwrap_or(want.cost));
-                let (opens, room) = account.take(&bucket.key, queue, tokens, next, times);
+                let (_, to_leave) = account.reserved(&bucket.key, queue, want.cost, times.now);
+                let (opens, mut room) =
+                    account.take(&bucket.key, queue, tokens, next + to_leave, times);
+                if to_leave > 0 {
+                    room.count = BEHIND_RESERVATION;
+                }
                 free_at = free_at.max(opens);
                 grant.rooms.push(room);
                 if count > 0 && !covered && account.terms.commit_span().is_some() {
                     grant.to_commit.push((bucket.clone(), tokens as u32));
                 }
             }
+            self.reserve(queue, draw, want, count > 0, times);
             grant.granted.push(count as u32);
             grant.waits.push(free_at - times.now);
         }
         grant
+    }
+
+    /// Makes, renews or ends the reservations of a want that has several buckets of costs.
+    fn reserve(&mut self, queue: u64, draw: &Draw, want: &Want, is_granted: bool, times: Times) {
+        let Times { now, lease, .. } = times;
+        if want.cost <= 1 {
+            return;
+        }
+        let (mut of_costs, mut wait) = (0, 0);
+        for bucket in draw.buckets(want) {
+            let Some(account) = self.throttles.get(&bucket.throttle) else { return };
+            let tokens = account.terms.tokens(want.cost);
+            let opens =
+                account.windows.get(&bucket.key).map(|it| it.opens_at(&account.quotas, tokens));
+            let barred = account.barred(&bucket.key, now).unwrap_or(0);
+            wait = wait.max(barred).max(opens.unwrap_or(0).saturating_sub(now));
+            of_costs += usize::from(account.terms.by_cost);
+        }
+        let lapses = now + wait.min(RECHECK) + 2 * (lease + LATENESS);
+        for bucket in draw.buckets(want).filter(|_| of_costs > 1) {
+            let account = self.throttles.get_mut(&bucket.throttle);
+            let Some(account) = account.filter(|it| it.terms.by_cost) else { continue };
+            let (is_reserved, to_leave) = account.reserved(&bucket.key, queue, want.cost, now);
+            // Until then, whatever others take has left the window in time.
+            let is_near = wait <= account.longest() + 2 * lease;
+            let Some(window) = account.windows.get_mut(&bucket.key) else { continue };
+            if is_reserved || to_leave == 0 && window.is_turn_of(queue) {
+                let reservation = Reservation { queue, cost: want.cost, lapses };
+                window.reservation = (is_near && !is_granted).then_some(reservation);
+            }
+        }
     }
 
     /// Takes in a correction, and gives the tokens of it that must be committed.
@@ -288,6 +335,16 @@ impl Account {
         let crowded = self.windows.len() >= BUCKETS && window.is_none();
         let until = window.map_or(0, |window| window.held_until).max(self.paused_until);
         until.checked_sub(now).filter(|wait| *wait > 0).or(crowded.then_some(1_000_000))
+    }
+
+    /// Whether a bucket is reserved for a message of `queue` and `cost`, and how many tokens that
+    /// must leave for a dearer one.
+    fn reserved(&self, key: &str, queue: u64, cost: u32, now: Micros) -> (bool, u64) {
+        let window = self.windows.get(key).filter(|_| self.terms.by_cost);
+        match window.and_then(|window| window.reservation).filter(|it| now < it.lapses) {
+            Some(dearer) if cost < dearer.cost => (false, dearer.cost.into()),
+            other => (other.is_some_and(|it| it.queue == queue), 0),
+        }
     }
 
     /// How many tokens a draw can have. A `queue` must also be next in line.

@@ -20,6 +20,15 @@ pub(super) struct Window {
     waiters: Vec<(u64, Micros)>,
     /// Nothing is granted before then.
     pub(super) held_until: Micros,
+    pub(super) reservation: Option<Reservation>,
+}
+
+/// Room that cheaper messages must leave, for one that waits for several buckets at once.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Reservation {
+    pub(super) queue: u64,
+    pub(super) cost: u32,
+    pub(super) lapses: Micros,
 }
 
 impl Window {
@@ -78,6 +87,7 @@ impl Window {
         while self.grants.pop_front_if(|(at, _)| *at + longest <= now).is_some() {}
         self.waiters.retain(|(_, lapses)| now < *lapses);
         let claims = self.waiters.iter().map(|(_, lapses)| *lapses);
+        let claims = claims.chain(self.reservation.map(|it| it.lapses).filter(|at| now < *at));
         let claims = claims.chain(Some(self.held_until).filter(|until| now < *until));
         self.grants.back().map(|(at, _)| at + longest).into_iter().chain(claims).max()
     }

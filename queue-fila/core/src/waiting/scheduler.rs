@@ -55,6 +55,8 @@ struct Run {
     units: u64,
     /// Its last pick got no token.
     was_denied: bool,
+    /// It has been let through a gate, and not been picked since.
+    is_let_through: bool,
     /// Its messages before this one have been counted as limited.
     uncounted: Seq,
     /// How many others it has, and the newest that it has had.
@@ -99,6 +101,7 @@ impl Scheduler {
                 drawn: 0,
                 units: 0,
                 was_denied: false,
+                is_let_through: false,
                 uncounted: 0,
                 fresh: (0, 0),
             })
@@ -183,8 +186,11 @@ impl Scheduler {
                 continue;
             };
             let run = &mut self.runs[run_id];
-            let Some(bucket) = run.class.buckets().iter().find(|one| self.gates.is_closed(one))
-            else {
+            // It must ask to get a reservation, or it could go from one closed gate to another for ever.
+            let asks = run.is_let_through
+                && policy.throttles.iter().filter(|rule| rule.by_cost).count() > 1;
+            let closed = run.class.buckets().iter().find(|one| self.gates.is_closed(one));
+            let Some(bucket) = closed.filter(|_| !asks) else {
                 return Some(rank.1);
             };
             run.parking = Some(self.gates.park(
@@ -218,7 +224,7 @@ impl Scheduler {
         let run = &mut self.runs[run_id];
         let lane = &mut self.lanes[run.lane];
         (run.drawn, run.units) = (run.drawn + 1, run.units.saturating_add(units));
-        run.was_denied = false;
+        (run.was_denied, run.is_let_through) = (false, false);
         self.turns.charge(run.lane, &mut lane.standing, (units, lane.waiting - 1), quantum, now);
         let class = run.class.clone();
         class.buckets().iter().for_each(|bucket| self.gates.pass(bucket));
@@ -297,6 +303,7 @@ impl Scheduler {
             let lane = &mut self.lanes[run.lane];
             run.parking.take().inspect(|parking| self.gates.unpark(parking));
             (run.behind, run.drawn, run.units) = (tag - clock, 0, 0);
+            run.is_let_through = true;
             lane.open.extend(run.messages.first().map(|head| (head, run_id)));
             self.turns.join(run.lane, &mut lane.standing);
             if run.was_denied {

@@ -44,6 +44,7 @@ async fn a_worker_reports_progress_hears_of_a_cancel_and_gives_a_result() {
     let report = patiently(worker).await.unwrap().unwrap();
     assert_eq!((report.acked, report.cancelled, report.nacked, report.unconfirmed), (1, 1, 0, 0));
     assert!(matches!(quick.cancel().await, Err(AdminError::WrongState(_))));
+    assert_eq!(broker.metric(r#"fila_messages_cancelled_total{queue="jobs"}"#), Some(1.0));
 
     broker.kill();
     broker.restart();
@@ -117,6 +118,21 @@ async fn an_unknown_id_and_a_forgotten_outcome_are_told_apart() {
     };
     assert!(why(plain).await.contains("no longer kept"));
     assert!(why(client.job(QUEUE, MessageId { seq: 99, ..id })).await.contains("unknown"));
+}
+
+#[tokio::test]
+async fn a_cancel_is_remembered_however_short_the_queues_time_is() {
+    let (_broker, client) =
+        start(QueueSettings::new().keep_results(Duration::from_millis(1))).await;
+    let job = add(&client, "0").await;
+    client.lease(QUEUE).duration(Duration::from_millis(1)).await.unwrap().clear();
+    eventually(async || job.get().await.unwrap().error()?.contains("lease ran out").then_some(()))
+        .await;
+    let cancelled = job.cancel().await.unwrap();
+    assert!(
+        cancelled.kept_until() > cancelled.ended_at().map(|at| at + HOUR / 60),
+        "{cancelled:?}"
+    );
 }
 
 #[tokio::test]

@@ -30,6 +30,8 @@ async fn each_tick_is_one_message_and_downtime_is_missed() {
     when(&schedule, |report| report.missed() >= 3).await;
     let runs = schedule.pause().await.unwrap().runs();
     assert_eq!(summary(&client).await.depth, runs);
+    let missed = broker.metric(r#"fila_schedule_ticks_total{queue="jobs",outcome="missed"}"#);
+    assert!(missed >= Some(3.0), "{missed:?}");
     let done = work(client.consume(QUEUE), runs as usize).await;
     assert!(done.iter().all(|one| one.headers().get("kind") == Some("sync")));
     assert!(
