@@ -63,11 +63,22 @@ fn frames() -> Vec<BytesMut> {
         delay_ms: Some(5),
         ttl_ms: Some(900),
         idempotency_key: Some("once".into()),
+        job: JobOptions { cost: Some(3), replace: Some("r".into()), ..Default::default() }.boxed(),
         headers: headers.clone(),
         payload: "hi".into(),
     };
     let nack = Action::Nack { delay_ms: Some(1), error: Some("no".into()) };
-    let actions = [Action::Ack, nack, Action::Extend(9), Action::Release, Action::Abandon];
+    let actions = [
+        Action::Ack,
+        nack,
+        Action::Extend(9),
+        Action::Release,
+        Action::Abandon,
+        Action::Complete { result: Some("ok".into()), cost: Some(2) },
+        Action::Progress(9, 5),
+        Action::BackOff { hold_ms: 9, throttle: Some("a".into()) },
+        Action::Reject(Some("no".into())),
+    ];
     let settings = serde_json::json!({"quantum": 9, "order_by": "key", "throttles": [throttle]});
     let create = serde_json::json!({"op": "create_queue", "queue": "jobs", "settings": settings});
     let requests = [
@@ -78,6 +89,7 @@ fn frames() -> Vec<BytesMut> {
             queue: queue(),
             sequence: Some(Sequence { producer: 7, number: 2, oldest: 1 }),
             redriven: false,
+            owner: Some("key".into()),
             messages: vec![message, NewMessage::default()],
         }),
         Request::Consume(Consume {
@@ -122,6 +134,7 @@ fn frames() -> Vec<BytesMut> {
         Response::Consuming { lost: vec![4] },
         Response::Settled(vec![Settled::Done, Settled::LeaseLost]),
         Response::Answer(peeked.to_string().into()),
+        Response::Cancelled { consumer: 1, token: 4 },
         Response::Chunk("part".into()),
         Response::Deliver { consumer: 1, deliveries: vec![delivery] },
         Response::Ended { consumer: 1, fault: fault() },

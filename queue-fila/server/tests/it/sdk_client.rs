@@ -86,6 +86,8 @@ async fn only_calls_that_are_safe_to_repeat_are_resent() {
 async fn every_setting_comes_back_as_it_was_set() {
     let seconds = Duration::from_secs;
     let settings = (QueueSettings::new().visibility_timeout(seconds(1)).quantum(2).max_attempts(3))
+        .share_by(felix_fila::fila::ShareBy::Cost)
+        .keep_results(seconds(11))
         .backoff(seconds(4))
         .max_backoff(seconds(5))
         .ttl(seconds(6))
@@ -99,7 +101,7 @@ async fn every_setting_comes_back_as_it_was_set() {
         .on_failure("function on_failure(msg) return { action = 'dlq' } end")
         .lua_timeout(seconds(2))
         .lua_memory(1 << 21)
-        .throttles([Throttle::named("t").limit(1, HOUR).by(Selector::Key).skip_missing()]);
+        .throttles([Throttle::named("t").limit(1, HOUR).by(Selector::Key).skip_missing().cost()]);
     let (_broker, client) = start(settings.clone()).await;
     let admin = client.admin();
     assert_eq!(admin.inspect_queue(QUEUE).await.unwrap().settings, settings);
