@@ -17,6 +17,7 @@ def test_every_operation_matches_its_description(launch):
     api = DescribedClient(nodes[0].http())
     use_the_store(api)
     use_a_queue(api)
+    use_jobs(api)
     use_keys(api)
     use_the_cluster(api)
     assert api.succeeded == api.operations.keys()
@@ -64,6 +65,34 @@ def use_a_queue(api):
     assert api.call("redrive", {"count": 1}, queue="jobs.dlq") == {"redriven": 1}
     assert jobs("purge", {}) == {"purged": 2}
     jobs("deleteQueue")
+
+
+def use_jobs(api):
+    def exports(operation, body=None, **query):
+        return api.call(operation, body, queue="exports", **query)
+
+    def token():
+        return {"token": exports("lease", {"wait_ms": 30_000})["messages"][0]["token"]}
+
+    settings = {"share_by": "cost", "keep_results_ms": 600_000}
+    api.call("createQueue", {"queue": "exports", "settings": settings})
+    exports("createSchedule", {"name": "yearly", "terms": {"cron": "@yearly"}})
+    exports("updateSchedule", {"terms": {"payload": "x", "cost": 3}}, name="yearly")
+    assert exports("pauseSchedule", name="yearly")["next_runs"] == []
+    exports("resumeSchedule", name="yearly")
+    assert exports("listSchedules")["items"] == [exports("getSchedule", name="yearly")]
+    job = exports("runSchedule", name="yearly")["id"]
+    exports("deleteSchedule", name="yearly")
+
+    exports("backOff", token() | {"hold_ms": 1})
+    exports("deadLetter", token() | {"error": "no such table"})
+    assert exports("waitJob", id=job, wait_ms=30_000)["state"] == "dead"
+    exports("redriveJob", id=job)
+    exports("rescheduleJob", {"delay_ms": 600_000}, id=job)
+    assert exports("getJob", id=job)["held_by"][0]["reason"] == "delay"
+    exports("cancelJob", id=job)
+    assert exports("listJobs", state="cancelled")["items"][0]["id"] == job
+    wait_for(lambda: api.call("history")["items"], "the first reading")
 
 
 def use_keys(api):

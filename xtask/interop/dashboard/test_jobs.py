@@ -70,7 +70,7 @@ def test_a_tenants_wait_and_share_of_cost_are_shown(fila, page):
     queue = Queue(fila, "models", share_by="cost")
     for key, cost in [("small", 1), ("large", 3)]:
         queue.post("messages", payload="x", fairness_key=key, cost=cost)
-        queue.lease()
+        queue.post("ack", token=queue.lease()["token"])
     page.goto(queue.page_url)
     expect(cell(row(page, "large"), "Share of cost")).to_have_text("75%")
     expect(cell(row(page, "large"), "Wait")).to_contain_text("s")

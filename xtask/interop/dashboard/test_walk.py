@@ -72,7 +72,8 @@ def test_a_throttle_at_its_limit_is_named_as_the_cause(fila, page):
     queue = Queue(fila, "paced", throttles=[throttle])
     queue.fill("acme", 4)
     queue.lease()
-    queue.post("lease", wait_ms=100)
+    # Until the first token has run out, which is later on a slow disk, it may yet be given back.
+    queue.post("lease", wait_ms=3000)
     page.goto(queue.page_url)
     expect(page.get_by_label("Why")).to_contain_text("Throttle smtp holds 3 messages")
     follow(page, "Throttles")

@@ -100,17 +100,19 @@ impl Members {
             .collect()
     }
 
-    /// The members that a queue's group should have.
+    /// The members that a queue's group should have. One that is being removed counts until its
+    /// replacement is placed, or the group would shed it first and be a copy short.
     pub(crate) fn members_for(&self, placement: &Placement) -> BTreeSet<MemberId> {
-        self.staying()
-            .filter(|(id, _)| placement.nodes.contains(id))
-            .map(|(_, member)| member)
+        let entries = placement.nodes.iter().filter_map(|id| self.nodes.get(id));
+        entries
+            .filter(|entry| entry.phase < Phase::Drained)
+            .filter_map(|entry| entry.member)
             .collect()
     }
 
     /// Whether `placement` is on staying nodes, and on `replicas` of them if there are that many.
     pub(crate) fn is_placed(&self, placement: &Placement, replicas: usize) -> bool {
-        let kept = self.members_for(placement).len();
+        let kept = self.staying().filter(|(id, _)| placement.nodes.contains(id)).count();
         kept == placement.nodes.len() && kept >= replicas.min(self.staying().count())
     }
 
@@ -233,6 +235,7 @@ mod tests {
         };
         members.nodes.get_mut(&2).unwrap().phase = Phase::Draining;
         assert!(!members.is_placed(&old, 3));
+        assert_eq!(members.members_for(&old).len(), 3);
         let new = members.place(&old, 3, &Load::default(), |id| id != 4);
         assert_eq!(new, Placement { nodes: [1, 3, 5].into(), leader: 1, ..old });
     }
