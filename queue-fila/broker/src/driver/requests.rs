@@ -270,10 +270,11 @@ impl Driver {
             };
             settlements.into_iter().map(settle).collect()
         });
-        let answer = Box::new(move || {
-            drop(permit);
-            reply.send(Response::Settled(results));
-        });
+        // Results count until they are on disk. A slow hook must not keep the budget from others.
+        if has_results {
+            self.open.push(Box::new(move || drop(permit)));
+        }
+        let answer = answer(reply, Response::Settled(results));
         match self.leader.outputs().failures.len() {
             waiting if waiting > failures => self.background.answer_after_verdicts(waiting, answer),
             _ => self.open.push(answer),

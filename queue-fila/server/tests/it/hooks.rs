@@ -167,8 +167,7 @@ async fn more_verdicts_than_fit_one_log_entry_are_all_committed() {
     }
     // Once as many again are leased, the nacks have all freed their slots and wait for the hook.
     fill(&client, COUNT).await;
-    // On a slow machine the hook's time runs out first, and some are dead already.
-    eventually(async || (summary(&client).await.depth == 0).then_some(())).await;
+    wait_for_counts(&client, 0, 2 * COUNT as u64).await;
     client.admin().set_config("go", "").await.unwrap();
     for nack in nacks {
         nack.await.unwrap();
