@@ -12,9 +12,7 @@ use felix_fila_wire::fila::{
     settings::{QueueSettings, Throttle},
 };
 
-use serde::{Deserialize, Serialize};
-
-use crate::{catalog::split_name, meta::Meta, registry::Definition};
+use crate::{catalog::split_name, meta::Meta, peer_calls::Asker, registry::Definition};
 
 /// No valid name is this long. A longer one is cut, so that a refusal does not repeat all of it.
 const NAME_BYTES: usize = 1024;
@@ -49,15 +47,6 @@ enum Need<'a> {
     Config(&'a str),
     /// A `config` grant for every key that starts so.
     ConfigPrefix(&'a str),
-}
-
-/// Who makes a call about jobs or schedules.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Asker {
-    /// Its API key, unless auth is off.
-    pub(crate) key: Option<String>,
-    /// Whether it may reach other keys' jobs.
-    pub(crate) is_admin: bool,
 }
 
 impl Asker {

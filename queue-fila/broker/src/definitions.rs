@@ -8,7 +8,8 @@ use fila_core::{Millis, Side};
 use crate::{
     catalog::{no_such_queue, split_name},
     clock::millis,
-    levels, limits,
+    levels,
+    limits::{self, within},
     meta::Meta,
     queue_config::QueueConfig,
     registry::{Change, Declaration, Definition, Registry},
@@ -128,7 +129,7 @@ fn check_dead_letter_queue(registry: &Registry, source: &Definition) -> Result<(
 
 /// Checks what depends on the whole definition, or on other queues.
 fn put(registry: &Registry, definition: Definition) -> Result<(Option<Change>, ()), WireError> {
-    levels::check_definition(&definition, registry.level())?;
+    check_definition(&definition, registry.level())?;
     for side in Side::BOTH {
         let controls = definition.controls(side);
         let names: BTreeSet<&String> =
@@ -150,8 +151,13 @@ fn put(registry: &Registry, definition: Definition) -> Result<(Option<Change>, (
     Ok((Some(Change::PutQueue(Box::new(definition))), ()))
 }
 
-pub(crate) fn within(what: &str, count: usize, limit: usize) -> Result<(), WireError> {
-    let over =
-        || WireError::refused(Code::LIMIT, format!("{what} would pass its limit of {limit}"));
-    (count <= limit).then_some(()).ok_or_else(over)
+fn check_definition(queue: &Definition, level: u32) -> Result<(), WireError> {
+    let uses = [
+        ("share_by", queue.settings.share_by.is_some()),
+        ("keep_results", queue.settings.keep_results_ms.is_some()),
+        ("a throttle that counts costs", queue.all_throttles().any(|(one, _)| one.cost)),
+    ];
+    uses.into_iter()
+        .filter(|(_, is_used)| *is_used)
+        .try_for_each(|(what, _)| levels::require(what, level))
 }

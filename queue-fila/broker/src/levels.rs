@@ -2,8 +2,6 @@
 
 use felix_fila_wire::fila::{Action, LeaseKind, NewMessage, Request, WireError};
 
-use crate::registry::Definition;
-
 /// Refuses what a cluster at `level` cannot do, or some of its nodes cannot read.
 pub(crate) fn check(request: &Request, level: u32) -> Result<(), WireError> {
     match request {
@@ -26,15 +24,6 @@ pub(crate) fn check_messages(messages: &[NewMessage], level: u32) -> Result<(), 
         None => require("a message with over 64 KiB of attributes", level),
     };
     messages.iter().filter(|_| level < 2).try_for_each(check)
-}
-
-pub(crate) fn check_definition(queue: &Definition, level: u32) -> Result<(), WireError> {
-    let uses = [
-        ("share_by", queue.settings.share_by.is_some()),
-        ("keep_results", queue.settings.keep_results_ms.is_some()),
-        ("a throttle that counts costs", queue.all_throttles().any(|(one, _)| one.cost)),
-    ];
-    uses.into_iter().filter(|(_, is_used)| *is_used).try_for_each(|(what, _)| require(what, level))
 }
 
 /// Makes `action` the nearest that a cluster at `level` has, if there is one.

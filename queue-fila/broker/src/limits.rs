@@ -2,6 +2,8 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
+use felix_fila_wire::fila::{Code, WireError};
+
 /// The most queues. More are refused.
 pub(crate) const QUEUES: usize = 100_000;
 /// The most nodes in a cluster. More are refused.
@@ -65,3 +67,9 @@ pub(crate) const HOOK_MESSAGES: usize = 64;
 pub(crate) const HOOK_TIMEOUTS: Duration = Duration::from_secs(2);
 /// The bytes of messages that are read from disk at a time.
 pub(crate) const READ_BYTES: usize = 1 << 20;
+
+pub(crate) fn within(what: &str, count: usize, limit: usize) -> Result<(), WireError> {
+    let over =
+        || WireError::refused(Code::LIMIT, format!("{what} would pass its limit of {limit}"));
+    (count <= limit).then_some(()).ok_or_else(over)
+}

@@ -3,8 +3,6 @@
 use fila_core::{Bucket, Class, Correction, Draw, Grant, Micros, Refund, Room, Stamp, Want};
 use serde::{Deserialize, Serialize};
 
-use crate::access::Asker;
-
 /// A call. Bulk data follows it as raw bytes.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -188,4 +186,13 @@ fn stamped(stamp: Stamp) -> Stamped {
 
 fn stamp((term, at, renewed): Stamped) -> Stamp {
     Stamp { term, at, renewed }
+}
+
+/// Who makes a call about jobs or schedules.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Asker {
+    /// Its API key, unless auth is off.
+    pub(crate) key: Option<String>,
+    /// Whether it may reach other keys' jobs.
+    pub(crate) is_admin: bool,
 }

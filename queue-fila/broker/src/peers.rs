@@ -9,9 +9,8 @@ use fila_replication::{
 use serde_json::Value;
 
 use crate::{
-    access::Asker,
     operations::Operations,
-    peer_calls::{PeerCall, PeerPurpose},
+    peer_calls::{Asker, PeerCall, PeerPurpose},
 };
 
 /// What a node serves to its peers.

@@ -2,30 +2,6 @@
 
 use crate::{Body, Message, Millis};
 
-/// The parts of a message that only those pay for that use them.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct JobFields {
-    /// What it counts for, where not each message counts as one. 0 stands for 1.
-    pub cost: u32,
-    /// Its rank among its key's messages, the highest first.
-    pub priority: i16,
-    /// A hash of the key under which a later message takes its place.
-    pub replace_key: Option<[u8; 16]>,
-    /// For how long its outcome is kept, if that is longer than its queue's time.
-    pub keep: Millis,
-    /// The millionths of this attempt that are done.
-    pub progress: Option<u32>,
-    /// When it was cancelled while it ran. It stays until its lease ends.
-    pub cancelled_at: Option<Millis>,
-}
-
-impl JobFields {
-    /// Boxes it, unless there is nothing in it.
-    pub fn boxed(self) -> Option<Box<Self>> {
-        (self != Self::default()).then(|| Box::new(self))
-    }
-}
-
 /// A change to a message's [`JobFields`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Note {

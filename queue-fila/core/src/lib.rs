@@ -27,14 +27,15 @@ mod waiting;
 
 pub use command::{Admission, Batch, Command, Receipt, Refusal, Seen, Submission};
 pub use counters::{ByThrottle, Counters};
-pub use job::{JobFields, JobState, JobStatus, Note, Outcome};
+pub use job::{JobState, JobStatus, Note, Outcome};
 pub use leader::{
     Action, Bulk, Candidate, Consumer, Delivery, FailedAttempt, Leader, Misordered, Outputs,
     Report, Sequence, Steer, Unsteerable, Verdict,
 };
 pub use ledger::{Image, Ledger, Producer};
 pub use message::{
-    Body, Cause, ConsumerId, Extra, Key, Lease, LeaseKind, Message, Reason, Seq, Side, Token,
+    Body, Cause, ConsumerId, Extra, JobFields, Key, Lease, LeaseKind, Message, Reason, Seq, Side,
+    Token,
 };
 pub use policy::{Policy, Retry, ShareBy};
 pub use schedule::{Schedule, Ticks};

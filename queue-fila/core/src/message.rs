@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{JobFields, Millis};
+use crate::Millis;
 
 /// A message's number in its queue, from 1. It keeps it in the dead-letter queue.
 pub type Seq = u64;
@@ -239,5 +239,29 @@ impl Lease {
     /// When it was given.
     pub fn given_at(&self) -> Millis {
         self.token >> TOKEN_COUNT_BITS
+    }
+}
+
+/// The parts of a message that only those pay for that use them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct JobFields {
+    /// What it counts for, where not each message counts as one. 0 stands for 1.
+    pub cost: u32,
+    /// Its rank among its key's messages, the highest first.
+    pub priority: i16,
+    /// A hash of the key under which a later message takes its place.
+    pub replace_key: Option<[u8; 16]>,
+    /// For how long its outcome is kept, if that is longer than its queue's time.
+    pub keep: Millis,
+    /// The millionths of this attempt that are done.
+    pub progress: Option<u32>,
+    /// When it was cancelled while it ran. It stays until its lease ends.
+    pub cancelled_at: Option<Millis>,
+}
+
+impl JobFields {
+    /// Boxes it, unless there is nothing in it.
+    pub fn boxed(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| Box::new(self))
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use super::jobs::Hold;
 use super::{
     Cause, MessageId, Reason,
     jobs::JobState,
@@ -353,19 +354,6 @@ pub struct KeyReport {
     /// How long its recent deliveries had been due, on average.
     #[serde(default)]
     pub recent_wait_ms: Option<u64>,
-}
-
-/// One thing that holds messages back. A message may be held by several.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Hold {
-    /// `no_consumer`, `no_credit`, `paused`, `key_paused`, `key_held`, `in_flight_cap`, `throttle`,
-    /// `too_costly`, `indexing`, `ordering` or `delay`. Later releases may add more.
-    pub reason: String,
-    /// The throttle's name.
-    pub throttle: Option<String>,
-    /// How many messages it holds.
-    pub messages: u64,
 }
 
 /// A message seen without leasing it.

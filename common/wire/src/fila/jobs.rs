@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MessageId, admin::Hold};
+use super::MessageId;
 
 /// Where a job stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,4 +109,17 @@ pub struct JobReport {
     pub result: Option<String>,
     /// Its result, if that is not.
     pub result_base64: Option<String>,
+}
+
+/// One thing that holds messages back. A message may be held by several.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Hold {
+    /// `no_consumer`, `no_credit`, `paused`, `key_paused`, `key_held`, `in_flight_cap`, `throttle`,
+    /// `too_costly`, `indexing`, `ordering` or `delay`. Later releases may add more.
+    pub reason: String,
+    /// The throttle's name.
+    pub throttle: Option<String>,
+    /// How many messages it holds.
+    pub messages: u64,
 }

@@ -11,8 +11,7 @@ use fila_replication::{HEARTBEAT, META_GROUP, NodeId, transport::Status};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    definitions::within,
-    limits,
+    limits::{self, within},
     meta::Meta,
     registry::{Change, Members, NodeEntry, Phase},
 };

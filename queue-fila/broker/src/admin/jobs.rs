@@ -19,12 +19,12 @@ use tokio::{
 
 use super::{Admin, inspect::hold, internal, messages::pairs};
 use crate::{
-    access::Asker,
     format::{
         RESULT,
         content::{Content, OWNER},
     },
     limits,
+    peer_calls::Asker,
     queue::{Input, Queue, Steering, portion},
 };
 

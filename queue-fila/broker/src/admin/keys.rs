@@ -14,7 +14,7 @@ use felix_fila_wire::fila::{
 
 use crate::{
     access::refusal,
-    definitions::within,
+    limits::within,
     meta::Meta,
     registry::{Change, Registry},
 };

@@ -24,13 +24,13 @@ use felix_fila_wire::fila::{
 use fila_replication::{Deposed, Peer, Storage, stopping, transport::encode};
 
 use crate::{
-    access::{Asker, Operation},
+    access::Operation,
     budgets::{Budgets, NODES},
     catalog::Catalog,
     control_plane::ControlPlane,
     definitions::Definitions,
     levels, limits,
-    peer_calls::PeerCall,
+    peer_calls::{Asker, PeerCall},
     registry::Definition,
     schedules::Edit,
 };

@@ -11,7 +11,11 @@ use felix_fila_wire::fila::{Code, NewMessage, WireError, limits::ERROR_BYTES};
 use fila_core::{Command, Millis, Schedule, Seq, Ticks};
 
 use super::{Calendar, Edit, Stored, no_such_schedule};
-use crate::{clock::FUTURE, definitions::within, format::content::Content, limits};
+use crate::{
+    clock::FUTURE,
+    format::content::Content,
+    limits::{self, within},
+};
 
 /// A tick that is this late fell into downtime, even if this node was up.
 const LATE: Millis = 60_000;

@@ -6,8 +6,7 @@ use foldhash::HashSet;
 
 use super::{
     Leader,
-    hold::{Hold, Pick, Stage},
-    meter::Meter,
+    hold::{Hold, Meter, Pick, Stage},
 };
 use crate::{
     Class, ConsumerId, Fields, Lease, LeaseKind, Ledger, Micros, Millis, Now, Reason, Seq, Side,

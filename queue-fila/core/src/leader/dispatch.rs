@@ -4,8 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use super::{
     Consumer, Leader, SLICE, Sequel,
-    hold::{Hold, Pick, Stage},
-    meter::Meter,
+    hold::{Hold, Meter, Pick, Stage},
 };
 use crate::{
     Cause, Class, Command, ConsumerId, Fields, JobState, Lease, LeaseKind, Ledger, Message, Micros,

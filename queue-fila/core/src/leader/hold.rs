@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Leader, meter::Meter};
+use super::Leader;
 use crate::{
-    Class, Command, Fields, Key, Lease, Ledger, Message, Micros, Seq, Side, Stamp, table::trim,
+    Class, Command, Fields, Key, Lease, Ledger, Message, Micros, Seq, ShareBy, Side, Stamp,
+    table::trim,
 };
 
 #[derive(Debug)]
@@ -152,5 +153,33 @@ impl<B: Fields> Leader<B> {
             Stage::Delivered { ends, .. } => Some((&mut self.lease_ends, ends)),
             _ => None,
         }
+    }
+}
+
+/// The account of one hold.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Meter {
+    /// What its key shared in when it was picked. With `Messages` nothing more is charged.
+    pub(super) share_by: ShareBy,
+    pub(super) weight: u16,
+    /// What its key has been charged.
+    pub(super) units: u64,
+    /// Its cost, as declared or as corrected.
+    pub(super) cost: u32,
+    /// When it was delivered.
+    pub(super) since: Option<Micros>,
+    /// The grant that it was delivered under, unless another leader drew that.
+    pub(super) stamp: Option<Stamp>,
+}
+
+impl Meter {
+    /// What the key of a hold with or without a meter has been charged.
+    pub(super) fn units_of(meter: &Option<Box<Self>>) -> u64 {
+        meter.as_ref().map_or(1, |meter| meter.units)
+    }
+
+    /// When it will have used the time that it has been charged.
+    pub(super) fn overrun_at(&self) -> Option<Micros> {
+        self.since.filter(|_| self.share_by == ShareBy::Time).map(|since| since + self.units)
     }
 }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::{
     Leader,
-    hold::{Hold, Stage},
+    hold::{Hold, Meter, Stage},
 };
 use crate::{Correction, Fields, Key, Message, Micros, Policy, Seq, ShareBy, Side, Stamp};
 
@@ -17,34 +17,6 @@ use crate::{Correction, Fields, Key, Message, Micros, Policy, Seq, ShareBy, Side
 const FIRST_GUESS: Micros = 100_000;
 /// The most keys whose jobs' times are remembered. Past it they are learnt afresh.
 const KEYS: usize = 65_536;
-
-/// The account of one hold.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Meter {
-    /// What its key shared in when it was picked. With `Messages` nothing more is charged.
-    pub(super) share_by: ShareBy,
-    pub(super) weight: u16,
-    /// What its key has been charged.
-    pub(super) units: u64,
-    /// Its cost, as declared or as corrected.
-    pub(super) cost: u32,
-    /// When it was delivered.
-    pub(super) since: Option<Micros>,
-    /// The grant that it was delivered under, unless another leader drew that.
-    pub(super) stamp: Option<Stamp>,
-}
-
-impl Meter {
-    /// What the key of a hold with or without a meter has been charged.
-    pub(super) fn units_of(meter: &Option<Box<Self>>) -> u64 {
-        meter.as_ref().map_or(1, |meter| meter.units)
-    }
-
-    /// When it will have used the time that it has been charged.
-    fn overrun_at(&self) -> Option<Micros> {
-        self.since.filter(|_| self.share_by == ShareBy::Time).map(|since| since + self.units)
-    }
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Meters {

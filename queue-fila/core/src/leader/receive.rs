@@ -5,8 +5,7 @@ use super::{
     Action, Consumer, Delivery, Leader,
     dispatch::unfit,
     enqueue::after,
-    hold::{Hold, Pick, Stage},
-    meter::Meter,
+    hold::{Hold, Meter, Pick, Stage},
 };
 use crate::{
     ConsumerId, Fields, Lease, LeaseKind, Ledger, Millis, Seq, Token, message::TOKEN_COUNT_BITS,
