@@ -2,7 +2,7 @@
 
 use crate::{Body, Message, Millis};
 
-/// A change to a message's [`JobFields`].
+/// A change to a message's [`JobFields`](crate::JobFields).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Note {
     /// Its outcome is to be kept for at least this long.
