@@ -46,6 +46,8 @@ mod client;
 pub mod felix;
 #[cfg(feature = "fila")]
 pub mod fila;
+#[cfg(any(feature = "felix", feature = "fila"))]
+mod id;
 
 pub use bytes::Bytes;
 pub use felix_fila_wire::headers::Headers;

@@ -14,6 +14,7 @@ pub mod cache;
 mod caller;
 mod clock;
 pub mod cluster;
+pub mod durable;
 mod limits;
 pub mod meters;
 mod operations;

@@ -21,3 +21,21 @@ pub(crate) const HANDOVER_WAIT: Duration = Duration::from_secs(3);
 
 /// Expired cache entries freed under one hold of the lock.
 pub(crate) const EXPIRIES_AT_ONCE: usize = 1024;
+
+/// The most bytes that a topic's feed reads at a time, and how long each read waits for a record.
+pub(crate) const FEED_PAGE_BYTES: u32 = 2 << 20;
+pub(crate) const FEED_WAIT_MS: u32 = 4000;
+/// How far a subscriber may be behind a feed. Past it, it reads from Fila for itself.
+pub(crate) const TAP_BYTES: usize = 16 << 20;
+/// How many such reads are under way at a time. More wait their turn.
+pub(crate) const CATCH_UP_READS: usize = 8;
+/// The fewest and the most bytes that a subscriber takes at a time. Its credit decides in between.
+pub(crate) const CATCH_UP_BYTES: (usize, usize) = (16 << 10, 1 << 20);
+/// The wait before a read that failed is made again.
+pub(crate) const TOPIC_RETRY: Duration = Duration::from_millis(250);
+/// How often a pattern whose streams are quiet is told how far their topic has come.
+pub(crate) const CURSOR_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a durable subscription may take to find its start. Then it is refused.
+pub(crate) const DURABLE_START: Duration = Duration::from_secs(5);
+/// How long the ack of a durable publish is owed. The way to Fila gives up sooner.
+pub(crate) const DURABLE_ACK: Duration = Duration::from_secs(15);

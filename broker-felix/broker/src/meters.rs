@@ -37,6 +37,14 @@ pub struct Meters {
     pub bytes_in: AtomicU64,
     /// Bytes written to subscribers.
     pub bytes_out: AtomicU64,
+    /// Events that Fila has committed for this broker.
+    pub appended: AtomicU64,
+    /// Records that were read once for all their subscribers.
+    pub read_live: AtomicU64,
+    /// Records that were read for one subscriber that was behind.
+    pub read_behind: AtomicU64,
+    /// Events of durable streams that were written to subscribers.
+    pub replayed: AtomicU64,
     /// By [`Refused`].
     refusals: [Counter; 4],
     /// By [`Stage`], unless timings are off.
@@ -96,6 +104,10 @@ impl Meters {
             writes,
             bytes_in,
             bytes_out,
+            appended: 0.into(),
+            read_live: 0.into(),
+            read_behind: 0.into(),
+            replayed: 0.into(),
             refusals,
             stages,
         }

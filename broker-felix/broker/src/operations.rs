@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use crate::cache::{self, Cache, Shards};
 use crate::clock::{Clock, first_epoch};
 use crate::cluster::Cluster;
+use crate::durable::{TopicLog, Topics};
 use crate::meters::Meters;
 use crate::publish::{self, Fanout, Ingress, Publish};
 use crate::rebalance::Rebalancer;
@@ -54,6 +55,8 @@ pub struct Handles {
     pub cluster: Cluster,
     /// Where changes to the runtime store go, in a cluster.
     pub cluster_store: Option<Box<dyn ClusterStore>>,
+    /// Where durable streams are kept, in a cluster.
+    pub topic_log: Option<Box<dyn TopicLog>>,
     /// Where the broker counts.
     pub meters: Arc<Meters>,
     /// Tracks admitted publishes until they are done.
@@ -72,8 +75,11 @@ pub struct Started {
 
 /// Opens the runtime store, and starts the writer lanes.
 pub fn start(settings: Settings, handles: Handles) -> Result<Started, Error> {
-    let Handles { io, core_shards, cluster, cluster_store, meters, shutdown } = handles;
+    let Handles { io, core_shards, cluster, cluster_store, topic_log, meters, shutdown } = handles;
     let clock = Clock::start();
+    let shares = (settings.hub.subscriber_total_bytes / 2, settings.publish.pub_inflight_bytes / 2);
+    let topics =
+        topic_log.map(|log| Arc::new(Topics::new(log, shares.0, shares.1, meters.clone())));
     let hub = Arc::new(Hub::new(settings.hub, first_epoch()));
     let local = Arc::new(LocalStore::open(settings.store, hub.clone())?);
     let shards = Arc::new(Shards::new(settings.cache, io.len()));
@@ -86,17 +92,30 @@ pub fn start(settings: Settings, handles: Handles) -> Result<Started, Error> {
         hub: hub.clone(),
         cache: shards.clone(),
         lanes: lanes.clone(),
+        topics: topics.clone(),
         ingress: ingress.clone(),
         meters,
         clock,
     };
     let operations = Operations {
-        publish: Arc::new(Publish::new(hub.clone(), cluster.clone(), ingress, fanout)),
-        subscribe: Arc::new(Subscribe::new(hub.clone(), cluster.clone(), lanes.clone(), clock)),
+        publish: Arc::new(Publish::new(
+            hub.clone(),
+            topics.clone(),
+            cluster.clone(),
+            ingress,
+            fanout,
+        )),
+        subscribe: Arc::new(Subscribe::new(
+            hub.clone(),
+            topics.clone(),
+            cluster.clone(),
+            lanes.clone(),
+            clock,
+        )),
         cache: Arc::new(Cache::new(settings.cache, shards.clone(), cluster, clock)),
         store: Arc::new(Store::new(local.clone(), cluster_store)),
         stats: Arc::new(stats),
     };
-    let rebalancer = Rebalancer { hub: hub.clone(), cache: shards.clone(), store: local };
+    let rebalancer = Rebalancer { hub: hub.clone(), topics, cache: shards.clone(), store: local };
     Ok(Started { operations, rebalancer, sweeper: Sweeper { hub, lanes, cache: shards, clock } })
 }

@@ -13,6 +13,7 @@ use crate::blocking;
 use crate::cache::Shards;
 use crate::caller::Caller;
 use crate::clock::Clock;
+use crate::durable::Topics;
 use crate::meters::Meters;
 use crate::publish::Ingress;
 use crate::subscribe::Lanes;
@@ -22,6 +23,7 @@ pub struct Stats {
     pub(crate) hub: Arc<Hub>,
     pub(crate) cache: Arc<Shards>,
     pub(crate) lanes: Arc<Lanes>,
+    pub(crate) topics: Option<Arc<Topics>>,
     pub(crate) ingress: Ingress,
     pub(crate) meters: Arc<Meters>,
     pub(crate) clock: Clock,
@@ -48,6 +50,9 @@ impl Stats {
     fn read(&self, rows: usize) -> stats::Stats {
         let mut stats = self.hub.stats(rows);
         stats.connections = self.meters.connections.get();
+        stats.published += self.meters.appended.load(Relaxed);
+        stats.delivered += self.meters.replayed.load(Relaxed);
+        stats.event_bytes += self.topics.as_deref().map_or(0, Topics::held_bytes) as u64;
         stats.shed = self.meters.shed.load(Relaxed);
         stats.ingress_bytes = self.ingress.in_use() as u64;
         stats.cache = self.cache.stats();

@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::control::Origin;
-use felix_fila_wire::felix::delivery::Start;
+use felix_fila_wire::felix::delivery::{Durable, Start};
 use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::felix::stats::Stats;
+use felix_fila_wire::topic::Claims;
 use parking_lot::RwLock;
 
 use crate::cursor::{Cursor, Offsets};
@@ -26,7 +27,7 @@ pub enum HubError {
     /// There is no room for another stream.
     #[error("the broker already has max_streams ({0}) streams")]
     TooManyStreams(usize),
-    /// The stream is outside the hub's [`Share`].
+    /// The stream is outside the hub's [`Share`], or is durable.
     #[error("the stream belongs to another broker")]
     NotOwned,
     /// The position asked for is past the end of its epoch.
@@ -54,6 +55,8 @@ struct Registry {
     patterns: Patterns,
     rules: Rules,
     share: Share,
+    /// The streams that topics keep, and the hub therefore does not.
+    claims: Arc<Claims>,
     resumable: Resumable,
     /// Each replay rule of which a stream was forgotten, with the last epoch given before that
     /// first happened.
@@ -146,6 +149,19 @@ impl Hub {
         registry.share = share;
         registry.last_epoch = registry.last_epoch.max(first_epoch);
         registry.handover_epoch = registry.last_epoch;
+    }
+
+    /// Gives up the streams that `claims` make durable. Their subscriptions end as moved, and so does
+    /// each of a pattern for which the claims have changed.
+    pub fn claim(&self, claims: Arc<Claims>) {
+        let registry = &mut *self.registry.write();
+        let before = std::mem::replace(&mut registry.claims, claims.clone());
+        for (_, stream) in registry.streams.extract_if(.., |name, _| claims.find(name).is_some()) {
+            stream.retire().for_each(|subscriber| subscriber.end_as_moved());
+        }
+        let is_affected =
+            |it: &&Arc<Subscriber>| before.touching(it.pattern()) != claims.touching(it.pattern());
+        registry.patterns.all().filter(is_affected).for_each(|it| it.end_as_moved());
     }
 
     /// How often it has been [reassigned](Self::reassign).
@@ -247,7 +263,7 @@ impl Registry {
         if let Some(stream) = self.streams.get(name) {
             return Ok(stream.clone());
         }
-        if !self.share.covers(name.as_bytes()) {
+        if !self.share.covers(name.as_bytes()) || self.claims.find(name).is_some() {
             return Err(HubError::NotOwned);
         }
         if self.streams.len() >= shared.limits.max_streams {
@@ -308,7 +324,7 @@ impl Registry {
                 Err(HubError::FuturePosition { asked: asked.seq, next: kept.next })
             }
         })?;
-        Ok(Start { position: Position::new(stream.epoch(), seq), after_gap })
+        Ok(Start::new(Position::new(stream.epoch(), seq), after_gap))
     }
 
     /// Whether an earlier epoch of `stream` may have been forgotten in spite of a replay rule.
@@ -349,7 +365,14 @@ impl Registry {
         }
         subscriber.with_cursor(|cursor| *cursor = Some(Box::new(Cursor::new(offsets))));
         self.patterns.insert(subscriber.clone());
-        Start { position: Position::new(subscriber.epoch(), 0), after_gap }
+        let position = Position::new(subscriber.epoch(), 0);
+        match self.claims.touching(pattern) {
+            claims if claims.is_empty() => Start::new(position, after_gap),
+            claims if claims.cover(pattern) => {
+                Start { position, after_gap: false, durable: Durable::All }
+            }
+            _ => Start { position, after_gap, durable: Durable::Some },
+        }
     }
 
     /// Where in each stream a client at `asked` goes on, and whether it is sure to miss nothing

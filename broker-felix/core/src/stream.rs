@@ -156,7 +156,7 @@ impl Stream {
             let records =
                 publish.rest.split_front(pass.min(limits.batch_events), limits.batch_bytes);
             let (first, count) = (Position::new(self.epoch, state.last + 1), records.count());
-            let events = Events { stream: self.name.clone(), first, policy, records };
+            let events = Events { stream: self.name.clone(), first, policy, records, place: None };
             let frame = Frame::new(events, state.policy, &self.shared);
             state.ring.push(&frame, &self.shared);
             for subscriber in state.subscribers.values() {

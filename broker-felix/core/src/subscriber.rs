@@ -334,6 +334,11 @@ impl Subscriber {
         });
     }
 
+    /// Ends it after what waits, for its client to subscribe again.
+    pub(crate) fn end_as_moved(&self) {
+        self.change(|state| (state.moved, state.ended) = (true, true));
+    }
+
     /// Has waiting publishers look again.
     pub(crate) fn release_publishers(&self) {
         self.state.lock().publishers.wake(|_| true);

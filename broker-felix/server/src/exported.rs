@@ -49,6 +49,17 @@ pub(crate) fn refresh(
         ("felix.cache.hits", stats.cache.hits, "Gets that found a value."),
         ("felix.cache.misses", stats.cache.misses, "Gets that found none."),
         ("felix.cache.evictions", stats.cache.evicted, "Entries removed to make room."),
+        ("felix.topic.appended", meters.appended.load(Relaxed), "Events that Fila committed."),
+        (
+            "felix.topic.read.live",
+            meters.read_live.load(Relaxed),
+            "Records read for all subscribers.",
+        ),
+        (
+            "felix.topic.read.behind",
+            meters.read_behind.load(Relaxed),
+            "Records read for one alone.",
+        ),
         ("felix.cluster.redirects", meters.redirects.load(Relaxed), "Requests sent elsewhere."),
         ("felix.cluster.lease.refusals", lease_refusals, "Requests that no lease covered."),
         ("felix.cluster.sync.failures", meters.failed_syncs.load(Relaxed), "Syncs that failed."),

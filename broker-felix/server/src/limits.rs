@@ -105,3 +105,8 @@ pub(crate) const SSE_KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// The queue of an HTTP subscription in a cluster. Past it, the stream's policy applies.
 pub(crate) const RELAY_QUEUE_BYTES: usize = 1024 * 1024;
+
+/// How long a publish to a durable stream goes on being sent to Fila, and a read of one. Then it fails.
+pub(crate) const TOPIC_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long finding and reaching Fila for that may take.
+pub(crate) const TOPIC_CONNECT: Duration = Duration::from_secs(4);

@@ -71,6 +71,7 @@ pub async fn serve(
         core_shards: threads.core_shards.clone(),
         cluster: cluster.clone(),
         cluster_store: plane.as_ref().map(|plane| plane.store(shutdown.stopping.clone())),
+        topic_log: plane.as_ref().map(|plane| plane.topic_log(&config)),
         meters: meters.clone(),
         shutdown: shutdown.clone(),
     };

@@ -11,7 +11,13 @@ fn backlog(batches: usize, batch_events: usize) -> Backlog<Events> {
 
 fn event(stream: &str, seq: u64) -> Events {
     let records = Records::encode([(&Headers::default(), &b"x"[..])]);
-    Events { stream: stream.into(), first: Position::new(1, seq), policy: Policy::Block, records }
+    Events {
+        stream: stream.into(),
+        first: Position::new(1, seq),
+        policy: Policy::Block,
+        records,
+        place: None,
+    }
 }
 
 fn drain(mut backlog: Backlog<Events>) -> String {

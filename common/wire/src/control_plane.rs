@@ -11,11 +11,15 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use crate::topic::Claims;
+
 /// Takes a [`Report`], and answers with [`Synced`].
 pub const SYNC_PATH: &str = "/v1/control-plane/sync";
 /// Takes a [`Change`], and answers with [`Changed`] once it is committed.
 pub const STORE_PATH: &str = "/v1/control-plane/store";
 
+/// Takes a broker's id, and answers with [`Access`].
+pub const ACCESS_PATH: &str = "/v1/control-plane/access";
 /// The runtime-store keys that brokers are given, and may change.
 pub const STORE_PREFIX: &str = "felix.";
 /// How many of its sync intervals a broker may stay silent before it is expired.
@@ -67,6 +71,10 @@ pub struct Report {
     /// `None` from a broker that serves without a lease, which no successor waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease: Option<LeaseReport>,
+    /// The [digest](Claims::digest) of the claims that it enforces. `None` from a broker that is too
+    /// old for topics.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claims: Option<u64>,
 }
 
 /// The part of a [`Report`] that is about the broker's lease.
@@ -166,6 +174,9 @@ pub struct Renewed {
     pub current: MembershipId,
     /// Every live broker has released what it had before, so each may serve what it has gained.
     pub settled: bool,
+    /// The digest of the current claims. A broker that enforces others should sync.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claims: Option<u64>,
 }
 
 /// One join, leave or expiry.
@@ -194,6 +205,20 @@ pub struct View<K> {
     pub keys: Vec<K>,
     /// The runtime store's entries under [`STORE_PREFIX`], by their whole keys.
     pub store: BTreeMap<String, String>,
+    /// The topics that make streams durable.
+    #[serde(default, skip_serializing_if = "Claims::is_empty")]
+    pub topics: Claims,
+}
+
+/// How a broker reaches Fila's binary protocol, by which it publishes to topics and reads them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Access {
+    /// The port of the node that answered.
+    pub port: u16,
+    /// Whether it takes TLS.
+    pub tls: bool,
+    /// The addresses that the nodes which are up advertise.
+    pub addrs: Vec<String>,
 }
 
 /// A change to the runtime store that a broker's client asked for, and was allowed.

@@ -7,6 +7,9 @@ pub mod codec;
 pub mod control_plane;
 pub mod frame;
 pub mod headers;
+pub mod name;
+pub mod records;
+pub mod topic;
 
 #[cfg(feature = "felix")]
 pub mod felix;

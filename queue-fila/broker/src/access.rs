@@ -42,6 +42,8 @@ enum Need<'a> {
     Job(&'a str),
     /// `admin` and `produce` for a queue.
     Schedule(&'a str),
+    /// `admin` for a topic and for a queue.
+    Binding(&'a str, &'a str),
     /// `admin:*`.
     Server,
     Config(&'a str),
@@ -76,6 +78,9 @@ impl<'a> Operation<'a> {
             Request::Cancel { queue, .. } => Self::new("cancel", Need::Queue(Kind::Consume, queue)),
             Request::Settle { queue, .. } => Self::settling(queue),
             Request::Backup => Self::new("backup", Need::Server),
+            // These need the topic's claims, and `stream_access` checks them.
+            Request::Publish(_) => Self::new("publish", Need::Key),
+            Request::Read(_) => Self::new("read", Need::Key),
             // The call inside it is checked once it has been read.
             Request::Admin(_) => Self::new("admin", Need::Key),
         }
@@ -114,6 +119,13 @@ impl<'a> Operation<'a> {
             Call::DeleteSchedule { queue, .. } => change("delete_schedule", admin(queue)),
             Call::GetSchedule { queue, .. } => read("get_schedule", admin(queue)),
             Call::ListSchedules { queue, .. } => read("list_schedules", admin(queue)),
+            Call::CreateTopic { topic, .. } => change("create_topic", admin(topic)),
+            Call::UpdateTopic { topic, .. } => change("update_topic", admin(topic)),
+            Call::DeleteTopic { topic } => change("delete_topic", admin(topic)),
+            Call::InspectTopic { topic } => read("inspect_topic", admin(topic)),
+            Call::ListTopics { .. } => read("list_topics", Need::Server),
+            Call::Bind { topic, queue, .. } => change("bind", Need::Binding(topic, queue)),
+            Call::Unbind { topic, queue } => change("unbind", Need::Binding(topic, queue)),
             Call::History { queue } => {
                 read("history", queue.as_deref().map_or(Need::Server, admin))
             }
@@ -153,6 +165,11 @@ impl<'a> Operation<'a> {
             if kind == Kind::Produce { "enqueue" } else { "consume" },
             Need::Queue(kind, queue),
         )
+    }
+
+    /// An operation that needs a `kind` of grant for a topic.
+    pub(crate) fn naming(name: &'static str, kind: Kind, topic: &'a str) -> Self {
+        Self::new(name, Need::Queue(kind, topic))
     }
 
     /// Seeing that `queue` exists, and its attributes and counts, as every SQS client must.
@@ -246,6 +263,9 @@ impl<'a> Operation<'a> {
             Need::Schedule(name) => {
                 check(Kind::Admin, name).and_then(|()| check(Kind::Produce, name))
             }
+            Need::Binding(topic, queue) => {
+                check(Kind::Admin, topic).and_then(|()| check(Kind::Admin, queue))
+            }
             Need::Server => check(Kind::Admin, "*"),
             Need::Config(key) => check(Kind::Config, key),
             Need::ConfigPrefix(prefix) => {
@@ -265,6 +285,7 @@ impl<'a> Operation<'a> {
             Need::Sight(name) | Need::Target(name) | Need::Job(name) | Need::Schedule(name) => {
                 clip(name)
             }
+            Need::Binding(topic, queue) => &format!("{} -> {}", clip(topic), clip(queue)),
             Need::Key | Need::Server => "*",
         };
         let (name, subject) = (self.name, self.audited.then(|| subject.to_owned()));

@@ -11,7 +11,6 @@ use std::{
 };
 
 use felix_fila_wire::fila::{Code, Response, WireError};
-use fila_core::Side;
 use fila_log::FORMAT;
 use fila_replication::{
     Captured, Chunks, Deposed, HEARTBEAT, META_GROUP, Storage,
@@ -89,7 +88,9 @@ impl Backups {
         entry::write_json(&mut out.pieces, groups.iter().map(|(id, _)| Ok(id))).map_err(failed)?;
         for (number, captured) in groups {
             let out_of_reach = |why: &dyn std::fmt::Display| {
-                failed(format!("queue number {number} is out of reach, or was deleted: {why}"))
+                failed(format!(
+                    "queue or topic number {number} is out of reach, or was deleted: {why}"
+                ))
             };
             let source = match captured {
                 Some(captured) => Ok(Source::Here(captured)),
@@ -121,28 +122,32 @@ impl Backups {
     }
 
     /// The meta group and then every queue that it names: as of now where this node leads it, and
-    /// otherwise to be fetched from its leader when its turn comes.
+    /// otherwise to be fetched from its leader when its turn comes. The topics come last, each as of
+    /// its turn, so that no binding is ahead of its topic.
     async fn gather(&self) -> Result<Vec<(u64, Option<Captured>)>, WireError> {
-        let (meta, queues) = {
+        let (meta, definitions) = {
             let mut replica = self.meta.group.replica();
-            (replica.capture(), replica.machine.queues().clone())
+            (replica.capture(), replica.machine.definitions().clone())
         };
         let mut groups = vec![(META_GROUP, Some(meta))];
-        for queue in queues.values() {
+        let (topics, queues): (Vec<_>, Vec<_>) =
+            definitions.values().partition(|it| it.topic.is_some());
+        for queue in queues {
             groups.push((queue.number, self.capture(queue.number).await.ok()));
         }
+        groups.extend(topics.iter().map(|topic| (topic.number, None)));
         Ok(groups)
     }
 
-    /// A queue with all that has been confirmed of it, if this node leads it.
+    /// A queue or topic with all that has been confirmed of it, if this node leads it.
     async fn capture(&self, number: u64) -> Result<Captured, WireError> {
         let queue =
-            self.catalog.kept(number).ok_or_else(|| unavailable("its leader has changed"))?;
+            self.catalog.part(number).ok_or_else(|| unavailable("its leader has changed"))?;
         if self.meta.mesh.is_alone() {
-            queue.report(Side::Main).await?;
+            queue.wait_led().await?;
         }
-        queue.group.confirm().await.map_err(Deposed::refusal)?;
-        Ok(queue.group.capture())
+        queue.group().confirm().await.map_err(Deposed::refusal)?;
+        Ok(queue.group().capture())
     }
 
     fn read(&self, group: u64, captured: Captured) -> Chunks {

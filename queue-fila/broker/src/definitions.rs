@@ -6,7 +6,7 @@ use felix_fila_wire::fila::{Code, WireError, limits as wire, settings::Throttle}
 use fila_core::{Millis, Side};
 
 use crate::{
-    catalog::{no_such_queue, split_name},
+    catalog::{is_a_topic, no_such_queue, split_name},
     clock::millis,
     levels,
     limits::{self, within},
@@ -41,27 +41,40 @@ impl Definitions {
     pub(crate) async fn create(&self, draft: Definition) -> Result<(), WireError> {
         self.meta.require_members()?;
         let decide = |registry: &Registry| {
-            let (name, now) = (&draft.name, self.meta.clock.now().wall);
-            if registry.queue(name).is_some() {
-                return Err(WireError::refused(
-                    Code::EXISTS,
-                    format!("queue \"{name}\" already exists"),
-                ));
-            }
-            within("the number of queues", registry.queues().len() + 1, limits::QUEUES)?;
-            check_dead_letter_queue(registry, &draft)?;
-            let up = self.meta.mesh.nodes_up();
-            let definition = Definition {
-                number: registry.next_number(),
-                created_at: now,
-                modified_at: now,
-                token_lease_ms: self.min_token_lease(),
-                placement: registry.place(&Default::default(), self.settings.replicas, &up),
-                ..draft
-            };
-            put(registry, definition)
+            let definition = self.place(registry, draft)?;
+            check_dead_letter_queue(registry, &definition)?;
+            put(registry, Definition { token_lease_ms: self.min_token_lease(), ..definition })
         };
         self.meta.change(decide).await
+    }
+
+    /// Gives a new queue or topic its number and its nodes, if its name is free.
+    pub(crate) fn place(
+        &self,
+        registry: &Registry,
+        draft: Definition,
+    ) -> Result<Definition, WireError> {
+        let (name, now) = (&draft.name, self.meta.clock.now().wall);
+        if let Some(taken) = registry.named(name) {
+            let kind = taken.kind();
+            return Err(WireError::refused(
+                Code::EXISTS,
+                format!("{kind} \"{name}\" already exists"),
+            ));
+        }
+        within(
+            "the number of queues and topics",
+            registry.definitions().len() + 1,
+            limits::QUEUES,
+        )?;
+        let up = self.meta.mesh.nodes_up();
+        Ok(Definition {
+            number: registry.next_number(),
+            created_at: now,
+            modified_at: now,
+            placement: registry.place(&Default::default(), self.settings.replicas, &up),
+            ..draft
+        })
     }
 
     /// Commits what `edit` makes of a queue's definition, unless the client's `request` has taken
@@ -74,7 +87,7 @@ impl Definitions {
     ) -> Result<(), WireError> {
         let (name, side) = split_name(name)?;
         let decide = |registry: &Registry| {
-            let old = registry.queue(name).ok_or_else(|| no_such_queue(name))?;
+            let old = queue(registry, name)?;
             let mut new = old.clone();
             edit(&mut new, side)?;
             if new.settings.dead_letter_queue != old.settings.dead_letter_queue {
@@ -107,6 +120,13 @@ impl Definitions {
         };
         self.edit(queue, None, edit).await
     }
+}
+
+/// The queue called `name`, or else why there is none.
+pub(crate) fn queue<'a>(registry: &'a Registry, name: &str) -> Result<&'a Definition, WireError> {
+    let missing =
+        || if registry.topic(name).is_some() { is_a_topic(name) } else { no_such_queue(name) };
+    registry.queue(name).ok_or_else(missing)
 }
 
 /// Checked only when it is set. If that queue is deleted later, dead letters wait for its return.

@@ -12,7 +12,7 @@ use foldhash::HashSet;
 
 use crate::{
     budgets::Budgets,
-    catalog::Catalog,
+    catalog::{Catalog, Part},
     meta::Meta,
     metrics::{THROTTLE, ThrottleMetrics, names::*, took_leads},
 };
@@ -52,6 +52,12 @@ impl Gauges {
         counter!(LOST).absolute(damage.lost);
         counter!(SCRUBS).absolute(damage.scrubs);
 
+        for part in self.catalog.parts() {
+            if let Part::Topic(topic) = part {
+                topic.measure();
+            }
+        }
+
         let (sender, answers) = mpsc::channel();
         self.catalog.all_kept().iter().for_each(|queue| queue.measure(&sender));
         drop(sender);
@@ -75,16 +81,14 @@ impl Gauges {
     }
 
     fn refresh_cluster(&self) {
-        let (mesh, mut queues) = (&self.meta.mesh, self.catalog.all_kept());
-        queues.retain(|queue| queue.group.led_term().is_some());
+        let (mesh, mut queues) = (&self.meta.mesh, self.catalog.parts());
+        queues.retain(|queue| queue.group().led_term().is_some());
         let is_up = |member: &u64| *member == mesh.me || mesh.member(*member).is_some();
         let underreplicated = queues.iter().filter(|queue| {
-            queue.group.status().voters().filter(is_up).count()
-                < queue.config().definition.placement.nodes.len()
+            queue.group().status().voters().filter(is_up).count() < queue.placement().nodes.len()
         });
         let leads_meta = self.meta.group.led_term().is_some();
-        let groups =
-            queues.iter().map(|queue| &*queue.group).chain(leads_meta.then_some(&*self.meta.group));
+        let groups = queues.iter().map(Part::group).chain(leads_meta.then_some(&*self.meta.group));
         let lag = groups.filter_map(|group| {
             let status = group.status();
             let slowest =

@@ -10,6 +10,7 @@ pub(crate) fn check(request: &Request, level: u32) -> Result<(), WireError> {
         Request::Consume(consume) if matches!(consume.kind, LeaseKind::Receive(_)) => {
             require("a receive", level)
         }
+        Request::Publish(_) | Request::Read(_) => require("a topic", level),
         Request::Settle { settlements, .. } => {
             settlements.iter().try_for_each(|one| check_action(&one.action, level))
         }

@@ -1,4 +1,4 @@
-//! Fila's queues, throttles, moves and placement, behind one interface of operations.
+//! Fila's queues, topics, throttles, moves and placement, behind one interface of operations.
 //!
 //! [`Node::start`] runs them on the log, network and clock that it is given. A front end
 //! authenticates its client, and then calls [`Operations`]: a [`Session`] for a connection with many
@@ -41,6 +41,7 @@ mod operations;
 mod outbox;
 mod peer_calls;
 mod peers;
+mod pipeline;
 mod planner;
 mod queue;
 mod queue_config;
@@ -51,6 +52,8 @@ mod schedules;
 mod session;
 mod settings;
 mod spans;
+mod stream_access;
+mod topic;
 mod translate;
 
 pub use access::refusal;
@@ -58,14 +61,17 @@ pub use budgets::ConnectionBudget;
 pub use catalog::split_name;
 pub use client::{Client, Listing};
 pub use clock::Clock;
-pub use format::batch::find_blobs;
+pub use format::find_blobs;
 pub use gauges::Gauges;
 pub use moves::Origin;
 pub use node::{Environment, Node};
 pub use operations::Operations;
 pub use peers::Peers;
 pub use queue_config::QueueConfig;
-pub use registry::{Controls, Declaration, Definition, Move, MoveState, Placement, SqsSettings};
+pub use registry::{
+    Binding, Controls, Declaration, Definition, Move, MoveState, Placement, SqsSettings,
+    TopicDefinition,
+};
 pub use routing::{Responses, Take, Taken, write_response};
 pub use session::Session;
 pub use settings::{LEVEL, Settings};

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use felix_fila_wire::fila::{Code, WireError};
 
-/// The most queues. More are refused.
+/// The most queues and topics together. More are refused.
 pub(crate) const QUEUES: usize = 100_000;
 /// The most nodes in a cluster. More are refused.
 pub const NODES: usize = 64;
@@ -42,6 +42,10 @@ pub(crate) const CLOSING_SILENCE: Duration = Duration::from_millis(500);
 pub const TAKE: (u32, Duration) = (1000, Duration::from_secs(60));
 /// How many calls may wait for jobs, for each poll that may wait. More are refused.
 pub(crate) const WAITS_PER_POLL: usize = 16;
+/// The most bindings of one topic, and of one queue. More are refused.
+pub(crate) const BINDINGS: (usize, usize) = (1000, 64);
+/// How long a change of a topic waits for the Felix brokers to enforce it.
+pub(crate) const CLAIM_PATIENCE: Duration = Duration::from_secs(15);
 /// The most schedules of one queue. More are refused.
 pub(crate) const SCHEDULES: usize = 1_000_000;
 /// How long an HTTP request or a backup waits for a queue to have a leader. Then it is refused.

@@ -6,7 +6,6 @@ use anyhow::anyhow;
 use felix_fila_admission::Buffers;
 use felix_fila_auth::{Keyring, MasterKey};
 use felix_fila_telemetry::Tracer;
-use fila_core::Side;
 use fila_log::{Log, Recovery};
 use fila_replication::{
     Captured, Executor, Groups, HEARTBEAT, Identity, Listener, META_GROUP, Mesh, Network, Remedy,
@@ -106,6 +105,7 @@ impl Node {
             budgets: budgets.clone(),
             control_plane: ControlPlane::new(meta.clone()),
             sqs_master_key: environment.sqs_master_key,
+            pool: pool.clone(),
         });
         let backups =
             Backups { meta: meta.clone(), catalog: catalog.clone(), storage: storage.clone() };
@@ -159,9 +159,9 @@ impl Node {
         while !self.operations.meta.mesh.status.lock().ready {
             sleep(HEARTBEAT / 20).await;
         }
-        for queue in self.operations.admin.catalog.all_kept() {
-            // It answers once it has lined up its backlog, or at once if another node leads it.
-            _ = queue.report(Side::Main).await;
+        for part in self.operations.admin.catalog.parts() {
+            // A queue answers once it has lined up its backlog.
+            _ = part.wait_led().await;
         }
     }
 
@@ -195,8 +195,8 @@ impl Node {
 
     /// The state of each group that it keeps, for comparing with other nodes'.
     pub fn capture(&self) -> Vec<(u64, Captured)> {
-        let queues = self.operations.admin.catalog.all_kept();
-        let queues = queues.iter().map(|queue| (queue.number, queue.group.capture()));
+        let queues = self.operations.admin.catalog.parts();
+        let queues = queues.iter().map(|part| (part.group().id, part.group().capture()));
         queues.chain([(META_GROUP, self.operations.meta.group.capture())]).collect()
     }
 

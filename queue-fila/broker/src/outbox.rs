@@ -46,7 +46,7 @@ impl Outbox {
 
     /// The answer holds `room` until it is taken. A caller that bounds its requests needs none.
     pub(crate) fn reply(&self, id: u64, room: Option<OwnedSemaphorePermit>) -> Reply {
-        Reply { outbox: self.clone(), id, room, is_answered: false }
+        Reply { outbox: self.clone(), id, room, is_answered: false, recheck: None }
     }
 
     pub(crate) fn deliver(&self, queue: u64, consumer: ConsumerId, deliveries: Vec<Delivery>) {
@@ -90,6 +90,7 @@ pub(crate) struct Reply {
     id: u64,
     room: Option<OwnedSemaphorePermit>,
     is_answered: bool,
+    recheck: Option<Box<dyn Fn() -> Result<(), WireError> + Send + Sync>>,
 }
 
 impl Reply {
@@ -106,6 +107,15 @@ impl Reply {
         let room = room.acquire_many_owned(limits::ADMIN_UNITS).await.ok();
         let part = Outgoing::Response { id: self.id, response, _room: room, memory: None };
         self.outbox.0.send(part).is_ok()
+    }
+
+    /// Has the answer replaced if `check` fails by then, for a request that may wait while its caller
+    /// loses a grant.
+    pub(crate) fn recheck(
+        &mut self,
+        check: impl Fn() -> Result<(), WireError> + Send + Sync + 'static,
+    ) {
+        self.recheck = Some(Box::new(check));
     }
 
     /// Lets other requests have the room for its answer.
@@ -128,6 +138,8 @@ impl Reply {
 
     fn post(&mut self, response: Response, memory: Option<Room>) {
         self.is_answered = true;
+        let response =
+            self.recheck.take().and_then(|check| check().err()).map_or(response, Response::Error);
         self.outbox.post(Outgoing::Response {
             id: self.id,
             response,
@@ -140,8 +152,10 @@ impl Reply {
 impl Drop for Reply {
     fn drop(&mut self) {
         if !self.is_answered {
-            let fault =
-                WireError::unknown(Code::UNAVAILABLE, "the queue stopped before it could answer");
+            let fault = WireError::unknown(
+                Code::UNAVAILABLE,
+                "its queue or topic stopped before it could answer",
+            );
             self.post(Response::Error(fault), None);
         }
     }

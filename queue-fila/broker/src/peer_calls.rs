@@ -20,6 +20,8 @@ pub(crate) enum PeerCall {
     AdminFor(Asker),
     /// Takes the Felix broker's report that follows, whose grant has been checked.
     BrokerReport,
+    /// Gives where each live Felix broker stands on the claims of topics.
+    Standings,
 }
 
 /// What a connection of its own is for.

@@ -33,6 +33,7 @@ impl Service for Peers {
             PeerCall::CatchUp(index) => encode(meta.enforce(index).await?),
             PeerCall::Draw(draw) => encode(meta.grantor.answer(draw).await?),
             PeerCall::BrokerReport => admin.control_plane.answer_relayed(&raw).await,
+            PeerCall::Standings => encode(admin.control_plane.standings().await?),
             PeerCall::Admin => admin.answer_relayed(&raw, &Asker::default()).await,
             PeerCall::AdminFor(asker) => admin.answer_relayed(&raw, &asker).await,
         }

@@ -17,7 +17,7 @@ impl Planner for RegistryPlanner {
         let (meta, mesh) = (&self.meta, &self.meta.mesh);
         // Read first, so that the rest is at least as new.
         let index = meta.caught_up();
-        let (members, queues) = (meta.members(), self.catalog.all_kept());
+        let (members, queues) = (meta.members(), self.catalog.parts());
         let meta_plan = Plan {
             group: Arc::clone(&meta.group),
             members: members.meta_members(),
@@ -31,12 +31,12 @@ impl Planner for RegistryPlanner {
                     && registry.queues_on(mesh.node_id) <= queues.len()
             });
         let queue_plans = queues.iter().map(|queue| {
-            let placement = &queue.config().definition.placement;
+            let placement = queue.placement();
             Plan {
-                group: Arc::clone(&queue.group),
-                members: members.members_for(placement),
+                group: queue.group().clone(),
+                members: members.members_for(&placement),
                 leader: members.nodes.get(&placement.leader).and_then(|node| node.member),
-                founders: placement.founders.clone(),
+                founders: placement.founders,
             }
         });
         Plans {
@@ -56,9 +56,8 @@ impl Planner for RegistryPlanner {
         if group.id == META_GROUP {
             return members.meta_members() == *wanted;
         }
-        let config = self.catalog.kept(group.id).map(|queue| queue.config());
-        if config.is_none_or(|config| members.members_for(&config.definition.placement) != *wanted)
-        {
+        let placement = self.catalog.part(group.id).map(|part| part.placement());
+        if placement.is_none_or(|placement| members.members_for(&placement) != *wanted) {
             return false;
         }
         // A newcomer that had yet to act on an earlier placement could delete its copy as a voter.

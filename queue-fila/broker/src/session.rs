@@ -16,6 +16,7 @@ use crate::{
     levels, limits,
     outbox::Reply,
     routing::Router,
+    stream_access,
 };
 
 /// Requests for one queue take effect in the order in which they are submitted.
@@ -150,6 +151,24 @@ impl Session {
                 enqueue.owner = owner(&self.caller, &self.admin.definitions.meta);
                 self.router.route(Request::Enqueue(enqueue), permit, reply).await;
             }
+            Request::Publish(mut publish) => {
+                let meta = &self.admin.definitions.meta;
+                match stream_access::check_publish(&self.caller, meta, &mut publish).await {
+                    Ok(()) => self.router.route(Request::Publish(publish), permit, reply).await,
+                    Err(fault) => reply.fail(fault),
+                }
+            }
+            Request::Read(read) => {
+                let (caller, meta) = (self.caller.clone(), self.admin.definitions.meta.clone());
+                let (known, again) =
+                    (stream_access::learn_of(&meta, &read.topic).await, read.clone());
+                let check = move || meta.read(|it| stream_access::check_read(&caller, it, &again));
+                if let Err(fault) = known.and_then(|()| check()) {
+                    return reply.fail(fault);
+                }
+                reply.recheck(check);
+                self.router.route(Request::Read(read), permit, reply).await;
+            }
             request => self.router.route(request, permit, reply).await,
         }
     }
@@ -163,11 +182,12 @@ impl Session {
 fn answer_units(request: &Request) -> u32 {
     let results = match request {
         Request::Enqueue(enqueue) => enqueue.messages.len(),
+        Request::Publish(publish) => publish.appends.len(),
         Request::Settle { settlements, .. } => settlements.len(),
         Request::Consume(consume) => consume.held.len() / 4,
         Request::Cancel { keep, .. } => keep.len() / 4,
         Request::Admin(_) => return limits::ADMIN_UNITS,
-        Request::Hello(_) | Request::Ping | Request::Backup => 0,
+        Request::Hello(_) | Request::Ping | Request::Backup | Request::Read(_) => 0,
     };
     1 + results as u32 / 16
 }

@@ -45,6 +45,8 @@ pub enum Command<B> {
     Schedule(Arc<str>, Option<Arc<Schedule>>),
     /// Says how far a schedule has come.
     Ticked(Arc<str>, Box<Ticks>),
+    /// Says how far a binding has come, in the batch that has its messages; or forgets it.
+    Bound(u64, Option<Progress>),
     /// Ends a lease at no attempt's cost.
     Return(Seq),
     /// Ends a lease as a failed attempt. The message waits until the given time, and keeps the nack's
@@ -62,6 +64,15 @@ pub enum Command<B> {
     Doubt(Option<Millis>),
     /// Makes its batch's time the ledger's, although it is earlier. It holds the dedup window.
     Rewind(Millis),
+}
+
+/// How far a binding has come in its topic.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// The position that it goes on from, or 0 for the oldest.
+    pub next: u64,
+    /// The records that were gone before it came to them.
+    pub lost: u64,
 }
 
 /// A new message.

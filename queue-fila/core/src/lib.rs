@@ -25,7 +25,7 @@ mod throttle;
 mod time;
 mod waiting;
 
-pub use command::{Admission, Batch, Command, Receipt, Refusal, Seen, Submission};
+pub use command::{Admission, Batch, Command, Progress, Receipt, Refusal, Seen, Submission};
 pub use counters::{ByThrottle, Counters};
 pub use job::{JobState, JobStatus, Note, Outcome};
 pub use leader::{

@@ -110,7 +110,15 @@ pub async fn serve(
     rules.iter().flatten().for_each(LoopbackOnly::announce);
     let current = Current::default();
     let memory = Memory::new(config.memory().buffers());
-    let site = http::site(&config, tls.clone(), memory.clone(), &current, &readiness, &metrics)?;
+    let site = http::site(
+        &config,
+        clients.local_addr()?.port(),
+        tls.clone(),
+        memory.clone(),
+        &current,
+        &readiness,
+        &metrics,
+    )?;
     let http = http.map(|http| {
         tokio::spawn(felix_fila_http::serve(http, site, stopped.clone().cancelled_owned()))
     });

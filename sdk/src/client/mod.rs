@@ -96,6 +96,11 @@ impl Client {
         self.fila.settle(token)
     }
 
+    /// A topic of Fila, to publish to and read. See [`fila::Topic`].
+    pub fn topic(&self, name: impl AsRef<str>) -> fila::Topic {
+        self.fila.topic(name)
+    }
+
     /// The Fila half, with its `admin`.
     pub fn fila(&self) -> &fila::Client {
         &self.fila

@@ -47,6 +47,7 @@ pub use error::{
     AdminError, CacheError, ConfigError, ConnectError, PublishError, Refusal, RefusalKind,
     SubscribeError,
 };
+pub use felix_fila_wire::felix::cursor::Cursor;
 pub use felix_fila_wire::felix::publish::Flushed;
 pub use felix_fila_wire::felix::stats::{CacheStats, Stats, StreamStats, SubscriberStats};
 pub use felix_fila_wire::felix::{Policy, Position};

@@ -9,14 +9,15 @@ use bytes::Bytes;
 use felix_fila_wire::fila::keys::Secret;
 use felix_fila_wire::fila::limits::PRODUCER_MEMORY;
 
-use super::admin::Calls;
+use super::calls::Calls;
 use super::consume::Consumers;
 use super::enqueue::Producer;
 use super::error::CallError;
 use super::pool::{ApiKey, Credentials, Dialer, Pool};
+use super::topic::Publisher;
 use super::{
     Admin, ConnectError, Consume, Enqueue, EnqueueError, Enqueued, JobHandle, Lease, LeaseRequest,
-    LeaseToken, MessageId, NewMessage, PendingEnqueue, Worker,
+    LeaseToken, MessageId, NewMessage, PendingEnqueue, Topic, Worker,
 };
 
 /// A resend must arrive while the broker still remembers the producer.
@@ -38,6 +39,8 @@ pub struct Client {
     producer: Arc<Pool<Producer>>,
     consumers: Arc<Pool<Consumers>>,
     calls: Arc<Pool<Calls>>,
+    publisher: Arc<Pool<Publisher>>,
+    reads: Arc<Pool<Calls>>,
 }
 
 impl Client {
@@ -57,6 +60,8 @@ impl Client {
             producer: Arc::new(Pool::failing(CallError::NotConfigured)),
             consumers: Arc::new(Pool::failing(CallError::NotConfigured)),
             calls: Arc::new(Pool::failing(CallError::NotConfigured)),
+            publisher: Arc::new(Pool::failing(CallError::NotConfigured)),
+            reads: Arc::new(Pool::failing(CallError::NotConfigured)),
         }
     }
 
@@ -120,7 +125,12 @@ impl Client {
         JobHandle::new(self.admin(), queue.into(), id)
     }
 
-    /// Manages queues, schedules and the runtime store.
+    /// The topic called `name`, to publish to and read.
+    pub fn topic(&self, name: impl AsRef<str>) -> Topic {
+        Topic::new(name.as_ref(), self.publisher.clone(), self.reads.clone())
+    }
+
+    /// Manages queues, topics, schedules and the runtime store.
     pub fn admin(&self) -> Admin {
         Admin::new(self.calls.clone())
     }
@@ -228,6 +238,8 @@ impl ClientBuilder {
         Ok(Client {
             producer: Arc::new(Pool::spawn(dialer.clone(), None)),
             consumers: Arc::new(Pool::spawn(dialer.clone(), None)),
+            publisher: Arc::new(Pool::spawn(dialer.clone(), None)),
+            reads: Arc::new(Pool::spawn(dialer.clone(), None)),
             calls: Arc::new(Pool::spawn(dialer, Some(socket))),
         })
     }

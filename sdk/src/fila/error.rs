@@ -158,12 +158,38 @@ operation_error! {
 }
 
 operation_error! {
+    /// Why a record was not confirmed. Only after `OutcomeUnknown` may it be in the topic.
+    PublishError, unknown => OutcomeUnknown,
+    codes {
+        /// The topic does not exist.
+        NOT_FOUND => TopicNotFound,
+        /// The topic is at its size limit, and a binding still needs its oldest records.
+        BACKLOG_FULL => TopicFull,
+        /// The broker's disk is nearly full.
+        DISK_FULL => DiskFull,
+    }
+    /// The record was sent and no answer came. An idempotency key makes it safe to publish again.
+    #[error("the record may or may not be published: {0}")]
+    OutcomeUnknown(String),
+}
+
+operation_error! {
+    /// Why a topic cannot be read.
+    ReadError, unknown => Unavailable,
+    codes {
+        /// The topic does not exist, or was deleted.
+        NOT_FOUND => TopicNotFound,
+    }
+}
+
+operation_error! {
     /// Why an admin call failed.
     AdminError, unknown => OutcomeUnknown,
     codes {
-        /// The queue, schedule, throttle or key does not exist, or the job is not known.
+        /// The queue, topic, binding, schedule, throttle or key does not exist, or the job is not known.
         NOT_FOUND => NotFound,
-        /// The queue, the schedule, or a key for the certificate, exists already.
+        /// The queue, topic, binding, schedule or certificate's key exists already, or another topic
+        /// claims the streams.
         EXISTS => AlreadyExists,
         /// The job's state does not allow it, as when it has ended before a cancel.
         WRONG_STATE => WrongState,

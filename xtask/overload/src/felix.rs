@@ -154,8 +154,13 @@ fn flood_quic(flood: &mut Flood, dialer: Dialer) {
     flood.crowd("QUIC subscribers that stall, with credit or none", 100, move |number, tally| {
         let (dialer, mut frame) = (dialer.clone(), BytesMut::new());
         let (pattern, credit) = (any_stream(), (number as u64 % 2) << 40);
-        let request =
-            Request::Subscribe { subscription: 1, pattern, from: Origin::Earliest, credit };
+        let request = Request::Subscribe {
+            subscription: 1,
+            pattern,
+            from: Origin::Earliest,
+            credit,
+            part: None,
+        };
         put_json(&mut frame, kind::CONTROL, 2, &request);
         async move {
             let _open = dialer.connect(Role::Event, frame).await?;

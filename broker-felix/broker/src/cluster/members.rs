@@ -149,6 +149,7 @@ mod tests {
             changes: changes.chars().map(change).collect(),
             keys: Vec::new(),
             store: Default::default(),
+            topics: Default::default(),
         })
     }
 

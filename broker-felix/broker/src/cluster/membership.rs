@@ -159,7 +159,12 @@ impl Membership {
         let _ = self.syncs_ended.subscribe().wait_for(|&ended| ended > begun).await;
     }
 
-    /// Returns once [`refresh`](Self::refresh) has asked for a sync.
+    /// Asks for a sync, and does not wait for it.
+    pub fn want_sync(&self) {
+        self.sync_wanted.notify_one();
+    }
+
+    /// Returns once a sync has been asked for.
     pub async fn sync_wanted(&self) {
         self.sync_wanted.notified().await;
     }

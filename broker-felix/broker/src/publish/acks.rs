@@ -17,6 +17,9 @@ pub trait Acks: Send + Sync + 'static {
 
     /// Sends the ack that was promised, unless it has been answered as late.
     fn keep(&self, promise: u64, ack: &Ack);
+
+    /// Sends an error in its place.
+    fn fail_promise(&self, promise: u64, error: &RequestError);
 }
 
 /// The answer to a publish that was admitted and has not been committed in time.
@@ -37,5 +40,9 @@ impl Promise {
 
     pub(super) fn keep(self, ack: &Ack) {
         self.0.keep(self.1, ack);
+    }
+
+    pub(super) fn fail(self, error: &RequestError) {
+        self.0.fail_promise(self.1, error);
     }
 }

@@ -6,6 +6,7 @@
 
 mod acks;
 mod deadlines;
+mod durable;
 mod fanout;
 mod ingress;
 mod operation;

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use felix_core::{Hub, HubError, Progress, Stream};
+use felix_core::{Hub, HubError, Progress};
 use felix_fila_auth::Kind;
 use felix_fila_telemetry::{Span, Tracer};
 use felix_fila_wire::felix::Position;
@@ -15,15 +15,17 @@ use tokio::time::timeout;
 
 use super::acks::late_commit;
 use super::fanout::{Fanout, shard_key};
-use super::ingress::{Ingress, Reserved};
+use super::ingress::{Ingress, Reserved, overloaded};
 use super::pacing::Pacing;
 use super::spans::{self, Parents};
 use crate::caller::Caller;
 use crate::cluster::{Cluster, Side};
+use crate::durable::{Defaults, Topics};
 
 /// Publishes events.
 pub struct Publish {
     pub(super) hub: Arc<Hub>,
+    pub(super) topics: Option<Arc<Topics>>,
     pub(super) cluster: Cluster,
     pub(super) fanout: Fanout,
     pub(super) pacing: Pacing,
@@ -54,9 +56,15 @@ pub enum Commit {
 }
 
 impl Publish {
-    pub(crate) fn new(hub: Arc<Hub>, cluster: Cluster, ingress: Ingress, fanout: Fanout) -> Self {
+    pub(crate) fn new(
+        hub: Arc<Hub>,
+        topics: Option<Arc<Topics>>,
+        cluster: Cluster,
+        ingress: Ingress,
+        fanout: Fanout,
+    ) -> Self {
         let pacing = Pacing::new(fanout.clock, fanout.meters.clone());
-        Self { hub, cluster, fanout, pacing, ingress, tracer: OnceLock::new() }
+        Self { hub, topics, cluster, fanout, pacing, ingress, tracer: OnceLock::new() }
     }
 
     /// Gives publishes spans from now on. Only the first call counts.
@@ -81,15 +89,28 @@ impl Publish {
     }
 
     /// Offers `records` to every subscriber. Once they are past pacing, they are published even if
-    /// this is dropped or times out.
+    /// this is dropped or times out. For a durable stream, to which `defaults` apply, it waits for Fila.
     pub async fn commit(
         &self,
         AllowedStream { name, side }: AllowedStream<'_>,
         records: Records,
         reserved: Reserved,
+        defaults: Defaults,
     ) -> Result<Commit, RequestError> {
         // Subscribers count on no delivery being much longer than a publish frame may be.
         self.ingress.check_size("the publish", frame_len(name, records.bytes().len()))?;
+        if let Some((topics, route)) =
+            self.topics.as_ref().and_then(|it| Some((it, it.route(name)?)))
+        {
+            let len = records.bytes().len();
+            let part = topics.budget.acquire(len.min(topics.budget.limit()));
+            let part = timeout(self.fanout.settings.publish_queue_wait_timeout, part).await;
+            let part = part.map_err(|_| overloaded("half of pub_inflight_bytes"))?;
+            let pending = topics.publish(route, name, records.clone(), defaults).await?;
+            let held = (self.record(name, &records, len, Parents::Unknown), reserved, part);
+            let task = self.fanout.spawn(0, async move { (pending.committed().await, held).0 });
+            return Ok(Commit::Done(task.await.map_err(internal)??.position(0)));
+        }
         let stream = loop {
             let stream = match self.hub.stream(name) {
                 Ok(stream) => stream,
@@ -105,7 +126,7 @@ impl Publish {
                 return Err(self.cluster.redirect(name.as_bytes(), side));
             }
         }
-        let spans = self.record(&stream, &records, records.bytes().len(), Parents::Unknown);
+        let spans = self.record(name, &records, records.bytes().len(), Parents::Unknown);
         let (key, mut turn) = (shard_key(&stream), self.fanout.turn());
         let paced_until = self.fanout.pacing_deadline();
         let task = self.fanout.spawn(key, async move {
@@ -115,8 +136,7 @@ impl Publish {
             progress.ack?.position(0)
         });
         let done = timeout(self.fanout.settings.ack_wait_timeout, task).await;
-        (done.map_err(|_| late_commit())?.map(Commit::Done))
-            .map_err(|error| RequestError::unknown(Code::Internal, error.to_string()))
+        done.map_err(|_| late_commit())?.map(Commit::Done).map_err(internal)
     }
 
     /// The tracer, if spans are exported.
@@ -128,18 +148,21 @@ impl Publish {
     #[inline]
     pub(super) fn record(
         &self,
-        stream: &Stream,
+        stream: &str,
         records: &Records,
         bytes: usize,
         parents: Parents,
     ) -> Vec<Span> {
         self.fanout.meters.bytes_in.fetch_add(bytes as u64, Relaxed);
-        self.tracer()
-            .map_or_else(Vec::new, |tracer| spans::start(tracer, stream.name(), records, parents))
+        self.tracer().map_or_else(Vec::new, |tracer| spans::start(tracer, stream, records, parents))
     }
 }
 
 #[inline]
 pub(super) fn require_grant(caller: &Caller, stream: &str) -> Result<(), RequestError> {
     caller.require("publish", Kind::Publish, stream)
+}
+
+fn internal(error: tokio::task::JoinError) -> RequestError {
+    RequestError::unknown(Code::Internal, error.to_string())
 }

@@ -9,9 +9,11 @@ use felix_fila_admission::{Permit, TryAcquireError};
 use felix_fila_wire::felix::cluster::ViewId;
 use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::publish::{self, Ack};
+use felix_fila_wire::topic;
 
 use super::acks::{Acks, Promise};
 use super::deadlines::Deadlines;
+use super::durable::Commits;
 use super::ingress::overloaded;
 use super::operation::{Publish, require_grant};
 use super::publisher::Publisher;
@@ -19,6 +21,8 @@ use super::spans::Parents;
 use super::turn::Turn;
 use super::worker::Job;
 use crate::cluster::Routing;
+use crate::durable::{Defaults, Route, Topics};
+use crate::limits::DURABLE_ACK;
 use crate::meters::{Stage, Stopwatch};
 
 /// Why a publish was not admitted.
@@ -26,8 +30,8 @@ use crate::meters::{Stage, Stopwatch};
 pub enum Rejected {
     /// It may be admitted another time. If it is un-acked, it counts as [shed](Sequence::shed).
     NoRoom(RequestError),
-    /// Its key lacks the grant, or its client follows no view and has come to a broker that may
-    /// not serve the stream.
+    /// Its key lacks the grant, its stream is durable and cannot take it, or its client follows no
+    /// view and has come to a broker that may not serve the stream.
     Denied(RequestError),
     /// It can never be admitted.
     Invalid(RequestError),
@@ -40,6 +44,14 @@ pub struct Ticket {
     len: usize,
     request: Option<u32>,
     stopwatch: Stopwatch,
+    origin: Option<topic::Sequence>,
+}
+
+impl Ticket {
+    /// Gives the publish the number that its client gave its first event, if it did.
+    pub fn numbered(self, origin: Option<topic::Sequence>) -> Self {
+        Self { origin, ..self }
+    }
 }
 
 /// Publishes in order: for each, [`reserve`](Self::reserve), [`publish`](Self::publish)
@@ -57,6 +69,8 @@ pub struct Sequence<'a, A> {
     fence: Option<u64>,
     /// The last stream published to, and its worker's index.
     recent: Option<(Arc<Stream>, usize)>,
+    /// Started by the first publish to a durable stream.
+    commits: Option<Commits>,
     sampled: u32,
 }
 
@@ -73,6 +87,7 @@ impl<'a, A: Acks> Sequence<'a, A> {
             routing: shared.cluster.routing(),
             fence: None,
             recent: None,
+            commits: None,
             sampled: 0,
         }
     }
@@ -111,21 +126,29 @@ impl<'a, A: Acks> Sequence<'a, A> {
                 permit.ok_or_else(|| Rejected::NoRoom(overloaded(setting)))?
             }
         };
-        Ok(Ticket { budget, len, request, stopwatch })
+        Ok(Ticket { budget, len, request, stopwatch, origin: None })
     }
 
     /// Checks the caller's grant, and admits `events`. If they are acked, that is once they are
-    /// admitted, or under `ack_on_commit` once every subscriber has been offered them.
+    /// admitted, or under `ack_on_commit` once every subscriber has been offered them. For a
+    /// durable stream it is once Fila has committed them.
     pub async fn publish(
         &mut self,
         ticket: Ticket,
         events: publish::Publish,
         parents: Parents,
     ) -> Result<(), Rejected> {
-        let Ticket { budget, len, request, mut stopwatch } = ticket;
-        let (shared, name, acked) = (self.shared, events.stream(), request.is_some());
-        let (fanout, meters) = (&shared.fanout, &*shared.fanout.meters);
+        let (shared, name) = (self.shared, events.stream());
         require_grant(&self.publisher.caller, name).map_err(Rejected::Denied)?;
+        if let Some(topics) = &shared.topics
+            && self.recent_stream(name).is_none()
+            && let Some(route) = topics.route(name)
+        {
+            // Boxed, so that the usual publish is a small future.
+            return Box::pin(self.append(topics, route, ticket, events, parents)).await;
+        }
+        let Ticket { budget, len, request, mut stopwatch, .. } = ticket;
+        let (fanout, meters, acked) = (&shared.fanout, &*shared.fanout.meters, request.is_some());
         let (mut stream, mut index) = self.leased_stream(name, acked).await?;
         if acked && shared.pacing.is_paced(&stream) {
             // Time spent in pacing does not count toward the timeout.
@@ -142,7 +165,7 @@ impl<'a, A: Acks> Sequence<'a, A> {
         };
         self.deadlines.renew();
         meters.lap(&mut stopwatch, Stage::Admit);
-        let _spans = shared.record(&stream, &events.records, len, parents);
+        let _spans = shared.record(name, &events.records, len, parents);
 
         let on_commit = request.filter(|_| fanout.settings.ack_on_commit);
         if let (Some(request), None) = (request, on_commit) {
@@ -169,6 +192,12 @@ impl<'a, A: Acks> Sequence<'a, A> {
         Ok(())
     }
 
+    /// Waits until Fila has answered every publish to a durable stream. Gives the error of the first
+    /// un-acked one that failed since the last call.
+    pub async fn flush(&mut self) -> Option<RequestError> {
+        self.commits.as_ref()?.flush().await
+    }
+
     /// Counts the `events` of an un-acked publish for which there was no room.
     pub fn shed(&self, events: u64) {
         self.shared.fanout.meters.shed.fetch_add(events, Relaxed);
@@ -177,6 +206,39 @@ impl<'a, A: Acks> Sequence<'a, A> {
     /// Lets this thread's lanes run, if the sequence has had its share of it.
     pub async fn give_way(&mut self) {
         self.turn.give_way().await;
+    }
+
+    async fn append(
+        &mut self,
+        topics: &Topics,
+        route: Route,
+        Ticket { budget, len, request, origin, .. }: Ticket,
+        events: publish::Publish,
+        parents: Parents,
+    ) -> Result<(), Rejected> {
+        let bytes = len.min(topics.budget.limit());
+        let part = match topics.budget.try_acquire(bytes) {
+            Ok(part) => Some(part),
+            Err(_) => {
+                let room = async { topics.budget.acquire(bytes).await.ok() };
+                self.deadlines.wait(request.is_some(), room).await
+            }
+        };
+        let part =
+            part.ok_or_else(|| Rejected::NoRoom(overloaded("half of pub_inflight_bytes")))?;
+        let (name, defaults) = (events.stream(), Defaults { origin, ..Defaults::default() });
+        let pending = topics.publish(route, name, events.records.clone(), defaults).await;
+        let pending = pending.map_err(Rejected::Denied)?;
+        self.deadlines.renew();
+        let spans = self.shared.record(name, &events.records, len, parents);
+        let promise = request.map(|request| Promise::new(self.acks.clone(), request, DURABLE_ACK));
+        let commits = self.commits.get_or_insert_with(|| Commits::start(&self.shared.fanout));
+        commits.push(pending, promise, (spans, [budget, part]));
+        Ok(())
+    }
+
+    fn recent_stream(&self, name: &str) -> Option<&(Arc<Stream>, usize)> {
+        self.recent.as_ref().filter(|(stream, _)| stream.name() == name && !stream.is_retired())
     }
 
     /// The stream and its worker's index, once the broker's lease covers it.
@@ -210,10 +272,9 @@ impl<'a, A: Acks> Sequence<'a, A> {
             self.fence = Some(u64::MAX);
             return Err(Rejected::NoRoom(behind));
         }
-        let is_current = |stream: &Stream| stream.name() == name && !stream.is_retired();
-        let found = match &self.recent {
-            Some(recent) if is_current(&recent.0) => recent.clone(),
-            _ => self.find(name)?,
+        let found = match self.recent_stream(name) {
+            Some(recent) => recent.clone(),
+            None => self.find(name)?,
         };
         // Were a stream taken now that was redirected a moment ago, this publish would overtake
         // those that the client is about to send again.

@@ -15,6 +15,8 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+use crate::durable::Control;
+
 choice! {
     /// How a subscription is given its writer lane.
     pub enum LaneShard {
@@ -52,9 +54,19 @@ pub(crate) struct Lanes {
     assigned: Mutex<Assigned>,
 }
 
+/// The ids of durable subscriptions start here, far above the hub's.
+const DURABLE_IDS: u64 = 1 << 48;
+
+/// A subscription of either kind.
+#[derive(Clone)]
+pub(super) enum Member {
+    Memory(Arc<Subscriber>),
+    Durable(Arc<Control>),
+}
+
 struct Assigned {
     /// Each subscriber, with its connection and its lane.
-    members: BTreeMap<u64, (Arc<Subscriber>, u64, usize)>,
+    members: BTreeMap<u64, (Member, u64, usize)>,
     load: Vec<usize>,
     turn: usize,
 }
@@ -95,16 +107,24 @@ impl Lanes {
     }
 
     pub(crate) fn subscribers(&self) -> Vec<Arc<Subscriber>> {
-        self.assigned.lock().members.values().map(|(subscriber, ..)| subscriber.clone()).collect()
+        let in_memory = |(member, ..): &(Member, u64, usize)| match member {
+            Member::Memory(subscriber) => Some(subscriber.clone()),
+            Member::Durable(_) => None,
+        };
+        self.assigned.lock().members.values().filter_map(in_memory).collect()
     }
 
-    /// Counts `subscriber` until it is removed, and picks its lane.
-    pub(super) fn assign(&self, connection: u64, subscriber: &Arc<Subscriber>) -> usize {
+    /// Counts `member` until it is removed, and gives its id and its lane.
+    pub(super) fn assign(&self, connection: u64, member: Member) -> (u64, usize) {
         let (mut assigned, count) = (self.assigned.lock(), self.lanes.len());
+        let id = match &member {
+            Member::Memory(subscriber) => subscriber.id(),
+            Member::Durable(_) => DURABLE_IDS + assigned.turn as u64,
+        };
         let hash = |id: u64| (id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % count;
         let is_elsewhere = |lane| lane % self.threads != connection as usize % self.threads;
         let lane = match self.shard {
-            LaneShard::SubscriberIdHash => hash(subscriber.id()),
+            LaneShard::SubscriberIdHash => hash(id),
             LaneShard::ConnectionIdHash => hash(connection),
             LaneShard::RoundRobinPin => assigned.turn % count,
             LaneShard::Auto => (0..count)
@@ -113,13 +133,13 @@ impl Lanes {
         };
         assigned.turn += 1;
         assigned.load[lane] += 1;
-        assigned.members.insert(subscriber.id(), (subscriber.clone(), connection, lane));
-        lane
+        assigned.members.insert(id, (member, connection, lane));
+        (id, lane)
     }
 
-    pub(super) fn remove(&self, subscriber: &Subscriber) {
+    pub(super) fn remove(&self, id: u64) {
         let mut assigned = self.assigned.lock();
-        if let Some((_, _, lane)) = assigned.members.remove(&subscriber.id()) {
+        if let Some((_, _, lane)) = assigned.members.remove(&id) {
             assigned.load[lane] -= 1;
         }
     }
@@ -128,11 +148,19 @@ impl Lanes {
     pub(crate) fn stats(&self, rows: usize) -> (u64, Vec<SubscriberStats>) {
         let assigned = self.assigned.lock();
         let count = assigned.members.len() as u64;
-        let members: Vec<_> = assigned.members.values().take_while(|_| rows > 0).cloned().collect();
+        let members: Vec<_> = assigned
+            .members
+            .iter()
+            .take_while(|_| rows > 0)
+            .map(|(id, it)| (*id, it.clone()))
+            .collect();
         drop(assigned);
-        let row = |(subscriber, connection, lane): (Arc<Subscriber>, u64, usize)| {
-            let mut row = subscriber.stats();
-            (row.connection, row.lane) = (connection, lane as u64);
+        let row = |(id, (member, connection, lane)): (u64, (Member, u64, usize))| {
+            let mut row = match member {
+                Member::Memory(subscriber) => subscriber.stats(),
+                Member::Durable(control) => control.stats(),
+            };
+            (row.id, row.connection, row.lane) = (id, connection, lane as u64);
             row
         };
         let mut listed: Vec<_> = members.into_iter().map(row).collect();

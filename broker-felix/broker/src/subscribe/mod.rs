@@ -12,21 +12,24 @@ pub use felix_core::{Frame, Item, Waiting, WriteLimits};
 use felix_core::{Hub, Subscriber};
 use felix_fila_admission::STALL;
 use felix_fila_auth::Kind;
-use felix_fila_wire::felix::control::Origin;
-use felix_fila_wire::felix::delivery::Start;
-use felix_fila_wire::felix::error::RequestError;
+use felix_fila_wire::felix::control::{Origin, Part};
+use felix_fila_wire::felix::delivery::{Durable, Start};
+use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::name::Pattern;
 pub(crate) use lanes::Lanes;
+use lanes::Member;
 pub use lanes::{LaneSettings, LaneShard};
 use tokio::time::timeout;
 
 use crate::caller::{Caller, denial};
 use crate::clock::Clock;
 use crate::cluster::{Cluster, Side};
+use crate::durable::{Control, DurableSubscription, Topics};
 
 /// Opens subscriptions.
 pub struct Subscribe {
     hub: Arc<Hub>,
+    topics: Option<Arc<Topics>>,
     cluster: Cluster,
     lanes: Arc<Lanes>,
     clock: Clock,
@@ -52,8 +55,14 @@ impl AllowedPattern {
 }
 
 impl Subscribe {
-    pub(crate) fn new(hub: Arc<Hub>, cluster: Cluster, lanes: Arc<Lanes>, clock: Clock) -> Self {
-        Self { hub, cluster, lanes, clock }
+    pub(crate) fn new(
+        hub: Arc<Hub>,
+        topics: Option<Arc<Topics>>,
+        cluster: Cluster,
+        lanes: Arc<Lanes>,
+        clock: Clock,
+    ) -> Self {
+        Self { hub, topics, cluster, lanes, clock }
     }
 
     /// Requires a valid `pattern`, and a `subscribe` grant that covers all of it.
@@ -67,7 +76,39 @@ impl Subscribe {
         Ok(AllowedPattern { pattern: parsed, side: caller.side() })
     }
 
-    /// Opens a subscription with no credit, which gets every event published after this returns,
+    /// Opens a subscription of whichever kind serves the stream, or this `part` of the pattern. It has no
+    /// credit. `connection` is as for [`open`](Self::open).
+    pub fn open_part(
+        self: &Arc<Self>,
+        allowed: &AllowedPattern,
+        (from, part): (Origin, Option<Part>),
+        connection: u64,
+    ) -> Result<Opened, RequestError> {
+        let (pattern, invalid) =
+            (&allowed.pattern, |why| RequestError::refused(Code::Invalid, why));
+        let (topics, cursor) = match (&self.topics, pattern.stream(), part) {
+            (Some(topics), Some(stream), _) if topics.is_durable(stream) => (topics, None),
+            (Some(topics), None, Some(Part::Durable(cursor))) => (topics, cursor),
+            (None, None, Some(Part::Durable(_))) => {
+                return Err(invalid("a broker with no control plane has no durable streams"));
+            }
+            (.., part) => {
+                let (subscription, start) = self.open(allowed, from, connection)?;
+                let why = "the pattern matches durable streams, which takes a later client";
+                let is_served = part.is_some() || start.durable == Durable::None;
+                return is_served
+                    .then_some(Opened::Memory(subscription, start))
+                    .ok_or(invalid(why));
+            }
+        };
+        self.lanes.check_room()?;
+        let control = Arc::new(Control::new(pattern.clone()));
+        let (id, lane) = self.lanes.assign(connection, Member::Durable(control.clone()));
+        let subscription = DurableSubscription::new(topics.clone(), control, from, cursor);
+        Ok(Opened::Durable(subscription.into(), Seat { lanes: self.lanes.clone(), id, lane }))
+    }
+
+    /// Opens a subscription to streams in memory, with no credit, which gets every event published after this returns,
     /// or starts with a gap.
     /// `connection` is the number under which statistics list it, and bears on its lane.
     pub fn open(
@@ -80,7 +121,7 @@ impl Subscribe {
         let (subscriber, mut start) = (self.hub.subscribe(pattern.clone(), from))
             .map_err(|why| self.cluster.refusal(&why, pattern.as_str(), *side))?;
         let subscription = Subscription {
-            lane: self.lanes.assign(connection, &subscriber),
+            lane: self.lanes.assign(connection, Member::Memory(subscriber.clone())).1,
             subscriber,
             owner: self.clone(),
             side: *side,
@@ -88,8 +129,39 @@ impl Subscribe {
             denied: OnceLock::new(),
         };
         let name = pattern.stream().map(|name| name.as_bytes());
-        start.after_gap |= self.cluster.may_miss_events(name)?;
+        start.after_gap |= start.durable != Durable::All && self.cluster.may_miss_events(name)?;
         Ok((subscription, start))
+    }
+}
+
+/// A subscription that has been opened.
+pub enum Opened {
+    /// To streams in memory.
+    Memory(Subscription, Start),
+    /// To durable streams. It says itself where it starts.
+    Durable(Box<DurableSubscription>, Seat),
+}
+
+/// A durable subscription's place on a writer lane, and among the broker's `max_subscriptions`.
+pub struct Seat {
+    lanes: Arc<Lanes>,
+    id: u64,
+    lane: usize,
+}
+
+impl Seat {
+    /// Runs `sender` on the lane, and gives the place up when that ends.
+    pub fn spawn_on_lane(self, sender: impl Future<Output = ()> + Send + 'static) {
+        self.lanes.clone().spawn(self.lane, async move {
+            let _seat = self;
+            sender.await;
+        });
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.lanes.remove(self.id);
     }
 }
 
@@ -174,7 +246,7 @@ impl Subscription {
     pub fn close(&self) {
         if !self.is_closed.swap(true, Relaxed) {
             self.owner.hub.unsubscribe(&self.subscriber);
-            self.owner.lanes.remove(&self.subscriber);
+            self.owner.lanes.remove(self.subscriber.id());
         }
     }
 

@@ -38,6 +38,7 @@ impl Broker {
             core_shards: Vec::new(),
             cluster: Cluster::new(None, meters.clone()),
             cluster_store: None,
+            topic_log: None,
             meters: meters.clone(),
             shutdown: Default::default(),
         };

@@ -30,6 +30,10 @@ impl Acks for Acked {
     fn keep(&self, promise: u64, ack: &Ack) {
         self.ack(promise as u32, ack);
     }
+
+    fn fail_promise(&self, _: u64, error: &felix_fila_wire::felix::error::RequestError) {
+        panic!("{error}");
+    }
 }
 
 fn one_event(stream: &str, payload: &str) -> Publish {
@@ -58,8 +62,8 @@ async fn a_sequence_and_a_lone_publish_reach_a_subscriber_in_order() {
 
     let stream = publish.authorize(&caller, "a").unwrap();
     let records = Records::encode([(&Headers::default(), &b"second"[..])]);
-    let commit =
-        publish.commit(stream, records, publish.ingress().reserve(100).await.unwrap()).await;
+    let reserved = publish.ingress().reserve(100).await.unwrap();
+    let commit = publish.commit(stream, records, reserved, Default::default()).await;
     assert!(matches!(commit, Ok(Commit::Done(Some(first))) if first.seq == 2));
 
     let (mut items, mut payloads) = (Vec::new(), Vec::new());

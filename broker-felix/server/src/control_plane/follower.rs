@@ -32,6 +32,8 @@ pub(super) struct Applied {
     pub(super) id: ViewId,
     /// Its set of brokers, which the lease is on.
     pub(super) membership: cluster::ViewId,
+    /// The digest of its claims.
+    pub(super) claims: u64,
 }
 
 /// When a report was sent.
@@ -108,7 +110,8 @@ impl Follower {
         self.rebalancer.apply(&self.membership, view);
         let membership =
             cluster::ViewId { cluster: view.id.cluster.clone(), version: view.membership };
-        *self.applied.lock() = Some(Applied { id: view.id.clone(), membership });
+        *self.applied.lock() =
+            Some(Applied { id: view.id.clone(), membership, claims: view.topics.digest() });
         *self.last_run.lock() = None;
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use felix_broker::cluster::{Membership, Timing};
+use felix_broker::durable::TopicLog;
 use felix_broker::store::ClusterStore;
 use felix_broker::{Rebalancer, first_epoch};
 use felix_fila_auth::Keyring;
@@ -16,6 +17,7 @@ use super::client::Client;
 use super::follower::Follower;
 use super::peer_tls::PeerTls;
 use super::saved::Saved;
+use super::topic_log::Fila;
 use crate::config::Config;
 use crate::error::Error;
 use crate::limits::{LEASE, RENEWAL_INTERVAL};
@@ -43,8 +45,8 @@ impl ControlPlane {
             sync_interval_ms: RENEWAL_INTERVAL.as_millis() as u64,
             version: env!("CARGO_PKG_VERSION").into(),
         };
-        let (has, leaving, health, lease) = Default::default();
-        let report = Report { broker: me, has, leaving, health, lease };
+        let (has, leaving, health, lease, claims) = Default::default();
+        let report = Report { broker: me, has, leaving, health, lease, claims };
         report.check().map_err(|why| Error::Cluster(format!("{why}; see advertise_addr")))?;
         let max_stale = Duration::from_millis(config.controlplane_max_stale_ms.into());
         let timing = Timing {
@@ -66,6 +68,11 @@ impl ControlPlane {
     /// The cluster's runtime store. Once the broker is `stopping`, a change waits for no sync.
     pub(crate) fn store(&self, stopping: CancellationToken) -> Box<dyn ClusterStore> {
         Box::new(Store { plane: self.clone(), stopping })
+    }
+
+    /// The topics that keep durable streams.
+    pub(crate) fn topic_log(&self, config: &Config) -> Box<dyn TopicLog> {
+        Box::new(Fila::new(self.clone(), config))
     }
 
     /// What puts this control plane's views in force.

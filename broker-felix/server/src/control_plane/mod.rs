@@ -10,6 +10,7 @@ mod renewal;
 mod reporter;
 mod saved;
 mod sync;
+mod topic_log;
 
 pub(crate) use member::ControlPlane;
 pub(crate) use sync::Syncer;

@@ -59,11 +59,14 @@ impl Renewer<'_> {
         let Some(applied) = self.follower.applied() else { return Outcome::Failed };
         let (membership, view) = (&self.plane.membership, &applied.membership);
         let (asked, report) =
-            (membership.lease().now(), self.reporter.report(Purpose::Renew, Some(applied.id)));
+            (membership.lease().now(), self.reporter.report(Purpose::Renew, Some(applied.clone())));
         let answer = self.plane.client.race(SYNC_PATH, &report, RENEWAL_HEAD_START, LEASE);
         let Some::<Synced<IgnoredAny>>(answer) = answer.await else { return Outcome::Failed };
         let (is_current, is_settled) = match answer.renewed {
-            Some(Renewed { current, settled }) => {
+            Some(Renewed { current, settled, claims }) => {
+                if claims.is_some_and(|claims| claims != applied.claims) {
+                    membership.want_sync();
+                }
                 (current.cluster == view.cluster && current.membership == view.version, settled)
             }
             // This control plane does not keep track of who has released.

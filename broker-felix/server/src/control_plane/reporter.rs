@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use felix_broker::cluster::Membership;
 use felix_broker::stats::Stats;
-use felix_fila_wire::control_plane::{Health, LeaseReport, MembershipId, Report, ViewId};
+use felix_fila_wire::control_plane::{Health, LeaseReport, MembershipId, Report};
 use parking_lot::Mutex;
+
+use super::follower::Applied;
 
 /// What a report is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +30,7 @@ impl Reporter {
     }
 
     /// The report of a broker that `has` some view.
-    pub(super) fn report(&self, purpose: Purpose, has: Option<ViewId>) -> Report {
+    pub(super) fn report(&self, purpose: Purpose, has: Option<Applied>) -> Report {
         let released = self.membership.lease().read(|lease, now| lease.released(now).cloned());
         let released =
             released.map(|view| MembershipId { cluster: view.cluster, membership: view.version });
@@ -37,7 +39,9 @@ impl Reporter {
         }
         Report {
             broker: self.membership.me().clone(),
-            has,
+            // No claims have this digest, so one with no view enforces none that it could be asked for.
+            claims: Some(has.as_ref().map_or(0, |has| has.claims)),
+            has: has.map(|has| has.id),
             leaving: purpose == Purpose::Leave,
             health: *self.health.lock(),
             lease: Some(LeaseReport { renewal: purpose == Purpose::Renew, released }),

@@ -110,7 +110,7 @@ impl Syncer {
     async fn sync(&self, purpose: Purpose) -> Result<(), RequestError> {
         let monotonic = self.plane.membership.lease().now();
         let asked = Asked { wall: SystemTime::now(), monotonic };
-        let report = self.reporter.report(purpose, self.follower.applied().map(|has| has.id));
+        let report = self.reporter.report(purpose, self.follower.applied());
         let synced: Synced<_> = self.plane.client.call(SYNC_PATH, &report).await?;
         let follower = self.follower.clone();
         let _ = spawn_blocking(move || follower.follow(synced.view, asked, report.leaving)).await;

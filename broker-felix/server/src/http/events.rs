@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use felix_fila_http::{Refusal, Text};
 use felix_fila_wire::felix::Position;
+use felix_fila_wire::felix::cursor::Cursor;
 use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::headers::Headers;
@@ -28,11 +29,13 @@ pub(super) const HEADERS: [(HeaderName, &str); 3] = [
 ];
 
 /// An id is `EPOCH:SEQ`: for one stream the last event accounted for, and for a pattern how many
-/// events the subscription has accounted for.
+/// events the subscription has accounted for. For a pattern with durable streams it is their cursor.
 pub(super) struct Encoder {
     pattern: Pattern,
     /// Where a client that has all that was encoded would resume, if that is known.
     resume: Option<Position>,
+    /// The same in the durable streams, once the next event or gap is encoded.
+    pub(super) cursor: Option<Cursor>,
     out: Text,
 }
 
@@ -58,9 +61,9 @@ pub(super) fn after(id: &str, pattern: &Pattern) -> Option<Position> {
 
 impl Encoder {
     /// Starts with `subscribed`. Its id is `start`, which must be `None` if a gap lies before that.
-    pub(super) fn new(pattern: Pattern, start: Option<Position>) -> Self {
+    pub(super) fn new(pattern: Pattern, start: Option<Position>, cursor: Option<Cursor>) -> Self {
         let data = serde_json::json!({ "pattern": pattern.as_str() });
-        let mut encoder = Self { pattern, resume: start, out: Text::default() };
+        let mut encoder = Self { pattern, resume: start, cursor, out: Text::default() };
         encoder.out.put(&format!("retry: {RETRY_MS}\n"));
         encoder.put(Some("subscribed"), &data);
         encoder
@@ -99,8 +102,12 @@ impl Encoder {
         self.put(Some("end"), &serde_json::json!({ "code": code, "message": message }));
     }
 
-    /// A comment, which keeps proxies from closing a quiet response.
-    pub(super) fn keep_alive(&mut self) {
+    /// A comment, which keeps proxies from closing a quiet response. With it comes a `cursor` that has
+    /// moved past other streams' records.
+    pub(super) fn keep_alive(&mut self, cursor: Option<Cursor>) {
+        if let Some(cursor) = cursor.filter(|cursor| self.cursor.as_ref() != Some(cursor)) {
+            self.out.put(&format!("id: {}\n", self.cursor.insert(cursor)));
+        }
         self.out.put(":\n\n");
     }
 
@@ -120,7 +127,9 @@ impl Encoder {
         if let Some(kind) = kind {
             ["event: ", kind, "\n"].into_iter().for_each(|text| self.out.put(text));
         }
-        if let Some(Position { epoch, seq, .. }) = self.resume {
+        if let Some(cursor) = &self.cursor {
+            self.out.put(&format!("id: {cursor}\n"));
+        } else if let Some(Position { epoch, seq, .. }) = self.resume {
             let seq = seq.saturating_sub(self.pattern.stream().is_some().into());
             self.out.put(&format!("id: {epoch}:{seq}\n"));
         }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::Uri;
+use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
+use felix_broker::durable::Defaults;
 use felix_broker::publish::{AllowedStream, Commit, Publish, Reserved};
 use felix_fila_http::{Refusal, json, query};
 use felix_fila_wire::felix::records::Records;
 use felix_fila_wire::headers::Headers;
+use felix_fila_wire::topic::{IDEMPOTENCY_HEADER, KEY_HEADER};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -58,11 +60,25 @@ fn bad_query() -> Refusal {
     Refusal::invalid("the query takes only header=NAME=VALUE")
 }
 
+/// What the request's own headers say of its events, for a durable stream.
+fn defaults(request: &HeaderMap) -> Result<Defaults, Refusal> {
+    let text = |name: &str| {
+        let value = request.get(name).map(|value| String::from_utf8(value.as_bytes().into()));
+        value.transpose().map_err(|_| Refusal::invalid(format!("{name} is not UTF-8")))
+    };
+    Ok(Defaults {
+        key: text(KEY_HEADER)?,
+        idempotency_key: text(IDEMPOTENCY_HEADER)?,
+        origin: None,
+    })
+}
+
 /// The body is the event, and each `header=NAME=VALUE` of the query one of its headers.
 pub(super) async fn one(
     State(routes): Shared<Handlers>,
     call: Call,
     uri: Uri,
+    request: HeaderMap,
     body: Body,
 ) -> Result<Response, Refusal> {
     let publish = &routes.handlers.publish;
@@ -71,13 +87,14 @@ pub(super) async fn one(
     let (payload, budget) = body::read(publish.ingress(), &call.peer, body).await?;
     let records = Records::encode([(&headers, &payload[..])]);
     drop(payload);
-    routes.handlers.commit(stream, records, budget).await
+    routes.handlers.commit(stream, records, budget, defaults(&request)?).await
 }
 
 pub(super) async fn batch(
     State(routes): Shared<Handlers>,
     call: Call,
     uri: Uri,
+    request: HeaderMap,
     body: Body,
 ) -> Result<Response, Refusal> {
     let publish = &routes.handlers.publish;
@@ -88,7 +105,7 @@ pub(super) async fn batch(
     let (text, budget) = body::read(publish.ingress(), &call.peer, body).await?;
     let records = super::batch::parse(&text)?;
     drop(text);
-    routes.handlers.commit(stream, records, budget).await
+    routes.handlers.commit(stream, records, budget, defaults(&request)?).await
 }
 
 impl Handlers {
@@ -97,14 +114,16 @@ impl Handlers {
         stream: AllowedStream<'_>,
         records: Records,
         budget: Reserved,
+        defaults: Defaults,
     ) -> Result<Response, Refusal> {
         let count = records.count();
-        let first = match self.publish.commit(stream, records, budget).await.map_err(refusal)? {
-            Commit::Done(first) => first,
-            Commit::NotOwned(records, _budget) => {
-                self.relay.publish(stream.name(), records).await.map_err(refusal)?
-            }
-        };
+        let first =
+            match self.publish.commit(stream, records, budget, defaults).await.map_err(refusal)? {
+                Commit::Done(first) => first,
+                Commit::NotOwned(records, _budget) => {
+                    self.relay.publish(stream.name(), records).await.map_err(refusal)?
+                }
+            };
         let (epoch, seq) = first.map(|first| (first.epoch, first.seq)).unzip();
         Ok(json(&Published { count, epoch, seq }))
     }

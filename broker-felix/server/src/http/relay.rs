@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use felix_broker::cluster::{Cluster, Side};
 use felix_fila::felix::{
-    CacheError, ClientConfig, ClusterClient, ConnectError, Position, PublishError, ReconnectPolicy,
-    Refusal, RefusalKind, SubscribeError, Subscription,
+    CacheError, ClientConfig, ClusterClient, ConnectError, Cursor, Position, PublishError,
+    ReconnectPolicy, Refusal, RefusalKind, SubscribeError, Subscription,
 };
 use felix_fila_tls::{ClientTls, dev};
 use felix_fila_wire::felix::cache::Operation;
@@ -92,12 +92,14 @@ impl Relay {
         &self,
         pattern: &str,
         from: Origin,
+        cursor: Option<Cursor>,
     ) -> Result<Subscription, RequestError> {
         let subscribe = self.client().await?.subscribe(pattern);
-        let subscribe = match from {
-            Origin::Latest => subscribe,
-            Origin::Earliest => subscribe.from_earliest(),
-            Origin::Position(position) => subscribe.from(position),
+        let subscribe = match (cursor, from) {
+            (Some(cursor), _) => subscribe.resume(cursor),
+            (_, Origin::Latest) => subscribe,
+            (_, Origin::Earliest) => subscribe.from_earliest(),
+            (_, Origin::Position(position)) => subscribe.from(position),
         };
         subscribe.await.map_err(ended)
     }

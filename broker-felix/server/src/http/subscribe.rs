@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, Uri};
 use axum::response::IntoResponse;
 use felix_broker::meters::Meters;
 use felix_broker::subscribe::{AllowedPattern, Frame, Item, Subscribe, Subscription, WriteLimits};
-use felix_fila::felix::{self, Received};
+use felix_fila::felix::{self, Cursor, Received};
 use felix_fila_http::{Gone, Peer, Refusal, Text, Writer, query};
 use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::control::Origin;
@@ -27,6 +27,9 @@ use super::errors::refusal;
 use super::events::{self, Encoder};
 use super::relay::{self, Relay};
 use crate::limits::{SSE_KEEP_ALIVE, SSE_WRITE_BYTES};
+
+/// A position that no broker gives out.
+const NOWHERE: Position = Position::new(0, 0);
 
 pub(super) struct Handlers {
     pub(super) subscribe: Arc<Subscribe>,
@@ -60,50 +63,62 @@ pub(super) async fn subscribe(
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
     let allowed = routes.handlers.subscribe.authorize(&call.caller, &call.name).map_err(refusal)?;
-    let from = origin(allowed.pattern(), &uri, &headers)?;
-    let (source, encoder) = open(&routes.handlers, &allowed, from).await.map_err(refusal)?;
+    let (from, cursor) = origin(allowed.pattern(), &uri, &headers)?;
+    let (source, encoder) =
+        open(&routes.handlers, &allowed, from, cursor).await.map_err(refusal)?;
     let (writer, body) = call.peer.stream();
     tokio::spawn(pump(routes, (call, allowed), source, encoder, writer));
     Ok((events::HEADERS, body))
 }
 
 /// A browser reconnects to the same URL, so `Last-Event-ID` goes before `from`.
-fn origin(pattern: &Pattern, uri: &Uri, headers: &HeaderMap) -> Result<Origin, Refusal> {
+fn origin(
+    pattern: &Pattern,
+    uri: &Uri,
+    headers: &HeaderMap,
+) -> Result<(Origin, Option<Cursor>), Refusal> {
     let Options { from, last_event_id } = query(uri)?;
     let header = headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?"));
     if let Some(id) = header.into_iter().chain(last_event_id.as_deref()).find(|id| !id.is_empty()) {
-        let position = events::after(id, pattern);
+        let cursor = id.parse().ok().filter(|_| pattern.stream().is_none());
+        let position = events::after(id, pattern).or(cursor.as_ref().map(|_| NOWHERE));
         let why = "Last-Event-ID, or last_event_id, is not an id that a Felix broker gave";
-        return position.map(Origin::Position).ok_or_else(|| Refusal::invalid(why));
+        return position
+            .map(|at| (Origin::Position(at), cursor))
+            .ok_or_else(|| Refusal::invalid(why));
     }
-    match from.as_deref() {
+    let from = match from.as_deref() {
         None | Some("latest") => Ok(Origin::Latest),
         Some("earliest") => Ok(Origin::Earliest),
         Some(text) => (events::parse_position(text).map(Origin::Position))
             .ok_or_else(|| Refusal::invalid("from is latest, earliest or EPOCH:SEQ")),
-    }
+    };
+    Ok((from?, None))
 }
 
 async fn open(
     handlers: &Handlers,
     allowed: &AllowedPattern,
     from: Origin,
+    cursor: Option<Cursor>,
 ) -> Result<(Source, Encoder), RequestError> {
     let pattern = allowed.pattern().clone();
     if let Some(relay) = &handlers.relay {
-        let subscription = relay.subscribe(pattern.as_str(), from).await?;
+        let mut subscription = relay.subscribe(pattern.as_str(), from, cursor).await?;
         let start = match from {
             // A pattern's events come from several brokers, none of which can resume from this
-            // id, so a reconnect starts with a gap.
-            _ if pattern.stream().is_none() => Some(Position::new(0, 0)),
+            // id, so a reconnect starts with a gap. Its durable streams have a cursor instead.
+            _ if pattern.stream().is_none() => Some(NOWHERE),
             Origin::Position(asked) => Some(asked),
             _ => subscription.started_at(),
         };
-        return Ok((Source::Relay(subscription.into()), Encoder::new(pattern, start)));
+        let encoder = Encoder::new(pattern, start, subscription.cursor());
+        return Ok((Source::Relay(subscription.into()), encoder));
     }
     let (subscription, start) = handlers.subscribe.open(allowed, from, 0)?;
     subscription.grant(SSE_WRITE_BYTES as u64);
-    let mut encoder = Encoder::new(pattern, Some(start.position).filter(|_| !start.after_gap));
+    let mut encoder =
+        Encoder::new(pattern, Some(start.position).filter(|_| !start.after_gap), None);
     if start.after_gap {
         encoder.unknown_gap(Some(start.position));
     }
@@ -132,7 +147,7 @@ async fn pump(
                 more = source.fill(&mut encoder, draining) => if !more? {
                     return Ok(());
                 },
-                () = sleep(SSE_KEEP_ALIVE) => encoder.keep_alive(),
+                () = sleep(SSE_KEEP_ALIVE) => encoder.keep_alive(source.cursor()),
             }
         }
     };
@@ -155,6 +170,10 @@ async fn pump(
 }
 
 impl Source {
+    fn cursor(&mut self) -> Option<Cursor> {
+        if let Self::Relay(subscription) = self { subscription.cursor() } else { None }
+    }
+
     /// Writes what it has been [filled](Self::fill) with.
     async fn write(&mut self, text: Text, peer: &Peer, out: &Writer) -> Result<(), Gone> {
         let mut room = peer.answer_room();
@@ -181,6 +200,7 @@ impl Source {
             Self::Relay(subscription) => {
                 let mut next = draining.run_until_cancelled(subscription.next()).await.flatten();
                 while let Some(received) = next {
+                    encoder.cursor = subscription.cursor();
                     encode(&received.map_err(relay::ended)?, encoder);
                     let has_room = encoder.len() < SSE_WRITE_BYTES;
                     next = has_room.then(|| subscription.next().now_or_never()).flatten().flatten();

@@ -81,13 +81,13 @@ impl Control<'_> {
         let (caller, invalid) = (self.caller, |why| RequestError::refused(Code::Invalid, why));
         Ok(match from_json(body)? {
             Request::Hello { .. } => return Err(invalid("hello was already said")),
-            Request::Subscribe { subscription, pattern, from, credit } => {
+            Request::Subscribe { subscription, pattern, from, credit, part } => {
                 let pattern = self.subscriptions.authorize(&pattern)?;
                 routing.check()?;
                 if self.role != Role::Event {
                     return Err(invalid("only an event connection can subscribe"));
                 }
-                self.subscriptions.open(subscription, &pattern, from, credit)?;
+                self.subscriptions.open(subscription, &pattern, (from, part), credit)?;
                 Value::Null
             }
             Request::Unsubscribe { subscription } => {

@@ -204,6 +204,7 @@ impl Handshake {
             event_batch_max_bytes: config.event_batch_max_bytes,
             subscriber_pacing: config.pacing(),
             view: self.sessions.cluster().view(side),
+            topics: config.is_clustered(),
         }
     }
 }

@@ -4,6 +4,7 @@ mod cache;
 mod client;
 mod connection;
 mod control;
+mod durable_sender;
 mod endpoints;
 mod handshake;
 mod listener;

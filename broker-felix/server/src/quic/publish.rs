@@ -10,12 +10,16 @@ use felix_broker::publish::{Parents, Publisher, Rejected, Sequence};
 use felix_fila_quic::{FrameReader, Head};
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::error::RequestError;
-use felix_fila_wire::felix::publish::{Flushed, Publish};
+use felix_fila_wire::felix::publish::{Flushed, Publish, decode_number};
 use felix_fila_wire::felix::{NO_REPLY, kind, put_json};
+use felix_fila_wire::topic;
 use quinn::{RecvStream, SendStream};
 
 use super::replies::{End, Replies};
 use super::request_stream::{RequestStream, read_view};
+
+/// No `NUMBER` frame is longer.
+const NUMBER_BYTES: usize = 64;
 
 /// Serves one publish stream. What it has admitted is published even if this is dropped.
 pub(super) async fn serve(
@@ -34,6 +38,7 @@ pub(super) async fn serve(
         replies: &replies,
         unreported: Flushed::default(),
         denied: None,
+        number: None,
     };
     stream.serve(send, &replies, publishes.read()).await;
 }
@@ -49,6 +54,8 @@ struct PublishStream<'a> {
     unreported: Flushed,
     /// The error of the first un-acked publish that was denied since the last flush.
     denied: Option<RequestError>,
+    /// That of the next publish, if the client has given one.
+    number: Option<topic::Sequence>,
 }
 
 impl PublishStream<'_> {
@@ -58,7 +65,10 @@ impl PublishStream<'_> {
         while let Some((head, id)) = self.replies.next_request(&mut self.reader, limit).await? {
             match head.kind {
                 kind::PUBLISH | kind::PUBLISH_JSON => self.publish(head, id).await?,
-                kind::FLUSH => self.flush(id)?,
+                kind::FLUSH => self.flush(id).await?,
+                kind::NUMBER if head.len <= NUMBER_BYTES => {
+                    self.number = Some(decode_number(&self.reader.body().await?)?);
+                }
                 kind::USE_VIEW => {
                     self.sequence.use_view(read_view(&mut self.reader, head.len).await?).await;
                 }
@@ -69,8 +79,9 @@ impl PublishStream<'_> {
         Ok(())
     }
 
-    fn flush(&mut self, id: u32) -> Result<(), End> {
-        match (self.caller.check_live("flush"), self.denied.take()) {
+    async fn flush(&mut self, id: u32) -> Result<(), End> {
+        let failed = self.sequence.flush().await;
+        match (self.caller.check_live("flush"), self.denied.take().or(failed)) {
             (Err(error), _) | (_, Some(error)) => self.replies.fail(id, error)?,
             (Ok(()), None) => self.replies.send(id, |out| {
                 put_json(out, kind::REPLY, id, &std::mem::take(&mut self.unreported));
@@ -110,10 +121,10 @@ impl PublishStream<'_> {
         if self.reader.take_waited() {
             self.sequence.renew_timeout();
         }
-        let request = (id != NO_REPLY).then_some(id);
+        let (request, number) = ((id != NO_REPLY).then_some(id), self.number.take());
         let ticket =
             match while_open(self.quic, pin!(self.sequence.reserve(head.len, request))).await? {
-                Ok(ticket) => ticket,
+                Ok(ticket) => ticket.numbered(number),
                 Err(rejected) => return Ok(Err(rejected)),
             };
         drop(room);

@@ -69,7 +69,7 @@ impl Acks for Replies {
         self.append(|out| ack.put(out, id));
     }
 
-    /// `patience` is the same for every request, so the oldest promise is the first to be late.
+    /// The oldest promise is the first to be answered as late, so a patient one delays those behind it.
     fn promise(&self, id: u32, patience: Duration) -> u64 {
         let state = &mut *self.state.lock();
         state.promised += 1;
@@ -79,11 +79,11 @@ impl Acks for Replies {
     }
 
     fn keep(&self, promise: u64, ack: &Ack) {
-        let state = &mut *self.state.lock();
-        if let Some((id, _)) = state.owed.remove(&promise) {
-            ack.put(&mut state.out, id);
-            self.changed.notify_one();
-        }
+        self.settle(promise, |out, id| ack.put(out, id));
+    }
+
+    fn fail_promise(&self, promise: u64, error: &RequestError) {
+        self.settle(promise, |out, id| error.put(out, id));
     }
 }
 
@@ -170,6 +170,14 @@ impl Replies {
         let _ = send.finish();
         let _ = timeout(LAST_REPLY_TIMEOUT, send.stopped()).await;
         error
+    }
+
+    fn settle(&self, promise: u64, put: impl FnOnce(&mut BytesMut, u32)) {
+        let state = &mut *self.state.lock();
+        if let Some((id, _)) = state.owed.remove(&promise) {
+            put(&mut state.out, id);
+            self.changed.notify_one();
+        }
     }
 
     fn append(&self, put: impl FnOnce(&mut BytesMut)) {

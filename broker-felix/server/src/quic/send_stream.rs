@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 
 /// A frame under this size is copied next to its neighbours. quinn looks through a stream's
 /// buffers one by one for each packet, so many small ones cost more than the copy.
-const COPY_BYTES: usize = 8 * 1024;
+pub(super) const COPY_BYTES: usize = 8 * 1024;
 
 /// Opens on first use. No method is cancel safe: half a frame would spoil the stream for all.
 pub(super) struct SendStream {
@@ -45,16 +45,24 @@ impl SendStream {
     }
 
     async fn tell(&self, id: u64, put: impl FnOnce(&mut BytesMut)) -> Result<(), WriteError> {
+        let mut out = BytesMut::new();
+        put(&mut out);
+        self.send(id, vec![out.freeze()]).await
+    }
+
+    /// Sends whole frames of subscription `id`.
+    pub(super) async fn send(&self, id: u64, mut chunks: Vec<Bytes>) -> Result<(), WriteError> {
         let state = &mut *self.state.lock().await;
         let stream = match &mut state.stream {
             Some(stream) => stream,
             none => none.insert(self.quic.open_uni().await?),
         };
-        let mut out = BytesMut::new();
-        put_select(&mut out, id);
-        put(&mut out);
-        state.selected = Some(id);
-        stream.write_chunk(out.freeze()).await
+        if state.selected.replace(id) != Some(id) {
+            let mut select = BytesMut::new();
+            put_select(&mut select, id);
+            chunks.insert(0, select.freeze());
+        }
+        stream.write_all_chunks(&mut chunks).await
     }
 
     /// Writes what `take` gives once it is the turn of subscription `id`, which has started.

@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use felix_broker::Caller;
+use felix_broker::durable::Control;
 use felix_broker::meters::Meters;
-use felix_broker::subscribe::{AllowedPattern, Subscribe, Subscription};
-use felix_fila_wire::felix::control::Origin;
+use felix_broker::subscribe::{AllowedPattern, Opened, Subscribe, Subscription};
+use felix_fila_wire::felix::control::{Origin, Part};
 use felix_fila_wire::felix::delivery::Credit;
 use felix_fila_wire::felix::error::{Code, RequestError};
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use super::client::Client;
+use super::durable_sender;
 use super::send_stream::SendStream;
 use super::sender::{Batching, Sender};
 use crate::config::{Config, StreamMode};
@@ -23,10 +26,40 @@ pub(super) struct Subscriptions {
     meters: Arc<Meters>,
     batching: Batching,
     limit: usize,
-    open: Mutex<HashMap<u64, Arc<Subscription>>>,
+    open: Mutex<HashMap<u64, Open>>,
     /// The streams that they share under `hashed_pool`.
     pool: Mutex<Vec<Arc<SendStream>>>,
     senders: TaskTracker,
+}
+
+/// The connection's end of one subscription.
+enum Open {
+    Memory(Arc<Subscription>),
+    Durable(Arc<Control>),
+}
+
+impl Open {
+    fn close(&self) {
+        match self {
+            Self::Memory(subscription) => subscription.close(),
+            Self::Durable(control) => control.close(),
+        }
+    }
+
+    /// Ends it after what only this broker has.
+    fn finish(&self) {
+        match self {
+            Self::Memory(subscription) => subscription.finish(),
+            Self::Durable(control) => control.close(),
+        }
+    }
+
+    fn recheck(&self, caller: &Caller) -> bool {
+        match self {
+            Self::Memory(subscription) => subscription.recheck(caller),
+            Self::Durable(control) => control.recheck(caller),
+        }
+    }
 }
 
 impl Subscriptions {
@@ -58,7 +91,7 @@ impl Subscriptions {
         &self,
         id: u64,
         pattern: &AllowedPattern,
-        from: Origin,
+        from: (Origin, Option<Part>),
         credit: u64,
     ) -> Result<(), RequestError> {
         let (mut open, limit, quic) = (self.open.lock(), self.limit, &self.client.quic);
@@ -71,32 +104,42 @@ impl Subscriptions {
             let why = format!("subscription {id} is open already");
             return Err(RequestError::refused(Code::Invalid, why));
         }
-        let (subscription, start) = self.subscribe.open(pattern, from, self.client.id)?;
-        let subscription = Arc::new(subscription);
-        subscription.set_rtt(quic.rtt());
-        subscription.grant(credit);
-        if self.senders.is_closed() {
-            subscription.finish();
-        }
+        let opened = self.subscribe.open_part(pattern, from, self.client.id)?;
         let pool = self.pool.lock();
         let shared = (id as usize).checked_rem(pool.len()).map(|index| pool[index].clone());
-        let sender = Sender {
-            id,
-            subscription: subscription.clone(),
-            stream: shared.unwrap_or_else(|| SendStream::new(quic.clone())),
-            batching: self.batching,
-            meters: self.meters.clone(),
+        let (stream, meters) =
+            (shared.unwrap_or_else(|| SendStream::new(quic.clone())), self.meters.clone());
+        let opened = match opened {
+            Opened::Memory(subscription, start) => {
+                let (subscription, batching) = (Arc::new(subscription), self.batching);
+                subscription.set_rtt(quic.rtt());
+                subscription.grant(credit);
+                let sender =
+                    Sender { id, subscription: subscription.clone(), stream, batching, meters };
+                subscription.spawn_on_lane(self.senders.track_future(sender.run(start)));
+                Open::Memory(subscription)
+            }
+            Opened::Durable(subscription, seat) => {
+                let control = subscription.control().clone();
+                control.grant(credit);
+                let sender = durable_sender::run(id, subscription, stream, meters);
+                seat.spawn_on_lane(self.senders.track_future(sender));
+                Open::Durable(control)
+            }
         };
-        subscription.spawn_on_lane(self.senders.track_future(sender.run(start)));
-        open.insert(id, subscription);
+        if self.senders.is_closed() {
+            opened.finish();
+        }
+        open.insert(id, opened);
         Ok(())
     }
 
     /// Credit may cross an unsubscribe on the wire, so an unknown id is no error.
     pub(super) fn grant(&self, credit: Credit) {
         match (self.open.lock().get(&credit.subscription), credit.bytes) {
-            (Some(subscription), 0) => subscription.suspend_pacing(),
-            (Some(subscription), bytes) => subscription.confirm(bytes),
+            (Some(Open::Durable(control)), bytes) => control.grant(bytes),
+            (Some(Open::Memory(subscription)), 0) => subscription.suspend_pacing(),
+            (Some(Open::Memory(subscription)), bytes) => subscription.confirm(bytes),
             (None, _) => {}
         }
     }

@@ -53,7 +53,7 @@ fn cases() -> Vec<Case> {
     let name = || String::from("ours.x");
     let subscribe = |pattern: &str| {
         let (pattern, from) = (pattern.into(), Origin::Earliest);
-        control(Request::Subscribe { subscription: 1, pattern, from, credit: 0 })
+        control(Request::Subscribe { subscription: 1, pattern, from, credit: 0, part: None })
     };
     vec![
         subscribe("ours.x"),

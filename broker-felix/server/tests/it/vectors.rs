@@ -42,6 +42,7 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
         pattern: "a.*".into(),
         from: Origin::Latest,
         credit: 4096,
+        part: None,
     };
     let id = ViewId { cluster: "c1".into(), version: 3 };
     let brokers = vec![Member { id: "a:5000".into(), addr: "a:5000".into() }];
@@ -77,10 +78,10 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
         example("flushed", &|out| put_json(out, kind::REPLY, 8, &Flushed::default())),
         example("error", &|out| RequestError::refused(Code::Overloaded, "full").put(out, 7)),
         example("select", &|out| delivery::put_select(out, 5)),
-        example("start", &|out| Start { position: first, after_gap: false }.put(out)),
+        example("start", &|out| Start::new(first, false).put(out)),
         example("events", &|out| {
             let (stream, records) = (stream.clone(), records.clone());
-            Events { stream, first, policy: Policy::DropNew, records }.put(out, []);
+            Events { stream, first, policy: Policy::DropNew, records, place: None }.put(out, []);
         }),
         example("gap", &|out| Gap::Counted { stream: stream.clone(), first, count: 2 }.put(out)),
         example("unknown gap", &|out| Gap::Unknown.put(out)),

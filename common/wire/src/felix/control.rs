@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Position;
 use super::cluster::{Via, View};
+use super::cursor::Cursor;
 use super::error::{Code, RequestError};
 
 /// The longest frame that a broker accepts on a control stream.
@@ -37,6 +38,17 @@ pub enum Origin {
     Position(Position),
 }
 
+/// Which of a pattern's streams a subscription is for. One that does not say is refused if any of
+/// them is durable.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    /// Those that this broker owns, and keeps in memory.
+    Memory,
+    /// All that are durable: from the cursor, if there is one.
+    Durable(Option<Cursor>),
+}
+
 /// The body of a `CONTROL` frame.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
@@ -60,6 +72,8 @@ pub enum Request {
         #[serde(default)]
         from: Origin,
         credit: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        part: Option<Part>,
     },
     /// Ends a subscription.
     Unsubscribe { subscription: u64 },
@@ -120,6 +134,9 @@ pub struct Welcome {
 
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub view: Option<View>,
+    /// Whether it may have durable streams, and takes `NUMBER` frames.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub topics: bool,
 }
 
 /// How long a subscriber that is behind is waited for under `drop_new`. The default is never.

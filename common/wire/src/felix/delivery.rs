@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
+use super::cursor::Cursor;
 use super::error::RequestError;
 use super::records::Records;
 use super::{NO_REPLY, Policy, Position, from_json, kind, name};
 use crate::codec::{DecodeError, Put, Reader};
 use crate::frame;
+use crate::topic::counter;
 
 /// How much longer than the publish it came from an `EVENTS` frame can be.
 pub const MAX_GROWTH: usize = 16;
@@ -27,6 +29,9 @@ pub struct Events {
     pub policy: Policy,
     /// The events.
     pub records: Records,
+    /// For the durable part of a pattern, their topic's epoch and the first one's position in it.
+    /// That travels in a `PLACE` frame before theirs.
+    pub place: Option<Position>,
 }
 
 impl Events {
@@ -110,14 +115,31 @@ pub struct Start {
     pub position: Position,
     /// Whether an unknown number of events lie between the place asked for and this one.
     pub after_gap: bool,
+    /// For the part of a pattern that is in memory, how many of its streams are durable instead.
+    pub durable: Durable,
+}
+
+/// How many of a pattern's streams are durable.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "they answer the question")]
+pub enum Durable {
+    #[default]
+    None = 0,
+    Some = 1,
+    All = 2,
 }
 
 impl Start {
+    /// The start of a stream, or of a pattern of which no stream is left out.
+    pub fn new(position: Position, after_gap: bool) -> Self {
+        Self { position, after_gap, durable: Durable::None }
+    }
+
     /// Appends the `START` frame.
     pub fn put(&self, out: &mut BytesMut) {
         frame::put(out, kind::START, |out| {
             put_position(out, self.position);
-            out.put_u8(self.after_gap.into());
+            out.put_u8(u8::from(self.after_gap) | (self.durable as u8) << 1);
         });
     }
 }
@@ -133,6 +155,10 @@ pub enum Delivery {
     Events(Events),
     /// See [`Gap`].
     Gap(Gap),
+    /// The durable part of a pattern has been sent all that lies before this.
+    Cursor(Cursor),
+    /// The next frame's events are at this place in their topic.
+    Place(Position),
     /// The broker has ended the subscription, for this reason.
     End(RequestError),
 }
@@ -140,6 +166,16 @@ pub enum Delivery {
 /// Appends a `SELECT` frame.
 pub fn put_select(out: &mut BytesMut, subscription: u64) {
     frame::put(out, kind::SELECT, |out| out.put_varint(subscription));
+}
+
+/// Appends a `PLACE` frame.
+pub fn put_place_in_topic(out: &mut BytesMut, place: Position) {
+    frame::put(out, kind::PLACE, |out| put_position(out, place));
+}
+
+/// Appends a `CURSOR` frame.
+pub fn put_cursor(out: &mut BytesMut, cursor: &Cursor) {
+    frame::put(out, kind::CURSOR, |out| out.put_slice(cursor.to_string().as_bytes()));
 }
 
 /// Appends an `END` frame.
@@ -153,6 +189,7 @@ pub fn put_end(out: &mut BytesMut, why: &RequestError) {
 #[derive(Debug, Default)]
 pub struct Decoder {
     stream: Option<Arc<str>>,
+    place: Option<Position>,
 }
 
 impl Decoder {
@@ -161,21 +198,28 @@ impl Decoder {
         let mut reader = Reader::new(body);
         let delivery = match kind {
             kind::SELECT => Delivery::Select(reader.varint()?),
-            kind::START => Delivery::Start(Start {
-                position: position(&mut reader)?,
-                after_gap: reader.u8()? != 0,
-            }),
+            kind::START => {
+                let (position, flags) = (position(&mut reader)?, reader.bounded("the flags", 5)?);
+                let durable = [Durable::None, Durable::Some, Durable::All][flags >> 1];
+                Delivery::Start(Start { position, after_gap: flags & 1 == 1, durable })
+            }
+            kind::PLACE => Delivery::Place(*self.place.insert(position(&mut reader)?)),
+            kind::CURSOR => {
+                let cursor = String::from_utf8_lossy(&reader.rest()).parse();
+                Delivery::Cursor(cursor.map_err(DecodeError::Invalid)?)
+            }
             kind::EVENTS => Delivery::Events(Events {
                 stream: self.stream(reader.str()?)?,
                 first: position(&mut reader)?,
                 policy: POLICIES[reader.bounded("the policy", POLICIES.len() - 1)?],
                 records: Records::decode(reader.rest())?,
+                place: self.place.take(),
             }),
             kind::GAP if body.is_empty() => Delivery::Gap(Gap::Unknown),
             kind::GAP => Delivery::Gap(Gap::Counted {
                 stream: self.stream(reader.str()?)?,
                 first: position(&mut reader)?,
-                count: sequence(&mut reader)?,
+                count: counter(&mut reader)?,
             }),
             kind::END => Delivery::End(from_json(&reader.rest())?),
             other => return Err(DecodeError::UnknownKind(other)),
@@ -229,14 +273,5 @@ fn put_position(out: &mut BytesMut, position: Position) {
 }
 
 fn position(reader: &mut Reader) -> Result<Position, DecodeError> {
-    Ok(Position::new(reader.u64()?, sequence(reader)?))
-}
-
-/// A sequence number or a count, small enough that adding two cannot overflow.
-fn sequence(reader: &mut Reader) -> Result<u64, DecodeError> {
-    const LIMIT: u64 = 1 << 62;
-    match reader.varint()? {
-        size @ ..=LIMIT => Ok(size),
-        size => Err(DecodeError::TooLarge { what: "a sequence number", size, limit: LIMIT }),
-    }
+    Ok(Position::new(reader.u64()?, counter(reader)?))
 }

@@ -6,13 +6,12 @@
 pub mod cache;
 pub mod cluster;
 pub mod control;
+pub mod cursor;
 pub mod delivery;
 pub mod error;
 pub mod hints;
-pub mod name;
 pub mod peer;
 pub mod publish;
-pub mod records;
 pub mod stats;
 
 use bytes::{BufMut, BytesMut};
@@ -20,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::DecodeError;
 use crate::frame;
+pub use crate::{name, records};
 
 /// The version that [`control::Request::Hello`] names.
 pub const VERSION: u32 = 1;
@@ -42,6 +42,7 @@ pub mod kind {
     pub const CACHE_GET: u8 = 0x07;
     pub const CACHE_DELETE: u8 = 0x08;
     pub const USE_VIEW: u8 = 0x09;
+    pub const NUMBER: u8 = 0x0a;
 
     pub const REPLY: u8 = 0x41;
     pub const ERROR: u8 = 0x42;
@@ -54,6 +55,8 @@ pub mod kind {
     pub const EVENTS: u8 = 0x83;
     pub const GAP: u8 = 0x84;
     pub const END: u8 = 0x85;
+    pub const PLACE: u8 = 0x86;
+    pub const CURSOR: u8 = 0x87;
 }
 
 /// The application error codes with which a QUIC connection is closed.

@@ -6,10 +6,11 @@ use bytes::{BufMut, Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 
 use super::records::{self, Records};
-use super::{HEAD, Position, from_json, kind, name, put};
+use super::{HEAD, NO_REPLY, Position, from_json, kind, name, put};
 use crate::codec::{DecodeError, Put, Reader, varint_len};
 use crate::frame::PREFIX;
 use crate::headers::Headers;
+use crate::topic::Sequence;
 
 /// The bytes of the event count that follows a publish's id. It lets a broker count what it
 /// sheds without holding it.
@@ -141,7 +142,21 @@ pub fn seal(frame: &mut [u8], id: u32, events: u32) {
     }
 }
 
-/// The broker's confirmation of a publish. It is empty unless the broker acks on commit.
+/// Appends a `NUMBER` frame. It numbers the events of the next publish from `first` on.
+pub fn put_number(out: &mut BytesMut, first: Sequence) {
+    put(out, kind::NUMBER, NO_REPLY, |out| Sequence::put(Some(first), out));
+}
+
+/// Decodes the body of a `NUMBER` frame.
+pub fn decode_number(body: &Bytes) -> Result<Sequence, DecodeError> {
+    let mut reader = Reader::new(body);
+    let first = Sequence::decode(&mut reader)?.filter(|first| first.number < 1 << 62);
+    reader.finish()?;
+    first.ok_or_else(|| DecodeError::Invalid("a producer is 0, or its number is too large".into()))
+}
+
+/// The broker's confirmation of a publish. It is empty unless the broker acks on commit, or the
+/// stream is durable.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ack {
     epoch: u64,

@@ -18,13 +18,13 @@ impl Code {
     pub const UNSUPPORTED_VERSION: Self = Self(2);
     /// A value in the request is not allowed.
     pub const INVALID: Self = Self(3);
-    /// The queue or throttle does not exist.
+    /// The queue, topic or throttle does not exist.
     pub const NOT_FOUND: Self = Self(4);
-    /// The queue exists already.
+    /// The name is taken, or another topic claims the streams.
     pub const EXISTS: Self = Self(5);
     /// A count has reached its fixed limit.
     pub const LIMIT: Self = Self(6);
-    /// The backlog of the queue or the key is at its cap.
+    /// The backlog of the queue or the key is at its cap, or a binding holds a full topic.
     pub const BACKLOG_FULL: Self = Self(7);
     /// The server's disk is nearly full.
     pub const DISK_FULL: Self = Self(8);

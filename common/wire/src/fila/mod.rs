@@ -14,12 +14,15 @@ mod response;
 pub mod schedules;
 pub mod settings;
 mod settlement;
+pub mod topics;
 
 pub use error::{Code, Outcome, WireError};
 pub use message::{Cause, Delivery, JobOptions, MessageId, NewMessage, Reason};
-pub use request::{Consume, Enqueue, Hello, LeaseKind, Request, Sequence};
+pub use request::{Consume, Enqueue, Hello, LeaseKind, Request};
 pub use response::{Accepted, Leader, Response, Settled, Welcome};
 pub use settlement::{Action, Settlement};
+
+pub use crate::topic::Sequence;
 
 /// The bytes that a client sends before its first frame.
 pub const MAGIC: [u8; 4] = *b"FILA";

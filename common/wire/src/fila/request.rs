@@ -13,6 +13,7 @@ use super::{
 use crate::{
     codec::{DecodeError, Put, Reader},
     frame::Frame,
+    topic::{Publish, Read, Sequence},
 };
 
 /// One request. On the wire its body starts with an id, which its answer repeats.
@@ -47,6 +48,10 @@ pub enum Request {
     Admin(Bytes),
     /// Asks for a backup, on a connection of its own. Answered with `Chunk`s and then `Done`.
     Backup,
+    /// Adds records to a topic. Answered with `Published` once they are on disk.
+    Publish(Publish),
+    /// Reads a topic. Answered with `Page`, which may wait for a record.
+    Read(Box<Read>),
 }
 
 /// What a client says about itself.
@@ -78,17 +83,6 @@ pub struct Enqueue {
     pub owner: Option<String>,
     /// The messages.
     pub messages: Vec<NewMessage>,
-}
-
-/// A request's place among one producer's requests to one queue.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Sequence {
-    /// A random number other than 0.
-    pub producer: u64,
-    /// This request's number, from 1.
-    pub number: u64,
-    /// The lowest number that the producer may still send or send again.
-    pub oldest: u64,
 }
 
 /// A consumer and what it can take.
@@ -149,15 +143,19 @@ const ADMIN: u8 = 0x07;
 const BACKUP: u8 = 0x08;
 const REDRIVE: u8 = 0x09;
 const ENQUEUE_FOR: u8 = 0x0a;
+const PUBLISH: u8 = 0x0b;
+const READ: u8 = 0x0c;
 
 impl Request {
-    /// The queue whose leader must take it, if any.
+    /// The queue or topic whose leader must take it, if any.
     pub fn queue(&self) -> Option<&str> {
         match self {
             Self::Enqueue(Enqueue { queue, .. })
             | Self::Consume(Consume { queue, .. })
             | Self::Cancel { queue, .. }
             | Self::Settle { queue, .. } => Some(queue),
+            Self::Publish(publish) => Some(&publish.topic),
+            Self::Read(read) => Some(&read.topic),
             _ => None,
         }
     }
@@ -188,13 +186,15 @@ impl Request {
                 out.put_sized(queue.as_bytes());
                 fields::put_list(out, settlements, Settlement::encode);
             }),
+            Self::Publish(publish) => put(PUBLISH, &|out| publish.encode(out)),
+            Self::Read(read) => put(READ, &|out| read.encode(out)),
             Self::Admin(json) => put(ADMIN, &|out| out.put_slice(json)),
         }
     }
 
     /// Reads a request and its id.
     pub fn decode(frame: &Frame) -> Result<(u64, Self), DecodeError> {
-        if !(HELLO..=ENQUEUE_FOR).contains(&frame.kind) {
+        if !(HELLO..=READ).contains(&frame.kind) {
             return Err(DecodeError::UnknownKind(frame.kind));
         }
         let mut whole = Reader::new(&frame.body);
@@ -224,6 +224,8 @@ impl Request {
                     Settlement::decode,
                 )?,
             },
+            PUBLISH => Self::Publish(Publish::decode(reader)?),
+            READ => Self::Read(Read::decode(reader)?.into()),
             ADMIN => Self::Admin(reader.rest()),
             _ => Self::Backup,
         };
@@ -235,11 +237,7 @@ impl Request {
 impl Enqueue {
     fn encode(&self, out: &mut BytesMut) {
         out.put_sized(self.queue.as_bytes());
-        out.put_u64_le(self.sequence.map_or(0, |sequence| sequence.producer));
-        if let Some(sequence) = self.sequence {
-            out.put_varint(sequence.number);
-            out.put_varint(sequence.oldest);
-        }
+        Sequence::put(self.sequence, out);
         fields::put_list(out, &self.messages, NewMessage::encode);
     }
 
@@ -248,12 +246,7 @@ impl Enqueue {
             queue: reader.str()?.to_owned(),
             redriven: false,
             owner: None,
-            sequence: match reader.u64()? {
-                0 => None,
-                producer => {
-                    Some(Sequence { producer, number: reader.varint()?, oldest: reader.varint()? })
-                }
-            },
+            sequence: Sequence::decode(reader)?,
             messages: fields::list(reader, "the batch's size", limits::BATCH, NewMessage::decode)?,
         })
     }

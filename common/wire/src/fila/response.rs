@@ -11,6 +11,7 @@ use super::{
 use crate::{
     codec::{DecodeError, Put, Reader},
     frame::Frame,
+    topic::{Appended, Page},
 };
 
 /// One frame from the server. On the wire its body starts with the id of the request it answers,
@@ -30,6 +31,10 @@ pub enum Response {
     },
     /// What became of each settlement, in order.
     Settled(Vec<Settled>),
+    /// What became of each append, in order.
+    Published(Vec<Result<Appended, WireError>>),
+    /// Records of a topic.
+    Page(Page),
     /// The JSON result of an admin call.
     Answer(Bytes),
     /// The next bytes of a backup.
@@ -111,6 +116,8 @@ const CONSUMING: u8 = 0x84;
 const SETTLED: u8 = 0x86;
 const ANSWER: u8 = 0x87;
 const CHUNK: u8 = 0x88;
+const PUBLISHED: u8 = 0x8b;
+const PAGE: u8 = 0x8c;
 const DELIVER: u8 = 0xc0;
 const ENDED: u8 = 0xc1;
 const LEADER: u8 = 0xc2;
@@ -131,6 +138,10 @@ impl Response {
             Self::Settled(results) => put(SETTLED, &|out| {
                 fields::put_list(out, results, |settled, out| out.put_u8(*settled as u8));
             }),
+            Self::Published(results) => {
+                put(PUBLISHED, &|out| fields::put_list(out, results, put_published))
+            }
+            Self::Page(page) => put(PAGE, &|out| page.encode(out)),
             Self::Answer(json) => put(ANSWER, &|out| out.put_slice(json)),
             Self::Chunk(bytes) => put(CHUNK, &|out| out.put_slice(bytes)),
             Self::Deliver { consumer, deliveries } => put(DELIVER, &|out| {
@@ -166,6 +177,8 @@ impl Response {
             ENQUEUED => Self::Enqueued(fields::list(reader, BATCH, limits::BATCH, enqueued)?),
             CONSUMING => Self::Consuming { lost: fields::tokens(reader)? },
             SETTLED => Self::Settled(fields::list(reader, BATCH, limits::BATCH, settled)?),
+            PUBLISHED => Self::Published(fields::list(reader, BATCH, limits::BATCH, published)?),
+            PAGE => Self::Page(Page::decode(reader)?),
             ANSWER => Self::Answer(reader.rest()),
             CHUNK => Self::Chunk(reader.rest()),
             DELIVER => Self::Deliver {
@@ -205,6 +218,24 @@ fn enqueued(reader: &mut Reader) -> Decoded<Result<Accepted, WireError>> {
         tag @ (0 | 1) => Ok(Ok(Accepted { id: MessageId::decode(reader)?, duplicate: tag == 1 })),
         2 => WireError::decode(reader).map(Err),
         tag => Err(fields::unknown("enqueue result", tag)),
+    }
+}
+
+fn put_published(result: &Result<Appended, WireError>, out: &mut BytesMut) {
+    match result {
+        Ok(appended) => appended.encode(out),
+        Err(fault) => {
+            out.put_u8(2);
+            fault.encode(out);
+        }
+    }
+}
+
+fn published(reader: &mut Reader) -> Decoded<Result<Appended, WireError>> {
+    match reader.u8()? {
+        tag @ (0 | 1) => Appended::decode(reader, tag == 1).map(Ok),
+        2 => WireError::decode(reader).map(Err),
+        tag => Err(fields::unknown("publish result", tag)),
     }
 }
 

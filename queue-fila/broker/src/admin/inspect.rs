@@ -1,6 +1,6 @@
 //! Showing queues and throttles, and what holds their messages back.
 
-use std::{cmp::Reverse, ops::Bound};
+use std::cmp::Reverse;
 
 use felix_fila_wire::fila::{
     Code, WireError,
@@ -23,13 +23,10 @@ impl Admin {
         &self,
         after: Option<String>,
     ) -> Result<Page<QueueSummary>, WireError> {
-        let (page, next) = self.definitions.meta.read(|registry| {
-            let after = (Bound::Excluded(after.unwrap_or_default()), Bound::Unbounded);
-            let mut names = registry.queues().range(after).map(|(name, _)| name.clone());
-            let page: Vec<String> = names.by_ref().take(PAGE as usize).collect();
-            let next = page.last().filter(|_| names.next().is_some()).cloned();
-            (page, next)
-        });
+        let (page, next) = self
+            .definitions
+            .meta
+            .read(|registry| super::names(registry, after, PAGE as usize, |it| it.topic.is_none()));
         let items: Vec<_> =
             stream::iter(page).map(|name| self.counts(name)).buffered(64).try_collect().await?;
         Ok(Page { items: items.into_iter().flatten().collect(), next })
@@ -157,7 +154,7 @@ impl Admin {
     }
 }
 
-fn unless_gone<T>(result: Result<T, WireError>) -> Result<Option<T>, WireError> {
+pub(super) fn unless_gone<T>(result: Result<T, WireError>) -> Result<Option<T>, WireError> {
     result
         .map(Some)
         .or_else(|fault| if fault.code == Code::NOT_FOUND { Ok(None) } else { Err(fault) })

@@ -10,8 +10,9 @@ mod messages;
 mod queues;
 mod schedules;
 mod scripts;
+mod topics;
 
-use std::sync::Arc;
+use std::{ops::Bound, sync::Arc};
 
 use bytes::Bytes;
 use felix_fila_admission::{Room, check_json};
@@ -31,7 +32,8 @@ use crate::{
     definitions::Definitions,
     levels, limits,
     peer_calls::{Asker, PeerCall},
-    registry::Definition,
+    registry::{Definition, Registry},
+    routing::Pool,
     schedules::Edit,
 };
 
@@ -42,6 +44,7 @@ pub(crate) struct Admin {
     pub(crate) budgets: Budgets,
     pub(crate) control_plane: ControlPlane,
     pub(crate) sqs_master_key: Option<MasterKey>,
+    pub(crate) pool: Arc<Pool>,
 }
 
 impl Admin {
@@ -121,6 +124,7 @@ impl Admin {
             | Call::Purge { queue, .. }
             | Call::PurgeAll { queue }
             | Call::Redrive { queue, .. } => self.leader_of(queue, relayed).await,
+            Call::InspectTopic { topic } => self.catalog.locate_topic(topic, relayed).await,
             Call::ClusterStatus {} => Ok(None),
             Call::ListBrokers {} => Ok(meta.leader().ok().flatten().filter(|_| !relayed)),
             Call::InspectThrottle { .. } | Call::ListThrottles { .. } if !relayed => {
@@ -163,6 +167,18 @@ impl Admin {
                 encode(self.set_paused(&queue, key, false, request).await?)
             }
             Call::ListQueues { after } => encode(self.list_queues(after).await?),
+            Call::CreateTopic { topic, settings } => {
+                encode(self.create_topic(caller, &topic, settings).await?)
+            }
+            Call::UpdateTopic { topic, settings, request } => {
+                encode(self.update_topic(caller, &topic, settings, request).await?)
+            }
+            Call::DeleteTopic { topic } => encode(self.delete_topic(topic).await?),
+            Call::ListTopics { after } => encode(self.list_topics(after).await?),
+            Call::Bind { topic, queue, stream, from } => {
+                encode(self.bind(caller, topic, &queue, stream, from).await?)
+            }
+            Call::Unbind { topic, queue } => encode(self.unbind(&topic, &queue).await?),
             Call::TryScript { source, sample } => {
                 encode(scripts::trial(definitions, &self.storage.executor, source, *sample).await?)
             }
@@ -204,6 +220,7 @@ impl Admin {
         let catalog = &*self.catalog;
         match call {
             Call::InspectQueue { queue } => encode(self.inspect_here(&queue).await?),
+            Call::InspectTopic { topic } => encode(self.inspect_topic_here(&topic).await?),
             Call::InspectThrottle { name } => encode(self.inspect_throttle(name).await?),
             Call::ListThrottles { after } => encode(self.list_throttles(after).await?),
             Call::ListBrokers {} => encode(self.control_plane.brokers()),
@@ -281,6 +298,7 @@ pub(crate) fn is_page(call: &Call) -> bool {
         call,
         Peek { .. }
             | ListQueues { .. }
+            | Call::ListTopics { .. }
             | ListThrottles { .. }
             | ListConfig { .. }
             | ListKeys { .. }
@@ -323,4 +341,21 @@ pub(crate) fn internal(error: impl ToString) -> WireError {
 /// A page of `items`, which goes on after the last one's name if `more` follow.
 fn page<T>(items: Vec<T>, more: bool, name: impl Fn(&T) -> String) -> Page<T> {
     Page { next: items.last().filter(|_| more).map(name), items }
+}
+
+/// The first `most` names past `after` whose definitions are `wanted`, and the last if more follow.
+fn names(
+    registry: &Registry,
+    after: Option<String>,
+    most: usize,
+    wanted: fn(&Definition) -> bool,
+) -> (Vec<String>, Option<String>) {
+    let later = registry
+        .definitions()
+        .range((Bound::Excluded(after.unwrap_or_default()), Bound::Unbounded));
+    let mut names =
+        later.filter(|(_, definition)| wanted(definition)).map(|(name, _)| name.clone());
+    let page: Vec<String> = names.by_ref().take(most).collect();
+    let next = page.last().filter(|_| names.next().is_some()).cloned();
+    (page, next)
 }

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::{Admin, scripts};
 use crate::{
     access::Operation,
-    catalog::{no_such_queue, split_name},
+    catalog::{is_a_topic, no_such_queue, split_name},
     index_memory, limits,
     meta::Meta,
     registry::{Change, Definition},
@@ -132,6 +132,7 @@ pub(super) async fn delete(meta: &Meta, caller: &Session, name: String) -> Resul
             Operation::check_lifted_throttles(caller, &old.settings, &QueueSettings::default())?;
             Ok((Some(Change::DeleteQueue(name)), ()))
         }
+        None if registry.topic(&name).is_some() => Err(is_a_topic(&name)),
         None => {
             Err(WireError::refused(Code::NOT_FOUND, format!("queue \"{name}\" does not exist")))
         }

@@ -4,6 +4,7 @@ mod repair;
 mod replay;
 mod restore;
 mod staging;
+mod topics;
 
 pub use self::{
     repair::{Repaired, recover, repair},

@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use felix_fila_wire::fila::topics::{MAX_BYTES, MAX_RETENTION_MS};
 use fila_core::{Key, Seq, Submission};
 use fila_log::{Error, Image, Location, Log, Vote};
 use fila_replication::{IDENTITY, Machine, Replica, format::entry};
@@ -14,12 +15,13 @@ use fila_replication::{IDENTITY, Machine, Replica, format::entry};
 use super::{
     replay::{self, Repair, append},
     staging::{self, Staging, Totals},
+    topics,
 };
 use crate::{
     format,
     format::RESULT,
     queue::QueueMachine,
-    registry::{Change, Definition, Registry},
+    registry::{Change, Definition, Registry, TopicDefinition},
 };
 
 /// What a repair did.
@@ -75,7 +77,7 @@ fn rebuild(dir: &Path, alone: bool) -> anyhow::Result<Repaired> {
     let nodes = repair.staging.registry.machine.members().nodes.len();
     if !alone && (nodes > 1 || (nodes == 0 && has_joined && !repair.findings.is_empty())) {
         repair.findings = damage;
-        repair.drop_damaged_messages(|id, first, last| {
+        repair.drop_damaged("damaged", |id, first, last| {
             format!("messages {id}-{first} to {id}-{last} are damaged")
         })?;
         let findings = repair.findings;
@@ -86,7 +88,7 @@ fn rebuild(dir: &Path, alone: bool) -> anyhow::Result<Repaired> {
         });
     }
     repair.name_orphans(recovery.cold_blobs)?;
-    repair.drop_damaged_messages(replay::lost)?;
+    repair.drop_damaged("lost", replay::lost)?;
     let Repair { log, mut staging, mut findings, .. } = repair;
     if alone {
         findings.push(
@@ -94,10 +96,10 @@ fn rebuild(dir: &Path, alone: bool) -> anyhow::Result<Repaired> {
              may be missing, and messages that were acked may come again"
                 .into(),
         );
-        let queues = staging.registry.machine.queues().iter();
+        let queues = staging.registry.machine.definitions().iter();
         let missing = queues.filter(|(_, queue)| log.group(queue.number).last().is_none());
-        findings.extend(missing.map(|(name, _)| {
-            format!("queue \"{name}\": this node had no copy, so it is now empty")
+        findings.extend(missing.map(|(name, definition)| {
+            format!("{} \"{name}\": this node had no copy, so it is now empty", definition.kind())
         }));
     }
     if findings.is_empty() {
@@ -109,6 +111,12 @@ fn rebuild(dir: &Path, alone: bool) -> anyhow::Result<Repaired> {
             Ok(())
         })?;
     }
+    for topic in staging.topics.values_mut() {
+        topic.capture().read_blobs(&log, &mut |key, from, content| {
+            topic.machine.relocate(key, from, staging.blobs.put(&content?)?);
+            Ok(())
+        })?;
+    }
     let originals = staging::originals(dir, 1)?;
     Ok(Repaired::Rebuilt { saved: staging.install(Some(&originals))?, findings, originals })
 }
@@ -117,16 +125,32 @@ impl Repair {
     /// Gives a queue to messages whose own is lost, and drops the groups of deleted queues.
     fn name_orphans(&mut self, mut unowned: Vec<Location>) -> anyhow::Result<()> {
         let (registry, queues) = (&mut self.staging.registry.machine, &mut self.staging.queues);
-        let named: HashSet<u64> = registry.queues().values().map(|queue| queue.number).collect();
+        let named: HashSet<u64> =
+            registry.definitions().values().map(|queue| queue.number).collect();
         if self.findings.is_empty() {
             queues.retain(|id, _| named.contains(id));
+        }
+        let topics = &mut self.staging.topics;
+        topics.retain(|id, topic| {
+            let has_records = topic.machine.ledger.image().blocks.records() > 0;
+            named.contains(id) || (has_records && !self.findings.is_empty())
+        });
+        for id in topics.keys().filter(|id| !named.contains(id)) {
+            // It must trim nothing before its owner has set it up again.
+            let mut topic = TopicDefinition::new(0, 1);
+            (topic.retention_ms, topic.max_bytes) = (MAX_RETENTION_MS, MAX_BYTES);
+            let name = define(registry, *id, Some(topic.into()))?;
+            self.findings.push(format!(
+                "topic {id}: its name, settings and bindings are lost, and it is now \"{name}\""
+            ));
         }
         if !unowned.is_empty() {
             let mut owned = HashSet::new();
             queues
                 .values_mut()
                 .for_each(|queue| queue.capture().blobs(&mut |_, blob| _ = owned.insert(blob.at)));
-            unowned.retain(|blob| !owned.contains(&blob.at));
+            let is_block = |blob| self.log.read(blob).is_ok_and(|it| topics::is_block(&it));
+            unowned.retain(|blob| !owned.contains(&blob.at) && !is_block(*blob));
             let id = queues.keys().map(|id| id + 1).fold(registry.next_number(), u64::max);
             let queue = queues.entry(id).or_insert(Replica::new(QueueMachine::default()));
             let bare = |blob| Submission {
@@ -140,7 +164,7 @@ impl Repair {
         }
         queues.retain(|id, queue| named.contains(id) || queue.machine.ledger.live_bytes() > 0);
         for id in queues.keys().filter(|id| !named.contains(id)) {
-            let name = define(registry, *id)?;
+            let name = define(registry, *id, None)?;
             self.findings.push(format!(
                 "queue {id}: its name and settings are lost, and its messages are now in \"{name}\""
             ));
@@ -148,9 +172,11 @@ impl Repair {
         Ok(())
     }
 
-    /// `describe` words the finding for a queue's messages from one number to another.
-    fn drop_damaged_messages(
+    /// `describe` words the finding for a queue's messages from one number to another, and `verb` that
+    /// for a topic's records.
+    fn drop_damaged(
         &mut self,
+        verb: &str,
         describe: fn(u64, Seq, Seq) -> String,
     ) -> anyhow::Result<()> {
         for (id, queue) in &mut self.staging.queues {
@@ -175,6 +201,11 @@ impl Repair {
             }
             lost.into_iter().for_each(|seq| queue.machine.ledger.erase(seq));
         }
+        self.findings.extend(topics::drop_damaged_blocks(
+            &self.log,
+            &mut self.staging.topics,
+            verb,
+        )?);
         self.name_findings();
         Ok(())
     }
@@ -182,10 +213,11 @@ impl Repair {
     /// Puts each queue's name in place of its number.
     fn name_findings(&mut self) {
         let registry = &self.staging.registry.machine;
-        for Definition { name, number, .. } in registry.queues().values().map(|queue| &**queue) {
-            let prefix = format!("queue {number}:");
+        for (name, definition) in registry.definitions().iter() {
+            let kind = definition.kind();
+            let prefix = format!("{kind} {}:", definition.number);
             for finding in self.findings.iter_mut().filter(|finding| finding.starts_with(&prefix)) {
-                finding.replace_range(..prefix.len(), &format!("queue \"{name}\":"));
+                finding.replace_range(..prefix.len(), &format!("{kind} \"{name}\":"));
             }
         }
     }
@@ -199,14 +231,19 @@ fn describe(error: &Error) -> String {
     }
 }
 
-fn define(registry: &mut Registry, number: u64) -> anyhow::Result<String> {
+fn define(
+    registry: &mut Registry,
+    number: u64,
+    topic: Option<Box<TopicDefinition>>,
+) -> anyhow::Result<String> {
     let mut name = format!("recovered-{number}");
-    while registry.queue(&name).is_some() {
+    while registry.named(&name).is_some() {
         name.push('_');
     }
     let change = Change::PutQueue(Box::new(Definition {
         name: name.clone(),
         number,
+        topic,
         ..Definition::default()
     }));
     registry.apply(0, &entry::encode(format::CHANGE, &change), 0)?;

@@ -1,11 +1,18 @@
 //! Bringing a group through a log that has holes and damaged entries, for a repair.
 
+use std::io::Read;
+
 use fila_core::{Batch, Body, Command, Extra, Ledger, Seq, Submission};
 use fila_log::{Entry, GroupId, Log, RecoveredGroup};
 use fila_replication::{META_GROUP, Machine, Replica, format::entry};
 
 use super::staging::Staging;
-use crate::{clock, format::batch, queue::QueueMachine};
+use crate::{
+    clock,
+    format::{self, batch},
+    queue::QueueMachine,
+    topic::TopicMachine,
+};
 
 /// A repair under way.
 pub(super) struct Repair {
@@ -41,8 +48,35 @@ pub(super) fn group(
         return Ok(());
     }
 
+    // The registry may have lost its definition, so its own data says which kind it is.
+    let mut stored = Vec::new();
+    state.iter_mut().try_for_each(|state| state.read_to_end(&mut stored).map(drop))?;
+    let mut topic = Replica::new(TopicMachine::default());
+    let is_topic = match state {
+        Some(_) => topic.load(applied, &mut stored.as_slice()).is_ok(),
+        None => {
+            let first = group.entries(0..u64::MAX, 4 << 20)?;
+            first.iter().find(has_work).is_some_and(|entry| entry.data[0] == format::TOPIC_BATCH)
+                || super::topics::numbers(&staging.registry.machine).contains(&id)
+        }
+    };
+    if is_topic {
+        let ledger = &mut topic.machine.ledger;
+        let mut note = |finding| findings.push(format!("topic {id}: {finding}"));
+        while let Some(entries) = read()? {
+            entries
+                .iter()
+                .filter(has_work)
+                .try_for_each(|it| apply_to_topic(ledger, it, &mut note))?;
+        }
+        if !damaged.is_empty() {
+            note(format!("{} batches are damaged, and their records are lost", damaged.len()));
+        }
+        staging.topics.insert(id, topic);
+        return Ok(());
+    }
     let mut replica = Replica::new(QueueMachine::default());
-    state.iter_mut().try_for_each(|state| replica.load(applied, state))?;
+    state.iter().try_for_each(|_| replica.load(applied, &mut stored.as_slice()))?;
     let ledger = &mut replica.machine.ledger;
     let mut queue = Queue { id, ledger, findings, strays: Vec::new() };
     damaged.sort_by_key(|entry| std::cmp::Reverse(entry.id.index));
@@ -63,6 +97,25 @@ pub(super) fn group(
         append(queue.ledger, queue.strays.into_iter());
     }
     staging.queues.insert(id, replica);
+    Ok(())
+}
+
+fn apply_to_topic(
+    ledger: &mut fila_topic::Ledger,
+    entry: &Entry,
+    note: &mut impl FnMut(String),
+) -> anyhow::Result<()> {
+    let (planned_in, batch) = format::topic::decode(&entry.data, entry.location.at)?;
+    let (serial, next) = (ledger.image().serial, ledger.image().next);
+    if planned_in == entry.id.term && batch.serial > serial {
+        if batch.serial > serial + 1 {
+            note(format!(
+                "{} batches are missing from position {next} on",
+                batch.serial - serial - 1
+            ));
+        }
+        ledger.apply_unchecked(batch);
+    }
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use fila_replication::{
 };
 
 use super::staging::{Staging, Totals};
-use crate::{format::BACKUP_MAGIC, queue::QueueMachine};
+use crate::{format::BACKUP_MAGIC, queue::QueueMachine, topic::TopicMachine};
 
 /// Makes `dir`, which must be empty or missing, the data directory that `backup` was taken of. If
 /// the backup is damaged, `dir` stays empty.
@@ -36,10 +36,18 @@ fn read(mut input: CheckedReader<impl Read>, staging: &mut Staging) -> anyhow::R
     let queues =
         groups.strip_prefix(&[META_GROUP]).context("it does not start with the meta group")?;
     staging.registry.import(None, &mut input, &mut staging.blobs)?;
+    let topics = super::topics::numbers(&staging.registry.machine);
     for id in queues {
-        let mut replica = Replica::new(QueueMachine::default());
-        replica.import(None, &mut input, &mut staging.blobs)?;
-        if *id == META_GROUP || staging.queues.insert(*id, replica).is_some() {
+        let is_repeated = if topics.contains(id) {
+            let mut replica = Replica::new(TopicMachine::default());
+            replica.import(None, &mut input, &mut staging.blobs)?;
+            staging.topics.insert(*id, replica).is_some()
+        } else {
+            let mut replica = Replica::new(QueueMachine::default());
+            replica.import(None, &mut input, &mut staging.blobs)?;
+            staging.queues.insert(*id, replica).is_some()
+        };
+        if is_repeated || *id == META_GROUP {
             bail!("it has group {id} twice");
         }
     }

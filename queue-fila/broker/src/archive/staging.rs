@@ -21,6 +21,7 @@ use crate::{
     format,
     queue::QueueMachine,
     registry::{Change, Registry},
+    topic::TopicMachine,
 };
 
 const REBUILDING: &str = "rebuilding";
@@ -45,12 +46,17 @@ pub struct Totals {
     pub queues: u64,
     /// Their messages, dead letters included.
     pub messages: u64,
+    /// Its topics.
+    pub topics: u64,
+    /// Their records.
+    pub records: u64,
 }
 
 /// A data directory in the making. Dropping it leaves nothing behind.
 pub(super) struct Staging {
     pub(super) registry: Replica<Registry>,
     pub(super) queues: BTreeMap<GroupId, Replica<QueueMachine>>,
+    pub(super) topics: BTreeMap<GroupId, Replica<TopicMachine>>,
     pub(super) blobs: BlobWriter,
     log: Log,
     scratch: Scratch,
@@ -89,22 +95,32 @@ impl Staging {
         let (log, _) = Log::open(&path, Options::default())?;
         let scratch = Scratch { dir: dir.to_owned() };
         let registry = Replica::new(Registry::default());
-        Ok(Self { registry, queues: BTreeMap::new(), blobs: log.import(), log, scratch })
+        Ok(Self {
+            registry,
+            queues: BTreeMap::new(),
+            topics: BTreeMap::new(),
+            blobs: log.import(),
+            log,
+            scratch,
+        })
     }
 
     /// Writes the checkpoint, and moves the new files in. The old ones go to `originals`.
     pub(super) fn install(self, originals: Option<&Path>) -> anyhow::Result<Totals> {
-        let Self { mut registry, mut queues, blobs, log, scratch } = self;
+        let Self { mut registry, mut queues, mut topics, blobs, log, scratch } = self;
         let _imported = blobs.finish()?;
         for change in [Change::Members(Default::default()), Change::Backups(Default::default())] {
             registry.machine.apply(0, &entry::encode(format::CHANGE, &change), 0)?;
         }
-        for queue in registry.machine.queues().values() {
+        for queue in registry.machine.definitions().values().filter(|it| it.topic.is_none()) {
             queues.entry(queue.number).or_insert_with(|| Replica::new(QueueMachine::default()));
         }
+        super::topics::begin_anew(&mut registry.machine, &mut topics, &queues)?;
         let messages = queues.values().flat_map(|queue| &queue.machine.ledger.image().messages);
         let totals = Totals {
-            queues: registry.machine.queues().len() as u64,
+            queues: queues.len() as u64,
+            topics: topics.len() as u64,
+            records: topics.values().map(|it| it.machine.ledger.image().blocks.records()).sum(),
             messages: messages.map(|side| side.len()).sum(),
         };
         let times = queues.values().map(|queue| queue.machine.ledger.image().time);
@@ -119,7 +135,8 @@ impl Staging {
         // The directory is a new cluster of one, whatever the groups were part of before.
         let member = log.incarnation();
         let queues = queues.iter_mut().map(|(id, queue)| (*id, queue.capture_as_new(member)));
-        let groups = queues.chain([(META_GROUP, registry.capture_as_new(member))]);
+        let topics = topics.iter_mut().map(|(id, topic)| (*id, topic.capture_as_new(member)));
+        let groups = queues.chain(topics).chain([(META_GROUP, registry.capture_as_new(member))]);
         let groups =
             groups.map(|(id, image)| (log.group(id).id(), Box::new(image) as Box<dyn Image>));
         log.checkpoint(&mut Still(groups.collect()))?;

@@ -7,6 +7,8 @@ use felix_fila_wire::{
     fila::WireError,
 };
 
+use fila_replication::transport::Addresses;
+
 use super::Client;
 use crate::{access::refusal, admin::config};
 
@@ -36,6 +38,14 @@ impl Client {
         };
         self.caller.audit(operation, key);
         Ok(existed)
+    }
+
+    /// The addresses that the nodes which are up advertise to clients, for a broker.
+    pub fn node_addresses(&self, broker: &str) -> Result<Vec<String>, WireError> {
+        self.check_broker("broker_access", broker)?;
+        let statuses = self.admin.definitions.meta.mesh.statuses();
+        let own = |Addresses { internal, external }| internal.into_iter().chain(external);
+        Ok(statuses.iter().flat_map(|status| own(status.addresses.clone())).collect())
     }
 
     fn check_broker(&self, operation: &str, broker: &str) -> Result<(), WireError> {

@@ -2,6 +2,7 @@
 
 mod brokers;
 mod queues;
+mod topics;
 
 use std::{sync::Arc, time::Duration};
 

@@ -70,7 +70,7 @@ impl Client {
         most: usize,
     ) -> Result<Vec<String>, WireError> {
         self.pool.retry(|| self.admin.definitions.meta.sync()).await?;
-        let queues = self.admin.definitions.meta.read(|registry| registry.queues().clone());
+        let queues = self.admin.definitions.meta.read(|registry| registry.definitions().clone());
         let caller = self.caller.clone();
         let list = move || {
             let fits = |queue: &Definition| match &listing {
@@ -78,8 +78,9 @@ impl Client {
                 Listing::SourcesOf(target) => queue.dead_letter_queue() == *target,
             };
             let later = queues.range((Bound::Excluded(after), Bound::Unbounded));
-            let listed =
-                later.filter(|(name, queue)| fits(queue) && Operation::finds(&caller, name));
+            let listed = later.filter(|(name, queue)| {
+                queue.topic.is_none() && fits(queue) && Operation::finds(&caller, name)
+            });
             listed.map(|(name, _)| name.clone()).take(most).collect()
         };
         self.admin.storage.executor.spawn(list).await.map_err(internal)

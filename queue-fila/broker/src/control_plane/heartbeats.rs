@@ -31,11 +31,17 @@ struct Heard {
     at: Instant,
     health: Health,
     lease: Option<LeaseReport>,
+    claims: Option<u64>,
 }
 
 impl Heartbeats {
     pub(super) fn hear(&mut self, report: &Report, now: Instant) {
-        let heard = Heard { at: now, health: report.health, lease: report.lease.clone() };
+        let heard = Heard {
+            at: now,
+            health: report.health,
+            lease: report.lease.clone(),
+            claims: report.claims,
+        };
         let timer = Timer { since: now, last: Some(heard), is_expiring: false };
         self.timers.insert(report.broker.id.clone(), timer);
     }
@@ -79,6 +85,11 @@ impl Heartbeats {
     pub(super) fn is_silent(&self, broker: &Broker, now: Instant) -> bool {
         let allowed = Duration::from_millis(broker.sync_interval_ms) * MISSED_INTERVALS;
         self.timers.get(&broker.id).is_some_and(|timer| now - timer.since > allowed)
+    }
+
+    /// The digest of the claims that a broker last said it enforces, if it has been heard.
+    pub(super) fn claims(&self, id: &str) -> Option<Option<u64>> {
+        self.timers.get(id)?.last.as_ref().map(|heard| heard.claims)
     }
 
     pub(super) fn last(&self, id: &str) -> Option<(Instant, Health)> {

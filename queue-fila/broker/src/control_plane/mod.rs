@@ -6,6 +6,7 @@
 //! Each answer is a broker's lease, so none is given that an expiry could cut short: a broker's
 //! timer starts again before its answer, and a new leader starts every timer again.
 
+mod claims;
 mod heartbeats;
 mod view;
 
@@ -58,7 +59,11 @@ impl ControlPlane {
             || WireError::refused(Code::UNAVAILABLE, "the meta group is changing its leader");
         let term = self.meta.group.led_term().ok_or_else(deposed)?;
         // Before waiting for a quorum, so that a slow one expires nobody.
-        let known = self.meta.read(|registry| registry.brokers().clone());
+        let (known, claims) = self.meta.read(|it| (it.brokers().clone(), it.claims().clone()));
+        // It would acknowledge events of durable streams that it keeps only in memory.
+        if report.claims.is_none() && !claims.is_empty() && !report.leaving {
+            return Err(claims::too_old_for_topics(&report.broker.id));
+        }
         if known
             .live
             .get(&report.broker.id)
@@ -98,10 +103,11 @@ impl ControlPlane {
     }
 
     fn renewed(&self, cluster: String) -> Result<Bytes, WireError> {
-        let brokers = self.meta.read(|registry| registry.brokers().clone());
+        let (brokers, claims) = self.meta.read(|it| (it.brokers().clone(), it.claims().clone()));
+        let claims = Some(claims.digest());
         let current = MembershipId { cluster, membership: brokers.membership };
         let settled = self.heartbeats.lock().is_settled(&brokers, &current);
-        encode(Synced::<()> { view: None, renewed: Some(Renewed { current, settled }) })
+        encode(Synced::<()> { view: None, renewed: Some(Renewed { current, settled, claims }) })
     }
 
     /// While this node leads the meta group, expires the brokers that fall silent. Never returns.

@@ -29,9 +29,15 @@ impl Published {
         term: u64,
         cluster: String,
     ) -> Result<&'a Self, WireError> {
-        let (version, brokers, keys, store) = meta.read(|registry| {
+        let (version, brokers, keys, store, claims) = meta.read(|registry| {
             let (brokers, keys) = (registry.brokers().clone(), registry.keys().clone());
-            (registry.version(), brokers, keys, registry.config().snapshot())
+            (
+                registry.version(),
+                brokers,
+                keys,
+                registry.config().snapshot(),
+                registry.claims().clone(),
+            )
         });
         let old = match published.take().filter(|old| old.term == term) {
             Some(old) if old.checked == version => return Ok(published.insert(old)),
@@ -44,6 +50,7 @@ impl Published {
             changes: brokers.changes.clone(),
             keys: keys.values().cloned().collect(),
             store: store.list(STORE_PREFIX).map(|(k, v)| (k.into(), v.into())).collect(),
+            topics: (*claims).clone(),
         };
         if let Some(old) = old {
             view.id.version = old.view.id.version;

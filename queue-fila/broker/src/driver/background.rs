@@ -1,5 +1,5 @@
-//! The slow things that a queue's driver has done elsewhere: hooks, disk reads, token draws and
-//! moves to other queues.
+//! The slow things that a queue's driver has done elsewhere: hooks, disk reads, token draws,
+//! moves to other queues and reads of topics.
 //!
 //! At most one job of each kind is out at a time. What arrives meanwhile makes up the next one,
 //! so a busy queue pays for the change of thread once per batch.
@@ -15,7 +15,7 @@ use fila_lua::FailureHook;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
 use super::{
-    Answer, Driver, Drivers, declarations,
+    Answer, Driver, Drivers, bindings, declarations,
     hook_queue::HookQueue,
     intake::{Intake, Prepared},
 };
@@ -40,6 +40,8 @@ pub(super) struct Background {
     setting_token_lease: bool,
     /// The moves to other queues that are under way.
     moves: BTreeSet<MoveJob>,
+    /// The bindings that are being read.
+    bindings: BTreeSet<u64>,
     pub(super) to_prepare: Vec<Intake>,
     /// Requests that are back from the hook, and wait for room in the open batch.
     prepared: VecDeque<Prepared>,
@@ -60,6 +62,7 @@ pub(super) enum Done {
     Granted(Side, Grant),
     TokenLeaseSet,
     Moved(MoveJob),
+    Unbound(u64),
     Nothing,
 }
 
@@ -72,6 +75,7 @@ impl Default for Background {
             indexing: false,
             setting_token_lease: false,
             moves: BTreeSet::new(),
+            bindings: BTreeSet::new(),
             to_prepare: Vec::new(),
             prepared: VecDeque::new(),
             judged: 0,
@@ -135,6 +139,7 @@ impl Driver {
         self.start_judging();
         self.start_indexing();
         self.start_moving();
+        self.start_bindings();
     }
 
     pub(super) fn finish_job(&mut self, done: Done) {
@@ -177,6 +182,7 @@ impl Driver {
             }
             Done::TokenLeaseSet => self.background.setting_token_lease = false,
             Done::Moved(job) => _ = self.background.moves.remove(&job),
+            Done::Unbound(id) => _ = self.background.bindings.remove(&id),
             Done::Nothing => {}
         }
     }
@@ -259,6 +265,15 @@ impl Driver {
             {
                 let moves = job.perform(self.shared.pool.clone(), self.queue.clone());
                 self.background.out.push(moves.map(move |()| Done::Moved(job)).boxed());
+            }
+        }
+    }
+
+    fn start_bindings(&mut self) {
+        for id in self.config.definition.bindings.iter().map(|binding| binding.id) {
+            if self.background.bindings.insert(id) {
+                let feeding = bindings::run(self.shared.pool.clone(), self.queue.clone(), id);
+                self.background.out.push(feeding.map(move |()| Done::Unbound(id)).boxed());
             }
         }
     }

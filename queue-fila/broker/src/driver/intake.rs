@@ -18,7 +18,7 @@ use crate::{
     limits,
     metrics::HookRuns,
     outbox::Reply,
-    queue::{ScheduleAnswer, Ticket},
+    queue::{Feed, ScheduleAnswer, Ticket},
     queue_config::QueueConfig,
     schedules::Firing,
 };
@@ -39,6 +39,7 @@ pub(super) enum Source {
     Client(Reply),
     /// With whoever ran it by hand.
     Schedule(Box<Firing>, Option<ScheduleAnswer>),
+    Binding(Box<Feed>),
 }
 
 /// The queue's `on_enqueue`, if it has one, or why it cannot run.
@@ -103,6 +104,12 @@ impl Intake {
                 details.push((position, detail));
                 refusal
             }));
+            // A binding offers the rest again, so that they do not die for the faults of others.
+            if self.lost >= limits::HOOK_TIMEOUTS
+                && matches!(self.so_far.source, Source::Binding(_))
+            {
+                return true;
+            }
             if is_over() {
                 break;
             }

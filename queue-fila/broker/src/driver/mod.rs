@@ -2,6 +2,7 @@
 //! until what it reports is on disk.
 
 mod background;
+mod bindings;
 mod declarations;
 mod hook_queue;
 mod intake;
@@ -12,22 +13,19 @@ mod time;
 mod timer;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
     convert::Infallible,
-    future::poll_fn,
     pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
-    task::Poll,
-    time::Duration,
 };
 
 use felix_fila_wire::fila::{Code, WireError};
 use fila_core::{ConsumerId, Counters, Leader, Micros, Side};
 use fila_replication::{Deposed, Group, HEARTBEAT, LeaderGuard, Mesh, Storage, deposed, stopping};
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::FutureExt;
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    time::{sleep, timeout},
+    time::sleep,
 };
 
 use self::{background::Background, declarations::Declarations, jobs::Followers, timer::Timer};
@@ -40,6 +38,7 @@ use crate::{
     limits,
     metrics::{QueueMetrics, ThrottleMetrics},
     outbox::Outbox,
+    pipeline::Pipeline,
     queue::{Activity, History, Input, Queue, QueueMachine},
     queue_config::QueueConfig,
     routing::Pool,
@@ -48,8 +47,6 @@ use crate::{
 
 /// How many inputs are taken between two steps of the scheduler.
 const INPUTS: usize = 1024;
-/// How long a deposed leader waits for its last batches, which a handover lets commit.
-const LAST_COMMITS: Duration = Duration::from_millis(250);
 
 /// Sends an answer. Dropping it instead tells the client that the outcome is unknown.
 type Answer = Box<dyn FnOnce() + Send>;
@@ -60,7 +57,7 @@ pub(crate) struct Drivers {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) storage: Storage,
     pub(crate) index: Arc<IndexMemory>,
-    /// For moving messages to other queues.
+    /// For moving messages to other queues, and reading topics.
     pool: Arc<Pool>,
     throttle_metrics: Arc<ThrottleMetrics>,
 }
@@ -153,18 +150,15 @@ struct Driver {
     /// The answers that wait for the open batch, and the bytes of its messages.
     open: Vec<Answer>,
     open_bytes: usize,
-    proposed: VecDeque<Proposed>,
-    /// How many batches may be proposed and not yet applied.
-    window: usize,
+    proposed: Pipeline<Proposed>,
     /// Changes when the node's time steps, or is confirmed.
     steps: watch::Receiver<bool>,
     metrics: QueueMetrics,
     activity: Activity,
 }
 
-/// A batch that has been proposed.
+/// What waits for a batch that has been proposed.
 struct Proposed {
-    applied: BoxFuture<'static, Result<(), Deposed>>,
     answers: Vec<Answer>,
     counters: [Counters; 2],
 }
@@ -223,8 +217,7 @@ impl Driver {
             late_consume_answers: Vec::new(),
             open: Vec::new(),
             open_bytes: 0,
-            proposed: VecDeque::new(),
-            window: *limits::BATCHES_IN_FLIGHT.start(),
+            proposed: Pipeline::default(),
             steps,
             metrics: QueueMetrics::new(Side::BOTH.map(|side| queue.name_of(side).into())),
             activity: Activity::new(clock.now().wall),
@@ -239,20 +232,16 @@ impl Driver {
             .group
             .while_leading(self.term, async { Err::<Infallible, _>(self.lead(inputs).await) })
             .await;
-        let finish = async {
-            while !self.proposed.is_empty() {
-                let batch = next_committed(&mut self.proposed).await?;
-                self.on_commit(batch);
-            }
-            Ok::<(), Deposed>(())
-        };
-        _ = timeout(LAST_COMMITS, finish).await;
+        while let Some(batch) = self.proposed.next_late(&self.shared.definitions.meta.mesh).await {
+            self.on_commit(batch);
+        }
         deposed
     }
 
     /// Runs until a batch fails to commit.
     async fn lead(&mut self, inputs: &mut mpsc::Receiver<Input>) -> Deposed {
         let shutdown = self.shared.storage.shutdown.clone();
+        let mesh = self.shared.definitions.meta.mesh.clone();
         let mut stopping = pin!(shutdown.cancelled().fuse());
         let mut timer = Timer::new(self.clock.clone(), self.shared.storage.executor.clone());
         loop {
@@ -266,7 +255,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 Some(()) = changed(&mut self.configs) => self.reconfigure(),
-                committed = next_committed(&mut self.proposed) => match committed {
+                committed = self.proposed.next(&mesh) => match committed {
                     Ok(batch) => self.on_commit(batch),
                     Err(deposed) => return deposed,
                 },
@@ -290,11 +279,9 @@ impl Driver {
         }
     }
 
-    /// Whether the open batch takes another request. While the log could take a batch, a small one
-    /// goes ahead, so that the disk, this task and the clients all work at once instead of in turn.
+    /// Whether the open batch takes another request.
     fn has_room(&self) -> bool {
-        let log_is_busy = self.proposed.len() >= self.window;
-        self.open_bytes < if log_is_busy { limits::BATCH_BYTES } else { limits::EAGER_BATCH_BYTES }
+        self.proposed.has_room(self.open_bytes)
     }
 
     /// Does what is due and proposes the open batch, if the log has room for another. Says when to
@@ -306,7 +293,7 @@ impl Driver {
             self.late_consume_answers.extract_if(.., |(id, _)| !self.leader.is_serving(*id));
         served.for_each(|(_, answer)| answer());
         self.admit_prepared();
-        if self.proposed.len() >= self.window {
+        if self.proposed.is_full() {
             self.start_jobs();
             return next_release;
         }
@@ -344,19 +331,10 @@ impl Driver {
         self.shared.throttle_metrics.take(self.leader.outputs());
         if let Some(batch) = batch {
             let counters = std::mem::take(&mut self.leader.outputs().counters);
-            let applied = self
-                .queue
-                .group
-                .propose(
-                    self.term,
-                    batch::encode(self.term, self.shared.definitions.meta.level(), &batch),
-                )
-                .await;
-            let applied = applied
-                .map(|index| index?.map(drop).ok_or_else(|| deposed("a batch was dropped")))
-                .boxed();
-            self.proposed.push_back(Proposed { applied, answers, counters });
-        } else if let Some(last) = self.proposed.back_mut() {
+            let entry = batch::encode(self.term, self.shared.definitions.meta.level(), &batch);
+            let waiting = Proposed { answers, counters };
+            self.proposed.propose(&self.queue.group, self.term, entry, waiting).await;
+        } else if let Some(last) = self.proposed.last_mut() {
             last.answers.extend(answers);
         } else {
             answers.into_iter().for_each(|answer| answer());
@@ -375,10 +353,6 @@ impl Driver {
 
     /// Follows up on a batch that has committed.
     fn on_commit(&mut self, batch: Proposed) {
-        let (least, most) = limits::BATCHES_IN_FLIGHT.into_inner();
-        let round_trip = self.shared.definitions.meta.mesh.round_trip();
-        self.window =
-            most.min(least + round_trip.div_duration_f32(limits::ROUND_TRIP_PER_BATCH) as usize);
         self.queue.at_rest.store(false, Relaxed);
         let now = self.clock.now();
         self.queue.read(|ledger| {
@@ -431,31 +405,4 @@ impl Driver {
 
 async fn changed(configs: &mut watch::Receiver<Arc<QueueConfig>>) -> Option<()> {
     configs.changed().await.ok()
-}
-
-/// Takes out the oldest batch in flight once it has committed. If it fails, so do those behind it,
-/// which were built on it. Cancel-safe.
-async fn next_committed(proposed: &mut VecDeque<Proposed>) -> Result<Proposed, Deposed> {
-    let applied = poll_fn(|cx| {
-        proposed.front_mut().map_or(Poll::Pending, |batch| batch.applied.poll_unpin(cx))
-    });
-    applied.await.inspect_err(|_| proposed.clear())?;
-    proposed.pop_front().ok_or_else(|| deposed("a batch was dropped"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_failed_batch_leaves_nothing_to_wait_for() {
-        let mut proposed = VecDeque::from([Ok(()), Err(deposed("lost")), Ok(())].map(|outcome| {
-            let applied = std::future::ready(outcome).boxed();
-            Proposed { applied, answers: Vec::new(), counters: Default::default() }
-        }));
-        assert!(next_committed(&mut proposed).await.is_ok());
-        assert_eq!(proposed.len(), 2);
-        assert!(next_committed(&mut proposed).await.is_err());
-        assert!(proposed.is_empty());
-    }
 }

@@ -60,6 +60,7 @@ impl Driver {
                 _ = answer.send(self.queue.read(|it| self.leader.obstacles_of(it, seq, now)));
             }
             Input::Schedule(name, edit, answer) => self.edit_schedule(&name, edit, answer),
+            Input::Feed(feed, permit) => self.take_feed(feed, permit),
             Input::Disconnect(outbox, expelled) => self.disconnect(&outbox, expelled),
             Input::Unsent(seq, token, action) => {
                 self.queue.read(|ledger| {
@@ -120,6 +121,9 @@ impl Driver {
         };
         let Prepared { sequence, mut candidates, details, runs, permit, source } = prepared;
         self.metrics.ran("on_enqueue", &runs);
+        if let Source::Binding(feed) = source {
+            return self.admit_feed(*feed, (candidates, details), (permit, charge));
+        }
         let admissible = candidates.iter_mut().enumerate();
         let headers =
             admissible.filter_map(|(at, one)| Some((at, &mut one.as_mut().ok()?.body.headers)));
@@ -167,6 +171,8 @@ impl Driver {
         match source {
             Source::Client(reply) => answer(reply, response),
             Source::Schedule(firing, answer) => self.fired(*firing, answer, response),
+            // Its page is read again.
+            Source::Binding(_) => Box::new(|| ()),
         }
     }
 

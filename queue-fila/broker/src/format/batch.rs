@@ -32,6 +32,8 @@ const HOLD_KEY: u8 = 21;
 const PUT_SCHEDULE: u8 = 22;
 const DELETE_SCHEDULE: u8 = 23;
 const TICKED: u8 = 24;
+const BOUND: u8 = 25;
+const UNBOUND: u8 = 26;
 
 /// The entry for a batch that was planned in Raft term `term`, less what `format` cannot hold.
 pub(crate) fn encode(term: u64, format: u32, batch: &Batch<Content>) -> Bytes {
@@ -46,12 +48,7 @@ pub(crate) fn encode(term: u64, format: u32, batch: &Batch<Content>) -> Bytes {
         out.put_varint(number);
     }
     batch.commands.iter().for_each(|command| put_command(&mut out, format, command));
-    // The log's cache counts an entry's length, and would keep all of a buffer that is mostly unused.
-    if out.capacity() - out.len() > out.len() / 8 {
-        Bytes::copy_from_slice(&out)
-    } else {
-        out.freeze()
-    }
+    super::tight(out)
 }
 
 fn put_command(out: &mut BytesMut, format: u32, command: &Command<Content>) {
@@ -116,6 +113,10 @@ fn put_command(out: &mut BytesMut, format: u32, command: &Command<Content>) {
             out.put_slice(name.as_bytes());
             fields::put_ticks(out, ticks);
         }
+        Command::Bound(id, progress) => {
+            begin(if progress.is_some() { BOUND } else { UNBOUND }, *id);
+            progress.iter().for_each(|progress| fields::put_progress(out, progress));
+        }
         Command::Return(seq) => begin(RETURN, *seq),
         Command::Retry(seq, due, error) => {
             let error = error.as_deref().filter(|_| format >= 2);
@@ -160,12 +161,7 @@ pub(crate) fn decode(data: &Bytes, at: u64) -> Decoded<(u64, Batch<Body>)> {
     Ok((term, Batch { serial, time, commands }))
 }
 
-/// Where the messages' contents are in an entry, if it can be read as a batch.
-pub fn find_blobs(entry: &Bytes) -> Vec<Range<usize>> {
-    blobs(entry).map(|(_, place)| place).collect()
-}
-
-/// The same, each with its id.
+/// Where the messages' contents are in an entry, each with its id, if it can be read as a batch.
 pub(crate) fn blobs(entry: &Bytes) -> impl Iterator<Item = (Seq, Range<usize>)> {
     let place = |Body { at, len }| at as usize..at as usize + len as usize;
     let blob = move |command| match command {
@@ -245,6 +241,8 @@ fn command(reader: &mut Reader, at: u64, last_key: &mut Key) -> Decoded<Command<
         HOLD_KEY => {
             fields::side_key(reader).map(|(side, key)| Command::HoldKey(side, key, subject))?
         }
+        BOUND => Command::Bound(subject, Some(fields::progress(reader)?)),
+        UNBOUND => Command::Bound(subject, None),
         RETURN => Command::Return(subject),
         RETRY | RETRY_WITH_ERROR => {
             let due = Some(reader.varint()?).filter(|due| *due != 0);

@@ -3,8 +3,8 @@
 use bytes::{BufMut, BytesMut};
 use felix_fila_wire::codec::{DecodeError, Put, Reader};
 use fila_core::{
-    Admission, Cause, Extra, JobFields, JobState, Key, Lease, LeaseKind, Reason, Receipt, Refusal,
-    Seen, Side, Ticks,
+    Admission, Cause, Extra, JobFields, JobState, Key, Lease, LeaseKind, Progress, Reason, Receipt,
+    Refusal, Seen, Side, Ticks,
 };
 
 use super::Decoded;
@@ -259,4 +259,13 @@ pub(super) fn receipt(reader: &mut Reader) -> Decoded<Receipt> {
         first,
         exceptions: (0..len).map(exception).collect::<Decoded<_>>()?,
     })
+}
+
+pub(super) fn put_progress(out: &mut BytesMut, progress: &Progress) {
+    out.put_varint(progress.next);
+    out.put_varint(progress.lost);
+}
+
+pub(super) fn progress(reader: &mut Reader) -> Decoded<Progress> {
+    Ok(Progress { next: counter(reader)?, lost: counter(reader)? })
 }

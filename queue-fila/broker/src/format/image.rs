@@ -24,6 +24,7 @@ const RECEIVE: u8 = 8;
 const OUTCOME: u8 = 9;
 const HELD_KEY: u8 = 10;
 const SCHEDULE: u8 = 11;
+const BINDING: u8 = 12;
 
 /// Writes `image`, with each body at the place that `locate` gives for it.
 pub(crate) fn write(
@@ -66,6 +67,12 @@ pub(crate) fn write(
             out.put_sized(name.as_bytes());
             out.put_sized(schedule.terms.as_bytes());
             fields::put_ticks(out, &schedule.ticks);
+        })?;
+    }
+    for (id, progress) in &image.bindings {
+        records.put(BINDING, |out| {
+            out.put_varint(*id);
+            fields::put_progress(out, progress);
         })?;
     }
     for (seq, lease) in sorted(&image.leases) {
@@ -165,6 +172,7 @@ impl Loader {
                 let schedule = Arc::new(Schedule { terms, ticks: fields::ticks(reader)? });
                 Arc::make_mut(&mut image.schedules).insert(name, schedule);
             }
+            BINDING => _ = image.bindings.insert(reader.varint()?, fields::progress(reader)?),
             LEASE | RECEIVE => {
                 image.leases.insert(reader.varint()?, fields::lease(reader, kind == RECEIVE)?);
             }

@@ -36,7 +36,8 @@ impl Balancer {
         term: u64,
         members: Arc<Members>,
     ) -> Result<(), WireError> {
-        let known = Some((term, members.clone(), meta.read(|registry| registry.queues().len())));
+        let known =
+            Some((term, members.clone(), meta.read(|registry| registry.definitions().len())));
         if self.known != known {
             *self = Self { known, ..Self::default() };
         }
@@ -83,9 +84,9 @@ async fn revise(
     next: impl Fn(&Registry, &Placement) -> Option<Placement>,
 ) -> Result<usize, WireError> {
     let mut revised = 0;
-    for name in meta.read(|registry| registry.queues().clone()).keys() {
+    for name in meta.read(|registry| registry.definitions().clone()).keys() {
         let decide = |registry: &Registry| {
-            let queue = registry.queue(name);
+            let queue = registry.named(name);
             let queue = queue.filter(|queue| is_led(queue.number) && registry.members() == members);
             let change = queue.and_then(|queue| {
                 let placement = next(registry, &queue.placement)?;

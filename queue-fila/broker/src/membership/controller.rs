@@ -85,11 +85,11 @@ impl Controller {
 
     async fn place_queues(&self) -> Result<(), WireError> {
         let (meta, replicas) = (&self.definitions.meta, self.definitions.settings.replicas);
-        for name in meta.read(|registry| registry.queues().clone()).keys() {
+        for name in meta.read(|registry| registry.definitions().clone()).keys() {
             let due = |registry: &Registry| {
                 let is_placed =
                     |queue: &&Definition| registry.members().is_placed(&queue.placement, replicas);
-                let queue = registry.queue(name).filter(|queue| !is_placed(queue))?;
+                let queue = registry.named(name).filter(|queue| !is_placed(queue))?;
                 let placement = registry.place(&queue.placement, replicas, &meta.mesh.nodes_up());
                 Some(Change::PutQueue(Box::new(Definition { placement, ..queue.clone() })))
             };
@@ -106,7 +106,7 @@ impl Controller {
         let mesh = &meta.mesh;
         let mut next = members.clone();
         let restored =
-            members.nodes.is_empty() && meta.read(|registry| !registry.queues().is_empty());
+            members.nodes.is_empty() && meta.read(|registry| !registry.definitions().is_empty());
         if next.nodes.len() == 1 {
             // A node that is alone may be given another id.
             next.nodes.retain(|id, _| *id == mesh.node_id);

@@ -4,6 +4,7 @@
 
 pub(crate) mod names;
 mod queue;
+mod topic;
 
 use std::sync::{Arc, mpsc};
 
@@ -16,10 +17,15 @@ use metrics::{Label, counter, histogram};
 use parking_lot::Mutex;
 
 use self::names::*;
-pub(crate) use self::queue::{HookRuns, QueueMetrics};
+pub(crate) use self::{
+    queue::{HookRuns, QueueMetrics},
+    topic::TopicMetrics,
+};
 
 /// The label that names a queue.
 pub const QUEUE: &str = "queue";
+/// The label that names a topic.
+pub const TOPIC: &str = "topic";
 /// The label that names a throttle.
 pub const THROTTLE: &str = "throttle";
 
@@ -33,7 +39,7 @@ pub(crate) struct ThrottleMetrics(Mutex<HashSet<Arc<str>>>);
 /// Starts recording, and describes every metric. Each shows at most `most_series` by their names.
 pub fn install(most_series: usize) {
     install_metrics();
-    install_grouping(Grouping { group_of, maxima: &[OLDEST_AGE], most_series });
+    install_grouping(Grouping { group_of, maxima: &[OLDEST_AGE, BINDING_FILL], most_series });
     describe();
 }
 
@@ -46,7 +52,7 @@ pub(crate) fn took_leads(groups: usize) {
 fn group_of(label: &Label) -> Option<&'static str> {
     match label.key() {
         QUEUE if label.value().ends_with(DLQ_SUFFIX) => Some("*.dlq"),
-        QUEUE | THROTTLE => Some("*"),
+        QUEUE | TOPIC | THROTTLE => Some("*"),
         _ => None,
     }
 }

@@ -24,6 +24,9 @@ names! {
         CANCELLED = "fila.messages.cancelled": "Jobs that were cancelled.";
         REPLACED = "fila.messages.replaced": "Messages that a later one took the place of.";
         TICKS = "fila.schedule.ticks": "Ticks of schedules that were run, missed or skipped.";
+        PUBLISHED = "fila.topic.published": "Records that were added to the topic.";
+        PUBLISHES_REFUSED = "fila.topic.refused": "Publishes that the topic refused.";
+        BINDING_LOST = "fila.binding.lost": "Records that were trimmed or lost before the binding came to them.";
         LUA_EXECUTIONS = "fila.lua.executions": "Runs of a hook.";
         LIMITED = "fila.throttle.limited": "Messages that had to wait for a full bucket.";
         TOKENS_EXPIRED = "fila.throttle.tokens_expired": "Tokens that were granted and never spent.";
@@ -39,6 +42,11 @@ names! {
         FAIRNESS_KEYS = "fila.queue.fairness_keys": "Fairness keys that have messages.";
         THROTTLED = "fila.queue.throttled": "Messages that wait for a full bucket.";
         OLDEST_AGE = "fila.queue.oldest_age" in Seconds: "The age of the oldest message, or 0.";
+        TOPIC_RECORDS = "fila.topic.records": "Records that the topic keeps.";
+        TOPIC_SIZE = "fila.topic.size" in Bytes: "Their size, which max_bytes limits.";
+        TOPIC_STREAMS = "fila.topic.streams": "Streams that the topic has numbered.";
+        BINDING_LAG = "fila.binding.lag": "Records of the topic that the binding has not come to.";
+        BINDING_FILL = "fila.binding.fill": "The part of the topic's max_bytes that those take.";
         ACTIVE_BUCKETS = "fila.throttle.active_buckets": "Buckets with a delivery in a window.";
         BUCKETS_AT_LIMIT = "fila.throttle.buckets_at_limit": "Buckets that are full.";
         WAITING = "fila.throttle.waiting": "Messages that wait for the throttle, on all queues.";

@@ -15,8 +15,10 @@ use std::{
 
 use felix_fila_admission::Permit;
 use felix_fila_wire::fila::{self as wire, Code, WireError, admin::Totals};
+use felix_fila_wire::topic::Run;
 use fila_core::{
-    Action, Body, Bulk, ConsumerId, Ledger, Obstacle, Report, Seq, Side, Steer, Token, Unsteerable,
+    Action, Body, Bulk, ConsumerId, Ledger, Obstacle, Progress, Report, Seq, Side, Steer, Token,
+    Unsteerable,
 };
 use fila_replication::{Deposed, Group, Storage};
 use parking_lot::Mutex;
@@ -75,6 +77,18 @@ pub(crate) enum Input {
     Obstacles(Seq, oneshot::Sender<Vec<Obstacle>>),
     /// Answered once it is on disk, with the message that it made, if any.
     Schedule(Arc<str>, Edit, ScheduleAnswer),
+    /// The permit covers its records until they are on disk.
+    Feed(Box<Feed>, Permit),
+}
+
+/// A page of a topic for one of the queue's bindings.
+pub(crate) struct Feed {
+    pub(crate) binding: u64,
+    /// The binding's progress once it has all of them.
+    pub(crate) after: Progress,
+    pub(crate) runs: Vec<Run>,
+    /// Gets how many records the queue took, once they are on disk.
+    pub(crate) answer: oneshot::Sender<usize>,
 }
 
 pub(crate) type ScheduleAnswer = oneshot::Sender<Result<Option<Seq>, WireError>>;

@@ -9,7 +9,7 @@ use felix_fila_auth::Key;
 use fila_core::Millis;
 use serde::{Deserialize, Serialize};
 
-use super::{brokers::Brokers, definition::Definition, members::Members};
+use super::{brokers::Brokers, definition::Definition, members::Members, topics::RetiredNames};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -33,8 +33,10 @@ pub(crate) enum Change {
     #[serde(rename = "roster")]
     Members(Members),
     Brokers(Brokers),
+    /// This and the next are also for topics. Deleting one ends its bindings.
     PutQueue(Box<Definition>),
     DeleteQueue(String),
+    RetiredTopics(RetiredNames),
     SetConfig {
         key: String,
         value: String,

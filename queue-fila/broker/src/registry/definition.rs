@@ -1,4 +1,4 @@
-//! A queue's entry in the registry. Its JSON is part of the disk format.
+//! A queue's or a topic's entry in the registry. Its JSON is part of the disk format.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,9 +12,11 @@ use serde::{Deserialize, Serialize};
 use super::{
     members::Placement,
     sqs::{Move, SqsSettings},
+    topics::{Binding, TopicDefinition},
 };
 
-/// Everything about a queue but its messages.
+/// Everything about a queue but its messages. A topic has one too, so that the two share their names
+/// and are placed alike.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Definition {
@@ -37,6 +39,12 @@ pub struct Definition {
     pub placement: Placement,
     pub main: Controls,
     pub dead: Controls,
+    /// The topics that feed it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bindings: Vec<Binding>,
+    /// If it is a topic. The fields that are a queue's then have their defaults.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub topic: Option<Box<TopicDefinition>>,
 }
 
 /// What a queue and its dead-letter queue each have for themselves.
@@ -68,6 +76,11 @@ impl Controls {
 }
 
 impl Definition {
+    /// `queue` or `topic`.
+    pub(crate) fn kind(&self) -> &'static str {
+        if self.topic.is_some() { "topic" } else { "queue" }
+    }
+
     /// The name of one side.
     pub fn name_of(&self, side: Side) -> String {
         match side {

@@ -1,5 +1,5 @@
-//! The state of the meta group: the cluster's members, its queues with their settings and throttles,
-//! the keys, the runtime store, and Felix's brokers.
+//! The state of the meta group: the cluster's members, its queues and topics with their settings,
+//! the throttles, the keys, the runtime store, and Felix's brokers.
 
 mod brokers;
 mod change;
@@ -8,6 +8,7 @@ mod members;
 mod sqs;
 mod state;
 mod throttles;
+mod topics;
 
 pub(crate) use self::{
     brokers::Brokers,
@@ -15,9 +16,11 @@ pub(crate) use self::{
     members::{Members, NodeEntry, Phase},
     state::Registry,
     throttles::Named,
+    topics::{RetiredNames, unused_position},
 };
 pub use self::{
     definition::{Controls, Declaration, Definition},
     members::Placement,
     sqs::{Move, MoveState, SqsSettings},
+    topics::{Binding, TopicDefinition},
 };

@@ -9,6 +9,7 @@ use std::{
 use bytes::Bytes;
 use felix_fila_auth::Key;
 use felix_fila_runtime_store::{RuntimeStore, Snapshot};
+use felix_fila_wire::topic::{ClaimedTopic, Claims};
 use fila_log::Location;
 use fila_replication::{Machine, View, format::entry};
 
@@ -18,6 +19,7 @@ use super::{
     definition::Definition,
     members::{Load, Members, Placement},
     throttles::{Grants, Throttles},
+    topics::{Binding, RetiredNames, TopicDefinition},
 };
 use crate::{
     format::{self, unreadable},
@@ -30,6 +32,10 @@ const REQUESTS: usize = 16_384;
 #[derive(Default)]
 pub(crate) struct Registry {
     queues: Queues,
+    /// The queues that each topic feeds.
+    bound: BTreeMap<String, BTreeSet<String>>,
+    claims: Arc<Claims>,
+    retired_topics: RetiredNames,
     last_number: u64,
     version: u64,
     /// 0 until one is committed.
@@ -45,7 +51,7 @@ pub(crate) struct Registry {
     changes: Changes,
 }
 
-/// The queues by name. A checkpoint shares them.
+/// The queues and topics by name. A checkpoint shares them.
 pub(crate) type Queues = Arc<BTreeMap<String, Arc<Definition>>>;
 /// The keys by id. A checkpoint shares them.
 type Keys = Arc<BTreeMap<String, Key>>;
@@ -60,12 +66,45 @@ pub(crate) struct Changes {
 }
 
 impl Registry {
-    pub(crate) fn queue(&self, name: &str) -> Option<&Definition> {
+    /// The queue or topic called `name`.
+    pub(crate) fn named(&self, name: &str) -> Option<&Definition> {
         self.queues.get(name).map(Arc::as_ref)
     }
 
-    pub(crate) fn queues(&self) -> &Queues {
+    /// The queues and the topics.
+    pub(crate) fn definitions(&self) -> &Queues {
         &self.queues
+    }
+
+    pub(crate) fn queue(&self, name: &str) -> Option<&Definition> {
+        self.named(name).filter(|definition| definition.topic.is_none())
+    }
+
+    pub(crate) fn topic(&self, name: &str) -> Option<&TopicDefinition> {
+        self.named(name)?.topic.as_deref()
+    }
+
+    /// The bindings of a topic, each with its queue's name.
+    pub(crate) fn bindings(&self, topic: &str) -> impl Iterator<Item = (&String, &Binding)> {
+        self.bound.get(topic).into_iter().flatten().filter_map(move |queue| {
+            Some((queue, self.queue(queue)?.bindings.iter().find(|it| it.topic == topic)?))
+        })
+    }
+
+    pub(crate) fn claims(&self) -> &Arc<Claims> {
+        &self.claims
+    }
+
+    pub(crate) fn retired_topics(&self) -> &RetiredNames {
+        &self.retired_topics
+    }
+
+    /// An epoch that no topic or claim has, for the time `now` in milliseconds.
+    pub(crate) fn next_epoch(&self, now: u64) -> u64 {
+        let topics = self.queues.values().filter_map(|definition| definition.topic.as_deref());
+        let epochs = topics.flat_map(|it| it.claims.iter().map(|it| it.epoch).chain([it.epoch]));
+        // The version tells it from that of a topic which was deleted within the same millisecond.
+        epochs.map(|epoch| epoch + 1).fold(now * 1000 + self.version % 1000, u64::max)
     }
 
     pub(crate) fn next_number(&self) -> u64 {
@@ -159,7 +198,8 @@ impl Registry {
             }
             Change::Brokers(brokers) => self.brokers = Arc::new(brokers),
             Change::PutQueue(new) => self.replace(&new.name.clone(), Some(*new))?,
-            Change::DeleteQueue(name) => self.replace(&name, None)?,
+            Change::DeleteQueue(name) => self.delete(&name)?,
+            Change::RetiredTopics(names) => self.retired_topics = names,
             Change::Requests(requests) => self.requests = requests,
             Change::Requested { request, change } => {
                 self.requests.push_back(request);
@@ -184,6 +224,42 @@ impl Registry {
         Ok(())
     }
 
+    fn delete(&mut self, name: &str) -> io::Result<()> {
+        if self.topic(name).is_some() {
+            self.retired_topics.insert(name);
+        }
+        for queue in self.bound.remove(name).unwrap_or_default() {
+            let mut unbound = self.queue(&queue).cloned();
+            unbound.iter_mut().for_each(|it| it.bindings.retain(|binding| binding.topic != name));
+            self.replace(&queue, unbound)?;
+        }
+        self.replace(name, None)
+    }
+
+    /// Keeps the bindings by topic, and the claims, in step with one definition.
+    fn index_topics(&mut self, name: &str, old: Option<&Definition>, new: Option<&Definition>) {
+        for Binding { topic, .. } in old.iter().flat_map(|old| &old.bindings) {
+            self.bound.get_mut(topic).into_iter().for_each(|queues| _ = queues.remove(name));
+            self.changes.queues.insert(topic.clone());
+        }
+        for Binding { topic, .. } in new.iter().flat_map(|new| &new.bindings) {
+            self.bound.entry(topic.clone()).or_default().insert(name.into());
+            self.changes.queues.insert(topic.clone());
+        }
+        let [old, new] =
+            [old, new].map(|it| it?.topic.as_deref().filter(|it| !it.claims.is_empty()));
+        if old != new {
+            let claims = &mut Arc::make_mut(&mut self.claims).0;
+            claims.retain(|topic| topic.name != name);
+            claims.extend(new.map(|TopicDefinition { epoch, claims, .. }| ClaimedTopic {
+                name: name.into(),
+                epoch: *epoch,
+                claims: claims.clone(),
+            }));
+            claims.sort_by(|one, other| one.name.cmp(&other.name));
+        }
+    }
+
     fn replace(&mut self, name: &str, new: Option<Definition>) -> io::Result<()> {
         let (queues, new) = (Arc::make_mut(&mut self.queues), new.map(Arc::new));
         let old = match &new {
@@ -198,6 +274,7 @@ impl Registry {
         old.iter().for_each(|old| self.load.count(&old.placement, -1));
         new.iter().for_each(|new| self.load.count(&new.placement, 1));
         self.changes.queues.insert(name.to_owned());
+        self.index_topics(name, old.as_deref(), new.as_deref());
         Ok(())
     }
 }
@@ -223,6 +300,8 @@ impl Machine for Registry {
             Change::Members(Members::clone(&self.members)),
         ];
         head.extend((!self.backups.is_empty()).then(|| Change::Backups(self.backups.clone())));
+        let retired = Some(&self.retired_topics).filter(|it| **it != RetiredNames::default());
+        head.extend(retired.cloned().map(Change::RetiredTopics));
         head.extend((self.level > 1).then_some(Change::Level(self.level)));
         head.extend(
             (self.brokers.membership > 0).then(|| Change::Brokers((*self.brokers).clone())),
@@ -251,7 +330,7 @@ impl Machine for Registry {
         self.config.replace(Vec::<(&str, &str)>::new()).map_err(io::Error::other)?;
         self.keys_mut().clear();
         self.backups.clear();
-        self.brokers = Arc::default();
+        (self.brokers, self.bound, self.retired_topics) = Default::default();
         let mut outcome = Ok(());
         entry::read_json(input, |change| {
             if outcome.is_ok() {

@@ -10,7 +10,9 @@ use felix_fila_wire::fila::{
     Accepted, Code, Enqueue, NewMessage, Outcome, Request, Response, Settled, Settlement,
     WireError, limits as wire,
 };
+use felix_fila_wire::topic::{Append, Appended, Page, Publish, Read};
 use fila_replication::{HEARTBEAT, stopping};
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, oneshot},
@@ -94,6 +96,36 @@ impl Pool {
         };
         match self.retry(attempt).await? {
             Response::Enqueued(results) => Ok(results),
+            _ => Err(misanswered()),
+        }
+    }
+
+    /// Adds records to a topic, and says what became of each append once they are on disk.
+    pub(crate) async fn publish(
+        &self,
+        publish: Publish,
+    ) -> Result<Vec<Result<Appended, WireError>>, WireError> {
+        let (count, bytes) =
+            (publish.appends.len(), publish.appends.iter().map(Append::size_bound).sum());
+        check_batch(count, bytes)?;
+        let attempt = || async {
+            let permit = self.routing.budgets.enqueue(bytes, count).await?;
+            self.ask(Request::Publish(publish.clone()), permit).await
+        };
+        match self.retry(attempt).await? {
+            Response::Published(results) => Ok(results),
+            _ => Err(misanswered()),
+        }
+    }
+
+    /// Reads a page of a topic.
+    pub(crate) async fn read(&self, read: Read) -> Result<Page, WireError> {
+        // It changes nothing, so it is safe to repeat whatever became of it.
+        let refused = |fault: WireError| WireError::refused(fault.code, fault.message);
+        let ask =
+            || self.ask(Request::Read(read.clone().into()), Permit::default()).map_err(refused);
+        match self.retry(ask).await? {
+            Response::Page(page) => Ok(page),
             _ => Err(misanswered()),
         }
     }

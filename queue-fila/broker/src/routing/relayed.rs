@@ -51,6 +51,9 @@ async fn read(input: impl AsyncRead + Unpin, router: &mut Router) -> Option<()> 
             Request::Enqueue(enqueue) => {
                 budget.enqueue(frame.body.len(), enqueue.messages.len()).await.ok()?
             }
+            Request::Publish(publish) => {
+                budget.enqueue(frame.body.len(), publish.appends.len()).await.ok()?
+            }
             _ => Permit::default(),
         };
         let reply = router.outbox().reply(id, None);

@@ -1,4 +1,4 @@
-//! One connection's way to its queues.
+//! One connection's way to its queues and topics.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
@@ -42,6 +42,7 @@ impl Routing {
             client,
             upstreams: BTreeMap::new(),
             relays: JoinSet::new(),
+            reads: JoinSet::new(),
             hints: None,
         };
         let (catalog, storage) = (self.catalog.clone(), self.storage.clone());
@@ -62,6 +63,8 @@ pub(crate) struct Router {
     /// The connections to the nodes that lead its other queues.
     upstreams: BTreeMap<NodeId, Upstream>,
     relays: JoinSet<()>,
+    /// The reads of topics here that are under way.
+    reads: JoinSet<()>,
     hints: Option<LeaderHints>,
 }
 
@@ -86,7 +89,12 @@ impl Router {
         {
             self.upstreams.values().for_each(|upstream| upstream.forget(*consumer));
         }
-        match self.routing.catalog.locate(name, self.relayed).await {
+        let (catalog, relayed) = (&self.routing.catalog, self.relayed);
+        let leader = match request {
+            Request::Publish(_) | Request::Read(_) => catalog.locate_topic(name, relayed).await,
+            _ => catalog.locate(name, relayed).await,
+        };
+        match leader {
             Ok(None) => self.route_here(request, permit, reply).await,
             Ok(Some(peer)) => {
                 if let Some(leader) = self.hints.as_mut().and_then(|hints| hints.hint(name, &peer))
@@ -116,6 +124,7 @@ impl Router {
             queue.send(Input::Disconnect(self.outbox.clone(), None)).await;
         }
         self.upstreams.clear();
+        self.reads.shutdown().await;
         self.outbox.wait_for(self.relays).await;
     }
 
@@ -141,6 +150,31 @@ impl Router {
                     .and_then(|()| self.routing.catalog.queue(&queue));
                 send(queue, reply, |side, reply| Input::Settle(side, settlements, permit, reply))
                     .await;
+            }
+            Request::Publish(publish) => {
+                let Routing { catalog, budgets, storage, .. } = &*self.routing;
+                match check_window(publish.sequence).and_then(|()| catalog.topic(&publish.topic)) {
+                    Ok(topic) => {
+                        storage.wait_for_room(|| budgets.enqueues.in_use(), limits::ROOM).await;
+                        topic.publish(publish, permit, reply).await;
+                    }
+                    Err(fault) => reply.fail(fault),
+                }
+            }
+            Request::Read(read) => {
+                let (routing, client) = (self.routing.clone(), self.client);
+                while self.reads.try_join_next().is_some() {}
+                self.reads.spawn(async move {
+                    let Routing { catalog, budgets, .. } = &*routing;
+                    let mut room = budgets.answers.room(client);
+                    let page = async {
+                        catalog.topic(&read.topic)?.read(&read, &mut room, &budgets.waits).await
+                    };
+                    match page.await {
+                        Ok(page) => reply.send_in(Response::Page(page), room),
+                        Err(fault) => reply.fail(fault),
+                    }
+                });
             }
             Request::Hello(_) | Request::Ping | Request::Admin(_) | Request::Backup => {}
         }
@@ -180,14 +214,7 @@ impl Router {
     }
 
     fn for_enqueue(&self, enqueue: &wire::Enqueue) -> Result<Arc<Queue>, WireError> {
-        let window = wire::limits::PRODUCER_WINDOW;
-        if let Some(wire::Sequence { number, oldest, .. }) = enqueue.sequence
-            && (oldest == 0 || number.checked_sub(oldest).is_none_or(|ahead| ahead >= window))
-        {
-            return Err(WireError::invalid(format!(
-                "sequence number {number} is not among the {window} from {oldest}, or that is 0"
-            )));
-        }
+        check_window(enqueue.sequence)?;
         match self.routing.catalog.queue(&enqueue.queue)? {
             (queue, Side::Main) => Ok(queue),
             (queue, Side::Dead) => Err(WireError::invalid(format!(
@@ -215,6 +242,20 @@ impl Router {
             self.consumed.retain(|_, queue| !queue.is_stopped());
         }
         Ok((queue, side))
+    }
+}
+
+fn check_window(sequence: Option<wire::Sequence>) -> Result<(), WireError> {
+    let window = wire::limits::PRODUCER_WINDOW;
+    match sequence {
+        Some(wire::Sequence { number, oldest, .. })
+            if oldest == 0 || number.checked_sub(oldest).is_none_or(|ahead| ahead >= window) =>
+        {
+            Err(WireError::invalid(format!(
+                "sequence number {number} is not among the {window} from {oldest}, or that is 0"
+            )))
+        }
+        _ => Ok(()),
     }
 }
 

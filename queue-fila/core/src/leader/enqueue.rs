@@ -154,13 +154,13 @@ impl Pending {
         }
     }
 
-    /// The messages of `key`, or of all keys, on both sides once everything here is applied.
-    fn backlog(&self, ledger: &Ledger, key: Option<&Key>) -> u64 {
+    /// The messages of `key`, or of all keys, on `sides` and here.
+    pub(super) fn backlog(&self, ledger: &Ledger, sides: &[Side], key: Option<&Key>) -> u64 {
         let Some(key) = key else {
-            let stored: u64 = Side::BOTH.iter().map(|side| ledger.messages(*side).len()).sum();
+            let stored: u64 = sides.iter().map(|side| ledger.messages(*side).len()).sum();
             return stored + self.messages.len() as u64;
         };
-        let stored: u64 = Side::BOTH.iter().map(|side| ledger.backlog(*side, key)).sum();
+        let stored: u64 = sides.iter().map(|side| ledger.backlog(*side, key)).sum();
         stored + self.keys.get(key).map_or(0, |(count, _)| *count)
     }
 }
@@ -202,7 +202,11 @@ impl<B: Fields> Leader<B> {
         !ledger.receipts(producer).is_empty() || self.pending.receipts.contains_key(&producer)
     }
 
-    fn admit(&mut self, ledger: &Ledger, candidate: Candidate<B>) -> Result<Admission, Refusal> {
+    pub(super) fn admit(
+        &mut self,
+        ledger: &Ledger,
+        candidate: Candidate<B>,
+    ) -> Result<Admission, Refusal> {
         let Candidate { key, weight, delay, at, ttl, group, fingerprint, job, redriven, body } =
             candidate;
         let (waiting, pending, time) =
@@ -225,7 +229,7 @@ impl<B: Fields> Leader<B> {
         let is_full = |cap: Option<u64>, key| {
             !redriven
                 && replaced.is_empty()
-                && cap.is_some_and(|cap| pending.backlog(ledger, key) >= cap)
+                && cap.is_some_and(|cap| pending.backlog(ledger, &Side::BOTH, key) >= cap)
         };
         if is_full(policy.max_backlog_per_key, Some(&key)) {
             return Err(Refusal::KeyFull);

@@ -15,6 +15,7 @@ mod doubt;
 mod drawing;
 mod enqueue;
 mod evict;
+mod feed;
 mod hold;
 mod indexing;
 mod meter;
@@ -324,7 +325,10 @@ impl<B: Fields> Leader<B> {
 
     /// Adds a command about no message to the open batch.
     pub fn record(&mut self, command: Command<B>, now: Now) {
-        debug_assert!(matches!(command, Command::Schedule(..) | Command::Ticked(..)));
+        debug_assert!(matches!(
+            command,
+            Command::Schedule(..) | Command::Ticked(..) | Command::Bound(..)
+        ));
         self.observe(now);
         self.commands.push(command);
     }

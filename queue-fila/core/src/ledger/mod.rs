@@ -15,7 +15,7 @@ pub use dedup::Producer;
 
 use crate::{
     Batch, Body, Cause, Command, Extra, JobFields, JobState, Key, Lease, Message, Millis, Note,
-    Outcome, Schedule, Seen, Seq, Side, Submission, Table, Token,
+    Outcome, Progress, Schedule, Seen, Seq, Side, Submission, Table, Token,
 };
 
 /// Weights other than 1 outlive their key's messages, up to this many.
@@ -50,6 +50,8 @@ pub struct Image {
     pub held_keys: Arc<BTreeMap<(Side, Key), Millis>>,
     /// The schedules, by name.
     pub schedules: Arc<BTreeMap<Arc<str>, Arc<Schedule>>>,
+    /// How far the bindings have come, by their ids.
+    pub bindings: BTreeMap<u64, Progress>,
 }
 
 /// An [`Image`] and the indexes derived from it.
@@ -229,6 +231,8 @@ impl Ledger {
                     self.put_schedule(name, Some(Arc::new(Schedule { terms, ticks: *ticks })));
                 }
             }
+            Command::Bound(id, Some(progress)) => _ = self.image.bindings.insert(id, progress),
+            Command::Bound(id, None) => _ = self.image.bindings.remove(&id),
             Command::Return(seq) => drop(self.image.leases.remove(&seq)),
             Command::Retry(seq, due, error) => {
                 let leased_at = self.image.leases.remove(&seq).map(|lease| lease.given_at());

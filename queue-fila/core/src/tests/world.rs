@@ -264,6 +264,7 @@ impl World {
 
     fn store(&mut self, command: Command<Region>) -> Command<Body> {
         match command {
+            Command::Bound(id, progress) => Command::Bound(id, progress),
             Command::Enqueue(seq, Submission { key, weight, extra, seen, body }) => {
                 self.disk.insert(seq, body);
                 Command::Enqueue(

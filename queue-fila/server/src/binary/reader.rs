@@ -85,6 +85,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         let (id, request) = self.request().await?;
         let permit = match &request {
             Request::Enqueue(enqueue) => budget.enqueue(size, enqueue.messages.len()).await?,
+            Request::Publish(publish) => budget.enqueue(size, publish.appends.len()).await?,
             _ if size > SMALL_FRAME => budget.enqueue(size, 0).await?,
             _ => Permit::default(),
         };

@@ -17,9 +17,10 @@ use felix_fila_tls::ServerTls;
 pub(crate) use self::current::Current;
 use crate::{config::Config, telemetry::Metrics};
 
-/// All that the HTTP listener serves.
+/// All that the HTTP listener serves. `port` is that of the binary protocol.
 pub(crate) fn site(
     config: &Config,
+    port: u16,
     tls: Option<ServerTls>,
     memory: Memory,
     current: &Current,
@@ -31,14 +32,20 @@ pub(crate) fn site(
         has_auth: config.auth.enabled,
         is_disk_encrypted: config.storage.encrypted,
     };
-    let site = Site::new(probes, api(config, tls, memory, current))?
+    let site = Site::new(probes, api(config, port, tls, memory, current))?
         .divert(sqs::is_sqs, tracked(sqs::routes(protection), current));
     Ok(site.loopback_only(config.http_loopback_only()).refuse_with(sqs::refuse))
 }
 
-fn api(config: &Config, tls: Option<ServerTls>, memory: Memory, current: &Current) -> Api {
+fn api(
+    config: &Config,
+    port: u16,
+    tls: Option<ServerTls>,
+    memory: Memory,
+    current: &Current,
+) -> Api {
     let routes = Router::new()
-        .merge(control_plane::routes())
+        .merge(control_plane::routes(port, tls.is_some()))
         .merge(api::routes())
         .merge(dashboard::routes());
     let server = &config.server;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use felix_fila_backlog::Item;
+use felix_fila_wire::felix::cursor::Cursor;
 use felix_fila_wire::felix::delivery::{Events, Start};
 use felix_fila_wire::felix::error::RequestError;
 use tokio::sync::SetOnce;
@@ -28,6 +29,12 @@ impl Feed {
     pub(super) fn start(&self, start: Start) {
         self.inbox.start(self.tap, start);
         let _ = self.started.set(());
+    }
+
+    pub(super) fn set_cursor(&self, cursor: Cursor) {
+        if !self.ended.initialized() {
+            self.inbox.set_cursor(self.tap, cursor);
+        }
     }
 
     pub(super) fn push(&self, item: Item<Events>) {

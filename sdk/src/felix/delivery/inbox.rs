@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use felix_fila_backlog::{Backlog, GRACE, Item, Limits, Pacer, weight};
 use felix_fila_wire::felix::control::Pacing;
-use felix_fila_wire::felix::delivery::{Events, Gap, Start};
+use felix_fila_wire::felix::cursor::Cursor;
+use felix_fila_wire::felix::delivery::{Durable, Events, Gap, Start};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 use tokio::time::Instant;
 
 use super::source::{Source, Tap};
@@ -29,6 +30,8 @@ pub(in crate::felix) struct Inbox {
     state: Mutex<State>,
     /// Told when frames start to wait that could be dropped.
     overflow: Notify,
+    /// Set once a broker has said that some streams of the pattern are durable.
+    pub(in crate::felix) has_durable_part: SetOnce<()>,
     /// The start of the pacer's clock.
     created: Instant,
 }
@@ -50,6 +53,8 @@ struct State {
     sources: Vec<Source>,
     last_source: u64,
     started_at: Option<Position>,
+    /// The first cursor of the durable part, and the one after all that has arrived.
+    cursors: Option<(Cursor, Cursor)>,
     reader: Option<Waker>,
     ended: bool,
     error: Option<SubscribeError>,
@@ -71,11 +76,17 @@ impl Inbox {
             sources: Vec::with_capacity(1),
             last_source: 0,
             started_at: None,
+            cursors: None,
             reader: None,
             ended: false,
             error: None,
         };
-        Self { state: Mutex::new(state), overflow: Notify::new(), created: Instant::now() }
+        Self {
+            state: Mutex::new(state),
+            overflow: Notify::new(),
+            has_durable_part: SetOnce::new(),
+            created: Instant::now(),
+        }
     }
 
     /// Adds a broker to take frames from, and gives the number of that source.
@@ -90,8 +101,10 @@ impl Inbox {
     /// Gives up on a source, and on whatever it had still to send.
     pub(in crate::felix) fn remove_source(&self, id: u64) {
         let mut state = self.state.lock();
-        state.sources.retain(|source| source.tap.source != id);
-        self.accept(state, id, Item::Gap(Gap::Unknown));
+        let removed = state.sources.extract_if(.., |source| source.tap.source == id).next();
+        if !removed.is_some_and(|source| source.is_covered) {
+            self.accept(state, id, Item::Gap(Gap::Unknown));
+        }
     }
 
     /// Shuts out the source's earlier attachments. Gives the next its tap, and where to resume.
@@ -123,6 +136,26 @@ impl Inbox {
         self.state.lock().started_at
     }
 
+    /// Where the durable part began.
+    pub(in crate::felix) fn first_cursor(&self) -> Option<Cursor> {
+        self.state.lock().cursors.as_ref().map(|(first, _)| first.clone())
+    }
+
+    /// Where the durable part goes on, and whether all before that has been taken from here.
+    pub(in crate::felix) fn cursor(&self) -> Option<(Cursor, bool)> {
+        let state = self.state.lock();
+        let is_taken = state.queue.is_empty() && state.waiting.is_empty();
+        state.cursors.as_ref().map(|(_, last)| (last.clone(), is_taken))
+    }
+
+    pub(super) fn set_cursor(&self, tap: Tap, cursor: Cursor) {
+        let mut state = self.state.lock();
+        if state.source(tap).is_some() {
+            let first = state.cursors.take().map_or_else(|| cursor.clone(), |(first, _)| first);
+            state.cursors = Some((first, cursor));
+        }
+    }
+
     pub(in crate::felix) fn dropped(&self) -> u64 {
         self.state.lock().dropped
     }
@@ -131,6 +164,10 @@ impl Inbox {
         let mut state = self.state.lock();
         let Some(source) = state.source(tap) else { return };
         source.position = Some(start.position);
+        source.is_covered = start.durable == Durable::All;
+        if start.durable != Durable::None {
+            _ = self.has_durable_part.set(());
+        }
         state.started_at.get_or_insert(start.position);
         if start.after_gap {
             self.accept(state, tap.source, Item::Gap(Gap::Unknown));
@@ -141,6 +178,11 @@ impl Inbox {
         let mut state = self.state.lock();
         let Some(source) = state.source(tap) else { return };
         source.advance(&item);
+        if let Item::Events(Events { place: Some(place), records, .. }) = &item
+            && let Some((_, cursor)) = &mut state.cursors
+        {
+            cursor.advance(Position::new(place.epoch, place.seq + records.count() as u64));
+        }
         self.accept(state, tap.source, item);
     }
 

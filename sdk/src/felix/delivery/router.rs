@@ -19,7 +19,7 @@ use crate::felix::error::describe;
 /// Delivery streams allowed beyond two for each subscription: a broker's pool, and streams of
 /// subscriptions that have just ended.
 const SPARE_STREAMS: usize = 128;
-/// No frame but `EVENTS` and `END` is longer.
+/// No frame but `EVENTS`, `CURSOR` and `END` is longer.
 const MAX_SMALL_FRAME: usize = name::MAX_BYTES + 64;
 
 /// An event connection. Its streams are always read, so one subscription cannot hold up another.
@@ -111,7 +111,7 @@ impl Shared {
         while let Some(head) = reader.head(usize::MAX).await? {
             let limit = match head.kind {
                 kind::EVENTS => self.max_frame_bytes,
-                kind::END => MAX_REPLY_BYTES,
+                kind::END | kind::CURSOR => MAX_REPLY_BYTES,
                 _ => MAX_SMALL_FRAME,
             };
             let limits = [("the client's max_frame_bytes", limit)];
@@ -123,7 +123,8 @@ impl Shared {
             }
             match (decoder.decode(head.kind, &reader.body().await?)?, &selected) {
                 (Delivery::Select(id), _) => selected = self.table.lock().feeds.get(&id).cloned(),
-                (_, None) => {}
+                (_, None) | (Delivery::Place(_), _) => {}
+                (Delivery::Cursor(cursor), Some(feed)) => feed.set_cursor(cursor),
                 (Delivery::Start(start), Some(feed)) => feed.start(start),
                 (Delivery::Events(events), Some(feed)) => feed.push(Item::Events(events)),
                 (Delivery::Gap(gap), Some(feed)) => feed.push(Item::Gap(gap)),

@@ -27,6 +27,8 @@ pub(super) struct Source {
     pub(super) tap: Tap,
     /// Where to resume: after everything that has arrived.
     pub(super) position: Option<Position>,
+    /// Whether it can have no events, since all streams of its pattern are durable.
+    pub(super) is_covered: bool,
     pub(super) owed: u64,
     /// Whether events were dropped since credit was last returned.
     pub(super) has_dropped: bool,
@@ -40,6 +42,7 @@ impl Source {
         Self {
             tap: Tap { source: id, attachment: 0 },
             position: None,
+            is_covered: false,
             owed: 0,
             has_dropped: false,
             repaid_at: Duration::ZERO,

@@ -2,6 +2,7 @@
 
 mod chunker;
 mod draft;
+mod numbers;
 mod outbox;
 mod publish_stream;
 mod queue;

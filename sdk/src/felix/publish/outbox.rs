@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 
 use super::draft::{Draft, Mode};
+use super::numbers::Numbers;
 use super::queue::{Batch, FlushReply, Queue, Queued, Reply};
 use crate::felix::ConnectError;
 use crate::felix::error::CallError;
@@ -26,6 +27,7 @@ pub(super) struct Outbox {
     pub(super) connections: Arc<ConnectionPool>,
     /// Which of each broker's publish connections it uses.
     pub(super) slot: usize,
+    pub(super) numbers: Numbers,
     budget: Budget,
     /// Called with the first batch, so that an outbox that is never used costs no task.
     spawn_worker: fn(Arc<Self>),
@@ -53,8 +55,8 @@ impl Outbox {
         budget: Budget,
         spawn_worker: fn(Arc<Self>),
     ) -> Self {
-        let (state, room, waiters, waiting) = Default::default();
-        Self { connections, slot, budget, spawn_worker, state, room, waiters, waiting }
+        let (numbers, state, room, waiters, waiting) = Default::default();
+        Self { connections, slot, numbers, budget, spawn_worker, state, room, waiters, waiting }
     }
 
     /// Queues `draft` if that takes no waiting.
@@ -126,6 +128,7 @@ impl Outbox {
             owner: 0,
             redirects: 0,
             resends: 0,
+            numbered: None,
         }));
         if !std::mem::replace(&mut state.started, true) {
             (self.spawn_worker)(self.clone());

@@ -4,17 +4,20 @@ use std::future::pending;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
+use felix_fila_admission::Permit;
 use felix_fila_quic::FrameReader;
 use felix_fila_wire::felix::cluster::ViewId;
 use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, Role};
+use felix_fila_wire::felix::publish::put_number;
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, unfold};
 use parking_lot::Mutex;
 use quinn::{SendStream, WriteError};
 
 use super::chunker::Chunker;
+use super::draft::Mode;
 use super::outbox::Outbox;
-use super::queue::Queue;
+use super::queue::{Batch, Queue};
 use super::unacked::Unacked;
 use crate::felix::ConnectError;
 use crate::felix::connection::Connection;
@@ -49,7 +52,7 @@ impl PublishStream {
     /// refused each of them. Not cancel safe.
     pub(super) async fn carry(&mut self, round: Round<'_>) {
         loop {
-            let Some((send, replies, _)) = &mut self.stream else {
+            let Some((send, replies, connection)) = &mut self.stream else {
                 if !round.outbox.has_work(round.owner).await {
                     return;
                 }
@@ -60,7 +63,7 @@ impl PublishStream {
                 }
             };
             let ended = tokio::select! {
-                () = write(send, &self.unacked, round) => Ok(()),
+                () = write(send, &self.unacked, round, connection.welcome.topics) => Ok(()),
                 ended = read(replies, &self.unacked, round.outbox, |_, flushed| flushed) => ended,
             };
             let Err(reason) = ended else { return };
@@ -136,7 +139,7 @@ impl PublishStream {
 }
 
 /// Returns if the round is over with nothing to flush. Otherwise the reader sees the end.
-async fn write(send: &mut SendStream, unacked: &Mutex<Unacked>, round: Round<'_>) {
+async fn write(send: &mut SendStream, unacked: &Mutex<Unacked>, round: Round<'_>, numbers: bool) {
     let Round { outbox, view, owner } = round;
     let (mut writer, mut frames) =
         (Chunker::new(outbox.connections.config.publish_chunk_bytes), Vec::new());
@@ -151,7 +154,16 @@ async fn write(send: &mut SendStream, unacked: &Mutex<Unacked>, round: Round<'_>
             }
             {
                 let mut unacked = unacked.lock();
-                let seal = |batch| frames.push(unacked.seal(batch, view.is_some()));
+                let seal = |mut batch: Batch| {
+                    if numbers && batch.mode == Mode::AtLeastOnce {
+                        let numbered =
+                            batch.numbered.get_or_insert_with(|| outbox.numbers.take(batch.events));
+                        let mut frame = BytesMut::new();
+                        put_number(&mut frame, numbered.sequence());
+                        frames.push((frame.freeze(), Permit::default()));
+                    }
+                    frames.push(unacked.seal(batch, view.is_some()));
+                };
                 outbox.take(owner, writer.limit, seal);
             }
             for (frame, _permit) in frames.drain(..) {

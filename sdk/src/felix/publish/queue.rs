@@ -10,6 +10,7 @@ use felix_fila_wire::felix::cluster::Owners;
 use tokio::sync::SetOnce;
 
 use super::draft::Mode;
+use super::numbers::Numbered;
 use crate::felix::error::CallError;
 
 /// How many of the newest batches a call looks through for one of its stream.
@@ -35,6 +36,8 @@ pub(super) struct Batch {
     pub(super) owner: usize,
     pub(super) redirects: u32,
     pub(super) resends: u32,
+    /// Given at its first send to a broker that may have durable streams.
+    pub(super) numbered: Option<Numbered>,
 }
 
 #[derive(Debug)]

@@ -1,9 +1,11 @@
 //! The task that keeps one subscription attached: to its stream's owner, or to every broker.
+//!
+//! A pattern that touches durable streams has one more upstream, which any one broker serves.
 
 use std::sync::Arc;
 
 use felix_fila_backlog::Limits;
-use felix_fila_wire::felix::control::{Origin, Request};
+use felix_fila_wire::felix::control::{Origin, Part, Request};
 use felix_fila_wire::felix::name::Pattern;
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
@@ -14,23 +16,26 @@ use super::Subscription;
 use crate::felix::delivery::{Feed, Inbox, Route};
 use crate::felix::error::CallError;
 use crate::felix::pool::{ConnectionPool, HANDOVER, Node};
-use crate::felix::{ConnectError, Policy, Position};
+use crate::felix::{ConnectError, Cursor, Policy, Position};
 
 /// A position that no broker ever gives out, so resuming from it starts with a gap.
-const NOWHERE: Origin = Origin::Position(Position::new(0, 0));
+pub(super) const NOWHERE: Origin = Origin::Position(Position::new(0, 0));
 
 pub(super) struct Resubscriber {
     connections: Arc<ConnectionPool>,
     turn: usize,
     pattern: Pattern,
     inbox: Arc<Inbox>,
+    /// Where the durable part starts, if not at its upstream's `from`.
+    cursor: Option<Cursor>,
 }
 
 /// The subscription's part on one broker, which is one of the inbox's sources.
 struct Upstream {
     source: u64,
     from: Origin,
-    /// The broker that it stays with. Without one it follows the stream's owner.
+    /// The broker that it stays with. Without one it follows the owner of the stream, or for the
+    /// durable part of a pattern the owner of the pattern's text.
     node: Option<Arc<Node>>,
 }
 
@@ -42,7 +47,7 @@ impl Resubscriber {
         connections: Arc<ConnectionPool>,
         turn: usize,
         pattern: Pattern,
-        from: Origin,
+        (from, cursor): (Origin, Option<Cursor>),
         policy: Option<Policy>,
     ) -> Result<Subscription, CallError> {
         let (welcome, config) = (connections.welcome()?, &connections.config);
@@ -54,17 +59,26 @@ impl Resubscriber {
         );
         let inbox = Arc::new(Inbox::new(limits, policy, welcome.subscriber_pacing));
         let stamped = config.bench_embed_ts;
-        let resubscriber =
-            Self { connections, turn, pattern: pattern.clone(), inbox: inbox.clone() };
+        let resubscriber = Self {
+            connections,
+            turn,
+            pattern: pattern.clone(),
+            inbox: inbox.clone(),
+            cursor: cursor.clone(),
+        };
         let nodes = match pattern.stream() {
             Some(_) => vec![None],
             None => resubscriber.connections.map().nodes.iter().cloned().map(Some).collect(),
         };
         let upstreams =
             nodes.into_iter().map(|node| resubscriber.first(resubscriber.upstream(node, from)));
-        let upstreams = try_join_all(upstreams).await?;
+        let mut upstreams = try_join_all(upstreams).await?;
+        if inbox.has_durable_part.initialized() {
+            upstreams.push(resubscriber.first(resubscriber.upstream(None, from)).await?);
+        }
+        let cursor = cursor.or_else(|| inbox.first_cursor());
         let _resubscriber = AbortOnDropHandle::new(tokio::spawn(resubscriber.run(upstreams)));
-        Ok(Subscription { pattern, inbox, current: None, stamped, _resubscriber })
+        Ok(Subscription { pattern, inbox, current: None, cursor, stamped, _resubscriber })
     }
 
     fn upstream(&self, node: Option<Arc<Node>>, from: Origin) -> Upstream {
@@ -96,7 +110,12 @@ impl Resubscriber {
         let (tap, position) = self.inbox.attach(upstream.source);
         let route = router.route(Feed::new(self.inbox.clone(), tap));
         let control = &route.router.connection.control;
+        let part = self.pattern.stream().is_none().then(|| match upstream.node {
+            Some(_) => Part::Memory,
+            None => Part::Durable(self.inbox.cursor().map(|(it, _)| it).or(self.cursor.clone())),
+        });
         let request = Request::Subscribe {
+            part,
             subscription: route.id,
             pattern: pattern.into(),
             from: position.map_or(upstream.from, Origin::Position),
@@ -115,6 +134,7 @@ impl Resubscriber {
         tokio::select! {
             biased;
             _ = route.feed.started.wait() => {}
+            why = route.feed.ended.wait() => return Ok(Err(why.clone())),
             reason = route.router.drained() => return Err(ConnectError::Lost(reason)),
         }
         Ok(Ok((route, node.clone())))
@@ -134,6 +154,7 @@ impl Resubscriber {
     async fn keep_all(&self, upstreams: Vec<(Upstream, Option<Attached>)>) -> CallError {
         let mut known =
             Vec::from_iter(upstreams.iter().filter_map(|(upstream, _)| upstream.node.clone()));
+        let mut follows_owner = upstreams.iter().any(|(upstream, _)| upstream.node.is_none());
         let mut kept =
             FuturesUnordered::from_iter(upstreams.into_iter().map(|upstream| self.keep(upstream)));
         let (mut maps, is_pattern) = (self.connections.maps(), self.pattern.stream().is_none());
@@ -143,6 +164,10 @@ impl Resubscriber {
                 Some(outcome) = kept.next() => if let Err(error) = outcome {
                     return error;
                 },
+                _ = self.inbox.has_durable_part.wait(), if !follows_owner => {
+                    follows_owner = true;
+                    kept.push(self.keep((self.upstream(None, NOWHERE), None)));
+                }
                 _ = maps.changed(), if is_pattern => {
                     let nodes = maps.borrow_and_update().nodes.clone();
                     for node in &nodes {

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Event, Gap, Received};
 use crate::felix::delivery::Inbox;
-use crate::felix::{Position, SubscribeError, stamp};
+use crate::felix::{Cursor, Position, SubscribeError, stamp};
 
 /// The events of a stream or a pattern, and a gap wherever any were dropped.
 ///
@@ -23,6 +23,8 @@ pub struct Subscription {
     pub(super) inbox: Arc<Inbox>,
     /// The frame being read, which takes no lock.
     pub(super) current: Option<Events>,
+    /// Where the durable part goes on, as of the last event of it that was given out.
+    pub(super) cursor: Option<Cursor>,
     pub(super) stamped: bool,
     pub(super) _resubscriber: AbortOnDropHandle<()>,
 }
@@ -40,6 +42,17 @@ impl Subscription {
         self.pattern.stream().and(self.inbox.started_at())
     }
 
+    /// For a pattern that touches durable streams, the place after all that it has given of them.
+    /// [`resume`](super::Subscribe::resume) takes that, on any broker and for as long as the topics
+    /// keep their records.
+    pub fn cursor(&mut self) -> Option<Cursor> {
+        let is_read = self.current.as_ref().is_none_or(|events| events.records.count() == 0);
+        if let Some((cursor, true)) = is_read.then(|| self.inbox.cursor()).flatten() {
+            self.cursor = Some(cursor);
+        }
+        self.cursor.clone()
+    }
+
     /// How many events this client has dropped because they went unread. Gaps count these, and
     /// those that the broker dropped.
     pub fn dropped(&self) -> u64 {
@@ -54,6 +67,10 @@ impl Subscription {
             {
                 let (stream, position) = (events.stream.clone(), events.first);
                 events.first.seq += 1;
+                if let Some(place) = &mut events.place {
+                    place.seq += 1;
+                    self.cursor.get_or_insert_default().advance(*place);
+                }
                 let published_at = if self.stamped { stamp::take(&mut payload) } else { None };
                 let event = Event { stream, position, headers, payload, published_at };
                 return Poll::Ready(Some(Ok(Received::Event(event))));

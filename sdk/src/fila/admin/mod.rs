@@ -1,4 +1,4 @@
-//! Managing queues, keys and the runtime store.
+//! Managing queues, topics, keys and the runtime store.
 
 mod backup;
 mod brokers;
@@ -9,17 +9,16 @@ mod messages;
 mod report;
 mod schedules;
 mod script;
-mod session;
 mod settings;
+mod topics;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use felix_fila_wire::fila::admin::{Call, Page};
-use felix_fila_wire::fila::limits;
+use felix_fila_wire::fila::{Request, Response, limits};
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
 
 pub use self::backup::Backup;
 pub use self::brokers::{BrokerLoad, BrokerReport};
@@ -30,10 +29,10 @@ pub use self::messages::{Peek, Peeked, Purge, Redrive};
 pub use self::report::{Hold, HoldReason, KeyReport, QueueReport, QueueSummary, ThrottleReport};
 pub use self::schedules::{Schedule, ScheduleHandle, ScheduleReport};
 pub use self::script::{Sample, Trial, Verdict};
-pub(super) use self::session::Calls;
-use self::session::Pending;
 pub use self::settings::{OnExpiry, QueueSettings, Setting};
+pub use self::topics::{Bind, BindingReport, OnFull, TopicReport, TopicSettings};
 use super::AdminError;
+use super::calls::{Calls, Manner};
 use super::error::CallError;
 use super::pool::Pool;
 
@@ -201,12 +200,35 @@ impl Admin {
             CALL_BYTES as u64,
         )
         .map_err(AdminError::Invalid)?;
-        let (sender, answer) = oneshot::channel();
-        let pending = Pending::new(&call, json.into(), sender);
-        self.0.with(|calls, wake| calls.add(pending, wake));
-        let json = answer.await.expect("a call that is awaited is answered")?;
-        serde_json::from_slice(&json).map_err(|_| CallError::misanswered().into())
+        let answer = self.0.call(Request::Admin(json.into()), manner(&call)).await;
+        let result = match answer.expect("a call that is awaited is answered")? {
+            Response::Answer(json) => serde_json::from_slice(&json).ok(),
+            _ => None,
+        };
+        result.ok_or_else(|| CallError::misanswered().into())
     }
+}
+
+fn manner(call: &Call) -> Manner {
+    let (repeatable, long) = match call {
+        Call::Purge { .. } | Call::Redrive { .. } => (false, true),
+        Call::AddNode { .. } | Call::RemoveNode { .. } | Call::WaitJob { .. } => (true, true),
+        Call::CreateQueue { .. }
+        | Call::DeleteQueue { .. }
+        | Call::DeleteConfig { .. }
+        | Call::CreateKey { .. }
+        | Call::RevokeKey { .. }
+        | Call::RedriveJob { .. }
+        | Call::CreateSchedule { .. }
+        | Call::RunSchedule { .. }
+        | Call::DeleteSchedule { .. }
+        | Call::CreateTopic { .. }
+        | Call::DeleteTopic { .. }
+        | Call::Bind { .. }
+        | Call::Unbind { .. } => (false, false),
+        _ => (true, false),
+    };
+    Manner { repeatable, long }
 }
 
 /// The number by which the broker knows a resent write. It fits a JSON number.

@@ -24,10 +24,10 @@ pub(super) use self::session::Consumers;
 pub(super) use self::subscription::Event;
 pub use self::token::LeaseToken;
 use super::error::CallError;
-use super::id::random_id;
 use super::pool::Pool;
 use super::time::millis;
 use super::{ConsumeError, Throttle};
+use crate::id::random_id;
 
 /// A consumer about to start. Chain its options, then await it.
 ///

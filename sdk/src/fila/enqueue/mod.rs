@@ -1,17 +1,16 @@
-//! Enqueuing: the call, and the producer that batches and resends behind it.
+//! Enqueuing: the call, its message and its result.
 
-mod lane;
 mod message;
 mod pending;
-mod producer;
 
 use std::sync::Arc;
 
 pub use self::message::NewMessage;
 pub use self::pending::{Enqueued, PendingEnqueue};
-pub(super) use self::producer::Producer;
 use super::EnqueueError;
 use super::pool::Pool;
+
+pub(super) type Producer = super::produce::Producer<felix_fila_wire::fila::NewMessage>;
 
 /// One message on its way to a queue. Chain its options, then await it.
 ///

@@ -3,15 +3,14 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
-use tokio::sync::oneshot;
+use felix_fila_wire::fila::{self as wire, Accepted, Request, Response, Sequence, WireError};
 
-use super::lane::Receipt;
-use super::producer::Admission;
 use super::{NewMessage, Producer};
 use crate::fila::error::CallError;
 use crate::fila::pool::Pool;
+use crate::fila::produce::{Item, Pending};
 use crate::fila::{EnqueueError, MessageId};
 
 /// A message that is on disk.
@@ -29,27 +28,11 @@ pub struct Enqueued {
 /// A client holds at most 32 MiB of unconfirmed messages; later ones wait their turn in these
 /// futures. So a message whose future is dropped may or may not be enqueued.
 #[must_use = "only its confirmation shows that a message was enqueued"]
-pub struct PendingEnqueue(Stage);
-
-enum Stage {
-    Waiting(Turn),
-    Batched(Receipt),
-    Failed(CallError),
-}
-
-/// A place in the queue of waiters for the byte budget, given up on drop.
-struct Turn {
-    pool: Arc<Pool<Producer>>,
-    place: u64,
-    admitted: oneshot::Receiver<Result<Receipt, CallError>>,
-}
+pub struct PendingEnqueue(Pending<wire::NewMessage>);
 
 impl PendingEnqueue {
     pub(super) fn start(pool: &Arc<Pool<Producer>>, queue: &str, message: NewMessage) -> Self {
-        let admission = message
-            .check()
-            .and_then(|message| pool.with(|producer, wake| producer.add(queue, message, wake)));
-        Self::new(pool, admission)
+        Self(Pending::start(pool, queue, message.check()))
     }
 
     pub(in crate::fila) fn start_all(
@@ -57,21 +40,8 @@ impl PendingEnqueue {
         queue: &str,
         messages: impl IntoIterator<Item: Into<NewMessage>>,
     ) -> Vec<Self> {
-        let checked: Vec<_> = messages.into_iter().map(|message| message.into().check()).collect();
-        pool.with(|producer, wake| {
-            let admissions = checked.into_iter().map(|message| producer.add(queue, message?, wake));
-            admissions.map(|admission| Self::new(pool, admission)).collect()
-        })
-    }
-
-    fn new(pool: &Arc<Pool<Producer>>, admission: Result<Admission, CallError>) -> Self {
-        Self(match admission {
-            Ok(Admission::Batched(receipt)) => Stage::Batched(receipt),
-            Ok(Admission::Waiting { place, admitted }) => {
-                Stage::Waiting(Turn { pool: pool.clone(), place, admitted })
-            }
-            Err(error) => Stage::Failed(error),
-        })
+        let checked = messages.into_iter().map(|message| message.into().check()).collect();
+        Pending::start_all(pool, queue, checked).into_iter().map(Self).collect()
     }
 }
 
@@ -79,29 +49,36 @@ impl Future for PendingEnqueue {
     type Output = Result<Enqueued, EnqueueError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        loop {
-            match &mut self.0 {
-                Stage::Waiting(turn) => {
-                    let admitted = ready!(Pin::new(&mut turn.admitted).poll(cx));
-                    let admitted = admitted.expect("a turn is answered unless it is given up");
-                    self.0 = admitted.map_or_else(Stage::Failed, Stage::Batched);
-                }
-                Stage::Batched(receipt) => {
-                    let accepted = ready!(receipt.poll(cx))?.map_err(CallError::from)?;
-                    return Poll::Ready(Ok(Enqueued {
-                        id: accepted.id,
-                        duplicate: accepted.duplicate,
-                    }));
-                }
-                Stage::Failed(error) => return Poll::Ready(Err(error.clone().into())),
-            }
-        }
+        let enqueued = |Accepted { id, duplicate }| Enqueued { id, duplicate };
+        self.0.poll(cx).map_ok(enqueued).map_err(Into::into)
     }
 }
 
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.pool.with(|producer, _| producer.give_up(self.place));
+impl Item for wire::NewMessage {
+    type Accepted = Accepted;
+
+    fn size_bound(&self) -> usize {
+        self.size_bound()
+    }
+
+    fn check_target(name: &str) -> Result<(), String> {
+        wire::limits::check_queue(name)
+    }
+
+    fn request(queue: String) -> Request {
+        Request::Enqueue(wire::Enqueue { queue, ..Default::default() })
+    }
+
+    fn parts(request: &mut Request) -> (&mut Vec<Self>, &mut Option<Sequence>) {
+        let Request::Enqueue(enqueue) = request else { unreachable!("it was made as one") };
+        (&mut enqueue.messages, &mut enqueue.sequence)
+    }
+
+    fn results(response: Response) -> Result<Vec<Result<Accepted, WireError>>, CallError> {
+        match response {
+            Response::Enqueued(results) => Ok(results),
+            other => Err(CallError::of(other)),
+        }
     }
 }
 

@@ -21,7 +21,7 @@ pub(in crate::fila) struct Dialer {
     /// The one to try first.
     first: AtomicUsize,
     pub(in crate::fila) credentials: Credentials,
-    pub(super) timeout: Duration,
+    pub(in crate::fila) timeout: Duration,
 }
 
 impl Dialer {

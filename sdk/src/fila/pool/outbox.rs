@@ -92,7 +92,10 @@ impl Outbox {
     /// Adds a request and gives its id.
     pub(super) fn put(&mut self, request: &Request) -> u64 {
         let routed = self.routes.as_mut().zip(request.queue());
-        let connection = routed.and_then(|(routes, queue)| routes.count(self.last_id + 1, queue));
+        let connection = routed.and_then(|(routes, queue)| {
+            // Reads need no order, and one that waits must not hold a move up for the others.
+            routes.count(self.last_id + 1, queue, matches!(request, Request::Read(_)))
+        });
         self.put_on(connection.unwrap_or(HOME), request)
     }
 
@@ -131,7 +134,7 @@ impl Outbox {
 
 impl Routes {
     /// Notes a request for `queue`, and gives its connection.
-    fn count(&mut self, id: u64, queue: &str) -> Option<ConnectionId> {
+    fn count(&mut self, id: u64, queue: &str, may_overtake: bool) -> Option<ConnectionId> {
         if !self.by_queue.contains_key(queue) && self.by_queue.len() < ROUTES {
             let route =
                 Route { queue: queue.into(), connection: HOME, unanswered: 0, moving_to: None };
@@ -140,7 +143,7 @@ impl Routes {
         let route = self.by_queue.get_mut(queue)?;
         route.unanswered += 1;
         self.unanswered.insert(id, route.queue.clone());
-        Some(route.connection)
+        Some(route.moving_to.filter(|_| may_overtake).unwrap_or(route.connection))
     }
 }
 

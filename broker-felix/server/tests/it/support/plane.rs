@@ -60,8 +60,8 @@ impl Plane {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let id = ViewId { cluster: url.clone(), version: 1 };
-        let (membership, brokers, changes, keys, store) = Default::default();
-        let view = View { id, membership, brokers, changes, keys, store };
+        let (membership, brokers, changes, keys, store, topics) = Default::default();
+        let view = View { id, membership, brokers, changes, keys, store, topics };
         let (down, cut, released, renewals) = Default::default();
         let world = Arc::new(Mutex::new(World { view, down, cut, released, renewals }));
         let routes = Router::new().route(SYNC_PATH, post(sync)).route(STORE_PATH, post(change));
@@ -115,7 +115,7 @@ impl World {
         let View { id, membership, brokers, .. } = &self.view;
         let current = MembershipId { cluster: id.cluster.clone(), membership: *membership };
         let settled = brokers.iter().all(|it| self.released[&it.id].as_ref() == Some(&current));
-        Renewed { current, settled }
+        Renewed { current, settled, claims: None }
     }
 
     fn admit(&self, id: &str, headers: &HeaderMap) -> Result<(), StatusCode> {

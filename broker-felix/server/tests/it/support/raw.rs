@@ -96,7 +96,7 @@ impl Raw {
 
     pub(crate) async fn subscribe(&mut self, subscription: u64, pattern: &str, credit: u64) {
         let (pattern, from) = (pattern.into(), Origin::Latest);
-        self.request(&Request::Subscribe { subscription, pattern, from, credit }).await;
+        self.request(&Request::Subscribe { subscription, pattern, from, credit, part: None }).await;
     }
 
     /// Lets subscription 1 have everything.

@@ -1,4 +1,4 @@
-//! A run of events in wire form. Publishes and deliveries share it, so the broker never
+//! A run of events in wire form. Publishes, deliveries and topics share it, so no broker
 //! re-encodes an event.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -52,7 +52,7 @@ impl Records {
     }
 
     /// As [`decode`](Self::decode), and shows every header of every event to `see`.
-    pub(super) fn survey(
+    pub(crate) fn survey(
         bytes: Bytes,
         mut see: impl FnMut(&str, &str),
     ) -> Result<Self, DecodeError> {
@@ -68,6 +68,13 @@ impl Records {
         Ok(Self { count, bytes })
     }
 
+    /// Encodes one event.
+    pub fn of(headers: &Headers, payload: &[u8]) -> Self {
+        let mut out = BytesMut::with_capacity(encoded_len(headers, payload.len()));
+        put(&mut out, headers, payload);
+        Self { count: 1, bytes: out.freeze() }
+    }
+
     /// Encodes `events`.
     pub fn encode<'a>(events: impl IntoIterator<Item = (&'a Headers, &'a [u8])>) -> Self {
         let mut out = BytesMut::new();
@@ -76,8 +83,14 @@ impl Records {
     }
 
     /// The same events, held by the end of `frame`, which must be a copy of them.
-    pub(super) fn within(&self, frame: &Bytes) -> Self {
+    #[cfg(feature = "felix")]
+    pub(crate) fn within(&self, frame: &Bytes) -> Self {
         Self { count: self.count, bytes: frame.slice(frame.len() - self.bytes.len()..) }
+    }
+
+    /// The same events, in a buffer of their own.
+    pub fn copied(&self) -> Self {
+        Self { count: self.count, bytes: Bytes::copy_from_slice(&self.bytes) }
     }
 
     /// How many events there are.
@@ -95,14 +108,38 @@ impl Records {
     /// The value of the header called `name`, of every event that has one.
     #[inline]
     pub fn header_values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        self.headers().filter_map(move |wire| headers::find(wire, name))
+    }
+
+    /// For each event, the values of the headers with these `names`, in any case.
+    pub fn find_headers<const N: usize>(
+        &self,
+        names: [&str; N],
+    ) -> impl Iterator<Item = [Option<&str>; N]> {
+        self.headers().map(move |mut wire| {
+            let mut values = [None; N];
+            while let Some(name) = headers::next_sized(&mut wire) {
+                let value = headers::next_sized(&mut wire);
+                if let Some(at) =
+                    names.iter().position(|it| name.eq_ignore_ascii_case(it.as_bytes()))
+                {
+                    values[at] = value.and_then(|value| str::from_utf8(value).ok());
+                }
+            }
+            values
+        })
+    }
+
+    /// The headers of each event, in their wire form.
+    #[inline]
+    fn headers(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = &self.bytes[..];
-        let events = std::iter::from_fn(move || {
+        std::iter::from_fn(move || {
             let lead = headers::next_number(&mut rest)?;
             let headers = if lead & 1 == 1 { headers::next_sized(&mut rest)? } else { &[] };
             rest = rest.get(lead >> 1..)?;
             Some(headers)
-        });
-        events.filter_map(move |wire| headers::find(wire, name))
+        })
     }
 
     /// The credit that delivering them takes, however they are split into frames.
@@ -125,6 +162,13 @@ impl Records {
         }
         self.count -= count;
         Self { count, bytes: self.bytes.split_to(end) }
+    }
+
+    /// Drops the first `count` events, or all if there are no more.
+    pub fn skip(&mut self, count: usize) {
+        if count > 0 {
+            self.split_front(count, usize::MAX);
+        }
     }
 
     /// Takes the first event.

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::codec::DecodeError;
 
 /// The longest stream name or pattern, in bytes.
@@ -44,7 +46,8 @@ fn check(text: &str) -> Result<bool, DecodeError> {
 }
 
 /// A stream name in which `*` stands for one part and a final `>` for one or more.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Pattern {
     text: Arc<str>,
     exact: bool,
@@ -84,6 +87,12 @@ impl Pattern {
         parts.next().is_none()
     }
 
+    /// Whether every stream that `other` matches also matches this.
+    pub fn covers(&self, other: &Self) -> bool {
+        let is_open = |pattern: &Self| pattern.text.ends_with('>');
+        self.matches(&other.text) && (is_open(self) || !is_open(other))
+    }
+
     /// Whether some stream matches both.
     pub fn overlaps(&self, other: &Self) -> bool {
         let (mut ours, mut theirs) = (self.text.split('.'), other.text.split('.'));
@@ -94,6 +103,20 @@ impl Pattern {
                 _ => return false,
             }
         }
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = DecodeError;
+
+    fn try_from(text: String) -> Result<Self, DecodeError> {
+        Self::parse(&text)
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.as_str().into()
     }
 }
 

@@ -1,47 +1,48 @@
-//! The session that enqueues: a lane per queue, behind one byte budget.
+//! The session that enqueues or publishes: a lane per queue or topic, behind one byte budget.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use felix_fila_admission::Budget;
-use felix_fila_wire::fila::{NewMessage, Response, limits};
+use felix_fila_wire::fila::Response;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
+use super::Item;
 use super::lane::{Admitted, Lane, Receipt};
 use crate::fila::error::CallError;
-use crate::fila::id::random_id;
 use crate::fila::pool::{InFlight, Outbox, Session, Tick};
+use crate::id::random_id;
 
 const UNCONFIRMED_BYTES: usize = 32 << 20;
 
-pub(in crate::fila) struct Producer {
+pub(in crate::fila) struct Producer<I: Item> {
     id: u64,
     budget: Budget,
     era: u64,
-    lanes: Vec<Lane>,
+    lanes: Vec<Lane<I>>,
     by_queue: HashMap<String, usize>,
     by_request: HashMap<u64, usize>,
     /// The lanes that have batches, in the order in which they take turns.
     busy: VecDeque<usize>,
     /// The calls that wait for the budget, first come first served.
-    waiters: BTreeMap<u64, Waiter>,
+    waiters: BTreeMap<u64, Waiter<I>>,
     last_place: u64,
 }
 
-struct Waiter {
+struct Waiter<I: Item> {
     lane: usize,
-    message: NewMessage,
+    message: I,
     era: u64,
     in_flight: InFlight,
-    admitted: oneshot::Sender<Result<Receipt, CallError>>,
+    admitted: oneshot::Sender<Result<Receipt<I>, CallError>>,
 }
 
-pub(super) enum Admission {
-    Batched(Receipt),
-    Waiting { place: u64, admitted: oneshot::Receiver<Result<Receipt, CallError>> },
+pub(super) enum Admission<I: Item> {
+    Batched(Receipt<I>),
+    Waiting { place: u64, admitted: oneshot::Receiver<Result<Receipt<I>, CallError>> },
 }
 
-impl Default for Producer {
+impl<I: Item> Default for Producer<I> {
     fn default() -> Self {
         Self {
             id: random_id(),
@@ -57,14 +58,14 @@ impl Default for Producer {
     }
 }
 
-impl Producer {
+impl<I: Item> Producer<I> {
     /// Fixes the message's place in the order, whether or not there is room for it yet.
     pub(super) fn add(
         &mut self,
         queue: &str,
-        message: NewMessage,
+        message: I,
         wake: &mut bool,
-    ) -> Result<Admission, CallError> {
+    ) -> Result<Admission<I>, CallError> {
         let (lane, era) = (self.lane(queue)?, self.era);
         if self.waiters.is_empty()
             && let Ok(permit) = self.budget.try_acquire(message.size_bound())
@@ -87,14 +88,14 @@ impl Producer {
         if let Some(&lane) = self.by_queue.get(queue) {
             return Ok(lane);
         }
-        limits::check_queue(queue).map_err(CallError::invalid)?;
+        I::check_target(queue).map_err(CallError::invalid)?;
         self.by_queue.insert(queue.to_owned(), self.lanes.len());
         self.lanes.push(Lane::new(queue));
         Ok(self.lanes.len() - 1)
     }
 
     /// A lane that is about to be given a message.
-    fn busy_lane(&mut self, lane: usize) -> &mut Lane {
+    fn busy_lane(&mut self, lane: usize) -> &mut Lane<I> {
         if self.lanes[lane].is_empty() {
             self.busy.push_back(lane);
         }
@@ -113,7 +114,7 @@ impl Producer {
     }
 }
 
-impl Session for Producer {
+impl<I: Item> Session for Producer<I> {
     fn is_idle(&self) -> bool {
         self.busy.is_empty() && self.waiters.is_empty()
     }

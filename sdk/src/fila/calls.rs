@@ -1,61 +1,46 @@
-//! The session that makes admin calls.
+//! The session of requests that each stand alone: admin calls, and reads of topics.
 
-use bytes::Bytes;
-use felix_fila_wire::fila::admin::Call;
 use felix_fila_wire::fila::{Outcome, Request, Response};
 use tokio::sync::oneshot;
 
-use crate::fila::error::CallError;
-use crate::fila::pool::{InFlight, Outbox, Session, Tick, is_transient};
+use super::error::CallError;
+use super::pool::{InFlight, Outbox, Pool, Session, Tick, is_transient};
 
 #[derive(Default)]
-pub(in crate::fila) struct Calls(Vec<Pending>);
+pub(super) struct Calls(Vec<Pending>);
 
-pub(super) struct Pending {
-    request: Request,
+/// Gets a call's answer. Dropping it gives the call up.
+pub(super) type Answer = oneshot::Receiver<Result<Response, CallError>>;
+
+/// How a call is treated when its answer does not come.
+#[derive(Clone, Copy)]
+pub(super) struct Manner {
     /// Making it twice does what making it once does, and gives the same answer.
-    repeatable: bool,
+    pub(super) repeatable: bool,
     /// It may take any time, so its deadline runs only while it is not sent.
-    long: bool,
-    in_flight: InFlight,
-    answer: oneshot::Sender<Result<Bytes, CallError>>,
+    pub(super) long: bool,
 }
 
-impl Pending {
-    pub(super) fn new(
-        call: &Call,
-        json: Bytes,
-        answer: oneshot::Sender<Result<Bytes, CallError>>,
-    ) -> Self {
-        let bulk = matches!(call, Call::Purge { .. } | Call::Redrive { .. });
-        let long = bulk
-            || matches!(
-                call,
-                Call::AddNode { .. } | Call::RemoveNode { .. } | Call::WaitJob { .. }
-            );
-        let repeatable = !bulk
-            && !matches!(
-                call,
-                Call::CreateQueue { .. }
-                    | Call::DeleteQueue { .. }
-                    | Call::DeleteConfig { .. }
-                    | Call::CreateKey { .. }
-                    | Call::RevokeKey { .. }
-                    | Call::RedriveJob { .. }
-                    | Call::CreateSchedule { .. }
-                    | Call::RunSchedule { .. }
-                    | Call::DeleteSchedule { .. }
-            );
-        Self { request: Request::Admin(json), repeatable, long, in_flight: InFlight::new(), answer }
+struct Pending {
+    request: Request,
+    manner: Manner,
+    in_flight: InFlight,
+    answer: oneshot::Sender<Result<Response, CallError>>,
+}
+
+impl Pool<Calls> {
+    /// Starts a call.
+    pub(super) fn call(&self, request: Request, manner: Manner) -> Answer {
+        let (answer, answered) = oneshot::channel();
+        self.with(|calls, wake| {
+            calls.0.push(Pending { request, manner, in_flight: InFlight::new(), answer });
+            *wake = true;
+        });
+        answered
     }
 }
 
 impl Calls {
-    pub(super) fn add(&mut self, call: Pending, wake: &mut bool) {
-        self.0.push(call);
-        *wake = true;
-    }
-
     fn fail(&mut self, mut error: impl FnMut(&mut Pending) -> Option<CallError>) {
         let mut at = 0;
         while let Some(call) = self.0.get_mut(at) {
@@ -84,14 +69,14 @@ impl Session for Calls {
         let Some(at) = self.0.iter().position(|call| call.in_flight.awaits(id)) else { return };
         let call = &mut self.0[at];
         let answer = match response {
-            Response::Answer(json) => Ok(json),
             Response::Error(fault)
                 if is_transient(&fault)
-                    && (call.repeatable || fault.outcome != Outcome::Unknown) =>
+                    && (call.manner.repeatable || fault.outcome != Outcome::Unknown) =>
             {
                 return call.in_flight.pause(fault, outbox);
             }
-            other => Err(CallError::of(other)),
+            Response::Error(fault) => Err(fault.into()),
+            other => Ok(other),
         };
         let _ = self.0.remove(at).answer.send(answer);
     }
@@ -103,14 +88,14 @@ impl Session for Calls {
     fn disconnected(&mut self, why: &str) {
         self.fail(|call| {
             call.in_flight.rewind();
-            (call.in_flight.is_doubtful() && !call.repeatable)
+            (call.in_flight.is_doubtful() && !call.manner.repeatable)
                 .then(|| CallError::Unknown(why.into()))
         });
     }
 
     fn tick(&mut self, tick: &Tick) {
         self.fail(|call| match tick {
-            Tick::Regular { now, .. } if call.long && call.in_flight.is_sent() => {
+            Tick::Regular { now, .. } if call.manner.long && call.in_flight.is_sent() => {
                 call.in_flight.restart(*now);
                 None
             }

@@ -1,13 +1,12 @@
-//! One queue's unanswered batches, numbered so that the broker recognises a resend.
+//! One queue's or topic's unanswered batches, numbered so that the broker recognises a resend.
 
 use std::collections::VecDeque;
 
 use felix_fila_admission::Permit;
 use felix_fila_wire::fila::limits::{BATCH, PRODUCER_WINDOW};
-use felix_fila_wire::fila::{
-    Accepted, Code, Enqueue, NewMessage, Request, Response, Sequence, WireError,
-};
+use felix_fila_wire::fila::{Code, Request, Response, Sequence, WireError};
 
+use super::Item;
 use crate::fila::error::CallError;
 use crate::fila::pool::{InFlight, Outbox, Reply, Tick, Ticket, is_transient};
 
@@ -18,35 +17,35 @@ const HALF_BATCHES: usize = 4;
 /// A batch of this size is worth a request, however few messages it has.
 const WORTHWHILE_BYTES: usize = 16 * 1024;
 
-pub(super) type Receipt = Ticket<Result<Accepted, WireError>>;
+pub(super) type Receipt<I> = Ticket<Result<<I as Item>::Accepted, WireError>>;
 
 /// A message that has its share of the byte budget.
-pub(super) struct Admitted {
-    pub(super) message: NewMessage,
+pub(super) struct Admitted<I> {
+    pub(super) message: I,
     pub(super) permit: Permit,
     /// How many ticks had passed when its call was made. A batch has one deadline, so only calls
     /// of the same era share it.
     pub(super) era: u64,
 }
 
-pub(super) struct Lane {
+pub(super) struct Lane<I: Item> {
     queue: String,
     /// Never reset, or the broker would take a new batch for a repeat.
     last_number: u64,
-    batches: VecDeque<Batch>,
+    batches: VecDeque<Batch<I>>,
 }
 
-struct Batch {
+struct Batch<I: Item> {
     request: Request,
     /// Given at its first send.
     number: Option<u64>,
     era: u64,
     permit: Permit,
     in_flight: InFlight,
-    reply: Reply<Result<Accepted, WireError>>,
+    reply: Reply<Result<I::Accepted, WireError>>,
 }
 
-impl Lane {
+impl<I: Item> Lane<I> {
     pub(super) fn new(queue: &str) -> Self {
         Self { queue: queue.to_owned(), last_number: 0, batches: VecDeque::new() }
     }
@@ -58,23 +57,16 @@ impl Lane {
     /// Adds a message to the last batch, or to a new one with the deadline of `in_flight`.
     pub(super) fn add(
         &mut self,
-        admitted: Admitted,
+        admitted: Admitted<I>,
         in_flight: impl FnOnce() -> InFlight,
         wake: &mut bool,
-    ) -> Receipt {
+    ) -> Receipt<I> {
         let was_gathering = self.is_gathering();
         let bytes = if self.batches.len() <= HALF_BATCHES { BATCH_BYTES / 2 } else { BATCH_BYTES };
         if !self.batches.back_mut().is_some_and(|batch| batch.takes(&admitted, bytes)) {
             *wake = true;
-            let queue = self.queue.clone();
             self.batches.push_back(Batch {
-                request: Request::Enqueue(Enqueue {
-                    queue,
-                    sequence: None,
-                    redriven: false,
-                    owner: None,
-                    messages: Vec::new(),
-                }),
+                request: I::request(self.queue.clone()),
                 number: None,
                 era: admitted.era,
                 permit: Permit::default(),
@@ -83,7 +75,7 @@ impl Lane {
             });
         }
         let batch = self.batches.back_mut().expect("there is an open batch");
-        batch.enqueue().messages.push(admitted.message);
+        batch.items().push(admitted.message);
         batch.permit.merge(admitted.permit);
         let ticket = batch.reply.ticket();
         *wake |= was_gathering && !self.is_gathering();
@@ -95,7 +87,7 @@ impl Lane {
     fn is_gathering(&mut self) -> bool {
         let ahead = self.batches.len().saturating_sub(1);
         self.batches.back_mut().is_some_and(|last| {
-            last.enqueue().messages.len() < ahead
+            last.items().len() < ahead
                 && last.in_flight.is_new()
                 && last.permit.bytes() < WORTHWHILE_BYTES
         })
@@ -116,7 +108,7 @@ impl Lane {
         }
         self.last_number = self.last_number.max(number);
         batch.number = Some(number);
-        batch.enqueue().sequence = Some(Sequence { producer, number, oldest });
+        *I::parts(&mut batch.request).1 = Some(Sequence { producer, number, oldest });
         Some(batch.in_flight.send(&batch.request, outbox))
     }
 
@@ -124,7 +116,6 @@ impl Lane {
         let mut window = self.batches.iter().take(PRODUCER_WINDOW as usize);
         let Some(at) = window.position(|batch| batch.in_flight.awaits(id)) else { return };
         let answer = match response {
-            Response::Enqueued(results) => Ok(results),
             Response::Error(fault) if is_transient(&fault) => {
                 self.batches[at].in_flight.pause(fault, outbox);
                 return self.rewind();
@@ -136,7 +127,7 @@ impl Lane {
             {
                 Err(CallError::Unknown(fault.message))
             }
-            other => Err(CallError::of(other)),
+            other => I::results(other),
         };
         self.batches.remove(at).expect("it was just found").reply.complete(answer);
     }
@@ -156,16 +147,15 @@ impl Lane {
     }
 }
 
-impl Batch {
-    fn enqueue(&mut self) -> &mut Enqueue {
-        let Request::Enqueue(enqueue) = &mut self.request else { unreachable!() };
-        enqueue
+impl<I: Item> Batch<I> {
+    fn items(&mut self) -> &mut Vec<I> {
+        I::parts(&mut self.request).0
     }
 
-    fn takes(&mut self, admitted: &Admitted, bytes: usize) -> bool {
+    fn takes(&mut self, admitted: &Admitted<I>, bytes: usize) -> bool {
         self.in_flight.is_new()
             && self.era == admitted.era
             && self.permit.bytes() + admitted.permit.bytes() <= bytes
-            && self.enqueue().messages.len() < BATCH
+            && self.items().len() < BATCH
     }
 }
