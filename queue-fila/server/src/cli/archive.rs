@@ -129,6 +129,11 @@ impl Place {
 }
 
 fn holding(totals: Totals) -> String {
-    let plural = if totals.queues == 1 { "" } else { "s" };
-    format!("{} queue{plural} with {}", totals.queues, show::messages(totals.messages))
+    let Totals { queues, messages, topics, records, .. } = totals;
+    let queues = format!("{} with {}", show::counted(queues, "queue"), show::messages(messages));
+    if topics == 0 {
+        return queues;
+    }
+    let (topics, records) = (show::counted(topics, "topic"), show::counted(records, "record"));
+    format!("{queues}, and {topics} with {records}")
 }

@@ -1,20 +1,17 @@
 //! `fila enqueue`.
 
-use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use felix_fila::Bytes;
-use felix_fila::fila::{Client, EnqueueError, Enqueued, MAX_PAYLOAD_BYTES, PendingEnqueue};
-use felix_fila_cli::{Lines, LinesError, Output, note, parse_duration, parse_header, print};
+use felix_fila::fila::{Client, EnqueueError, Enqueued, PendingEnqueue};
+use felix_fila_cli::{note, parse_duration, parse_header, print};
 
+use super::stdin::{self, Sent};
 use super::{Connection, job, show};
 
-/// Reading pauses while this much is unconfirmed.
-const WINDOW_LINES: usize = 8192;
-const WINDOW_BYTES: usize = 8 << 20;
 /// For how long `--wait` has an outcome kept, since the job may end before the wait begins.
 const KEEP_FOR_WAIT: Duration = Duration::from_secs(600);
 
@@ -75,29 +72,29 @@ pub(super) struct Args {
     wait: bool,
 }
 
-enum Step {
-    Answered(Result<Enqueued, EnqueueError>),
-    Read(Result<Option<Vec<Bytes>>, LinesError>),
-    Finished,
+impl Sent for Enqueued {
+    type Error = EnqueueError;
+    const DONE: &str = "enqueued";
+
+    fn receipt(&self) -> String {
+        self.id.to_string()
+    }
+
+    fn is_unknown(error: &EnqueueError) -> bool {
+        matches!(error, EnqueueError::OutcomeUnknown(_))
+    }
 }
 
 impl Args {
     pub(super) async fn run(mut self, connection: &Connection) -> Result<()> {
-        if self.payload.is_none() && self.idempotency_key.is_some() {
-            bail!(
-                "--idempotency-key needs a PAYLOAD: lines of stdin would all be repeats of the first"
-            );
-        }
+        stdin::check_flags(&self.payload, &self.idempotency_key)?;
         let client = connection.client().await?;
         let Some(payload) = self.payload.take() else {
-            let mut output = Output::stdout()?;
-            let outcome = self.send_lines(&client, &mut output).await;
-            let flushed = output.flush().await;
-            return outcome.and(flushed.map_err(Into::into));
+            return stdin::send_lines(|line| self.send(&client, line)).await;
         };
         let message = self.send(&client, payload.into_vec().into()).await?;
         if message.duplicate {
-            note("the idempotency key was seen before, so nothing was added");
+            note(show::DUPLICATE);
         }
         if self.wait {
             return job::print_result(&client.job(&self.queue, message.id).wait().await?);
@@ -140,76 +137,4 @@ impl Args {
         }
         message.send()
     }
-
-    async fn send_lines(&self, client: &Client, output: &mut Output) -> Result<()> {
-        let mut lines = Lines::stdin(MAX_PAYLOAD_BYTES);
-        let mut window = VecDeque::<(PendingEnqueue, usize)>::new();
-        let (mut bytes, mut confirmed, mut input_end) = (0, 0, None);
-        loop {
-            let may_read =
-                input_end.is_none() && window.len() < WINDOW_LINES && bytes < WINDOW_BYTES;
-            let oldest = window.front_mut().map(|(message, _)| message);
-            let step = output.flush_while_idle(async {
-                tokio::select! {
-                    biased;
-                    Some(answer) = async { Some(oldest?.await) } => Step::Answered(answer),
-                    read = lines.next_batch(), if may_read => Step::Read(read),
-                    else => Step::Finished,
-                }
-            });
-            match step.await? {
-                Step::Answered(answer) => {
-                    bytes -= window.pop_front().expect("it was just answered").1;
-                    match answer {
-                        Ok(message) => output.line(message.id.to_string()).await?,
-                        Err(error) => {
-                            output.flush().await?;
-                            bail!(failure(confirmed + 1, error, window).await);
-                        }
-                    }
-                    confirmed += 1;
-                }
-                Step::Read(Ok(Some(batch))) => {
-                    for line in batch {
-                        let size = line.len();
-                        bytes += size;
-                        window.push_back((self.send(client, line), size));
-                    }
-                }
-                Step::Read(end) => input_end = Some(end.map(drop)),
-                Step::Finished => return Ok(input_end.unwrap_or(Ok(()))?),
-            }
-        }
-    }
-}
-
-/// Says what became of line `first`, and of the lines that were already on their way behind it.
-async fn failure(
-    first: u64,
-    error: EnqueueError,
-    behind: VecDeque<(PendingEnqueue, usize)>,
-) -> String {
-    let (mut enqueued, mut unknown) = (Vec::new(), Vec::new());
-    for (line, (message, _)) in (first + 1..).zip(behind) {
-        match message.await {
-            Ok(_) => enqueued.push(line),
-            Err(EnqueueError::OutcomeUnknown(_)) => unknown.push(line),
-            Err(_) => {}
-        }
-    }
-    let mut text = format!("line {first}: {error}");
-    for (lines, fate) in [(enqueued, "enqueued all the same"), (unknown, "perhaps enqueued")] {
-        if !lines.is_empty() {
-            text += &format!("; later lines {fate}: {}", ranges(&lines));
-        }
-    }
-    text
-}
-
-/// Ascending numbers as `2-5, 9`.
-fn ranges(numbers: &[u64]) -> String {
-    show::joined(numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    }))
 }

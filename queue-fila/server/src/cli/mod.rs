@@ -14,7 +14,9 @@ mod redrive;
 mod schedule;
 mod script;
 mod show;
+mod stdin;
 mod throttle;
+mod topic;
 
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -66,6 +68,9 @@ enum Command {
     Enqueue(enqueue::Args),
     /// Take messages off a queue: print each or run a command on it, and delete it
     Consume(consume::Args),
+    /// Publish to, read and manage topics, and bind them to queues
+    #[command(subcommand)]
+    Topic(Box<topic::Command>),
     /// Follow, cancel and move single jobs
     #[command(subcommand)]
     Job(job::Command),
@@ -89,7 +94,7 @@ enum Command {
     /// Look at the cluster, and add or remove nodes
     #[command(subcommand)]
     Cluster(cluster::Command),
-    /// Copy everything from a running broker into a file
+    /// Copy every queue, topic and setting of a running broker into a file
     Backup(archive::Backup),
     /// Make an empty data directory hold what a backup has
     Restore(archive::Restore),
@@ -137,6 +142,7 @@ pub(crate) fn run() -> Result<()> {
         Command::Queue(command) => felix_fila_cli::run(command.run(connection)),
         Command::Enqueue(args) => felix_fila_cli::run(args.run(connection)),
         Command::Consume(args) => felix_fila_cli::run(args.run(connection)),
+        Command::Topic(command) => felix_fila_cli::run(command.run(connection)),
         Command::Job(command) => felix_fila_cli::run(command.run(connection)),
         Command::Schedule(command) => felix_fila_cli::run(command.run(connection)),
         Command::Redrive(args) => felix_fila_cli::run(args.run(connection)),

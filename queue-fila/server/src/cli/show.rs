@@ -7,10 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use felix_fila::fila::{Cause, Hold, HoldReason};
-use felix_fila_cli::{escape, print};
+use felix_fila_cli::{escape, print, table};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
+
+pub(super) const DUPLICATE: &str = "the idempotency key was seen before, so nothing was added";
 
 /// Exact, and readable by the flags: `1m30s`.
 pub(super) fn duration(span: Duration) -> String {
@@ -84,7 +86,11 @@ pub(super) fn cause_json(cause: Cause) -> Value {
 
 /// `1 message`, `2 messages`.
 pub(super) fn messages(count: u64) -> String {
-    format!("{count} message{}", if count == 1 { "" } else { "s" })
+    counted(count, "message")
+}
+
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub(super) fn joined(items: impl IntoIterator<Item: Display>) -> String {
@@ -96,6 +102,20 @@ pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) ->
     let fields: Vec<_> = fields.into_iter().filter(|(_, value)| !value.is_empty()).collect();
     let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
     fields.iter().map(|(name, value)| format!("  {name:width$}  {}\n", escape(value))).collect()
+}
+
+/// Each title over its body, with blank lines between. Those without a body are left out.
+pub(super) fn sections<'a>(sections: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let sections = sections.into_iter().filter(|(_, body)| !body.is_empty());
+    sections.map(|(title, body)| format!("{title}\n{body}")).collect::<Vec<_>>().join("\n")
+}
+
+/// A table as the body of a section, which is empty if it has no rows.
+pub(super) fn inner_table<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> String {
+    match rows.is_empty() {
+        true => String::new(),
+        false => table(header, rows).lines().map(|line| format!("  {line}\n")).collect(),
+    }
 }
 
 pub(super) fn print_json(value: &impl Serialize) -> Result<()> {

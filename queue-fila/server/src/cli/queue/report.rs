@@ -64,18 +64,14 @@ fn describe(report: &QueueReport) -> String {
         let name = key.key.clone().unwrap_or_else(|| "(no key)".into());
         [name, key.weight.to_string(), key.depth.to_string(), key.in_flight.to_string()]
     };
-    let keys =
-        table(["KEY", "WEIGHT", "DEPTH", "IN FLIGHT"], report.largest_keys.iter().map(key_row));
-    let keys = keys.lines().filter(|_| !report.largest_keys.is_empty());
+    let keys = report.largest_keys.iter().map(key_row).collect();
     let title = format!("Queue {}{}", queue.name, if queue.paused { " (paused)" } else { "" });
-    let sections = [
+    show::sections([
         (title.as_str(), counts),
         ("Held back", holds.collect()),
-        ("Largest keys", keys.map(|line| format!("  {line}\n")).collect()),
+        ("Largest keys", show::inner_table(["KEY", "WEIGHT", "DEPTH", "IN FLIGHT"], keys)),
         ("Settings", settings::describe(&report.settings)),
-    ];
-    let sections = sections.iter().filter(|(_, body)| !body.is_empty());
-    sections.map(|(title, body)| format!("{title}\n{body}")).collect::<Vec<_>>().join("\n")
+    ])
 }
 
 fn summary_json(queue: &QueueSummary) -> Value {
