@@ -1,7 +1,7 @@
 //! The load that every system gets: one sender, held to a window ahead of its slowest receiver.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -24,7 +24,8 @@ pub(crate) struct Flow {
     pub(crate) payloads: Payloads,
     sent: AtomicU64,
     receivers: Vec<Receiver>,
-    stopped: AtomicBool,
+    /// No message with this number or a higher one is sent.
+    end: AtomicU64,
     room: Notify,
     /// When the first message of a paced flow was due.
     start: OnceLock<Instant>,
@@ -48,7 +49,7 @@ impl Flow {
             payloads: Payloads::new(workload.size),
             sent: AtomicU64::new(0),
             receivers: (0..workload.receivers).map(|_| Receiver::default()).collect(),
-            stopped: AtomicBool::new(false),
+            end: AtomicU64::new(u64::MAX),
             room: Notify::new(),
             start: OnceLock::new(),
             latencies: Mutex::default(),
@@ -61,8 +62,9 @@ impl Flow {
         let Workload { window, batch, period, .. } = self.workload;
         let limit = if period.is_some() { 1 } else { limit };
         loop {
-            let count = (window - self.in_flight()).min(limit) / batch * batch;
-            if count == 0 || self.stopped.load(Relaxed) {
+            let left = self.end.load(Relaxed) - self.sent();
+            let count = (window - self.in_flight()).min(limit).min(left) / batch * batch;
+            if count == 0 {
                 self.room.notified().await;
                 continue;
             }
@@ -143,9 +145,9 @@ impl Flow {
         wanted.map(|(_, latency)| latency.as_secs_f64() * 1e6).collect()
     }
 
-    /// Sends no more.
-    pub(crate) fn stop(&self) {
-        self.stopped.store(true, Relaxed);
+    /// Sends no more than `count` in all, which is no fewer than it has sent.
+    pub(crate) fn stop_at(&self, count: u64) {
+        self.end.store(count, Relaxed);
     }
 
     /// A late message does not move those after it, so a stall counts against all that it delays.

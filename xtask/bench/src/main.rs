@@ -87,7 +87,7 @@ async fn run(options: &Options) -> Result<()> {
         print(report::to_text(&outcomes))?;
     }
     for trial in TRIALS.iter().filter(|trial| named(trial.name)) {
-        let figures = (trial.run)(&site).await.context(trial.name)?;
+        let figures = (trial.run)(&site, options.quick).await.context(trial.name)?;
         print(match options.json {
             true => format!("{}\n", trials::to_json(trial.name, &figures)),
             false => trials::to_table(trial.name, &figures),

@@ -1,16 +1,18 @@
 //! One timed run of one system.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use felix_fila_harness::Usage;
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use crate::flow::Flow;
 use crate::systems::{Server, System, Tasks};
 use crate::workload::{Job, Workload};
 
-/// How long the last messages may take before they count as lost.
+/// For how long none of the last messages may arrive before they count as lost.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, Copy)]
@@ -43,33 +45,67 @@ pub(crate) async fn measure(
     workload: Workload,
     timing: Timing,
 ) -> Result<Sample> {
-    let (flow, mut tasks) = (Flow::new(workload), Tasks::new());
-    system.load(server, &flow, &mut tasks).await?;
-    let sample = watch(&flow, &mut tasks, &server.pids(), timing).await;
-    tasks.shutdown().await;
-    sample
+    let (flow, servers) = (Flow::new(workload), server.pids());
+    match workload.job {
+        Job::Burst(_) => carry(system, server, &flow, time_burst(&flow)).await,
+        Job::Publish => {
+            let sample = carry(system, server, &flow, time(&flow, &servers, timing)).await?;
+            let stored = Flow::new(Workload::replay(workload.size, flow.sent()));
+            replay(system, server, &stored).await.context("reading the records back")?;
+            Ok(sample)
+        }
+        Job::Replay => {
+            let fill = Flow::new(Workload::publish(workload.size));
+            fill.stop_at(workload.window);
+            carry(system, server, &fill, finish(&fill, workload.window)).await?;
+            replay(system, server, &flow).await
+        }
+        _ => carry(system, server, &flow, time(&flow, &servers, timing)).await,
+    }
 }
 
-async fn watch(flow: &Flow, tasks: &mut Tasks, servers: &[u32], timing: Timing) -> Result<Sample> {
-    let sample = async {
-        match flow.workload.job {
-            Job::Burst(_) => time_burst(flow).await,
-            _ => time(flow, servers, timing).await,
-        }
-    };
+/// Has the system's clients carry `flow` until `work` ends.
+async fn carry<T>(
+    system: System,
+    server: &Server,
+    flow: &Arc<Flow>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let mut tasks = Tasks::new();
+    system.load(server, flow, &mut tasks).await?;
+    let outcome = watch(&mut tasks, work).await;
+    tasks.shutdown().await;
+    outcome
+}
+
+async fn watch<T>(tasks: &mut Tasks, work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::select! {
-        sample = sample => sample,
+        outcome = work => outcome,
         Some(ended) = tasks.join_next() => ended?.and_then(|()| bail!("a client ended early")),
     }
 }
 
 async fn time(flow: &Flow, servers: &[u32], timing: Timing) -> Result<Sample> {
+    sleep(timing.warm_up).await;
+    count_during(flow, servers, sleep(timing.span).map(Ok)).await
+}
+
+/// Times one reading of the flow's window, from the request to the last record.
+async fn replay(system: System, server: &Server, flow: &Arc<Flow>) -> Result<Sample> {
+    let (stored, servers) = (flow.take(u64::MAX).await, server.pids());
+    carry(system, server, flow, count_during(flow, &servers, finish(flow, stored.end))).await
+}
+
+async fn count_during(
+    flow: &Flow,
+    servers: &[u32],
+    span: impl Future<Output = Result<()>>,
+) -> Result<Sample> {
     let seconds = |pids| total(pids, |usage| usage.cpu_time.as_secs_f64());
     let client = [std::process::id()];
     let cpu = || [seconds(servers), seconds(&client)];
-    sleep(timing.warm_up).await;
     let (start, sent, finished, before) = (Instant::now(), flow.sent(), flow.finished(), cpu());
-    sleep(timing.span).await;
+    span.await?;
     let (span, count, after) = (start.elapsed(), (flow.finished() - finished) as f64, cpu());
 
     drain(flow).await?;
@@ -98,13 +134,23 @@ async fn time_burst(flow: &Flow) -> Result<Sample> {
 
 /// Stops the flow, and gives how long its last messages took.
 async fn drain(flow: &Flow) -> Result<Duration> {
-    flow.stop();
+    flow.stop_at(flow.sent());
     let stopped = Instant::now();
-    while flow.in_flight() > 0 {
-        ensure!(stopped.elapsed() < DRAIN_TIMEOUT, "{} messages were lost", flow.in_flight());
-        sleep(Duration::from_millis(5)).await;
+    finish(flow, flow.sent()).await.map(|()| stopped.elapsed())
+}
+
+/// Waits until every receiver has finished `count` messages.
+async fn finish(flow: &Flow, count: u64) -> Result<()> {
+    let (mut left, mut since) = (count, Instant::now());
+    while left > 0 {
+        ensure!(since.elapsed() < DRAIN_TIMEOUT, "{left} messages were lost");
+        sleep(Duration::from_millis(2)).await;
+        let now = count - (flow.sent() - flow.in_flight());
+        if now < left {
+            (left, since) = (now, Instant::now());
+        }
     }
-    Ok(stopped.elapsed())
+    Ok(())
 }
 
 fn total(pids: &[u32], part: fn(Usage) -> f64) -> Option<f64> {
@@ -139,7 +185,7 @@ mod tests {
             }
         });
         let timing = Timing { warm_up: Duration::from_millis(150), span: Duration::from_secs(1) };
-        watch(&flow, &mut tasks, &[], timing).await
+        watch(&mut tasks, time(&flow, &[], timing)).await
     }
 
     #[tokio::test(start_paused = true)]

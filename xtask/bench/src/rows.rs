@@ -76,10 +76,11 @@ impl Row {
 
 const DELIVERIES: Metric = Metric::Rate("deliveries/s");
 const MESSAGES: Metric = Metric::Rate("messages/s");
+const RECORDS: Metric = Metric::Rate("records/s");
 const REQUESTS: Metric = Metric::Rate("requests/s");
 
 pub(crate) fn all() -> Vec<Row> {
-    felix().into_iter().chain(fila()).chain([growth()]).collect()
+    felix().into_iter().chain(fila()).chain(topics()).chain([growth()]).collect()
 }
 
 fn felix() -> [Row; 7] {
@@ -191,6 +192,30 @@ fn fila() -> [Row; 5] {
                     &[IdealShare],
                 )
                 .target(0.84),
+            ],
+        ),
+    ]
+}
+
+fn topics() -> [Row; 3] {
+    use System::{Felix, Fila, JetStream, JetStreamPull};
+    let rate = |what, workload, peers: &[System]| case(what, RECORDS, workload, Fila(1), peers);
+    let (publish, replay) = (Workload::publish(1024), Workload::replay(1024, 500_000));
+    let fanout = Workload::fanout(1024, 10);
+    let acked = |durable| Run::new(Felix, Workload { job: Job::Acked { durable }, ..fanout });
+    let durable = |what, peer| versus(what, DELIVERIES, acked(true).named("Felix, durable"), peer);
+    let tuned = Run::new(Felix, fanout).named("Felix, in memory, tuned");
+    [
+        row("topic-publish", [rate("Publish 1 KiB, synced", publish, &[JetStream]).target(2.0)]),
+        row(
+            "topic-replay",
+            [rate("Read 1 KiB from the start", replay, &[JetStream, JetStreamPull]).target(2.0)],
+        ),
+        row(
+            "topic-fanout",
+            [
+                durable("1 KiB to 10", acked(false).named("Felix, in memory")).target(0.5),
+                durable("The same, to the throughput profile", tuned),
             ],
         ),
     ]

@@ -43,6 +43,10 @@ pub(crate) enum Job {
     Fanout,
     /// Un-acked publishes, an event to each call.
     Singles,
+    /// Acked batches through a broker with a control plane, to a stream that a topic may claim.
+    Acked {
+        durable: bool,
+    },
     Gets,
     Puts,
     /// Enqueue, deliver, ack.
@@ -53,6 +57,10 @@ pub(crate) enum Job {
     Tenants(u64),
     /// The same with slow jobs, and a flow that is one window, sent at once.
     Burst(u64),
+    /// Records for a topic, each finished by its confirmation.
+    Publish,
+    /// The flow is one window, which was published beforehand and is read from its start.
+    Replay,
 }
 
 impl Workload {
@@ -79,6 +87,14 @@ impl Workload {
         let window = ((8 << 20) / size as u64).min(16 * 1024);
         let batch = ((256 << 10) / size as u64).min(256);
         Self { receivers, window, batch, ..Self::new(Job::Fanout, size) }
+    }
+
+    pub(crate) fn publish(size: usize) -> Self {
+        Self::new(Job::Publish, size).window(256)
+    }
+
+    pub(crate) fn replay(size: usize, records: u64) -> Self {
+        Self::new(Job::Replay, size).window(records)
     }
 
     pub(crate) fn window(self, window: u64) -> Self {

@@ -1,13 +1,15 @@
-//! Felix with its shipped profiles, through the SDK at its defaults but for the cache's pool.
+//! Felix with its shipped profiles or at its defaults, through the SDK at its defaults but for the
+//! cache's pool.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use felix_fila::felix::ClientConfig;
 use felix_fila::{Client, Received};
+use felix_fila_harness::{Broker, Kind};
 use futures_util::future::try_join_all;
 
-use super::{Server, Site, Tasks};
+use super::{Server, Site, Tasks, confirm, topic};
 use crate::flow::Flow;
 use crate::workload::{CACHE_KEYS, Job, Workload};
 
@@ -17,10 +19,24 @@ const LATENCY: &str = include_str!("../../../../deploy/felix-latency.yml");
 pub(super) fn start(site: &Site, workload: Workload) -> Result<Server> {
     let broker = site.felix().config(if workload.period.is_some() { LATENCY } else { THROUGHPUT });
     let broker = mtu_settings(workload).fold(broker, |it, (name, mtu)| it.env(name, mtu)).start();
-    let mut server = site.server()?;
+    with_broker(site.server()?, broker)
+}
+
+/// A broker at its defaults, whose control plane has a topic that claims some streams.
+pub(super) async fn start_with_topic(site: &Site) -> Result<Server> {
+    let server = topic::start(site, &["durable.*"]).await?;
+    let http = server.brokers[0].listener(Kind::FILA.http_key).context("Fila has no HTTP port")?;
+    with_broker(
+        server,
+        site.felix().env("FELIX_CONTROLPLANE_URL", format!("http://{http}")).start(),
+    )
+}
+
+fn with_broker(mut server: Server, broker: Broker) -> Result<Server> {
     let certificate = server.dir().join("cert.pem");
     std::fs::write(&certificate, broker.client(["cert"]).run().success())?;
-    (server.addr, server.ca, server.brokers) = (broker.addr(), Some(certificate), vec![broker]);
+    (server.addr, server.ca) = (broker.addr(), Some(certificate));
+    server.brokers.push(broker);
     Ok(server)
 }
 
@@ -42,7 +58,8 @@ async fn connect(server: &Server, workload: Workload) -> Result<Client> {
 
 pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
     let Workload { job, receivers, batch, lanes, .. } = flow.workload;
-    let streams: Vec<_> = (0..lanes).map(|lane| format!("bench.{lane}")).collect();
+    let prefix = if job == (Job::Acked { durable: true }) { "durable" } else { "bench" };
+    let streams: Vec<_> = (0..lanes).map(|lane| format!("{prefix}.{lane}")).collect();
     for receiver in 0..receivers {
         let client = connect(server, flow.workload).await?;
         let subscribe = streams.iter().map(|stream| client.subscribe(stream).into_future());
@@ -63,6 +80,7 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
     let client = connect(server, flow.workload).await?;
     // The first publish opens a connection, which a paced flow would count against its schedule.
     client.publish("warm-up", "").await?;
+    let sent = confirm(tasks, |_| Ok(()));
     tasks.spawn(async move {
         for stream in streams.iter().cycle() {
             let payloads = flow.next(batch).await;
@@ -70,6 +88,9 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
                 for payload in payloads {
                     client.publish(stream, payload).no_ack().await?;
                 }
+            } else if matches!(job, Job::Acked { .. }) {
+                let publish = client.publish_batch(stream, payloads).at_least_once();
+                let _ = sent.send(publish.send().await?);
             } else {
                 client.publish_batch(stream, payloads).no_ack().await?;
             }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use felix_fila::fila::{Client, NewMessage, PendingEnqueue, QueueSettings, Selector, Throttle};
+use felix_fila::fila::{Client, NewMessage, QueueSettings, Selector, Throttle};
 use felix_fila_harness::{Broker, PATIENCE};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{sleep, timeout};
 
 use super::site::free_addrs;
-use super::{Server, Site, Tasks};
+use super::{Server, Site, Tasks, confirm};
 use crate::flow::Flow;
 use crate::workload::{BEFORE_BURST, HEAVY, JOB_TIME, Job, SLOW_JOB_TIME, WORKERS, Workload};
 
@@ -68,7 +68,7 @@ pub(crate) async fn leader(client: &Client) -> Result<usize> {
     timeout(PATIENCE, find).await.context("no node leads the queue")?
 }
 
-async fn connect(addr: SocketAddr) -> Result<Client> {
+pub(super) async fn connect(addr: SocketAddr) -> Result<Client> {
     Ok(Client::connect(addr.to_string()).await?)
 }
 
@@ -118,7 +118,7 @@ pub(super) async fn tenants(
     let calls = stream::iter(0..heavy / BATCH).map(|_| client.enqueue_batch(&queue, batch()));
     calls.buffered(4).flat_map(stream::iter).map_ok(drop).try_collect::<()>().await?;
 
-    let (sent, checker) = (confirm(tasks), flow.clone());
+    let (sent, checker) = (confirm(tasks, |_| Ok(())), flow.clone());
     let is_burst = matches!(flow.workload.job, Job::Burst(_));
     let (failed, mut failures) = unbounded_channel();
     tasks.spawn(async move { failures.recv().await.map_or(Ok(()), Err) });
@@ -154,7 +154,7 @@ pub(super) async fn tenants(
 
 fn produce(client: Client, flow: Arc<Flow>, tasks: &mut Tasks) {
     let Workload { job, window, lanes, keys, .. } = flow.workload;
-    let (sent, queues) = (confirm(tasks), queues(flow.workload));
+    let (sent, queues) = (confirm(tasks, |_| Ok(())), queues(flow.workload));
     let tenants: Vec<_> = (0..keys).map(|key| format!("tenant-{key}")).collect();
     tasks.spawn(async move {
         loop {
@@ -171,16 +171,4 @@ fn produce(client: Client, flow: Arc<Flow>, tasks: &mut Tasks) {
             }
         }
     });
-}
-
-/// Takes enqueues that have been sent, and fails the run if one is not confirmed.
-fn confirm(tasks: &mut Tasks) -> UnboundedSender<PendingEnqueue> {
-    let (sent, mut unconfirmed) = unbounded_channel::<PendingEnqueue>();
-    tasks.spawn(async move {
-        while let Some(enqueue) = unconfirmed.recv().await {
-            enqueue.await?;
-        }
-        Ok(())
-    });
-    sent
 }

@@ -9,6 +9,7 @@ mod nats;
 mod rabbitmq;
 pub(crate) mod relay;
 mod site;
+pub(crate) mod topic;
 mod valkey;
 mod valkey_streams;
 
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 pub(crate) use site::{Server, Site};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 pub(crate) use valkey_streams::Durability;
 
 use crate::clients::Writer;
@@ -35,6 +37,8 @@ pub(crate) enum System {
     Relay,
     Fila(usize),
     JetStream,
+    /// The same server, whose replay is asked for in batches.
+    JetStreamPull,
     RabbitMq(usize),
     ValkeyStreams(Durability),
     /// Writes and syncs with no server: what the disk allows Fila.
@@ -52,6 +56,7 @@ impl System {
             Self::Relay => "Bare quinn",
             Self::Fila(_) => "Fila",
             Self::JetStream => "JetStream",
+            Self::JetStreamPull => "JetStream pull",
             Self::RabbitMq(_) => "RabbitMQ",
             Self::ValkeyStreams(Durability::Always) => "Valkey always",
             Self::ValkeyStreams(Durability::EverySecond) => "Valkey everysec",
@@ -65,7 +70,7 @@ impl System {
     pub(crate) fn missing(self) -> Option<String> {
         match self {
             Self::Felix | Self::Fila(_) | Self::Relay | Self::Log | Self::IdealShare => None,
-            Self::Nats | Self::JetStream => nats::PROGRAM.find().err(),
+            Self::Nats | Self::JetStream | Self::JetStreamPull => nats::PROGRAM.find().err(),
             Self::Valkey | Self::ValkeyStreams(_) => valkey::PROGRAM.find().err(),
             Self::RabbitMq(_) => rabbitmq::PROGRAM.find().err(),
         }
@@ -79,12 +84,18 @@ impl System {
 
     pub(crate) async fn start(self, site: &Site, workload: Workload) -> Result<Server> {
         match self {
+            Self::Felix if matches!(workload.job, Job::Acked { .. }) => {
+                felix::start_with_topic(site).await
+            }
             Self::Felix => felix::start(site, workload),
             Self::Nats => nats::start_with_tls(site),
             Self::Valkey => valkey::start_with_tls(site),
             Self::Relay => relay::start(site, workload),
+            Self::Fila(_) if matches!(workload.job, Job::Publish | Job::Replay) => {
+                topic::start(site, &[]).await
+            }
             Self::Fila(nodes) => fila::start(site, nodes, workload).await,
-            Self::JetStream => jetstream::start(site),
+            Self::JetStream | Self::JetStreamPull => jetstream::start(site),
             Self::RabbitMq(nodes) => rabbitmq::start(site, nodes),
             Self::ValkeyStreams(durability) => valkey_streams::start(site, durability).await,
             Self::Log | Self::IdealShare => site.server(),
@@ -109,8 +120,19 @@ impl System {
             (Self::Fila(_), Job::Tenants(heavy) | Job::Burst(heavy)) => {
                 fila::tenants(server, heavy, flow, tasks).await
             }
+            (Self::Fila(_), Job::Publish) => topic::publish(server, flow, tasks).await,
+            (Self::Fila(_), Job::Replay) => topic::replay(server, flow, tasks).await,
             (Self::Fila(_), _) => fila::queue(server, flow, tasks).await,
-            (Self::JetStream, _) => jetstream::queue(server, flow, tasks).await,
+            (Self::JetStream, Job::Replay) => jetstream::replay_pushed(server, flow, tasks).await,
+            (Self::JetStreamPull, Job::Replay) => {
+                jetstream::replay_pulled(server, flow, tasks).await
+            }
+            (Self::JetStream | Self::JetStreamPull, Job::Publish) => {
+                jetstream::publish(server, flow, tasks).await
+            }
+            (Self::JetStream | Self::JetStreamPull, _) => {
+                jetstream::queue(server, flow, tasks).await
+            }
             (Self::RabbitMq(_), _) => rabbitmq::queue(server, flow, tasks).await,
             (Self::ValkeyStreams(_), Job::Tenants(heavy)) => {
                 valkey_streams::tenants(server, heavy, flow, tasks).await
@@ -122,6 +144,21 @@ impl System {
             (Self::IdealShare, _) => ideal_share::burst(flow, tasks).await,
         }
     }
+}
+
+/// Takes calls that have been sent, and fails the run unless each is confirmed and passes `check`.
+fn confirm<T, E: Into<anyhow::Error>, Call: Future<Output = Result<T, E>> + Send + 'static>(
+    tasks: &mut Tasks,
+    mut check: impl FnMut(T) -> Result<()> + Send + 'static,
+) -> UnboundedSender<Call> {
+    let (sent, mut unconfirmed) = unbounded_channel::<Call>();
+    tasks.spawn(async move {
+        while let Some(call) = unconfirmed.recv().await {
+            check(call.await.map_err(Into::into)?)?;
+        }
+        Ok(())
+    });
+    sent
 }
 
 /// Sends the flow's messages for ever, each between `opening` and a line ending, as both NATS and

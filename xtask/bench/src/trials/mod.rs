@@ -8,6 +8,7 @@ mod jobs;
 mod memory;
 mod node;
 mod scheduling;
+mod topic;
 
 use anyhow::Result;
 use felix_fila_cli::table;
@@ -19,24 +20,26 @@ use crate::systems::Site;
 pub(crate) struct Trial {
     /// What `--only` calls it.
     pub(crate) name: &'static str,
-    pub(crate) run: fn(&Site) -> LocalBoxFuture<'_, Result<Vec<Figure>>>,
+    /// The flag is `--quick`, for a trial that has a smaller size.
+    pub(crate) run: fn(&Site, bool) -> LocalBoxFuture<'_, Result<Vec<Figure>>>,
 }
 
 pub(crate) const TRIALS: &[Trial] = &[
-    Trial { name: "backlog-1m", run: |site| Box::pin(memory::backlog(site, 1_000_000)) },
-    Trial { name: "backlog-10m", run: |site| Box::pin(memory::backlog(site, 10_000_000)) },
-    Trial { name: "backlog-options", run: |site| Box::pin(memory::options(site)) },
-    Trial { name: "idle-queues", run: |site| Box::pin(memory::idle_queues(site)) },
-    Trial { name: "churn", run: |site| Box::pin(disk::churn(site)) },
-    Trial { name: "restart", run: |site| Box::pin(disk::restart(site)) },
-    Trial { name: "compaction", run: |site| Box::pin(disk::compaction(site)) },
-    Trial { name: "scheduling", run: |site| Box::pin(scheduling::cost(site)) },
-    Trial { name: "catch-up", run: |site| Box::pin(cluster::catch_up(site)) },
-    Trial { name: "idle-cluster", run: |site| Box::pin(cluster::idle(site)) },
-    Trial { name: "time-shares", run: |site| Box::pin(jobs::time_shares(site)) },
-    Trial { name: "cost-throttle", run: |site| Box::pin(jobs::cost_throttle(site)) },
-    Trial { name: "idle-schedules", run: |site| Box::pin(jobs::idle(site)) },
-    Trial { name: "job-listing", run: |site| Box::pin(jobs::listing(site)) },
+    Trial { name: "backlog-1m", run: |site, _| Box::pin(memory::backlog(site, 1_000_000)) },
+    Trial { name: "backlog-10m", run: |site, _| Box::pin(memory::backlog(site, 10_000_000)) },
+    Trial { name: "backlog-options", run: |site, _| Box::pin(memory::options(site)) },
+    Trial { name: "idle-queues", run: |site, _| Box::pin(memory::idle_queues(site)) },
+    Trial { name: "churn", run: |site, _| Box::pin(disk::churn(site)) },
+    Trial { name: "restart", run: |site, _| Box::pin(disk::restart(site)) },
+    Trial { name: "compaction", run: |site, _| Box::pin(disk::compaction(site)) },
+    Trial { name: "scheduling", run: |site, _| Box::pin(scheduling::cost(site)) },
+    Trial { name: "catch-up", run: |site, _| Box::pin(cluster::catch_up(site)) },
+    Trial { name: "idle-cluster", run: |site, _| Box::pin(cluster::idle(site)) },
+    Trial { name: "time-shares", run: |site, _| Box::pin(jobs::time_shares(site)) },
+    Trial { name: "cost-throttle", run: |site, _| Box::pin(jobs::cost_throttle(site)) },
+    Trial { name: "idle-schedules", run: |site, _| Box::pin(jobs::idle(site)) },
+    Trial { name: "job-listing", run: |site, _| Box::pin(jobs::listing(site)) },
+    Trial { name: "topic-scale", run: |site, quick| Box::pin(topic::scale(site, quick)) },
 ];
 
 /// One result of a trial.
