@@ -2,7 +2,9 @@
 
 use felix_fila_wire::fila::{Action, LeaseKind, NewMessage, Request, WireError};
 
-/// Refuses what a cluster at `level` cannot do, or some of its nodes cannot read.
+/// Refuses what a cluster at `level` cannot do, or some of its nodes cannot read. A publish or a
+/// read needs no check: its topic could not be made, and a node that has just started may not know the
+/// level yet.
 pub(crate) fn check(request: &Request, level: u32) -> Result<(), WireError> {
     match request {
         _ if level >= 2 => Ok(()),
@@ -10,7 +12,6 @@ pub(crate) fn check(request: &Request, level: u32) -> Result<(), WireError> {
         Request::Consume(consume) if matches!(consume.kind, LeaseKind::Receive(_)) => {
             require("a receive", level)
         }
-        Request::Publish(_) | Request::Read(_) => require("a topic", level),
         Request::Settle { settlements, .. } => {
             settlements.iter().try_for_each(|one| check_action(&one.action, level))
         }

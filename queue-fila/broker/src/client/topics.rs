@@ -6,7 +6,7 @@ use felix_fila_wire::{
 };
 
 use super::Client;
-use crate::{levels, stream_access};
+use crate::stream_access;
 
 impl Client {
     /// Adds records, and says what became of each append once they are on disk.
@@ -16,7 +16,6 @@ impl Client {
         appends: Vec<Append>,
     ) -> Result<Vec<Result<Appended, WireError>>, WireError> {
         let meta = &self.admin.definitions.meta;
-        levels::require("a topic", self.level())?;
         let mut publish = Publish { topic: topic.into(), sequence: None, appends };
         self.pool.retry(|| stream_access::learn_of(meta, topic)).await?;
         stream_access::check_publish(&self.caller, meta, &mut publish).await?;
@@ -26,7 +25,6 @@ impl Client {
     /// Reads a page, which may wait for a record.
     pub async fn read(&self, read: Read) -> Result<Page, WireError> {
         let meta = &self.admin.definitions.meta;
-        levels::require("a topic", self.level())?;
         self.pool.retry(|| stream_access::learn_of(meta, &read.topic)).await?;
         let check =
             || meta.read(|registry| stream_access::check_read(&self.caller, registry, &read));
