@@ -5,6 +5,7 @@ mod costs;
 mod counters;
 mod evictions;
 mod fairness;
+mod feeds;
 mod jobs;
 mod latency;
 mod leases;
