@@ -60,6 +60,12 @@ impl Budgets {
     pub(crate) async fn enqueue(&self, bytes: usize, messages: usize) -> Result<Permit, WireError> {
         acquire(&self.enqueues, bytes, messages).await
     }
+
+    /// The most bytes, and the most messages, of an enqueue that the node puts together itself.
+    pub(crate) fn portion(&self) -> (usize, usize) {
+        let quarter = self.enqueues.limit() / 4;
+        (quarter, quarter / MESSAGE_OVERHEAD)
+    }
 }
 
 /// One connection's share. While it is spent the connection is not read, which slows its producers.

@@ -27,7 +27,7 @@ use crate::{
 /// The fewest and the most records that a page is asked for. It is twice what the queue last took, so
 /// that one that is full does not have the same records read, and run through its hook, over and over.
 const RECORDS: (usize, usize) = (1, 4096);
-const PAGE_BYTES: u32 = 1 << 20;
+const PAGE_BYTES: usize = 1 << 20;
 const WAIT_MS: u32 = 5000;
 /// The wait while the queue is full, or the topic is out of reach.
 const PAUSE: Backoff =
@@ -75,12 +75,13 @@ async fn feed_page(
 ) -> Result<(usize, usize), WireError> {
     let known = queue.read(|ledger| ledger.image().bindings.get(&binding.id).copied());
     let Progress { next, lost } = known.unwrap_or(binding.start());
+    let (max_bytes, max_records) = pool.routing.budgets.portion();
     let page = pool.read(Read {
         topic: binding.topic.clone(),
         stream: binding.stream.clone().map(Into::into),
         from: if next == 0 { Seek::Earliest } else { Seek::Position(next) },
-        max_records: most as u32,
-        max_bytes: PAGE_BYTES,
+        max_records: most.min(max_records) as u32,
+        max_bytes: PAGE_BYTES.min(max_bytes) as u32,
         wait_ms: WAIT_MS,
         is_for_felix: false,
         binding: Some((binding.id, lost)),
