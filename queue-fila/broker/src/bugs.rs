@@ -14,6 +14,12 @@ pub enum Bug {
     ResendIsNotRecognised,
     /// A queue's snapshot lacks its leases.
     SnapshotOmitsLeases,
+    /// A numbered publish that is sent again is taken for a new one.
+    PublishIsNotRecognised,
+    /// A binding commits its position after its messages, not with them.
+    PositionFollowsMessages,
+    /// A reader's page does not say that records before it were trimmed.
+    GapIsNotShown,
 }
 
 thread_local! {

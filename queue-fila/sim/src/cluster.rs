@@ -3,11 +3,14 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use felix_fila_auth::Session as Caller;
-use felix_fila_wire::fila::{WireError, admin::Call};
+use felix_fila_wire::fila::{
+    Code, WireError,
+    admin::{Call, QueueReport},
+};
 use fila_broker::Operations;
 use fila_replication::NodeId;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -111,5 +114,26 @@ impl Cluster {
                 return result.ok();
             }
         }
+    }
+
+    /// Makes a call until it is done, or fails with the `code` that says an earlier try was.
+    pub(crate) async fn ensure(&self, call: Call, code: Code) {
+        let is_done = |result: &Result<IgnoredAny, WireError>| {
+            result.as_ref().err().is_none_or(|fault| fault.code == code)
+        };
+        self.admin(call, is_done).await;
+    }
+
+    pub(crate) async fn create(&self, call: Call) {
+        self.ensure(call, Code::EXISTS).await;
+    }
+
+    pub(crate) async fn until_empty(&self, queue: &str) {
+        let is_empty = |report: &QueueReport| {
+            let counts = &report.summary;
+            counts.depth + counts.in_flight + counts.dead_letters == 0
+        };
+        let call = Call::InspectQueue { queue: queue.into() };
+        self.admin(call, |report| report.as_ref().is_ok_and(is_empty)).await;
     }
 }

@@ -97,7 +97,7 @@ impl History {
         held_until: Option<Instant>,
     ) {
         let (&Delivery { id, token, attempt, delivered_at, .. }, serial) =
-            (delivery, serial_of(delivery));
+            (delivery, serial_of(&delivery.payload));
         trace::note(format_args!("message {serial} is delivered as {id}, token {token}"));
         let state = &mut *self.0.lock();
         let Some(message) = state.messages.get_mut(&serial) else {
@@ -107,7 +107,7 @@ impl History {
             violation(format!("refused {serial} was delivered"));
         }
         message.was_delivered = true;
-        let is_behind = |first: &Serial| behind.iter().any(|one| serial_of(one) == *first);
+        let is_behind = |first: &Serial| behind.iter().any(|one| serial_of(&one.payload) == *first);
         let mut earlier = state.open[&message.producer].range(..serial).filter(|it| !is_behind(it));
         if promises.is_ordered && behind.iter().any(|one| one.fairness_key == delivery.fairness_key)
         {
@@ -144,7 +144,7 @@ impl History {
         copy.held.take_if(|(token, _)| *token == delivery.token);
         if is_ack {
             copy.last_acked_token = copy.last_acked_token.max(delivery.token);
-            state.close(serial_of(delivery));
+            state.close(serial_of(&delivery.payload));
         }
     }
 
@@ -253,8 +253,8 @@ impl State {
     }
 }
 
-fn serial_of(delivery: &Delivery) -> Serial {
-    delivery.payload.first_chunk().map_or(Serial::MAX, |bytes| Serial::from_le_bytes(*bytes))
+pub(crate) fn serial_of(payload: &[u8]) -> Serial {
+    payload.first_chunk().map_or(Serial::MAX, |bytes| Serial::from_le_bytes(*bytes))
 }
 
 /// The messages whose payloads are in `bytes`.

@@ -15,6 +15,7 @@ mod life;
 mod network;
 mod options;
 mod run;
+mod topic_history;
 mod trace;
 
 use std::{

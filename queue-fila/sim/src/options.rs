@@ -84,6 +84,12 @@ pub(crate) enum Bug {
     GrantorDoesNotWait,
     ResendIsNotRecognised,
     SnapshotOmitsLeases,
+    /// A publish that is sent again is taken for a new one
+    PublishIsNotRecognised,
+    /// A binding commits its position after its messages, not with them
+    PositionFollowsMessages,
+    /// A page does not say that records before it were trimmed
+    GapIsNotShown,
 }
 
 impl Options {

@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, thread, time::Duration};
 
 use clap::ValueEnum;
 use felix_fila_wire::fila::{
-    Code,
-    admin::{Call, QueueReport},
+    admin::Call,
     settings::{Limit, QueueSettings, Selector, Throttle},
 };
 use fila_broker::{LEVEL, bugs, clock::HOLD};
@@ -15,7 +14,7 @@ use tokio::{
 };
 
 use crate::{
-    clients::{Jobs, Worker, produce},
+    clients::{Jobs, Topic, Worker, produce},
     cluster::Cluster,
     faults::Faults,
     history::Promises,
@@ -55,6 +54,9 @@ pub(crate) fn seed(seed: u64, bug: Option<Bug>) -> Outcome {
             Some(Bug::GrantorDoesNotWait) => bugs::plant(bugs::Bug::GrantorDoesNotWait),
             Some(Bug::ResendIsNotRecognised) => bugs::plant(bugs::Bug::ResendIsNotRecognised),
             Some(Bug::SnapshotOmitsLeases) => bugs::plant(bugs::Bug::SnapshotOmitsLeases),
+            Some(Bug::PublishIsNotRecognised) => bugs::plant(bugs::Bug::PublishIsNotRecognised),
+            Some(Bug::PositionFollowsMessages) => bugs::plant(bugs::Bug::PositionFollowsMessages),
+            Some(Bug::GapIsNotShown) => bugs::plant(bugs::Bug::GapIsNotShown),
             Some(Bug::WipedNodeVotes) => bugs::plant(bugs::Bug::WipedNodeVotes),
             Some(Bug::ConfirmBeforeSync) | None => {}
         }
@@ -68,7 +70,7 @@ pub(crate) fn seed(seed: u64, bug: Option<Bug>) -> Outcome {
             // Each seed leaves some faults out, so that the others come up more and go further.
             let faults = Fault::value_variants().iter().copied();
             let faults = faults.filter(|_| fastrand::bool()).collect();
-            let mut run = tokio::spawn(run(faults, bug, seed % LONG_SEEDS == LONG_SEEDS - 1));
+            let mut run = tokio::spawn(run(seed, faults, bug));
             while !trace::has_violation()
                 && timeout(Duration::from_secs(1), &mut run).await.is_err()
             {}
@@ -79,7 +81,8 @@ pub(crate) fn seed(seed: u64, bug: Option<Bug>) -> Outcome {
     Outcome { trace: trace.lines, counts: trace.counts, violation: trace.violation }
 }
 
-async fn run(faults: Vec<Fault>, bug: Option<Bug>, is_long: bool) {
+async fn run(seed: u64, faults: Vec<Fault>, bug: Option<Bug>) {
+    let (is_long, has_topic) = (seed % LONG_SEEDS == LONG_SEEDS - 1, seed % 2 == 1);
     // A cluster of the level before cannot doubt its clock.
     let is_mixed =
         faults.contains(&Fault::Upgrade) && !faults.contains(&Fault::ClockJump) && !is_long;
@@ -117,6 +120,8 @@ async fn run(faults: Vec<Fault>, bug: Option<Bug>, is_long: bool) {
     // The level before has none of what these use.
     let jobs = (!is_mixed).then(|| Jobs::new(cluster.clone(), limit, end));
     jobs.iter().for_each(|jobs| _ = producers.spawn(jobs.clone().run()));
+    let topic = (!is_mixed && has_topic).then(|| Topic::new(cluster.clone(), end));
+    topic.iter().for_each(|topic| _ = producers.spawn(topic.clone().run()));
     let clocks = [Fault::ClockStep, Fault::ClockJump, Fault::ClockDrift];
     let clocks_agree = !clocks.iter().any(|fault| faults.contains(fault));
     let under_way = injector.run(faults, end).await;
@@ -124,7 +129,14 @@ async fn run(faults: Vec<Fault>, bug: Option<Bug>, is_long: bool) {
     // A node that started on a wrong clock holds messages until it has followed the correction.
     let bound = if clocks_agree { BOUND } else { BOUND + HOLD };
     let mut awaited = String::new();
-    if timeout(bound, drain(&cluster, &queues, under_way, producers, &mut awaited)).await.is_err() {
+    let drained = async {
+        drain(&cluster, &queues, under_way, producers, &mut awaited).await;
+        if let Some(topic) = &topic {
+            topic.drain(clocks_agree, &mut awaited).await;
+        }
+        settle(&cluster, &mut awaited).await;
+    };
+    if timeout(bound, drained).await.is_err() {
         return trace::violation(format!(
             "{bound:?} after the faults, it still waits for {awaited}"
         ));
@@ -153,6 +165,7 @@ async fn outlast_hold(cluster: &Arc<Cluster>, queues: &[Queue]) {
         }
     }
     drain(cluster, queues, JoinSet::new(), producers, &mut String::new()).await;
+    settle(cluster, &mut String::new()).await;
 }
 
 fn queues(limit: Limit) -> Vec<Queue> {
@@ -188,13 +201,11 @@ async fn create(cluster: &Cluster, queues: &[Queue]) {
     until(|| cluster.hosts().iter().all(|host| host.is_ready())).await;
     for Queue { name, settings, .. } in queues {
         let call = Call::CreateQueue { queue: (*name).into(), settings: settings.clone().into() };
-        cluster
-            .admin::<()>(call, |made| made.as_ref().err().is_none_or(|it| it.code == Code::EXISTS))
-            .await;
+        cluster.create(call).await;
     }
 }
 
-/// Waits until all is done and every node is well, and keeps in `awaited` what it is waiting for.
+/// Waits until all is done, and keeps in `awaited` what it is waiting for.
 async fn drain(
     cluster: &Arc<Cluster>,
     queues: &[Queue],
@@ -204,7 +215,7 @@ async fn drain(
 ) {
     *awaited = "every node to be ready after a change of members or disks".into();
     faults.join_all().await;
-    *awaited = "the answers to enqueues, and the ends of followed jobs".into();
+    *awaited = "the answers to enqueues and publishes, and the ends of followed jobs".into();
     producers.join_all().await;
     while let Some(serial) = cluster.shared.history.any_open() {
         *awaited = format!("message {serial}, which was confirmed");
@@ -212,13 +223,12 @@ async fn drain(
     }
     for Queue { name, .. } in queues {
         *awaited = format!("queue {name} to be empty");
-        let is_empty = |report: &QueueReport| {
-            let counts = &report.summary;
-            counts.depth + counts.in_flight + counts.dead_letters == 0
-        };
-        let call = Call::InspectQueue { queue: (*name).into() };
-        cluster.admin(call, |report| report.as_ref().is_ok_and(is_empty)).await;
+        cluster.until_empty(name).await;
     }
+}
+
+/// Waits in the same way until every node is well.
+async fn settle(cluster: &Cluster, awaited: &mut String) {
     for host in cluster.hosts() {
         *awaited = format!("node {} to be ready, with all its byte budget free", host.id);
         until(|| host.is_ready() && host.state().process.inflight_bytes == 0).await;

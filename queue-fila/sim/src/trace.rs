@@ -59,10 +59,17 @@ pub(crate) enum Path {
     JobRedriven,
     BackOff,
     TickMissed,
+    TopicTakeover,
+    PublishResent,
+    PublishRecognised,
+    HeldForBinding,
+    BindingDropped,
+    BoundAgain,
+    GapRead,
 }
 
 impl Path {
-    pub(crate) const ALL: [Self; 28] = [
+    pub(crate) const ALL: [Self; 35] = [
         Self::QueueTakeover,
         Self::GrantorTakeover,
         Self::Checkpoint,
@@ -91,6 +98,13 @@ impl Path {
         Self::JobRedriven,
         Self::BackOff,
         Self::TickMissed,
+        Self::TopicTakeover,
+        Self::PublishResent,
+        Self::PublishRecognised,
+        Self::HeldForBinding,
+        Self::BindingDropped,
+        Self::BoundAgain,
+        Self::GapRead,
     ];
 
     pub(crate) fn label(self) -> String {
@@ -105,6 +119,7 @@ impl Path {
     fn of_log(message: &str) -> Option<Self> {
         Some(match message {
             "took over a queue" => Self::QueueTakeover,
+            "took over a topic" => Self::TopicTakeover,
             "took over as the grantor" => Self::GrantorTakeover,
             "wrote a checkpoint" => Self::Checkpoint,
             "installed a snapshot" => Self::Snapshot,

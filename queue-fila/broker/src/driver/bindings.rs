@@ -18,6 +18,7 @@ use tokio::time::sleep;
 
 use super::{Driver, intake::Source};
 use crate::{
+    bugs::{self, Bug},
     format::content::Content,
     queue::{Feed, Input, Queue, Ticket},
     registry::Binding,
@@ -104,8 +105,18 @@ async fn feed_page(
     let permit = pool.routing.budgets.enqueue(page.size_bound(), count).await?;
     let after =
         Progress { next: page.next, lost: lost + page.gap.and_then(|gap| gap.missed).unwrap_or(0) };
-    let feed = |answer| Feed { binding: binding.id, after, runs: page.runs, answer };
-    Ok((queue.ask(|answer| Input::Feed(feed(answer).into(), permit)).await?, count))
+    let offer = |after, runs, permit| {
+        let feed = move |answer| Feed { binding: binding.id, after, runs, answer };
+        queue.ask(move |answer| Input::Feed(feed(answer).into(), permit))
+    };
+    if bugs::is_planted(Bug::PositionFollowsMessages) {
+        let taken = offer(Progress { next, lost }, page.runs, permit).await?;
+        if taken == count {
+            offer(after, Vec::new(), Permit::default()).await?;
+        }
+        return Ok((taken, count));
+    }
+    Ok((offer(after, page.runs, permit).await?, count))
 }
 
 /// Each record with its position and its key.

@@ -20,6 +20,7 @@ use tokio::{
 
 use super::{Input, Topic, TopicConfig};
 use crate::{
+    bugs::{self, Bug},
     clock::{HOLD, millis},
     format, limits,
     metrics::TopicMetrics,
@@ -113,6 +114,7 @@ impl<'a> Driver<'a> {
             driver.proposed.next(&topic.node.meta.mesh).await?;
         }
         topic.is_led.send_replace(true);
+        tracing::debug!(topic = &*topic.name, term, "took over a topic");
         Ok(driver)
     }
 
@@ -211,6 +213,7 @@ impl<'a> Driver<'a> {
         };
         // A producer's answers are remembered, refusals too, and there is no room for that either.
         let remembered = sequence
+            .filter(|_| !bugs::is_planted(Bug::PublishIsNotRecognised))
             .filter(|it| has_memory || topic.look(|image| self.leader.knows(image, it.producer)));
         let appends = appends.into_iter().enumerate().map(screen);
         let (response, added) =

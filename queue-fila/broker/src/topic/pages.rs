@@ -18,7 +18,10 @@ use tokio::{
 };
 
 use super::Topic;
-use crate::format;
+use crate::{
+    bugs::{self, Bug},
+    format,
+};
 
 /// How long a read waits that has no place to wait in, and how long a binding does once it has passed
 /// over records, which the topic must keep until it has heard of that.
@@ -78,7 +81,8 @@ impl Topic {
         let mut deadline = Instant::now() + Duration::from_millis(read.wait_ms.into());
         let (mut is_led, mut place) = (self.is_led.subscribe(), None);
         while *is_led.borrow_and_update() {
-            let page = self.page(&query, room).await?;
+            let mut page = self.page(&query, room).await?;
+            page.gap.take_if(|_| read.binding.is_none() && bugs::is_planted(Bug::GapIsNotShown));
             let is_due = !page.runs.is_empty() || page.gap.is_some() || page.next < page.end;
             let has_passed = read.binding.is_some() && read.from != Seek::Position(page.next);
             if is_due || max_records == 0 {

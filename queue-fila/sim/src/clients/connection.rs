@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use felix_fila_admission::Permit;
-use felix_fila_wire::fila::{NewMessage, Request, Response};
+use felix_fila_wire::{
+    fila::{NewMessage, Request, Response},
+    topic::Append,
+};
 use fila_broker::{Responses, Session};
 
 use crate::cluster::{Cluster, Endpoint, PATIENCE};
@@ -29,6 +32,10 @@ impl Connection {
                 Request::Enqueue(enqueue) => {
                     let bytes = enqueue.messages.iter().map(NewMessage::size_bound).sum();
                     session.budget().enqueue(bytes, enqueue.messages.len()).await.ok()?
+                }
+                Request::Publish(publish) => {
+                    let bytes = publish.appends.iter().map(Append::size_bound).sum();
+                    session.budget().enqueue(bytes, publish.appends.len()).await.ok()?
                 }
                 _ => Permit::default(),
             };

@@ -75,10 +75,7 @@ impl Jobs {
             ..QueueSettings::default()
         });
         for call in [Call::CreateQueue { queue: QUEUE.into(), settings }, new_schedule(SCHEDULE)] {
-            let exists = |made: &Result<IgnoredAny, WireError>| {
-                made.as_ref().err().is_none_or(|fault| fault.code == Code::EXISTS)
-            };
-            self.cluster.admin(call, exists).await;
+            self.cluster.create(call).await;
         }
     }
 

@@ -4,6 +4,9 @@ mod backup;
 mod connection;
 mod jobs;
 mod producer;
+mod topic;
 mod worker;
 
-pub(crate) use self::{backup::back_up, jobs::Jobs, producer::produce, worker::Worker};
+pub(crate) use self::{
+    backup::back_up, jobs::Jobs, producer::produce, topic::Topic, worker::Worker,
+};
