@@ -143,7 +143,8 @@ impl Hub {
             stream.retire().for_each(&mut tell);
         }
         if handover != Handover::Shrink {
-            registry.patterns.all().cloned().for_each(tell);
+            let is_in_memory = |it: &&Arc<Subscriber>| !registry.claims.cover(it.pattern());
+            registry.patterns.all().filter(is_in_memory).cloned().for_each(tell);
         }
         told.values().for_each(|subscriber| subscriber.interrupt(&retired));
         registry.share = share;

@@ -102,7 +102,12 @@ impl Inbox {
     pub(in crate::felix) fn remove_source(&self, id: u64) {
         let mut state = self.state.lock();
         let removed = state.sources.extract_if(.., |source| source.tap.source == id).next();
-        if !removed.is_some_and(|source| source.is_covered) {
+        // Of a broker that was never reached, the others' word is taken.
+        let is_covered = |source: Source| match source.position {
+            Some(_) => source.is_covered,
+            None => state.sources.iter().any(|other| other.is_covered),
+        };
+        if !removed.is_some_and(is_covered) {
             self.accept(state, id, Item::Gap(Gap::Unknown));
         }
     }
