@@ -7,6 +7,7 @@ mod client;
 mod cluster;
 mod config;
 mod delivery;
+mod durable;
 mod grants;
 mod http;
 mod ingress;

@@ -5,6 +5,7 @@ use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::cache::{self, Operation};
 use felix_fila_wire::felix::cluster::{Member, Owners, View, ViewId};
 use felix_fila_wire::felix::control::{ApiKey, Origin, Request, Role};
+use felix_fila_wire::felix::cursor::Cursor;
 use felix_fila_wire::felix::delivery::{self, Credit, Decoder, Delivery, Events, Gap, Start};
 use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::peer::{Peer, PeerHello, PeerStatus};
@@ -13,6 +14,7 @@ use felix_fila_wire::felix::records::Records;
 use felix_fila_wire::felix::{Policy, Position, from_json, kind, put, put_json};
 use felix_fila_wire::frame;
 use felix_fila_wire::headers::Headers;
+use felix_fila_wire::topic::Sequence;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -77,6 +79,13 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
         example("flush", &|out| put(out, kind::FLUSH, 8, |_| ())),
         example("flushed", &|out| put_json(out, kind::REPLY, 8, &Flushed::default())),
         example("error", &|out| RequestError::refused(Code::Overloaded, "full").put(out, 7)),
+        example("number", &|out| {
+            publish::put_number(out, Sequence { producer: 7, number: 3, oldest: 1 });
+        }),
+        example("cursor", &|out| {
+            delivery::put_cursor(out, &Cursor { claims: 5, topics: vec![first] })
+        }),
+        example("place", &|out| delivery::put_place_in_topic(out, first)),
         example("select", &|out| delivery::put_select(out, 5)),
         example("start", &|out| Start::new(first, false).put(out)),
         example("events", &|out| {
@@ -129,6 +138,7 @@ fn decode(bytes: &[u8]) -> Result<(), DecodeError> {
     match kind {
         kind::CONTROL => from_json::<Request>(&after(4)?).map(drop),
         kind::PUBLISH | kind::PUBLISH_JSON => Publish::decode(kind, 2, &after(8)?).map(drop),
+        kind::NUMBER => publish::decode_number(&after(4)?).map(drop),
         kind::FLUSH => Ok(()),
         kind::CREDIT => Credit::decode(&after(4)?).map(drop),
         kind::USE_VIEW => ViewId::decode(&after(4)?).map(drop),

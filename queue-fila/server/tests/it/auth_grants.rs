@@ -10,6 +10,8 @@ use felix_fila_harness::{Broker, PATIENCE};
 use felix_fila_wire::fila::keys::Secret;
 use felix_fila_wire::fila::*;
 use felix_fila_wire::frame;
+use felix_fila_wire::records::Records;
+use felix_fila_wire::topic::{self, Append, Publish};
 use serde_json::{Value, json};
 
 use crate::auth_keys::{ROOT, guarded};
@@ -119,6 +121,14 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
         let settlement = Settlement { id: MessageId { queue: 99, seq: 1 }, token: 1, action };
         Request::Settle { queue: "dear".into(), settlements: vec![settlement] }
     };
+    let topic = |op| admin(json!({ "op": op, "topic": "log" }));
+    let binding = |op| admin(json!({ "op": op, "topic": "log", "queue": "jobs" }));
+    let publish = |stream: &str| {
+        let records = Records::of(&Default::default(), b"");
+        let appends = vec![Append { stream: Some(stream.into()), records, ..Append::default() }];
+        Request::Publish(Publish { topic: "log".into(), appends, ..Publish::default() })
+    };
+    let read = || Request::Read(topic::Read { topic: "log".into(), ..Default::default() }.into());
     let mut tokens = throttle("tokens");
     tokens[0]["cost"] = true.into();
     vec![
@@ -189,6 +199,20 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
             call(json!({ "op": "update_queue", "queue": "jobs", "unset": ["throttles"] })),
             "admin:jobs throttle:own",
         ),
+        (topic("create_topic"), "admin:log"),
+        (topic("inspect_topic"), "admin:log"),
+        (publish("a.b"), "produce:log"),
+        (read(), "consume:log"),
+        (
+            call(
+                json!({ "op": "update_topic", "topic": "log", "settings": { "streams": ["a.b"] } }),
+            ),
+            "admin:log publish:a.b subscribe:a.b",
+        ),
+        (binding("bind"), "admin:log admin:jobs subscribe:a.b"),
+        (binding("unbind"), "admin:log admin:jobs"),
+        (call(json!({ "op": "list_topics" })), "admin:*"),
+        (topic("delete_topic"), "admin:log"),
         (on("delete_queue", "jobs"), "admin:jobs"),
         (call(json!({ "op": "list_queues" })), "admin:*"),
         (call(json!({ "op": "inspect_throttle", "name": "set" })), "admin:*"),
@@ -217,7 +241,8 @@ fn table(other_key: &str) -> Vec<(Request, &'static str)> {
 fn all_but(needed: &str) -> Vec<String> {
     let (kind, pattern) = needed.split_once(':').unwrap();
     let others = Kind::ALL.iter().filter(|other| other.as_str() != kind);
-    let misses = [format!("{pattern}x"), format!("x{pattern}"), pattern.replace('*', "jobs") + "."];
+    let misses =
+        [format!("{pattern}x"), format!("x{pattern}"), pattern.replace('*', "jobs") + ".d"];
     others
         .map(|other| format!("{other}:*"))
         .chain(misses.map(|miss| format!("{kind}:{miss}")))
@@ -237,6 +262,7 @@ fn every_operation_needs_its_grants_and_no_others() {
         let needs: Vec<&str> = needs.split_whitespace().collect();
         let code = |peer: &mut Peer| match peer.answer() {
             Response::Error(fault) => Some(fault.code),
+            Response::Published(mut results) => results.remove(0).err().map(|fault| fault.code),
             _ => None,
         };
         for key in [None, Some("wrong"), Some(&forged), Some(&revoked)] {

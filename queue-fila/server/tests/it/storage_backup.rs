@@ -91,12 +91,12 @@ async fn check_furnishings(broker: &Broker) {
     }
 }
 
-fn restore(file: &Path, into: &BrokerBuilder) -> felix_fila_harness::Finished {
+pub(crate) fn restore(file: &Path, into: &BrokerBuilder) -> felix_fila_harness::Finished {
     let command = felix_fila_harness::Command::new(env!("CARGO_BIN_EXE_fila")).args(["restore"]);
     command.args([file, Path::new("--data-dir"), &into.data_dir()]).run()
 }
 
-fn backup(broker: &Broker) -> PathBuf {
+pub(crate) fn backup(broker: &Broker) -> PathBuf {
     broker.client(["backup", "backup"]).run().success();
     broker.setup().dir().join("backup")
 }

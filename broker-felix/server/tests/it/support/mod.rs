@@ -1,6 +1,7 @@
 //! Brokers to test against, and ways to watch them.
 
 mod fleet;
+mod joined;
 mod keys;
 mod plane;
 mod raw;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use felix_fila::felix::{Client, ClientConfig, Event, Received, Stats, Subscription};
 use felix_fila_harness::{Broker, BrokerBuilder, PATIENCE, Process};
 pub(crate) use fleet::Fleet;
+pub(crate) use joined::Joined;
 pub(crate) use keys::{Guarded, ROOT};
 pub(crate) use plane::{Plane, Renewals};
 pub(crate) use raw::{Raw, publish_frame};

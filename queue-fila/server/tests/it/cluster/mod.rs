@@ -8,6 +8,7 @@ mod jobs;
 mod members;
 mod service;
 mod throttles;
+mod topics;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

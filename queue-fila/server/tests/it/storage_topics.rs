@@ -1,0 +1,74 @@
+//! Topics and bindings through backup, restore, damage and repair.
+
+use felix_fila::fila::{Client, Origin, TopicReport, TopicSettings};
+use felix_fila_harness::Broker;
+
+use crate::sdk_support::QUEUE;
+use crate::storage_backup::{backup, restore};
+use crate::storage_support::{self, file_with, flip, small, stop};
+use crate::topic_support::*;
+
+/// A broker whose topic has fed records 0 to 499 to its queue.
+async fn bound() -> (Broker, Client) {
+    let (broker, client) = start(small(), TopicSettings::new()).await;
+    client.admin().bind(TOPIC, QUEUE).await.unwrap();
+    publish(&client, 0..500).await;
+    caught_up(&client).await;
+    (broker, client)
+}
+
+/// Checks that records 600 to 602 come in a new epoch, after a gap for a reader of the `old` topic.
+async fn check_new_epoch(client: &Client, old: &TopicReport) {
+    let (topic, new) = (client.topic(TOPIC), client.admin().inspect_topic(TOPIC).await.unwrap());
+    assert!(new.epoch > old.epoch && new.next_position > old.next_position, "{new:?}");
+    publish(client, 600..603).await;
+    assert_eq!(stored(topic.read().from(Origin::Position(old.next_position))).await, "(?) 600-602");
+    caught_up(client).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restored_topic_goes_on_in_a_new_epoch_and_its_queue_has_each_record_once() {
+    let (original, client) = bound().await;
+    let publisher = tokio::spawn({
+        let client = client.clone();
+        async move { publish(&client, 1000..3000).await }
+    });
+    report_when(&client, |topic| topic.records > 600).await;
+    let (file, copy) = (tokio::task::block_in_place(|| backup(&original)), small());
+    publisher.await.unwrap();
+    restore(&file, &copy).success();
+    let (old, copy) = (client.admin().inspect_topic(TOPIC).await.unwrap(), copy.start());
+    let client = storage_support::client(&copy).await;
+    let last = 499 + client.admin().inspect_topic(TOPIC).await.unwrap().records;
+    check_new_epoch(&client, &old).await;
+
+    let read = || client.topic(TOPIC).read();
+    assert_eq!(stored(read()).await, format!("0-499 1000-{last} (?) 600-602"));
+    assert_eq!(stored(read().stream("orders.0")).await.split(' ').next(), Some("0"));
+    let expected = Vec::from_iter((0..500).chain(1000..=last).chain(600..603));
+    assert_eq!(messages(&client, QUEUE).await, expected);
+}
+
+#[tokio::test]
+async fn damage_costs_a_gap_and_a_repair_starts_a_new_epoch() {
+    let (mut broker, client) = start(small(), TopicSettings::new()).await;
+    publish(&client, 0..500).await;
+    let old = client.admin().inspect_topic(TOPIC).await.unwrap();
+    let dir = stop(&mut broker);
+    flip(&file_with(&dir, ".log", 255).or(file_with(&dir, ".cold", 255)).unwrap(), 255);
+    let report = broker.client(["repair"]).run().success();
+    assert!(report.contains("\"orders\""), "{report}");
+    broker.restart();
+
+    client.admin().bind(TOPIC, QUEUE).from(Origin::Earliest).await.unwrap();
+    check_new_epoch(&client, &old).await;
+    let (kept, fed) = (stored(client.topic(TOPIC).read()).await, messages(&client, QUEUE).await);
+    assert!(kept.starts_with("0-") && kept.ends_with("-499 (?) 600-602"), "{kept}");
+    assert_eq!(kept.matches('(').count(), 2, "{kept}");
+    // The loss is one block, which compaction may have made of several batches.
+    assert!(
+        !fed.contains(&255) && fed.len() >= 500 - 130 && fed.is_sorted(),
+        "{kept}: {}",
+        fed.len()
+    );
+}
