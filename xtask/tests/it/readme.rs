@@ -15,11 +15,9 @@ pub(crate) fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(root().join(path)).unwrap().replace("\r\n", "\n")
 }
 
-fn blocks(language: &str) -> Vec<String> {
-    let readme = read("README.md");
-    let starts =
-        readme.split(&format!("```{language}\n")).skip(1).map(String::from).collect::<Vec<_>>();
-    starts.iter().map(|rest| rest.split("```").next().unwrap().into()).collect()
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let (page, fence) = (read(page), format!("```{language}\n"));
+    page.split(&fence).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
 }
 
 pub(crate) fn pages() -> Vec<PathBuf> {
@@ -32,21 +30,20 @@ pub(crate) fn pages() -> Vec<PathBuf> {
 
 #[test]
 fn the_program_is_the_example_that_cargo_compiles() {
-    assert!(read("sdk/examples/readme.rs").ends_with(&blocks("rust")[0]));
+    assert!(read("sdk/examples/readme.rs").ends_with(&blocks("README.md", "rust")[0]));
 }
 
-/// They use the default ports, and leave their brokers running.
-#[test]
+/// Runs the page's commands that start the brokers, then `example`, and looks for `lines`. They use
+/// the default ports, and leave their brokers running.
 #[cfg(target_os = "linux")]
-fn the_commands_and_the_program_run_as_printed() {
+fn run_as_printed(page: &str, example: &str, lines: &[&str]) {
     if !felix_fila_harness::has_own_network() {
         return;
     }
-    let mut script = vec![r#"PATH="$0:$0/examples:$PATH""#.to_owned()];
-    let block = blocks("sh").into_iter().find(|block| block.contains("fila serve")).unwrap();
-    script
-        .extend(block.lines().filter(|line| !line.starts_with("cargo install")).map(String::from));
-    script.push("readme".into());
+    let mut script = vec![r#"PATH="$0:$0/examples:$PATH""#];
+    let block = blocks(page, "sh").into_iter().find(|block| block.contains("fila serve")).unwrap();
+    script.extend(block.lines().filter(|line| !line.starts_with("cargo install")));
+    script.push(example);
 
     let home = tempfile::tempdir().unwrap();
     // With process ids of their own, the brokers end with the shell.
@@ -54,9 +51,25 @@ fn the_commands_and_the_program_run_as_printed() {
         .args(["-pf", "--kill-child", "sh", "-ec", &script.join("\n")])
         .args([&*BINARIES]);
     let printed = shell.dir(home.path()).env("HOME", home.path()).run().success();
-    for line in ["1.08", "Welcome!", r#"prices.eur: b"1.08""#, r#"sending b"Welcome!""#] {
-        assert!(printed.lines().any(|found| found == line), "no {line} in:\n{printed}");
+    let mut rest = printed.lines();
+    for line in lines {
+        assert!(rest.any(|found| found == *line), "no {line} in:\n{printed}");
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_commands_and_the_program_run_as_printed() {
+    let lines = ["1.08", "Welcome!", r#"prices.eur: b"1.08""#, r#"sending b"Welcome!""#];
+    run_as_printed("README.md", "readme", &lines);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_order_reaches_the_page_and_both_queues() {
+    let program = ["page", "billing", "mail"].map(|it| format!(r#"{it}: b"order 19 is paid""#));
+    let lines = [["order 17 is paid"; 3], program.each_ref().map(String::as_str)].concat();
+    run_as_printed("docs/topics.md", "orders", &lines);
 }
 
 #[test]

@@ -16,6 +16,9 @@ use crate::{
     headers::Headers,
 };
 
+use crate::records::Records;
+use crate::topic::{Append, Appended, Page, Publish, Read, Run, Seek};
+
 const PAGE: &str = include_str!("../../../../docs/fila-protocol.md");
 const ID: MessageId = MessageId { queue: 3, seq: 1042 };
 const TIME: u64 = 1_700_000_000_000;
@@ -63,6 +66,7 @@ fn vectors() -> Vec<Any> {
         job: None,
     };
     let sequence = Some(Sequence { producer: 7, number: 2, oldest: 1 });
+    let (append, read, page) = topic_vectors();
     let accepted = |duplicate| Ok(Accepted { id: ID, duplicate });
     let full = Err(WireError::refused(Code::BACKLOG_FULL, "full"));
     let consume = Consume {
@@ -136,8 +140,36 @@ fn vectors() -> Vec<Any> {
         say(7, Response::Answer("null".into())),
         ask(8, Request::Backup),
         say(8, Response::Chunk("ab".into())),
+        ask(
+            9,
+            Request::Publish(Publish { topic: "t".into(), sequence: None, appends: vec![append] }),
+        ),
+        say(9, Response::Published(vec![Ok(Appended { position: 300, seq: 5, duplicate: false })])),
+        ask(10, Request::Read(read.into())),
+        say(10, Response::Page(page)),
         say(300, Response::Error(go)),
     ]
+}
+
+/// One record on its way in, a request for it, and the answer.
+fn topic_vectors() -> (Append, Read, Page) {
+    let (stream, key) = (Some("s".to_owned()), Some("k".to_owned()));
+    let records = Records::of(&Headers::default(), b"hi");
+    let append =
+        Append { stream: stream.clone(), key, records: records.clone(), ..Append::default() };
+    let (topic, from) = ("t".into(), Seek::Position(300));
+    let read = Read {
+        topic,
+        stream,
+        from,
+        max_records: 100,
+        max_bytes: 4096,
+        wait_ms: 1000,
+        ..Read::default()
+    };
+    let (stream, key) = ("s".into(), Some("k".into()));
+    let runs = vec![Run { position: 300, seq: 5, previous: 298, time: 9, stream, key, records }];
+    (append, read, Page { epoch: 7, next: 301, end: 301, next_seq: Some(6), gap: None, runs })
 }
 
 #[test]
@@ -164,7 +196,7 @@ fn the_page_names_every_admin_call() {
 
 #[test]
 fn a_frame_that_is_cut_short_or_runs_on_is_refused() {
-    let runs_to_the_end = |frame: &Frame| [0x07, 0x87, 0x88].contains(&frame.kind);
+    let runs_to_the_end = |frame: &Frame| [0x07, 0x87, 0x88, 0x8c].contains(&frame.kind);
     for Frame { kind, body } in vectors().iter().map(Any::frame).filter(|f| !runs_to_the_end(f)) {
         let cut = (0..body.len()).map(|len| body.slice(..len));
         for body in cut.chain([[&body[..], &[0]].concat().into()]) {
