@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, META};
 use crate::faults::{inflict, rolling_restart};
 use crate::network::Host;
 use crate::plan::{Case, Plan};
-use crate::queues::{BACKLOG, QUEUES};
+use crate::queues::{BACKLOG, QUEUES, TOPIC};
 use crate::server::{get, persist};
 
 /// Long enough for several elections.
@@ -124,7 +124,7 @@ async fn felix_failover(cluster: &mut Cluster) -> Result<()> {
 }
 
 async fn failover(cluster: &mut Cluster) -> Result<()> {
-    for group in [META, QUEUES[0].name, QUEUES[1].name, META, QUEUES[2].name] {
+    for group in [META, QUEUES[0].name, QUEUES[1].name, META, TOPIC] {
         let leader = cluster.leader(group).await?;
         cluster.recorder.fault(format_args!("node {leader}, which leads {group}, is killed"));
         cluster.kill(&[leader]).await?;

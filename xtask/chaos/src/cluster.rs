@@ -19,7 +19,7 @@ use crate::history::{Event, Recorder, StreamEvent};
 use crate::machine::Machine;
 use crate::network::{Host, Network, address};
 use crate::plan::Plan;
-use crate::queues::QUEUES;
+use crate::queues::{QUEUES, TOPIC};
 use crate::server::{API_KEY, Server, get, persist};
 
 pub(crate) const PEER_PORT: u16 = 5557;
@@ -171,7 +171,7 @@ impl Cluster {
         ids.iter().fold(builder, |builder, id| builder.addr(client_addr(*id)))
     }
 
-    /// The node that leads a queue, or [`META`], once there is one.
+    /// The node that leads a queue, the topic or [`META`], once there is one.
     pub(crate) async fn leader(&self, group: &str) -> Result<Host> {
         let leader = async || leaders(&self.all()).await.remove(group).context("it has none");
         persist(leader).await.with_context(|| format!("cannot find the leader of {group}"))
@@ -203,17 +203,18 @@ fn client_addr(id: Host) -> String {
     format!("{}:5555", address(id))
 }
 
-/// The groups that just one node claims. A queue's series are on its leader alone.
+/// The groups that just one node claims. The series of a queue or a topic are on its leader alone.
 async fn leaders(ids: &[Host]) -> BTreeMap<&'static str, Host> {
     let pages = join_all(ids.iter().map(|id| get(*id, "/metrics"))).await;
     let leader = |group| {
         let claims = |page: &str| match group {
             META => metric(page, "fila_cluster_meta_leader") == Some(1.0),
+            TOPIC => metric(page, &format!("fila_topic_records{{topic=\"{group}\"}}")).is_some(),
             _ => metric(page, &format!("fila_queue_depth{{queue=\"{group}\"}}")).is_some(),
         };
         let mut claimants =
             ids.iter().zip(&pages).filter(|(_, page)| page.as_deref().is_some_and(claims));
         claimants.next().filter(|_| claimants.next().is_none()).map(|(id, _)| (group, *id))
     };
-    QUEUES.iter().map(|queue| queue.name).chain([META]).filter_map(leader).collect()
+    QUEUES.iter().map(|queue| queue.name).chain([TOPIC, META]).filter_map(leader).collect()
 }

@@ -12,7 +12,7 @@ use crate::brokers::BROKERS;
 use crate::cluster::{Cluster, META, PEER_PORT, peer_addr};
 use crate::network::{CLIENTS, Host};
 use crate::plan::Plan;
-use crate::queues::QUEUES;
+use crate::queues::{QUEUES, TOPIC};
 use crate::server::{get, persist};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -112,8 +112,8 @@ fn schedule(seed: u64) -> impl Iterator<Item = Step> {
             deck.extend(FAULTS);
             rng.shuffle(&mut deck);
         }
-        let role = rng.usize(..QUEUES.len() + 6);
-        let leader_of = QUEUES.get(role).map(|queue| queue.name).or(rng.bool().then_some(META));
+        let mut groups = QUEUES.iter().map(|queue| queue.name).chain([TOPIC; 4]);
+        let leader_of = groups.nth(rng.usize(..QUEUES.len() + 10)).or(rng.bool().then_some(META));
         let mut time = |from, to| Duration::from_millis(rng.u64(from..to));
         let (length, rest) = (time(500, 4500), time(0, 1500));
         let (with_kill, seed) = (rng.u8(..4) == 0, rng.u64(..));

@@ -90,6 +90,7 @@ pub(crate) enum Event {
         left: u64,
     },
     Stream(StreamEvent),
+    Topic(TopicEvent),
     /// A server ended by itself or did not recover, or a scripted case saw what it must not.
     Trouble {
         what: String,
@@ -131,6 +132,61 @@ pub(crate) enum StreamEvent {
     Drained {
         last: u64,
     },
+}
+
+/// What the topic's clients saw. A record is known by the `number` in its payload.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TopicEvent {
+    /// The queue is owed every record of these streams.
+    Bound {
+        queue: String,
+        streams: Vec<String>,
+    },
+    /// So is the subscriber.
+    Subscribed {
+        subscriber: String,
+        streams: Vec<String>,
+    },
+    /// Calls that share a number share an idempotency key. It has a `seq` if it was confirmed.
+    Publish {
+        via: Route,
+        stream: String,
+        number: u64,
+        seq: Option<u64>,
+        outcome: Outcome,
+    },
+    Receive {
+        subscriber: String,
+        record: TopicRecord,
+    },
+    Gap {
+        subscriber: String,
+    },
+    /// The topic's next record, read once the faults were over. One that `is_late` was added after
+    /// the run had begun to wait for the queues and the subscribers.
+    Stored {
+        record: TopicRecord,
+        is_late: bool,
+    },
+    /// The whole topic has been read.
+    Read,
+}
+
+/// The broker that a record was published through. Each has one publisher.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Route {
+    Felix,
+    Fila,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TopicRecord {
+    pub(crate) stream: String,
+    pub(crate) seq: u64,
+    /// `None` if the payload is none that the workload makes.
+    pub(crate) number: Option<u64>,
 }
 
 /// An event's epoch, and its sequence number there.

@@ -1,4 +1,4 @@
-//! The queues of the workload, and their throttles.
+//! The queues of the workload, their throttles, and the topic that feeds two of them.
 
 use std::time::Duration;
 
@@ -15,6 +15,10 @@ pub(crate) const REDRIVEN: &str = "redriven";
 /// Its messages expire at once, and move on to [`MOVED`], which is another Raft group.
 pub(crate) const MOVING: &str = "moving";
 pub(crate) const MOVED: &str = "moved";
+pub(crate) const TOPIC: &str = "orders";
+/// The queues that are bound to it, each with the pattern of the streams that it takes, if not all.
+pub(crate) const BINDINGS: [(&str, Option<&str>); 2] =
+    [("bound-all", None), ("bound-eu", Some("orders.eu.*"))];
 pub(crate) const LEASE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Queue {
@@ -25,7 +29,7 @@ pub(crate) struct Queue {
     pub(crate) keys: usize,
 }
 
-pub(crate) static QUEUES: [Queue; 9] = [
+pub(crate) static QUEUES: [Queue; 11] = [
     Queue { name: "jobs", burst: 10, keys: 5 },
     Queue { name: REDRIVEN, burst: 6, keys: 5 },
     Queue { name: ORDERED, burst: 5, keys: 8 },
@@ -35,6 +39,8 @@ pub(crate) static QUEUES: [Queue; 9] = [
     Queue { name: "long", burst: 2, keys: 1 },
     Queue { name: MOVED, burst: 0, keys: 0 },
     Queue { name: MOVING, burst: 1, keys: 5 },
+    Queue { name: BINDINGS[0].0, burst: 0, keys: 0 },
+    Queue { name: BINDINGS[1].0, burst: 0, keys: 0 },
 ];
 
 pub(crate) struct Limit {

@@ -1,17 +1,24 @@
 //! No confirmed enqueue is lost, none yields two ids, and nothing comes from nowhere.
 //!
 //! A message that moves to another queue has one id there too, and it is there that it is acked.
+//! A record of the topic counts as an enqueue to each queue that is bound to its stream.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Lives, Rule, Violations};
+use super::{Lives, Rule, Topic, Violations};
 use crate::history::{Event, Id, Micros, Record};
 use crate::queues::{MOVED, MOVING};
 
 /// A message's queue and number.
 type Name<'a> = (&'a str, u64);
 
-pub(super) fn check(records: &[Record], lives: &Lives, is_over: bool, found: &mut Violations) {
+pub(super) fn check(
+    records: &[Record],
+    topic: &Topic,
+    lives: &Lives,
+    is_over: bool,
+    found: &mut Violations,
+) {
     let (mut sent, mut confirmed) = (BTreeSet::<Name>::new(), BTreeSet::new());
     let (mut named, mut acked) = (BTreeSet::<(Name, Id)>::new(), BTreeSet::new());
     for record in records {
@@ -20,6 +27,10 @@ pub(super) fn check(records: &[Record], lives: &Lives, is_over: bool, found: &mu
         sent.extend(outcome.may_have_happened().then_some(awaited));
         confirmed.extend(id.map(|_| awaited));
         named.extend(id.map(|id| ((queue.as_str(), *number), id)));
+    }
+    for (name, is_owed) in topic.messages() {
+        sent.insert(name);
+        confirmed.extend(is_owed.then_some(name));
     }
     for (id, life) in lives {
         for (_, lease) in &life.leases {

@@ -7,11 +7,13 @@ mod progress;
 mod registers;
 mod streams;
 mod throttles;
+mod topic;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use self::progress::Figures;
+use self::topic::Topic;
 use crate::history::{Action, Delivery, Event, History, Id, Micros, Outcome, Record};
 use crate::plan::Plan;
 
@@ -23,6 +25,7 @@ pub(crate) enum Rule {
     Trouble,
     Lost,
     TwoIds,
+    Doubled,
     FromNowhere,
     LeaseAfterAck,
     OldToken,
@@ -31,6 +34,7 @@ pub(crate) enum Rule {
     NotLinearizable,
     Reordered,
     SilentLoss,
+    Skipped,
     TooLittle,
     NotDrained,
     SlowFailover,
@@ -70,7 +74,9 @@ pub(crate) fn judge(history: &History) -> Verdict {
     let lives = lives(records);
     // A run that was cut short has not consumed what it confirmed.
     let is_over = records.iter().any(|record| matches!(record.event, Event::Drained { .. }));
-    messages::check(records, &lives, is_over, &mut violations);
+    let topic = Topic::new(records);
+    topic.check(&lives, &mut violations);
+    messages::check(records, &topic, &lives, is_over, &mut violations);
     leases::check(&lives, &mut violations);
     // Until the dead letters are consumed, nothing shows when a message made way for the next.
     if records.iter().any(|record| matches!(record.event, Event::Drained { left: 0 })) {

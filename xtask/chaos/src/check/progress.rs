@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{Lives, Rule, Violations, streams};
-use crate::history::{Event, History, Micros, Outcome, Record};
+use crate::history::{Event, History, Micros, Outcome, Record, TopicEvent};
 use crate::plan::Case;
 
 const SECOND: Micros = 1_000_000;
@@ -17,6 +17,7 @@ pub(super) struct Figures {
     leader_changes: usize,
     failed_calls: usize,
     events: usize,
+    records: usize,
     /// The time from each SIGKILL until every queue had confirmed a later enqueue, or every
     /// subscription had a later event.
     failovers: Vec<Micros>,
@@ -29,6 +30,7 @@ pub(super) fn check(history: &History, lives: &Lives, found: &mut Violations) ->
         match &record.event {
             Event::Enqueue { outcome: Outcome::Done, .. } => figures.confirmed += 1,
             Event::Deliver(_) => figures.deliveries += 1,
+            Event::Topic(TopicEvent::Stored { .. }) => figures.records += 1,
             Event::Leader { group, node } => {
                 let before = leaders.insert(group, node);
                 figures.leader_changes += usize::from(before.is_some_and(|before| before != node));
@@ -92,6 +94,7 @@ fn failure(event: &Event) -> Option<String> {
         Event::Enqueue { outcome, .. } => ("enqueue", outcome),
         Event::Settle { outcome, .. } => ("settle", outcome),
         Event::Write { outcome, .. } => ("write", outcome),
+        Event::Topic(TopicEvent::Publish { outcome, .. }) => ("publish", outcome),
         _ => return None,
     };
     matches!(outcome, Outcome::Refused(_) | Outcome::Unknown(_))
@@ -113,9 +116,20 @@ fn leases_taken_early<'a>(lives: &'a Lives) -> impl Iterator<Item = String> + 'a
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { confirmed, deliveries, leader_changes, failed_calls, events, failovers } = self;
+        let Self {
+            confirmed,
+            deliveries,
+            leader_changes,
+            failed_calls,
+            events,
+            records,
+            failovers,
+        } = self;
         write!(f, "{confirmed} enqueues, {deliveries} deliveries, {events} events, ")?;
-        write!(f, "{leader_changes} leader changes, {failed_calls} failed calls")?;
+        write!(
+            f,
+            "{records} records, {leader_changes} leader changes, {failed_calls} failed calls"
+        )?;
         let millis: Vec<_> = failovers.iter().map(|took| took / 1000).collect();
         if millis.is_empty() { Ok(()) } else { write!(f, ", failovers of {millis:?} ms") }
     }

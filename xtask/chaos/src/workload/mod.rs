@@ -5,6 +5,7 @@ mod payload;
 mod produce;
 mod registers;
 mod streams;
+mod topic;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use felix_fila::felix::ClusterClient;
 use felix_fila::fila::{AdminError, Client, LeaseToken, QueueSettings, Setting};
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -20,6 +22,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::streams::Streams;
+use self::topic::Topic;
+use crate::brokers::{self, BROKERS};
 use crate::cluster::Cluster;
 use crate::history::{Event, Id, Recorder, millis};
 use crate::plan::{Case, Plan};
@@ -32,11 +36,14 @@ const CLIENTS: usize = 3;
 pub(crate) struct Workload {
     shared: Arc<Shared>,
     streams: Option<Arc<Streams>>,
+    topic: Arc<Topic>,
     rng: Rng,
 }
 
 struct Shared {
     clients: Vec<Client>,
+    /// The publisher's, and then the subscribers' by name and by pattern. Empty without Felix.
+    felix: Vec<ClusterClient>,
     recorder: Recorder,
     /// The last number that a message or a write was given.
     numbers: AtomicU64,
@@ -79,16 +86,19 @@ impl Workload {
         for first in 0..CLIENTS {
             clients.push(cluster.client(first).await?);
         }
+        let mut felix = Vec::new();
+        for seed in BROKERS.into_iter().filter(|_| plan.has_felix()) {
+            felix.push(brokers::client(seed).await?);
+        }
         let admin = clients[0].admin();
         for queue in &QUEUES {
-            let create = async || match admin.create_queue(queue.name, queue.settings()).await {
-                Ok(()) | Err(AdminError::AlreadyExists(_)) => Ok(()),
-                Err(error) => Err(error.into()),
-            };
-            persist(create).await.context("cannot create a queue")?;
+            create(async || admin.create_queue(queue.name, queue.settings()).await)
+                .await
+                .context("cannot create a queue")?;
         }
         let shared = Arc::new(Shared {
             clients,
+            felix,
             recorder: recorder.clone(),
             numbers: AtomicU64::new(0),
             leases: Mutex::default(),
@@ -97,7 +107,9 @@ impl Workload {
         });
         let streams =
             if plan.has_felix() { Some(Streams::start(shared.clone()).await?) } else { None };
-        let mut this = Self { shared: shared.clone(), streams, rng: Rng::with_seed(plan.seed) };
+        let mut rng = Rng::with_seed(plan.seed);
+        let topic = Topic::start(shared.clone(), rng.fork()).await?;
+        let mut this = Self { shared: shared.clone(), streams, topic, rng };
         // A shorter run must confirm as many enqueues.
         let pace = if plan.case == Case::Random { 50u64.div_ceil(plan.seconds) } else { 1 };
         for queue in QUEUES.iter().filter(|queue| plan.moves || queue.name != MOVING) {
@@ -139,6 +151,7 @@ impl Workload {
             Some(streams) => streams.drain().await,
             None => Ok(()),
         };
+        let fed = self.topic.drain().await;
         let mut left = None;
         let emptied = persist(async || {
             let queues = admin.list_queues().await?;
@@ -149,8 +162,9 @@ impl Workload {
         })
         .await;
         shared.consumers.finish().await;
+        let read = self.topic.read_rest().await;
         left.into_iter().for_each(|left| shared.recorder.note(Event::Drained { left }));
-        flows.and(emptied.context("the queues did not drain"))
+        flows.and(fed).and(read).and(emptied.context("the queues did not drain"))
     }
 
     /// Has two clients consume a queue, and one its dead letters, unless those are redriven.
@@ -167,4 +181,13 @@ impl Workload {
             ));
         }
     }
+}
+
+/// Makes something, which an earlier try may have made already.
+async fn create<T>(call: impl AsyncFn() -> Result<T, AdminError>) -> Result<()> {
+    persist(async || match call().await {
+        Ok(_) | Err(AdminError::AlreadyExists(_)) => Ok(()),
+        Err(error) => Err(error.into()),
+    })
+    .await
 }

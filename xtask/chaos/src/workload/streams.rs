@@ -6,11 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use felix_fila::felix::{ClusterClient, Received, Subscription};
+use felix_fila::felix::{Received, Subscription};
 use parking_lot::Mutex;
 
 use super::{Shared, payload};
-use crate::brokers::{self, BROKERS};
 use crate::history::{Event, StreamEvent};
 use crate::server::persist;
 
@@ -20,8 +19,6 @@ const STREAMS: usize = 12;
 
 pub(super) struct Streams {
     shared: Arc<Shared>,
-    /// The publisher's, and then the subscribers'.
-    clients: Vec<ClusterClient>,
     /// The highest number that each subscription has had of each of its streams.
     newest: Mutex<HashMap<(String, String), u64>>,
 }
@@ -32,13 +29,9 @@ fn streams() -> impl Iterator<Item = String> {
 
 impl Streams {
     pub(super) async fn start(shared: Arc<Shared>) -> Result<Arc<Self>> {
-        let mut clients = Vec::new();
-        for seed in BROKERS {
-            clients.push(brokers::client(seed).await?);
-        }
-        let this = Arc::new(Self { shared: shared.clone(), clients, newest: Mutex::default() });
+        let this = Arc::new(Self { shared: shared.clone(), newest: Mutex::default() });
         for (client, pattern) in streams().map(|stream| (1, stream)).chain([(2, PATTERN.into())]) {
-            let subscription = this.clients[client].subscribe(&pattern).await?;
+            let subscription = shared.felix[client].subscribe(&pattern).await?;
             let streams: Vec<_> =
                 streams().filter(|one| pattern == PATTERN || *one == pattern).collect();
             this.newest
@@ -79,7 +72,8 @@ impl Streams {
         let (recorder, first) =
             (&self.shared.recorder, self.shared.numbers.fetch_add(count, Relaxed) + 1);
         let (numbers, start) = (first..first + count, recorder.now());
-        let receipt = self.clients[0].publish_batch(stream, numbers.clone().map(payload::of)).await;
+        let receipt =
+            self.shared.felix[0].publish_batch(stream, numbers.clone().map(payload::of)).await;
         let position = receipt.inspect_err(|error| self.shared.failed("publish", error));
         let position = position.ok().and_then(|receipt| receipt.position());
         for number in numbers {

@@ -1,5 +1,7 @@
 //! Histories that break one promise each, and their nearest neighbours that break none.
 
+mod topic;
+
 use super::*;
 use crate::history::{Place, StreamEvent};
 use crate::plan::Case;
