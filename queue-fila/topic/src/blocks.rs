@@ -139,6 +139,13 @@ impl Blocks {
         }
     }
 
+    /// Dates the blocks that are later than `time` to that.
+    pub(crate) fn rewind(&mut self, time: Millis) {
+        let (first, _) = self.find(|block| block.time <= time);
+        let blocks = self.chunks.range_mut(first..).flat_map(Arc::make_mut);
+        blocks.for_each(|block| block.time = block.time.min(time));
+    }
+
     /// The chunk of the first block that is not `passed`, and its place in that.
     fn find(&self, passed: impl Fn(&Block) -> bool) -> (usize, usize) {
         let chunk = self.chunks.partition_point(|chunk| chunk.back().is_some_and(&passed));

@@ -57,6 +57,8 @@ pub enum Command<B> {
     Receipt { producer: u64, oldest: u64, receipt: Receipt },
     /// Says how far each binding has come.
     Progress(BTreeMap<u64, Progress>),
+    /// Dates all that is later than the batch's time to that.
+    Rewind,
 }
 
 /// What a block's blob holds: runs, back to back.

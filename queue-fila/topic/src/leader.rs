@@ -141,6 +141,17 @@ impl Leader {
         self.commands.push(command);
     }
 
+    /// Moves the topic's time back to `now`, if a wrong clock has left it more than `slack` ahead, and
+    /// says whether it did. It does not while the open batch has records.
+    pub fn rewind(&mut self, now: Millis, slack: Millis) -> bool {
+        let is_due = self.time > now + slack && self.touched.is_empty();
+        if is_due {
+            self.time = now;
+            self.commands.push(Command::Rewind);
+        }
+        is_due
+    }
+
     /// Closes the open batch, if there is anything to write. `is_idle` says that none is under way.
     pub fn seal(&mut self, image: &Image, is_idle: bool) -> Option<Batch<Content>> {
         self.close_block();

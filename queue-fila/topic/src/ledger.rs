@@ -174,12 +174,12 @@ impl Ledger {
         }
         self.image.serial = serial;
         self.image.time = self.image.time.max(time);
-        commands.into_iter().for_each(|command| self.execute(command));
+        commands.into_iter().for_each(|command| self.execute(command, time));
         self.expire(&expiry);
     }
 
     /// A command that does not fit the state does nothing, so that no log can stop a replica.
-    fn execute(&mut self, command: Command<Body>) {
+    fn execute(&mut self, command: Command<Body>, time: Millis) {
         let image = &mut self.image;
         match command {
             Command::Append { first, count, bytes, body } if first >= image.next && count > 0 => {
@@ -200,7 +200,17 @@ impl Ledger {
             Command::Seen(id, seen) => *image.seen.entry(id) = seen,
             Command::Receipt { producer, oldest, receipt } => self.note(producer, oldest, receipt),
             Command::Progress(bindings) => image.bindings = bindings,
+            Command::Rewind => self.rewind(time),
         }
+    }
+
+    fn rewind(&mut self, time: Millis) {
+        let image = &mut self.image;
+        (image.time, image.trimmed_time) = (time, image.trimmed_time.min(time));
+        image.blocks.rewind(time);
+        image.seen.values_mut().for_each(|seen| seen.time = seen.time.min(time));
+        let producers = image.producers.values_mut().filter(|it| it.heard_at > time);
+        producers.for_each(|producer| Arc::make_mut(producer).heard_at = time);
     }
 
     fn skip(&mut self, next: u64) {

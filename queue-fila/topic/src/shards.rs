@@ -93,6 +93,11 @@ impl<V: Clone> Shards<V> {
         self.shards.values().flat_map(|shard| shard.iter().map(|(id, value)| (*id, value)))
     }
 
+    /// Every value, to change. This copies what a clone shares.
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.shards.values_mut().flat_map(Arc::make_mut).map(|(_, value)| value)
+    }
+
     /// Shows `keep` each entry that `is_stale`, of one shard that `turn` picks, and drops it unless
     /// that says otherwise.
     pub(crate) fn sweep(

@@ -123,6 +123,7 @@ impl World {
                 Command::Receipt { producer, oldest, receipt }
             }
             Command::Progress(bindings) => Command::Progress(bindings),
+            Command::Rewind => Command::Rewind,
         });
         let (serial, time, expiry) = (batch.serial, batch.time, batch.expiry);
         self.in_flight.push_back(Batch { serial, time, expiry, commands: commands.collect() });
@@ -389,4 +390,23 @@ fn a_stream_that_was_forgotten_never_gives_a_number_twice() {
     (0..5000).for_each(|n| _ = world.publish(one(&format!("s{n}"))));
     assert!(world.ledger.image().streams.len() < 2500);
     assert!(world.publish(one("old")).unwrap().seq > 30);
+}
+
+#[test]
+fn records_from_the_future_age_from_when_the_clock_is_corrected() {
+    let mut world = World::new(1 << 20);
+    let keyed = || Append { idempotency_key: Some("k".into()), ..one("a") };
+    world.now = 1 << 40;
+    world.publish(keyed()).unwrap();
+    world.now = 1000;
+    assert!(world.leader.rewind(world.now, 60_000) && !world.leader.rewind(world.now, 60_000));
+    world.publish(one("a")).unwrap();
+    assert_eq!(world.page(Seek::Position(2), None, 1).unwrap().runs[0].time, 1000);
+    assert!(world.publish(keyed()).unwrap().duplicate);
+
+    world.now += DEDUP_WINDOW;
+    assert!(!world.publish(keyed()).unwrap().duplicate);
+    world.now = 1000 + world.leader.policy.expiry.retention;
+    world.settle();
+    assert_eq!(world.ledger.image().first(), 3);
 }

@@ -21,7 +21,7 @@ use tokio::{
 use super::{Input, Topic, TopicConfig};
 use crate::{
     bugs::{self, Bug},
-    clock::{HOLD, millis},
+    clock::{FUTURE, HOLD, millis},
     format, limits,
     metrics::TopicMetrics,
     outbox::Reply,
@@ -177,6 +177,9 @@ impl<'a> Driver<'a> {
         let (clock, trusted) = (&topic.node.meta.clock, topic.look(|image| image.trusted_time));
         let now = clock.now().wall;
         let is_sure = clock.is_confirmed() || trusted == 0 || now <= trusted + millis(HOLD);
+        if clock.is_confirmed() && self.leader.rewind(now, FUTURE) {
+            tracing::warn!(topic = &*topic.name, "moved the topic's time back from the future");
+        }
         let bindings = topic.bindings(&self.config);
         let expiry = &mut self.leader.policy.expiry;
         expiry.now = if is_sure { now } else { 0 };

@@ -18,6 +18,7 @@ const MARK: u8 = 5;
 const SEEN: u8 = 6;
 const RECEIPT: u8 = 7;
 const PROGRESS: u8 = 8;
+const REWIND: u8 = 9;
 
 /// The entry for a batch that was planned in Raft term `term`.
 pub(crate) fn encode(term: u64, batch: &Batch<Content>) -> Bytes {
@@ -81,6 +82,7 @@ fn put_command(out: &mut BytesMut, command: &Command<Content>) {
                 fields::put_progress(out, progress);
             }
         }
+        Command::Rewind => out.put_u8(REWIND),
     }
 }
 
@@ -152,6 +154,7 @@ fn command(reader: &mut Reader, at: u64) -> Decoded<Command<Body>> {
             let binding = |_| Ok((reader.varint()?, fields::progress(reader)?));
             Command::Progress((0..count).map(binding).collect::<Decoded<_>>()?)
         }
+        REWIND => Command::Rewind,
         tag => return Err(fields::unknown("command", tag)),
     })
 }
