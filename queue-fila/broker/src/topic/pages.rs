@@ -188,7 +188,8 @@ impl Topic {
             }
             // A topic that was deleted has lost its files.
             Ok(Err(Unread::Failed(error))) if !self.stop.is_cancelled() => {
-                Err(storage.shutdown.fail(error))
+                // This node stops, and the reader goes on at the next leader.
+                Err(WireError::refused(Code::UNAVAILABLE, storage.shutdown.fail(error).message))
             }
             _ => Err(self.leaderless()),
         }
