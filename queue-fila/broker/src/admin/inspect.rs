@@ -81,6 +81,7 @@ impl Admin {
             let rows = |keys: Vec<(Key, u64, u64)>| keys.into_iter().map(row).collect();
             (rows(ledger.largest_keys(side, LARGEST_KEYS)), rows(ledger.count_keys(side, busiest)))
         });
+        let bindings = config.definition.bindings.iter().filter(|_| side == Side::Main);
         Ok(QueueReport {
             summary: summary(&queue, side, report, totals),
             settings: config.settings(side),
@@ -94,6 +95,7 @@ impl Admin {
             busiest_keys,
             recent_deliveries: recent.all.deliveries,
             recent_use: used(recent.all),
+            fed_by: bindings.map(|binding| binding.topic.clone()).collect(),
         })
     }
 

@@ -65,6 +65,8 @@ pub struct QueueReport {
     pub paused_keys: Vec<String>,
     /// The ten keys with the most messages.
     pub largest_keys: Vec<KeyReport>,
+    /// The topics that are bound to it.
+    pub fed_by: Vec<String>,
     /// What keeps waiting messages from being delivered.
     pub held_by: Vec<Hold>,
 }
@@ -83,6 +85,7 @@ impl QueueReport {
             settings: QueueSettings::from_wire(report.settings),
             throttles: report.throttles,
             paused_keys: report.paused_keys,
+            fed_by: report.fed_by,
             largest_keys: report.largest_keys.into_iter().map(key).collect(),
             held_by: held_by.into_iter().map(Hold::from_wire).collect(),
         }

@@ -113,6 +113,9 @@ pub struct QueueReport {
     /// What its keys have used in that time of what they share: messages, microseconds or costs.
     #[serde(default)]
     pub recent_use: u64,
+    /// The topics that are bound to it.
+    #[serde(default)]
+    pub fed_by: Vec<String>,
 }
 
 /// One fairness key of a queue.

@@ -55,6 +55,7 @@ fn describe(report: &QueueReport) -> String {
         ("consumers", queue.consumers.to_string()),
         ("fairness keys", queue.fairness_keys.to_string()),
         ("paused keys", show::joined(&report.paused_keys)),
+        ("fed by", show::joined(&report.fed_by)),
         ("throttles", show::joined(&report.throttles)),
     ]);
     let holds = report.held_by.iter().map(|hold| {
@@ -95,6 +96,7 @@ fn report_json(report: &QueueReport) -> Value {
     let mut value = summary_json(&report.summary);
     value["settings"] = settings::to_json(&report.settings);
     value["throttles"] = json!(report.throttles);
+    value["fed_by"] = json!(report.fed_by);
     value["paused_keys"] = json!(report.paused_keys);
     value["largest_keys"] = report.largest_keys.iter().map(key).collect();
     value["held_by"] = report.held_by.iter().map(hold).collect();
