@@ -11,6 +11,10 @@ pub(crate) const STRANGERS: usize = 1024;
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 /// The time that a stopping server gives its connections to take their answers.
 pub(crate) const DRAIN: Duration = Duration::from_secs(5);
+/// The most records in a page of a topic over HTTP. Asking for more is refused.
+pub(crate) const READ_RECORDS: u32 = 1000;
+/// The most bytes in such a page, unless its one record has more. The rest is left for the next.
+pub(crate) const READ_BYTES: u32 = 1 << 20;
 /// The most bytes of an SQS request: a message of 1 MiB with every character escaped. More is refused.
 pub(crate) const SQS_BODY_BYTES: usize = (6 << 20) + (64 << 10);
 /// The most bytes of a `ReceiveMessage`, which are held while it waits. More is refused.

@@ -18,6 +18,7 @@ def test_every_operation_matches_its_description(launch):
     use_the_store(api)
     use_a_queue(api)
     use_jobs(api)
+    use_a_topic(api)
     use_keys(api)
     use_the_cluster(api)
     assert api.succeeded == api.operations.keys()
@@ -93,6 +94,30 @@ def use_jobs(api):
     exports("cancelJob", id=job)
     assert exports("listJobs", state="cancelled")["items"][0]["id"] == job
     wait_for(lambda: api.call("history")["items"], "the first reading")
+
+
+def use_a_topic(api):
+    def orders(operation, body=None, **query):
+        return api.call(operation, body, topic="orders", **query)
+
+    api.call("createTopic", {"topic": "orders", "settings": {"streams": ["orders.*"]}})
+    orders("updateTopic", {"settings": {"max_bytes": 4096, "on_full": "drop"}})
+    orders("bind", {"queue": "exports", "stream": "orders.eu", "from": {"position": 1}})
+    record = {"payload_base64": "/w==", "stream": "orders.eu", "key": "acme", "headers": {"a": "b"}}
+    orders("publish", record)
+    assert orders("read", stream="orders.eu", last=1)["records"][0]["payload_base64"] == "/w=="
+    records = [{"payload": "text"}, {"payload": "text", "stream": "refunds"}]
+    assert orders("publishBatch", {"records": records})["failed"] == 1
+
+    def overflow():
+        orders("publish", {"payload": "x" * 1500})
+        return orders("read", **{"from": "1"})["gap"]
+
+    assert wait_for(overflow, "a gap")["missed"] > 0
+    assert orders("inspectTopic")["bindings"][0]["queue"] == "exports"
+    assert api.call("listTopics")["items"][0]["settings"]["on_full"] == "drop"
+    orders("unbind", queue="exports")
+    orders("deleteTopic")
 
 
 def use_keys(api):

@@ -7,6 +7,7 @@ use felix_fila_wire::fila::{
     admin::{Call, Sample},
     schedules::ScheduleTerms,
     settings::QueueSettings,
+    topics::TopicSettings,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
@@ -19,8 +20,12 @@ pub(super) fn parse(fields: Map<String, Value>) -> Result<Call, Refusal> {
             let alone = json!({ "op": fields.get("op"), *name: value });
             Call::deserialize(alone).is_err_and(|error| error.to_string() == why)
         };
+        let is_for_topic = matches!(fields["op"].as_str(), Some("create_topic" | "update_topic"));
         let located =
             match fields.iter().filter(is_wrong).max_by_key(|(_, value)| value.is_object()) {
+                Some((name, value)) if name == "settings" && is_for_topic => {
+                    within::<TopicSettings>(name, value)
+                }
                 Some((name, value)) if name == "settings" => within::<QueueSettings>(name, value),
                 Some((name, value)) if name == "sample" => within::<Sample>(name, value),
                 Some((name, value)) if name == "terms" => within::<ScheduleTerms>(name, value),

@@ -17,13 +17,13 @@ use super::{
 use crate::http::caller::refusal;
 
 pub(super) async fn one(posted: Posted<Message>) -> Answer {
-    let Posted { client, queue, body, room: _room, .. } = posted;
+    let Posted { client, name: queue, body, room: _room, .. } = posted;
     let mut results = client.enqueue(&queue, vec![body.0]).await.map_err(refusal)?;
     Ok(json(&enqueued(results.swap_remove(0))?))
 }
 
 pub(super) async fn batch(posted: Posted<Messages>) -> Answer {
-    let Posted { client, queue, body, room: _room, .. } = posted;
+    let Posted { client, name: queue, body, room: _room, .. } = posted;
     let messages = body.messages.0.into_iter().map(|message| message.0).collect();
     let results = client.enqueue(&queue, messages).await.map_err(refusal)?;
     Ok(answer::results(results.into_iter().map(enqueued)))

@@ -1,4 +1,4 @@
-//! Reading a request about one queue, in memory that its size bounds.
+//! Reading a request about one queue or topic, in memory that its size bounds.
 
 use std::{borrow::Cow, fmt, marker::PhantomData};
 
@@ -19,10 +19,11 @@ use serde::{
 
 use crate::http::{Current, caller::Caller};
 
-/// An authenticated request for the queue in its path, with a JSON body of at most `LIMIT` bytes.
+/// An authenticated request for the queue or topic in its path, with a JSON body of at most `LIMIT`
+/// bytes.
 pub(super) struct Posted<T, const LIMIT: usize = FRAME_BYTES> {
     pub(super) client: Client,
-    pub(super) queue: String,
+    pub(super) name: String,
     pub(super) body: T,
     /// The memory that the body holds.
     pub(super) room: Room,
@@ -36,9 +37,9 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<Current> for Posted<T,
         let (mut parts, body) = request.into_parts();
         let Caller { operations, session, peer } =
             Caller::from_request_parts(&mut parts, current).await?;
-        let Path(queue) = Path::from_request_parts(&mut parts, current).await.map_err(bad_path)?;
+        let Path(name) = Path::from_request_parts(&mut parts, current).await.map_err(bad_path)?;
         let (body, room) = read(&peer, Request::from_parts(parts, body), LIMIT).await?;
-        Ok(Self { client: operations.client(session), queue, body: parse_json(&body)?, room, peer })
+        Ok(Self { client: operations.client(session), name, body: parse_json(&body)?, room, peer })
     }
 }
 

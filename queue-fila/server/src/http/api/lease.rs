@@ -62,7 +62,8 @@ struct Leased<'a> {
 }
 
 pub(super) async fn take(posted: Posted<Wanted, ADMIN_BYTES>) -> Answer {
-    let Posted { client, queue, body: Wanted { count, wait_ms, lease_ms }, room, peer } = posted;
+    let Posted { client, name: queue, body: Wanted { count, wait_ms, lease_ms }, room, peer } =
+        posted;
     drop(room);
     let wait = Duration::from_millis(wait_ms.unwrap_or(0));
     let take = Take {

@@ -1,8 +1,8 @@
-//! The routes that move messages, each with its description.
+//! The routes that move messages and records, each with its description.
 
 use axum::{
     http::{Method, StatusCode},
-    routing::{MethodRouter, post},
+    routing::{MethodRouter, get, post},
 };
 use felix_fila_http::openapi::{Document, Operation};
 use schemars::JsonSchema;
@@ -11,11 +11,14 @@ use super::{
     answer::Results,
     enqueue::{self, Enqueued, Message, Messages},
     lease::{self, Taken, Wanted},
+    publish::{self, NewRecord, NewRecords, Published},
+    read::{self, Query, RecordPage},
     settle::{self, Ack, BackOff, DeadLetter, Done, Extend, Nack, Release, Settlements},
 };
 use crate::http::Current;
 
-pub(super) struct Post {
+pub(super) struct Endpoint {
+    method: Method,
     pub(super) path: &'static str,
     pub(super) handler: MethodRouter<Current>,
     id: &'static str,
@@ -25,15 +28,16 @@ pub(super) struct Post {
     types: fn(Operation) -> Operation,
 }
 
-impl Post {
+impl Endpoint {
     pub(super) fn describe(&self, api: &mut Document) {
-        (self.types)(api.operation(&Method::POST, self.path, self.id, self.grant, self.summary));
+        (self.types)(api.operation(&self.method, self.path, self.id, self.grant, self.summary));
     }
 }
 
-pub(super) fn routes() -> [Post; 10] {
+pub(super) fn routes() -> [Endpoint; 13] {
     [
-        Post {
+        Endpoint {
+            method: Method::POST,
             path: "/v1/queues/{queue}/messages",
             handler: post(enqueue::one),
             id: "enqueue",
@@ -41,7 +45,8 @@ pub(super) fn routes() -> [Post; 10] {
             summary: "Add a message. The answer comes once it is on disk.",
             types: |operation| operation.body::<Message>().answers::<Enqueued>(),
         },
-        Post {
+        Endpoint {
+            method: Method::POST,
             path: "/v1/queues/{queue}/messages/batch",
             handler: post(enqueue::batch),
             id: "enqueueBatch",
@@ -49,7 +54,8 @@ pub(super) fn routes() -> [Post; 10] {
             summary: "Add messages. Each succeeds or fails by itself.",
             types: |operation| operation.body::<Messages>().answers::<Results<Enqueued>>(),
         },
-        Post {
+        Endpoint {
+            method: Method::POST,
             path: "/v1/queues/{queue}/lease",
             handler: post(lease::take),
             id: "lease",
@@ -57,7 +63,8 @@ pub(super) fn routes() -> [Post; 10] {
             summary: "Lease the first messages that can be delivered, waiting for one if asked.",
             types: |operation| operation.fields::<Wanted>().answers::<Taken>(),
         },
-        Post {
+        Endpoint {
+            method: Method::POST,
             path: "/v1/queues/{queue}/ack",
             handler: post(settle::one::<Ack>),
             id: "ack",
@@ -65,7 +72,8 @@ pub(super) fn routes() -> [Post; 10] {
             summary: "Delete a message whose work is done.",
             types: settles::<Ack>,
         },
-        Post {
+        Endpoint {
+            method: Method::POST,
             path: "/v1/queues/{queue}/nack",
             handler: post(settle::one::<Nack>),
             id: "nack",
@@ -73,7 +81,8 @@ pub(super) fn routes() -> [Post; 10] {
             summary: "Fail an attempt.",
             types: settles::<Nack>,
         },
-        Post {
+        Endpoint {
+            method: Method::POST,
             path: "/v1/queues/{queue}/extend",
             handler: post(settle::one::<Extend>),
             id: "extend",
@@ -81,7 +90,8 @@ pub(super) fn routes() -> [Post; 10] {
             summary: "Give a lease a new length, and report progress.",
             types: settles::<Extend>,
         },
-        Post {
+        Endpoint {
+            method: Method::POST,
             path: "/v1/queues/{queue}/release",
             handler: post(settle::one::<Release>),
             id: "release",
@@ -89,7 +99,8 @@ pub(super) fn routes() -> [Post; 10] {
             summary: "Return a message at no attempt's cost.",
             types: settles::<Release>,
         },
-        Post {
+        Endpoint {
+            method: Method::POST,
             path: "/v1/queues/{queue}/back-off",
             handler: post(settle::one::<BackOff>),
             id: "backOff",
@@ -97,7 +108,8 @@ pub(super) fn routes() -> [Post; 10] {
             summary: "Return a message at no attempt's cost, and hold its key or bucket.",
             types: settles::<BackOff>,
         },
-        Post {
+        Endpoint {
+            method: Method::POST,
             path: "/v1/queues/{queue}/dead-letter",
             handler: post(settle::one::<DeadLetter>),
             id: "deadLetter",
@@ -105,13 +117,41 @@ pub(super) fn routes() -> [Post; 10] {
             summary: "Make a message a dead letter at once.",
             types: settles::<DeadLetter>,
         },
-        Post {
+        Endpoint {
+            method: Method::POST,
             path: "/v1/queues/{queue}/settle",
             handler: post(settle::batch),
             id: "settle",
             grant: "consume:QUEUE",
             summary: "Act on several leases. Each succeeds or fails by itself.",
             types: |operation| operation.body::<Settlements>().answers::<Results<Done>>(),
+        },
+        Endpoint {
+            method: Method::POST,
+            path: "/v1/topics/{topic}/records",
+            handler: post(publish::one),
+            id: "publish",
+            grant: "produce:TOPIC",
+            summary: "Add a record. A stream that the topic claims also needs `publish:STREAM`.",
+            types: |operation| operation.body::<NewRecord>().answers::<Published>(),
+        },
+        Endpoint {
+            method: Method::POST,
+            path: "/v1/topics/{topic}/records/batch",
+            handler: post(publish::batch),
+            id: "publishBatch",
+            grant: "produce:TOPIC",
+            summary: "Add records in order. Each succeeds or fails by itself.",
+            types: |operation| operation.body::<NewRecords>().answers::<Results<Published>>(),
+        },
+        Endpoint {
+            method: Method::GET,
+            path: "/v1/topics/{topic}/records",
+            handler: get(read::page),
+            id: "read",
+            grant: "consume:TOPIC",
+            summary: "Read a page of records. Claimed streams also need `subscribe:PATTERN`.",
+            types: |operation| operation.query::<Query>().answers::<RecordPage>(),
         },
     ]
 }

@@ -7,6 +7,8 @@ mod enqueue;
 mod input;
 mod lease;
 mod messages;
+mod publish;
+mod read;
 mod routes;
 mod settle;
 
@@ -25,9 +27,9 @@ use serde_json::Value;
 use super::Current;
 
 static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
-    let about = "A durable work queue that is fair to tenants. Any node takes any request. Times \
-                 are Unix milliseconds. Requests with unknown fields are refused, and answers may \
-                 gain fields.";
+    let about = "A durable work queue that is fair to tenants, and durable topics. Any node takes \
+                 any request. Times are Unix milliseconds. Requests with unknown fields are \
+                 refused, and answers may gain fields.";
     let mut api = Document::new("Fila", env!("CARGO_PKG_VERSION"), about);
     messages::routes().iter().for_each(|route| route.describe(&mut api));
     routes::ADMIN.iter().for_each(|route| route.describe(&mut api));

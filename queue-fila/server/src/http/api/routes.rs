@@ -9,12 +9,14 @@ use felix_fila_wire::fila::{
     jobs::JobReport,
     keys::{KeySummary, NewKey},
     schedules::ScheduleReport,
+    topics::TopicReport,
 };
 
 use super::admin::{Route, Shape::*, of, route};
 
 /// The description puts a grant between backticks.
 const ADMIN_AND_PRODUCE: &str = "admin:QUEUE` and `produce:QUEUE";
+const ADMIN_OF_BOTH: &str = "admin:TOPIC` and `admin:QUEUE";
 
 pub(super) static ADMIN: &[Route] = &[
     route(Method::GET, "/v1/queues", "list_queues", Whole(of::<Page<QueueSummary>>)).about(
@@ -155,6 +157,41 @@ pub(super) static ADMIN: &[Route] = &[
         Field("id", of::<MessageId>),
     )
     .about("runSchedule", ADMIN_AND_PRODUCE, "Enqueue a schedule's message now."),
+    route(Method::GET, "/v1/topics", "list_topics", Whole(of::<Page<TopicReport>>)).about(
+        "listTopics",
+        "admin:*",
+        "List the topics by name.",
+    ),
+    route(Method::POST, "/v1/topics", "create_topic", Whole(of::<TopicReport>)).about(
+        "createTopic",
+        "admin:TOPIC",
+        "Make a topic. Each of its `streams` also needs `publish` and `subscribe` grants.",
+    ),
+    route(Method::GET, "/v1/topics/{topic}", "inspect_topic", Whole(of::<TopicReport>)).about(
+        "inspectTopic",
+        "admin:TOPIC",
+        "Show a topic, and each binding's lag and loss.",
+    ),
+    route(Method::PATCH, "/v1/topics/{topic}", "update_topic", Whole(of::<TopicReport>)).about(
+        "updateTopic",
+        "admin:TOPIC",
+        "Change the settings that are given. An empty `streams` gives up all of them.",
+    ),
+    route(Method::DELETE, "/v1/topics/{topic}", "delete_topic", Nothing).about(
+        "deleteTopic",
+        "admin:TOPIC",
+        "Delete a topic, its records and its bindings.",
+    ),
+    route(Method::POST, "/v1/topics/{topic}/bindings", "bind", Field("position", of::<u64>)).about(
+        "bind",
+        ADMIN_OF_BOTH,
+        "Put each record into a queue, exactly once and in order.",
+    ),
+    route(Method::DELETE, "/v1/topics/{topic}/bindings/{queue}", "unbind", Nothing).about(
+        "unbind",
+        ADMIN_OF_BOTH,
+        "End a binding. The queue keeps its messages.",
+    ),
     route(Method::GET, "/v1/history", "history", Field("items", of::<Vec<Reading>>)).about(
         "history",
         "admin:*",

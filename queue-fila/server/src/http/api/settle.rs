@@ -20,7 +20,7 @@ pub(super) async fn one<T>(posted: Posted<T>) -> Answer
 where
     T: DeserializeOwned + TryInto<Settlement, Error = String>,
 {
-    let Posted { client, queue, body, room: _room, .. } = posted;
+    let Posted { client, name: queue, body, room: _room, .. } = posted;
     let settlement = body.try_into().map_err(Refusal::invalid)?;
     let results = client.settle(&queue, vec![settlement]).await.map_err(refusal)?;
     results.into_iter().try_for_each(check)?;
@@ -28,7 +28,7 @@ where
 }
 
 pub(super) async fn batch(posted: Posted<Settlements>) -> Answer {
-    let Posted { client, queue, body, room: _room, .. } = posted;
+    let Posted { client, name: queue, body, room: _room, .. } = posted;
     let settlements = body.settlements.0.into_iter().map(|entry| entry.0).collect();
     let results = client.settle(&queue, settlements).await.map_err(refusal)?;
     Ok(answer::results(results.into_iter().map(|settled| check(settled).map(|()| Done {}))))

@@ -4,6 +4,7 @@ mod admin;
 mod jobs;
 mod messages;
 mod refusals;
+mod topics;
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};

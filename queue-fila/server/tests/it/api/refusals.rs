@@ -78,8 +78,11 @@ fn every_described_route_needs_a_key_and_the_grant_that_it_names() {
             let path = path["/v1".len()..].replace("{id}", id).replace(['{', '}'], "");
             let route = format!("{} {path}", method.to_uppercase());
             let body = match operation["operationId"].as_str().unwrap() {
-                "enqueue" => json!({ "payload": "" }),
+                "enqueue" | "publish" => json!({ "payload": "" }),
                 "enqueueBatch" => json!({ "messages": [] }),
+                "publishBatch" => json!({ "records": [] }),
+                "createTopic" => json!({ "topic": "topic" }),
+                "bind" => json!({ "queue": "queue" }),
                 "ack" | "nack" | "release" | "deadLetter" => json!({ "token": token }),
                 "extend" => json!({ "token": token, "lease_ms": 1 }),
                 "backOff" => json!({ "token": token, "hold_ms": 1 }),
