@@ -25,7 +25,7 @@ pub use log_queue::LogGuard;
 pub use logs::{LogFormat, init_logs, init_server_logs, listening};
 pub use opentelemetry::trace::SpanKind;
 pub use otlp::{Export, adopt_otel_variables};
-pub use registry::{forget_series, install_grouping, install_metrics};
+pub use registry::{forget_series, forget_series_of, install_grouping, install_metrics};
 pub use settings::{Endpoint, ExportSettings, Ratio};
 pub use totals::Grouping;
 pub use traceparent::{TRACEPARENT, is_plainly_unsampled};

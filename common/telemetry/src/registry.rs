@@ -35,8 +35,13 @@ pub fn install_grouping(grouping: Grouping) {
 /// Their handles record nothing from then on. A macro call makes the series again, from zero. What
 /// they have counted stays in the totals, since Prometheus takes a counter that falls for a restart.
 pub fn forget_series(key: &'static str, value: &str) {
+    forget_series_of(|_| true, key, value);
+}
+
+/// As [`forget_series`], for only the metrics whose names are `chosen`.
+pub fn forget_series_of(chosen: impl Fn(&str) -> bool, key: &'static str, value: &str) {
     let label = Label::new(key, value.to_owned());
-    for (name, entry) in REGISTRY.0.lock().iter_mut() {
+    for (name, entry) in REGISTRY.0.lock().iter_mut().filter(|(name, _)| chosen(name)) {
         for series in entry.remove(&label) {
             entry.surplus -= usize::from(series.is_surplus);
             if let Some(grouping) = GROUPING.get()

@@ -26,7 +26,6 @@ names! {
         TICKS = "fila.schedule.ticks": "Ticks of schedules that were run, missed or skipped.";
         PUBLISHED = "fila.topic.published": "Records that were added to the topic.";
         PUBLISHES_REFUSED = "fila.topic.refused": "Publishes that the topic refused.";
-        BINDING_LOST = "fila.binding.lost": "Records that were trimmed or lost before the binding came to them.";
         LUA_EXECUTIONS = "fila.lua.executions": "Runs of a hook.";
         LIMITED = "fila.throttle.limited": "Messages that had to wait for a full bucket.";
         TOKENS_EXPIRED = "fila.throttle.tokens_expired": "Tokens that were granted and never spent.";
@@ -47,6 +46,7 @@ names! {
         TOPIC_STREAMS = "fila.topic.streams": "Streams that the topic has numbered.";
         BINDING_LAG = "fila.binding.lag": "Records of the topic that the binding has not come to.";
         BINDING_FILL = "fila.binding.fill": "The part of the topic's max_bytes that those take.";
+        BINDING_LOST = "fila.binding.lost": "Records that were trimmed or lost before the binding came to them.";
         ACTIVE_BUCKETS = "fila.throttle.active_buckets": "Buckets with a delivery in a window.";
         BUCKETS_AT_LIMIT = "fila.throttle.buckets_at_limit": "Buckets that are full.";
         WAITING = "fila.throttle.waiting": "Messages that wait for the throttle, on all queues.";

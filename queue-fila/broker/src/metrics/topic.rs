@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use felix_fila_telemetry::forget_series;
+use felix_fila_telemetry::{forget_series, forget_series_of};
 use felix_fila_wire::fila::topics::TopicReport;
 use metrics::{Counter, counter, gauge};
 
@@ -10,31 +10,26 @@ use super::{QUEUE, TOPIC, names::*};
 
 pub(crate) struct TopicMetrics {
     name: Arc<str>,
-    /// The records that were added and the appends that were refused, with their counters.
-    counts: [(u64, Counter); 2],
+    published: Counter,
+    refused: Counter,
 }
 
 impl TopicMetrics {
     pub(crate) fn new(name: Arc<str>) -> Self {
-        let mut metrics = Self { name, counts: [(0, Counter::noop()), (0, Counter::noop())] };
-        metrics.reset();
-        metrics
+        let [published, refused] =
+            [PUBLISHED, PUBLISHES_REFUSED].map(|metric| counter!(metric, TOPIC => name.clone()));
+        Self { name, published, refused }
     }
 
     /// Drops the series of its bindings. Those that remain come back with the next reading.
-    pub(crate) fn reset(&mut self) {
-        forget_series(TOPIC, &self.name);
-        for ((count, counter), name) in self.counts.iter_mut().zip([PUBLISHED, PUBLISHES_REFUSED]) {
-            *counter = counter!(name, TOPIC => self.name.clone());
-            counter.absolute(*count);
-        }
+    pub(crate) fn reset(&self) {
+        let is_of_binding = |name: &str| [BINDING_LAG, BINDING_FILL, BINDING_LOST].contains(&name);
+        forget_series_of(is_of_binding, TOPIC, &self.name);
     }
 
-    pub(crate) fn count(&mut self, added: u64, refused: u64) {
-        for ((count, counter), more) in self.counts.iter_mut().zip([added, refused]) {
-            *count += more;
-            counter.increment(more);
-        }
+    pub(crate) fn count(&self, added: u64, refused: u64) {
+        self.published.increment(added);
+        self.refused.increment(refused);
     }
 
     pub(crate) fn show(name: &Arc<str>, report: &TopicReport) {
@@ -50,7 +45,7 @@ impl TopicMetrics {
             let labels = [(TOPIC, name.clone()), (QUEUE, binding.queue.as_str().into())];
             gauge!(BINDING_LAG, &labels).set(binding.lag as f64);
             gauge!(BINDING_FILL, &labels).set(binding.lag_bytes as f64 / most);
-            counter!(BINDING_LOST, &labels).absolute(binding.lost);
+            gauge!(BINDING_LOST, &labels).set(binding.lost as f64);
         }
     }
 }
