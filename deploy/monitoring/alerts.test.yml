@@ -17,6 +17,13 @@ tests:
       - {series: 'fila_queue_depth{queue="emails.dlq"}', values: 0x60}
       - {series: 'fila_queue_oldest_age_seconds{queue="emails"}', values: 60x60}
       - {series: 'fila_queue_oldest_age_seconds{queue="other.dlq"}', values: 9000x60}
+      - {series: 'fila_binding_lag{queue="busy"}', values: 3x44 5 9 2 7 7 4 8 1 6 9 3 5 8 2 4 6}
+      - {series: 'fila_binding_lag{queue="replaying"}', values: 900000-10000x60}
+      - {series: 'fila_binding_lag{queue="idle"}', values: 0x60}
+      - {series: fila_binding_fill, values: 0.5x60}
+      - {series: 'fila_binding_lost{queue="long-ago",instance="a"}', values: 7x30 stale}
+      - {series: 'fila_binding_lost{queue="long-ago",instance="b"}', values: _x31 7x29}
+      - {series: 'fila_binding_lost{queue="new"}', values: _x50 0x10}
       - {series: fila_storage_disk_free_bytes, values: 9000000000x60}
       - {series: fila_storage_disk_used_bytes, values: 1000000000x60}
       - {series: fila_storage_disk_hung, values: 0x59 1}
@@ -46,6 +53,12 @@ tests:
       - {series: 'fila_queue_depth{queue="emails.dlq"}', values: 3x60}
       - {series: 'fila_queue_oldest_age_seconds{queue="emails",instance="a"}', values: 0+60x57 stale}
       - {series: 'fila_queue_oldest_age_seconds{queue="emails",instance="b"}', values: _x58 3480+60x2}
+      - {series: 'fila_binding_lag{queue="stuck",instance="a"}', values: 40x57 stale}
+      - {series: 'fila_binding_lag{queue="stuck",instance="b"}', values: _x58 40x2}
+      - {series: 'fila_binding_lag{queue="slow"}', values: 0+100x60}
+      - {series: fila_binding_fill, values: 0.8x60}
+      - {series: 'fila_binding_lost{queue="again"}', values: 7x50 9x9}
+      - {series: 'fila_binding_lost{queue="new"}', values: _x50 2x10}
       - {series: fila_storage_disk_free_bytes, values: 6100000000-100000000x60}
       - {series: fila_storage_disk_used_bytes, values: 0+100000000x60}
       - {series: fila_storage_disk_hung, values: 0x60}
@@ -66,6 +79,9 @@ tests:
           - {labels: '{alertname="FelixDroppingEvents"}', value: 1}
           - {labels: '{alertname="FelixNoLease"}', value: 1}
           - {labels: '{alertname="FilaBacklogOld"}', value: 1}
+          - {labels: '{alertname="FilaBindingBehind"}', value: 2}
+          - {labels: '{alertname="FilaBindingFull"}', value: 1}
+          - {labels: '{alertname="FilaBindingLostRecords"}', value: 2}
           - {labels: '{alertname="FilaClockSkew"}', value: 1}
           - {labels: '{alertname="FilaDeadLetters"}', value: 1}
           - {labels: '{alertname="FilaDiskFailing"}', value: 1}

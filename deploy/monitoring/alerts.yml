@@ -1,5 +1,5 @@
-# A queue's series move with its leader, so rules about a queue leave out the labels of a node.
-# Scraped without a `metrics` grant, all queues are `*` and all dead-letter queues `*.dlq`.
+# The series of a queue or a topic move with its leader, so rules about one leave out the labels of a node.
+# Scraped without a `metrics` grant, all queues and topics are `*`, and all dead-letter queues `*.dlq`.
 groups:
   - name: fila
     rules:
@@ -42,6 +42,35 @@ groups:
         annotations:
           summary: "{{ $labels.queue }} holds {{ $value }} dead letters"
           action: "`fila queue peek` shows their causes. Then redrive or purge them."
+
+      # A binding that keeps up with a busy topic has a lag too, but one that falls again and again.
+      - alert: FilaBindingBehind
+        expr: >-
+          sum without (instance, pod) (fila_binding_lag) > 0
+          >= sum without (instance, pod) (fila_binding_lag offset 1m)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.queue }} is {{ $value }} records behind {{ $labels.topic }}, and not catching up"
+          action: "`fila queue inspect` shows whether the queue is at its cap. Drain it, or raise the cap."
+
+      - alert: FilaBindingFull
+        expr: max without (instance, pod) (fila_binding_fill) > 0.75
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.topic }} will soon refuse or drop records, because {{ $labels.queue }} is behind"
+          action: Drain or unbind the queue, or raise the topic's `--max-bytes`.
+
+      - alert: FilaBindingLostRecords
+        expr: >-
+          sum without (instance, pod) (fila_binding_lost) > 0
+          unless sum without (instance, pod) (fila_binding_lost)
+          <= sum without (instance, pod) (fila_binding_lost offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.queue }} has missed {{ $value }} records of {{ $labels.topic }}"
+          action: "`fila topic inspect` shows the loss. Raise `--max-bytes`, or set `--on-full refuse`."
 
       - alert: FilaMemoryLow
         expr: fila_index_used_bytes / fila_index_limit_bytes > 0.75

@@ -1,11 +1,11 @@
-//! `/metrics`, and whether its reader may see the names of queues and throttles.
+//! `/metrics`, and whether its reader may see the names of queues, topics and throttles.
 
 use axum::{Router, http::HeaderMap, response::Response, routing::get};
 use felix_fila_auth::{Kind, Session};
 use felix_fila_http::{Peer, Refusal};
 use felix_fila_telemetry::{View, scrape};
 use felix_fila_wire::fila::limits::DLQ_SUFFIX;
-use fila_broker::metrics::{QUEUE, THROTTLE};
+use fila_broker::metrics::{QUEUE, THROTTLE, TOPIC};
 
 use super::Current;
 use crate::{config::Config, telemetry::Metrics};
@@ -57,7 +57,7 @@ fn granted(reader: Session) -> View {
         let allows = |name| reader.allows(Kind::Metrics, name);
         match label.key() {
             QUEUE => allows(name) || name.strip_suffix(DLQ_SUFFIX).is_some_and(allows),
-            THROTTLE => allows(name),
+            TOPIC | THROTTLE => allows(name),
             _ => true,
         }
     }))

@@ -1,6 +1,6 @@
 //! What `/metrics` shows to whom.
 
-use felix_fila::fila::{Client, QueueSettings, Throttle};
+use felix_fila::fila::{Client, QueueSettings, Throttle, TopicSettings};
 use felix_fila_harness::{Broker, http_request, metric, wait_for};
 use felix_fila_tls::testing::Authority;
 
@@ -95,6 +95,30 @@ async fn a_grant_shows_the_series_that_it_covers() {
     with_key(&broker, key.secret()).await.admin().list_queues().await.unwrap_err();
     root.admin().revoke_key(&key.id).await.unwrap();
     assert_eq!(scrape(&broker, Some(key.secret())).0, 401);
+}
+
+#[tokio::test]
+async fn a_bindings_series_needs_the_grants_of_its_topic_and_its_queue() {
+    let (broker, root) = busy().await;
+    root.admin().create_topic("secret-t", TopicSettings::new()).await.unwrap();
+    root.topic("secret-t").publish("").await.unwrap();
+    root.admin().bind("secret-t", "secret-a").await.unwrap();
+    let records = r#"fila_topic_records{topic="secret-t"}"#;
+    let has_binding = |page: &str| page.contains("fila_binding_lag{");
+    wait_for("the binding's series", || has_binding(&scrape(&broker, Some(ROOT)).1).then_some(()));
+    for (grants, sees_topic, sees_binding) in [
+        (&["metrics:secret-t", "metrics:secret-a"][..], true, true),
+        (&["metrics:secret-t"], true, false),
+        (&["metrics:secret-a"], false, false),
+    ] {
+        let page = scrape(&broker, Some(&key(&root, grants).await)).1;
+        assert_eq!(metric(&page, records), sees_topic.then_some(1.0), "{grants:?}");
+        assert_eq!(page.contains("secret-t"), sees_topic, "{grants:?}");
+        assert_eq!(has_binding(&page), sees_binding, "{grants:?}");
+    }
+    let totals = scrape(&broker, None).1;
+    assert!(has_binding(&totals) && !totals.contains("secret"), "{totals}");
+    assert_eq!(metric(&totals, r#"fila_topic_published_total{topic="*"}"#), Some(1.0));
 }
 
 #[test]
