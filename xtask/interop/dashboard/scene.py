@@ -6,6 +6,8 @@ from playwright.sync_api import Locator, Page
 
 from support.broker import Fila
 
+MARKUP = '"><img src=x onerror=alert(1)><b>bold</b>&amp;'
+
 
 class Queue:
     """A new queue, in which one failure is enough for a dead letter and no lease runs out."""

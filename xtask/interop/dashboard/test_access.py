@@ -3,9 +3,7 @@
 import pytest
 from playwright.sync_api import Error, expect
 
-from dashboard.scene import Queue, cell, follow, press, row
-
-MARKUP = '"><img src=x onerror=alert(1)><b>bold</b>&amp;'
+from dashboard.scene import MARKUP, Queue, cell, follow, press, row
 
 
 def test_markup_stays_text(fila, page):
@@ -114,9 +112,13 @@ def test_long_names_fit_a_narrow_screen(fila, page, width):
         queue.post("messages", payload="p" * 500, fairness_key="k" * 256, headers={"h" * 256: "v"})
     queue.fail_next("e" * 500)
     fila.cli("config", "set", "k" * 500, "v" * 500)
+    topic = f"t{name}"
+    fila.cli("topic", "create", topic, "--streams", f"{name}.*")
+    fila.cli("topic", "bind", topic, name, "--stream", f"{name}.*")
+    fila.cli("topic", "publish", topic, "p" * 500, "--stream", f"{name}.a")
     page.set_viewport_size({"width": width, "height": 700})
     tabs = [f"queues/{name}/{tab}" for tab in ["", "dead", "settings"]]
-    for address in ["", "throttles", "cluster", "store", *tabs]:
+    for address in ["", "topics", f"topics/{topic}", "throttles", "cluster", "store", *tabs]:
         page.goto("about:blank")
         page.goto(f"{fila.url}/#/{address}")
         expect(page.get_by_text("Live", exact=True)).to_be_visible()

@@ -6,6 +6,7 @@ const WHOLE = new Intl.NumberFormat("en");
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 /** @type {[string, number][]} */
 const UNITS = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000], ["ms", 1]];
+const SIZES = ["B", "KB", "MB", "GB", "TB", "PB"];
 
 /** @param {number} n */
 export const count = (n) => WHOLE.format(Math.round(n));
@@ -33,8 +34,10 @@ export function duration(ms) {
 }
 
 /** @param {number} n */
-export const bytes = (n) =>
-  n < 1e3 ? `${n} B` : n < 1e6 ? `${short(n / 1e3)} KB` : `${short(n / 1e6)} MB`;
+export function bytes(n) {
+  const power = Math.min(Math.floor(Math.log10(Math.max(n, 1)) / 3), SIZES.length - 1);
+  return `${short(n / 1e3 ** power)} ${SIZES[power]}`;
+}
 
 /** @param {number} time Unix milliseconds. */
 export const moment = (time) => new Date(time).toLocaleString();

@@ -7,12 +7,15 @@ import { overview } from "./views/overview.js";
 import { queue } from "./views/queue.js";
 import { store } from "./views/store.js";
 import { throttles } from "./views/throttles.js";
+import { topic } from "./views/topic.js";
+import { topics } from "./views/topics.js";
 
 function route() {
   const [, section, name, tab, item] = location.hash.split("/").map(decode);
   if (section === "queues" && name) {
     return tab === "jobs" && item ? job(name, item) : queue(name, tab, item);
   }
+  if (section === "topics") return name ? topic(name, tab) : topics();
   if (section === "throttles") return throttles();
   if (section === "cluster") return cluster();
   return section === "store" ? store() : overview();

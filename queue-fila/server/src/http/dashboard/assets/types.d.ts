@@ -46,6 +46,7 @@ export interface QueueReport extends QueueSummary {
   busiest_keys: KeyReport[];
   recent_deliveries: number;
   recent_use: number;
+  fed_by: string[];
 }
 
 export interface Reading {
@@ -113,6 +114,45 @@ export interface Peeked {
   payload_base64?: string;
 }
 
+export interface Binding {
+  queue: string;
+  stream: string | null;
+  position: number;
+  lag: number;
+  lag_bytes: number;
+  lost: number;
+}
+
+export interface TopicReport {
+  name: string;
+  settings: { streams?: string[]; retention_ms: number; max_bytes: number; on_full: string };
+  first_position: number;
+  next_position: number;
+  records: number;
+  bytes: number;
+  stream_count: number;
+  oldest_at: number | null;
+  bindings: Binding[];
+}
+
+export interface TopicRecord {
+  position: number;
+  stream: string;
+  seq: number;
+  time: number;
+  key: string | null;
+  headers: Record<string, string>;
+  payload?: string;
+  payload_base64?: string;
+}
+
+export interface RecordPage {
+  records: TopicRecord[];
+  gap: { missed: number | null } | null;
+  next: number;
+  end: number;
+}
+
 export interface Throttle {
   name: string;
   limits: { count: number; window_ms: number }[];
@@ -162,6 +202,7 @@ export interface Entry {
 /** What each path lists. */
 export interface Listings {
   queues: QueueSummary;
+  topics: TopicReport;
   throttles: ThrottleReport;
   nodes: NodeReport;
   brokers: BrokerReport;

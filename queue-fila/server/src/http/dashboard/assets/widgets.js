@@ -80,6 +80,17 @@ export function table(rows, key, columns) {
 export const facts = (pairs) =>
   h("dl.facts", {}, pairs.map(([name, value]) => [h("dt", {}, quoted(name)), h("dd", {}, value)]));
 
+/**
+ * Headers or attributes as rows for `facts`.
+ * @param {string} prefix @param {Record<string, string>} pairs @returns {[string, Child][]}
+ */
+export const named = (prefix, pairs) =>
+  Object.entries(pairs).map(([name, value]) => [`${prefix} ${name}`, quoted(value)]);
+
+/** Links with commas between. @param {string[]} names @param {(name: string) => string} href */
+export const links = (names, href) =>
+  names.map((name, at) => [at > 0 && ", ", link(href(name), name)]);
+
 /** @param {string} label @param {Attributes} attributes */
 export const field = (label, attributes) =>
   h("label", {}, label, h("input", { autocomplete: "off", spellcheck: "false", ...attributes }));

@@ -4,7 +4,19 @@ import { pages, path } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, content, count, moment, plural, words } from "../format.js";
 import { refresh } from "../page.js";
-import { bar, button, facts, link, muted, notice, panel, pill, quoted, table } from "../widgets.js";
+import {
+  bar,
+  button,
+  facts,
+  link,
+  muted,
+  named,
+  notice,
+  panel,
+  pill,
+  quoted,
+  table,
+} from "../widgets.js";
 import { changes, purgeButton, redriveButton } from "./actions.js";
 
 /** @import { Cause, Child, Page, Peeked, QueueReport } from "../types.d.ts" */
@@ -104,9 +116,6 @@ function causes(letters) {
 function entry(message, queue, address) {
   const { id, fairness_key: key, cause, due_at, expires_at } = message;
   const { text, size } = content(message.payload, message.payload_base64);
-  /** @param {string} prefix @param {Record<string, string>} pairs @returns {[string, Child][]} */
-  const named = (prefix, pairs) =>
-    Object.entries(pairs).map(([name, value]) => [`${prefix} ${name}`, quoted(value)]);
   /** @type {[string, Child][]} */
   const rows = [
     ["Job", link(path`#/queues/${queue}/jobs/${id}`, "Follow or steer it")],

@@ -6,7 +6,7 @@ import { diagnose } from "../diagnosis.js";
 import { h } from "../dom.js";
 import { bytes, count, duration, limits, plural, words } from "../format.js";
 import { fetchEarlier, record, samples } from "../history.js";
-import { facts, heading, link, muted, panel, pill } from "../widgets.js";
+import { facts, heading, link, links, muted, panel, pill } from "../widgets.js";
 import { pauseButton, purgeButton } from "./actions.js";
 import { jobs } from "./jobs.js";
 import { messages } from "./messages.js";
@@ -42,6 +42,8 @@ export function queue(name, tab = "", tenant = undefined) {
     return () => [
       heading(
         [name, pill(tone, label)],
+        report.fed_by.length > 0 &&
+          muted(["Fed by ", links(report.fed_by, (topic) => path`#/topics/${topic}`)]),
         muted(plural(report.consumers, "consumer")),
         pauseButton(name, report.paused),
         tab !== "dead" && purgeButton(name, report.depth),

@@ -3,7 +3,7 @@
 import { list, path } from "../api.js";
 import { h } from "../dom.js";
 import { count, limits, plural, sum } from "../format.js";
-import { command, heading, link, muted, notice, pill, table, tile } from "../widgets.js";
+import { command, heading, links, muted, notice, pill, table, tile } from "../widgets.js";
 
 /** @import { ThrottleReport, View } from "../types.d.ts" */
 
@@ -50,11 +50,7 @@ function throttleTable(rows) {
       (row) => `${count(row.buckets_at_limit)} of ${count(row.active_buckets)}`,
     ],
     ["Messages held", "number", (row) => count(row.waiting)],
-    [
-      "Queues",
-      "text",
-      (row) => row.queues.map((name, at) => [at > 0 && ", ", link(path`#/queues/${name}`, name)]),
-    ],
+    ["Queues", "text", (row) => links(row.queues, (name) => path`#/queues/${name}`)],
   ]);
 }
 
