@@ -42,6 +42,13 @@ impl Clients {
     pub(super) async fn run(&self, args: &str) -> Result<String> {
         finish(self.command(args).spawn()?).await
     }
+
+    /// Gives a queue or a topic these settings. A kept data directory has it already.
+    pub(super) async fn declare(&self, kind: &str, name: &str, settings: &str) -> Result<()> {
+        let exists = self.run(&format!("{kind} inspect {name}")).await.is_ok();
+        let verb = if exists { "update" } else { "create" };
+        self.run(&format!("{kind} {verb} {name} {settings}")).await.map(drop)
+    }
 }
 
 pub(super) async fn finish(client: Child) -> Result<String> {

@@ -1,4 +1,4 @@
-//! Traffic worth looking at: a noisy tenant, quiet ones, throttles and failures.
+//! Traffic worth looking at: a noisy tenant, quiet ones, throttles, failures and orders.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -17,6 +17,7 @@ The demo is running:
 - webhooks: each tenant has a throttle of its own. Those of initech fail, and are dead-lettered.
 - reports: nobody consumes it.
 - ticks.*: two Felix streams, with a subscriber.
+- orders: a topic. Each event of orders.* goes to a subscriber, and to the queues billing and mail.
 ";
 
 /// The caps keep a demo that is left running small.
@@ -42,6 +43,7 @@ const fn feed(args: &'static str, payload: &'static str, burst: u32, period_ms: 
 
 const LETTER: &str = r#"{"to":"user-#@example.com","template":"weekly"}"#;
 const HOOK: &str = r#"{"event":"invoice.paid","invoice":#}"#;
+const ORDER: &str = r#"{"event":"order.paid","order":#}"#;
 
 const ENQUEUES: [Feed; 7] = [
     feed("enqueue newsletter --key acme -H campaign=spring", LETTER, 1200, 30_000),
@@ -53,8 +55,12 @@ const ENQUEUES: [Feed; 7] = [
     feed("enqueue reports --key umbrella", r#"{"report":#}"#, 1, 10_000),
 ];
 
-const PUBLISHES: [Feed; 2] =
-    [feed("pub ticks.eur", "#", 5, 250), feed("pub ticks.gbp", "#", 1, 250)];
+const PUBLISHES: [Feed; 4] = [
+    feed("pub ticks.eur", "#", 5, 250),
+    feed("pub ticks.gbp", "#", 1, 250),
+    feed("pub orders.acme -H Felix-Key=acme", ORDER, 1, 1000),
+    feed("pub orders.globex -H Felix-Key=globex", ORDER, 1, 3000),
+];
 
 /// The clients, which stop when this is dropped.
 pub(super) struct Demo(JoinSet<Error>);
@@ -62,10 +68,7 @@ pub(super) struct Demo(JoinSet<Error>);
 impl Demo {
     pub(super) async fn start(fila: &Clients, felix: &Clients) -> Result<Self> {
         for (queue, settings) in QUEUES {
-            // A kept data directory has them already.
-            let exists = fila.run(&format!("queue inspect {queue}")).await.is_ok();
-            let verb = if exists { "update" } else { "create" };
-            fila.run(&format!("queue {verb} {queue} {settings}")).await?;
+            fila.declare("queue", queue, settings).await?;
         }
         for setting in SETTINGS {
             fila.run(&format!("config set {setting}")).await?;
@@ -74,8 +77,10 @@ impl Demo {
         webhooks.arg(r#"[ "$FILA_FAIRNESS_KEY" != initech ]"#);
 
         let mut tasks = JoinSet::new();
-        for receiver in [fila.command("consume newsletter"), webhooks, felix.command("sub ticks.*")]
-        {
+        let workers = ["newsletter", "billing", "mail"]
+            .map(|queue| fila.command(&format!("consume {queue}")));
+        let subscribers = ["sub ticks.*", "sub orders.*"].map(|args| felix.command(args));
+        for receiver in workers.into_iter().chain([webhooks]).chain(subscribers) {
             tasks.spawn(ending(receive(receiver)));
         }
         for (clients, feeds) in [(fila, &ENQUEUES[..]), (felix, &PUBLISHES[..])] {

@@ -5,6 +5,7 @@ mod demo;
 mod felix_cluster;
 mod guide;
 mod node;
+mod orders;
 mod plan;
 mod round_trip;
 
@@ -42,7 +43,7 @@ pub(crate) struct Options {
     /// Run one Fila and one Felix, instead of three of each
     #[arg(long)]
     single: bool,
-    /// Feed them a noisy tenant, quiet ones, throttles and failures
+    /// Feed them a noisy tenant, quiet ones, throttles, failures, and a topic with two queues
     #[arg(long)]
     demo: bool,
     /// Stop after the round trips
@@ -78,6 +79,11 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// Whether Felix runs without a control plane, which the demo's durable streams need.
+    fn is_felix_alone(&self) -> bool {
+        self.single && !self.demo
+    }
+
     /// Whether Felix serves the certificate in the default place, which a client with no
     /// configuration trusts. A Felix on another port is likely a second one, and leaves it alone.
     fn is_the_usual_felix(&self) -> bool {
@@ -121,7 +127,7 @@ async fn supervise(options: &Options, plans: [Vec<Plan>; 2]) -> Result<()> {
 async fn operate(options: &Options, plans: [Vec<Plan>; 2], nodes: &mut Vec<Node>) -> Result<()> {
     let [fila, mut felix] = plans;
     start(fila, nodes).await?;
-    if options.single {
+    if options.is_felix_alone() {
         start(felix, nodes).await?;
     } else {
         felix_cluster::prepare(&mut felix, nodes, options.is_the_usual_felix())?;
@@ -136,6 +142,7 @@ async fn operate(options: &Options, plans: [Vec<Plan>; 2], nodes: &mut Vec<Node>
     }
     let mut demo = None;
     if options.demo {
+        print(orders::set_up(&fila, &felix).await.context("the demo's first order")?)?;
         demo = Some(Demo::start(&fila, &felix).await?);
         print(format!("{}\n", demo::SUMMARY))?;
     }

@@ -77,7 +77,7 @@ pub(super) fn nodes(options: &Options, binaries: &Path, dir: &Path) -> Result<[V
     let listeners =
         [(felix.client_key, &*clients), (felix.http_key, &*metrics), (FELIX_API, &*http)];
     let mut felix = plans(felix, &listeners);
-    if options.single && options.is_the_usual_felix() {
+    if options.is_felix_alone() && options.is_the_usual_felix() {
         felix[0].dir = None;
     }
     Ok([fila, felix])

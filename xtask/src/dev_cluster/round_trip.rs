@@ -12,27 +12,29 @@ const PAYLOAD: &str = "hello";
 pub(super) async fn make(fila: &Clients, felix: &Clients) -> Result<()> {
     // A name that a kept data directory cannot have.
     let name = format!("round-trip-{}", std::time::UNIX_EPOCH.elapsed()?.as_micros());
-    check(through_fila(fila, &name)).await.context("fila's round trip")?;
+    check(PAYLOAD, through_fila(fila, &name)).await.context("fila's round trip")?;
     note("fila: round trip ok (enqueued, consumed and acked)");
-    check(through_felix(felix, &name)).await.context("felix's round trip")?;
+    check(PAYLOAD, through_felix(felix, &name, PAYLOAD)).await.context("felix's round trip")?;
     note("felix: round trip ok (published and received)");
     Ok(())
 }
 
-async fn check(trip: impl Future<Output = Result<String>>) -> Result<()> {
+/// Fails unless `trip` soon gives what was `sent`.
+pub(super) async fn check(sent: &str, trip: impl Future<Output = Result<String>>) -> Result<()> {
     let received = tokio::time::timeout(PATIENCE, trip).await??;
-    ensure!(received.trim_end() == PAYLOAD, "sent {PAYLOAD:?} but received {received:?}");
+    ensure!(received.trim_end() == sent, "sent {sent:?} but received {received:?}");
     Ok(())
 }
 
-async fn through_felix(felix: &Clients, stream: &str) -> Result<String> {
+/// Publishes to `stream`, and gives what a subscriber got.
+pub(super) async fn through_felix(felix: &Clients, stream: &str, payload: &str) -> Result<String> {
     let mut subscriber = felix.command(&format!("sub {stream} --count 1")).spawn()?;
     let mut notes = BufReader::new(subscriber.stderr.take().expect("piped")).lines();
     let mut last = String::new();
     while last != "subscribed" {
         last = notes.next_line().await?.context(last)?;
     }
-    felix.run(&format!("pub {stream} {PAYLOAD}")).await?;
+    felix.run(&format!("pub {stream} {payload}")).await?;
     finish(subscriber).await
 }
 

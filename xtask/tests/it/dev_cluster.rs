@@ -53,9 +53,12 @@ fn the_printed_commands_work_and_an_interrupt_stops_everything() {
 }
 
 #[test]
-fn the_demo_has_a_backlog_a_busy_throttle_and_dead_letters() {
+fn the_demo_has_a_backlog_a_busy_throttle_dead_letters_and_a_topic() {
     let mut cluster = running(dev_cluster(&["--single", "--demo"]));
     let guide = cluster.stdout();
+    for receiver in ["a Felix subscriber", "the queue billing", "the queue mail"] {
+        assert!(guide.contains(&format!("{receiver} got it")), "{guide}");
+    }
     let url = guide.lines().find(|line| line.starts_with("fila")).unwrap().split("//").last();
     let addr = url.unwrap().split('/').next().unwrap().parse().unwrap();
     for series in [
@@ -63,6 +66,7 @@ fn the_demo_has_a_backlog_a_busy_throttle_and_dead_letters() {
         r#"fila_messages_acked_total{queue="newsletter"}"#,
         r#"fila_throttle_limited_total{throttle="smtp"}"#,
         r#"fila_queue_depth{queue="webhooks.dlq"}"#,
+        r#"fila_topic_published_total{topic="orders"}"#,
     ] {
         wait_until(series, || metric(&http_get(addr, "/metrics").unwrap().1, series) > Some(0.0));
     }
