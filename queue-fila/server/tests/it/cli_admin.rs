@@ -33,7 +33,7 @@ pub(crate) fn fail(broker: &Broker, line: &str) -> String {
 }
 
 #[track_caller]
-fn run_json(broker: &Broker, line: &str) -> Value {
+pub(crate) fn run_json(broker: &Broker, line: &str) -> Value {
     serde_json::from_str(&run(broker, &format!("{line} --json"))).unwrap()
 }
 

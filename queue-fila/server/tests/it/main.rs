@@ -6,11 +6,13 @@ mod alone;
 mod api;
 mod auth_grants;
 mod auth_keys;
+mod bindings;
 mod cli_admin;
 #[cfg(target_os = "linux")]
 mod cli_commands;
 mod cli_jobs;
 mod cli_messages;
+mod cli_topics;
 #[cfg(target_os = "linux")]
 mod cluster;
 mod config;
@@ -37,6 +39,9 @@ mod storage_backup;
 mod storage_crash;
 mod storage_damage;
 mod storage_support;
+mod storage_topics;
 mod telemetry;
 mod throttles;
 mod tls;
+mod topic_support;
+mod topics;
