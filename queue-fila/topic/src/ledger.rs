@@ -246,6 +246,11 @@ impl Ledger {
 
     fn expire(&mut self, expiry: &Expiry) {
         let Self { image, marks, receipt_bytes } = self;
+        // The bindings' progress is saved later than it is acted on. Without this, the next leader
+        // would take what is trimmed here for lost.
+        if let Some(needed) = expiry.needed.filter(|_| image.trimmable(expiry).is_some()) {
+            image.bindings.values_mut().for_each(|it| it.next = it.next.max(needed));
+        }
         for _ in 0..TRIMMED {
             let Some(&oldest) = image.trimmable(expiry) else { break };
             image.blocks.remove(oldest.first);

@@ -410,3 +410,15 @@ fn records_from_the_future_age_from_when_the_clock_is_corrected() {
     world.settle();
     assert_eq!(world.ledger.image().first(), 3);
 }
+
+#[test]
+fn what_is_trimmed_behind_a_binding_is_behind_its_saved_progress_too() {
+    let mut world = World::new(4096);
+    world.leader.record(Command::Progress([(7, fila_core::Progress { next: 1, lost: 0 })].into()));
+    for position in 1..100 {
+        world.leader.policy.expiry.needed = Some(position);
+        world.publish(one("a")).unwrap();
+    }
+    let image = world.ledger.image();
+    assert!((2..=image.bindings[&7].next).contains(&image.first()), "{:?}", image.bindings);
+}

@@ -132,7 +132,11 @@ impl Topic {
         if let Seek::Position(next) = read.from
             && self.node.meta.read(|registry| registry.backups().is_empty())
         {
-            self.progress.lock().insert(id, Progress { next, lost });
+            // A deposed leader of its queue may still read, from where that had come.
+            let mut progress = self.progress.lock();
+            if progress.get(&id).is_none_or(|known| known.next <= next) {
+                progress.insert(id, Progress { next, lost });
+            }
         }
         Ok(())
     }
