@@ -5,7 +5,7 @@ use fastrand::Rng;
 use felix_fila_wire::{codec::Put, headers::Headers};
 use fila_core::{
     Admission, Batch, Cause, Command, Extra, Image, JobFields, JobState, Key, Lease, LeaseKind,
-    Note, Reason, Receipt, Refusal, Schedule, Seen, Side, Submission, Ticks,
+    Note, Progress, Reason, Receipt, Refusal, Schedule, Seen, Side, Submission, Ticks,
 };
 
 use crate::format::content::Content;
@@ -18,7 +18,7 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
         image.messages.iter().flat_map(|side| side.iter()).map(|(seq, _)| seq).collect();
     let command = |_| {
         let seq = rng.choice(&known).copied().unwrap_or(1);
-        match rng.u8(..24) {
+        match rng.u8(..25) {
             0 => {
                 let (producer, oldest) = (u64::MAX - rng.u64(..3), rng.u64(..9));
                 Command::Receipt { producer, oldest, receipt: receipt(rng) }
@@ -68,6 +68,7 @@ pub(super) fn batch(rng: &mut Rng, image: &Image) -> Batch<Content> {
                 Command::Schedule("nightly".into(), schedule.map(Into::into))
             }
             17 => Command::Ticked("nightly".into(), ticks(rng).into()),
+            18 => Command::Bound(rng.u64(1..4) << 50, rng.bool().then(|| progress(rng))),
             _ => {
                 last_seq += 1;
                 known.push(last_seq);
@@ -109,6 +110,10 @@ fn content(rng: &mut Rng) -> Content {
     let mut payload = vec![0; rng.usize(..200)];
     rng.fill(&mut payload);
     Content { headers, attributes, payload: payload.into() }
+}
+
+pub(super) fn progress(rng: &mut Rng) -> Progress {
+    Progress { next: rng.u64(..1 << 53), lost: rng.u64(..1000) }
 }
 
 fn ticks(rng: &mut Rng) -> Ticks {

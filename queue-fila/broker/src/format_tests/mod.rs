@@ -2,6 +2,7 @@
 
 mod arbitrary;
 mod power_loss;
+mod topics;
 mod vectors;
 
 use std::io::{Read, Write};

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use felix_fila_wire::headers::Headers;
 use fila_core::{
-    Admission, Batch, Cause, Command, Extra, Key, Lease, LeaseKind, Ledger, Reason, Receipt,
-    Refusal, Seen, Submission,
+    Admission, Batch, Cause, Command, Extra, Key, Lease, LeaseKind, Ledger, Progress, Reason,
+    Receipt, Refusal, Seen, Submission,
 };
 
 use fila_replication::format::checked::CheckedWriter;
@@ -13,7 +13,7 @@ use fila_replication::format::checked::CheckedWriter;
 use super::image_bytes;
 use crate::format::{batch, content::Content};
 
-fn hex(text: &str) -> Vec<u8> {
+pub(super) fn hex(text: &str) -> Vec<u8> {
     let digits: Vec<u32> = text.chars().filter_map(|digit| digit.to_digit(16)).collect();
     digits.chunks(2).map(|pair| (pair[0] * 16 + pair[1]) as u8).collect()
 }
@@ -111,6 +111,18 @@ fn format_2_adds_receives() {
     assert!(ledger.apply(batch::decode(&entry, 0).unwrap().1));
     let end = hex(&format!("14000000 08 {lease}  01000000 00"));
     assert!(image_bytes(ledger.image()).ends_with(&end));
+}
+
+#[test]
+fn format_2_adds_bindings() {
+    let bound = |id, next| Command::Bound(id, Some(Progress { next, lost: 4 }));
+    let commands = vec![bound(5, 1), bound(6, 300), Command::Bound(5, None)];
+    let entry = batch::encode(7, 2, &Batch { serial: 1, time: 300, commands });
+    assert_eq!(entry, hex("02 07 01 ac02 03  19 05 01 04  19 06 ac02 04  1a 05"));
+    let mut ledger = Ledger::default();
+    assert!(ledger.apply(batch::decode(&entry, 0).unwrap().1));
+    let image = "06000000 01  01 ac02 00 00  05000000 0c  06 ac02 04  01000000 00";
+    assert_eq!(image_bytes(ledger.image()), hex(image));
 }
 
 #[test]
