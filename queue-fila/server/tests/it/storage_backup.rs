@@ -4,7 +4,10 @@ use std::cell::RefCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use felix_fila::fila::{Client, JobState, QueueSettings, Reason, Schedule, Selector, Throttle};
+use felix_fila::fila::{
+    Client, JobState, OnFull, QueueSettings, Reason, Received, Schedule, Selector, Throttle,
+    TopicSettings,
+};
 use felix_fila_harness::{Broker, BrokerBuilder};
 
 use crate::sdk_support::{HOUR, QUEUE, eventually, next};
@@ -21,6 +24,7 @@ async fn furnished() -> Broker {
     let admin = client.admin();
     admin.set_config("region", "eu").await.unwrap();
     furnish(&client, "early").await;
+    furnish_topic(&client, "early").await;
     fill(&client, 0..300).await;
     take(&client, 300, |n| n % 100 == 0).await;
     for _ in 0..3 {
@@ -29,6 +33,9 @@ async fn furnished() -> Broker {
     }
     wait_for_compaction(&broker).await;
     furnish(&client, "late").await;
+    furnish_topic(&client, "late").await;
+    admin.create_topic("retired", TopicSettings::new()).await.unwrap();
+    admin.delete_topic("retired").await.unwrap();
     admin.create_queue("deleted", QueueSettings::new()).await.unwrap();
     client.enqueue("deleted", "gone").await.unwrap();
     admin.delete_queue("deleted").await.unwrap();
@@ -54,11 +61,54 @@ async fn furnish(client: &Client, queue: &str) {
     client.admin().pause_key(queue, "us").await.unwrap();
 }
 
-/// Checks what [`furnished`] made, as far as time does not change it.
+/// Makes a topic with three records, two of which it has fed to a queue.
+async fn furnish_topic(client: &Client, age: &str) {
+    let (admin, topic, queue) = (client.admin(), format!("{age}-topic"), format!("{age}-bound"));
+    let settings = TopicSettings::new().streams([format!("{age}.>")]).on_full(OnFull::Drop);
+    admin.create_topic(&topic, settings.retention(800_000 * HOUR)).await.unwrap();
+    admin.create_queue(&queue, QueueSettings::new()).await.unwrap();
+    admin.bind(&topic, &queue).stream(format!("{age}.a")).await.unwrap();
+    let topic = client.topic(topic);
+    for (stream, name) in [("a", "one"), ("b", "two"), ("a", "three")] {
+        let record = topic.publish(name).stream(format!("{age}.{stream}"));
+        record.key("acme").header("n", name).idempotency_key(name).await.unwrap();
+    }
+    assert_eq!(fed(client, &queue, 2).await, ["one", "three"]);
+}
+
+/// The payloads in a bound queue, once it has `count` or more.
+async fn fed(client: &Client, queue: &str, count: usize) -> Vec<bytes::Bytes> {
+    let peek = async || client.admin().peek(queue).await.ok().filter(|all| all.len() >= count);
+    eventually(peek).await.into_iter().map(|message| message.payload).collect()
+}
+
+/// Checks the topics that [`furnished`] made, and that their streams and bindings go on.
+async fn check_topics(broker: &Broker) {
+    let client = client(broker).await;
+    for age in ["early", "late"] {
+        let (name, stream) = (format!("{age}-topic"), format!("{age}.a"));
+        let report = client.admin().inspect_topic(&name).await.unwrap();
+        assert_eq!((report.streams, report.on_full), (vec![format!("{age}.>")], OnFull::Drop));
+        let topic = client.topic(name);
+        let mut reader = topic.read().stream(&stream).await.unwrap();
+        for (position, seq, name) in [(1, 1, "one"), (3, 2, "three")] {
+            let Some(Received::Record(it)) = reader.next_stored().await.unwrap() else { panic!() };
+            assert_eq!((it.position(), it.seq(), it.key()), (position, seq, Some("acme")));
+            assert_eq!((&it.payload()[..], it.headers().get("n")), (name.as_bytes(), Some(name)));
+        }
+        assert!(topic.publish("four").stream(stream).await.unwrap().seq >= 3);
+        assert_eq!(fed(&client, &format!("{age}-bound"), 3).await, ["one", "three", "four"]);
+    }
+    let again = client.admin().create_topic("retired", TopicSettings::new()).await.unwrap();
+    assert!(again.next_position > 1);
+}
+
+/// Checks the queues that [`furnished`] made, as far as time does not change them.
 async fn check_furnishings(broker: &Broker) {
     let client = client(broker).await;
     let admin = client.admin();
-    let names: Vec<_> = admin.list_queues().await.unwrap().into_iter().map(|q| q.name).collect();
+    let names = admin.list_queues().await.unwrap().into_iter().map(|q| q.name);
+    let names: Vec<_> = names.filter(|name| !name.ends_with("-bound")).collect();
     assert_eq!(names, ["early", "jobs", "late"]);
     let keys = broker.client(["auth", "list"]).run().success();
     assert!(keys.contains("billing") && keys.contains("produce:jobs"), "{keys}");
@@ -105,7 +155,7 @@ pub(crate) fn backup(broker: &Broker) -> PathBuf {
 async fn a_restore_brings_back_everything() {
     let (original, copy) = (furnished().await, small());
     let report = restore(&backup(&original), &copy).success();
-    assert_eq!(report, "restored 3 queues with 11 messages\n");
+    assert_eq!(report, "restored 5 queues with 15 messages, and 2 topics with 6 records\n");
     let mut copy = copy.start();
     let (old, new) = (client(&original).await, client(&copy).await);
     let repeat = new.enqueue("late", "again").header("n", "1").idempotency_key("waiting");
@@ -124,6 +174,7 @@ async fn a_restore_brings_back_everything() {
     take(&new, 1, |_| false).await;
     copy.restart();
     check_furnishings(&copy).await;
+    check_topics(&copy).await;
 }
 
 #[tokio::test]
@@ -265,7 +316,12 @@ async fn the_directory_and_the_backup_of_every_format_open() {
         check_furnishings(&opened).await;
         assert!(!opened.stderr().contains("damaged"), "{}", opened.stderr());
         restore(&format.join("backup"), &restored).success();
-        check_furnishings(&restored.start()).await;
+        let restored = restored.start();
+        check_furnishings(&restored).await;
+        if !format.ends_with("1") {
+            check_topics(&opened).await;
+            check_topics(&restored).await;
+        }
     }
 }
 
