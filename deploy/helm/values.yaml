@@ -42,6 +42,7 @@ felix:
   replicas: 3
   controlPlane:
     # The HTTP address of a Fila outside this release. It is checked against the ca.crt of `tls`.
+    # For durable streams, that Fila's client port must be within reach too.
     url: ""
     # A Secret whose `api-key` has the grants broker:*, publish:*, subscribe:* and cache:*.
     # Without it, the admin key is used.

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
 use super::tools::{Run, eventually, items, tool};
-use super::{CHECK_TAG, deploy_file, image, passed};
+use super::{CHECK_TAG, deploy_file, durable_stream, image, passed};
 
 const PROJECT: &str = "felix-fila-check";
 /// Keeps clear of a cluster on the usual ports.
@@ -28,6 +28,7 @@ fn single(project: &Project) -> Result<()> {
     project.drain(&["single"])?;
     fan_out(|line| project.host(line))?;
     passed("single.yml serves the host");
+    durable_stream(|line| project.host(line), |line| project.host(line))?;
     Ok(())
 }
 
@@ -62,6 +63,8 @@ fn cluster(project: &Project) -> Result<()> {
         project.compose("exec -T fila-1 fila consume jobs --count 1 --addr fila-3:5555").text()?;
     ensure!(got == "inside\n", "a container received {got:?}");
     passed("containers are served from the internal addresses");
+
+    durable_stream(host, host)?;
 
     project.enqueue("before")?;
     let nodes = host("fila cluster status --json").json()?;

@@ -10,10 +10,12 @@ mod tools;
 mod upgrade;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use felix_fila_cli::note;
 
+use self::tools::Run;
 use crate::cargo::{build_brokers, root};
 
 #[derive(Debug, clap::Subcommand)]
@@ -81,4 +83,16 @@ fn deploy_file(path: impl AsRef<Path>) -> PathBuf {
 
 fn passed(what: impl std::fmt::Display) {
     note(format_args!("ok: {what}"));
+}
+
+/// Publishes through Felix into a topic, for which Felix must reach Fila's client port. `fila` and
+/// `felix` each run a command line.
+fn durable_stream(fila: impl Fn(&str) -> Command, felix: impl Fn(&str) -> Command) -> Result<()> {
+    fila("fila topic create durable --streams durable.one").text()?;
+    felix("felix pub durable.one kept").text()?;
+    let stored = fila("fila topic read durable --count 1 --idle 30s").text()?;
+    let served = felix("felix sub durable.one --from earliest --count 1 --idle 30s").text()?;
+    ensure!(stored == "kept\n" && served == stored, "Fila has {stored:?}, and Felix {served:?}");
+    passed("Felix serves a durable stream from Fila");
+    Ok(())
 }

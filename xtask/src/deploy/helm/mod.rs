@@ -85,6 +85,10 @@ fn operate(api: &ControlPlane, kubelet: &mut Kubelet) -> Result<()> {
     kubelet.exec("demo-fila-1", "fila queue create jobs").text()?;
     kubelet.exec("demo-fila-2", "fila enqueue jobs kept").text()?;
     passed("the pods form a cluster of each broker");
+    super::durable_stream(
+        |line| kubelet.exec("demo-fila-1", line),
+        |line| kubelet.exec("demo-felix-1", line),
+    )?;
 
     let before = kubelet.uids();
     upgrade(api, NAMESPACE, "--set fila.settings.scheduler.quantum=7").text()?;
