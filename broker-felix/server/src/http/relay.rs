@@ -130,7 +130,8 @@ fn client_config(broker: &Config) -> Result<ClientConfig, Error> {
     let ca = broker.peer_ca_file.clone().or(broker.tls_cert_file.clone());
     let ca = ca.unwrap_or_else(|| dev::certificate_path(&broker.state_path()));
     let mut config = ClientConfig::default().ca_file(ca);
-    config.max_frame_bytes = broker.max_frame_bytes;
+    // A record that was published in Fila may be longer than this broker would take.
+    config.max_frame_bytes = broker.max_frame_bytes.max(config.max_frame_bytes);
     config.publish_inflight_bytes = broker.pub_conn_inflight_bytes;
     config.client_sub_queue_bytes = RELAY_QUEUE_BYTES;
     if let Some((cert, key)) = broker.tls_cert_file.as_ref().zip(broker.tls_key_file.as_ref()) {

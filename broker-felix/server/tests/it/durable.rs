@@ -186,3 +186,16 @@ async fn a_publish_is_refused_while_fila_cannot_commit_it() {
     publish(&client, 4..5).await;
     expect(&mut subscription, [0, 4].into_iter()).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn filas_size_limit_applies_in_both_directions() {
+    let joined = Joined::start(1, "max_frame_bytes: 1000").await;
+    let mut events = Web::of(&joined.brokers[0]).subscribe("orders.a").0;
+    joined.fila.topic("orders").publish("x".repeat(5000)).stream("orders.a").await.unwrap();
+    assert_eq!(events.read(1).0.len(), 5000);
+
+    let joined = Joined::start(1, "").await;
+    Web::of(&joined.brokers[0])
+        .send("POST /v1/streams/orders.a", vec![0; 9 << 20])
+        .fails(400, "8 MiB");
+}

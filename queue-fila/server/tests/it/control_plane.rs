@@ -145,3 +145,18 @@ fn a_broker_needs_its_grant_and_changes_only_felixs_keys() {
         assert_eq!(post(&fila, STORE_PATH, key, &delete).1, json!({ "existed": existed }));
     }
 }
+
+#[test]
+fn streams_are_not_claimed_while_a_broker_is_too_old_for_that() {
+    let (fila, mut old) = (broker(), report("old:1", 1, HOUR_MS));
+    let create = || fila.client(["topic", "create", "orders", "--streams", "orders.*"]).run();
+    view(&fila, &old);
+    let refusal = create().failure();
+    assert!(refusal.contains("old:1 is too old"), "{refusal}");
+
+    old["leaving"] = true.into();
+    view(&fila, &old);
+    create().success();
+    let (status, answer) = post(&fila, SYNC_PATH, None, &report("old:1", 2, HOUR_MS));
+    assert!(status == 400 && answer.to_string().contains("too old"), "{answer}");
+}

@@ -5,7 +5,7 @@ use felix_fila_harness::Broker;
 
 use crate::sdk_support::QUEUE;
 use crate::storage_backup::{backup, restore};
-use crate::storage_support::{self, file_with, flip, small, stop};
+use crate::storage_support::{self, default, file_with, flip, small, stop};
 use crate::topic_support::*;
 
 /// A broker whose topic has fed records 0 to 499 to its queue.
@@ -18,7 +18,7 @@ async fn bound() -> (Broker, Client) {
 }
 
 /// Checks that records 600 to 602 come in a new epoch, after a gap for a reader of the `old` topic.
-async fn check_new_epoch(client: &Client, old: &TopicReport) {
+pub(crate) async fn check_new_epoch(client: &Client, old: &TopicReport) {
     let (topic, new) = (client.topic(TOPIC), client.admin().inspect_topic(TOPIC).await.unwrap());
     assert!(new.epoch > old.epoch && new.next_position > old.next_position, "{new:?}");
     publish(client, 600..603).await;
@@ -49,13 +49,32 @@ async fn a_restored_topic_goes_on_in_a_new_epoch_and_its_queue_has_each_record_o
     assert_eq!(messages(&client, QUEUE).await, expected);
 }
 
-#[tokio::test]
-async fn damage_costs_a_gap_and_a_repair_starts_a_new_epoch() {
-    let (mut broker, client) = start(small(), TopicSettings::new()).await;
+/// A stopped broker with records 0 to 499, of which 255 is damaged, and what its topic was.
+async fn damaged() -> (Broker, Client, TopicReport) {
+    let (mut broker, client) = start(default(), TopicSettings::new()).await;
     publish(&client, 0..500).await;
     let old = client.admin().inspect_topic(TOPIC).await.unwrap();
-    let dir = stop(&mut broker);
-    flip(&file_with(&dir, ".log", 255).or(file_with(&dir, ".cold", 255)).unwrap(), 255);
+    flip(&file_with(&stop(&mut broker), ".log", 255).unwrap(), 255);
+    (broker, client, old)
+}
+
+#[tokio::test]
+async fn a_damaged_block_is_a_gap_and_no_record_is_served_wrong() {
+    let (mut broker, client, _) = damaged().await;
+    broker.restart();
+    let read = || client.topic(TOPIC).read();
+    let (all, one) = (stored(read()).await, stored(read().stream("orders.0")).await);
+    assert!(all.starts_with("0-2") && all.contains(" (") && all.ends_with("-499"), "{all}");
+    assert!(one.starts_with("0 3 ") && one.contains(" (") && one.ends_with(" 495 498"), "{one}");
+    assert!(
+        one.contains(" 246 249 ") && one.contains(" 261 264 ") && !one.contains("255"),
+        "{one}"
+    );
+}
+
+#[tokio::test]
+async fn a_repair_keeps_the_other_blocks_and_starts_a_new_epoch() {
+    let (mut broker, client, old) = damaged().await;
     let report = broker.client(["repair"]).run().success();
     assert!(report.contains("\"orders\""), "{report}");
     broker.restart();
@@ -65,10 +84,5 @@ async fn damage_costs_a_gap_and_a_repair_starts_a_new_epoch() {
     let (kept, fed) = (stored(client.topic(TOPIC).read()).await, messages(&client, QUEUE).await);
     assert!(kept.starts_with("0-") && kept.ends_with("-499 (?) 600-602"), "{kept}");
     assert_eq!(kept.matches('(').count(), 2, "{kept}");
-    // The loss is one block, which compaction may have made of several batches.
-    assert!(
-        !fed.contains(&255) && fed.len() >= 500 - 130 && fed.is_sorted(),
-        "{kept}: {}",
-        fed.len()
-    );
+    assert!(!fed.contains(&255) && fed.len() >= 493 && fed.is_sorted(), "{kept}: {}", fed.len());
 }

@@ -86,7 +86,7 @@ async fn a_node_without_a_checkpoint_starts_over_unless_it_was_removed() {
 }
 
 /// Kills every node, and makes one a cluster by itself, which shows what its own disk holds.
-async fn recover(mut cluster: Cluster, id: u64) -> Cluster {
+pub(super) async fn recover(mut cluster: Cluster, id: u64) -> Cluster {
     cluster.nodes.values_mut().for_each(Broker::kill);
     let node = cluster.node(id);
     let recover = felix_fila_harness::Command::new(env!("CARGO_BIN_EXE_fila")).args([
