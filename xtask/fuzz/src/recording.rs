@@ -24,7 +24,14 @@ const WORKLOAD: &str = "\
     consume jobs --count 2 --nack
     consume jobs --count 1 --throttle smtp=100/1h
     redrive jobs.dlq --count 1
-    queue pause jobs";
+    queue pause jobs
+    topic create events --streams a --streams b.>
+    topic bind events jobs --stream a
+    topic publish events f --stream a --key acme -H k=v --idempotency-key once
+    topic publish events g --stream b.c
+    topic publish events h --stream a
+    topic create gone
+    topic delete gone";
 
 impl Recording {
     /// Runs the workspace's debug build of `fila`, or the binary that `FUZZ_FILA` names.

@@ -6,11 +6,12 @@ use felix_fila_fuzz::{json, seed};
 use felix_fila_wire::felix::cache::{self, Operation};
 use felix_fila_wire::felix::cluster::{View, ViewId};
 use felix_fila_wire::felix::control::{Request, Welcome};
+use felix_fila_wire::felix::cursor::Cursor;
 use felix_fila_wire::felix::delivery::{self, Credit, Decoder, Delivery};
 use felix_fila_wire::felix::error::RequestError;
 use felix_fila_wire::felix::hints::Hints;
 use felix_fila_wire::felix::name::Pattern;
-use felix_fila_wire::felix::publish::{Ack, Flushed, Publish};
+use felix_fila_wire::felix::publish::{self, Ack, Flushed, Publish};
 use felix_fila_wire::felix::records::Records;
 use felix_fila_wire::felix::stats::Stats;
 use felix_fila_wire::felix::{kind, put_json};
@@ -18,6 +19,9 @@ use felix_fila_wire::frame::{self, Frame};
 
 libfuzzer_sys::fuzz_target!(init: seed(frames), |data: &[u8]| {
     Hints::read(data);
+    if let Ok(cursor) = String::from_utf8_lossy(data).parse::<Cursor>() {
+        assert_eq!(cursor.to_string().parse(), Ok(cursor));
+    }
     let (mut stream, mut decoder) = (BytesMut::from(data), Decoder::default());
     while let Ok(Some(frame)) = frame::split(&mut stream, 1 << 20) {
         match frame.kind {
@@ -27,7 +31,8 @@ libfuzzer_sys::fuzz_target!(init: seed(frames), |data: &[u8]| {
     }
 });
 
-/// The examples of the protocol's page, which a test holds to the code, and the larger replies.
+/// The examples of the protocol's page, which a test holds to the code, the larger replies, and a
+/// cursor as text.
 fn frames() -> Vec<Vec<u8>> {
     let page = include_str!("../../../docs/felix-protocol.md");
     let bytes = |line: &str| -> Vec<u8> {
@@ -44,25 +49,31 @@ fn frames() -> Vec<Vec<u8>> {
     assert!(frames.len() > 10, "the page has lost its examples");
     let mut stats = BytesMut::new();
     put_json(&mut stats, kind::REPLY, 1, &Stats::default());
-    frames.extend([stats.to_vec(), frames.concat()]);
+    frames.extend([stats.to_vec(), frames.concat(), b"t7.1:20.300:4".into()]);
     frames
 }
 
 fn deliver(decoder: &mut Decoder, frame: &Frame) -> Option<()> {
     let delivery = decoder.decode(frame.kind, &frame.body).ok()?;
-    let mut out = BytesMut::new();
+    let (mut out, mut again) = (BytesMut::new(), Decoder::default());
     match &delivery {
         Delivery::Select(subscription) => delivery::put_select(&mut out, *subscription),
         Delivery::Start(start) => start.put(&mut out),
         Delivery::Gap(gap) => gap.put(&mut out),
+        Delivery::Cursor(cursor) => delivery::put_cursor(&mut out, cursor),
+        Delivery::Place(place) => delivery::put_place_in_topic(&mut out, *place),
         Delivery::End(why) => delivery::put_end(&mut out, why),
         Delivery::Events(events) => {
             assert!(events.end().seq > events.first.seq);
             walk(events.records.clone());
+            if let Some(place) = events.place {
+                delivery::put_place_in_topic(&mut out, place);
+                again.decode(kind::PLACE, &body(out.split(), 0)).unwrap();
+            }
             events.put(&mut out, []);
         }
     }
-    assert_eq!(Decoder::default().decode(frame.kind, &body(out, 0)), Ok(delivery));
+    assert_eq!(again.decode(frame.kind, &body(out, 0)), Ok(delivery));
     Some(())
 }
 
@@ -80,6 +91,11 @@ fn exchange(Frame { kind, body: mut rest }: Frame) -> Option<()> {
             let publish = Publish::decode(kind, count, &rest).ok()?;
             assert!(!publish.stream().is_empty());
             walk(publish.records);
+        }
+        kind::NUMBER => {
+            let first = publish::decode_number(&rest).ok()?;
+            publish::put_number(&mut out, first);
+            assert_eq!(publish::decode_number(&body(out, 4)), Ok(first));
         }
         kind::CREDIT => {
             let credit = Credit::decode(&rest).ok()?;

@@ -5,9 +5,12 @@ use bytes::BytesMut;
 use felix_fila_fuzz::{json, seed};
 use felix_fila_wire::fila::admin::{Call, Page, Peeked, QueueReport, ThrottleReport, Trial};
 use felix_fila_wire::fila::settings::Throttle;
+use felix_fila_wire::fila::topics::TopicReport;
 use felix_fila_wire::fila::*;
 use felix_fila_wire::frame::{self, Frame};
 use felix_fila_wire::headers::Headers;
+use felix_fila_wire::records::Records;
+use felix_fila_wire::topic::{self, Append, Appended, Gap, Publish, Read, Run, Seek};
 
 libfuzzer_sys::fuzz_target!(init: seed(frames), |data: &[u8]| {
     let mut stream = BytesMut::from(data);
@@ -19,7 +22,10 @@ libfuzzer_sys::fuzz_target!(init: seed(frames), |data: &[u8]| {
         if let Ok((id, response)) = Response::decode(&frame) {
             if let Response::Answer(body) = &response {
                 _ = (json::<QueueReport>(body), json::<Page<Peeked>>(body));
-                _ = (json::<ThrottleReport>(body), json::<Trial>(body));
+                _ = (json::<ThrottleReport>(body), json::<Trial>(body), json::<TopicReport>(body));
+            }
+            if let Response::Page(page) = &response {
+                page.runs.iter().cloned().for_each(walk);
             }
             let again = Response::decode(&written(|out| response.encode(id, out)));
             assert_eq!(again, Ok((id, response)));
@@ -38,13 +44,24 @@ fn check(request: &Request) {
         Request::Settle { settlements, .. } => {
             settlements.iter().for_each(|settlement| _ = settlement.action.check());
         }
-        Request::Admin(body) => {
-            if let Some(Call::CreateQueue { settings, .. }) = json(body) {
-                _ = settings.check();
-            }
-        }
+        Request::Publish(publish) => publish.appends.iter().for_each(|append| _ = append.check()),
+        Request::Read(read) => _ = read.check(),
+        Request::Admin(body) => match json(body) {
+            Some(Call::CreateQueue { settings, .. }) => _ = settings.check(),
+            Some(Call::CreateTopic { settings, .. }) => _ = settings.check(),
+            _ => {}
+        },
         _ => {}
     }
+}
+
+/// A run that was accepted gives each of its records, at a position of its own.
+fn walk(mut run: Run) {
+    for position in run.position..run.end() {
+        let mut front = run.split_front(1, 0);
+        assert_eq!((front.position, front.records.pop().is_some()), (position, true));
+    }
+    assert_eq!(run.records.count(), 0);
 }
 
 fn written(write: impl FnOnce(&mut BytesMut)) -> Frame {
@@ -56,7 +73,8 @@ fn written(write: impl FnOnce(&mut BytesMut)) -> Frame {
 fn frames() -> Vec<BytesMut> {
     let (id, queue) = (MessageId { queue: 1, seq: 300 }, || String::from("jobs"));
     let headers = Headers::from_pairs([("k", "v")]).unwrap();
-    let throttle: Throttle = json(br#"{"name":"a","limits":[{"count":9,"window_ms":9}],"by":["header:k"]}"#).unwrap();
+    let throttle: Throttle =
+        json(br#"{"name":"a","limits":[{"count":9,"window_ms":9}],"by":["header:k"]}"#).unwrap();
     let message = NewMessage {
         fairness_key: Some("acme".into()),
         weight: Some(2),
@@ -81,13 +99,29 @@ fn frames() -> Vec<BytesMut> {
     ];
     let settings = serde_json::json!({"quantum": 9, "order_by": "key", "throttles": [throttle]});
     let create = serde_json::json!({"op": "create_queue", "queue": "jobs", "settings": settings});
+    let settings = serde_json::json!({"streams": ["a.>"], "max_bytes": 2048, "on_full": "drop"});
+    let create_topic =
+        serde_json::json!({"op": "create_topic", "topic": "t", "settings": settings});
+    let sequence = Some(Sequence { producer: 7, number: 2, oldest: 1 });
+    let records = Records::encode([(&headers, &b"hi"[..]), (&Headers::default(), b"")]);
+    let append = Append {
+        stream: Some("a.b".into()),
+        key: Some("acme".into()),
+        idempotency_key: Some("once".into()),
+        origin: sequence,
+        is_denied: true,
+        records: records.clone(),
+    };
+    let plain = Append { records: records.clone(), ..Append::default() };
+    let (stream, key) = ("a.b".into(), Some("acme".into()));
+    let run = Run { position: 300, seq: 9, previous: 7, time: 50, stream, key, records };
     let requests = [
         Request::Hello(serde_json::from_str(r#"{"version":1,"api_key":"k"}"#).unwrap()),
         Request::Ping,
         Request::Backup,
         Request::Enqueue(Enqueue {
             queue: queue(),
-            sequence: Some(Sequence { producer: 7, number: 2, oldest: 1 }),
+            sequence,
             redriven: false,
             owner: Some("key".into()),
             messages: vec![message, NewMessage::default()],
@@ -108,6 +142,18 @@ fn frames() -> Vec<BytesMut> {
             settlements: actions.map(|action| Settlement { id, token: 4, action }).into(),
         },
         Request::Admin(create.to_string().into()),
+        Request::Admin(create_topic.to_string().into()),
+        Request::Publish(Publish { topic: "t".into(), sequence, appends: vec![append, plain] }),
+        Request::Read(Box::new(Read {
+            topic: "t".into(),
+            stream: Some("a.b".into()),
+            from: Seek::Seq(9),
+            max_records: 8,
+            max_bytes: 900,
+            wait_ms: 5,
+            is_for_felix: true,
+            binding: Some((3, 1)),
+        })),
     ];
     let delivery = Delivery {
         id,
@@ -131,6 +177,18 @@ fn frames() -> Vec<BytesMut> {
         Response::Welcome(serde_json::from_str(r#"{"version":1,"server":"fila"}"#).unwrap()),
         Response::Done,
         Response::Enqueued(vec![Ok(Accepted { id, duplicate: true }), Err(fault())]),
+        Response::Published(vec![
+            Ok(Appended { position: 300, seq: 9, duplicate: true }),
+            Err(fault()),
+        ]),
+        Response::Page(topic::Page {
+            epoch: 5,
+            next: 302,
+            end: 400,
+            next_seq: Some(11),
+            gap: Some(Gap { missed: Some(2) }),
+            runs: vec![run.clone(), run],
+        }),
         Response::Consuming { lost: vec![4] },
         Response::Settled(vec![Settled::Done, Settled::LeaseLost]),
         Response::Answer(peeked.to_string().into()),

@@ -1,4 +1,4 @@
-//! A queue's part of a checkpoint.
+//! A queue's or a topic's part of a checkpoint.
 #![no_main]
 
 use felix_fila_fuzz::{recording::Recording, seed};
