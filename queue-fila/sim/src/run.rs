@@ -145,23 +145,32 @@ async fn run(seed: u64, faults: Vec<Fault>, bug: Option<Bug>) {
         history.check_throttle(limit);
         jobs.inspect(|jobs| jobs.check_throttle());
     }
-    if is_long && timeout(4 * HOLD, outlast_hold(&cluster, &queues)).await.is_err() {
+    if is_long
+        && timeout(4 * HOLD, outlast_hold(&cluster, &queues, topic.as_deref())).await.is_err()
+    {
         trace::violation("it did not drain after its clocks had stepped and been corrected");
     }
 }
 
 /// Steps all clocks for long enough to be followed, corrects them, and requires the present again.
-async fn outlast_hold(cluster: &Arc<Cluster>, queues: &[Queue]) {
+async fn outlast_hold(cluster: &Arc<Cluster>, queues: &[Queue], topic: Option<&Topic>) {
     let (start, margin) = (cluster.shared.start, Duration::from_secs(20));
     let (end, mut producers) = (Instant::now() + 2 * (HOLD + margin), JoinSet::new());
     producers.spawn(produce(cluster.clone(), queues[0].name, end, 10_000));
     for step_ms in [LASTING_STEP_MS, 0] {
         cluster.hosts().iter().for_each(|host| host.state().wall = WallClock::new(start, step_ms));
         sleep(HOLD + margin).await;
-        let present = START_OF_RUN as u64 + start.elapsed().as_millis() as u64;
-        let ahead = cluster.shared.history.latest_time() as i64 - present as i64;
-        if ahead.abs_diff(step_ms) > 2 * margin.as_millis() as u64 {
-            trace::violation(format!("a queue is {ahead} ms ahead, and all clocks {step_ms} ms"));
+        let check = |what, time: u64| {
+            let ahead = time as i64 - START_OF_RUN as i64 - start.elapsed().as_millis() as i64;
+            if ahead.abs_diff(step_ms) > 2 * margin.as_millis() as u64 {
+                trace::violation(format!(
+                    "{what} is {ahead} ms ahead, and all clocks {step_ms} ms"
+                ));
+            }
+        };
+        check("a queue", cluster.shared.history.latest_time());
+        if let Some(topic) = topic {
+            check("the topic", topic.time().await);
         }
     }
     drain(cluster, queues, JoinSet::new(), producers, &mut String::new()).await;

@@ -66,10 +66,11 @@ pub(crate) enum Path {
     BindingDropped,
     BoundAgain,
     GapRead,
+    TopicRewound,
 }
 
 impl Path {
-    pub(crate) const ALL: [Self; 35] = [
+    pub(crate) const ALL: [Self; 36] = [
         Self::QueueTakeover,
         Self::GrantorTakeover,
         Self::Checkpoint,
@@ -105,6 +106,7 @@ impl Path {
         Self::BindingDropped,
         Self::BoundAgain,
         Self::GapRead,
+        Self::TopicRewound,
     ];
 
     pub(crate) fn label(self) -> String {
@@ -130,6 +132,7 @@ impl Path {
             "the disk hangs, so this node takes part in no group" => Self::HungDiskLeft,
             "the disk is too full to take entries from other nodes" => Self::EntriesRefusedForSpace,
             "moved the queue's time back from the future" => Self::TimeRewound,
+            "moved the topic's time back from the future" => Self::TopicRewound,
             _ => return None,
         })
     }

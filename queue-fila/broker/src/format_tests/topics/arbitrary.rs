@@ -85,6 +85,6 @@ fn receipt(rng: &mut Rng, Mark { seq, position }: Mark) -> Receipt {
     let refusals = [Invalid, Denied, Unclaimed, TooLarge, Held, DiskFull, MemoryFull, Stale];
     let added = [false, true].map(|duplicate| Ok(Appended { position, seq, duplicate }));
     let all = refusals.map(Err).into_iter().chain(added);
-    let outcomes = all.filter_map(|it| rng.bool().then(|| (it, rng.u32(1..4096)))).collect();
+    let outcomes = all.zip((1..).step_by(100)).filter(|_| rng.bool()).collect();
     Receipt { number: rng.u64(..9), outcomes }
 }

@@ -12,8 +12,10 @@ use felix_fila_wire::{
         settings::QueueSettings,
         topics::{OnFull, TopicReport, TopicSettings},
     },
+    headers::Headers,
     name::Pattern,
-    topic::Seek,
+    records::Records,
+    topic::{Append, Read, Seek},
 };
 use fila_broker::Take;
 use parking_lot::Mutex;
@@ -114,6 +116,24 @@ impl Topic {
         let report = self.inspect(|it| is_trimmed(it) && it.bindings.iter().all(|it| it.lag == 0));
         let report = report.await;
         self.check(&report, &readers, clocks_agree).unwrap_or_else(violation);
+    }
+
+    /// The time that it gives a new record. That is one which no check knows of.
+    pub(crate) async fn time(&self) -> u64 {
+        loop {
+            let node = self.cluster.connect().await;
+            let client = node.operations.client(node.caller.clone());
+            let probe = async {
+                let records = Records::of(&Headers::default(), b"");
+                let results = client.publish(TOPIC, vec![Append { records, ..Append::default() }]);
+                let from = Seek::Position(results.await.ok()?.pop()?.ok()?.position);
+                let read = Read { topic: TOPIC.into(), from, max_records: 1, ..Read::default() };
+                Some(client.read(read).await.ok()?.runs.first()?.time)
+            };
+            if let Some(time) = node.within(PATIENCE, probe).await.flatten() {
+                return time;
+            }
+        }
     }
 
     fn check(
