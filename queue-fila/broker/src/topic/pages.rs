@@ -83,6 +83,9 @@ impl Topic {
         while *is_led.borrow_and_update() {
             let mut page = self.page(&query, room).await?;
             page.gap.take_if(|_| read.binding.is_none() && bugs::is_planted(Bug::GapIsNotShown));
+            if let (Some(_), Seek::Position(from)) = (read.binding, query.from) {
+                self.count_loss(from, &mut page);
+            }
             let is_due = !page.runs.is_empty() || page.gap.is_some() || page.next < page.end;
             let has_passed = read.binding.is_some() && read.from != Seek::Position(page.next);
             if is_due || max_records == 0 {
@@ -139,6 +142,17 @@ impl Topic {
             }
         }
         Ok(())
+    }
+
+    /// Counts a binding's gap in the topic's records, where a read of one stream or across a hole could
+    /// not say how many of its own are missing.
+    fn count_loss(&self, from: u64, page: &mut Page) {
+        let resumes_at = page.runs.first().map_or(page.next, |run| run.position);
+        if let Some(gap) = page.gap.as_mut().filter(|gap| gap.missed.is_none()) {
+            let trimmed =
+                self.look(|image| image.count_between(from, resumes_at.min(image.first())));
+            gap.missed = Some(trimmed).filter(|count| *count > 0);
+        }
     }
 
     pub(super) async fn confirm(&self) -> Result<(), WireError> {

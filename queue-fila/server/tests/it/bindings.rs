@@ -93,6 +93,16 @@ async fn a_full_topic_names_the_binding_that_is_behind_or_counts_its_loss() {
 }
 
 #[tokio::test]
+async fn a_binding_of_one_stream_counts_its_loss_too() {
+    let (_broker, client) = start(default(), TopicSettings::new().max_bytes(50_000)).await;
+    publish(&client, 0..400).await;
+    let first = client.admin().inspect_topic(TOPIC).await.unwrap().first_position;
+    client.admin().bind(TOPIC, QUEUE).stream("orders.0").from(Origin::Position(1)).await.unwrap();
+    assert!(first > 200, "{first}");
+    assert_eq!(caught_up(&client).await[0].lost, first - 1);
+}
+
+#[tokio::test]
 async fn a_record_that_the_queue_would_refuse_is_a_dead_letter() {
     let (_broker, client) = start(default(), TopicSettings::new()).await;
     let hook = r#"function on_enqueue(msg)
