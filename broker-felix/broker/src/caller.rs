@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use felix_fila_auth::{Denied, Kind, Session};
+use felix_fila_auth::{Denied, Kind, Session, audit};
 use felix_fila_wire::felix::error::{Code, RequestError};
 
 use crate::cluster::Side;
@@ -25,6 +25,40 @@ impl Caller {
     /// Which addresses it is given for other brokers.
     pub fn side(&self) -> Side {
         self.side
+    }
+
+    /// The id of its key, unless auth is off.
+    pub fn key(&self) -> Option<&str> {
+        self.session.key()
+    }
+
+    /// Whether it has a token in place of a key.
+    pub fn has_token(&self) -> bool {
+        self.session.is_token()
+    }
+
+    /// Whether it may be another broker, which checks its own clients and acts for them.
+    pub(crate) fn is_broker(&self) -> bool {
+        self.session.has_any(Kind::Broker)
+    }
+
+    /// The key that an inbox of its own belongs to: for a broker, that of the client which it names.
+    pub(crate) fn acting_for(
+        &self,
+        client: Option<&str>,
+    ) -> Result<Option<Arc<str>>, RequestError> {
+        if client.is_some() && !self.is_broker() {
+            let why = RequestError::refused(Code::Denied, "only a broker acts for another key");
+            return Err(self.deny("subscribe", why));
+        }
+        Ok(self.key().map(|own| client.unwrap_or(own).into()))
+    }
+
+    /// Logs and counts a refusal that no grant would have prevented.
+    pub(crate) fn deny(&self, operation: &str, why: RequestError) -> RequestError {
+        audit::refused(self.key(), self.session.peer(), operation, &why);
+        self.meters.refused(Refused::Denied);
+        why
     }
 
     /// Requires only that its key is still in force. That is enough for a request of a protocol's
@@ -56,7 +90,7 @@ impl Caller {
         self.session.check(operation, kind, name).map_err(|denied| self.refuse(denied))
     }
 
-    fn refuse(&self, denied: Denied) -> RequestError {
+    pub(crate) fn refuse(&self, denied: Denied) -> RequestError {
         self.meters.refused(Refused::Denied);
         denial(denied)
     }

@@ -15,6 +15,7 @@ mod caller;
 mod clock;
 pub mod cluster;
 pub mod durable;
+mod inboxes;
 mod limits;
 pub mod meters;
 mod operations;

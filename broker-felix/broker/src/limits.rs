@@ -39,3 +39,6 @@ pub(crate) const CURSOR_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) const DURABLE_START: Duration = Duration::from_secs(5);
 /// How long the ack of a durable publish is owed. The way to Fila gives up sooner.
 pub(crate) const DURABLE_ACK: Duration = Duration::from_secs(15);
+
+/// How much a group takes from its queue at a time, to share among its members.
+pub(crate) const GROUP_TAKE_BYTES: usize = 64 << 10;

@@ -15,6 +15,10 @@ const SAMPLE_EVERY: u32 = 64;
 pub struct Meters {
     /// Connections that have been welcomed.
     pub connections: LiveCount,
+    /// Those of them that speak NATS.
+    pub nats_connections: LiveCount,
+    /// NATS clients that were cut off, since they could not be told of a gap or read nothing.
+    pub nats_cut_off: AtomicU64,
     /// Open publish streams.
     pub publish_streams: LiveCount,
     /// Open cache streams.
@@ -93,6 +97,8 @@ impl Meters {
         let (shed, redirects, failed_syncs, writes, bytes_in, bytes_out) = Default::default();
         Self {
             connections,
+            nats_connections: LiveCount::default(),
+            nats_cut_off: 0.into(),
             publish_streams,
             cache_streams,
             publish_workers,

@@ -10,13 +10,14 @@ use crate::cache::{self, Cache, Shards};
 use crate::clock::{Clock, first_epoch};
 use crate::cluster::Cluster;
 use crate::durable::{TopicLog, Topics};
+use crate::inboxes::Inboxes;
 use crate::meters::Meters;
 use crate::publish::{self, Fanout, Ingress, Publish};
 use crate::rebalance::Rebalancer;
 use crate::shutdown::Shutdown;
 use crate::stats::Stats;
 use crate::store::{self, ClusterStore, LocalStore, Store};
-use crate::subscribe::{self, Lanes, Subscribe};
+use crate::subscribe::{self, Groups, Lanes, Subscribe};
 use crate::sweeper::Sweeper;
 
 /// Everything that a client can ask for. A front end hands each of its parts the one that it
@@ -88,7 +89,12 @@ pub fn start(settings: Settings, handles: Handles) -> Result<Started, Error> {
     let fanout =
         Fanout::new(settings.publish, clock, core_shards, shutdown.publishing, meters.clone());
 
+    let (inboxes, groups) =
+        (Arc::new(Inboxes::new(hub.clone(), cluster.clone(), clock)), Groups::default());
+
     let stats = Stats {
+        inboxes: inboxes.clone(),
+        groups: groups.clone(),
         hub: hub.clone(),
         cache: shards.clone(),
         lanes: lanes.clone(),
@@ -101,21 +107,25 @@ pub fn start(settings: Settings, handles: Handles) -> Result<Started, Error> {
         publish: Arc::new(Publish::new(
             hub.clone(),
             topics.clone(),
+            inboxes.clone(),
             cluster.clone(),
             ingress,
             fanout,
         )),
-        subscribe: Arc::new(Subscribe::new(
-            hub.clone(),
-            topics.clone(),
-            cluster.clone(),
-            lanes.clone(),
+        subscribe: Arc::new(Subscribe {
+            hub: hub.clone(),
+            topics: topics.clone(),
+            inboxes: inboxes.clone(),
+            groups,
+            cluster: cluster.clone(),
+            lanes: lanes.clone(),
             clock,
-        )),
+        }),
         cache: Arc::new(Cache::new(settings.cache, shards.clone(), cluster, clock)),
         store: Arc::new(Store::new(local.clone(), cluster_store)),
         stats: Arc::new(stats),
     };
-    let rebalancer = Rebalancer { hub: hub.clone(), topics, cache: shards.clone(), store: local };
+    let rebalancer =
+        Rebalancer { hub: hub.clone(), topics, inboxes, cache: shards.clone(), store: local };
     Ok(Started { operations, rebalancer, sweeper: Sweeper { hub, lanes, cache: shards, clock } })
 }

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use felix_core::Hub;
+use felix_core::{Handover, Hub};
 use felix_fila_wire::control_plane::View;
 
 use crate::cache::Shards;
 use crate::clock::first_epoch;
 use crate::cluster::Membership;
 use crate::durable::Topics;
+use crate::inboxes::Inboxes;
 use crate::store::LocalStore;
 
 /// Keeps the streams, the cache and the runtime store in step with the cluster.
 pub struct Rebalancer {
     pub(crate) hub: Arc<Hub>,
     pub(crate) topics: Option<Arc<Topics>>,
+    pub(crate) inboxes: Arc<Inboxes>,
     pub(crate) cache: Arc<Shards>,
     pub(crate) store: Arc<LocalStore>,
 }
@@ -31,6 +33,7 @@ impl Rebalancer {
         }
         membership.change(view, |share, handover| {
             self.hub.reassign(share.clone(), handover, first_epoch());
+            self.inboxes.give_up(handover == Handover::Afresh);
             self.cache.all().for_each(|shard| shard.lock().reassign(share.clone(), handover));
         });
     }

@@ -14,9 +14,10 @@ use crate::cache::Shards;
 use crate::caller::Caller;
 use crate::clock::Clock;
 use crate::durable::Topics;
+use crate::inboxes::Inboxes;
 use crate::meters::Meters;
 use crate::publish::Ingress;
-use crate::subscribe::Lanes;
+use crate::subscribe::{Groups, Lanes};
 
 /// Reads each part's figures.
 pub struct Stats {
@@ -24,6 +25,8 @@ pub struct Stats {
     pub(crate) cache: Arc<Shards>,
     pub(crate) lanes: Arc<Lanes>,
     pub(crate) topics: Option<Arc<Topics>>,
+    pub(crate) inboxes: Arc<Inboxes>,
+    pub(crate) groups: Groups,
     pub(crate) ingress: Ingress,
     pub(crate) meters: Arc<Meters>,
     pub(crate) clock: Clock,
@@ -40,6 +43,16 @@ impl Stats {
     /// The totals alone, which name no stream, for the broker's own metrics and heartbeats.
     pub fn totals(&self) -> stats::Stats {
         self.read(0)
+    }
+
+    /// How many inboxes it has.
+    pub fn inboxes(&self) -> usize {
+        self.inboxes.count()
+    }
+
+    /// How many groups it has.
+    pub fn groups(&self) -> usize {
+        self.groups.count()
     }
 
     /// How long the broker has run.

@@ -47,6 +47,7 @@ pub struct Hub {
     registry: RwLock<Registry>,
     /// Changes only while the registry is locked.
     handovers: AtomicU64,
+    last_subscriber: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -66,7 +67,6 @@ struct Registry {
     /// The epochs up to this one were given before the last handover.
     handover_epoch: u64,
     last_epoch: u64,
-    last_subscriber: u64,
 }
 
 impl Hub {
@@ -74,7 +74,12 @@ impl Hub {
     pub fn new(limits: Limits, first_epoch: u64) -> Self {
         let registry = Registry { last_epoch: first_epoch, first_epoch, ..Registry::default() };
         let shared = Arc::new(Shared::new(limits));
-        Self { shared, registry: RwLock::new(registry), handovers: 0.into() }
+        Self {
+            shared,
+            registry: RwLock::new(registry),
+            handovers: 0.into(),
+            last_subscriber: 0.into(),
+        }
     }
 
     /// The stream called `name`, which comes into being if need be.
@@ -90,8 +95,7 @@ impl Hub {
         from: Origin,
     ) -> Result<(Arc<Subscriber>, Start), HubError> {
         let mut registry = self.registry.write();
-        registry.last_subscriber += 1;
-        let id = registry.last_subscriber;
+        let id = self.next_subscriber();
         let epoch = if pattern.stream().is_none() { registry.next_epoch() } else { 0 };
         let subscriber = Arc::new(Subscriber::new(id, epoch, pattern, self.shared.clone()));
         let start = match subscriber.pattern().stream() {
@@ -104,11 +108,43 @@ impl Hub {
         Ok((subscriber, start))
     }
 
+    /// A subscriber of no stream, with no credit. It gets only what is [pushed](Subscriber::push).
+    pub fn detached(&self, pattern: Pattern) -> Arc<Subscriber> {
+        Arc::new(Subscriber::new(self.next_subscriber(), 0, pattern, self.shared.clone()))
+    }
+
+    fn next_subscriber(&self) -> u64 {
+        self.last_subscriber.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Whether `name` is in its share.
+    pub fn owns(&self, name: &str) -> bool {
+        self.registry.read().share.covers(name.as_bytes())
+    }
+
+    /// Whether the stream `name` is the hub's own, and has no subscriber. This makes no stream.
+    pub fn lacks_subscribers(&self, name: &str) -> bool {
+        let registry = self.registry.read();
+        match registry.streams.get(name) {
+            Some(stream) => !stream.is_subscribed(),
+            None => registry.keeps(name) && registry.patterns.matching(name).next().is_none(),
+        }
+    }
+
+    /// Counts `events` that were published to no stream.
+    pub fn count_published(&self, events: u64) {
+        self.shared.published.fetch_add(events, Relaxed);
+    }
+
+    /// Offers a subscriber no more events. It keeps those that wait.
+    pub fn detach(&self, subscriber: &Subscriber) {
+        self.registry.write().detach(subscriber);
+    }
+
     /// Removes a subscriber and discards what waits for it.
     pub fn unsubscribe(&self, subscriber: &Subscriber) {
         let mut registry = self.registry.write();
-        registry.patterns.remove(subscriber);
-        registry.matching(subscriber.pattern()).for_each(|stream| stream.detach(subscriber));
+        registry.detach(subscriber);
         subscriber.close();
         if let Some(cursor) = subscriber.with_cursor(Option::take) {
             let (pattern, max_bytes) = (subscriber.pattern(), self.shared.limits.resume_bytes);
@@ -260,11 +296,21 @@ impl Registry {
         self.last_epoch
     }
 
+    /// Whether a stream called `name` belongs here.
+    fn keeps(&self, name: &str) -> bool {
+        self.share.covers(name.as_bytes()) && self.claims.find(name).is_none()
+    }
+
+    fn detach(&mut self, subscriber: &Subscriber) {
+        self.patterns.remove(subscriber);
+        self.matching(subscriber.pattern()).for_each(|stream| stream.detach(subscriber));
+    }
+
     fn stream(&mut self, name: &str, shared: &Arc<Shared>) -> Result<Arc<Stream>, HubError> {
         if let Some(stream) = self.streams.get(name) {
             return Ok(stream.clone());
         }
-        if !self.share.covers(name.as_bytes()) || self.claims.find(name).is_some() {
+        if !self.keeps(name) {
             return Err(HubError::NotOwned);
         }
         if self.streams.len() >= shared.limits.max_streams {

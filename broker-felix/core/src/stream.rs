@@ -238,6 +238,10 @@ impl Stream {
         }
     }
 
+    pub(crate) fn is_subscribed(&self) -> bool {
+        !self.state.lock().subscribers.is_empty()
+    }
+
     pub(crate) fn clear_ring(&self) {
         self.state.lock().ring.clear(&self.shared);
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use felix_fila_backlog::{Backlog, Item, Limits, Pacer, weight};
 use felix_fila_wire::felix::Policy;
-use felix_fila_wire::felix::delivery::Gap;
+use felix_fila_wire::felix::delivery::{Events, Gap};
 use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::felix::stats::SubscriberStats;
 use parking_lot::{Mutex, MutexGuard};
@@ -53,10 +53,19 @@ struct State {
     delivered_before: Option<u64>,
     dropped: u64,
     writer: Option<Waker>,
+    /// Who waits for its credit, in order to push it more.
+    feeder: Option<Waker>,
     publishers: Waiters,
     pacer: Pacer,
     /// What it has been sent, if it has wildcards.
     cursor: Option<Box<Cursor>>,
+}
+
+impl State {
+    fn spare_credit(&self) -> Option<usize> {
+        let spare = self.credit.saturating_sub_unsigned(self.lane.cost() + self.queue.cost());
+        usize::try_from(spare).ok().filter(|spare| *spare > 0 && self.queue.is_empty())
+    }
 }
 
 /// What the lane holds.
@@ -95,6 +104,7 @@ impl Subscriber {
             delivered_before: None,
             dropped: 0,
             writer: None,
+            feeder: None,
             publishers: Waiters::default(),
             pacer: Pacer::new(limits.pacing),
             cursor: None,
@@ -181,6 +191,17 @@ impl Subscriber {
 
     /// Moves one write's worth from the lane to `out`.
     pub fn take(&self, limits: WriteLimits, out: &mut Vec<Item<Frame>>, now: Duration) {
+        self.shared.delivered.fetch_add(self.take_to_share(limits, out, now), Relaxed);
+    }
+
+    /// As [`take`](Self::take), for events that other subscribers will deliver. Gives their number.
+    pub fn take_to_share(
+        &self,
+        limits: WriteLimits,
+        out: &mut Vec<Item<Frame>>,
+        now: Duration,
+    ) -> u64 {
+        let mut taken = 0;
         self.advance(now, |state| {
             let (batches, events, cost) =
                 (state.lane.batches(), state.lane.events(), state.lane.cost());
@@ -202,9 +223,41 @@ impl Subscriber {
                 state.pacer.progress(now, cost - state.lane.cost(), true);
             }
             state.credit -= (cost - state.lane.cost()) as i64;
-            state.delivered += events - state.lane.events();
-            self.shared.delivered.fetch_add(events - state.lane.events(), Relaxed);
+            taken = events - state.lane.events();
+            state.delivered += taken;
         });
+        taken
+    }
+
+    /// Queues events, under their own policy, or a gap.
+    pub fn push(&self, item: Item<Events>, now: Duration) {
+        match item {
+            Item::Gap(gap) => self.change(|state| state.queue.push_gap(gap)),
+            Item::Events(events) => {
+                let policy = Some(events.policy);
+                let frame = Frame::new(events, policy, &self.shared);
+                self.offer(frame, self.shared.is_short_of_memory(), now);
+            }
+        }
+    }
+
+    /// Waits until it has credit beyond all that waits for it, and gives that.
+    pub fn poll_spare_credit(&self, cx: &mut Context<'_>) -> Poll<usize> {
+        let mut state = self.state.lock();
+        state.spare_credit().map_or_else(
+            || {
+                state.feeder = Some(cx.waker().clone());
+                Poll::Pending
+            },
+            Poll::Ready,
+        )
+    }
+
+    /// How many events wait for it, or `None` if not even a gap does.
+    pub fn backlog(&self) -> Option<u64> {
+        let state = self.state.lock();
+        let stages = [&state.replay, &state.queue, &state.lane];
+        stages.iter().any(|it| !it.is_empty()).then(|| stages.iter().map(|it| it.events()).sum())
     }
 
     /// Turns what waits for it into gaps, as far as the policy allows, if it has taken nothing since
@@ -335,7 +388,7 @@ impl Subscriber {
     }
 
     /// Ends it after what waits, for its client to subscribe again.
-    pub(crate) fn end_as_moved(&self) {
+    pub fn end_as_moved(&self) {
         self.change(|state| (state.moved, state.ended) = (true, true));
     }
 
@@ -345,7 +398,7 @@ impl Subscriber {
     }
 
     /// Ends it now, and lets go of everything that waits.
-    pub(crate) fn close(&self) {
+    pub fn close(&self) {
         self.change(|state| {
             state.ended = true;
             for stage in [&mut state.replay, &mut state.queue, &mut state.lane] {
@@ -385,8 +438,10 @@ impl Subscriber {
             state.pacer.end_wait(now);
         }
         let writer = if state.ended || !state.lane.is_empty() { state.writer.take() } else { None };
+        let is_wanted = state.feeder.is_some() && state.spare_credit().is_some();
+        let feeder = state.feeder.take_if(|_| is_wanted);
         drop(state);
-        writer.into_iter().for_each(Waker::wake);
+        writer.into_iter().chain(feeder).for_each(Waker::wake);
     }
 
     fn feed(&self, state: &mut State) {

@@ -20,6 +20,9 @@ pub enum Error {
     /// The key file cannot be used.
     #[error("auth_keys_file: {0}")]
     Keys(felix_fila_tls::Error),
+    /// The public keys for tokens cannot be used.
+    #[error("auth_token_keys_file: {0}")]
+    TokenKeys(felix_fila_tls::Error),
     /// The broker cannot take part in a cluster as it is configured.
     #[error("{0}")]
     Cluster(String),

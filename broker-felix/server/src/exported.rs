@@ -15,7 +15,7 @@ pub(crate) fn refresh(
     cluster: &Cluster,
     pending_peers: &PendingPeers,
 ) {
-    let stats = stats.totals();
+    let (inboxes, groups, stats) = (stats.inboxes() as u64, stats.groups() as u64, stats.totals());
     let brokers = cluster.membership().map_or(0, Membership::broker_count);
     let view_age = cluster.membership().and_then(Membership::age).unwrap_or_default();
     let has_lease = cluster.check_lease_held().is_ok();
@@ -25,9 +25,12 @@ pub(crate) fn refresh(
         ("felix.cluster.brokers", brokers as u64, "Live brokers in this one's view."),
         ("felix.cluster.view.age.seconds", view_age.as_secs(), "Time since the last sync."),
         ("felix.connections", stats.connections, "Connections that have been welcomed."),
+        ("felix.nats.connections", meters.nats_connections.get(), "Those that speak NATS."),
         ("felix.handshakes", pending_peers.count() as u64, "Connections not yet welcomed."),
         ("felix.streams", stats.stream_count, "Streams in memory."),
         ("felix.subscribers", stats.subscriber_count, "Open subscriptions."),
+        ("felix.inboxes", inboxes, "Inboxes that take replies."),
+        ("felix.groups", groups, "Groups of subscribers."),
         ("felix.publish.streams", meters.publish_streams.get(), "Open QUIC publish streams."),
         ("felix.cache.streams", meters.cache_streams.get(), "Open QUIC cache streams."),
         ("felix.publish.workers", meters.publish_workers.get(), "Publish workers in use."),
@@ -46,6 +49,7 @@ pub(crate) fn refresh(
         ("felix.published.bytes", meters.bytes_in.load(Relaxed), "Bytes of admitted publishes."),
         ("felix.delivered.bytes", meters.bytes_out.load(Relaxed), "Bytes written to subscribers."),
         ("felix.subscriber.writes", meters.writes.load(Relaxed), "Writes to subscribers."),
+        ("felix.nats.cut_off", meters.nats_cut_off.load(Relaxed), "Slow NATS clients cut off."),
         ("felix.cache.hits", stats.cache.hits, "Gets that found a value."),
         ("felix.cache.misses", stats.cache.misses, "Gets that found none."),
         ("felix.cache.evictions", stats.cache.evicted, "Entries removed to make room."),

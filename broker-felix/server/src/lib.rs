@@ -14,12 +14,14 @@ pub mod event_json;
 mod exported;
 mod http;
 mod limits;
+mod nats;
 mod quic;
 mod readiness;
+mod relay;
 mod server;
 mod threads;
 
-pub use access::{identity, key_file};
+pub use access::{identity, key_file, tokens};
 pub use config::Config;
 pub use error::Error;
 pub use felix_fila_quic::Transport;

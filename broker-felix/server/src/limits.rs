@@ -110,3 +110,35 @@ pub(crate) const RELAY_QUEUE_BYTES: usize = 1024 * 1024;
 pub(crate) const TOPIC_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long finding and reaching Fila for that may take.
 pub(crate) const TOPIC_CONNECT: Duration = Duration::from_secs(4);
+
+/// The longest token, and the longest subject in one. Longer ones are refused.
+pub(crate) const TOKEN_BYTES: usize = 8 * 1024;
+pub(crate) const TOKEN_SUBJECT_BYTES: usize = 256;
+/// The shortest secret that signs tokens, and the most public keys. Otherwise the broker does not start.
+pub(crate) const TOKEN_SECRET_BYTES: usize = 32;
+pub(crate) const TOKEN_KEYS: usize = 16;
+/// How far the clock of a token's signer may be ahead of the broker's.
+pub(crate) const TOKEN_SKEW: Duration = Duration::from_secs(30);
+
+/// How long a client of `nats_bind` has to start a WebSocket, before it is taken for one that waits for `INFO`.
+pub(crate) const NATS_FIRST_BYTE: Duration = Duration::from_millis(50);
+/// After this much silence a NATS client is sent `PING`. After so many of those it is cut off.
+pub(crate) const NATS_PING: (Duration, u32) = (Duration::from_secs(30), 4);
+/// How long a write to one may take no byte. Then it is cut off.
+pub(crate) const NATS_WRITE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a gap waits for a message to carry it. Then its client is cut off.
+pub(crate) const NATS_GAP_WAIT: Duration = Duration::from_secs(5);
+/// How long NATS clients have to move elsewhere, after the notice of a shutdown.
+pub(crate) const NATS_LAME_DUCK: Duration = Duration::from_secs(2);
+/// How long a connection that is being closed is still written and read, so that its error arrives.
+pub(crate) const NATS_LINGER: Duration = Duration::from_secs(1);
+/// The bounds of one read from a NATS client, which grows while reads fill it.
+pub(crate) const NATS_READ_BYTES: (usize, usize) = (2 * 1024, 64 * 1024);
+/// The bytes of messages that make a write to one.
+pub(crate) const NATS_WRITE_BYTES: usize = 128 * 1024;
+/// The bytes of answers that may wait for one. Then it is not read until it reads them.
+pub(crate) const NATS_ANSWER_BYTES: usize = 64 * 1024;
+/// How many of the requests that it got last a NATS client can always answer, with auth on.
+pub(crate) const NATS_OPEN_REQUESTS: usize = 14 * 1024;
+/// Its publishes that may be on their way to other brokers. Then it is not read.
+pub(crate) const NATS_RELAYED: usize = 1024;

@@ -11,6 +11,7 @@ use felix_fila_auth::{LoopbackOnly, PendingPeers};
 use felix_fila_http::{Memory, Site};
 use felix_fila_quic::Transport;
 use felix_fila_telemetry::{Export, Readiness};
+use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -19,8 +20,9 @@ use crate::config::Config;
 use crate::control_plane::{ControlPlane, Syncer};
 use crate::error::Error;
 use crate::limits::{HANDSHAKES, HELLO_TIMEOUT};
+use crate::relay::{self, Relay};
 use crate::threads::{self, Threads};
-use crate::{exported, http, quic, readiness};
+use crate::{exported, http, nats, quic, readiness};
 
 /// The sockets that a broker serves on.
 #[derive(Debug)]
@@ -31,6 +33,8 @@ pub struct Listeners {
     pub metrics: TcpListener,
     /// For the HTTP API, if there is to be one.
     pub http: Option<TcpListener>,
+    /// For NATS clients, if there are to be any.
+    pub nats: Option<TcpListener>,
 }
 
 /// Reads the certificates and keys that `config` names, as a start would.
@@ -38,8 +42,8 @@ pub fn check(config: &Config) -> Result<(), Error> {
     if config.tls_cert_file.is_some() || config.tls_client_ca_file.is_some() {
         access::tls(config)?;
     }
-    ControlPlane::new(config, config.quic_bind.port())?;
-    http::check(config)?;
+    ControlPlane::new(config, config.quic_bind.port(), config.nats_bind.map(|addr| addr.port()))?;
+    relay::check(config)?;
     Keys::load(config).map(drop)
 }
 
@@ -59,9 +63,11 @@ pub async fn serve(
     let (quic_addr, metrics_addr) = (listeners.quic.local_addr()?, listeners.metrics.local_addr()?);
     let (metrics, api) = (adopt(listeners.metrics)?, listeners.http.map(adopt).transpose()?);
     let http_addr = api.as_ref().map(|listener| listener.local_addr()).transpose()?;
+    let nats_addr = listeners.nats.as_ref().map(TcpListener::local_addr).transpose()?;
+    let nats_listener = listeners.nats.map(adopt).transpose()?;
 
     let threads = Threads::start(&config, &transport)?;
-    let plane = ControlPlane::new(&config, quic_addr.port())?;
+    let plane = ControlPlane::new(&config, quic_addr.port(), nats_addr.map(|addr| addr.port()))?;
     let (keys, limit) = (Arc::new(Keys::load(&config)?), config.memory());
     let memory = Memory::new(limit.buffers());
     let (meters, shutdown) = (Arc::new(Meters::new(!config.disable_timings)), Shutdown::default());
@@ -93,12 +99,32 @@ pub async fn serve(
     let probes = readiness::with_cluster(probes, cluster.clone());
 
     let sessions = access::Sessions::new(keys.clone(), cluster.clone(), meters.clone());
-    let site = api.as_ref().map(|_| {
-        let relay = http::Relay::new(&config, quic_addr.port(), cluster.clone())?;
-        let routes = http::routes(&operations, sessions.clone(), relay, &shutdown, meters.clone());
-        http::site(&config, routes, &tls, memory.clone(), &probes)
+    let relay = (http_addr.or(nats_addr))
+        .map(|_| Relay::new(&config, quic_addr.port(), cluster.clone()).map(Arc::new))
+        .transpose()?;
+    let nats = nats_addr.zip(relay.clone()).map(|(addr, relay)| {
+        let parts = nats::Parts {
+            config: config.clone(),
+            operations: operations.clone(),
+            sessions: sessions.clone(),
+            relay: config.is_clustered().then_some(relay),
+            memory: memory.clone(),
+            meters: meters.clone(),
+            shutdown: shutdown.clone(),
+        };
+        nats::Server::new(parts, addr, &tls, threads.io.clone())
     });
-    let site = site.transpose()?;
+    let nats = nats.transpose()?;
+    let websockets = || nats.as_ref().map(nats::Server::websockets).unwrap_or_default();
+    let site_of = |routes| http::site(&config, routes, &tls, memory.clone(), &probes);
+    let site = http_addr.and(relay).map(|relay| {
+        site_of(
+            http::routes(&operations, sessions.clone(), relay, &shutdown, meters.clone())
+                .merge(websockets()),
+        )
+    });
+    let (site, nats_site) =
+        (site.transpose()?, nats_addr.map(|_| site_of(websockets())).transpose()?);
     let export = Export::start(config.export(), refresh)?;
     operations.publish.trace_with(export.tracer());
     let endpoints = quic::Endpoints::bind(
@@ -126,11 +152,13 @@ pub async fn serve(
         readiness.set(true);
         felix_fila_telemetry::listening("metrics_bind", metrics_addr);
         http_addr.inspect(|&addr| felix_fila_telemetry::listening("http_bind", addr));
+        nats_addr.inspect(|&addr| felix_fila_telemetry::listening("nats_bind", addr));
         felix_fila_telemetry::listening("quic_bind", quic_addr);
         let stop = async {
             stop.await;
             readiness.set(false);
             tracing::info!("shutting down");
+            OptionFuture::from(nats.as_ref().map(|nats| nats.give_notice())).await;
         };
         let serving = async {
             match &syncer {
@@ -143,6 +171,7 @@ pub async fn serve(
             () = threads::free_memory(&sweeper) => {}
             () = tls.watch() => {}
             () = keys.watch() => {}
+            () = keys.watch_token_keys() => {}
             () = keys.reload(&config, reloads) => {}
             () = serving => {}
         }
@@ -155,8 +184,13 @@ pub async fn serve(
             felix_fila_http::serve(listener, site, shutdown.draining.cancelled()).await;
         }
     };
+    let nats = async {
+        if let Some(((nats, listener), site)) = nats.as_ref().zip(nats_listener).zip(nats_site) {
+            nats.serve(listener, site).await;
+        }
+    };
     let probes = Site::from(probes).loopback_only(config.metrics_loopback_only());
-    tokio::join!(main, api, felix_fila_http::serve(metrics, probes, stopped.cancelled()));
+    tokio::join!(main, api, nats, felix_fila_http::serve(metrics, probes, stopped.cancelled()));
     Ok(())
 }
 

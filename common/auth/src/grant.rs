@@ -32,13 +32,18 @@ pub enum Kind {
     Broker,
     /// Reading the metrics of a queue or throttle.
     Metrics,
+    /// Joining a group of subscribers.
+    Group,
 }
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 10] = {
+    pub const ALL: [Self; 11] = {
         use Kind::*;
-        [Produce, Consume, Admin, Throttle, Publish, Subscribe, Cache, Config, Broker, Metrics]
+        [
+            Produce, Consume, Admin, Throttle, Publish, Subscribe, Cache, Config, Broker, Metrics,
+            Group,
+        ]
     };
 
     /// The kind as a grant spells it.
@@ -54,7 +59,13 @@ impl Kind {
             Self::Config => "config",
             Self::Broker => "broker",
             Self::Metrics => "metrics",
+            Self::Group => "group",
         }
+    }
+
+    /// Whether release 0.1.0 knows it. That cannot read a key with any other.
+    pub fn is_original(self) -> bool {
+        !matches!(self, Self::Metrics | Self::Group)
     }
 
     fn names_streams(self) -> bool {

@@ -10,7 +10,9 @@ use tokio::sync::watch;
 
 use crate::key::{ANONYMOUS, BOOTSTRAP};
 use crate::session::Held;
-use crate::{Credential, Digest, Grant, Invalid, Key, MasterKey, Session, audit, secret};
+use crate::{
+    Credential, Digest, Grant, Invalid, Key, MasterKey, Session, Token, Verifier, audit, secret,
+};
 
 /// The keys in force. Clones share them.
 #[derive(Debug, Clone)]
@@ -30,6 +32,7 @@ struct Keys {
     by_id: HashMap<String, Live>,
     /// From a certificate's name to its key's id.
     by_subject: HashMap<String, String>,
+    tokens: Option<Arc<dyn Verifier>>,
 }
 
 #[derive(Debug)]
@@ -50,6 +53,9 @@ pub enum Unauthenticated {
     /// No key in force is for any of its certificate's names.
     #[error("the client certificate's names {0:?} have no grants, and no API key was given")]
     UnknownCertificate(Vec<String>),
+    /// Its token is not in force.
+    #[error("the token is refused: {0}")]
+    WrongToken(Invalid),
     /// Its key is for signing, and this server cannot derive the secret.
     #[error("the key was not made with this node's auth.sqs_master_key_file")]
     WrongMasterKey,
@@ -93,6 +99,11 @@ impl Keyring {
         }
     }
 
+    /// Lets in whoever has a token that `verifier` takes.
+    pub fn accept_tokens(&self, verifier: Arc<dyn Verifier>) {
+        self.0.keys.write().tokens = Some(verifier);
+    }
+
     /// Whether auth is on.
     pub fn is_enabled(&self) -> bool {
         self.0.enabled
@@ -106,7 +117,10 @@ impl Keyring {
             Credential::Certificate(_) => certificates,
             Credential::Sqs(_) => false,
         };
-        !self.0.enabled || keys.bootstrap.is_some() || keys.by_id.values().any(is_usable)
+        !self.0.enabled
+            || keys.bootstrap.is_some()
+            || keys.tokens.is_some()
+            || keys.by_id.values().any(is_usable)
     }
 
     /// Whether a key in force is for one of a client certificate's `names`.
@@ -174,7 +188,29 @@ impl Keyring {
         Err(why)
     }
 
-    /// Lets `peer` in by its `api_key` or, if it gave none, by the first name of its verified
+    /// Lets `peer` in by a `token` alone, for a place where an API key must not work. A refusal is logged.
+    pub fn authenticate_token(
+        &self,
+        token: &str,
+        peer: SocketAddr,
+    ) -> Result<Session, Unauthenticated> {
+        if !self.0.enabled {
+            return self.authenticate(None, &[], peer);
+        }
+        let verifier = self.0.keys.read().tokens.clone();
+        let token = match verifier {
+            _ if !Token::is_one(token) => {
+                Err(Invalid("it is not a JWT; an API key does not go here".into()))
+            }
+            Some(verifier) => verifier.verify(token),
+            None => Err(Invalid("this server has no key to check tokens with".into())),
+        };
+        let session =
+            token.map(|it| Session::of_token(it, peer)).map_err(Unauthenticated::WrongToken);
+        session.inspect_err(|why| audit::refused(None, peer, "authenticate", why))
+    }
+
+    /// Lets `peer` in by its `api_key`, which may be a token, or, if it gave none, by the first name of its verified
     /// client certificate that has a key. A refusal is logged.
     pub fn authenticate(
         &self,
@@ -194,6 +230,10 @@ impl Keyring {
             let digest = Digest::of(secret);
             if let Some((_, held)) = keys.bootstrap.as_ref().filter(|(own, _)| *own == digest) {
                 return Ok(Session::new(BOOTSTRAP, peer, held.subscribe()));
+            }
+            if Token::is_one(secret) {
+                drop(keys);
+                return self.authenticate_token(secret, peer);
             }
             // Only the id of a real key is logged: anything else may be someone's secret.
             return match secret::id_of(secret).and_then(|id| keys.by_id.get_key_value(id)) {

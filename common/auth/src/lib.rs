@@ -30,8 +30,10 @@ mod loopback;
 mod master;
 mod pattern;
 mod pending_peers;
+mod reply_key;
 mod secret;
 mod session;
+mod token;
 
 pub use felix_fila_config::Secret;
 pub use grant::{Grant, Kind};
@@ -40,10 +42,12 @@ pub use keyring::{Keyring, Unauthenticated};
 pub use loopback::{LoopbackOnly, Remote};
 pub use master::MasterKey;
 pub use pending_peers::{PendingPeers, Slot, SlotLost};
+pub use reply_key::{Proof, ReplyKey};
 pub use secret::{Digest, configured_secret, read_secret};
 pub use session::{Denied, Session};
+pub use token::{Token, Verifier};
 
 /// Why a grant, a key or a secret is not acceptable. It never quotes a secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Invalid(String);
+pub struct Invalid(pub String);

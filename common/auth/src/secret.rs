@@ -68,7 +68,7 @@ pub(crate) fn id_of(secret: &str) -> Option<&str> {
     Some(secret.strip_prefix(PREFIX)?.rsplit_once('_')?.0)
 }
 
-fn random() -> [u8; 32] {
+pub(crate) fn random() -> [u8; 32] {
     generate(&SystemRandom::new()).expect("the system has a source of randomness").expose()
 }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::{Grant, Kind, audit};
+use crate::token::ID_PREFIX;
+use crate::{Grant, Kind, Token, audit};
 
 /// A key's grants, or `None` once it is revoked.
 pub(crate) type Held = Option<Vec<Grant>>;
@@ -23,8 +24,8 @@ pub struct Session {
 /// Why a session may not do something.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Denied {
-    /// Its key is no longer in force.
-    #[error("key {key_id} has been revoked")]
+    /// Its key is no longer in force, or its token has expired.
+    #[error("{}", why_ended(key_id))]
     Revoked {
         /// The key.
         key_id: Arc<str>,
@@ -39,9 +40,32 @@ pub enum Denied {
     },
 }
 
+fn why_ended(key_id: &str) -> String {
+    match key_id.starts_with(ID_PREFIX) {
+        true => "the token has expired".into(),
+        false => format!("key {key_id} has been revoked"),
+    }
+}
+
 impl Session {
     pub(crate) fn new(key_id: &str, peer: SocketAddr, held: watch::Receiver<Held>) -> Self {
         Self { key_id: key_id.into(), peer, held }
+    }
+
+    /// One that is revoked when `token` expires.
+    pub(crate) fn of_token(Token { subject, grants, life }: Token, peer: SocketAddr) -> Self {
+        let (expire, held) = watch::channel(Some(grants));
+        tokio::spawn(async move {
+            if tokio::time::timeout(life, expire.closed()).await.is_err() {
+                expire.send_replace(None);
+            }
+        });
+        Self::new(&format!("{ID_PREFIX}{}", subject.escape_debug()), peer, held)
+    }
+
+    /// Whether it rests on a token.
+    pub fn is_token(&self) -> bool {
+        self.key_id.starts_with(ID_PREFIX)
     }
 
     /// The id of its key: `bootstrap` for the bootstrap key, and `anonymous` with auth off.

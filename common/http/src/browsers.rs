@@ -12,7 +12,7 @@ use axum::extract::Request;
 use axum::http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
     ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, ACCESS_CONTROL_REQUEST_HEADERS,
-    ACCESS_CONTROL_REQUEST_METHOD, AUTHORIZATION, CONTENT_TYPE, ORIGIN, VARY,
+    ACCESS_CONTROL_REQUEST_METHOD, AUTHORIZATION, CONTENT_TYPE, ORIGIN, UPGRADE, VARY,
 };
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
@@ -105,7 +105,9 @@ impl Browsers {
         // headers below, and is told no. One that has rebound its name need not ask.
         let is_proxied = request.version() == Version::HTTP_10 || has_any(request, &OF_PROXIES);
         // A page's modules are read with an `Origin`. Another site's would not be shown the answer.
-        let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
+        // It would be shown all that comes by a WebSocket.
+        let only_reads = matches!(*request.method(), Method::GET | Method::HEAD)
+            && !request.headers().contains_key(UPGRADE);
         let vouches = forwarded_host(request) == Some(page)
             || request.headers().contains_key("x-requested-with")
             || (is_proxied && (only_reads || needs_preflight(request)));

@@ -31,7 +31,8 @@ tokio::task_local! {
     static RESET: CancellationToken;
 }
 
-pub(crate) async fn serve(
+/// Serves `site` on one `socket`, whose peer is a stranger in `slot`.
+pub async fn serve(
     site: Arc<Site>,
     socket: TcpStream,
     peer: SocketAddr,
@@ -67,7 +68,8 @@ async fn converse(
 ) {
     let service = service_fn(|request| answer(site.clone(), client.clone(), request));
     let builder = builder(site, client);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut connection =
+        pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
     let standing = tokio::select! {
         _ = &mut connection => return,
         standing = slot.run(client.admitted()) => standing,

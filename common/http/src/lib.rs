@@ -20,6 +20,7 @@ mod site;
 mod text;
 
 pub use browsers::{Browsers, HostName, Origin};
+pub use connection::serve as serve_connection;
 pub use input::{json_fault, json_text, parse_json, query};
 pub use listener::serve;
 pub use memory::Memory;

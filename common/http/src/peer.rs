@@ -119,6 +119,11 @@ impl Peer {
         self.client.addr
     }
 
+    /// Whether its connection may stay, as one that the server has a descriptor to spare for.
+    pub fn may_stay(&self) -> bool {
+        self.client.places.is_some()
+    }
+
     /// Whether it speaks TLS.
     pub fn is_encrypted(&self) -> bool {
         self.client.names.is_some()
@@ -133,6 +138,13 @@ impl Peer {
         let session = self.session(keyring, api_key)?;
         self.admit()?;
         Ok(session)
+    }
+
+    /// Admits it by a signed `token`, which no API key can stand in for.
+    pub fn authenticate_token(&self, keyring: &Keyring, token: &str) -> Result<Session, Refusal> {
+        let session = keyring.authenticate_token(token, self.addr());
+        let session = session.map_err(|why| Refusal::unauthenticated(why.to_string()))?;
+        self.admit().map(|()| session)
     }
 
     /// Finds its key, for a route that also serves those who have none. A wrong key is still
@@ -200,7 +212,8 @@ impl Peer {
         &self.client.memory
     }
 
-    fn names(&self) -> &[String] {
+    /// Those in its certificate.
+    pub fn names(&self) -> &[String] {
         self.client.names.as_deref().unwrap_or_default()
     }
 

@@ -48,6 +48,9 @@ pub struct Broker {
     /// The same from outside that network, if it differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub external_addr: Option<String>,
+    /// Where NATS clients reach it, if they can.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nats_addr: Option<String>,
     /// How often it reports, to renew its lease or to sync.
     pub sync_interval_ms: u64,
     /// Its release.
@@ -106,6 +109,7 @@ impl Report {
             ("id", Some(&broker.id)),
             ("addr", Some(&broker.addr)),
             ("external_addr", broker.external_addr.as_ref()),
+            ("nats_advertise_addr", broker.nats_addr.as_ref()),
             ("version", Some(&broker.version)),
             ("cluster", released.map(|released| &released.cluster)),
         ];

@@ -17,6 +17,11 @@ pub const MAX_BYTES: usize = 64 * 1024;
 /// The same for a message that was sent through SQS, whose attributes may have 1 MiB before base64.
 pub const MAX_LARGE_BYTES: usize = 1536 * 1024;
 
+/// The header that makes an event a request. It has the stream or reply address to answer on.
+pub const REPLY_TO: &str = "Felix-Reply-To";
+/// The header of a request, and then of its replies, that lets those into its sender's inbox.
+pub const REPLY_PROOF: &str = "Felix-Reply-Proof";
+
 /// Text names with text values, in the order given. Cloning is cheap.
 ///
 /// On the wire this is a run of sized strings, a name and a value in turn.

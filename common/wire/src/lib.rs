@@ -8,6 +8,8 @@ pub mod control_plane;
 pub mod frame;
 pub mod headers;
 pub mod name;
+#[cfg(feature = "nats")]
+pub mod nats;
 pub mod records;
 pub mod topic;
 

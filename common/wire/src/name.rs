@@ -9,6 +9,21 @@ use crate::codec::DecodeError;
 /// The longest stream name or pattern, in bytes.
 pub const MAX_BYTES: usize = 255;
 
+/// What the name of a reply address starts with.
+pub const INBOX_PREFIX: &str = "_INBOX.";
+
+/// For a reply address, or a pattern within one inbox, that inbox: `_INBOX.TOKEN`.
+#[inline]
+pub fn inbox_of(name: &str) -> Option<&str> {
+    inbox_len(name.as_bytes()).map(|len| &name[..len])
+}
+
+#[inline]
+pub(crate) fn inbox_len(name: &[u8]) -> Option<usize> {
+    let token = name.strip_prefix(INBOX_PREFIX.as_bytes())?.split(|byte| *byte == b'.').next()?;
+    (!matches!(token, b"*" | b">")).then_some(INBOX_PREFIX.len() + token.len())
+}
+
 /// Checks that `name` names one stream.
 pub fn check_stream(name: &str) -> Result<(), DecodeError> {
     if check(name)? {
@@ -67,6 +82,11 @@ impl Pattern {
     /// The one stream that this names, unless it has wildcards.
     pub fn stream(&self) -> Option<&Arc<str>> {
         self.exact.then_some(&self.text)
+    }
+
+    /// Whether one broker has all that it matches, since that is one stream or one inbox.
+    pub fn has_one_owner(&self) -> bool {
+        self.exact || inbox_of(&self.text).is_some()
     }
 
     /// What comes before the first wildcard. Every match starts with it.

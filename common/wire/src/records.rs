@@ -130,16 +130,31 @@ impl Records {
         })
     }
 
-    /// The headers of each event, in their wire form.
+    /// Each event's headers, in their wire form, and its payload.
     #[inline]
-    fn headers(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut rest = &self.bytes[..];
         std::iter::from_fn(move || {
             let lead = headers::next_number(&mut rest)?;
             let headers = if lead & 1 == 1 { headers::next_sized(&mut rest)? } else { &[] };
-            rest = rest.get(lead >> 1..)?;
-            Some(headers)
+            Some((headers, rest.split_off(..lead >> 1)?))
         })
+    }
+
+    #[inline]
+    fn headers(&self) -> impl Iterator<Item = &[u8]> {
+        self.iter().map(|(headers, _)| headers)
+    }
+
+    /// For each event that has the header `name`, its value and that of the header `other`.
+    #[inline]
+    pub fn having<'a>(
+        &'a self,
+        name: &'a str,
+        other: &'a str,
+    ) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
+        let text = |wire, name| str::from_utf8(headers::find(wire, name)?).ok();
+        self.headers().filter_map(move |wire| Some((text(wire, name)?, text(wire, other))))
     }
 
     /// The credit that delivering them takes, however they are split into frames.

@@ -5,6 +5,7 @@
 use felix_fila_auth::{Kind, Session};
 use felix_fila_wire::{
     fila::WireError,
+    headers::{REPLY_PROOF, REPLY_TO},
     name::Pattern,
     topic::{Publish, Read},
 };
@@ -35,7 +36,15 @@ pub(crate) async fn check_publish(
         for append in appends {
             let stream = append.stream.as_deref().unwrap_or(name);
             append.is_denied |= match topic.claims_stream(stream) {
-                true => !is_broker && caller.check("publish", Kind::Publish, stream).is_err(),
+                true if is_broker => false,
+                true => {
+                    // Whoever answers a request publishes on its sender's word.
+                    let replies =
+                        append.records.having(REPLY_TO, REPLY_PROOF).map(|(address, _)| address);
+                    replies
+                        .chain([stream])
+                        .any(|it| caller.check("publish", Kind::Publish, it).is_err())
+                }
                 // A broker's claims may be out of date, and the leader then says so.
                 false => !may_produce && (topic.streams.is_empty() || stream == name),
             };

@@ -49,6 +49,20 @@ impl Client {
         self.felix.subscribe(pattern)
     }
 
+    /// Publishes a request, and gives its first reply. See [`felix::Client::request`].
+    pub fn request<'a>(&'a self, stream: &'a str, payload: impl Into<Bytes>) -> felix::Request<'a> {
+        self.felix.request(stream, payload)
+    }
+
+    /// Answers a request. See [`felix::Client::reply`].
+    pub fn reply<'a>(
+        &'a self,
+        request: &'a felix::Event,
+        payload: impl Into<Bytes>,
+    ) -> felix::Publish<'a> {
+        self.felix.reply(request, payload)
+    }
+
     /// Felix's cache.
     pub fn cache(&self) -> felix::Cache {
         self.felix.cache()

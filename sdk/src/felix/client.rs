@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use felix_fila_auth::ReplyKey;
 
 use super::pool::ConnectionPool;
+use super::request::{self, Requester};
 use super::subscribe::EventPool;
 use super::{
-    Admin, Cache, ClientConfig, ConnectError, Flushed, Publish, PublishError, Publisher,
-    ReconnectPolicy, Subscribe,
+    Admin, Cache, ClientConfig, ConnectError, Event, Flushed, Publish, PublishError, Publisher,
+    ReconnectPolicy, Request, Subscribe, SubscribeError,
 };
 
 /// A client of one Felix broker. It never reconnects, and in a cluster it reports redirects and
@@ -20,6 +22,7 @@ use super::{
 pub struct Client {
     events: Arc<EventPool>,
     publisher: Publisher,
+    requester: Arc<Requester>,
     cache: Cache,
 }
 
@@ -54,6 +57,7 @@ impl Client {
     pub(super) fn over(connections: Arc<ConnectionPool>) -> Self {
         let events = Arc::new(EventPool::new(connections.clone()));
         Self {
+            requester: Arc::new(Requester::new(events.clone())),
             events,
             publisher: Publisher::new(connections.clone()),
             cache: Cache::new(connections),
@@ -95,6 +99,44 @@ impl Client {
     /// ```
     pub fn subscribe<'a>(&'a self, pattern: &'a str) -> Subscribe<'a> {
         Subscribe::new(&self.events, pattern)
+    }
+
+    /// Publishes a request, and gives its first reply.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let price = client.request("quotes", "eur").await?;
+    /// println!("{:?}", price.payload());
+    /// # Ok(()) }
+    /// ```
+    pub fn request<'a>(&'a self, stream: &'a str, payload: impl Into<Bytes>) -> Request<'a> {
+        Request::new(&self.requester, self.publish(stream, payload))
+    }
+
+    /// Answers an event that [is a request](Event::reply_to), within two minutes of when it was made.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut requests = client.subscribe("quotes").group("quoters").await?;
+    /// while let Some(received) = requests.next().await {
+    ///     if let felix_fila::Received::Event(request) = received? {
+    ///         client.reply(&request, "1.08").await?;
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn reply<'a>(&'a self, request: &'a Event, payload: impl Into<Bytes>) -> Publish<'a> {
+        request::reply(&self.publisher, request, payload.into())
+    }
+
+    /// For a broker, the key that proves the addresses of an `inbox` which its client `owner` has.
+    #[doc(hidden)]
+    pub async fn reply_key(
+        &self,
+        inbox: &str,
+        owner: &str,
+    ) -> Result<Option<ReplyKey>, SubscribeError> {
+        self.events.reply_key(inbox, Some(owner)).await
     }
 
     /// The broker's cache.

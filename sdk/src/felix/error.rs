@@ -1,5 +1,7 @@
 //! Why a call to Felix failed.
 
+use std::time::Duration;
+
 use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::error::{Code, Outcome, RequestError};
 use quinn::ConnectionError;
@@ -91,6 +93,8 @@ pub enum RefusalKind {
     Redirected,
     /// The broker, or the change that was asked for, needs a control plane that does not answer.
     Unavailable,
+    /// The event is a request, and nobody subscribes to its stream.
+    NoResponders,
     /// Anything else.
     Other,
 }
@@ -137,6 +141,7 @@ impl From<RequestError> for CallError {
             Code::TooLarge => RefusalKind::TooLarge,
             Code::LimitReached => RefusalKind::LimitReached,
             Code::Overloaded => RefusalKind::Overloaded,
+            Code::NoResponders => RefusalKind::NoResponders,
             _ => RefusalKind::Other,
         };
         match outcome {
@@ -202,6 +207,40 @@ request_error! {
     AdminError, "request";
 }
 
+/// Why a request has no reply.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReplyError {
+    /// There is no connection, and nothing was sent.
+    #[error(transparent)]
+    Connect(ConnectError),
+    /// Nobody subscribes to its stream, so it went nowhere.
+    #[error("there is no responder: {0}")]
+    NoResponders(Refusal),
+    /// It was refused, and went nowhere.
+    #[error("the request was refused: {0}")]
+    Refused(Refusal),
+    /// No reply came in time. A responder may have acted on it, or may yet.
+    #[error("no reply came within {0:?}")]
+    TimedOut(Duration),
+    /// It, or the way for its reply, was lost. A responder may have acted on it.
+    #[error("the outcome of the request is unknown: {0}")]
+    OutcomeUnknown(String),
+}
+
+impl From<PublishError> for ReplyError {
+    fn from(error: PublishError) -> Self {
+        match error {
+            PublishError::Connect(error) => Self::Connect(error),
+            PublishError::Refused(why) if why.kind == RefusalKind::NoResponders => {
+                Self::NoResponders(why)
+            }
+            PublishError::Refused(why) => Self::Refused(why),
+            PublishError::OutcomeUnknown(why) => Self::OutcomeUnknown(why),
+        }
+    }
+}
+
 /// Why a subscription could not start, or has ended.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -223,6 +262,15 @@ impl From<CallError> for SubscribeError {
             CallError::Unknown(reason) | CallError::Lost(reason) => {
                 Self::Connect(ConnectError::Lost(reason))
             }
+        }
+    }
+}
+
+impl From<SubscribeError> for ReplyError {
+    fn from(error: SubscribeError) -> Self {
+        match error {
+            SubscribeError::Connect(error) => Self::Connect(error),
+            SubscribeError::Refused(why) => Self::Refused(why),
         }
     }
 }

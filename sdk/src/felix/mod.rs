@@ -35,6 +35,7 @@ mod exchange;
 mod pool;
 mod publish;
 mod reconnect;
+mod request;
 mod stamp;
 mod subscribe;
 
@@ -45,7 +46,7 @@ pub use cluster::ClusterClient;
 pub use config::{ClientConfig, Sharding};
 pub use error::{
     AdminError, CacheError, ConfigError, ConnectError, PublishError, Refusal, RefusalKind,
-    SubscribeError,
+    ReplyError, SubscribeError,
 };
 pub use felix_fila_wire::felix::cursor::Cursor;
 pub use felix_fila_wire::felix::publish::Flushed;
@@ -55,6 +56,7 @@ pub use publish::{PendingPublish, Publish, PublishFuture, Publisher, Receipt};
 /// The QUIC library whose configuration [`ClientConfig::from_env_or_yaml`] takes.
 pub use quinn;
 pub use reconnect::ReconnectPolicy;
+pub use request::Request;
 pub use subscribe::{Event, Gap, Received, Subscribe, Subscription};
 
 /// Where a broker with no configuration is reached from its own machine.

@@ -135,6 +135,7 @@ mod tests {
             incarnation: 1,
             addr: id.into(),
             external_addr: None,
+            nats_addr: None,
             sync_interval_ms: 600,
             version: "1".into(),
         };
@@ -178,6 +179,7 @@ mod tests {
             incarnation: 1,
             addr: "felix-1:5000".into(),
             external_addr: Some(external.into()),
+            nats_addr: None,
             sync_interval_ms: 2000,
             version: "1".into(),
         };

@@ -114,6 +114,12 @@ impl Membership {
         self.applied.borrow().as_ref().map_or(0, |members| members.brokers.len())
     }
 
+    /// Where NATS clients reach the brokers in the view.
+    pub fn nats_addrs(&self) -> Vec<String> {
+        let members = self.applied.borrow();
+        members.iter().flat_map(|it| &it.brokers).filter_map(|it| it.nats_addr.clone()).collect()
+    }
+
     /// How long ago the view was last confirmed, if it ever was.
     pub fn age(&self) -> Option<Duration> {
         self.confirmed.lock().map(|at| at.elapsed().unwrap_or_default())

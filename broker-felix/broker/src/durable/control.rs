@@ -9,6 +9,11 @@ use tokio::sync::{Notify, SetOnce};
 
 use crate::caller::{Caller, denial};
 
+/// What ends a subscription that its client has drained.
+pub(crate) fn drained() -> RequestError {
+    RequestError::refused(Code::Drained, "it has been drained")
+}
+
 /// The credit of a durable subscription, and the way to end it.
 pub struct Control {
     pattern: Pattern,
@@ -47,6 +52,11 @@ impl Control {
     /// Ends it now. Its client loses nothing by that.
     pub fn close(&self) {
         _ = self.end.set(None);
+    }
+
+    /// The same, and tells its client so.
+    pub fn drain(&self) {
+        _ = self.end.set(Some(drained()));
     }
 
     /// Ends it unless the grants of `caller` still cover it, and tells whether they do.

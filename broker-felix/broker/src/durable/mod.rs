@@ -25,6 +25,7 @@ use tokio::sync::{Semaphore, watch};
 pub use self::append::Defaults;
 pub(crate) use self::append::{Pending, Route};
 pub use self::control::Control;
+pub(crate) use self::control::drained;
 use self::feed::Feed;
 pub use self::frame::DurableFrame;
 use self::frame::Memory;

@@ -12,6 +12,7 @@ mod ingress;
 mod operation;
 mod pacing;
 mod publisher;
+mod requests;
 mod sequence;
 mod settings;
 mod spans;

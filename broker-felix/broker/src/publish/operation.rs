@@ -7,8 +7,8 @@ use felix_core::{Hub, HubError, Progress};
 use felix_fila_auth::Kind;
 use felix_fila_telemetry::{Span, Tracer};
 use felix_fila_wire::felix::Position;
-use felix_fila_wire::felix::error::{Code, RequestError};
-use felix_fila_wire::felix::name::check_stream;
+use felix_fila_wire::felix::error::{Code, Outcome, RequestError};
+use felix_fila_wire::felix::name::{check_stream, inbox_of};
 use felix_fila_wire::felix::publish::{Ack, frame_len};
 use felix_fila_wire::felix::records::Records;
 use tokio::time::timeout;
@@ -19,13 +19,15 @@ use super::ingress::{Ingress, Reserved, overloaded};
 use super::pacing::Pacing;
 use super::spans::{self, Parents};
 use crate::caller::Caller;
-use crate::cluster::{Cluster, Side};
+use crate::cluster::Cluster;
 use crate::durable::{Defaults, Topics};
+use crate::inboxes::Inboxes;
 
 /// Publishes events.
 pub struct Publish {
     pub(super) hub: Arc<Hub>,
     pub(super) topics: Option<Arc<Topics>>,
+    pub(super) inboxes: Arc<Inboxes>,
     pub(super) cluster: Cluster,
     pub(super) fanout: Fanout,
     pub(super) pacing: Pacing,
@@ -37,7 +39,7 @@ pub struct Publish {
 #[derive(Clone, Copy)]
 pub struct AllowedStream<'a> {
     name: &'a str,
-    side: Side,
+    caller: &'a Caller,
 }
 
 impl<'a> AllowedStream<'a> {
@@ -59,12 +61,13 @@ impl Publish {
     pub(crate) fn new(
         hub: Arc<Hub>,
         topics: Option<Arc<Topics>>,
+        inboxes: Arc<Inboxes>,
         cluster: Cluster,
         ingress: Ingress,
         fanout: Fanout,
     ) -> Self {
         let pacing = Pacing::new(fanout.clock, fanout.meters.clone());
-        Self { hub, topics, cluster, fanout, pacing, ingress, tracer: OnceLock::new() }
+        Self { hub, topics, inboxes, cluster, fanout, pacing, ingress, tracer: OnceLock::new() }
     }
 
     /// Gives publishes spans from now on. Only the first call counts.
@@ -77,28 +80,45 @@ impl Publish {
         &self.ingress
     }
 
-    /// Requires a valid stream `name`, and the `publish` grant for it.
+    /// Requires a valid stream `name`, and the `publish` grant for it. A reply address needs none.
     pub fn authorize<'a>(
         &self,
-        caller: &Caller,
+        caller: &'a Caller,
         name: &'a str,
     ) -> Result<AllowedStream<'a>, RequestError> {
         check_stream(name)?;
-        require_grant(caller, name)?;
-        Ok(AllowedStream { name, side: caller.side() })
+        if inbox_of(name).is_none() {
+            require_grant(caller, name)?;
+        }
+        Ok(AllowedStream { name, caller })
+    }
+
+    /// Whether a topic claims the stream `name`.
+    pub fn is_durable(&self, name: &str) -> bool {
+        self.topics.as_ref().is_some_and(|topics| topics.is_durable(name))
     }
 
     /// Offers `records` to every subscriber. Once they are past pacing, they are published even if
     /// this is dropped or times out. For a durable stream, to which `defaults` apply, it waits for Fila.
     pub async fn commit(
         &self,
-        AllowedStream { name, side }: AllowedStream<'_>,
+        AllowedStream { name, caller }: AllowedStream<'_>,
         records: Records,
         reserved: Reserved,
         defaults: Defaults,
     ) -> Result<Commit, RequestError> {
         // Subscribers count on no delivery being much longer than a publish frame may be.
         self.ingress.check_size("the publish", frame_len(name, records.bytes().len()))?;
+        self.check_requests(caller, name, &records)?;
+        let side = caller.side();
+        if let Some(inbox) = inbox_of(name) {
+            return match self.inboxes.deliver(caller, (inbox, name), records.clone()) {
+                Err(error) if error.outcome == Outcome::Redirect => {
+                    Ok(Commit::NotOwned(records, reserved))
+                }
+                outcome => outcome.map(Commit::Done),
+            };
+        }
         if let Some((topics, route)) =
             self.topics.as_ref().and_then(|it| Some((it, it.route(name)?)))
         {

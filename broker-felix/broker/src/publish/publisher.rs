@@ -31,6 +31,14 @@ impl Publisher {
         &self.caller
     }
 
+    /// Returns once all that it has admitted has been offered to the subscribers, if it admits no more
+    /// meanwhile. Cancel safe.
+    pub async fn fanned_out(&self) {
+        for worker in self.workers.iter().filter_map(OnceLock::get) {
+            worker.finish_jobs().await;
+        }
+    }
+
     /// The index of `stream`'s worker.
     pub(super) fn worker_index(&self, stream: &Stream) -> usize {
         shard_key(stream) % self.workers.len()

@@ -7,8 +7,10 @@ use std::time::Duration;
 use felix_core::{HubError, Progress, Stream};
 use felix_fila_admission::{Permit, TryAcquireError};
 use felix_fila_wire::felix::cluster::ViewId;
-use felix_fila_wire::felix::error::{Code, RequestError};
+use felix_fila_wire::felix::error::{Code, Outcome, RequestError};
 use felix_fila_wire::felix::publish::{self, Ack};
+use felix_fila_wire::name::inbox_of;
+use felix_fila_wire::records::Records;
 use felix_fila_wire::topic;
 
 use super::acks::{Acks, Promise};
@@ -30,7 +32,7 @@ use crate::meters::{Stage, Stopwatch};
 pub enum Rejected {
     /// It may be admitted another time. If it is un-acked, it counts as [shed](Sequence::shed).
     NoRoom(RequestError),
-    /// Its key lacks the grant, its stream is durable and cannot take it, or its client follows no
+    /// Its key lacks the grant, it is a request that nobody would get, its stream is durable and cannot take it, or its client follows no
     /// view and has come to a broker that may not serve the stream.
     Denied(RequestError),
     /// It can never be admitted.
@@ -139,7 +141,14 @@ impl<'a, A: Acks> Sequence<'a, A> {
         parents: Parents,
     ) -> Result<(), Rejected> {
         let (shared, name) = (self.shared, events.stream());
-        require_grant(&self.publisher.caller, name).map_err(Rejected::Denied)?;
+        let (caller, inbox) = (&self.publisher.caller, inbox_of(name));
+        if inbox.is_none() {
+            require_grant(caller, name).map_err(Rejected::Denied)?;
+        }
+        shared.check_requests(caller, name, &events.records).map_err(Rejected::Denied)?;
+        if let Some(inbox) = inbox {
+            return self.reply(&ticket, (inbox, name), events.records.clone());
+        }
         if let Some(topics) = &shared.topics
             && self.recent_stream(name).is_none()
             && let Some(route) = topics.route(name)
@@ -206,6 +215,22 @@ impl<'a, A: Acks> Sequence<'a, A> {
     /// Lets this thread's lanes run, if the sequence has had its share of it.
     pub async fn give_way(&mut self) {
         self.turn.give_way().await;
+    }
+
+    fn reply(
+        &self,
+        ticket: &Ticket,
+        address: (&str, &str),
+        records: Records,
+    ) -> Result<(), Rejected> {
+        let rejected = |error: RequestError| match error.outcome {
+            Outcome::Redirect if self.routing.follows_views() => Rejected::NoRoom(error),
+            _ => Rejected::Denied(error),
+        };
+        self.shared.inboxes.deliver(&self.publisher.caller, address, records).map_err(rejected)?;
+        self.shared.fanout.meters.bytes_in.fetch_add(ticket.len as u64, Relaxed);
+        ticket.request.inspect(|request| self.acks.ack(*request, &Ack::default()));
+        Ok(())
     }
 
     async fn append(

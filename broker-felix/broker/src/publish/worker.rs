@@ -7,7 +7,7 @@ use felix_core::{Progress, Stream};
 use felix_fila_admission::Permit;
 use felix_fila_telemetry::Span;
 use felix_fila_wire::felix::records::Records;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::acks::Promise;
 use super::fanout::Fanout;
@@ -31,18 +31,21 @@ pub(super) struct Worker {
     places: Arc<Semaphore>,
     batch: (usize, usize),
     unfinished: Arc<AtomicUsize>,
+    /// Told whenever the last job is done.
+    idle: Arc<Notify>,
 }
 
 impl Worker {
     pub(super) fn start(fanout: &Fanout, index: usize) -> Self {
         let settings = &fanout.settings;
         let (jobs, queue) = mpsc::unbounded_channel();
-        let unfinished = Arc::<AtomicUsize>::default();
-        let task = run(fanout.turn(), fanout.meters.clone(), queue, unfinished.clone());
+        let (unfinished, idle) = (Arc::<AtomicUsize>::default(), Arc::<Notify>::default());
+        let task =
+            run(fanout.turn(), fanout.meters.clone(), queue, unfinished.clone(), idle.clone());
         fanout.spawn(index, task);
         let batch = (settings.event_batch_max_events, settings.event_batch_max_bytes);
         let places = settings.pub_queue_depth.saturating_mul(batch.0).min(Semaphore::MAX_PERMITS);
-        Self { jobs, places: Arc::new(Semaphore::new(places)), batch, unfinished }
+        Self { jobs, places: Arc::new(Semaphore::new(places)), batch, unfinished, idle }
     }
 
     pub(super) fn try_reserve(&self, records: &Records) -> Option<OwnedSemaphorePermit> {
@@ -64,6 +67,13 @@ impl Worker {
         self.unfinished.load(Ordering::Acquire) == 0
     }
 
+    /// Returns once it is idle. Only one may wait at a time. Cancel safe.
+    pub(super) async fn finish_jobs(&self) {
+        while !self.is_idle() {
+            self.idle.notified().await;
+        }
+    }
+
     pub(super) fn push(&self, job: Job) {
         self.unfinished.fetch_add(1, Ordering::Relaxed);
         let _ = self.jobs.send(job);
@@ -75,6 +85,7 @@ async fn run(
     meters: Arc<Meters>,
     mut queue: mpsc::UnboundedReceiver<Job>,
     unfinished: Arc<AtomicUsize>,
+    idle: Arc<Notify>,
 ) {
     let _counted = meters.publish_workers.enter();
     while let Some(mut job) = queue.recv().await {
@@ -84,6 +95,8 @@ async fn run(
         if let (Some(promise), Some(ack)) = (job.promise, &job.progress.ack) {
             promise.keep(ack);
         }
-        unfinished.fetch_sub(1, Ordering::Release);
+        if unfinished.fetch_sub(1, Ordering::Release) == 1 {
+            idle.notify_one();
+        }
     }
 }

@@ -9,6 +9,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::key_file;
+use super::tokens::Tokens;
 use crate::config::Config;
 use crate::error::Error;
 use crate::limits::{KEY_FILE_PATIENCE, SYNC_SPACING};
@@ -19,6 +20,7 @@ type KeyFile = Arc<Reloaded<Vec<Key>>>;
 pub(crate) struct Keys {
     pub(crate) ring: Keyring,
     file: Option<(KeyFile, Mutex<Following>)>,
+    tokens: Option<Arc<Tokens>>,
 }
 
 struct Following {
@@ -30,12 +32,14 @@ struct Following {
 impl Keys {
     pub(crate) fn load(config: &Config) -> Result<Self, Error> {
         if !config.auth_enabled {
-            return Ok(Self { ring: Keyring::disabled(), file: None });
+            return Ok(Self { ring: Keyring::disabled(), file: None, tokens: None });
         }
         let ring = Keyring::new(bootstrap(config)?.as_ref());
         let load = |path| Reloaded::load(&[path], |files| key_file::parse(&files[0]));
         let file = config.auth_keys_file.as_deref().map(load).transpose().map_err(Error::Keys)?;
         ring.replace(file.iter().flat_map(|file| file.get().to_vec()));
+        let tokens = Tokens::load(config)?.map(Arc::new);
+        tokens.iter().for_each(|tokens| ring.accept_tokens(tokens.clone()));
         if !config.is_clustered() && !ring.has_way_in(config.tls_client_ca_file.is_some()) {
             return Err(Error::NoWayIn);
         }
@@ -43,7 +47,7 @@ impl Keys {
             let following = Following { in_force: file.get(), looked: Instant::now() };
             (file, Mutex::new(following))
         };
-        Ok(Self { ring, file: file.map(follow) })
+        Ok(Self { ring, file: file.map(follow), tokens })
     }
 
     /// Puts each change to the file in force. While it cannot be read, a key may have been revoked,
@@ -82,10 +86,23 @@ impl Keys {
         }
     }
 
-    /// Reads the bootstrap key again at each of the `reloads`. Never returns.
+    /// Puts each change to the public keys for tokens in force. Never returns.
+    pub(crate) async fn watch_token_keys(&self) {
+        let Some(tokens) = &self.tokens else { return std::future::pending().await };
+        loop {
+            sleep(RELOAD_INTERVAL).await;
+            tokens.refresh().await;
+        }
+    }
+
+    /// Reads the bootstrap key and the secret for tokens again at each of the `reloads`. Never returns.
     pub(crate) async fn reload(&self, config: &Config, mut reloads: watch::Receiver<()>) {
         while reloads.changed().await.is_ok() {
             self.ring.reload_bootstrap(bootstrap(config));
+            if let Some(Err(error)) = self.tokens.as_ref().map(|tokens| tokens.read_secret(config))
+            {
+                tracing::warn!(%error, "withdrawing the secret for tokens");
+            }
         }
         std::future::pending().await
     }

@@ -4,8 +4,9 @@ mod certificate;
 pub mod key_file;
 mod keys;
 mod sessions;
+pub mod tokens;
 
 pub use certificate::identity;
 pub(crate) use certificate::tls;
 pub(crate) use keys::Keys;
-pub(crate) use sessions::Sessions;
+pub(crate) use sessions::{Sessions, access_token};

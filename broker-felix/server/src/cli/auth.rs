@@ -1,4 +1,4 @@
-//! `felix auth`, which edits the key file. A running broker follows that file.
+//! `felix auth`, which edits the key file and signs tokens. A running broker follows that file.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
@@ -6,15 +6,16 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use clap::Subcommand;
 use felix_fila_auth::{Credential, Grant, Key};
-use felix_fila_cli::{note, print, table};
+use felix_fila_cli::{note, parse_duration, print, table};
 use felix_fila_config::Env;
-use felix_server::key_file;
+use felix_server::{key_file, tokens};
 use serde_json::{Value, json};
 
 const GRANTS: &str = "\
 Grants:
   publish:STREAMS     publish to them
   subscribe:STREAMS   subscribe to them, or to a pattern within them
+  group:NAMES         join those groups of subscribers
   cache:KEYS          put, get and delete
   config:KEYS         read and change the runtime store
   admin:*             stats
@@ -28,15 +29,38 @@ pub(super) struct Auth {
     /// The key file [default: the broker's auth_keys_file]
     #[arg(long, global = true, value_name = "FILE")]
     file: Option<PathBuf>,
-    /// Take auth_keys_file from this configuration file instead of looking for one
+    /// Use this configuration file instead of looking for one
     #[arg(long, global = true, value_name = "FILE", conflicts_with = "file")]
     config: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
 
+const TOKEN_EXAMPLES: &str = "\
+Examples:
+  felix auth token --grant 'subscribe:user.42.>' --ttl 10m";
+
 #[derive(Debug, Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Keys(KeyCommand),
+    /// Sign a token with the broker's auth_token_secret, as an application's backend would
+    #[command(after_help = TOKEN_EXAMPLES)]
+    Token {
+        /// Something that it may publish to, subscribe to or cache; repeat for more
+        #[arg(long = "grant", value_name = "KIND:PATTERN", required = true)]
+        grants: Vec<Grant>,
+        /// How long it lasts
+        #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_duration)]
+        ttl: Duration,
+        /// Whom it is for, as the audit log will say
+        #[arg(long, value_name = "NAME")]
+        subject: Option<String>,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+enum KeyCommand {
     /// Make a key and print its secret, which is never shown again
     #[command(after_help = GRANTS)]
     Create {
@@ -82,29 +106,40 @@ enum Command {
 
 impl Auth {
     pub(super) fn run(self) -> Result<()> {
-        let file = match self.file {
-            Some(file) => file,
-            None => (super::serve::load(&Env::process(), self.config.as_deref())?.config)
-                .auth_keys_file
-                .context("there is no key file; set auth_keys_file, or give --file")?,
-        };
-        let output = match self.command {
-            Command::Create { name, grants, certificate, json } => {
+        let config =
+            || super::serve::load(&Env::process(), self.config.as_deref()).map(|it| it.config);
+        let missing = "there is no key file; set auth_keys_file, or give --file";
+        match (self.command, self.file) {
+            (Command::Token { grants, ttl, subject }, _) => {
+                Ok(print(tokens::sign(&config()?, subject, &grants, ttl)? + "\n")?)
+            }
+            (Command::Keys(command), Some(file)) => command.run(file),
+            (Command::Keys(command), None) => {
+                command.run(config()?.auth_keys_file.context(missing)?)
+            }
+        }
+    }
+}
+
+impl KeyCommand {
+    fn run(self, file: PathBuf) -> Result<()> {
+        let output = match self {
+            Self::Create { name, grants, certificate, json } => {
                 create(&file, &name, grants, certificate, json)?
             }
-            Command::List { json: true } => {
+            Self::List { json: true } => {
                 key_file::read(&file)?.iter().map(object).collect::<Value>().to_string()
             }
-            Command::List { json: false } => {
+            Self::List { json: false } => {
                 let rows = key_file::read(&file)?.into_iter().map(row);
                 return Ok(print(table(["ID", "NAME", "TYPE", "CREATED", "GRANTS"], rows))?);
             }
-            Command::Grant { id, grants, flagged, remove } => key_file::edit(&file, |keys| {
+            Self::Grant { id, grants, flagged, remove } => key_file::edit(&file, |keys| {
                 let index = find(keys, &id)?;
                 keys[index].regrant(&[grants, flagged].concat(), &remove)?;
                 Ok(format!("changed the grants of key {id}"))
             })?,
-            Command::Revoke { id } => key_file::edit(&file, |keys| {
+            Self::Revoke { id } => key_file::edit(&file, |keys| {
                 keys.remove(find(keys, &id)?);
                 Ok(format!("revoked key {id}"))
             })?,

@@ -5,6 +5,8 @@ mod bench;
 mod cache;
 mod config;
 mod publish;
+mod reply;
+mod request;
 mod serve;
 mod stats;
 mod subscribe;
@@ -38,7 +40,13 @@ Examples:
 const SUB_EXAMPLES: &str = "\
 Examples:
   felix sub 'prices.*'
-  felix sub 'logs.>' --from earliest --idle 2s --json";
+  felix sub 'logs.>' --from earliest --idle 2s --json
+  felix sub 'clicks.>' --group counters";
+
+const REQUEST_EXAMPLES: &str = "\
+Examples:
+  felix reply shout --group shouters -- tr a-z A-Z
+  felix request shout hello";
 
 const COMPLETIONS_EXAMPLES: &str = "\
 Examples:
@@ -68,6 +76,12 @@ enum Command {
     /// Print the events of a stream or a pattern
     #[command(after_help = SUB_EXAMPLES)]
     Sub(subscribe::Sub),
+    /// Publish a request, and print its reply
+    #[command(after_help = REQUEST_EXAMPLES)]
+    Request(request::Request),
+    /// Answer each request with the output of a command
+    #[command(after_help = REQUEST_EXAMPLES)]
+    Reply(reply::Reply),
     /// Use the cache
     #[command(subcommand)]
     Cache(cache::CacheCommand),
@@ -76,7 +90,7 @@ enum Command {
     Config(ConfigCommand),
     /// Show streams, subscribers, backlog and drops
     Stats(stats::Show),
-    /// Make, list, change and revoke the API keys in the broker's key file
+    /// Make, list, change and revoke the API keys in the broker's key file, or sign a token
     Auth(auth::Auth),
     /// Print this machine's development certificate, for other machines to trust
     Cert {
@@ -132,6 +146,8 @@ impl Cli {
             }
             Command::Pub(args) => target.with(async |client| args.run(client).await),
             Command::Sub(args) => target.with(async |client| args.run(client).await),
+            Command::Request(args) => target.with(async |client| args.run(client).await),
+            Command::Reply(args) => target.with(async |client| args.run(client).await),
             Command::Cache(command) => target.with(async |client| command.run(client).await),
             Command::Config(command) => {
                 target.with(async |client| config::run(command, client).await)

@@ -33,6 +33,7 @@ pub(super) fn serve(args: &ServeArgs) -> Result<()> {
             .map_err(|cause| BindError::new(config.quic_bind, PREFIX, "quic_bind", cause))?,
         metrics: bind_tcp(config.metrics_bind, PREFIX, "metrics_bind")?,
         http: config.http_bind.map(|addr| bind_tcp(addr, PREFIX, "http_bind")).transpose()?,
+        nats: config.nats_bind.map(|addr| bind_tcp(addr, PREFIX, "nats_bind")).transpose()?,
     };
     exit_soon(felix_fila_cli::run(async {
         let (reloads, stop) = (reload_signal()?, shutdown_signal()?);

@@ -16,6 +16,9 @@ const LAST_FLUSH: Duration = Duration::from_millis(500);
 pub(super) struct Sub {
     /// A stream, or a pattern in which * is one part and a final > is the rest (quote it)
     pattern: String,
+    /// Share the events with the others that name this group
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
     /// Exit after this many events
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -56,6 +59,7 @@ struct GapLine<'a> {
 impl Sub {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let subscribe = client.subscribe(&self.pattern);
+        let subscribe = self.group.iter().fold(subscribe, |it, group| it.group(group));
         let subscription = match self.from {
             Place::Latest => subscribe.await?,
             Place::Earliest => subscribe.from_earliest().await?,
@@ -91,7 +95,7 @@ impl Sub {
                 }
                 Received::Gap(gap) => {
                     output.flush().await?;
-                    note(self.describe(gap));
+                    note(describe(gap, &self.pattern));
                 }
             }
             printed += u64::from(matches!(received, Received::Event(_)));
@@ -115,12 +119,12 @@ impl Sub {
             }
         }
     }
+}
 
-    fn describe(&self, gap: &Gap) -> String {
-        let stream = gap.stream().unwrap_or(&self.pattern);
-        match gap.missed() {
-            Some(count) => format!("gap: missed {count} events of {stream}"),
-            None => format!("gap: missed an unknown number of events of {stream}"),
-        }
+pub(super) fn describe(gap: &Gap, pattern: &str) -> String {
+    let stream = gap.stream().unwrap_or(pattern);
+    match gap.missed() {
+        Some(count) => format!("gap: missed {count} events of {stream}"),
+        None => format!("gap: missed an unknown number of events of {stream}"),
     }
 }

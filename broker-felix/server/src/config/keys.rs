@@ -44,6 +44,14 @@ settings! {
         http_allowed_origins: Vec<Origin> = "";
         /// The public host names by which the HTTP API may be called while auth and TLS are off.
         http_allowed_hosts: Vec<HostName> = "";
+        /// The TCP address for NATS clients, such as `127.0.0.1:4222`. Unset, there is none. It takes
+        /// WebSockets too, as `http_bind` then does, and TLS as that does.
+        nats_bind: Option<SocketAddr> = "";
+        /// Where NATS clients reach `nats_bind`, as the brokers of a cluster tell them. Unset, it is
+        /// the host of `advertise_addr` with the port of `nats_bind`.
+        nats_advertise_addr: Option<HostPort> = "";
+        /// The longest message of a NATS client, with its headers. One that sends more is cut off.
+        nats_max_payload_bytes: usize = 1048576, min = 1, max = 8388608;
         /// Where the development certificate, the runtime store and the last view of the cluster
         /// are kept. Unset, it is `felix` in the user's data directory.
         state_dir: Option<PathBuf> = "";
@@ -88,6 +96,17 @@ settings! {
         /// The keys and their grants, as `felix auth` writes them. Reloaded when it changes. If it
         /// cannot be used for 30 s, its keys are refused until it can.
         auth_keys_file: Option<PathBuf> = "";
+        /// A secret of at least 32 bytes. Tokens that are signed with it by HMAC are let in.
+        auth_token_secret: Option<Secret> = "";
+        /// A file that holds `auth_token_secret`. It is read at start, and on SIGHUP.
+        auth_token_secret_file: Option<PathBuf> = "";
+        /// PEM public keys, of RSA, ECDSA or Ed25519. Tokens that one of them verifies are let in.
+        /// Reloaded when it changes.
+        auth_token_keys_file: Option<PathBuf> = "";
+        /// What a token's `aud` must be.
+        auth_token_audience: String = "felix";
+        /// The longest life of a token. One that lasts longer is refused.
+        auth_token_max_ttl: Duration = "1h", min = "1s", max = "8760h";
         /// An OTLP/gRPC collector for metrics and traces, such as `http://localhost:4317`.
         otlp_endpoint: Option<Endpoint> = "";
         /// The `service.name` of what is exported.

@@ -69,6 +69,11 @@ impl Config {
             (self.advertise_addr.as_ref().is_some_and(is_nowhere), "advertise_addr", nowhere),
             (self.external_addr.as_ref().is_some_and(is_nowhere), "external_addr", nowhere),
             (
+                self.nats_advertise_addr.as_ref().is_some_and(is_nowhere),
+                "nats_advertise_addr",
+                nowhere,
+            ),
+            (
                 self.is_clustered() && self.auth_keys_file.is_some(),
                 "auth_keys_file",
                 "is for a lone broker; a cluster's keys come from Fila, by `fila auth create`",
@@ -84,6 +89,12 @@ impl Config {
 
     pub(crate) fn is_clustered(&self) -> bool {
         self.controlplane_url.as_ref().is_some_and(|urls| !urls.is_empty())
+    }
+
+    pub(crate) fn takes_tokens(&self) -> bool {
+        self.auth_token_secret.is_some()
+            || self.auth_token_secret_file.is_some()
+            || self.auth_token_keys_file.is_some()
     }
 
     /// Whether every client needs a key or a certificate.
@@ -106,7 +117,7 @@ impl Config {
         (!self.has_auth()).then(|| LoopbackOnly::new(PREFIX, "auth_enabled", key, addr))
     }
 
-    /// Whether `http_bind` speaks TLS. In plaintext it would be a way around a client CA.
+    /// Whether `http_bind` and `nats_bind` speak TLS. In plaintext it would be a way around a client CA.
     pub(crate) fn has_https(&self) -> bool {
         self.tls_cert_file.is_some() || self.tls_client_ca_file.is_some()
     }
@@ -116,6 +127,13 @@ impl Config {
         let ip = self.quic_bind.ip();
         let host = || if ip.is_unspecified() { host_name() } else { ip.to_string() };
         self.advertise_addr.clone().unwrap_or_else(|| HostPort { host: host(), port })
+    }
+
+    /// `nats_advertise_addr`, or its default for a broker whose `nats_bind` has `port`.
+    pub(crate) fn nats_advertised(&self, port: u16) -> HostPort {
+        self.nats_advertise_addr
+            .clone()
+            .unwrap_or_else(|| HostPort { port, ..self.advertised(port) })
     }
 
     pub(crate) fn export(&self) -> ExportSettings {

@@ -13,7 +13,12 @@ impl Config {
             && !matches!(self.subscriber_lane_shard, LaneShard::Auto | LaneShard::ConnectionIdHash);
         let has_keys = self.auth_keys_file.is_some()
             || self.auth_bootstrap_apikey.is_some()
-            || self.auth_bootstrap_apikey_file.is_some();
+            || self.auth_bootstrap_apikey_file.is_some()
+            || self.takes_tokens();
+        let has_token_keys = self.auth_token_audience != default.auth_token_audience
+            || self.auth_token_max_ttl != default.auth_token_max_ttl;
+        let has_nats_keys = self.nats_advertise_addr.is_some()
+            || self.nats_max_payload_bytes != default.nats_max_payload_bytes;
         let interval = self.controlplane_sync_interval_ms;
         let has_cluster_keys = interval != default.controlplane_sync_interval_ms
             || self.controlplane_max_stale_ms != default.controlplane_max_stale_ms
@@ -27,11 +32,11 @@ impl Config {
         let has_http_keys = self.http_max_connections != default.http_max_connections
             || !self.http_allowed_origins.is_empty()
             || !self.http_allowed_hosts.is_empty();
-        let is_http_public =
-            self.http_bind.is_some_and(|addr| !addr.ip().to_canonical().is_loopback());
+        let [is_http_public, is_nats_public] = [self.http_bind, self.nats_bind]
+            .map(|addr| addr.is_some_and(|addr| !addr.ip().to_canonical().is_loopback()));
         let checks = [
             (
-                has_http_keys && self.http_bind.is_none(),
+                has_http_keys && self.http_bind.or(self.nats_bind).is_none(),
                 "the HTTP API's settings are ignored, because there is no http_bind",
             ),
             (
@@ -42,6 +47,22 @@ impl Config {
             (
                 is_http_public && self.auth_enabled && !self.has_https(),
                 "API keys reach http_bind in plaintext; set tls_cert_file, or put it behind TLS",
+            ),
+            (
+                has_nats_keys && self.nats_bind.is_none(),
+                "the NATS settings are ignored, because there is no nats_bind",
+            ),
+            (
+                is_nats_public && !self.has_auth(),
+                "auth is off, so anyone who can reach nats_bind may publish and subscribe",
+            ),
+            (
+                is_nats_public && self.auth_enabled && !self.has_https(),
+                "API keys reach nats_bind in plaintext; set tls_cert_file",
+            ),
+            (
+                has_token_keys && !self.takes_tokens(),
+                "the settings of tokens are ignored, because there is no auth_token_secret or auth_token_keys_file",
             ),
             (
                 has_keys && !self.auth_enabled,

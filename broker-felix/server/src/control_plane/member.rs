@@ -31,8 +31,12 @@ pub(crate) struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// The one that `config` names, if any, for a broker that is bound to `port`.
-    pub(crate) fn new(config: &Config, port: u16) -> Result<Option<Self>, Error> {
+    /// The one that `config` names, if any, for a broker that is bound to `port` and `nats_port`.
+    pub(crate) fn new(
+        config: &Config,
+        port: u16,
+        nats_port: Option<u16>,
+    ) -> Result<Option<Self>, Error> {
         if !config.is_clustered() {
             return Ok(None);
         }
@@ -42,6 +46,7 @@ impl ControlPlane {
             incarnation: first_epoch(),
             addr,
             external_addr: config.external_addr.as_ref().map(ToString::to_string),
+            nats_addr: nats_port.map(|port| config.nats_advertised(port).to_string()),
             sync_interval_ms: RENEWAL_INTERVAL.as_millis() as u64,
             version: env!("CARGO_PKG_VERSION").into(),
         };

@@ -20,7 +20,7 @@ use serde::Deserialize;
 use super::body;
 use super::call::{Call, Shared};
 use super::errors::refusal;
-use super::relay::Relay;
+use crate::relay::Relay;
 
 pub(super) struct Handlers {
     pub(super) cache: Arc<Cache>,

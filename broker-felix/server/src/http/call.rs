@@ -3,16 +3,14 @@
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path, State};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
-use felix_broker::cluster::Side;
 use felix_broker::{Caller, Shutdown};
 use felix_fila_http::{Peer, Refusal};
 use felix_fila_wire::felix::error::{Code, RequestError};
 use tokio_util::sync::CancellationToken;
 
 use super::errors::refusal;
-use crate::access::Sessions;
+use crate::access::{Sessions, access_token};
 
 /// An authenticated request. As over QUIC, the key is checked before anything else is looked at.
 pub(super) struct Call {
@@ -26,12 +24,23 @@ pub(super) struct Call {
 pub(super) struct Routes<T> {
     sessions: Sessions,
     stopping: CancellationToken,
+    takes_query_token: bool,
     pub(super) handlers: T,
 }
 
 impl<T> Routes<T> {
-    pub(super) fn new(sessions: &Sessions, stopping: &CancellationToken, handlers: T) -> Arc<Self> {
-        Arc::new(Self { sessions: sessions.clone(), stopping: stopping.clone(), handlers })
+    pub(super) fn new(sessions: &Sessions, stopping: &CancellationToken, handlers: T) -> Self {
+        Self {
+            sessions: sessions.clone(),
+            stopping: stopping.clone(),
+            takes_query_token: false,
+            handlers,
+        }
+    }
+
+    /// Lets a token come as `?access_token=`.
+    pub(super) fn with_query_token(self) -> Self {
+        Self { takes_query_token: true, ..self }
     }
 }
 
@@ -46,14 +55,17 @@ impl<T: Send + Sync> FromRequestParts<Arc<Routes<T>>> for Call {
             return Err(refusal(RequestError::refused(Code::Unavailable, Shutdown::REASON)));
         }
         let peer = Peer::from_request_parts(parts, routes).await?;
-        routes.sessions.catch_up(|keyring| peer.may_be_new_to(keyring, &parts.headers)).await;
-        let authenticate = |keyring: &_| peer.authenticate(keyring, &parts.headers);
-        let caller = routes.sessions.open(Side::Inside, authenticate).map_err(refusal)?;
-        let caller = caller.inspect_err(|why| {
-            if why.status == StatusCode::UNAUTHORIZED {
-                routes.sessions.count_unauthenticated();
-            }
-        })?;
+        let token = access_token(&parts.uri)?;
+        if token.is_some() && !routes.takes_query_token {
+            return Err(Refusal::unauthenticated(
+                "access_token is for subscribing; use `Authorization: Bearer`",
+            ));
+        }
+        let caller = routes
+            .sessions
+            .of_request(&peer, &parts.headers, token.as_deref())
+            .await
+            .map_err(refusal)??;
         let name = Path::<String>::from_request_parts(parts, routes).await;
         let Path(name) = name.map_err(|_| Refusal::invalid("the name in the path is not UTF-8"))?;
         Ok(Self { caller, peer, name })

@@ -15,10 +15,11 @@ pub(super) fn refusal(error: impl Into<RequestError>) -> Refusal {
         Code::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
         Code::LimitReached => (StatusCode::SERVICE_UNAVAILABLE, "limit_reached"),
         Code::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+        Code::NoResponders => (StatusCode::SERVICE_UNAVAILABLE, "no_responders"),
         Code::Moved | Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         Code::Timeout if outcome_unknown => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
         Code::Timeout => (StatusCode::REQUEST_TIMEOUT, "timeout"),
-        Code::Internal | Code::UnsupportedVersion | Code::Other => {
+        Code::Internal | Code::Drained | Code::UnsupportedVersion | Code::Other => {
             (StatusCode::INTERNAL_SERVER_ERROR, "internal")
         }
     };

@@ -8,7 +8,6 @@ mod errors;
 mod events;
 mod openapi;
 mod publish;
-mod relay;
 mod subscribe;
 
 use std::sync::{Arc, LazyLock};
@@ -20,12 +19,12 @@ use felix_broker::meters::Meters;
 use felix_broker::{Operations, Shutdown};
 use felix_fila_http::{Api, Browsers, HostName, Memory, Site, json};
 use felix_fila_tls::ServerTls;
-pub(crate) use relay::{Relay, check};
 
 use self::call::Routes;
 use crate::access::Sessions;
 use crate::config::Config;
 use crate::error::Error;
+use crate::relay::Relay;
 
 static DESCRIPTION: LazyLock<serde_json::Value> = LazyLock::new(openapi::document);
 
@@ -33,11 +32,11 @@ static DESCRIPTION: LazyLock<serde_json::Value> = LazyLock::new(openapi::documen
 pub(crate) fn routes(
     operations: &Operations,
     sessions: Sessions,
-    relay: Relay,
+    relay: Arc<Relay>,
     shutdown: &Shutdown,
     meters: Arc<Meters>,
 ) -> Router {
-    let (relay, stopping) = (Arc::new(relay), &shutdown.stopping);
+    let stopping = &shutdown.stopping;
     let publishing =
         publish::Handlers { publish: operations.publish.clone(), relay: relay.clone() };
     let caching = cache::Handlers {
@@ -51,9 +50,9 @@ pub(crate) fn routes(
         draining: shutdown.draining.clone(),
         meters,
     };
-    let publishing = Routes::new(&sessions, stopping, publishing);
-    let caching = Routes::new(&sessions, stopping, caching);
-    let subscribing = Routes::new(&sessions, stopping, subscribing);
+    let publishing = Arc::new(Routes::new(&sessions, stopping, publishing));
+    let caching = Arc::new(Routes::new(&sessions, stopping, caching));
+    let subscribing = Arc::new(Routes::new(&sessions, stopping, subscribing).with_query_token());
     Router::new()
         .route("/v1/openapi.json", get(async || json(&*DESCRIPTION)))
         .route(openapi::STREAM, post(publish::one).with_state(publishing.clone()))

@@ -18,7 +18,7 @@ use serde::Serialize;
 use super::body;
 use super::call::{Call, Shared};
 use super::errors::refusal;
-use super::relay::Relay;
+use crate::relay::Relay;
 
 pub(super) struct Handlers {
     pub(super) publish: Arc<Publish>,
@@ -121,7 +121,7 @@ impl Handlers {
             match self.publish.commit(stream, records, budget, defaults).await.map_err(refusal)? {
                 Commit::Done(first) => first,
                 Commit::NotOwned(records, _budget) => {
-                    self.relay.publish(stream.name(), records).await.map_err(refusal)?
+                    self.relay.publish(stream.name(), &records).await.map_err(refusal)?
                 }
             };
         let (epoch, seq) = first.map(|first| (first.epoch, first.seq)).unzip();

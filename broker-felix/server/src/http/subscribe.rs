@@ -25,8 +25,8 @@ use tokio_util::sync::CancellationToken;
 use super::call::{Call, Routes, Shared};
 use super::errors::refusal;
 use super::events::{self, Encoder};
-use super::relay::{self, Relay};
 use crate::limits::{SSE_KEEP_ALIVE, SSE_WRITE_BYTES};
+use crate::relay::{self, Relay};
 
 /// A position that no broker gives out.
 const NOWHERE: Position = Position::new(0, 0);
@@ -46,6 +46,11 @@ pub(super) struct Options {
     from: Option<String>,
     /// As the header `Last-Event-ID`, which a page cannot give a new `EventSource`.
     last_event_id: Option<String>,
+    /// A group to join, whose members share the events.
+    group: Option<String>,
+    /// A signed token, for a page that cannot set `Authorization`. It is never an API key.
+    #[serde(rename = "access_token")]
+    _access_token: Option<String>,
 }
 
 /// Where the events come from.
@@ -53,7 +58,7 @@ enum Source {
     /// With the frames that are being written, which count against `subscriber_total_bytes`.
     Local(Subscription, Vec<Item<Frame>>),
     /// In a cluster, a client's subscription follows the stream and joins a pattern's brokers.
-    Relay(Box<felix::Subscription>),
+    Relay(Box<felix::Subscription>, AllowedPattern),
 }
 
 pub(super) async fn subscribe(
@@ -62,8 +67,15 @@ pub(super) async fn subscribe(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
-    let allowed = routes.handlers.subscribe.authorize(&call.caller, &call.name).map_err(refusal)?;
-    let (from, cursor) = origin(allowed.pattern(), &uri, &headers)?;
+    let allowed = AllowedPattern::new(&call.caller, &call.name).map_err(refusal)?;
+    let options: Options = query(&uri)?;
+    let allowed = allowed.in_group(&call.caller, options.group.as_deref()).map_err(refusal)?;
+    if options.group.is_some() && options.from.as_ref().is_some_and(|from| from != "latest") {
+        return Err(Refusal::invalid(
+            "a group starts with the next event published, and cannot replay",
+        ));
+    }
+    let (from, cursor) = origin(allowed.pattern(), options, &headers)?;
     let (source, encoder) =
         open(&routes.handlers, &allowed, from, cursor).await.map_err(refusal)?;
     let (writer, body) = call.peer.stream();
@@ -74,10 +86,9 @@ pub(super) async fn subscribe(
 /// A browser reconnects to the same URL, so `Last-Event-ID` goes before `from`.
 fn origin(
     pattern: &Pattern,
-    uri: &Uri,
+    Options { from, last_event_id, .. }: Options,
     headers: &HeaderMap,
 ) -> Result<(Origin, Option<Cursor>), Refusal> {
-    let Options { from, last_event_id } = query(uri)?;
     let header = headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?"));
     if let Some(id) = header.into_iter().chain(last_event_id.as_deref()).find(|id| !id.is_empty()) {
         let cursor = id.parse().ok().filter(|_| pattern.stream().is_none());
@@ -104,7 +115,15 @@ async fn open(
 ) -> Result<(Source, Encoder), RequestError> {
     let pattern = allowed.pattern().clone();
     if let Some(relay) = &handlers.relay {
-        let mut subscription = relay.subscribe(pattern.as_str(), from, cursor).await?;
+        if allowed.group().is_some() {
+            let subscription = relay.subscribe(allowed, Origin::Latest, None).await?;
+            let mut encoder = Encoder::new(pattern, Some(NOWHERE), None);
+            if from != Origin::Latest {
+                encoder.unknown_gap(None);
+            }
+            return Ok((Source::Relay(subscription.into(), allowed.clone()), encoder));
+        }
+        let mut subscription = relay.subscribe(allowed, from, cursor).await?;
         let start = match from {
             // A pattern's events come from several brokers, none of which can resume from this
             // id, so a reconnect starts with a gap. Its durable streams have a cursor instead.
@@ -113,7 +132,7 @@ async fn open(
             _ => subscription.started_at(),
         };
         let encoder = Encoder::new(pattern, start, subscription.cursor());
-        return Ok((Source::Relay(subscription.into()), encoder));
+        return Ok((Source::Relay(subscription.into(), allowed.clone()), encoder));
     }
     let (subscription, start) = handlers.subscribe.open(allowed, from, 0)?;
     subscription.grant(SSE_WRITE_BYTES as u64);
@@ -157,6 +176,10 @@ async fn pump(
         () = out.closed() => Ok(()),
         outcome = deliver => outcome,
     };
+    // Nothing tells how much of what was written the client has read.
+    if let Source::Relay(subscription, _) = &source {
+        subscription.abandon();
+    }
     drop(source);
     match outcome {
         Ok(()) => {}
@@ -171,7 +194,7 @@ async fn pump(
 
 impl Source {
     fn cursor(&mut self) -> Option<Cursor> {
-        if let Self::Relay(subscription) = self { subscription.cursor() } else { None }
+        if let Self::Relay(subscription, _) = self { subscription.cursor() } else { None }
     }
 
     /// Writes what it has been [filled](Self::fill) with.
@@ -197,11 +220,15 @@ impl Source {
             Self::Local(subscription, items) => {
                 Ok(fill_locally(subscription, items, encoder, draining).await)
             }
-            Self::Relay(subscription) => {
+            Self::Relay(subscription, allowed) => {
                 let mut next = draining.run_until_cancelled(subscription.next()).await.flatten();
                 while let Some(received) = next {
                     encoder.cursor = subscription.cursor();
-                    encode(&received.map_err(relay::ended)?, encoder);
+                    encode(
+                        &received
+                            .map_err(|error| relay::ended(error, allowed.pattern().as_str()))?,
+                        encoder,
+                    );
                     let has_room = encoder.len() < SSE_WRITE_BYTES;
                     next = has_room.then(|| subscription.next().now_or_never()).flatten().flatten();
                 }

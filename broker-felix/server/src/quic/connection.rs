@@ -59,8 +59,16 @@ impl Connections {
             self.meters.clone(),
         );
         let caller = &client.caller;
-        let control =
-            Control { caller, role, replies, subscriptions, store, stats, cluster: &self.cluster };
+        let control = Control {
+            caller,
+            role,
+            replies,
+            subscriptions,
+            subscribe,
+            store,
+            stats,
+            cluster: &self.cluster,
+        };
         let work = async {
             match role {
                 Role::Event => {

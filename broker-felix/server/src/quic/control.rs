@@ -6,12 +6,13 @@ use felix_broker::Caller;
 use felix_broker::cluster::{Cluster, Routing};
 use felix_broker::stats::Stats;
 use felix_broker::store::Store;
+use felix_broker::subscribe::{AllowedPattern, Subscribe};
 use felix_fila_quic::FrameReader;
 use felix_fila_wire::codec::DecodeError;
-use felix_fila_wire::felix::control::{MAX_REQUEST_BYTES, Request, Role};
+use felix_fila_wire::felix::control::{MAX_REQUEST_BYTES, Origin, Request, Role};
 use felix_fila_wire::felix::delivery::Credit;
 use felix_fila_wire::felix::error::{Code, RequestError};
-use felix_fila_wire::felix::{NO_REPLY, from_json, kind, put_json};
+use felix_fila_wire::felix::{NO_REPLY, Position, from_json, kind, put_json};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -25,6 +26,7 @@ pub(super) struct Control<'a> {
     pub(super) role: Role,
     pub(super) replies: &'a Replies,
     pub(super) subscriptions: &'a Subscriptions,
+    pub(super) subscribe: &'a Subscribe,
     pub(super) store: &'a Store,
     pub(super) stats: &'a Arc<Stats>,
     pub(super) cluster: &'a Cluster,
@@ -77,23 +79,40 @@ impl Control<'_> {
         Ok(Value::Null)
     }
 
+    fn check_subscribing(&self, routing: &Routing) -> Result<(), RequestError> {
+        routing.check()?;
+        let why = || RequestError::refused(Code::Invalid, "only an event connection can subscribe");
+        (self.role == Role::Event).then_some(()).ok_or_else(why)
+    }
+
     async fn answer(&self, body: &[u8], routing: &Routing) -> Result<Value, RequestError> {
         let (caller, invalid) = (self.caller, |why| RequestError::refused(Code::Invalid, why));
         Ok(match from_json(body)? {
             Request::Hello { .. } => return Err(invalid("hello was already said")),
-            Request::Subscribe { subscription, pattern, from, credit, part } => {
-                let pattern = self.subscriptions.authorize(&pattern)?;
-                routing.check()?;
-                if self.role != Role::Event {
-                    return Err(invalid("only an event connection can subscribe"));
-                }
-                self.subscriptions.open(subscription, &pattern, (from, part), credit)?;
-                Value::Null
+            Request::Subscribe { subscription, pattern, from, credit, part, owner } => {
+                let allowed =
+                    AllowedPattern::new(caller, &pattern)?.acting_for(caller, owner.as_deref())?;
+                self.check_subscribing(routing)?;
+                json!(self.subscriptions.open(subscription, &allowed, (from, part), credit)?)
             }
-            Request::Unsubscribe { subscription } => {
+            Request::Join { subscription, pattern, group, credit, part, resumes } => {
+                let allowed =
+                    AllowedPattern::new(caller, &pattern)?.in_group(caller, Some(&group))?;
+                self.check_subscribing(routing)?;
+                let from =
+                    if resumes { Origin::Position(Position::new(0, 0)) } else { Origin::Latest };
+                json!(self.subscriptions.open(subscription, &allowed, (from, part), credit)?)
+            }
+            Request::Drain { subscription } => {
+                caller.check_live("drain")?;
+                json!(self.subscriptions.drain(subscription))
+            }
+            Request::Unsubscribe { subscription, taken } => {
                 caller.check_live("unsubscribe")?;
-                self.subscriptions.close(subscription);
-                Value::Null
+                json!(self.subscriptions.close(subscription, taken.unwrap_or(0)))
+            }
+            Request::ReplyKey { inbox, owner } => {
+                json!(self.subscribe.reply_key(caller, &inbox, owner.as_deref())?)
             }
             Request::View => {
                 caller.check_live("view")?;

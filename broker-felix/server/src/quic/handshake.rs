@@ -180,10 +180,7 @@ impl Handshake {
         let chain = quic.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer>>().ok());
         let names = felix_fila_tls::names(&chain.unwrap_or_default());
         let secret = api_key.as_ref().map(ApiKey::expose);
-        self.sessions.catch_up(|keyring| keyring.may_lack(secret, &names)).await;
-        let caller =
-            self.sessions.open(side, |keyring| keyring.authenticate(secret, &names, peer))?;
-        caller.map_err(|why| self.unauthenticated(why.to_string()))
+        self.sessions.of_secret(secret, &names, (peer, side)).await
     }
 
     /// The side of the cluster's network that a client is on, if it says how it came.

@@ -73,6 +73,7 @@ impl Sender {
     }
 
     async fn deliver(&self, start: Start) -> Result<(), WriteError> {
+        self.subscription.live().await;
         self.stream.start(self.id, start).await?;
         let Batching { write: full, enough, write_delay_us, batch_delay_us, .. } = self.batching;
         let fills_a_write = |lane: Waiting| lane.batches >= enough || lane.bytes >= full.bytes;

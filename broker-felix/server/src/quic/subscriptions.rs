@@ -39,9 +39,9 @@ enum Open {
 }
 
 impl Open {
-    fn close(&self) {
+    fn close(&self, taken: u64) {
         match self {
-            Self::Memory(subscription) => subscription.close(),
+            Self::Memory(subscription) => subscription.close_after(taken),
             Self::Durable(control) => control.close(),
         }
     }
@@ -81,10 +81,6 @@ impl Subscriptions {
             open: Mutex::default(),
             senders: TaskTracker::new(),
         }
-    }
-
-    pub(super) fn authorize(&self, pattern: &str) -> Result<AllowedPattern, RequestError> {
-        self.subscribe.authorize(&self.client.caller, pattern)
     }
 
     pub(super) fn open(
@@ -144,9 +140,19 @@ impl Subscriptions {
         }
     }
 
-    pub(super) fn close(&self, id: u64) {
+    /// One that has ended already needs no draining.
+    pub(super) fn drain(&self, id: u64) {
+        match self.open.lock().get(&id) {
+            Some(Open::Memory(subscription)) => subscription.drain(),
+            Some(Open::Durable(control)) => control.drain(),
+            None => {}
+        }
+    }
+
+    /// Ends one whose client has `taken` so many events.
+    pub(super) fn close(&self, id: u64, taken: u64) {
         let mut open = self.open.lock();
-        open.remove(&id).inspect(|subscription| subscription.close());
+        open.remove(&id).inspect(|subscription| subscription.close(taken));
         if open.len() < open.capacity() / 4 {
             open.shrink_to_fit();
         }
@@ -170,6 +176,6 @@ impl Subscriptions {
 impl Drop for Subscriptions {
     fn drop(&mut self) {
         // Each sender holds its subscription too, and ends only once that is closed.
-        self.open.lock().values().for_each(|subscription| subscription.close());
+        self.open.lock().values().for_each(|subscription| subscription.close(0));
     }
 }

@@ -91,7 +91,8 @@ impl Owners {
         if self.0.len() < 2 {
             return 0;
         }
-        let key = hash(key);
+        // All the addresses of an inbox have one owner.
+        let key = hash(&key[..crate::name::inbox_len(key).unwrap_or(key.len())]);
         (0..self.0.len()).max_by_key(|&index| mix(self.0[index] ^ key)).unwrap_or(0)
     }
 }

@@ -74,9 +74,36 @@ pub enum Request {
         credit: u64,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         part: Option<Part>,
+        /// From a broker that subscribes to an inbox for a client, the id of that client's key.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        owner: Option<String>,
     },
-    /// Ends a subscription.
-    Unsubscribe { subscription: u64 },
+    /// Opens a subscription that shares its events with the others of `group`. One that `resumes`
+    /// starts with a gap.
+    Join {
+        subscription: u64,
+        pattern: String,
+        group: String,
+        credit: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        part: Option<Part>,
+        #[serde(default)]
+        resumes: bool,
+    },
+    /// Has a subscription take no new events, and end once it has been sent those that wait.
+    Drain { subscription: u64 },
+    /// Ends a subscription. Unless its client has `taken` all that was sent, its group gets a gap.
+    Unsubscribe {
+        subscription: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        taken: Option<u64>,
+    },
+    /// Gives the key that proves the addresses of the caller's `inbox`, or `null` with auth off.
+    ReplyKey {
+        inbox: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        owner: Option<String>,
+    },
     /// The reply is [`Stats`](super::stats::Stats).
     Stats,
     /// Stores a value in the runtime store.

@@ -30,6 +30,10 @@ pub enum Code {
     Moved,
     /// The broker has no lease, or its view of its cluster is too old for this.
     Unavailable,
+    /// The event is a request, and nobody subscribes to its stream.
+    NoResponders,
+    /// The subscription has been sent all that waited for it when it was drained.
+    Drained,
     /// The broker failed.
     Internal,
     /// A code from a later version.

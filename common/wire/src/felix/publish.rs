@@ -43,6 +43,13 @@ struct JsonEvent {
 }
 
 impl Publish {
+    /// One that has come by another protocol.
+    pub fn new(stream: Bytes, records: Records) -> Result<Self, DecodeError> {
+        let not_text = |_| DecodeError::Invalid("the stream name is not UTF-8".into());
+        name::check_stream(str::from_utf8(&stream).map_err(not_text)?)?;
+        Ok(Self { stream, records })
+    }
+
     /// The stream's name, which has been checked.
     pub fn stream(&self) -> &str {
         str::from_utf8(&self.stream).unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::name::Pattern;
+use crate::name::{Pattern, inbox_of};
 
 /// Streams that have been durable since one moment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ impl Claims {
     /// The topic that claims `stream`, and the stream's epoch.
     pub fn find(&self, stream: &str) -> Option<(&ClaimedTopic, u64)> {
         self.all()
-            .find(|(_, claim)| claim.pattern.matches(stream))
+            .find(|(_, claim)| claim.pattern.matches(stream) && inbox_of(stream).is_none())
             .map(|(it, claim)| (it, claim.epoch))
     }
 

@@ -4,7 +4,7 @@ use bytes::{BufMut, BytesMut};
 
 use super::{APPEND_BYTES, APPENDS, Decoded, KEY_BYTES, counter};
 use crate::codec::{DecodeError, Put, Reader};
-use crate::name::check_stream;
+use crate::name::{check_stream, inbox_of};
 use crate::records::Records;
 
 /// A request's place among those of one producer.
@@ -112,6 +112,9 @@ impl Append {
     pub fn check(&self) -> Result<(), String> {
         if let Some(stream) = &self.stream {
             check_stream(stream).map_err(|why| format!("stream: {why}"))?;
+            if inbox_of(stream).is_some() {
+                return Err(format!("stream: {stream:?} is a reply address, which no topic keeps"));
+            }
         }
         for (field, key) in [("key", &self.key), ("idempotency_key", &self.idempotency_key)] {
             if let Some(len) =

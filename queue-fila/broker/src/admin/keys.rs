@@ -121,10 +121,10 @@ fn find<'a>(registry: &'a Registry, id: &str) -> Result<&'a Key, WireError> {
 
 /// A node of level 1 would stop at a grant that it does not know.
 fn check_readable(registry: &Registry, grants: &[Grant]) -> Result<(), WireError> {
-    if registry.level() < 2 && grants.iter().any(|grant| grant.kind() == Kind::Metrics) {
-        return Err(WireError::invalid("a metrics grant needs every node to be up and upgraded"));
-    }
-    Ok(())
+    let new =
+        grants.iter().map(Grant::kind).find(|kind| registry.level() < 2 && !kind.is_original());
+    let why = |kind: Kind| format!("a {kind} grant needs every node to be up and upgraded");
+    new.map_or(Ok(()), |kind| Err(WireError::invalid(why(kind))))
 }
 
 fn parse(grants: &[String]) -> Result<Vec<Grant>, WireError> {

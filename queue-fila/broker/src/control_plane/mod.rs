@@ -99,7 +99,7 @@ impl ControlPlane {
         }
         let mut published = self.published.lock();
         let current = Published::refresh(&mut published, &self.meta, term, cluster)?;
-        current.answer(report.has.as_ref())
+        current.answer(report)
     }
 
     fn renewed(&self, cluster: String) -> Result<Bytes, WireError> {

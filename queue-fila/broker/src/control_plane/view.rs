@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use felix_fila_auth::Key;
 use felix_fila_wire::{
-    control_plane::{STORE_PREFIX, Synced, View, ViewId},
+    control_plane::{Report, STORE_PREFIX, Synced, View, ViewId},
     fila::WireError,
 };
 use fila_replication::transport::encode;
@@ -63,11 +63,16 @@ impl Published {
         Ok(published.insert(Self { term, checked: version, view, json }))
     }
 
-    /// The answer for a broker that `has` some view.
-    pub(super) fn answer(&self, has: Option<&ViewId>) -> Result<Bytes, WireError> {
-        match has == Some(&self.view.id) {
-            true => encode(Synced::<Key> { view: None, renewed: None }),
-            false => Ok(self.json.clone()),
+    /// The answer to `report`. A broker of release 0.1.0 is not given grants that it could not read.
+    pub(super) fn answer(&self, report: &Report) -> Result<Bytes, WireError> {
+        if report.has.as_ref() == Some(&self.view.id) {
+            return encode(Synced::<Key> { view: None, renewed: None });
         }
+        if report.claims.is_some() {
+            return Ok(self.json.clone());
+        }
+        let mut view = self.view.clone();
+        view.keys.iter_mut().for_each(|key| key.grants.retain(|grant| grant.kind().is_original()));
+        encode(Synced { view: Some(view), renewed: None })
     }
 }

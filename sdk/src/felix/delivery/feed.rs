@@ -48,6 +48,6 @@ impl Feed {
     }
 
     pub(super) fn unsubscribe(&self) {
-        self.inbox.unsubscribe(Some(self.tap));
+        self.inbox.unsubscribe(self.tap);
     }
 }

@@ -32,6 +32,8 @@ pub(in crate::felix) struct Inbox {
     overflow: Notify,
     /// Set once a broker has said that some streams of the pattern are durable.
     pub(in crate::felix) has_durable_part: SetOnce<()>,
+    /// Set once the reader wants no new events.
+    pub(in crate::felix) is_draining: SetOnce<()>,
     /// The start of the pacer's clock.
     created: Instant,
 }
@@ -85,6 +87,7 @@ impl Inbox {
             state: Mutex::new(state),
             overflow: Notify::new(),
             has_durable_part: SetOnce::new(),
+            is_draining: SetOnce::new(),
             created: Instant::now(),
         }
     }
@@ -130,11 +133,16 @@ impl Inbox {
         state.window.saturating_sub(held.sum())
     }
 
-    /// Tells the broker behind `tap`, or else every one, to send no more.
-    pub(in crate::felix) fn unsubscribe(&self, tap: Option<Tap>) {
-        let sources = &mut self.state.lock().sources;
-        let chosen = sources.iter_mut().filter(|source| tap.is_none_or(|tap| source.tap == tap));
-        chosen.for_each(Source::unsubscribe);
+    /// Tells the broker behind `tap` to send no more. What it has sent will still be read.
+    pub(in crate::felix) fn unsubscribe(&self, tap: Tap) {
+        self.state.lock().source(tap).into_iter().for_each(|source| source.unsubscribe(true));
+    }
+
+    /// Tells every broker to send no more. `is_read` says that all which has been taken from here is.
+    pub(in crate::felix) fn close(&self, is_read: bool) {
+        let state = &mut *self.state.lock();
+        let is_read = is_read && state.queue.is_empty() && state.waiting.is_empty();
+        state.sources.iter_mut().for_each(|source| source.unsubscribe(is_read));
     }
 
     pub(in crate::felix) fn started_at(&self) -> Option<Position> {

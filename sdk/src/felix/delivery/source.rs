@@ -30,6 +30,8 @@ pub(super) struct Source {
     /// Whether it can have no events, since all streams of its pattern are durable.
     pub(super) is_covered: bool,
     pub(super) owed: u64,
+    /// The events that have come by its latest attachment.
+    arrived: u64,
     /// Whether events were dropped since credit was last returned.
     pub(super) has_dropped: bool,
     repaid_at: Duration,
@@ -44,6 +46,7 @@ impl Source {
             position: None,
             is_covered: false,
             owed: 0,
+            arrived: 0,
             has_dropped: false,
             repaid_at: Duration::ZERO,
             lender: None,
@@ -56,10 +59,13 @@ impl Source {
     }
 
     pub(super) fn borrow_from(&mut self, control: Exchange, id: u64) {
-        (self.lender, self.owed) = (Some((control, id)), 0);
+        (self.lender, self.owed, self.arrived) = (Some((control, id)), 0, 0);
     }
 
     pub(super) fn advance(&mut self, item: &Item<Events>) {
+        if let Item::Events(events) = item {
+            self.arrived += events.records.count() as u64;
+        }
         if let Some(position) = &mut self.position {
             position.seq = position.seq.saturating_add(match item {
                 Item::Events(events) => events.records.count() as u64,
@@ -87,10 +93,11 @@ impl Source {
         }
     }
 
-    /// Tells the broker to send no more, unless that has been done.
-    pub(super) fn unsubscribe(&mut self) {
+    /// Tells the broker to send no more, unless that has been done, and whether all that came `is_read`.
+    pub(super) fn unsubscribe(&mut self, is_read: bool) {
         if let Some((control, subscription)) = self.lender.take() {
-            let request = Request::Unsubscribe { subscription };
+            let request =
+                Request::Unsubscribe { subscription, taken: is_read.then_some(self.arrived) };
             control.tell(|out| put_json(out, kind::CONTROL, NO_REPLY, &request));
         }
     }

@@ -4,7 +4,7 @@ use bytes::{Bytes, BytesMut};
 use felix_fila_wire::felix::publish;
 use felix_fila_wire::felix::records::{self, Records};
 use felix_fila_wire::frame::PREFIX;
-use felix_fila_wire::headers::Headers;
+use felix_fila_wire::headers::{Headers, REPLY_TO};
 
 use crate::felix::error::CallError;
 use crate::felix::stamp;
@@ -24,7 +24,7 @@ pub(super) enum Mode {
 pub(super) enum Body {
     /// An event with no headers.
     One(Bytes),
-    /// A whole frame. If it is binary, its events start at `records`.
+    /// A whole frame. If other events may join it, its own start at `records`.
     Frame { bytes: BytesMut, records: Option<usize>, count: u64 },
 }
 
@@ -69,11 +69,30 @@ impl Body {
             payloads.map(|payload| if stamped { stamp::append(&payload) } else { payload });
         let binary = Self::encode(stream, &headers, payloads);
         if !json {
-            return Ok(binary);
+            return Ok(binary.alone_if(headers.get(REPLY_TO).is_some()));
         }
         let (mut bytes, count) = (BytesMut::new(), binary.count());
         publish::open_json(&mut bytes, stream, binary.into_records());
         Ok(Self::Frame { bytes, records: None, count })
+    }
+
+    /// Events that are in their wire form.
+    pub(super) fn of(stream: &str, events: &Records) -> Self {
+        let mut bytes =
+            BytesMut::with_capacity(PREFIX + publish::frame_len(stream, events.bytes().len()));
+        publish::open(&mut bytes, stream);
+        let records = Some(bytes.len());
+        bytes.extend_from_slice(events.bytes());
+        let has_request = events.header_values(REPLY_TO).next().is_some();
+        Self::Frame { bytes, records, count: events.count() as u64 }.alone_if(has_request)
+    }
+
+    /// A request shares no frame, since its refusal would be that of all the events there.
+    fn alone_if(mut self, is_request: bool) -> Self {
+        if let (Self::Frame { records, .. }, true) = (&mut self, is_request) {
+            *records = None;
+        }
+        self
     }
 
     fn into_records(self) -> Records {
@@ -117,7 +136,7 @@ impl Draft<'_> {
 
     /// Whether it can share a frame.
     #[inline]
-    pub(super) fn is_binary(&self) -> bool {
+    pub(super) fn can_share(&self) -> bool {
         !matches!(self.body, Body::Frame { records: None, .. })
     }
 

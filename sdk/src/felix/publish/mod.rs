@@ -17,6 +17,7 @@ use bytes::Bytes;
 use draft::Body;
 use felix_fila_admission::Budget;
 use felix_fila_wire::felix::control::MAX_REQUEST_STREAMS;
+use felix_fila_wire::records::Records;
 use outbox::Outbox;
 pub use request::{PendingPublish, Publish, PublishFuture, Receipt};
 
@@ -76,6 +77,12 @@ impl Publisher {
         payloads: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Publish<'a> {
         Publish::new(self, stream, Body::many(stream, payloads), false)
+    }
+
+    /// Publishes events that are in their wire form, as a broker has them.
+    #[doc(hidden)]
+    pub fn publish_records<'a>(&'a self, stream: &'a str, records: &Records) -> Publish<'a> {
+        Publish::new(self, stream, Body::of(stream, records), false)
     }
 
     /// As [`publish`](Self::publish), but the request travels as JSON, which is slower.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use felix_fila_admission::{Budget, Permit};
+use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::name;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
@@ -96,15 +97,19 @@ impl Outbox {
         permit: &mut Permit,
     ) -> Result<Option<Ticket>, CallError> {
         let state = &mut *self.state.lock();
-        let (count, binary) = (draft.body.count(), draft.is_binary());
+        let (count, can_share) = (draft.body.count(), draft.can_share());
         if let Some(batch) = state.queue.newest(draft.stream)
-            && (batch.open && binary && batch.mode == draft.mode)
+            && (batch.open && can_share && batch.mode == draft.mode)
             && batch.frame.len() + permit.bytes() <= self.connections.max_publish().min(BATCH_BYTES)
         {
             draft.append_to(&mut batch.frame);
             batch.permit.merge(std::mem::take(permit));
             batch.events += count;
             return Ok(Some(batch.reply.clone().map(|reply| (reply, batch.events - count))));
+        }
+        if draft.stream.is_empty() {
+            let why = "it has no stream, or it answers an event that is not a request";
+            return Err(CallError::invalid(DecodeError::Invalid(why.into())));
         }
         name::check_stream(draft.stream).map_err(CallError::invalid)?;
         if let Some(error) = &state.broken {
@@ -124,7 +129,7 @@ impl Outbox {
             reply: reply.clone(),
             permit: std::mem::take(permit),
             events: count,
-            open: binary,
+            open: can_share,
             owner: 0,
             redirects: 0,
             resends: 0,

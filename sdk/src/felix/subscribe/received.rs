@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use felix_fila_wire::headers::Headers;
+use felix_fila_wire::headers::{Headers, REPLY_TO};
 
 use crate::felix::Position;
 
@@ -46,6 +46,11 @@ impl Event {
     #[inline]
     pub fn headers(&self) -> &Headers {
         &self.headers
+    }
+
+    /// Where to [reply](crate::felix::Client::reply), if it is a request.
+    pub fn reply_to(&self) -> Option<&str> {
+        self.headers.get(REPLY_TO)
     }
 
     /// Its payload. That shares a buffer with the rest of its batch, so copy one that is kept long.

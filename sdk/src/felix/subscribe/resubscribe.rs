@@ -8,26 +8,28 @@ use felix_fila_backlog::Limits;
 use felix_fila_wire::felix::control::{Origin, Part, Request};
 use felix_fila_wire::felix::name::Pattern;
 use futures_util::StreamExt;
-use futures_util::future::try_join_all;
+use futures_util::future::{OptionFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Subscription;
+use super::{Subscription, Terms};
 use crate::felix::delivery::{Feed, Inbox, Route};
 use crate::felix::error::CallError;
 use crate::felix::pool::{ConnectionPool, HANDOVER, Node};
-use crate::felix::{ConnectError, Cursor, Policy, Position};
+use crate::felix::{ConnectError, Policy, Position};
 
 /// A position that no broker ever gives out, so resuming from it starts with a gap.
 pub(super) const NOWHERE: Origin = Origin::Position(Position::new(0, 0));
+
+/// The most bytes that wait in the client for a member of a group. The rest are left to the others.
+const MEMBER_BYTES: usize = 256 << 10;
 
 pub(super) struct Resubscriber {
     connections: Arc<ConnectionPool>,
     turn: usize,
     pattern: Pattern,
     inbox: Arc<Inbox>,
-    /// Where the durable part starts, if not at its upstream's `from`.
-    cursor: Option<Cursor>,
+    terms: Terms,
 }
 
 /// The subscription's part on one broker, which is one of the inbox's sources.
@@ -47,8 +49,7 @@ impl Resubscriber {
         connections: Arc<ConnectionPool>,
         turn: usize,
         pattern: Pattern,
-        (from, cursor): (Origin, Option<Cursor>),
-        policy: Option<Policy>,
+        terms: Terms,
     ) -> Result<Subscription, CallError> {
         let (welcome, config) = (connections.welcome()?, &connections.config);
         let limits = Limits::queue(
@@ -57,18 +58,21 @@ impl Resubscriber {
             welcome.event_batch_max_events,
             welcome.event_batch_max_bytes,
         );
-        let inbox = Arc::new(Inbox::new(limits, policy, welcome.subscriber_pacing));
-        let stamped = config.bench_embed_ts;
-        let resubscriber = Self {
-            connections,
-            turn,
-            pattern: pattern.clone(),
-            inbox: inbox.clone(),
-            cursor: cursor.clone(),
+        let (limits, policy) = match terms.group {
+            Some(_) => (
+                Limits { bytes: limits.bytes.min(MEMBER_BYTES), ..limits },
+                terms.policy.or(Some(Policy::Block)),
+            ),
+            None => (limits, terms.policy),
         };
-        let nodes = match pattern.stream() {
-            Some(_) => vec![None],
-            None => resubscriber.connections.map().nodes.iter().cloned().map(Some).collect(),
+        let inbox = Arc::new(Inbox::new(limits, policy, welcome.subscriber_pacing));
+        let (from, cursor) = (terms.from, terms.cursor.clone());
+        let stamped = config.bench_embed_ts;
+        let resubscriber =
+            Self { connections, turn, pattern: pattern.clone(), inbox: inbox.clone(), terms };
+        let nodes = match pattern.has_one_owner() {
+            true => vec![None],
+            false => resubscriber.connections.map().nodes.iter().cloned().map(Some).collect(),
         };
         let upstreams =
             nodes.into_iter().map(|node| resubscriber.first(resubscriber.upstream(node, from)));
@@ -110,16 +114,31 @@ impl Resubscriber {
         let (tap, position) = self.inbox.attach(upstream.source);
         let route = router.route(Feed::new(self.inbox.clone(), tap));
         let control = &route.router.connection.control;
-        let part = self.pattern.stream().is_none().then(|| match upstream.node {
+        let Terms { cursor, group, owner, .. } = &self.terms;
+        let part = (!self.pattern.has_one_owner()).then(|| match upstream.node {
             Some(_) => Part::Memory,
-            None => Part::Durable(self.inbox.cursor().map(|(it, _)| it).or(self.cursor.clone())),
+            None => Part::Durable(self.inbox.cursor().map(|(it, _)| it).or(cursor.clone())),
         });
-        let request = Request::Subscribe {
-            part,
-            subscription: route.id,
-            pattern: pattern.into(),
-            from: position.map_or(upstream.from, Origin::Position),
-            credit: self.inbox.borrow_from(tap, control.clone(), route.id),
+        let (subscription, pattern) = (route.id, pattern.into());
+        let from = position.map_or(upstream.from, Origin::Position);
+        let credit = self.inbox.borrow_from(tap, control.clone(), route.id);
+        let request = match group.clone() {
+            Some(group) => Request::Join {
+                subscription,
+                pattern,
+                group,
+                credit,
+                part,
+                resumes: from != Origin::Latest,
+            },
+            None => Request::Subscribe {
+                subscription,
+                pattern,
+                from,
+                credit,
+                part,
+                owner: owner.clone(),
+            },
         };
         control.use_view(&map.view);
         match control.request::<()>(&request).await {
@@ -157,13 +176,14 @@ impl Resubscriber {
         let mut follows_owner = upstreams.iter().any(|(upstream, _)| upstream.node.is_none());
         let mut kept =
             FuturesUnordered::from_iter(upstreams.into_iter().map(|upstream| self.keep(upstream)));
-        let (mut maps, is_pattern) = (self.connections.maps(), self.pattern.stream().is_none());
+        let (mut maps, is_pattern) = (self.connections.maps(), !self.pattern.has_one_owner());
         maps.mark_changed();
-        loop {
+        while !(kept.is_empty() && self.inbox.is_draining.initialized()) {
             tokio::select! {
                 Some(outcome) = kept.next() => if let Err(error) = outcome {
                     return error;
                 },
+                _ = self.inbox.is_draining.wait(), if kept.is_empty() => {}
                 _ = self.inbox.has_durable_part.wait(), if !follows_owner => {
                     follows_owner = true;
                     kept.push(self.keep((self.upstream(None, NOWHERE), None)));
@@ -180,21 +200,28 @@ impl Resubscriber {
                 }
             }
         }
+        ConnectError::Closed.into()
     }
 
-    /// Keeps one upstream attached, until the broker that it stays with is gone.
+    /// Keeps one upstream attached, until it is drained or the broker that it stays with is gone.
     async fn keep(
         &self,
         (upstream, mut attached): (Upstream, Option<Attached>),
     ) -> Result<(), CallError> {
         loop {
-            if let Some((route, node)) = attached {
-                self.hold(&upstream, route, &node).await?;
+            if let Some((route, node)) = attached
+                && self.hold(&upstream, route, &node).await?
+            {
+                return Ok(());
             }
             let resumed = Box::pin(self.connections.for_subscription(|| self.resume(&upstream)));
-            let resumed = match &upstream.node {
-                Some(node) => node.departed.run_until_cancelled(resumed).await,
-                None => Some(resumed.await),
+            let departed =
+                OptionFuture::from(upstream.node.as_ref().map(|node| node.departed.cancelled()));
+            let resumed = tokio::select! {
+                biased;
+                _ = self.inbox.is_draining.wait() => None,
+                Some(()) = departed => None,
+                resumed = resumed => Some(resumed),
             };
             let Some(resumed) = resumed else { break };
             attached = Some(resumed??);
@@ -214,13 +241,23 @@ impl Resubscriber {
         }
     }
 
-    /// Returns once nothing more will come by `route`, with an error if nothing will by another.
+    /// Returns once nothing more will come by `route`, with an error if nothing will by another. True
+    /// means that it has been drained.
     async fn hold(
         &self,
         upstream: &Upstream,
         route: Route,
         node: &Arc<Node>,
-    ) -> Result<(), CallError> {
+    ) -> Result<bool, CallError> {
+        let drain = async {
+            self.inbox.is_draining.wait().await;
+            route
+                .router
+                .connection
+                .control
+                .request::<()>(&Request::Drain { subscription: route.id })
+                .await
+        };
         let outlived = async {
             if upstream.node.is_some() {
                 node.departed.cancelled().await;
@@ -243,10 +280,12 @@ impl Resubscriber {
             biased;
             why = route.feed.ended.wait() => {
                 let resumes = why.is_redirect() && self.connections.reconnects();
-                if resumes { Ok(()) } else { Err(why.clone()) }
+                let is_drained = !why.is_redirect() && self.inbox.is_draining.initialized();
+                if resumes || is_drained { Ok(is_drained) } else { Err(why.clone()) }
             }
-            _ = route.router.drained() => Ok(()),
-            () = outlived => Ok(()),
+            _ = route.router.drained() => Ok(false),
+            () = outlived => Ok(false),
+            Err(CallError::Refused(_)) = drain => Ok(false),
         }
     }
 }

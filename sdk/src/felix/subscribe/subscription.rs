@@ -46,17 +46,32 @@ impl Subscription {
     /// [`resume`](super::Subscribe::resume) takes that, on any broker and for as long as the topics
     /// keep their records.
     pub fn cursor(&mut self) -> Option<Cursor> {
-        let is_read = self.current.as_ref().is_none_or(|events| events.records.count() == 0);
-        if let Some((cursor, true)) = is_read.then(|| self.inbox.cursor()).flatten() {
+        if let Some((cursor, true)) = self.is_frame_read().then(|| self.inbox.cursor()).flatten() {
             self.cursor = Some(cursor);
         }
         self.cursor.clone()
+    }
+
+    /// Takes no new events. [`next`](Self::next) gives those that are on their way, and then ends. This is
+    /// how a member leaves its group without losing any.
+    pub fn drain(&self) {
+        _ = self.inbox.is_draining.set(());
+    }
+
+    /// For a broker, ends it with events that were given out and may not have reached its client.
+    #[doc(hidden)]
+    pub fn abandon(&self) {
+        self.inbox.close(false);
     }
 
     /// How many events this client has dropped because they went unread. Gaps count these, and
     /// those that the broker dropped.
     pub fn dropped(&self) -> u64 {
         self.inbox.dropped()
+    }
+
+    fn is_frame_read(&self) -> bool {
+        self.current.as_ref().is_none_or(|events| events.records.count() == 0)
     }
 
     #[inline]
@@ -98,7 +113,7 @@ impl Drop for Subscription {
     /// The resubscriber would do this too, but later: after a subscription that needs this one's
     /// place.
     fn drop(&mut self) {
-        self.inbox.unsubscribe(None);
+        self.inbox.close(self.is_frame_read());
     }
 }
 

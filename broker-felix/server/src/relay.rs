@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use felix_broker::cluster::{Cluster, Side};
+use felix_broker::subscribe::AllowedPattern;
 use felix_fila::felix::{
     CacheError, ClientConfig, ClusterClient, ConnectError, Cursor, Position, PublishError,
-    ReconnectPolicy, Refusal, RefusalKind, SubscribeError, Subscription,
+    ReconnectPolicy, Refusal, RefusalKind, Subscribe, SubscribeError, Subscription,
 };
+use felix_fila_auth::ReplyKey;
 use felix_fila_tls::{ClientTls, dev};
 use felix_fila_wire::felix::cache::Operation;
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::felix::records::Records;
+use felix_fila_wire::name::inbox_of;
 use tokio::sync::OnceCell;
 
 use crate::config::Config;
@@ -37,36 +40,28 @@ impl Relay {
         Ok(Self { config: client_config(broker)?, own, cluster, client: OnceCell::new() })
     }
 
-    /// Events with the same headers go as one batch, which the owner takes whole or not at all.
-    pub(super) async fn publish(
+    /// The owner takes `records` whole or not at all.
+    pub(crate) async fn publish(
         &self,
         stream: &str,
-        mut records: Records,
+        records: &Records,
     ) -> Result<Option<Position>, RequestError> {
-        let client = self.client().await?;
-        let events = Vec::from_iter(std::iter::from_fn(|| records.pop()));
-        let runs = Vec::from_iter(events.chunk_by(|one, next| one.0 == next.0));
-        let is_whole = runs.len() == 1;
-        let failed = |error| match error {
-            PublishError::Connect(error) if is_whole => unreachable(error),
-            PublishError::Refused(why) if is_whole => refused(&why),
-            other => RequestError::unknown(Code::Unavailable, other.to_string()),
-        };
-        let mut pending = Vec::new();
-        for run in runs {
-            let mut publish =
-                client.publish_batch(stream, Vec::from_iter(run.iter().map(|it| &it.1)));
-            for (name, value) in run[0].0.iter() {
-                publish = publish.header(name, value);
-            }
-            pending.push(publish.send().await.map_err(failed)?);
-        }
-        let receipts = futures_util::future::try_join_all(pending).await.map_err(failed)?;
-        Ok(receipts.first().and_then(|receipt| receipt.position()))
+        let publisher = self.client().await?.publisher();
+        let receipt = publisher.publish_records(stream, records).await;
+        receipt.map(|receipt| receipt.position()).map_err(|error| unpublished(error, stream))
+    }
+
+    /// The key with which the client `owner` proves the addresses of its `inbox`.
+    pub(crate) async fn reply_key(
+        &self,
+        inbox: &str,
+        owner: &str,
+    ) -> Result<Option<ReplyKey>, RequestError> {
+        self.client().await?.reply_key(inbox, owner).await.map_err(|error| ended(error, inbox))
     }
 
     /// As [`felix_broker::cache::Cache::apply`].
-    pub(super) async fn cache(
+    pub(crate) async fn cache(
         &self,
         key: &str,
         operation: Operation,
@@ -88,23 +83,26 @@ impl Relay {
         })
     }
 
-    pub(super) async fn subscribe(
+    pub(crate) async fn subscribe(
         &self,
-        pattern: &str,
+        allowed: &AllowedPattern,
         from: Origin,
         cursor: Option<Cursor>,
     ) -> Result<Subscription, RequestError> {
+        let pattern = allowed.pattern().as_str();
         let subscribe = self.client().await?.subscribe(pattern);
+        let subscribe = allowed.group().into_iter().fold(subscribe, Subscribe::group);
+        let subscribe = allowed.inbox_owner().into_iter().fold(subscribe, Subscribe::on_behalf_of);
         let subscribe = match (cursor, from) {
             (Some(cursor), _) => subscribe.resume(cursor),
             (_, Origin::Latest) => subscribe,
             (_, Origin::Earliest) => subscribe.from_earliest(),
             (_, Origin::Position(position)) => subscribe.from(position),
         };
-        subscribe.await.map_err(ended)
+        subscribe.await.map_err(|error| ended(error, pattern))
     }
 
-    async fn client(&self) -> Result<&ClusterClient, RequestError> {
+    pub(crate) async fn client(&self) -> Result<&ClusterClient, RequestError> {
         let connect = || {
             let view = self.cluster.view(Side::Inside);
             let mut seeds =
@@ -144,11 +142,20 @@ fn client_config(broker: &Config) -> Result<ClientConfig, Error> {
     })
 }
 
-/// Why a relayed subscription could not start, or has ended.
-pub(super) fn ended(error: SubscribeError) -> RequestError {
+/// Why a relayed publish to `stream` failed.
+pub(crate) fn unpublished(error: PublishError, stream: &str) -> RequestError {
+    match error {
+        PublishError::Connect(error) => unreachable(error),
+        PublishError::Refused(why) => refused_for(&why, stream),
+        other => RequestError::unknown(Code::Unavailable, other.to_string()),
+    }
+}
+
+/// Why a relayed subscription to `pattern` could not start, or has ended.
+pub(crate) fn ended(error: SubscribeError, pattern: &str) -> RequestError {
     match error {
         SubscribeError::Connect(error) => unreachable(error),
-        SubscribeError::Refused(why) => refused(&why),
+        SubscribeError::Refused(why) => refused_for(&why, pattern),
         other => RequestError::refused(Code::Unavailable, other.to_string()),
     }
 }
@@ -165,12 +172,23 @@ fn unreachable(error: ConnectError) -> RequestError {
     )
 }
 
+/// No grant bears on an inbox, so a denial there is the caller's own.
+fn refused_for(why: &Refusal, name: &str) -> RequestError {
+    match why.kind() {
+        RefusalKind::Denied if inbox_of(name).is_some() => {
+            RequestError::refused(Code::Denied, why.to_string())
+        }
+        _ => refused(why),
+    }
+}
+
 fn refused(why: &Refusal) -> RequestError {
     let code = match why.kind() {
         RefusalKind::Invalid => Code::Invalid,
         RefusalKind::TooLarge => Code::TooLarge,
         RefusalKind::LimitReached => Code::LimitReached,
         RefusalKind::Overloaded => Code::Overloaded,
+        RefusalKind::NoResponders => Code::NoResponders,
         // The fault is not in the caller's key.
         RefusalKind::Unauthenticated | RefusalKind::Denied => {
             let why = format!("this broker's controlplane_api_key may not relay that: {why}");
