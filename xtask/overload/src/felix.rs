@@ -156,6 +156,7 @@ fn flood_quic(flood: &mut Flood, dialer: Dialer) {
         let (pattern, credit) = (any_stream(), (number as u64 % 2) << 40);
         let request = Request::Subscribe {
             subscription: 1,
+            owner: None,
             pattern,
             from: Origin::Earliest,
             credit,

@@ -1,4 +1,5 @@
 use felix_broker::cache::Operation;
+use felix_broker::subscribe::AllowedPattern;
 use felix_broker::{Caller, Operations};
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::error::Code;
@@ -7,10 +8,10 @@ use crate::Broker;
 
 /// The error of each operation on the name `a`.
 async fn try_all(operations: &Operations, caller: &Caller) -> [Option<Code>; 8] {
-    let Operations { publish, subscribe, cache, store, stats } = operations;
+    let Operations { publish, cache, store, stats, .. } = operations;
     [
         publish.authorize(caller, "a").err(),
-        subscribe.authorize(caller, "a").err(),
+        AllowedPattern::new(caller, "a").err(),
         cache.authorize(caller, "a".into(), &Operation::Get).err(),
         store.get(caller, "a".into()).await.err(),
         store.list(caller, "a".into()).await.err(),
@@ -36,7 +37,7 @@ async fn a_subscription_ends_with_its_grant() {
     let broker = Broker::start();
     let Operations { subscribe, stats, .. } = &broker.operations;
     let caller = broker.caller(&["subscribe:a"]);
-    let pattern = subscribe.authorize(&caller, "a").unwrap();
+    let pattern = AllowedPattern::new(&caller, "a").unwrap();
     let (subscription, _) = subscribe.open(&pattern, Origin::Latest, 1).unwrap();
     assert!(subscription.recheck(&caller));
     assert_eq!(stats.totals().subscriber_count, 1);

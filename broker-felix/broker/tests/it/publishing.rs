@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use felix_broker::Operations;
 use felix_broker::publish::{Acks, Commit, Parents, Publisher, Rejected, Sequence};
-use felix_broker::subscribe::{Item, WriteLimits};
+use felix_broker::subscribe::{AllowedPattern, Item, WriteLimits};
 use felix_fila_wire::felix::control::Origin;
 use felix_fila_wire::felix::error::Code;
 use felix_fila_wire::felix::kind;
@@ -46,7 +46,7 @@ async fn a_sequence_and_a_lone_publish_reach_a_subscriber_in_order() {
     let broker = Broker::start();
     let Operations { publish, subscribe, stats, .. } = &broker.operations;
     let caller = broker.caller(&["publish:a", "subscribe:a"]);
-    let pattern = subscribe.authorize(&caller, "a").unwrap();
+    let pattern = AllowedPattern::new(&caller, "a").unwrap();
     let (subscription, _) = subscribe.open(&pattern, Origin::Latest, 1).unwrap();
     subscription.grant(1 << 20);
 

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use felix_fila_auth::{Digest, Grant, Invalid, Kind, Secret, Token, Verifier, configured_secret};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use felix_fila_auth::{Grant, Invalid, Kind, Secret, Token, Verifier, configured_secret};
 use felix_fila_tls::{Contents, Reloaded};
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{DecodingKey, EncodingKey, Header, Validation};
 use parking_lot::RwLock;
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
@@ -131,7 +134,9 @@ impl Verifier for Tokens {
             |text: &&String| KINDS.iter().any(|kind| text.split(':').next() == Some(kind.as_str()));
         let grants =
             grants.iter().filter(counts).map(|text| text.parse()).collect::<Result<_, _>>()?;
-        let subject = sub.unwrap_or_else(|| String::from(Digest::of(token))[..16].into());
+        let subject = sub.unwrap_or_else(|| {
+            URL_SAFE_NO_PAD.encode(&digest(&SHA256, token.as_bytes()).as_ref()[..12])
+        });
         if subject.len() > TOKEN_SUBJECT_BYTES {
             return Err(Invalid(format!(
                 "its sub is over the limit of {TOKEN_SUBJECT_BYTES} bytes"

@@ -110,7 +110,7 @@ async fn output(mut child: Child, input: &[u8]) -> Result<Vec<u8>> {
         child.stdin.take().zip(child.stdout.take()).context("the command has no pipes")?;
     let (mut stdout, mut output) = (stdout.take(OUTPUT_BYTES + 1), Vec::new());
     // A command need not read its input.
-    let feed = async move { Ok(drop(stdin.write_all(input).await)) };
+    let feed = async move { stdin.write_all(input).await.or(Ok(())) };
     let collect = async {
         let len = stdout.read_to_end(&mut output).await? as u64;
         ensure!(len <= OUTPUT_BYTES, "the command printed more than {OUTPUT_BYTES} bytes");

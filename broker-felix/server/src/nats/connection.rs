@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use felix_broker::Caller;
-use felix_broker::meters::Counted;
 use felix_broker::publish::Publisher;
 use felix_fila_wire::nats::{Connect, Info, error_line};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, sink};
@@ -29,7 +28,7 @@ pub(super) struct Client {
     /// What it was first told.
     pub(super) info: Info,
     pub(super) input: Input,
-    pub(super) _counted: [Counted; 2],
+    pub(super) _counted: [Arc<()>; 2],
 }
 
 pub(super) async fn serve(

@@ -324,7 +324,8 @@ impl State {
             has_ended = it.sent >= it.most;
         }
         if has_ended {
-            return Ok(self.remove(key, true));
+            self.remove(key, true);
+            return Ok(());
         } else if !is_idle {
             it.waker.wake_by_ref();
         }

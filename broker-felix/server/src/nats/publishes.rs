@@ -1,11 +1,14 @@
 //! A client's messages on their way to their streams. They wait for room, and are never shed.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use felix_broker::Caller;
 use felix_broker::publish::{Acks, Parents, Publisher, Rejected, Sequence};
+use felix_fila::felix::PendingPublish;
 use felix_fila_auth::Proof;
 use felix_fila_wire::felix::error::{Code, Outcome, RequestError};
 use felix_fila_wire::felix::publish::{Ack, Publish, frame_len};
@@ -14,7 +17,6 @@ use felix_fila_wire::name::{check_stream, inbox_of};
 use felix_fila_wire::nats::{self, op::Message};
 use felix_fila_wire::records::{self, Records};
 use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 
 use super::Parts;
@@ -43,7 +45,25 @@ pub(super) struct Publishes<'a> {
     batch: BytesMut,
     batch_bytes: usize,
     /// The answers that other brokers owe.
-    relayed: FuturesUnordered<BoxFuture<'static, Result<(), Failure>>>,
+    relayed: FuturesUnordered<Relayed>,
+}
+
+/// A publish that has been passed to its stream's owner.
+struct Relayed {
+    answer: PendingPublish,
+    subject: Bytes,
+    reply: Option<String>,
+}
+
+impl Future for Relayed {
+    type Output = Result<(), Failure>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.answer).poll(cx).map_ok(drop).map_err(|error| {
+            let why = relay::unpublished(error, &String::from_utf8_lossy(&self.subject));
+            Failure { subject: self.subject.clone(), reply: self.reply.take(), why }
+        })
+    }
 }
 
 /// A publish that did not take effect.
@@ -154,7 +174,7 @@ impl<'a> Publishes<'a> {
     }
 
     /// The headers of the event that `message` becomes.
-    async fn headers(&self, message: &Message<'_>) -> Result<Headers, RequestError> {
+    async fn headers(&mut self, message: &Message<'_>) -> Result<Headers, RequestError> {
         let text = |name| {
             str::from_utf8(name)
                 .map_err(|_| RequestError::refused(Code::Invalid, "a name is not UTF-8"))
@@ -182,7 +202,7 @@ impl<'a> Publishes<'a> {
 
     /// With auth on, what lets a reply into `address`. The client must own that inbox, unless it `answers`
     /// a request that it got.
-    async fn prove(&self, address: &str, answers: bool) -> Result<Option<Proof>, RequestError> {
+    async fn prove(&mut self, address: &str, answers: bool) -> Result<Option<Proof>, RequestError> {
         let Some((inbox, owner)) = inbox_of(address).zip(self.caller().key()) else {
             return Ok(None);
         };
@@ -214,17 +234,19 @@ impl<'a> Publishes<'a> {
         loop {
             self.sequence.renew_timeout();
             let outcome = match self.sequence.reserve(len, Some(1)).await {
-                Ok(ticket) => self.sequence.publish(ticket, events.clone(), parents.clone()).await,
+                Ok(ticket) => self.sequence.publish(ticket, events.clone(), parents).await,
                 Err(rejected) => Err(rejected),
             };
             match outcome {
-                Ok(()) => return Ok(self.sequence.give_way().await),
+                Ok(()) => break,
                 Err(Rejected::NoRoom(why)) if why.code == Code::Overloaded => {}
                 Err(Rejected::NoRoom(why) | Rejected::Denied(why) | Rejected::Invalid(why)) => {
                     return Err(why);
                 }
             }
         }
+        self.sequence.give_way().await;
+        Ok(())
     }
 
     /// Only a durable stream can tell a resend from a new event, so no other gets one.
@@ -243,16 +265,12 @@ impl<'a> Publishes<'a> {
         let publisher = relay.client().await?.publisher();
         let publish = publisher.publish_records(stream, &events.records);
         let publish = if operation.is_durable(stream) { publish.at_least_once() } else { publish };
-        let pending = publish.send().await.map_err(|error| relay::unpublished(error, stream))?;
-        let (subject, reply) = (subject.clone(), reply.map(Into::into));
-        self.relayed.push(Box::pin(async move {
-            let Err(error) = pending.await else { return Ok(()) };
-            Err(Failure {
-                why: relay::unpublished(error, &String::from_utf8_lossy(&subject)),
-                subject,
-                reply,
-            })
-        }));
+        let answer = publish.send().await.map_err(|error| relay::unpublished(error, stream))?;
+        self.relayed.push(Relayed {
+            answer,
+            subject: subject.clone(),
+            reply: reply.map(Into::into),
+        });
         Ok(())
     }
 
@@ -277,7 +295,8 @@ impl<'a> Publishes<'a> {
             Code::Denied | Code::Invalid | Code::TooLarge | Code::LimitReached | Code::Internal
                 if why.outcome == Outcome::Refused =>
             {
-                Ok(self.outbox.say(&violation("Publish", &subject, why)))
+                self.outbox.say(&violation("Publish", &subject, why));
+                Ok(())
             }
             // As when a NATS server goes: the client connects again, and its flush fails.
             _ => Err(End::Broken),

@@ -112,7 +112,7 @@ impl Reader<'_> {
 
     /// Tells whether it has. As in NATS, an id that is in use changes nothing.
     async fn subscribe(
-        &self,
+        &mut self,
         subject: &[u8],
         group: Option<&[u8]>,
         sid: &[u8],
@@ -140,7 +140,7 @@ impl Reader<'_> {
     }
 
     async fn open(
-        &self,
+        &mut self,
         subject: &[u8],
         group: Option<&[u8]>,
     ) -> Result<(AllowedPattern, Source), RequestError> {

@@ -7,9 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
-use axum::http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, UPGRADE};
+use axum::http::header::{
+    CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE,
+};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use felix_broker::Shutdown;
 use felix_fila_admission::{Room, SMALL, STALL};
@@ -18,9 +22,9 @@ use felix_fila_wire::nats::Info;
 use futures_util::{SinkExt, StreamExt};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf, split};
 use tokio::time::{Instant, Sleep, sleep};
-use tokio_websockets::upgrade::ClientRequest;
 use tokio_websockets::{Limits, Message, ServerBuilder, WebSocketStream};
 
 use super::handshake::{self, Stranger};
@@ -43,10 +47,8 @@ pub(super) async fn upgrade(
         return Err(unavailable(Shutdown::REASON.into()));
     }
     let (mut head, _) = request.into_parts();
-    let opening = ClientRequest::parse(|name| head.headers.get(name)?.to_str().ok());
-    let accept = opening
-        .map_err(|why| Refusal::invalid(format!("this is for NATS over WebSocket: {why}")))?
-        .ws_accept();
+    let why = "this is for NATS, over a WebSocket of version 13";
+    let accept = accept_key(&head.headers).ok_or_else(|| Refusal::invalid(why))?;
     let caller = match access_token(&head.uri)? {
         Some(token) => {
             let caller = shared.parts.sessions.of_request(&peer, &head.headers, Some(&token)).await;
@@ -70,6 +72,18 @@ pub(super) async fn upgrade(
     Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
 }
 
+/// What RFC 6455 has a server answer, if these are the headers of an opening handshake.
+fn accept_key(headers: &HeaderMap) -> Option<String> {
+    const GUID: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
+    let says = |name, value: &[u8]| {
+        headers.get(name).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(value))
+    };
+    let key = headers
+        .get(SEC_WEBSOCKET_KEY)
+        .filter(|_| says(UPGRADE, b"websocket") && says(SEC_WEBSOCKET_VERSION, b"13"))?;
+    Some(STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &[key.as_bytes(), GUID].concat())))
+}
+
 async fn serve(shared: &Shared, upgraded: OnUpgrade, mut stranger: Stranger) -> Option<()> {
     let room = shared.parts.memory.requests.room(stranger.peer.ip());
     let opening = async {
@@ -86,7 +100,8 @@ async fn serve(shared: &Shared, upgraded: OnUpgrade, mut stranger: Stranger) -> 
     let (mut stream, client) = handshake::admit(shared, stream, stranger).await?;
     stream.messages.limits_mut().set_max_payload_len(Some(shared.info.max_payload + SPARE_BYTES));
     let (input, output) = split(stream);
-    Some(Box::pin(connection::serve(shared, client, Box::new(input), Box::new(output))).await)
+    Box::pin(connection::serve(shared, client, Box::new(input), Box::new(output))).await;
+    Some(())
 }
 
 /// The payloads of a WebSocket's messages, as one stream of bytes.

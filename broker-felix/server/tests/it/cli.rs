@@ -181,7 +181,7 @@ async fn the_broker_runs_inside_another_program() {
         client.publish("s", "x").await.unwrap();
         assert_eq!(next_event(&mut subscription).await.payload(), "x");
     };
-    let listeners = felix_server::Listeners { quic, metrics, http: None };
+    let listeners = felix_server::Listeners { quic, metrics, http: None, nats: None };
     felix_server::serve(
         config,
         Default::default(),

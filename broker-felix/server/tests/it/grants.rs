@@ -53,12 +53,19 @@ fn cases() -> Vec<Case> {
     let name = || String::from("ours.x");
     let subscribe = |pattern: &str| {
         let (pattern, from) = (pattern.into(), Origin::Earliest);
-        control(Request::Subscribe { subscription: 1, pattern, from, credit: 0, part: None })
+        control(Request::Subscribe {
+            subscription: 1,
+            pattern,
+            from,
+            credit: 0,
+            part: None,
+            owner: None,
+        })
     };
     vec![
         subscribe("ours.x"),
         subscribe("ours.*"),
-        control(Request::Unsubscribe { subscription: 1 }),
+        control(Request::Unsubscribe { subscription: 1, taken: None }),
         control(Request::View),
         control(Request::Stats),
         control(Request::SetConfig { key: name(), value: "v".into() }),

@@ -45,6 +45,7 @@ fn examples() -> Vec<(&'static str, BytesMut)> {
         from: Origin::Latest,
         credit: 4096,
         part: None,
+        owner: None,
     };
     let id = ViewId { cluster: "c1".into(), version: 3 };
     let brokers = vec![Member { id: "a:5000".into(), addr: "a:5000".into() }];

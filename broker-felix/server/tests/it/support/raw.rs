@@ -96,7 +96,15 @@ impl Raw {
 
     pub(crate) async fn subscribe(&mut self, subscription: u64, pattern: &str, credit: u64) {
         let (pattern, from) = (pattern.into(), Origin::Latest);
-        self.request(&Request::Subscribe { subscription, pattern, from, credit, part: None }).await;
+        self.request(&Request::Subscribe {
+            subscription,
+            pattern,
+            from,
+            credit,
+            part: None,
+            owner: None,
+        })
+        .await;
     }
 
     /// Lets subscription 1 have everything.
