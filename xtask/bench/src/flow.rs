@@ -57,7 +57,7 @@ impl Flow {
     }
 
     /// Waits for room, and gives the numbers of up to `limit` messages that must now be sent in
-    /// order. Never ends once the flow is stopped. Cancel safe.
+    /// order. Never ends while the flow is stopped. Cancel safe.
     pub(crate) async fn take(&self, limit: u64) -> Range<u64> {
         let Workload { window, batch, period, .. } = self.workload;
         let limit = if period.is_some() { 1 } else { limit };
@@ -145,9 +145,11 @@ impl Flow {
         wanted.map(|(_, latency)| latency.as_secs_f64() * 1e6).collect()
     }
 
-    /// Sends no more than `count` in all, which is no fewer than it has sent.
+    /// Sends no more than `count` in all, which is no fewer than it has sent. A stopped flow goes
+    /// on if `count` is raised.
     pub(crate) fn stop_at(&self, count: u64) {
         self.end.store(count, Relaxed);
+        self.room.notify_one();
     }
 
     /// A late message does not move those after it, so a stall counts against all that it delays.

@@ -65,7 +65,7 @@ pub(crate) async fn measure(
 }
 
 /// Has the system's clients carry `flow` until `work` ends.
-async fn carry<T>(
+pub(crate) async fn carry<T>(
     system: System,
     server: &Server,
     flow: &Arc<Flow>,
@@ -140,7 +140,7 @@ async fn drain(flow: &Flow) -> Result<Duration> {
 }
 
 /// Waits until every receiver has finished `count` messages.
-async fn finish(flow: &Flow, count: u64) -> Result<()> {
+pub(crate) async fn finish(flow: &Flow, count: u64) -> Result<()> {
     let (mut left, mut since) = (count, Instant::now());
     while left > 0 {
         ensure!(since.elapsed() < DRAIN_TIMEOUT, "{left} messages were lost");

@@ -80,7 +80,7 @@ const RECORDS: Metric = Metric::Rate("records/s");
 const REQUESTS: Metric = Metric::Rate("requests/s");
 
 pub(crate) fn all() -> Vec<Row> {
-    felix().into_iter().chain(fila()).chain(topics()).chain([growth()]).collect()
+    felix().into_iter().chain(nats()).chain(fila()).chain(topics()).chain([growth()]).collect()
 }
 
 fn felix() -> [Row; 7] {
@@ -128,6 +128,25 @@ fn felix() -> [Row; 7] {
                 cache("256 B gets", gets),
                 cache("256 B puts", puts),
                 versus("Gets over 8 connections, to 1", REQUESTS, pooled, Run::new(Valkey, gets)),
+            ],
+        ),
+    ]
+}
+
+/// One client, against Felix's NATS port and against `nats-server`.
+fn nats() -> [Row; 3] {
+    let both =
+        |what, metric, load| case(what, metric, load, System::FelixNats, &[System::PlainNats]);
+    let fanout = |what, size| both(what, DELIVERIES, Workload::fanout(size, 10)).target(1.5);
+    let request = Workload::new(Job::Requests, 256).per_second(1000);
+    [
+        row("nats-fanout-64", [fanout("64 B to 10, a NATS client", 64)]),
+        row("nats-fanout-1k", [fanout("1 KiB to 10, a NATS client", 1024)]),
+        row(
+            "nats-request",
+            [
+                both("256 B request and reply, p50", Metric::P50, request).target(1.0),
+                both("The same, p99", Metric::P99, request).target(1.0),
             ],
         ),
     ]
@@ -200,13 +219,22 @@ fn fila() -> [Row; 5] {
 fn topics() -> [Row; 3] {
     use System::{Felix, Fila, JetStream, JetStreamPull};
     let rate = |what, workload, peers: &[System]| case(what, RECORDS, workload, Fila(1), peers);
-    let (publish, replay) = (Workload::publish(1024), Workload::replay(1024, 500_000));
+    let publish =
+        |what, window| rate(what, Workload::publish(1024).window(window), &[JetStream]).target(2.0);
+    let replay = Workload::replay(1024, 500_000);
     let fanout = Workload::fanout(1024, 10);
     let acked = |durable| Run::new(Felix, Workload { job: Job::Acked { durable }, ..fanout });
     let durable = |what, peer| versus(what, DELIVERIES, acked(true).named("Felix, durable"), peer);
     let tuned = Run::new(Felix, fanout).named("Felix, in memory, tuned");
     [
-        row("topic-publish", [rate("Publish 1 KiB, synced", publish, &[JetStream]).target(2.0)]),
+        row(
+            "topic-publish",
+            [
+                publish("Publish 1 KiB, synced, 256 in flight", 256),
+                // What NATS's Go client allows its asynchronous publishes by default.
+                publish("The same, 4,000 in flight", 4000),
+            ],
+        ),
         row(
             "topic-replay",
             [rate("Read 1 KiB from the start", replay, &[JetStream, JetStreamPull]).target(2.0)],

@@ -47,6 +47,10 @@ pub(crate) enum Job {
     Acked {
         durable: bool,
     },
+    /// Requests that a responder echoes, each finished by its reply. All share one inbox.
+    Requests,
+    /// The same, but every second request subscribes to a new inbox for its one reply.
+    MixedRequests,
     Gets,
     Puts,
     /// Enqueue, deliver, ack.
@@ -107,6 +111,8 @@ impl Workload {
 
     /// Whether a receiver must see the messages in the order they were sent.
     pub(crate) fn is_ordered(self) -> bool {
-        self.lanes == 1 && self.keys == 1 && !matches!(self.job, Job::Tenants(_) | Job::Burst(_))
+        self.lanes == 1
+            && self.keys == 1
+            && !matches!(self.job, Job::Tenants(_) | Job::Burst(_) | Job::MixedRequests)
     }
 }

@@ -32,6 +32,15 @@ pub(super) async fn start_with_topic(site: &Site) -> Result<Server> {
     )
 }
 
+/// A broker at its defaults, whose clients connect to its NATS port.
+pub(super) fn start_with_nats(site: &Site) -> Result<Server> {
+    let mut server = site.server()?;
+    let broker =
+        server.brokers.push_mut(site.felix().env("FELIX_NATS_BIND", "127.0.0.1:0").start());
+    server.addr = broker.listener("nats_bind").context("Felix has no NATS port")?;
+    Ok(server)
+}
+
 fn with_broker(mut server: Server, broker: Broker) -> Result<Server> {
     let certificate = server.dir().join("cert.pem");
     std::fs::write(&certificate, broker.client(["cert"]).run().success())?;

@@ -31,7 +31,11 @@ pub(crate) type Tasks = tokio::task::JoinSet<Result<()>>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum System {
     Felix,
+    /// Felix's NATS port, over plain TCP.
+    FelixNats,
     Nats,
+    /// The same server without TLS.
+    PlainNats,
     Valkey,
     /// Raw quinn streams through one process: what QUIC allows Felix.
     Relay,
@@ -50,8 +54,8 @@ pub(crate) enum System {
 impl System {
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::Felix => "Felix",
-            Self::Nats => "NATS",
+            Self::Felix | Self::FelixNats => "Felix",
+            Self::Nats | Self::PlainNats => "NATS",
             Self::Valkey => "Valkey",
             Self::Relay => "Bare quinn",
             Self::Fila(_) => "Fila",
@@ -69,8 +73,15 @@ impl System {
     /// How to install it, if it is a peer that is not installed.
     pub(crate) fn missing(self) -> Option<String> {
         match self {
-            Self::Felix | Self::Fila(_) | Self::Relay | Self::Log | Self::IdealShare => None,
-            Self::Nats | Self::JetStream | Self::JetStreamPull => nats::PROGRAM.find().err(),
+            Self::Felix
+            | Self::FelixNats
+            | Self::Fila(_)
+            | Self::Relay
+            | Self::Log
+            | Self::IdealShare => None,
+            Self::Nats | Self::PlainNats | Self::JetStream | Self::JetStreamPull => {
+                nats::PROGRAM.find().err()
+            }
             Self::Valkey | Self::ValkeyStreams(_) => valkey::PROGRAM.find().err(),
             Self::RabbitMq(_) => rabbitmq::PROGRAM.find().err(),
         }
@@ -88,7 +99,9 @@ impl System {
                 felix::start_with_topic(site).await
             }
             Self::Felix => felix::start(site, workload),
+            Self::FelixNats => felix::start_with_nats(site),
             Self::Nats => nats::start_with_tls(site),
+            Self::PlainNats => nats::start(site.server()?, &[]),
             Self::Valkey => valkey::start_with_tls(site),
             Self::Relay => relay::start(site, workload),
             Self::Fila(_) if matches!(workload.job, Job::Publish | Job::Replay) => {
@@ -113,7 +126,10 @@ impl System {
         match (self, flow.workload.job) {
             (Self::Felix, Job::Gets | Job::Puts) => felix::cache(server, flow, tasks).await,
             (Self::Felix, _) => felix::fanout(server, flow, tasks).await,
-            (Self::Nats, _) => nats::fanout(server, flow, tasks).await,
+            (Self::FelixNats | Self::Nats | Self::PlainNats, job) => match job {
+                Job::Requests | Job::MixedRequests => nats::requests(server, flow, tasks).await,
+                _ => nats::fanout(server, flow, tasks).await,
+            },
             (Self::Valkey, Job::Gets | Job::Puts) => valkey::cache(server, flow, tasks).await,
             (Self::Valkey, _) => valkey::fanout(server, flow, tasks).await,
             (Self::Relay, _) => relay::fanout(server, flow, tasks).await,

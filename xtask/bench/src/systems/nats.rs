@@ -1,5 +1,6 @@
-//! Core NATS over TLS.
+//! `nats-server`, and the loads of core NATS, which Felix's NATS port gets too.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,6 +9,10 @@ use super::site::{CERTIFICATE, KEY, Program};
 use super::{Server, Site, Tasks, send_framed};
 use crate::clients::nats::{connect, message};
 use crate::flow::Flow;
+use crate::workload::{Job, Workload};
+
+/// As long as those that NATS's clients make, as is each new inbox.
+const INBOX: &str = "_INBOX.benchbenchbenchbenchbe";
 
 pub(super) const PROGRAM: Program = Program {
     name: "nats-server",
@@ -42,5 +47,50 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
     let (requests, _) = connect(server.addr, server.ca.as_deref(), None).await?;
     let opening = format!("PUB b {}\r\n", flow.workload.size);
     send_framed(requests, opening.into(), flow, tasks);
+    Ok(())
+}
+
+/// One connection asks, and another answers each request with its payload.
+pub(super) async fn requests(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
+    let Workload { job, size, window, .. } = flow.workload;
+    let (ca, inbox) = (server.ca.as_deref(), format!("{INBOX}.*"));
+    let (mut answers, mut questions) = connect(server.addr, ca, Some("echo")).await?;
+    let (mut requests, mut replies) = connect(server.addr, ca, Some(&inbox)).await?;
+    tasks.spawn(async move {
+        loop {
+            answers.put(b"PUB ");
+            let payload = message(&mut questions, |reply_to| answers.put(reply_to)).await?;
+            write!(answers.queued, " {}\r\n", payload.len())?;
+            answers.put(payload);
+            answers.put(b"\r\n");
+            if questions.is_drained() {
+                answers.flush().await?;
+            }
+        }
+    });
+    let receiver = flow.clone();
+    tasks.spawn(async move {
+        loop {
+            receiver.deliver(0, message(&mut replies, |_| ()).await?)?;
+        }
+    });
+    tasks.spawn(async move {
+        loop {
+            for number in flow.take(window).await {
+                let out = &mut requests.queued;
+                if job == Job::MixedRequests && number % 2 == 1 {
+                    // The shared inbox is subscription 1.
+                    let (inbox, sid) = (format!("_INBOX.{number:022}"), number + 1);
+                    write!(out, "SUB {inbox} {sid}\r\nUNSUB {sid} 1\r\n")?;
+                    write!(out, "PUB echo {inbox} {size}\r\n")?;
+                } else {
+                    write!(out, "PUB echo {INBOX}.{number} {size}\r\n")?;
+                }
+                flow.payloads.put(number, out);
+                requests.put(b"\r\n");
+            }
+            requests.flush().await?;
+        }
+    });
     Ok(())
 }

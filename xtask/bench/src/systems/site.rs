@@ -46,7 +46,7 @@ pub(crate) struct Server {
     pub(super) addr: SocketAddr,
     /// What they trust, if it speaks TLS.
     pub(super) ca: Option<PathBuf>,
-    pub(super) brokers: Vec<Broker>,
+    pub(crate) brokers: Vec<Broker>,
     pub(super) processes: Vec<Process>,
     dir: TempDir,
 }

@@ -1,4 +1,4 @@
-//! Fila against itself: how its memory, disk and speed change with what it holds.
+//! A broker against itself: how its memory, disk and speed change with what it holds.
 //!
 //! These rows are long, so they run only when they are named.
 
@@ -7,6 +7,7 @@ mod disk;
 mod jobs;
 mod memory;
 mod node;
+mod requests;
 mod scheduling;
 mod topic;
 
@@ -40,6 +41,10 @@ pub(crate) const TRIALS: &[Trial] = &[
     Trial { name: "idle-schedules", run: |site, _| Box::pin(jobs::idle(site)) },
     Trial { name: "job-listing", run: |site, _| Box::pin(jobs::listing(site)) },
     Trial { name: "topic-scale", run: |site, quick| Box::pin(topic::scale(site, quick)) },
+    Trial {
+        name: "nats-requests-memory",
+        run: |site, quick| Box::pin(requests::memory(site, quick)),
+    },
 ];
 
 /// One result of a trial.
