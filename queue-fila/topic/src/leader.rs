@@ -126,7 +126,7 @@ impl Leader {
         let held_from = needed.filter(|_| !drops).map(|needed| image.offset_of(needed));
         let admit = |append: Result<Append, Refusal>| self.admit(image, append?, held_from);
         let outcomes: Vec<Outcome> = appends.into_iter().map(admit).collect();
-        sequence.inspect(|sequence| self.remember(*sequence, &outcomes));
+        sequence.inspect(|sequence| self.remember(*sequence, None, &outcomes));
         Ok(outcomes)
     }
 
@@ -207,8 +207,13 @@ impl Leader {
         pending.map(|(_, (receipt, _))| receipt).or_else(stored).map(|receipt| receipt.number)
     }
 
-    fn remember(&mut self, Sequence { producer, number, oldest }: Sequence, outcomes: &[Outcome]) {
-        let receipt = Receipt::new(number, outcomes);
+    fn remember(
+        &mut self,
+        Sequence { producer, number, oldest }: Sequence,
+        stream: Option<u32>,
+        outcomes: &[Outcome],
+    ) {
+        let receipt = Receipt::new(number, stream, outcomes);
         self.open_bytes += receipt.footprint();
         self.receipts.insert((producer, number), (receipt.clone(), self.serial));
         self.commands.push(Command::Receipt { producer, oldest, receipt });
@@ -223,7 +228,9 @@ impl Leader {
             return Ok(Appended { duplicate: true, ..first });
         }
         let max_bytes = self.policy.expiry.max_bytes;
-        if size > max_bytes {
+        if origin.is_some_and(|origin| self.is_overtaken(image, origin, id.0[0] as u32)) {
+            return Err(Refusal::Overtaken);
+        } else if size > max_bytes {
             return Err(Refusal::TooLarge);
         } else if held_from.is_some_and(|offset| self.appended + size > offset + max_bytes) {
             return Err(Refusal::Held);
@@ -247,7 +254,7 @@ impl Leader {
             self.commands.push(Command::Seen(fingerprint, seen));
         }
         let outcome = Ok(Appended { position: first.position, seq: first.seq, duplicate: false });
-        origin.inspect(|origin| self.remember(*origin, &[outcome]));
+        origin.inspect(|origin| self.remember(*origin, Some(id.0[0] as u32), &[outcome]));
         outcome
     }
 
@@ -261,6 +268,24 @@ impl Leader {
             self.last_stream = (name.into(), Id::of_stream(name));
         }
         Ok(self.last_stream.clone())
+    }
+
+    /// Whether `stream` has an append with a later number. A client's streams come by different brokers,
+    /// so its numbers are in order only within each.
+    fn is_overtaken(
+        &self,
+        image: &Image,
+        Sequence { producer, number, .. }: Sequence,
+        stream: u32,
+    ) -> bool {
+        let pending =
+            self.receipts.range((producer, number)..=(producer, u64::MAX)).map(|(_, (it, _))| it);
+        let stored = image
+            .producers
+            .get(Id::of_producer(producer))
+            .into_iter()
+            .flat_map(|it| it.after(number));
+        pending.chain(stored).any(|receipt| receipt.stream == Some(stream))
     }
 
     /// Where an earlier copy of an append is, by its number or by its idempotency key.

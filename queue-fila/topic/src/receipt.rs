@@ -29,6 +29,8 @@ pub enum Refusal {
     MemoryFull,
     /// Its client has said that it would not send it again.
     Stale,
+    /// Its stream already has one that its client numbered later.
+    Overtaken,
 }
 
 /// The answer to one numbered request or append.
@@ -36,6 +38,8 @@ pub enum Refusal {
 pub struct Receipt {
     /// Its number.
     pub number: u64,
+    /// For one append, part of its stream's id.
+    pub stream: Option<u32>,
     /// Each outcome, and how many in a row it stands for. Added ones count up from it.
     pub outcomes: Arc<[(Outcome, u32)]>,
 }
@@ -61,9 +65,9 @@ pub struct Seen {
 }
 
 impl Receipt {
-    pub(crate) fn new(number: u64, outcomes: &[Outcome]) -> Self {
+    pub(crate) fn new(number: u64, stream: Option<u32>, outcomes: &[Outcome]) -> Self {
         let runs = outcomes.chunk_by(|one, next| nth(*one, 1) == *next);
-        Self { number, outcomes: runs.map(|run| (run[0], run.len() as u32)).collect() }
+        Self { number, stream, outcomes: runs.map(|run| (run[0], run.len() as u32)).collect() }
     }
 
     pub(crate) fn outcomes(&self) -> impl Iterator<Item = Outcome> {
@@ -86,6 +90,11 @@ impl Producer {
     pub(crate) fn receipt(&self, number: u64) -> Option<&Receipt> {
         let at = self.receipts.binary_search_by_key(&number, |receipt| receipt.number);
         self.receipts.get(at.ok()?)
+    }
+
+    /// The receipts with numbers above `number`.
+    pub(crate) fn after(&self, number: u64) -> impl Iterator<Item = &Receipt> {
+        self.receipts.range(self.receipts.partition_point(|receipt| receipt.number <= number)..)
     }
 
     pub(crate) fn footprint(&self) -> u64 {

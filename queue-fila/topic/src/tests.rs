@@ -334,21 +334,22 @@ fn a_resend_gets_its_first_answer_before_and_after_a_failover() {
 }
 
 #[test]
-fn a_numbered_append_is_taken_once_in_any_order_and_a_refused_one_may_come_again() {
+fn a_numbered_append_is_taken_once_in_its_streams_order_and_a_refused_one_may_come_again() {
     let mut world = World::new(2048);
     let numbered = |number, oldest| Append {
         origin: Some(Sequence { producer: 5, number, oldest }),
         ..one("a")
     };
-    let second = world.publish(numbered(2, 1)).unwrap();
+    let second = world.publish(Append { stream: Some("b".into()), ..numbered(2, 1) }).unwrap();
     let large = Append { records: append("a", &[vec![0; 3000].into()]).records, ..numbered(1, 1) };
     assert_eq!(world.publish(large), Err(Refusal::TooLarge));
     assert!(!world.publish(numbered(1, 1)).unwrap().duplicate);
     world.fail_over(0);
     let again = world.publish(numbered(2, 1)).unwrap();
     assert_eq!((again.duplicate, again.position, again.seq), (true, second.position, second.seq));
-    world.publish(numbered(3, 3)).unwrap();
+    world.publish(numbered(4, 3)).unwrap();
     assert_eq!(world.publish(numbered(2, 1)), Err(Refusal::Stale));
+    assert_eq!(world.publish(numbered(3, 3)), Err(Refusal::Overtaken));
 }
 
 #[test]

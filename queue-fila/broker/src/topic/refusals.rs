@@ -64,6 +64,9 @@ impl Topic {
                            idempotency keys, or a million publishers";
                 (Code::LIMIT, why.into())
             }
+            Refusal::Overtaken => {
+                (Code::INVALID, "a later publish of its client is in the stream already".into())
+            }
             Refusal::Stale => {
                 return WireError::unknown(Code::INVALID, "its client has given the publish up");
             }

@@ -5,8 +5,11 @@ use felix_fila_harness::Broker;
 
 use crate::sdk_support::QUEUE;
 use crate::storage_backup::{backup, restore};
-use crate::storage_support::{self, default, file_with, flip, small, stop};
+use crate::storage_support::{self, default, edit, file_with, find, small, stop};
 use crate::topic_support::*;
+
+/// The most records in one block.
+const BLOCK: usize = 140;
 
 /// A broker whose topic has fed records 0 to 499 to its queue.
 async fn bound() -> (Broker, Client) {
@@ -54,7 +57,12 @@ async fn damaged() -> (Broker, Client, TopicReport) {
     let (mut broker, client) = start(default(), TopicSettings::new()).await;
     publish(&client, 0..500).await;
     let old = client.admin().inspect_topic(TOPIC).await.unwrap();
-    flip(&file_with(&stop(&mut broker), ".log", 255).unwrap(), 255);
+    // Small blocks may have been merged, which makes a second copy.
+    edit(&file_with(&stop(&mut broker), ".log", 255).unwrap(), |bytes| {
+        while let Some(at) = find(bytes, 255) {
+            bytes[at] ^= 4;
+        }
+    });
     (broker, client, old)
 }
 
@@ -64,12 +72,12 @@ async fn a_damaged_block_is_a_gap_and_no_record_is_served_wrong() {
     broker.restart();
     let read = || client.topic(TOPIC).read();
     let (all, one) = (stored(read()).await, stored(read().stream("orders.0")).await);
-    assert!(all.starts_with("0-2") && all.contains(" (") && all.ends_with("-499"), "{all}");
-    assert!(one.starts_with("0 3 ") && one.contains(" (") && one.ends_with(" 495 498"), "{one}");
     assert!(
-        one.contains(" 246 249 ") && one.contains(" 261 264 ") && !one.contains("255"),
-        "{one}"
+        all.starts_with("0-") && all.matches('(').count() == 1 && all.ends_with("-499"),
+        "{all}"
     );
+    assert!(one.starts_with("0 3 ") && one.contains(" (") && one.ends_with(" 495 498"), "{one}");
+    assert!(!one.contains("255") && one.split(' ').count() >= (500 - BLOCK) / 3, "{one}");
 }
 
 #[tokio::test]
@@ -84,5 +92,9 @@ async fn a_repair_keeps_the_other_blocks_and_starts_a_new_epoch() {
     let (kept, fed) = (stored(client.topic(TOPIC).read()).await, messages(&client, QUEUE).await);
     assert!(kept.starts_with("0-") && kept.ends_with("-499 (?) 600-602"), "{kept}");
     assert_eq!(kept.matches('(').count(), 2, "{kept}");
-    assert!(!fed.contains(&255) && fed.len() >= 493 && fed.is_sorted(), "{kept}: {}", fed.len());
+    assert!(
+        !fed.contains(&255) && fed.len() >= 500 - BLOCK && fed.is_sorted(),
+        "{kept}: {}",
+        fed.len()
+    );
 }

@@ -17,7 +17,7 @@ pub(crate) use self::{
 use super::{Decoded, fields};
 
 /// The refusals, by their tags from 2 on.
-const REFUSALS: [Refusal; 8] = [
+const REFUSALS: [Refusal; 9] = [
     Refusal::Invalid,
     Refusal::Denied,
     Refusal::Unclaimed,
@@ -26,7 +26,10 @@ const REFUSALS: [Refusal; 8] = [
     Refusal::DiskFull,
     Refusal::MemoryFull,
     Refusal::Stale,
+    Refusal::Overtaken,
 ];
+/// Stands before the first outcome of a receipt that names its stream.
+const STREAM_TAG: u8 = 0x80;
 
 fn put_numbers<const N: usize>(out: &mut BytesMut, numbers: [u64; N]) {
     numbers.into_iter().for_each(|number| out.put_varint(number));
@@ -78,6 +81,10 @@ fn seen(reader: &mut Reader) -> Decoded<(Id, Seen)> {
 
 fn put_receipt(out: &mut BytesMut, receipt: &Receipt) {
     put_numbers(out, [receipt.number, receipt.outcomes.len() as u64]);
+    if let Some(stream) = receipt.stream {
+        out.put_u8(STREAM_TAG);
+        out.put_varint(stream.into());
+    }
     for (outcome, count) in receipt.outcomes.iter() {
         match outcome {
             Ok(appended) => appended.encode(out),
@@ -89,8 +96,13 @@ fn put_receipt(out: &mut BytesMut, receipt: &Receipt) {
 
 fn receipt(reader: &mut Reader) -> Decoded<Receipt> {
     let (number, count) = (reader.varint()?, reader.count("the number of outcomes", usize::MAX)?);
-    let run = |_| {
-        let outcome: Outcome = match reader.u8()? {
+    let mut stream = None;
+    let run = |index| {
+        let mut tag = reader.u8()?;
+        if (index, tag) == (0, STREAM_TAG) {
+            (stream, tag) = (Some(fields::narrow(reader)?), reader.u8()?);
+        }
+        let outcome: Outcome = match tag {
             tag @ (0 | 1) => Ok(Appended::decode(reader, tag == 1)?),
             tag => {
                 let refusal = REFUSALS.get(usize::from(tag) - 2);
@@ -99,5 +111,6 @@ fn receipt(reader: &mut Reader) -> Decoded<Receipt> {
         };
         Ok((outcome, fields::narrow(reader)?))
     };
-    Ok(Receipt { number, outcomes: (0..count).map(run).collect::<Decoded<_>>()? })
+    let outcomes = (0..count).map(run).collect::<Decoded<_>>()?;
+    Ok(Receipt { number, stream, outcomes })
 }

@@ -82,9 +82,12 @@ fn run(rng: &mut Rng, stream: &str, position: u64, time: u64) -> Run {
 
 fn receipt(rng: &mut Rng, Mark { seq, position }: Mark) -> Receipt {
     use Refusal::*;
-    let refusals = [Invalid, Denied, Unclaimed, TooLarge, Held, DiskFull, MemoryFull, Stale];
+    let refusals =
+        [Invalid, Denied, Unclaimed, TooLarge, Held, DiskFull, MemoryFull, Stale, Overtaken];
     let added = [false, true].map(|duplicate| Ok(Appended { position, seq, duplicate }));
     let all = refusals.map(Err).into_iter().chain(added);
-    let outcomes = all.zip((1..).step_by(100)).filter(|_| rng.bool()).collect();
-    Receipt { number: rng.u64(..9), outcomes }
+    let outcomes: std::sync::Arc<[_]> =
+        all.zip((1..).step_by(100)).filter(|_| rng.bool()).collect();
+    let stream = (!outcomes.is_empty() && rng.bool()).then(|| rng.u32(..));
+    Receipt { number: rng.u64(..9), stream, outcomes }
 }

@@ -52,7 +52,11 @@ fn every_command() -> Batch<Content> {
         Command::Head(id, Head { last: Mark { seq: 2, position: 6 }, unmarked: 8 }),
         Command::Mark(id, first),
         Command::Seen(id_of_key(), Seen { first, time: 300 }),
-        Command::Receipt { producer: 9, oldest: 7, receipt: Receipt { number: 8, outcomes } },
+        Command::Receipt {
+            producer: 9,
+            oldest: 7,
+            receipt: Receipt { number: 8, stream: None, outcomes },
+        },
         Command::Progress([(10, Progress { next: 5, lost: 3 })].into()),
         Command::Rewind,
     ];
@@ -100,7 +104,8 @@ fn a_batch_and_an_image_have_these_bytes() {
 fn the_refusals_have_these_tags() {
     use Refusal::*;
     let refusals = [Invalid, Denied, Unclaimed, TooLarge, Held, DiskFull, MemoryFull, Stale];
-    let receipt = Receipt { number: 8, outcomes: refusals.map(|why| (Err(why), 1)).into() };
+    let receipt =
+        Receipt { number: 8, stream: None, outcomes: refusals.map(|why| (Err(why), 1)).into() };
     let commands = vec![Command::Receipt { producer: 9, oldest: 7, receipt }];
     let entry = topic::encode(7, &Batch { commands, ..every_command() });
     assert!(entry.ends_with(&hex("08 08  0201 0301 0401 0501 0601 0701 0801 0901")));
