@@ -193,11 +193,10 @@ impl Group {
 
     /// Spreads `events` evenly over the members that have room, and gives their cost.
     async fn share(&self, mut events: Events) -> u64 {
-        let cost = events.records.cost();
+        let (cost, count) = (events.records.cost(), events.records.count());
         while events.records.count() > 0 {
             self.with_room(|member, credit, members| {
-                let records =
-                    events.records.split_front(events.records.count().div_ceil(members), credit);
+                let records = events.records.split_front(count.div_ceil(members), credit);
                 let (first, stream) = (events.first, events.stream.clone());
                 events.first.seq += records.count() as u64;
                 let part = Events { stream, first, policy: Policy::Block, records, place: None };

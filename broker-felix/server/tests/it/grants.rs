@@ -32,6 +32,11 @@ fn cases() -> Vec<Case> {
         let (name, needs) = match request {
             Request::Hello { .. } => unreachable!("every case begins with it"),
             Request::Subscribe { .. } => ("subscribe", Some(Kind::Subscribe)),
+            Request::Join { .. } => unreachable!("it needs two grants, and has a test of its own"),
+            Request::Drain { .. } => ("drain", None),
+            Request::ReplyKey { .. } => {
+                unreachable!("it needs an inbox, and has a test of its own")
+            }
             Request::Unsubscribe { .. } => ("unsubscribe", None),
             Request::View => ("view", None),
             Request::Stats => ("stats", Some(Kind::Admin)),
@@ -66,6 +71,7 @@ fn cases() -> Vec<Case> {
         subscribe("ours.x"),
         subscribe("ours.*"),
         control(Request::Unsubscribe { subscription: 1, taken: None }),
+        control(Request::Drain { subscription: 1 }),
         control(Request::View),
         control(Request::Stats),
         control(Request::SetConfig { key: name(), value: "v".into() }),

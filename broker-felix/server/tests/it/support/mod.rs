@@ -3,6 +3,7 @@
 mod fleet;
 mod joined;
 mod keys;
+mod nats;
 mod plane;
 mod raw;
 mod relay;
@@ -16,6 +17,7 @@ use felix_fila_harness::{Broker, BrokerBuilder, PATIENCE, Process};
 pub(crate) use fleet::Fleet;
 pub(crate) use joined::Joined;
 pub(crate) use keys::{Guarded, ROOT};
+pub(crate) use nats::{NATS, Nats};
 pub(crate) use plane::{Plane, Renewals};
 pub(crate) use raw::{Raw, publish_frame};
 pub(crate) use relay::Relay;
