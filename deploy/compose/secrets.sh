@@ -59,7 +59,7 @@ felix=DNS:felix,DNS:felix-1,DNS:felix-2,DNS:felix-3
 issue server ca "$fila,$felix,DNS:localhost,IP:127.0.0.1,$external"
 # A node's certificate lets its holder do anything, so nodes have a CA of their own.
 issue node node-ca "$fila"
-for name in admin sqs-master; do
+for name in admin sqs-master token; do
     [ -s "$name.key" ] || openssl rand -hex 32 > "$name.key"
 done
 

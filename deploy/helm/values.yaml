@@ -44,9 +44,17 @@ felix:
     # The HTTP address of a Fila outside this release. It is checked against the ca.crt of `tls`.
     # For durable streams, that Fila's client port must be within reach too.
     url: ""
-    # A Secret whose `api-key` has the grants broker:*, publish:*, subscribe:* and cache:*.
+    # A Secret whose `api-key` has the grants broker:*, publish:*, subscribe:*, group:* and cache:*.
     # Without it, the admin key is used.
     keySecret: ""
+  nats:
+    # Serve NATS clients on port 4222 of the pods and their Services.
+    enabled: false
+    # For clients outside Kubernetes, such as felix-$(POD_INDEX).example.com:4222. It adds the port
+    # to the Services of external.addr, and all NATS clients are told it in place of the pods' names.
+    externalAddr: ""
+  # A Secret whose `token-secret` has at least 32 bytes. Tokens that are signed with it are let in.
+  tokenSecret: ""
   # Any key of Felix's configuration. Sizes are numbers of bytes. A change rolls the pods.
   settings:
     pub_inflight_bytes: 67108864

@@ -2,6 +2,7 @@ fila: {enabled: false}
 felix:
   replicas: 1
   service: {type: LoadBalancer}
+  nats: {enabled: true}
   settings:
     cache_max_bytes: 8589934592
     subscriber_queue_policy: block

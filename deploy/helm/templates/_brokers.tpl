@@ -20,13 +20,20 @@ range over it, and pass a broker on with the chart's context as its `root`.
   file: fila.toml
   addrPrefix: FILA_SERVER
   healthPort: http
-  clientPorts: [{name: client, port: 5555, protocol: TCP}, {name: http, port: 5556, protocol: TCP}]
+  clientPorts:
+    - {name: client, port: 5555, protocol: TCP, external: true}
+    - {name: http, port: 5556, protocol: TCP}
   innerPorts: [{name: cluster, port: 5557, protocol: TCP}]
   {{- else }}
   file: felix.yml
   addrPrefix: FELIX
   healthPort: metrics
-  clientPorts: [{name: quic, port: 5000, protocol: UDP}, {name: http, port: 8081, protocol: TCP}]
+  clientPorts:
+    - {name: quic, port: 5000, protocol: UDP, external: true}
+    - {name: http, port: 8081, protocol: TCP}
+    {{- if ($values.nats).enabled }}
+    - {name: nats, port: 4222, protocol: TCP, external: {{ not (empty $values.nats.externalAddr) }}}
+    {{- end }}
   innerPorts: [{name: metrics, port: 8080, protocol: TCP}]
   {{- end }}
 {{- end }}

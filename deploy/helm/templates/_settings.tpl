@@ -40,6 +40,9 @@ a large integer in full although Helm holds it as a float.
 {{- $adminKey := ternary "/etc/felix/auth/admin-key" nil (and $auth.enabled $auth.bootstrap) }}
 {{- $own := dict
   "quic_bind" "[::]:5000" "metrics_bind" "[::]:8080" "http_bind" "[::]:8081"
+  "nats_bind" (ternary "[::]:4222" nil (not (empty (.values.nats).enabled))) "nats_advertise_addr" nil
+  "auth_token_secret" nil
+  "auth_token_secret_file" (ternary nil "/etc/felix/token/token-secret" (empty .values.tokenSecret))
   "state_dir" nil "advertise_addr" nil "external_addr" nil
   "tls_cert_file" "/etc/felix/tls/tls.crt" "tls_key_file" "/etc/felix/tls/tls.key"
   "auth_enabled" $auth.enabled "auth_bootstrap_apikey" nil "auth_bootstrap_apikey_file" $adminKey

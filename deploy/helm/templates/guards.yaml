@@ -15,6 +15,12 @@
 {{- if and $.Values.auth.enabled (not $.Values.auth.bootstrap) (not (and $controlPlane .values.controlPlane.keySecret)) }}
 {{- fail "without auth.bootstrap, Felix needs a control plane and felix.controlPlane.keySecret" }}
 {{- end }}
+{{- if and (.values.nats).externalAddr (not (and .values.nats.enabled .values.external.addr)) }}
+{{- fail "felix.nats.externalAddr needs felix.nats.enabled, and felix.external.addr for each pod's Service" }}
+{{- end }}
+{{- if and .values.tokenSecret (not $.Values.auth.enabled) }}
+{{- fail "felix.tokenSecret needs auth.enabled" }}
+{{- end }}
 {{- end }}
 
 {{- with $fila := $brokers.fila }}

@@ -28,6 +28,8 @@ spec:
   selector: {{ toJson .selector }}
   ports: {{- include "felix-fila.ports" (concat .clientPorts .innerPorts) | trim | nindent 4 }}
 {{- if .values.external.addr }}
+{{- $external := list }}
+{{- range .clientPorts }}{{ if .external }}{{ $external = append $external . }}{{ end }}{{ end }}
 {{- range $index := untilStep 1 (add1 .values.replicas | int) 1 }}
 ---
 apiVersion: v1
@@ -41,7 +43,7 @@ spec:
   type: {{ $broker.values.external.type }}
   selector:
     statefulset.kubernetes.io/pod-name: {{ $broker.name }}-{{ $index }}
-  ports: {{- include "felix-fila.ports" (slice $broker.clientPorts 0 1) | trim | nindent 4 }}
+  ports: {{- include "felix-fila.ports" $external | trim | nindent 4 }}
 {{- end }}
 {{- end }}
 {{- end }}

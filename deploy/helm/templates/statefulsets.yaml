@@ -9,6 +9,9 @@
 {{- else if .values.controlPlane.keySecret }}
 {{- $_ = set $secrets "control-plane" .values.controlPlane.keySecret }}
 {{- end }}
+{{- with .values.tokenSecret }}
+{{- $_ = set $secrets "token" . }}
+{{- end }}
 {{- $hasAdminKey := and $.Values.auth.enabled $.Values.auth.bootstrap }}
 {{- if $hasAdminKey }}
 {{- $_ = set $secrets "auth" ($.Values.auth.existingSecret | default (print $.Release.Name "-auth")) }}
@@ -78,6 +81,9 @@ spec:
             {{- if .values.external.addr }}
             - {name: {{ .addrPrefix }}_EXTERNAL_ADDR, value: {{ quote .values.external.addr }}}
             {{- end }}
+            {{- end }}
+            {{- with (.values.nats).externalAddr }}
+            - {name: FELIX_NATS_ADVERTISE_ADDR, value: {{ quote . }}}
             {{- end }}
             # For the command line under `kubectl exec`.
             - name: {{ $prefix }}_ADDR

@@ -24,7 +24,7 @@ const NAMESPACE: &str = "2024";
 const LABEL: &str = "felix-fila-helm";
 
 /// Values that the chart must refuse, and what it must say.
-const MISTAKES: [(&str, &str); 9] = [
+const MISTAKES: [(&str, &str); 12] = [
     ("fila.settings.server.max_inflight=134217728", "max_inflight"),
     ("fila.settings.storage.segment_size=1048576", "segment_size"),
     ("felix.settings.cache_max_bytes=128Mi", "cache_max_bytes"),
@@ -34,14 +34,34 @@ const MISTAKES: [(&str, &str); 9] = [
     ("fila.settings.cluster.peers=x", "is set by the chart"),
     ("fila.resources.limits.memory=256Mi", "allow at least 320Mi"),
     ("felix.resources.limits.memory=0.5Gi", "budgets come to 512Mi"),
+    ("felix.settings.nats_bind=0.0.0.0:4222", "is set by the chart"),
+    ("felix.nats.enabled=true,felix.nats.externalAddr=a:4222", "felix.external.addr"),
+    ("felix.tokenSecret=ours,auth.enabled=false", "needs auth.enabled"),
 ];
 
-pub(super) fn check(binaries: &Path) -> Result<()> {
-    for (value, reason) in MISTAKES {
-        tool("helm", "template --set").arg(value).arg(deploy_file("helm")).refusal(reason)?;
-    }
-    passed("mistaken values are refused");
+/// Values, some text, and how often the chart must then render it.
+const RENDERED: [(&str, &str, usize); 11] = [
+    (EXTERNAL, "name: nats", 0),
+    (EXTERNAL, "nats_bind", 0),
+    (EXTERNAL, "auth_token", 0),
+    (NATS, r#"nats_bind: "[::]:4222""#, 1),
+    (NATS, "containerPort: 4222", 1),
+    // The Service for clients and the headless one, and then each pod's own too.
+    (NATS, "targetPort: nats", 2),
+    (EXTERNAL_NATS, "targetPort: nats", 5),
+    (EXTERNAL_NATS, r#"FELIX_NATS_ADVERTISE_ADDR, value: "a:4222""#, 1),
+    (TOKENS, r#"auth_token_secret_file: "/etc/felix/token/token-secret""#, 1),
+    (TOKENS, "mountPath: /etc/felix/token,", 1),
+    (TOKENS, r#"name: token, secret: {secretName: "ours""#, 1),
+];
+const EXTERNAL: &str = "felix.external.addr=a:5000";
+const NATS: &str = "felix.external.addr=a:5000,felix.nats.enabled=true";
+const EXTERNAL_NATS: &str =
+    "felix.external.addr=a:5000,felix.nats.enabled=true,felix.nats.externalAddr=a:4222";
+const TOKENS: &str = "felix.tokenSecret=ours";
 
+pub(super) fn check(binaries: &Path) -> Result<()> {
+    render()?;
     image::build(binaries, CHECK_TAG)?;
     let dir = tempfile::tempdir()?;
     write_spare_secret(dir.path())?;
@@ -58,6 +78,25 @@ pub(super) fn check(binaries: &Path) -> Result<()> {
     }
     install(&api, &kubelet, NAMESPACE, &deploy_file("helm/values.yaml"))?;
     operate(&api, &mut kubelet)
+}
+
+/// The checks that need only `helm`.
+fn render() -> Result<()> {
+    let template = |values| {
+        let mut helm = tool("helm", "template --set");
+        helm.arg(values).arg(deploy_file("helm"));
+        helm
+    };
+    for (values, reason) in MISTAKES {
+        template(values).refusal(reason)?;
+    }
+    passed("mistaken values are refused");
+    for (values, text, expected) in RENDERED {
+        let count = template(values).text()?.matches(text).count();
+        ensure!(count == expected, "{values} renders `{text}` {count} times, not {expected}");
+    }
+    passed("the NATS port and the secret for tokens are there only when asked for");
+    Ok(())
 }
 
 fn install(api: &ControlPlane, kubelet: &Kubelet, namespace: &str, values: &Path) -> Result<()> {
@@ -187,6 +226,7 @@ fn write_spare_secret(dir: &Path) -> Result<()> {
         ("admin.key", "admin-key"),
         ("admin.key", "api-key"),
         ("sqs-master.key", "master-key"),
+        ("token.key", "token-secret"),
     ] {
         fs::copy(made.join(from), spare.join(to))?;
     }
