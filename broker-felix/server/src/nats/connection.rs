@@ -64,8 +64,8 @@ pub(super) async fn serve(
     };
     let end = {
         let mut writing = pin!(writer::run(&shared.parts, &outbox, &mut to));
+        // In no fixed order, since either of the first two could use up the task's whole turn.
         let end = tokio::select! {
-            biased;
             end = shutdown.publishing.track_future(reader.run(input, &mut from)) => Ok(end),
             end = &mut writing => Err(end.err().unwrap_or(End::Broken)),
             _ = caller.watch_grants(|| outbox.recheck(&caller)) => Ok(End::error(match caller.has_token() {

@@ -27,8 +27,13 @@ impl Input {
         self.buffer.advance(len);
         if len > 0 && !self.room.is_empty() {
             drop(self.room.take());
-            self.buffer = self.buffer[..].into();
+            self.shrink();
         }
+    }
+
+    /// Lets go of the memory that a burst has left.
+    pub(super) fn shrink(&mut self) {
+        (self.buffer, self.read_size) = (self.buffer[..].into(), NATS_READ_BYTES.0);
     }
 
     /// Reads more of an operation that will take `need` bytes. Cancel safe.
@@ -38,9 +43,6 @@ impl Input {
         need: usize,
     ) -> Result<(), End> {
         let (least, most) = NATS_READ_BYTES;
-        if self.buffer.is_empty() && self.read_size == least && self.buffer.try_reclaim(4 * least) {
-            self.buffer = BytesMut::new();
-        }
         let is_long = need > most;
         if is_long {
             self.room.reserve_part(self.buffer.len() + self.read_size, need + most).await;

@@ -190,7 +190,7 @@ impl<'a> Publishes<'a> {
             nats::headers::parse(message.headers)?
         };
         pairs.retain(|(name, _)| !is_reserved(name));
-        // An event has one proof, so a reply that asks for another is not sure to get that.
+        // An event has one proof. For a reply that is itself a request, it is that of the reply.
         let asking = if let Some(reply) = reply { self.prove(reply, false).await? } else { None };
         let proof = self.prove(subject, true).await?.or(asking);
         let proof = proof.map(|proof| proof.to_string());
@@ -272,6 +272,11 @@ impl<'a> Publishes<'a> {
             reply: reply.map(Into::into),
         });
         Ok(())
+    }
+
+    /// Lets go of the memory that a burst has left.
+    pub(super) fn shrink(&mut self) {
+        self.batch = self.batch[..].into();
     }
 
     /// Whether so many publishes are on their way that the client must wait.

@@ -61,6 +61,8 @@ impl Reader<'_> {
                         self.outbox.say("PING\r\n");
                     }
                     silences += 1;
+                    input.shrink();
+                    self.publishes.shrink();
                     timer.as_mut().reset(Instant::now() + interval);
                 }
             }
