@@ -9,6 +9,7 @@ use felix_broker::Caller;
 use felix_broker::publish::Publisher;
 use felix_fila_wire::nats::{Connect, Info, error_line};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, sink};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::encoder::Encoder;
@@ -52,12 +53,13 @@ pub(super) async fn serve(
         (Arc::default(), takes_headers && no_responders == Some(true));
     let publishes =
         Publishes::new(&shared.parts, &publisher, &acks, &outbox, origin, hears_no_responders);
-    let (id, max_payload) = (info.client_id, info.max_payload);
+    let (id, max_payload, pinged) = (info.client_id, info.max_payload, Notify::new());
     let mut reader = Reader {
         parts: &shared.parts,
         id,
         caller: &caller,
         outbox: &outbox,
+        pinged: &pinged,
         publishes,
         is_verbose,
         max_payload,
@@ -72,7 +74,7 @@ pub(super) async fn serve(
                 true => "User Authentication Expired",
                 false => "User Authentication Revoked",
             })),
-            () = announce(shared, info, &outbox), if protocol >= Some(1) => Ok(End::Broken),
+            () = announce(shared, info, &outbox, &pinged), if protocol >= Some(1) => Ok(End::Broken),
         };
         match end {
             // The writer has stopped, maybe within a message.
@@ -100,10 +102,16 @@ pub(super) async fn serve(
 }
 
 /// Tells the client of each change to the cluster's brokers, and of a shutdown. Never returns.
-async fn announce(shared: &Shared, mut info: Info, outbox: &Outbox) {
+async fn announce(shared: &Shared, mut info: Info, outbox: &Outbox, pinged: &Notify) {
     let changes = async {
         // The addresses would be of no use to a page.
         if let Some(membership) = shared.membership().filter(|_| !info.connect_urls.is_empty()) {
+            // Clients distrust the addresses that came before TLS began. They are sent again after
+            // the first `PONG`, since some clients take nothing else before that.
+            if info.tls_required {
+                pinged.notified().await;
+                info.connect_urls.clear();
+            }
             let mut changes = membership.changes();
             loop {
                 let urls = shared.connect_urls();

@@ -6,6 +6,7 @@ use felix_fila_wire::felix::error::{Code, RequestError};
 use felix_fila_wire::nats::error_line;
 use felix_fila_wire::nats::op::{self, Op, Parsed};
 use tokio::io::AsyncRead;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::Parts;
@@ -22,6 +23,8 @@ pub(super) struct Reader<'a> {
     pub(super) id: u64,
     pub(super) caller: &'a Caller,
     pub(super) outbox: &'a Outbox,
+    /// Told of each `PING`, once the outbox has its `PONG`.
+    pub(super) pinged: &'a Notify,
     pub(super) publishes: Publishes<'a>,
     pub(super) is_verbose: bool,
     pub(super) max_payload: usize,
@@ -102,7 +105,12 @@ impl Reader<'_> {
                 self.outbox.unsubscribe(sid, max);
                 true
             }
-            Op::Ping => return self.publishes.settle().await.map(|()| self.outbox.pong()),
+            Op::Ping => {
+                self.publishes.settle().await?;
+                self.outbox.pong();
+                self.pinged.notify_one();
+                return Ok(());
+            }
             Op::Pong => return Ok(()),
             Op::Connect(_) => true,
         };
