@@ -4,31 +4,46 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use felix_fila_cli::note;
 
-use crate::cargo::build_brokers;
+use crate::cargo::{build_brokers, cargo};
 
 const DASHBOARD: &str = "../../queue-fila/server/src/http/dashboard";
+const EXAMPLE: &str = "../../sdk/examples/progress";
+const ASYNC_NATS: &str = "core_nats/async-nats";
 
-/// Installs the clients, lints the Python and the dashboard, and runs pytest with `args`. Without
-/// any, the SQS tests are then run again with older clients.
+/// Installs the clients, lints the Python and the JavaScript, and runs pytest with `args`. Without
+/// any, the SQS tests are then run again with older clients. `INTEROP_BIN` names brokers that are built.
 pub(crate) fn test(args: &[OsString]) -> Result<()> {
-    let binaries = build_brokers([])?;
+    let binaries = match std::env::var_os("INTEROP_BIN") {
+        Some(built) => std::path::absolute(built)?,
+        None => build_brokers([])?,
+    };
     let suite = Path::new(env!("CARGO_MANIFEST_DIR")).join("interop");
-    let tools = install(&suite, &binaries.with_file_name("interop"))?;
+    let cache = binaries.with_file_name("interop");
+    // Installing keeps one core busy at most, so the other compiles meanwhile.
+    let (tools, built) = thread::scope(|scope| {
+        let building = scope.spawn(|| build_async_nats(&suite, &cache));
+        (install(&suite, &cache), building.join().expect("the build does not panic"))
+    });
+    let tools = built.and(tools)?;
     let tool = |line: &str| {
         let mut words = line.split(' ');
         let mut command = Command::new(tools.join(words.next().unwrap_or_default()));
         command.args(words).current_dir(&suite).env("PYTHONDONTWRITEBYTECODE", "1");
         command
     };
-    for check in ["ruff format --check", "ruff check", "mypy ."] {
-        run(&mut tool(check))?;
+    for check in ["ruff format --check", "ruff check"] {
+        run(tool(check).args(["--config", "pyproject.toml", ".", EXAMPLE]))?;
     }
-    for check in ["deno fmt --check", "deno lint", "deno check assets/main.js"] {
-        run(tool(check).current_dir(suite.join(DASHBOARD)).env("DENO_NO_UPDATE_CHECK", "1"))?;
+    run(tool("mypy .").arg(EXAMPLE))?;
+    for (page, script) in [(DASHBOARD, "assets/main.js"), (EXAMPLE, "page.js")] {
+        for check in ["deno fmt --check", "deno lint", &format!("deno check {script}")] {
+            run(tool(check).current_dir(suite.join(page)).env("DENO_NO_UPDATE_CHECK", "1"))?;
+        }
     }
     run(tool("pytest").args(args).env("INTEROP_BIN", &binaries))?;
     if !args.is_empty() {
@@ -38,6 +53,13 @@ pub(crate) fn test(args: &[OsString]) -> Result<()> {
     let install = "pip install --quiet --no-deps --requirement requirements-query.txt --target";
     run(tool(install).arg(older.path()))?;
     run(tool("pytest sqs").env("INTEROP_BIN", binaries).env("PYTHONPATH", older.path()))
+}
+
+/// Builds the program that uses async-nats, in `cache`.
+fn build_async_nats(suite: &Path, cache: &Path) -> Result<()> {
+    let package = suite.join(ASYNC_NATS);
+    run(cargo("fmt --check").current_dir(&package))?;
+    run(cargo("build --quiet --locked --target-dir").arg(cache).current_dir(package))
 }
 
 /// Makes a virtual environment in `cache`, unless it has one with the same requirements, and gives

@@ -77,6 +77,10 @@ class Broker:
 
         wait_for(is_ready, f"{self.name} to be ready")
 
+    def listener(self, key: str) -> str:
+        """`host:port` of the listener that the setting `key` asked for."""
+        return wait_for(lambda: self._listeners().get(key), f"{self.name} to listen on {key}")
+
     @property
     def addr(self) -> str:
         """`host:port` of the binary protocol."""
