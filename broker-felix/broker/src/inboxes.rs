@@ -129,10 +129,12 @@ impl Inboxes {
         let Some(inbox) = by_name.get_mut(name) else {
             return self.check_owned(name, caller.side()).map(|()| None);
         };
-        let is_proven =
-            |[proof]: [Option<&str>; 1]| inbox.admits(address, proof.and_then(Proof::parse), now);
+        // A proof that is there must hold even for the owner, who may be answering another's request.
         let is_owner = inbox.owner.as_deref() == caller.session.key();
-        if !(is_owner || records.find_headers([REPLY_PROOF]).all(is_proven)) {
+        let is_allowed = |[proof]: [Option<&str>; 1]| {
+            proof.map_or(is_owner, |proof| inbox.admits(address, Proof::parse(proof), now))
+        };
+        if inbox.owner.is_some() && !records.find_headers([REPLY_PROOF]).all(is_allowed) {
             let why = format!("a reply to {address:?} needs the {REPLY_PROOF} of a recent request");
             return Err(caller.deny("reply", denied(why)));
         }

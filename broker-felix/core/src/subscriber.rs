@@ -229,16 +229,30 @@ impl Subscriber {
         taken
     }
 
-    /// Queues events, under their own policy, or a gap.
+    /// Queues events, under their own policy and in frames of the usual size, or a gap.
     pub fn push(&self, item: Item<Events>, now: Duration) {
-        match item {
-            Item::Gap(gap) => self.change(|state| state.queue.push_gap(gap)),
-            Item::Events(events) => {
-                let policy = Some(events.policy);
-                let frame = Frame::new(events, policy, &self.shared);
-                self.offer(frame, self.shared.is_short_of_memory(), now);
-            }
+        let (limits, mut rest) = match item {
+            Item::Gap(gap) => return self.change(|state| state.queue.push_gap(gap)),
+            Item::Events(events) => (&self.shared.limits, events),
+        };
+        while rest.records.count() > 0 {
+            let records = rest.records.split_front(limits.batch_events, limits.batch_bytes);
+            let events = Events { stream: rest.stream.clone(), records, ..rest };
+            rest.first = events.end();
+            let frame = Frame::new(events, Some(rest.policy), &self.shared);
+            self.offer(frame, self.shared.is_short_of_memory(), now);
         }
+    }
+
+    /// Takes out all that waits for it, whatever its credit.
+    pub fn take_back(&self) -> Vec<Item<Frame>> {
+        let mut items = Vec::new();
+        self.change(|state| {
+            for stage in [&mut state.lane, &mut state.replay, &mut state.queue] {
+                items.extend(std::iter::from_fn(|| stage.pop()));
+            }
+        });
+        items
     }
 
     /// Waits until it has credit beyond all that waits for it, and gives that.

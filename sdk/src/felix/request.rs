@@ -37,6 +37,12 @@ struct Inbox {
     reader: AbortOnDropHandle<()>,
 }
 
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.waiting.lock().by_number.clear();
+    }
+}
+
 #[derive(Debug, Default)]
 struct Waiting {
     by_number: HashMap<u64, oneshot::Sender<Event>>,

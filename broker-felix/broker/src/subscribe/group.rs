@@ -107,17 +107,33 @@ impl Group {
         }
     }
 
-    /// Takes `member` out. If it then `has_events` that nobody will see, another gets a gap.
-    pub(super) fn leave(&self, member: &Subscriber, has_events: impl FnOnce() -> bool) {
-        let (mut by_name, mut members) = (self.groups.0.lock(), self.members.lock());
-        members.all.retain(|other| other.id() != member.id());
-        match members.all.first() {
-            Some(heir) if has_events() => heir.push(Item::Gap(Gap::Unknown), self.clock.now()),
-            Some(_) => {}
-            None => {
+    /// Takes `member` out. The others get what it was never sent, and a gap if it `has_unread` events.
+    pub(super) fn leave(&self, member: &Subscriber, has_unread: bool) {
+        {
+            let (mut by_name, mut members) = (self.groups.0.lock(), self.members.lock());
+            members.all.retain(|other| other.id() != member.id());
+            if members.all.is_empty() {
                 self.retire(&mut by_name);
                 self.emptied.cancel();
             }
+        }
+        let unsent = member.take_back().into_iter().map(|item| match item {
+            Item::Events(frame) => Item::Events(frame.events().clone()),
+            Item::Gap(gap) => Item::Gap(gap),
+        });
+        let lost = has_unread.then_some(Item::Gap(Gap::Unknown));
+        lost.into_iter().chain(unsent).for_each(|item| self.hand_on(member, item));
+    }
+
+    /// Gives `item`, which was for `member`, to another. It cannot wait, so a full queue makes it a gap.
+    pub(super) fn hand_on(&self, member: &Subscriber, mut item: Item<Events>) {
+        if let Item::Events(events) = &mut item {
+            events.policy = Policy::DropNew;
+        }
+        let all = &mut self.members.lock().all;
+        if let Some(index) = all.iter().position(|other| other.id() != member.id()) {
+            all[index].push(item, self.clock.now());
+            all.rotate_left(index + 1);
         }
     }
 

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use felix_core::{Frame, Item, Subscriber, Waiting, WriteLimits};
 use felix_fila_admission::STALL;
-use felix_fila_wire::felix::error::{Code, RequestError};
+use felix_fila_wire::felix::delivery::Events;
+use felix_fila_wire::felix::error::RequestError;
 use tokio::time::timeout;
 
 use super::Subscribe;
@@ -134,7 +135,14 @@ impl Subscription {
         self.finish();
     }
 
-    /// Ends it now, and discards what waits. Its group gets a gap, if it has had any event.
+    /// Returns what was taken and never sent. In a group, another member gets it.
+    pub fn give_back(&self, item: Item<Events>) {
+        if let Some(group) = &self.group {
+            group.hand_on(&self.subscriber, item);
+        }
+    }
+
+    /// Ends it now, and discards what waits or leaves that to its group. That gets a gap, if any event was taken.
     pub fn close(&self) {
         self.close_after(0);
     }
@@ -148,11 +156,7 @@ impl Subscription {
         match (self.allowed.inbox(), &self.group) {
             (Some(inbox), _) => self.owner.inboxes.remove(inbox, subscriber),
             (None, None) => self.owner.hub.unsubscribe(subscriber),
-            (None, Some(group)) => {
-                let is_drained = self.ended.get().is_some_and(|why| why.code == Code::Drained);
-                let has_all = || is_drained || subscriber.stats().delivered == taken;
-                group.leave(subscriber, || subscriber.backlog().is_some() || !has_all());
-            }
+            (None, Some(group)) => group.leave(subscriber, subscriber.stats().delivered != taken),
         }
         subscriber.close();
         self.owner.lanes.remove(subscriber.id());

@@ -4,11 +4,11 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use felix_core::{Hub, HubError, Item, Limits, Progress, Rule, Step, Subscriber, WriteLimits};
-use felix_fila_wire::felix::Position;
 use felix_fila_wire::felix::control::Origin;
-use felix_fila_wire::felix::delivery::{Gap, Start};
+use felix_fila_wire::felix::delivery::{Events, Gap, Start};
 use felix_fila_wire::felix::name::Pattern;
 use felix_fila_wire::felix::records::Records;
+use felix_fila_wire::felix::{Policy, Position};
 use felix_fila_wire::headers::Headers;
 
 use crate::roomy;
@@ -260,4 +260,24 @@ fn large_events_for_stalled_subscribers_stay_bounded_and_become_gaps() {
     }
     assert_eq!(hub.stats(0).event_bytes, 0);
     assert!(stalled.iter().all(|subscriber| take(subscriber) == "(1+1)"));
+}
+
+#[test]
+fn pushed_events_are_cut_into_frames_of_the_usual_size() {
+    let subscriber = Hub::new(crate::roomy(), 0).detached(Pattern::parse("a").unwrap());
+    let none = Default::default();
+    let (first, records) = (Position::new(1, 1), Records::encode([(&none, &b""[..]); 10]));
+    let events =
+        Events { stream: "a".into(), first, policy: Policy::DropNew, records, place: None };
+    subscriber.push(Item::Events(events), Default::default());
+    let shape = |item| match item {
+        Item::<felix_core::Frame>::Events(it) => {
+            (it.events().first.seq, it.events().records.count())
+        }
+        Item::Gap(gap) => panic!("{gap:?}"),
+    };
+    assert_eq!(
+        Vec::from_iter(subscriber.take_back().into_iter().map(shape)),
+        [(1, 4), (5, 4), (9, 2)]
+    );
 }

@@ -93,11 +93,13 @@ pub(super) async fn serve(
             }
         }
     };
-    outbox.abandon();
-    match end {
-        Some(End::CutOff) => _ = meters.nats_cut_off.fetch_add(1, Relaxed),
-        Some(_) => {}
-        None => close(from, to, End::Closed).await,
+    // The end of the connection is the report of a gap, so no other member of a group needs one.
+    outbox.close(matches!(end, Some(End::Gap)));
+    if let Some(End::Stalled | End::Gap) = end {
+        meters.nats_cut_off.fetch_add(1, Relaxed);
+    }
+    if let None | Some(End::Gap) = end {
+        close(from, to, End::Closed).await;
     }
 }
 

@@ -84,7 +84,7 @@ impl Encoder {
         &mut self,
         out: &mut Output,
         to: &mut Recipient,
-        frame: Frame,
+        frame: &Frame,
         most: u64,
     ) -> (u64, u64) {
         let (events, chunks, mut start) =
@@ -115,7 +115,7 @@ impl Encoder {
             }
         }
         self.scratch.0 = start;
-        out.frames.extend((out.chunks.len() > chunks).then_some(frame));
+        out.frames.extend((out.chunks.len() > chunks).then(|| frame.clone()));
         (sent, seen)
     }
 

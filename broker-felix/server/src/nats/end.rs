@@ -12,8 +12,10 @@ pub(super) enum End {
     Closed,
     /// The connection broke, or is given up for a reason that another may not have.
     Broken,
-    /// The client is too slow.
-    CutOff,
+    /// The client has stopped reading, or stalled within a message.
+    Stalled,
+    /// It has missed messages, and nothing else can tell it so.
+    Gap,
     /// The broker is shutting down.
     Shutdown,
     /// With the text of its `-ERR`.

@@ -54,7 +54,7 @@ impl Input {
                 .room
                 .pace(NATS_WRITE_TIMEOUT, from.read_buf(&mut space))
                 .await
-                .map_err(|_| End::CutOff)?,
+                .map_err(|_| End::Stalled)?,
             false => from.read_buf(&mut space).await,
         }?;
         self.room.moved(read);

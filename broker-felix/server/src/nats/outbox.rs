@@ -45,6 +45,8 @@ struct State {
     gaps: VecDeque<(Instant, usize)>,
     /// It ends once it has written the rest.
     is_finishing: bool,
+    /// It ends after the messages so far, with no `PONG`, for a gap that no message can carry.
+    is_cut_off: bool,
 }
 
 struct Subscription {
@@ -93,9 +95,19 @@ impl Wake for Entry {
 
 impl Outbox {
     pub(super) fn new(encoder: Encoder) -> Self {
-        let (answers, subscriptions, by_sid, pongs, owing, gaps, is_finishing) = Default::default();
-        let state =
-            State { encoder, answers, subscriptions, by_sid, pongs, owing, gaps, is_finishing };
+        let (answers, subscriptions, by_sid, pongs, owing, gaps, is_finishing, is_cut_off) =
+            Default::default();
+        let state = State {
+            encoder,
+            answers,
+            subscriptions,
+            by_sid,
+            pongs,
+            owing,
+            gaps,
+            is_finishing,
+            is_cut_off,
+        };
         Self { state: state.into(), ready: Arc::default(), answers_taken: Notify::new() }
     }
 
@@ -128,8 +140,10 @@ impl Outbox {
         self.state.lock().by_sid.contains_key(sid)
     }
 
-    pub(super) fn subscriptions(&self) -> usize {
-        self.state.lock().subscriptions.len()
+    /// Whether it has `most` subscriptions, or far more that are still draining.
+    pub(super) fn is_full(&self, most: usize) -> bool {
+        let state = self.state.lock();
+        state.by_sid.len() >= most || state.subscriptions.len() >= 2 * most + 4096
     }
 
     pub(super) fn add(&self, sid: &[u8], allowed: AllowedPattern, source: Source) {
@@ -217,9 +231,14 @@ impl Outbox {
         });
     }
 
-    /// Ends every subscription, whose client may not have got what it was sent.
-    pub(super) fn abandon(&self) {
-        self.change(|state| state.keys().into_iter().for_each(|key| state.remove(key, false)));
+    /// Ends every subscription. `is_told` says that the client gets all that it was sent, and word of its gaps.
+    pub(super) fn close(&self, is_told: bool) {
+        self.change(|state| {
+            for key in state.keys() {
+                state.subscriptions[key].gap.take_if(|_| is_told);
+                state.remove(key, is_told);
+            }
+        });
     }
 
     /// Whether a gap waits for a message to carry it. If so, it must be polled from time to time.
@@ -237,6 +256,7 @@ impl Outbox {
         let state = &mut *self.state.lock();
         self.take_answers(state, out);
         while out.len() < NATS_WRITE_BYTES
+            && !state.is_cut_off
             && let Some(entry) = self.ready.pop()
         {
             entry.is_listed.store(false, Relaxed);
@@ -247,7 +267,10 @@ impl Outbox {
                 break;
             }
         }
-        state.check_gaps(out)?;
+        state.check_gaps(out);
+        if state.is_cut_off {
+            return Poll::Ready((out.len() > 0).then_some(true).ok_or(End::Gap));
+        }
         state.release_pongs(&self.ready);
         self.take_answers(state, out);
         match out.len() > 0 {
@@ -288,7 +311,8 @@ impl State {
             };
             let (sent, seen) = match it.source.poll_next(&mut cx) {
                 Poll::Ready(Next::Frame(frame)) => {
-                    self.encoder.frame(out, &mut to, frame, it.most - it.sent)
+                    let (sent, seen) = self.encoder.frame(out, &mut to, &frame, it.most - it.sent);
+                    (sent, seen + it.source.give_back(&frame, seen))
                 }
                 Poll::Ready(Next::Event(event)) => (
                     self.encoder
@@ -297,7 +321,8 @@ impl State {
                     1,
                 ),
                 Poll::Ready(Next::Gap(_)) if !self.encoder.takes_headers => {
-                    return Err(End::CutOff);
+                    self.is_cut_off = true;
+                    return Ok(());
                 }
                 Poll::Ready(Next::Gap(count)) => {
                     if it.gap.is_none() {
@@ -324,6 +349,8 @@ impl State {
             has_ended = it.sent >= it.most;
         }
         if has_ended {
+            // A member's gap goes to another member.
+            self.is_cut_off |= it.gap.is_some() && it.allowed.group().is_none();
             self.remove(key, true);
             return Ok(());
         } else if !is_idle {
@@ -336,29 +363,25 @@ impl State {
         Ok(())
     }
 
-    fn check_gaps(&mut self, out: &Output) -> Result<(), End> {
+    fn check_gaps(&mut self, out: &Output) {
         while let Some(&(deadline, key)) = self.gaps.front() {
             let waiting = self
                 .subscriptions
                 .get(key)
                 .filter(|it| it.gap.is_some() && it.gap_deadline == deadline);
-            match waiting {
-                None => drop(self.gaps.pop_front()),
-                // While writes are full, its message may only be waiting for its turn.
-                Some(it)
-                    if deadline <= Instant::now()
-                        && (out.len() < NATS_WRITE_BYTES || it.source.backlog() == 0) =>
-                {
-                    return Err(End::CutOff);
-                }
-                Some(_) => break,
-            }
+            let Some(it) = waiting else {
+                self.gaps.pop_front();
+                continue;
+            };
+            // While writes are full, its message may only be waiting for its turn.
+            let has_none = out.len() < NATS_WRITE_BYTES || it.source.backlog() == 0;
+            self.is_cut_off |= deadline <= Instant::now() && has_none;
+            break;
         }
-        Ok(())
     }
 
     fn release_pongs(&mut self, ready: &Ready) {
-        while self.pongs != (0, 0) && (self.pongs.0 == 0 || self.owing == 0) {
+        while self.pongs != (0, 0) && !self.is_cut_off && (self.pongs.0 == 0 || self.owing == 0) {
             (0..self.pongs.0).for_each(|_| self.answers.put_slice(PONG));
             self.pongs = (self.pongs.1, 0);
             for entry in ready.keys.lock().clone().into_iter().filter(|_| self.pongs.0 > 0) {
@@ -397,7 +420,8 @@ impl State {
             .iter_mut()
             .zip(it.allowed.inbox())
             .for_each(|(proofs, inbox)| proofs.forget_key(inbox));
-        it.source.close((is_read && it.gap.is_none()).then_some(it.seen));
+        it.gap.inspect(|_| it.source.give_back_gap());
+        it.source.close(is_read.then_some(it.seen));
     }
 
     /// Its id may be another's by now.

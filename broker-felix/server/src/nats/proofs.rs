@@ -30,13 +30,13 @@ impl Proofs {
         self.received[0].insert(self.hasher.hash_one(address), proof);
     }
 
-    /// The proof of an `address` in its own `inbox`, or, if it `answers`, of one that a request named.
+    /// The proof of an `address` that a request named, if it `answers`, or else of one in its own `inbox`.
     pub(super) fn find(&self, inbox: &str, address: &str, answers: bool) -> Option<Proof> {
+        let hash = self.hasher.hash_one(address);
+        let received =
+            self.received.iter().filter(|_| answers).find_map(|it| it.get(&hash).copied());
         let own = self.keys.get(inbox).filter(|(fetched, _)| fetched.elapsed() < ReplyKey::RENEWAL);
-        own.map(|(_, key)| key.prove(address)).or_else(|| {
-            let hash = self.hasher.hash_one(address);
-            self.received.iter().filter(|_| answers).find_map(|proofs| proofs.get(&hash).copied())
-        })
+        received.or_else(|| own.map(|(_, key)| key.prove(address)))
     }
 
     pub(super) fn keep_key(&mut self, inbox: &str, key: ReplyKey) -> &ReplyKey {

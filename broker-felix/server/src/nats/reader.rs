@@ -130,6 +130,10 @@ impl Reader<'_> {
         if self.outbox.has(sid) {
             return Ok(true);
         }
+        if self.outbox.is_full(self.parts.config.max_subscriptions_per_conn) {
+            self.outbox.say(&error_line("maximum subscriptions exceeded"));
+            return Ok(false);
+        }
         let refusal = match self.open(subject, group).await {
             Ok((allowed, source)) => {
                 self.outbox.add(sid, allowed, source);
@@ -137,10 +141,12 @@ impl Reader<'_> {
                 self.outbox.recheck_one(sid, self.caller);
                 return Ok(true);
             }
-            Err(why) if why.code == Code::LimitReached => {
-                error_line("maximum subscriptions exceeded")
-            }
-            Err(why) if matches!(why.code, Code::Denied | Code::Invalid | Code::Internal) => {
+            Err(why)
+                if matches!(
+                    why.code,
+                    Code::Denied | Code::Invalid | Code::LimitReached | Code::Internal
+                ) =>
+            {
                 violation("Subscription", subject, why)
             }
             Err(_) => return Err(End::Broken),
@@ -160,9 +166,6 @@ impl Reader<'_> {
         };
         let allowed = AllowedPattern::new(self.caller, text(subject)?)?;
         let allowed = allowed.in_group(self.caller, group.map(text).transpose()?)?;
-        if self.outbox.subscriptions() >= self.parts.config.max_subscriptions_per_conn {
-            return Err(RequestError::refused(Code::LimitReached, "max_subscriptions_per_conn"));
-        }
         let source = Source::open(self.parts, &allowed, self.id).await?;
         Ok((allowed, source))
     }

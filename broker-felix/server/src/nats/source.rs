@@ -96,12 +96,41 @@ impl Source {
         }
     }
 
+    /// Returns all but the first `used` events of `frame`, and gives their number.
+    pub(super) fn give_back(&self, frame: &Frame, used: u64) -> u64 {
+        let left = frame.events().records.count() as u64 - used;
+        if let (Self::Local(subscription, _), 1..) = (self, left) {
+            let mut rest = frame.events().clone();
+            rest.records.skip(used as usize);
+            rest.first.seq += used;
+            subscription.give_back(Item::Events(rest));
+        }
+        left
+    }
+
+    /// Returns a gap that its client was never told of.
+    pub(super) fn give_back_gap(&self) {
+        match self {
+            Self::Local(subscription, _) => subscription.give_back(Item::Gap(Gap::Unknown)),
+            Self::Relay(subscription) => subscription.abandon(),
+        }
+    }
+
     /// Ends it. Its group gets a gap unless the client is known to have `read` all that it was given.
     pub(super) fn close(self, read: Option<u64>) {
-        match (self, read) {
-            (Self::Local(subscription, _), read) => subscription.close_after(read.unwrap_or(0)),
-            (Self::Relay(subscription), None) => subscription.abandon(),
-            (Self::Relay(_), Some(_)) => {}
+        match &self {
+            Self::Local(subscription, taken) => {
+                let mut returned = 0;
+                for item in taken.iter().rev() {
+                    match item {
+                        Item::Events(frame) => returned += self.give_back(frame, 0),
+                        Item::Gap(gap) => subscription.give_back(Item::Gap(gap.clone())),
+                    }
+                }
+                subscription.close_after(read.unwrap_or(0) + returned);
+            }
+            Self::Relay(subscription) if read.is_none() => subscription.abandon(),
+            Self::Relay(_) => {}
         }
     }
 }

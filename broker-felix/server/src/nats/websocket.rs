@@ -92,7 +92,7 @@ async fn serve(shared: &Shared, upgraded: OnUpgrade, mut stranger: Stranger) -> 
         let messages = ServerBuilder::new()
             .limits(Limits::default().max_payload_len(Some(SMALL)))
             .serve(socket);
-        let mut stream = WebSocket { messages, unread: Bytes::new() };
+        let mut stream = WebSocket { messages, unread: Bytes::new(), owes_pong: false };
         stream.write_all(stranger.info.line().as_bytes()).await.ok()?;
         stream.flush().await.ok().map(|()| stream)
     };
@@ -108,6 +108,8 @@ async fn serve(shared: &Shared, upgraded: OnUpgrade, mut stranger: Stranger) -> 
 struct WebSocket {
     messages: WebSocketStream<Metered>,
     unread: Bytes,
+    /// Whether a ping's answer has yet to be written. Nothing is read meanwhile, or those would pile up.
+    owes_pong: bool,
 }
 
 impl AsyncRead for WebSocket {
@@ -117,10 +119,17 @@ impl AsyncRead for WebSocket {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
+            if self.owes_pong {
+                ready!(self.as_mut().poll_flush(cx))?;
+            }
             let Some(message) = ready!(self.messages.poll_next_unpin(cx)) else { break };
             let message = message.map_err(io::Error::other)?;
+            self.owes_pong = message.is_ping();
             if message.is_binary() || message.is_text() {
                 self.unread = message.into_payload().into();
+            }
+            // Pings may come between the parts of a message, so they end nothing.
+            if !self.unread.is_empty() {
                 self.messages.get_mut().arrived = 0;
             }
         }

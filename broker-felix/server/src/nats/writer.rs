@@ -78,5 +78,5 @@ async fn patiently<T>(
             Err(_) => {}
         }
     }
-    Err(End::CutOff)
+    Err(End::Stalled)
 }

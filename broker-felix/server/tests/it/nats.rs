@@ -157,6 +157,43 @@ fn a_slow_subscriber_is_told_its_gap_or_cut_off() {
 }
 
 #[test]
+fn a_drain_that_ends_in_a_gap_is_not_confirmed() {
+    let broker =
+        start(&format!("{NATS}subscriber_queue_bytes: 100000\nsubscriber_pacing_ms_per_minute: 0"));
+    let (mut slow, mut publisher) = (Nats::connect(&broker), Nats::connect(&broker));
+    slow.tell("SUB a 1");
+    publisher.tell(&vec![format!("PUB a 50000|{}", "x".repeat(50_000)); 600].join("|"));
+    assert_eq!(slow.ask("UNSUB 1").last().unwrap(), "EOF");
+}
+
+#[test]
+fn a_member_leaves_its_surplus_to_the_others_and_a_cut_off_goes_no_further() {
+    let broker = start(&format!("{NATS}max_subscriptions_per_conn: 2"));
+    let (mut brief, mut steady) = (Nats::connect(&broker), Nats::connect(&broker));
+    brief.tell("SUB a g 1|UNSUB 1 1");
+    steady.tell(&format!("SUB a g 1|{}", ["SUB b 2|UNSUB 2"; 5].join("|")));
+    brief.send(&["PUB a 1|x"; 20].join("|"));
+    assert_eq!(brief.next(), "MSG a 1 1|x");
+    (0..19).for_each(|_| assert_eq!(steady.next(), "MSG a 1 1|x"));
+
+    // One that takes no headers is cut off by the gap that the first leaves.
+    steady.tell("UNSUB 1");
+    let [mut lost, mut bare] = [(); 2].map(|()| Nats::with(&broker, json!({ "headers": false })));
+    for member in [&mut lost, &mut bare, &mut steady] {
+        member.tell("SUB a g 1");
+    }
+    brief.tell(&["PUB a 1|x"; 3].join("|"));
+    [&mut lost, &mut bare, &mut steady]
+        .into_iter()
+        .for_each(|it| assert_eq!(it.next(), "MSG a 1 1|x"));
+    lost.send("?");
+    assert_eq!(bare.next(), "EOF");
+    wait_until("one member", || broker.metric("felix_subscribers") == Some(1.0));
+    brief.tell("PUB a 1|y");
+    assert_eq!(steady.next(), "MSG a 1 1|y");
+}
+
+#[test]
 fn publishes_wait_for_room_and_a_pong_waits_for_them() {
     let yaml = "subscriber_queue_policy: block\nsubscriber_queue_bytes: 100000\npublish_queue_wait_timeout_ms: 1";
     let broker = start(&format!("{NATS}{yaml}"));

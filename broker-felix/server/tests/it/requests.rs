@@ -92,6 +92,7 @@ async fn an_inbox_is_its_owners_across_a_cluster() {
             );
             assert_denied(service.publish(&name, "").header("Felix-Reply-To", address).await);
             assert_denied(service.publish(&name, "").header("Felix-Reply-To", "other").await);
+            assert_denied(asker.publish(address, "").header("Felix-Reply-Proof", "1").await);
             web.publish(&format!("{address}?header=Felix-Reply-Proof={proof}"), "by HTTP");
         };
         let (reply, ()) = tokio::join!(asker.request(&name, "").into_future(), answer);
