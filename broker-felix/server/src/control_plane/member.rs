@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use felix_broker::cluster::{Membership, Timing};
-use felix_broker::durable::TopicLog;
 use felix_broker::store::ClusterStore;
 use felix_broker::{Rebalancer, first_epoch};
 use felix_fila_auth::Keyring;
@@ -17,7 +16,6 @@ use super::client::Client;
 use super::follower::Follower;
 use super::peer_tls::PeerTls;
 use super::saved::Saved;
-use super::topic_log::Fila;
 use crate::config::Config;
 use crate::error::Error;
 use crate::limits::{LEASE, RENEWAL_INTERVAL};
@@ -73,11 +71,6 @@ impl ControlPlane {
     /// The cluster's runtime store. Once the broker is `stopping`, a change waits for no sync.
     pub(crate) fn store(&self, stopping: CancellationToken) -> Box<dyn ClusterStore> {
         Box::new(Store { plane: self.clone(), stopping })
-    }
-
-    /// The topics that keep durable streams.
-    pub(crate) fn topic_log(&self, config: &Config) -> Box<dyn TopicLog> {
-        Box::new(Fila::new(self.clone(), config))
     }
 
     /// What puts this control plane's views in force.

@@ -18,8 +18,15 @@ use super::member::ControlPlane;
 use crate::config::Config;
 use crate::limits::{TOPIC_CONNECT, TOPIC_TIMEOUT};
 
+impl ControlPlane {
+    /// The topics that keep durable streams.
+    pub(crate) fn topic_log(&self, config: &Config) -> Box<dyn TopicLog> {
+        Box::new(Fila::new(self.clone(), config))
+    }
+}
+
 /// Connects on first use, and asks for the addresses again after a call has found none that answers.
-pub(super) struct Fila {
+struct Fila {
     plane: ControlPlane,
     /// With the broker's key.
     plain: ClientBuilder,
@@ -43,7 +50,7 @@ struct Clients {
 }
 
 impl Fila {
-    pub(super) fn new(plane: ControlPlane, config: &Config) -> Self {
+    fn new(plane: ControlPlane, config: &Config) -> Self {
         let builder = fila::Client::builder().timeout(TOPIC_TIMEOUT);
         let plain = match (&config.controlplane_api_key, &config.controlplane_api_key_file) {
             (Some(key), _) => builder.api_key(key.expose()),
