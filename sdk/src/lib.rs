@@ -57,4 +57,4 @@ pub use self::client::{Client, ClientBuilder, ConnectError};
 #[cfg(feature = "felix")]
 pub use self::felix::Received;
 #[cfg(feature = "fila")]
-pub use self::fila::Throttle;
+pub use self::fila::{Job, JobError, Throttle};

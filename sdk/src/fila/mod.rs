@@ -51,7 +51,7 @@ pub use self::topic::{
     Gap, NewRecord, Origin, PendingPublish, Publish, Published, Read, Reader, Received, Record,
     Topic,
 };
-pub use self::worker::{Job, Worker, WorkerReport};
+pub use self::worker::{Job, JobError, Worker, WorkerReport};
 
 /// Where a broker with no configuration listens.
 pub const DEFAULT_ADDR: &str = "localhost:5555";

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use felix_fila::fila::{
-    EnqueueError, Job, Message, NewMessage, QueueSettings, Selector, ShareBy, Throttle,
+    EnqueueError, Job, JobError, Message, NewMessage, QueueSettings, Selector, ShareBy, Throttle,
 };
 
 use crate::jobs::add;
@@ -80,11 +80,10 @@ async fn backing_off_holds_a_key_or_a_bucket_across_a_restart_at_no_attempts_cos
     };
     let held = [add(&client, message("a", "x")).await, add(&client, message("b", "y")).await];
     let worker = client.worker(QUEUE).limit(2).run(|job: Job| async move {
-        match job.payload() == "x" {
-            true => job.back_off(HOUR),
-            false => job.back_off_throttle("api", HOUR),
-        }
-        Err("HTTP 429")
+        Err(match job.payload() == "x" {
+            true => JobError::hold_key(HOUR, "HTTP 429"),
+            false => JobError::hold_throttle("api", HOUR, "HTTP 429"),
+        })
     });
     assert_eq!(patiently(worker).await.unwrap().nacked, 2);
     broker.kill();

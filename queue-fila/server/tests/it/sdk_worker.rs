@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use felix_fila::fila::{Client, ConsumeError, Job, QueueSettings, Worker, WorkerReport};
+use felix_fila::fila::{Client, ConsumeError, Job, JobError, QueueSettings, Worker, WorkerReport};
 use felix_fila_harness::PATIENCE;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -179,4 +179,23 @@ async fn a_worker_that_was_away_while_its_queue_was_made_again_gets_its_slots_ba
         new.each_ref().map(|(job, _)| (number(job.payload()), job.attempt())),
         [(0, 1), (1, 1)]
     );
+}
+
+#[tokio::test]
+async fn a_handlers_error_chooses_between_a_retry_a_later_one_and_a_dead_letter() {
+    async fn handle(job: Job) -> Result<(), JobError> {
+        match number(job.payload()) {
+            0 => Err(JobError::dead_letter("no such user")),
+            1 => Err(JobError::retry_after(Duration::MAX, "not yet")),
+            _ => Err(anyhow::anyhow!("refused").context("cannot connect"))?,
+        }
+    }
+    let (_broker, client) = start(QueueSettings::new().max_attempts(2)).await;
+    fill(&client, 3).await;
+    assert_eq!(patiently(client.worker(QUEUE).limit(4).run(handle)).await.unwrap().nacked, 4);
+    let dead = dead_letters(&client, 2).await;
+    let causes = dead.iter().map(|letter| letter.cause.as_ref().unwrap());
+    let causes: Vec<_> = causes.map(|cause| (cause.attempts, cause.error.as_deref())).collect();
+    assert_eq!(causes, [(1, Some("no such user")), (2, Some("cannot connect: refused"))]);
+    assert_eq!(summary(&client).await.delayed, 1);
 }

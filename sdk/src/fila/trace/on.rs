@@ -6,7 +6,7 @@ use opentelemetry::trace::{
 use opentelemetry::{Context, KeyValue, global};
 
 use crate::Headers;
-use crate::fila::Message;
+use crate::fila::{JobError, Message};
 
 const PARENT: &str = "traceparent";
 const STATE: &str = "tracestate";
@@ -58,12 +58,12 @@ impl JobSpan {
     /// Runs `work` with this as the current span, and ends it.
     pub(in crate::fila) async fn run(
         self,
-        work: impl Future<Output = Result<(), String>>,
-    ) -> Result<(), String> {
+        work: impl Future<Output = Result<(), JobError>>,
+    ) -> Result<(), JobError> {
         let Some(context) = self.0 else { return work.await };
         let outcome = work.with_context(context.clone()).await;
         if let Err(error) = &outcome {
-            context.span().set_status(Status::error(error.clone()));
+            context.span().set_status(Status::error(error.reason().to_owned()));
         }
         context.span().end();
         outcome

@@ -2,16 +2,14 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use felix_fila_wire::fila::{Action, limits};
+use felix_fila_wire::fila::Action;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
+use super::JobError;
 use crate::fila::Message;
-use crate::fila::consume::error_text;
-use crate::fila::time::millis;
 
 /// One [`Message`] for a worker's handler, and word of its lease.
 ///
@@ -45,22 +43,18 @@ pub(super) struct Notes {
     pub(super) progress: Option<f64>,
     result: Option<Bytes>,
     cost: Option<u32>,
-    /// What a failure leads to, if not a nack.
-    on_error: Option<Action>,
 }
 
 impl Notes {
     /// The settlement of a handler that returned `outcome`.
-    pub(super) fn action(self, outcome: Result<(), String>) -> Action {
-        let nack = |error| Action::Nack { delay_ms: None, error: Some(error_text(error)) };
-        let Self { result, cost, on_error, .. } = self;
-        let action = match (outcome, on_error) {
-            (Ok(()), _) if result.is_none() && cost.is_none() => Action::Ack,
-            (Ok(()), _) => Action::Complete { result, cost },
-            (Err(error), Some(Action::Reject(_))) => Action::Reject(Some(error_text(error))),
-            (Err(error), other) => other.unwrap_or_else(|| nack(error)),
+    pub(super) fn action(self, outcome: Result<(), JobError>) -> Action {
+        let Self { result, cost, .. } = self;
+        let action = match outcome {
+            Ok(()) if result.is_none() && cost.is_none() => Action::Ack,
+            Ok(()) => Action::Complete { result, cost },
+            Err(error) => error.into_action(),
         };
-        action.check().map_or_else(nack, |()| action)
+        action.check().map_or_else(|why| JobError::retry(why).into_action(), |()| action)
     }
 }
 
@@ -101,28 +95,6 @@ impl Job {
     /// of the queue's cost throttles.
     pub fn set_cost(&self, cost: u32) {
         self.shared.notes.lock().cost = Some(cost.max(1));
-    }
-
-    /// If the handler returns `Err`, the message becomes a dead letter at once.
-    pub fn dead_letter(&self) {
-        self.shared.notes.lock().on_error = Some(Action::Reject(None));
-    }
-
-    /// If the handler returns `Err`, that costs no attempt, and nothing of the message's fairness
-    /// key is delivered for `hold`, or for an hour if that is longer.
-    pub fn back_off(&self, hold: Duration) {
-        self.hold(None, hold);
-    }
-
-    /// As [`back_off`](Self::back_off), for the message's bucket of a throttle, in every queue. It
-    /// needs that throttle's grant.
-    pub fn back_off_throttle(&self, throttle: impl Into<String>, hold: Duration) {
-        self.hold(Some(throttle.into()), hold);
-    }
-
-    fn hold(&self, throttle: Option<String>, hold: Duration) {
-        let hold_ms = millis(hold).clamp(1, limits::HOLD_MS);
-        self.shared.notes.lock().on_error = Some(Action::BackOff { hold_ms, throttle });
     }
 }
 

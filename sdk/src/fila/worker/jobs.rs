@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::fmt::Display;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -15,7 +14,7 @@ use tokio::task::{self, JoinSet};
 use tokio::time::{Sleep, sleep};
 
 use super::renewal::{LONGEST_PERIOD, Renewal};
-use super::{Job, WorkerReport};
+use super::{Job, JobError, WorkerReport};
 use crate::fila::consume::Event;
 use crate::fila::trace::JobSpan;
 use crate::fila::{ConsumeError, Consumer, Delivery, SettleError, Settling};
@@ -23,7 +22,7 @@ use crate::fila::{ConsumeError, Consumer, Delivery, SettleError, Settling};
 pub(super) struct Jobs {
     consumer: Consumer,
     max_run_time: Duration,
-    tasks: JoinSet<Result<(), String>>,
+    tasks: JoinSet<Result<(), JobError>>,
     running: HashMap<task::Id, Renewal>,
     /// Acks and nacks that await their confirmation, and whether each is an ack.
     settling: VecDeque<(Settling, bool)>,
@@ -56,7 +55,7 @@ impl Jobs {
     ) -> Result<WorkerReport, ConsumeError>
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
-        E: Display,
+        E: Into<JobError>,
     {
         poll_fn(|cx| {
             if !self.stopping && shutdown.as_mut().poll(cx).is_ready() {
@@ -89,7 +88,7 @@ impl Jobs {
     fn poll_consumer<F, E>(&mut self, cx: &Context, handler: &mut impl FnMut(Job) -> F)
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
-        E: Display,
+        E: Into<JobError>,
     {
         while let Poll::Ready(event) = self.consumer.poll_event(cx) {
             match event {
@@ -120,7 +119,7 @@ impl Jobs {
     fn start<F, E>(&mut self, delivery: Delivery, arrived: Instant, handler: impl FnOnce(Job) -> F)
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
-        E: Display,
+        E: Into<JobError>,
     {
         let (message, lease) = delivery.into_parts();
         let renewal = Renewal::new(lease, message.lease_duration(), arrived);
@@ -135,8 +134,7 @@ impl Jobs {
         {
             self.timer.as_mut().reset(first_check);
         }
-        let task =
-            self.tasks.spawn(span.run(async { work.await.map_err(|error| format!("{error:#}")) }));
+        let task = self.tasks.spawn(span.run(async { work.await.map_err(E::into) }));
         self.running.insert(task.id(), renewal);
     }
 
@@ -144,17 +142,14 @@ impl Jobs {
         while let Poll::Ready(Some(joined)) = self.tasks.poll_join_next_with_id(cx) {
             let (task, outcome) = joined.unwrap_or_else(|error| {
                 let task = error.id();
-                (
-                    task,
-                    Err(error.try_into_panic().map_or_else(|e| e.to_string(), |p| panicked(&*p))),
-                )
+                (task, Err(error.try_into_panic().map_or_else(JobError::retry, |p| panicked(&*p))))
             });
             let job = self.running.remove(&task).expect("every task is a running job");
             self.settle(job, outcome);
         }
     }
 
-    fn settle(&mut self, job: Renewal, outcome: Result<(), String>) {
+    fn settle(&mut self, job: Renewal, outcome: Result<(), JobError>) {
         let action = std::mem::take(&mut *job.shared.notes.lock()).action(outcome);
         let is_ack = matches!(action, Action::Ack | Action::Complete { .. });
         self.settling.push_back((job.lease.finish(action), is_ack));
@@ -190,10 +185,10 @@ impl Jobs {
     }
 }
 
-fn panicked(panic: &(dyn Any + Send)) -> String {
+fn panicked(panic: &(dyn Any + Send)) -> JobError {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     match text.or_else(|| panic.downcast_ref::<&str>().copied()) {
-        Some(text) => format!("the handler panicked: {text}"),
+        Some(text) => format!("the handler panicked: {text}").into(),
         None => "the handler panicked".into(),
     }
 }

@@ -1,12 +1,13 @@
 //! The worker: a consumer that runs a function on each message.
 
+mod error;
 mod job;
 mod jobs;
 mod renewal;
 
-use std::fmt::Display;
 use std::time::Duration;
 
+pub use self::error::JobError;
 pub use self::job::Job;
 use self::jobs::Jobs;
 use super::{Consume, ConsumeError, Throttle};
@@ -15,7 +16,8 @@ use super::{Consume, ConsumeError, Throttle};
 ///
 /// Each job is a task of its own. When the handler returns `Ok` its message is acked. When it
 /// returns `Err` or panics the message is nacked with that text, and the queue retries it or
-/// dead-letters it. The lease is renewed while the handler runs.
+/// dead-letters it. The error is anything that implements `Display`, or a [`JobError`], which can
+/// choose otherwise. The lease is renewed while the handler runs.
 ///
 /// ```no_run
 /// # async fn send(_: &[u8]) -> std::io::Result<()> { Ok(()) }
@@ -90,7 +92,7 @@ impl Worker {
     where
         H: FnMut(Job) -> F,
         F: Future<Output = Result<(), E>> + Send + 'static,
-        E: Display,
+        E: Into<JobError>,
     {
         self.run_until(std::future::pending(), handler).await
     }
@@ -106,7 +108,7 @@ impl Worker {
     where
         H: FnMut(Job) -> F,
         F: Future<Output = Result<(), E>> + Send + 'static,
-        E: Display,
+        E: Into<JobError>,
     {
         let mut shutdown = std::pin::pin!(shutdown);
         let consumer = tokio::select! {
