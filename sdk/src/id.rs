@@ -1,9 +1,7 @@
-//! The ids that a client gives itself.
+//! The ids that a client gives itself and its requests.
 
-use std::hash::{BuildHasher, RandomState};
-
-/// A producer's or consumer's id. Two that collide would be taken for one, so it comes from the
-/// operating system's randomness, which seeds `RandomState`.
+/// Two ids that collide would be taken for one, so each comes from the operating system. A seeded
+/// generator would give the same in every child of a fork.
 pub(crate) fn random_id() -> u64 {
-    RandomState::new().hash_one(0u8).max(1)
+    getrandom::u64().expect("the operating system has randomness").max(1)
 }

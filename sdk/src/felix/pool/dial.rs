@@ -2,8 +2,8 @@
 
 use std::io::ErrorKind::ConnectionRefused;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use felix_fila_config::{Env, HostPort, Value};
@@ -14,6 +14,7 @@ use felix_fila_wire::felix::control::{MAX_REPLY_BYTES, Request, Role};
 use felix_fila_wire::felix::hints::Hints;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use quinn::rustls::crypto::SecureRandom;
 use quinn::{ConnectionError, ConnectionId, TransportErrorCode};
 
@@ -33,13 +34,19 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const ACK_WINDOW: u64 = 4 * 1024 * 1024;
 
 /// The transport settings and I/O threads of this process.
-static PROCESS: LazyLock<Result<(Transport, Runtimes), ConfigError>> = LazyLock::new(|| {
+fn of_process() -> Result<&'static (Transport, Runtimes), ConfigError> {
+    // With the process's id, because the child of a fork has none of the threads.
+    static MADE: Mutex<Option<(u32, &(Transport, Runtimes))>> = Mutex::new(None);
+    let (mut made, pid) = (MADE.lock(), std::process::id());
+    if let Some((_, ours)) = made.filter(|(maker, _)| *maker == pid) {
+        return Ok(ours);
+    }
     let transport = Transport::load(&Env::process())?.config;
     let threads = Runtimes::start("felix-io", transport.io_runtime_threads.unwrap_or(0), |_| ());
     let failed =
         |error| felix_fila_config::Error::new(format!("FELIX_IO_RUNTIME_THREADS: {error}"));
-    Ok((transport, threads.map_err(failed)?))
-});
+    Ok(made.insert((pid, Box::leak(Box::new((transport, threads.map_err(failed)?))))).1)
+}
 
 /// Connects to `seed` at the first of its addresses that answers.
 pub(super) async fn dial(
@@ -119,7 +126,7 @@ impl Dial<'_> {
 
     async fn handshake(&self, host: &str, to: SocketAddr) -> Result<Connection, ConnectError> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
-        let (transport, runtimes) = PROCESS.as_ref().map_err(Clone::clone)?;
+        let (transport, runtimes) = of_process()?;
         let (mut quinn, name) = trust::choose(self.config, self.seed, host, to.ip())?;
         let api_key = self.config.credentials.api_key()?;
         quinn.transport_config(Arc::new(transport.connection(self.windows())));

@@ -233,7 +233,7 @@ fn manner(call: &Call) -> Manner {
 
 /// The number by which the broker knows a resent write. It fits a JSON number.
 fn request() -> Option<u64> {
-    Some(fastrand::u64(..1 << 53))
+    Some(crate::id::random_id() >> 11)
 }
 
 impl fmt::Debug for Admin {
