@@ -73,10 +73,10 @@ def test_a_schedule(client):
 
 
 def test_runtime_stores_and_scripts(client):
-    for store, key in [(client.admin, "plan"), (client.felix_admin, "felix.note")]:
-        store.set_config(key, "gold")
-        until(lambda store=store, key=key: store.get_config(key) == "gold")
-        assert store.list_config(key) == {key: "gold"}
+    for store, key in [(client.admin, "plan"), (client.felix_admin, "felix.streams.a.replay")]:
+        store.set_config(key, "7")
+        until(lambda store=store, key=key: store.get_config(key) == "7")
+        assert store.list_config(key) == {key: "7"}
         assert store.delete_config(key)
     hook = "function on_enqueue(msg) return {fairness_key = msg.headers.tenant} end"
     assert whole(client.admin.try_script(hook, headers={"tenant": "acme"})).key == "acme"

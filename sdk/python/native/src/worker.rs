@@ -66,8 +66,14 @@ impl Fila {
             );
             let throttles = options.throttles.into_iter().flatten();
             let worker = throttles.fold(worker, fila::Worker::throttle);
-            let (notify, notices) = mpsc::unbounded_channel();
-            runtime::spawn(run(worker, queue.into(), stages, notify))?;
+            let ((notify, mut notices), (ready, accepted)) =
+                (mpsc::unbounded_channel(), oneshot::channel());
+            runtime::spawn(run(worker.notify_ready(ready), queue.into(), stages, notify))?;
+            if accepted.await.is_err()
+                && let Some(Notice::Failed(failure)) = notices.recv().await
+            {
+                return Err(failure);
+            }
             Worker::new(notices)
         })
     }

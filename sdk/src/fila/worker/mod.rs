@@ -7,6 +7,8 @@ mod renewal;
 
 use std::time::Duration;
 
+use tokio::sync::oneshot;
+
 pub use self::error::JobError;
 pub use self::job::Job;
 use self::jobs::Jobs;
@@ -34,6 +36,7 @@ use super::{Consume, ConsumeError, Throttle};
 pub struct Worker {
     consume: Consume,
     max_run_time: Duration,
+    ready: Option<oneshot::Sender<()>>,
 }
 
 /// What a worker did.
@@ -52,7 +55,7 @@ pub struct WorkerReport {
 
 impl Worker {
     pub(super) fn new(consume: Consume) -> Self {
-        Self { consume, max_run_time: Duration::from_secs(3600) }.concurrency(1)
+        Self { consume, max_run_time: Duration::from_secs(3600), ready: None }.concurrency(1)
     }
 
     /// How many jobs run at once: 1 by default. The worker leases no more messages than that.
@@ -86,6 +89,21 @@ impl Worker {
         self
     }
 
+    /// Tells `ready` when the broker has accepted the worker, as a readiness probe needs. If the
+    /// worker ends before that, `ready` is dropped.
+    ///
+    /// ```no_run
+    /// # async fn example(worker: felix_fila::fila::Worker) {
+    /// let (ready, accepted) = tokio::sync::oneshot::channel();
+    /// tokio::spawn(worker.notify_ready(ready).run(|_| async { Ok::<_, &str>(()) }));
+    /// let is_up = accepted.await.is_ok();
+    /// # }
+    /// ```
+    pub fn notify_ready(mut self, ready: oneshot::Sender<()>) -> Self {
+        self.ready = Some(ready);
+        self
+    }
+
     /// Runs `handler` on each message, through reconnects, until the [`limit`](Self::limit) or an
     /// error such as the queue's deletion. Dropping the future aborts the running jobs.
     pub async fn run<H, F, E>(self, handler: H) -> Result<WorkerReport, ConsumeError>
@@ -116,6 +134,9 @@ impl Worker {
             () = &mut shutdown => return Ok(WorkerReport::default()),
             consumer = self.consume => consumer?,
         };
+        if let Some(ready) = self.ready {
+            let _ = ready.send(());
+        }
         Jobs::new(consumer, self.max_run_time).run(shutdown, handler).await
     }
 }
