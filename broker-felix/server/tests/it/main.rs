@@ -22,6 +22,8 @@ mod protocol;
 mod reconnect;
 mod replay;
 mod requests;
+mod sdk_json;
+mod sdk_testing;
 mod strangers;
 mod support;
 mod telemetry;
