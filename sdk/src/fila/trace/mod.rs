@@ -26,7 +26,7 @@ mod off {
             call()
         }
 
-        pub(in crate::fila) fn run<F>(self, work: F) -> F {
+        pub(in crate::fila) fn run<F, E>(self, work: F, _: fn(&E) -> &str) -> F {
             work
         }
     }

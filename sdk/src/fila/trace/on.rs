@@ -6,7 +6,7 @@ use opentelemetry::trace::{
 use opentelemetry::{Context, KeyValue, global};
 
 use crate::Headers;
-use crate::fila::{JobError, Message};
+use crate::fila::Message;
 
 const PARENT: &str = "traceparent";
 const STATE: &str = "tracestate";
@@ -55,15 +55,16 @@ impl JobSpan {
         call()
     }
 
-    /// Runs `work` with this as the current span, and ends it.
-    pub(in crate::fila) async fn run(
+    /// Runs `work` with this as the current span, and ends it. `reason` gives an error's text.
+    pub(in crate::fila) async fn run<E>(
         self,
-        work: impl Future<Output = Result<(), JobError>>,
-    ) -> Result<(), JobError> {
+        work: impl Future<Output = Result<(), E>>,
+        reason: fn(&E) -> &str,
+    ) -> Result<(), E> {
         let Some(context) = self.0 else { return work.await };
         let outcome = work.with_context(context.clone()).await;
         if let Err(error) = &outcome {
-            context.span().set_status(Status::error(error.reason().to_owned()));
+            context.span().set_status(Status::error(reason(error).to_owned()));
         }
         context.span().end();
         outcome

@@ -134,7 +134,8 @@ impl Jobs {
         {
             self.timer.as_mut().reset(first_check);
         }
-        let task = self.tasks.spawn(span.run(async { work.await.map_err(E::into) }));
+        let work = async { work.await.map_err(E::into) };
+        let task = self.tasks.spawn(span.run(work, JobError::reason));
         self.running.insert(task.id(), renewal);
     }
 
