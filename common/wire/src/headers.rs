@@ -25,6 +25,15 @@ pub const REPLY_PROOF: &str = "Felix-Reply-Proof";
 /// Text names with text values, in the order given. Cloning is cheap.
 ///
 /// On the wire this is a run of sized strings, a name and a value in turn.
+///
+/// ```
+/// # use felix_fila_wire::headers::Headers;
+/// let headers = Headers::from_pairs([("to", "ada"), ("to", "grace")])?;
+/// assert_eq!(headers.get("to"), Some("grace"));
+/// assert_eq!(headers.iter().count(), 2);
+/// assert!(!headers.is_empty());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Headers(Bytes);
 

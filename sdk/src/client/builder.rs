@@ -46,6 +46,13 @@ pub enum ConnectError {
 
 impl ClientBuilder {
     /// Connects to Felix at `addr`.
+    ///
+    /// ```no_run
+    /// # use felix_fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = Client::builder().felix("felix-1:5000,felix-2:5000").connect().await?;
+    /// # Ok(()) }
+    /// ```
     #[cfg(feature = "felix")]
     pub fn felix(mut self, addr: impl Into<String>) -> Self {
         self.felix.seeds.push(addr.into());
@@ -53,6 +60,15 @@ impl ClientBuilder {
     }
 
     /// The Felix client's settings, instead of [`felix::ClientConfig::from_env`].
+    ///
+    /// ```no_run
+    /// # use felix_fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut config = felix_fila::felix::ClientConfig::from_env()?;
+    /// config.publish_conn_pool = 1;
+    /// let client = Client::builder().felix("localhost:5000").felix_config(config).connect().await?;
+    /// # Ok(()) }
+    /// ```
     #[cfg(feature = "felix")]
     pub fn felix_config(mut self, config: felix::ClientConfig) -> Self {
         self.felix.config = Some(config);
@@ -60,6 +76,14 @@ impl ClientBuilder {
     }
 
     /// How long to try to get a connection to Felix back.
+    ///
+    /// ```no_run
+    /// # use {felix_fila::Client, std::time::Duration};
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let policy = felix_fila::felix::ReconnectPolicy::default().deadline(Duration::from_secs(60));
+    /// let client = Client::builder().felix("localhost:5000").felix_reconnect(policy).connect().await?;
+    /// # Ok(()) }
+    /// ```
     #[cfg(feature = "felix")]
     pub fn felix_reconnect(mut self, policy: felix::ReconnectPolicy) -> Self {
         self.felix.policy = policy;
@@ -67,6 +91,13 @@ impl ClientBuilder {
     }
 
     /// Connects to Fila at `addr`.
+    ///
+    /// ```no_run
+    /// # use felix_fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = Client::builder().fila("fila-1:5555,fila-2:5555,fila-3:5555").connect().await?;
+    /// # Ok(()) }
+    /// ```
     #[cfg(feature = "fila")]
     pub fn fila(mut self, addr: impl Into<String>) -> Self {
         self.fila = FilaOptions { builder: self.fila.builder.addr(addr), has_addr: true };
@@ -74,6 +105,12 @@ impl ClientBuilder {
     }
 
     /// How long a call to Fila goes on trying. See [`fila::ClientBuilder::timeout`].
+    ///
+    /// ```
+    /// # use {felix_fila::Client, std::time::Duration};
+    /// // A web request would rather fail than wait for 30 s.
+    /// let builder = Client::builder().fila("localhost:5555").fila_timeout(Duration::from_secs(2));
+    /// ```
     #[cfg(feature = "fila")]
     pub fn fila_timeout(mut self, timeout: std::time::Duration) -> Self {
         self.fila.builder = self.fila.builder.timeout(timeout);
@@ -81,6 +118,12 @@ impl ClientBuilder {
     }
 
     /// The API key to present to the brokers.
+    ///
+    /// ```no_run
+    /// # async fn example(builder: felix_fila::ClientBuilder) -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = builder.api_key(std::env::var("API_KEY")?).connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn api_key(mut self, secret: impl Into<String>) -> Self {
         let secret = secret.into();
         #[cfg(feature = "felix")]
@@ -91,6 +134,12 @@ impl ClientBuilder {
     }
 
     /// Takes the API key from a file, such as a container secret.
+    ///
+    /// ```no_run
+    /// # async fn example(builder: felix_fila::ClientBuilder) -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = builder.api_key_file("/run/secrets/api-key").connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn api_key_file(mut self, path: impl Into<PathBuf>) -> Self {
         let path = path.into();
         #[cfg(feature = "felix")]
@@ -101,6 +150,12 @@ impl ClientBuilder {
     }
 
     /// Trusts only the CAs in this PEM file. It turns TLS on for Fila.
+    ///
+    /// ```no_run
+    /// # async fn example(builder: felix_fila::ClientBuilder) -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = builder.ca_file("/etc/shop/ca.pem").connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         let path = path.into();
         #[cfg(feature = "felix")]
@@ -111,6 +166,12 @@ impl ClientBuilder {
     }
 
     /// Presents the certificate chain and private key in these PEM files. It turns TLS on for Fila.
+    ///
+    /// ```no_run
+    /// # async fn example(builder: felix_fila::ClientBuilder) -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = builder.ca_file("ca.pem").client_cert("shop.pem", "shop.key").connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn client_cert(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         let (cert, key) = (cert.into(), key.into());
         #[cfg(feature = "felix")]
@@ -121,6 +182,13 @@ impl ClientBuilder {
     }
 
     /// Turns TLS on for Fila, trusting the system's CAs.
+    ///
+    /// ```no_run
+    /// # use felix_fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = Client::builder().fila("fila.example.com:5555").fila_tls().connect().await?;
+    /// # Ok(()) }
+    /// ```
     #[cfg(feature = "fila")]
     pub fn fila_tls(mut self) -> Self {
         self.fila.builder = self.fila.builder.tls();
@@ -128,6 +196,15 @@ impl ClientBuilder {
     }
 
     /// Connects to each broker that has an address, or fails if one cannot be reached now.
+    ///
+    /// ```no_run
+    /// # async fn example(builder: felix_fila::ClientBuilder) {
+    /// match builder.connect().await {
+    ///     Ok(client) => println!("connected, and from now on it reconnects by itself"),
+    ///     Err(error) => eprintln!("cannot start: {error}"),
+    /// }
+    /// # }
+    /// ```
     pub async fn connect(self) -> Result<Client, ConnectError> {
         let has_addr = [
             #[cfg(feature = "felix")]

@@ -36,26 +36,62 @@ impl Admin {
 
     /// Sets a key. It is on disk and in effect when this returns, and on the other brokers of a
     /// cluster within a sync interval.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::felix::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// // Publishers of orders wait for a slow subscriber, where it would get a gap.
+    /// admin.set_config("felix.streams.orders.>.queue_policy", "block").await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn set_config(&self, key: &str, value: &str) -> Result<(), AdminError> {
         self.change(Request::SetConfig { key: key.into(), value: value.into() }).await
     }
 
     /// The value of a key, if it is set.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::felix::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let policy = admin.get_config("felix.streams.orders.>.queue_policy").await?;
+    /// println!("{}", policy.as_deref().unwrap_or("the broker's default"));
+    /// # Ok(()) }
+    /// ```
     pub async fn get_config(&self, key: &str) -> Result<Option<String>, AdminError> {
         self.read(Request::GetConfig { key: key.into() }).await
     }
 
     /// The keys that start with `prefix`, and their values.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::felix::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for (key, value) in admin.list_config("felix.streams.").await? {
+    ///     println!("{key} = {value}");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn list_config(&self, prefix: &str) -> Result<BTreeMap<String, String>, AdminError> {
         self.read(Request::ListConfig { prefix: prefix.into() }).await
     }
 
     /// Removes a key, and tells whether it was set.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::felix::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let was_set = admin.delete_config("felix.streams.orders.>.queue_policy").await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn delete_config(&self, key: &str) -> Result<bool, AdminError> {
         self.change(Request::DeleteConfig { key: key.into() }).await
     }
 
     /// The broker's streams, subscribers, backlog and drops.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::felix::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for slow in admin.stats().await?.subscribers.iter().filter(|it| it.dropped > 0) {
+    ///     println!("a subscriber of {} has missed {} events", slow.pattern, slow.dropped);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn stats(&self) -> Result<Stats, AdminError> {
         self.read(Request::Stats).await
     }

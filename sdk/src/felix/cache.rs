@@ -37,16 +37,39 @@ impl Cache {
     }
 
     /// Stores a value, replacing the key's value and lifetime.
+    ///
+    /// ```no_run
+    /// # async fn example(cache: felix_fila::felix::Cache) -> Result<(), Box<dyn std::error::Error>> {
+    /// cache.put("rate:eur", "1.08").await?; // until it is replaced, deleted or evicted
+    /// # Ok(()) }
+    /// ```
     pub fn put(&self, key: impl AsRef<[u8]>, value: impl Into<Bytes>) -> Put {
         Put { cache: self.clone(), key: key.as_ref().into(), value: value.into(), ttl: None }
     }
 
     /// The key's value, if it has one.
+    ///
+    /// ```no_run
+    /// # async fn example(cache: felix_fila::felix::Cache) -> Result<(), Box<dyn std::error::Error>> {
+    /// match cache.get("session:7").await? {
+    ///     Some(user) => println!("welcome back, {user:?}"),
+    ///     None => println!("please log in"),
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Bytes>, CacheError> {
         Ok(self.0.read(|| self.call(key.as_ref(), Operation::Get)).await?)
     }
 
     /// Removes a key, and tells whether it had a value.
+    ///
+    /// ```no_run
+    /// # async fn example(cache: felix_fila::felix::Cache) -> Result<(), Box<dyn std::error::Error>> {
+    /// if !cache.delete("session:7").await? {
+    ///     println!("it had already expired");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn delete(&self, key: impl AsRef<[u8]>) -> Result<bool, CacheError> {
         Ok(self.call(key.as_ref(), Operation::Delete).await?.is_some())
     }
@@ -115,6 +138,13 @@ pub struct Put {
 
 impl Put {
     /// Has the value expire after this long, rounded up to a millisecond.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # async fn example(cache: felix_fila::felix::Cache) -> Result<(), Box<dyn std::error::Error>> {
+    /// cache.put("session:7", "ada").ttl(Duration::from_secs(30 * 60)).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn ttl(self, ttl: Duration) -> Self {
         Self { ttl: Some(ttl), ..self }
     }

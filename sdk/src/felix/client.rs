@@ -65,11 +65,23 @@ impl Client {
     }
 
     /// Publishes one event, as [`Publisher::publish`] does.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// client.publish("prices.eur", "1.08").await?; // the broker has confirmed it
+    /// # Ok(()) }
+    /// ```
     pub fn publish<'a>(&'a self, stream: &'a str, payload: impl Into<Bytes>) -> Publish<'a> {
         self.publisher.publish(stream, payload)
     }
 
     /// Publishes several events together, as [`Publisher::publish_batch`] does.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// client.publish_batch("numbers", (1..=100).map(|n| n.to_string())).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn publish_batch<'a>(
         &'a self,
         stream: &'a str,
@@ -79,11 +91,27 @@ impl Client {
     }
 
     /// Waits until the broker has everything published so far, as [`Publisher::flush`] does.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// for tick in 0..1000 {
+    ///     client.publish("ticks", tick.to_string()).no_ack().await?;
+    /// }
+    /// println!("{} were shed", client.flush().await?.shed);
+    /// # Ok(()) }
+    /// ```
     pub async fn flush(&self) -> Result<Flushed, PublishError> {
         self.publisher.flush().await
     }
 
     /// The publishing half of this client.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) {
+    /// let publisher = client.publisher();
+    /// tokio::spawn(async move { publisher.publish("status", "up").await });
+    /// # }
+    /// ```
     pub fn publisher(&self) -> Publisher {
         self.publisher.clone()
     }
@@ -140,11 +168,24 @@ impl Client {
     }
 
     /// The broker's cache.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let cache = client.cache();
+    /// cache.put("rate:eur", "1.08").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn cache(&self) -> Cache {
         self.cache.clone()
     }
 
     /// The broker's runtime store and statistics.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// println!("{} connections", client.admin().stats().await?.connections);
+    /// # Ok(()) }
+    /// ```
     pub fn admin(&self) -> Admin {
         Admin::new(self.events.connections.clone())
     }
@@ -154,6 +195,14 @@ impl Client {
     ///
     /// Call this before a process exits. A broker that is not told waits out its idle timeout,
     /// and under `block` its publishers wait with it.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// tokio::signal::ctrl_c().await?;
+    /// client.flush().await?;
+    /// client.close().await;
+    /// # Ok(()) }
+    /// ```
     pub async fn close(&self) {
         self.events.connections.close().await;
     }

@@ -108,6 +108,14 @@ impl ClientConfig {
     ///
     /// Its API key is `FELIX_API_KEY`, or in the file `FELIX_API_KEY_FILE`. Its certificate and
     /// that one's private key are in the files `FELIX_CERT` and `FELIX_CERT_KEY`.
+    ///
+    /// ```no_run
+    /// # use felix_fila::felix::ClientConfig;
+    /// # fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut config = ClientConfig::from_env()?;
+    /// config.client_sub_queue_bytes = 1 << 20; // whatever the environment says
+    /// # Ok(()) }
+    /// ```
     pub fn from_env() -> Result<Self, ConfigError> {
         let env = Env::process();
         let trust = env.get("FELIX_CA").map_or(Trust::Default, |ca| Trust::File(ca.into()));
@@ -136,6 +144,14 @@ impl ClientConfig {
     }
 
     /// Trusts the certificates in a PEM file, and no others.
+    ///
+    /// ```no_run
+    /// # use felix_fila::felix::{Client, ClientConfig};
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let config = ClientConfig::from_env()?.ca_file("/etc/shop/ca.pem");
+    /// let client = Client::connect("felix.internal:5000", config).await?;
+    /// # Ok(()) }
+    /// ```
     #[must_use]
     pub fn ca_file(self, path: impl AsRef<Path>) -> Self {
         Self { trust: Trust::File(path.as_ref().into()), ..self }
@@ -154,6 +170,13 @@ impl ClientConfig {
     }
 
     /// Authenticates with the secret in a file, which is read for each new connection.
+    ///
+    /// ```no_run
+    /// # use felix_fila::felix::ClientConfig;
+    /// # fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let config = ClientConfig::from_env()?.api_key_file("/run/secrets/felix-key");
+    /// # Ok(()) }
+    /// ```
     #[must_use]
     pub fn api_key_file(mut self, path: impl AsRef<Path>) -> Self {
         self.credentials.api_key = Some(KeySource::File(path.as_ref().into()));
@@ -162,6 +185,13 @@ impl ClientConfig {
 
     /// Presents the PEM certificate chain in `cert`, with the private key in `key`. Both are read
     /// for each new connection.
+    ///
+    /// ```no_run
+    /// # use felix_fila::felix::ClientConfig;
+    /// # fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let config = ClientConfig::from_env()?.ca_file("ca.pem").client_cert("shop.pem", "shop.key");
+    /// # Ok(()) }
+    /// ```
     #[must_use]
     pub fn client_cert(mut self, cert: impl AsRef<Path>, key: impl AsRef<Path>) -> Self {
         self.credentials.certificate = Some((cert.as_ref().into(), key.as_ref().into()));

@@ -64,6 +64,20 @@ pub enum ConnectError {
 }
 
 /// A request that had no effect, and why.
+///
+/// ```no_run
+/// # async fn example(client: felix_fila::felix::Client) {
+/// use felix_fila::felix::{PublishError, RefusalKind};
+///
+/// if let Err(PublishError::Refused(refusal)) = client.publish("prices.eur", "1.08").await {
+///     match refusal.kind() {
+///         RefusalKind::Overloaded => println!("try again later"),
+///         RefusalKind::Redirected => println!("ask {:?}", refusal.owner()),
+///         _ => println!("{refusal}"),
+///     }
+/// }
+/// # }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {

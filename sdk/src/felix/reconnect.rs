@@ -33,21 +33,44 @@ impl Default for ReconnectPolicy {
 impl ReconnectPolicy {
     /// Gives up after this many attempts in a row. By default a call makes 10, or in a cluster
     /// outlasts the loss of a broker, and a live subscription never gives up.
+    ///
+    /// ```
+    /// # use felix_fila::felix::ReconnectPolicy;
+    /// let impatient = ReconnectPolicy::default().attempts(3); // subscriptions give up too
+    /// ```
     pub fn attempts(self, attempts: u32) -> Self {
         Self { attempts: Some(attempts), ..self }
     }
 
     /// The first backoff. The default is 200 ms.
+    ///
+    /// ```
+    /// # use {felix_fila::felix::ReconnectPolicy, std::time::Duration};
+    /// // Pauses of up to 50, 100, 200 ms and so on.
+    /// let eager = ReconnectPolicy::default().backoff(Duration::from_millis(50));
+    /// ```
     pub fn backoff(self, backoff: Duration) -> Self {
         Self { backoff: Backoff { first: backoff, ..self.backoff }, ..self }
     }
 
     /// The longest backoff. The default is 2 s.
+    ///
+    /// ```
+    /// # use {felix_fila::felix::ReconnectPolicy, std::time::Duration};
+    /// // Many devices should not all come back in the same two seconds.
+    /// let gentle = ReconnectPolicy::default().max_backoff(Duration::from_secs(30));
+    /// ```
     pub fn max_backoff(self, max_backoff: Duration) -> Self {
         Self { backoff: Backoff { longest: max_backoff, ..self.backoff }, ..self }
     }
 
     /// Gives up after trying for this long. There is none by default.
+    ///
+    /// ```
+    /// # use {felix_fila::felix::ReconnectPolicy, std::time::Duration};
+    /// // A call outlasts a restart of up to a minute.
+    /// let patient = ReconnectPolicy::default().deadline(Duration::from_secs(60));
+    /// ```
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline: Some(deadline), ..self }
     }

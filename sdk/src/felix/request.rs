@@ -142,11 +142,27 @@ impl<'a> Request<'a> {
     }
 
     /// Adds a header.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let greeting = client.request("greetings", "Ada").header("language", "de").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
         Self { publish: self.publish.header(name, value), ..self }
     }
 
     /// Says how long it waits in all, if not 30 s.
+    ///
+    /// ```no_run
+    /// # use {felix_fila::felix::ReplyError, std::time::Duration};
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// match client.request("quotes", "eur").timeout(Duration::from_millis(200)).await {
+    ///     Err(ReplyError::TimedOut(_) | ReplyError::NoResponders(_)) => println!("no quote now"),
+    ///     reply => println!("{:?}", reply?.payload()),
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

@@ -45,11 +45,25 @@ pub struct Client {
 
 impl Client {
     /// Connects with the default options. See [`ClientBuilder::addr`] for the address.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let fila = Client::connect("fila-1:5555,fila-2:5555,fila-3:5555").await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn connect(addr: impl Into<String>) -> Result<Self, ConnectError> {
         Self::builder().addr(addr).connect().await
     }
 
     /// Starts a client with options.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let fila = Client::builder().addr("fila.example.com").tls().api_key_file("key").connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn builder() -> ClientBuilder {
         ClientBuilder::default()
     }
@@ -66,6 +80,12 @@ impl Client {
     }
 
     /// Adds a message to `queue`. It is on disk when the call returns.
+    ///
+    /// ```no_run
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let id = fila.enqueue("emails", "Welcome!").fairness_key("acme").await?.id;
+    /// # Ok(()) }
+    /// ```
     pub fn enqueue<'a>(&'a self, queue: &'a str, payload: impl Into<Bytes>) -> Enqueue<'a> {
         Enqueue::new(&self.producer, queue, NewMessage::new(payload))
     }
@@ -100,37 +120,91 @@ impl Client {
 
     /// Receives the messages of `queue` as a stream. [`worker`](Self::worker) is the shorter way to
     /// run a function on each.
+    ///
+    /// ```no_run
+    /// # async fn send(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut emails = fila.consume("emails").await?;
+    /// while let Some(delivery) = emails.next().await.transpose()? {
+    ///     send(delivery.payload()).await?;
+    ///     delivery.ack().await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn consume(&self, queue: impl Into<String>) -> Consume {
         Consume::new(self.consumers.clone(), queue.into())
     }
 
     /// Runs a function on each message of `queue`, and does the acking, retrying and renewing.
+    ///
+    /// ```no_run
+    /// # async fn send(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// fila.worker("emails").run(|job| async move { send(job.payload()).await }).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn worker(&self, queue: impl Into<String>) -> Worker {
         Worker::new(self.consume(queue))
     }
 
     /// Takes a few messages of `queue` once, on leases that do not depend on this client.
+    ///
+    /// ```no_run
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// for delivery in fila.lease("reports").max(10).await? {
+    ///     println!("{}", delivery.token()); // for whoever does the work
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn lease(&self, queue: impl Into<String>) -> LeaseRequest {
         LeaseRequest::new(self.consume(queue))
     }
 
     /// The lease behind `token`, to ack, nack, extend or release it. Any client may have taken it.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # async fn example(fila: felix_fila::fila::Client, token: &str) -> Result<(), Box<dyn std::error::Error>> {
+    /// fila.settle(&token.parse()?).extend(Duration::from_secs(600)).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn settle(&self, token: &LeaseToken) -> Lease {
         Lease::from_token(self.consumers.clone(), token)
     }
 
     /// The job with this id, to follow or steer. Without `admin`, only the jobs that this client's
     /// API key enqueued are known.
+    ///
+    /// ```no_run
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// // An id goes to a page and back as text.
+    /// let job = fila.job("exports", "1-17".parse()?).get().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn job(&self, queue: impl Into<String>, id: MessageId) -> JobHandle {
         JobHandle::new(self.admin(), queue.into(), id)
     }
 
     /// The topic called `name`, to publish to and read.
+    ///
+    /// ```no_run
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let orders = fila.topic("orders");
+    /// orders.publish("order 17 is paid").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn topic(&self, name: impl AsRef<str>) -> Topic {
         Topic::new(name.as_ref(), self.publisher.clone(), self.reads.clone())
     }
 
     /// Manages queues, topics, schedules and the runtime store.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::QueueSettings;
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// fila.admin().create_queue("emails", QueueSettings::new()).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn admin(&self) -> Admin {
         Admin::new(self.calls.clone())
     }
@@ -175,6 +249,13 @@ impl ClientBuilder {
     /// Adds `HOST:PORT`, or several with commas between them. The port defaults to 5555. Every
     /// address of every name is tried in turn. Without any, the client connects to
     /// [`DEFAULT_ADDR`](super::DEFAULT_ADDR).
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let fila = Client::builder().addr("fila-1").addr("fila-2:6000").connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn addr(mut self, addr: impl Into<String>) -> Self {
         self.addrs.push(addr.into());
         self
@@ -182,12 +263,27 @@ impl ClientBuilder {
 
     /// About how long a call goes on reconnecting and resending before it fails: 30 seconds by
     /// default, and at most 5 minutes. A running consumer reconnects for as long as it takes.
+    ///
+    /// ```no_run
+    /// # use {felix_fila::fila::Client, std::time::Duration};
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// // A web request would rather fail than wait.
+    /// let fila = Client::builder().timeout(Duration::from_secs(2)).connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
     /// The API key to present, whose grants say what the client may do.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let fila = Client::builder().api_key(std::env::var("FILA_API_KEY")?).connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn api_key(mut self, secret: impl Into<String>) -> Self {
         self.credentials.api_key = Some(ApiKey::Given(Secret(secret.into())));
         self
@@ -195,6 +291,13 @@ impl ClientBuilder {
 
     /// Takes the API key from a file, such as a container secret. It is read for each new
     /// connection, so the key can be replaced without a restart.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let fila = Client::builder().api_key_file("/run/secrets/fila-key").connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn api_key_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.credentials.api_key = Some(ApiKey::File(path.into()));
         self
@@ -202,12 +305,26 @@ impl ClientBuilder {
 
     /// Uses TLS, and trusts the system's CAs. The broker's certificate must be for the host in the
     /// address.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let fila = Client::builder().addr("fila.example.com").tls().connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn tls(mut self) -> Self {
         self.credentials.tls.get_or_insert_default();
         self
     }
 
     /// Uses TLS, and trusts only the CAs in this PEM file. It is read for each new connection.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let fila = Client::builder().addr("fila.internal").ca_file("ca.pem").connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.credentials.tls.get_or_insert_default().ca = Some(path.into());
         self
@@ -215,12 +332,30 @@ impl ClientBuilder {
 
     /// Uses TLS, and presents the certificate chain and private key in these PEM files. They are
     /// read for each new connection, so a renewal needs no restart.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Client;
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let builder = Client::builder().addr("fila.internal").ca_file("ca.pem");
+    /// let fila = builder.client_cert("mailer.pem", "mailer.key").connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn client_cert(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         self.credentials.tls.get_or_insert_default().identity = Some((cert.into(), key.into()));
         self
     }
 
     /// Connects, or fails as soon as every address has been tried once.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::{Client, ConnectError};
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// match Client::builder().connect().await {
+    ///     Err(ConnectError::Unreachable(why)) => eprintln!("is `fila serve` running? {why}"),
+    ///     other => println!("{} queues", other?.admin().list_queues().await?.len()),
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn connect(mut self) -> Result<Client, ConnectError> {
         if self.timeout.is_zero() || self.timeout > LONGEST_TIMEOUT {
             return Err(ConnectError::Invalid(format!(

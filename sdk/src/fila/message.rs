@@ -11,6 +11,18 @@ use super::time::from_unix;
 use crate::Headers;
 
 /// What a [`Delivery`](super::Delivery) or a [`Job`](super::Job) carries.
+///
+/// ```no_run
+/// # fn example(job: felix_fila::fila::Job) -> Result<(), Box<dyn std::error::Error>> {
+/// println!("{} of {:?}, attempt {}", job.id(), job.fairness_key(), job.attempt());
+/// let (to, body) = (job.headers().get("to"), job.payload());
+/// let waited = job.delivered_at().duration_since(job.enqueued_at())?;
+/// let first_lease_ends = job.delivered_at() + job.lease_duration();
+/// if let Some(cause) = job.cause() {
+///     println!("it died of {}: {:?}", cause.reason, cause.error);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Message(pub(super) wire::Delivery);
 

@@ -49,6 +49,16 @@ pub struct Limit {
 
 impl Throttle {
     /// A throttle that still needs at least one [`limit`](Self::limit).
+    ///
+    /// ```no_run
+    /// # use {felix_fila::fila::Throttle, std::time::Duration};
+    /// # fn example(fila: felix_fila::fila::Client) {
+    /// // Both queues draw on the same 100 a second.
+    /// let smtp = Throttle::named("smtp").limit(100, Duration::from_secs(1));
+    /// let receipts = fila.worker("receipts").throttle(smtp.clone());
+    /// let digests = fila.worker("digests").throttle(smtp);
+    /// # }
+    /// ```
     pub fn named(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -60,24 +70,47 @@ impl Throttle {
     }
 
     /// Allows at most `count` deliveries in any `window`. A throttle has up to 8 limits.
+    ///
+    /// ```
+    /// # use {felix_fila::fila::Throttle, std::time::Duration};
+    /// let (second, day) = (Duration::from_secs(1), Duration::from_secs(86_400));
+    /// let sms = Throttle::named("sms").limit(10, second).limit(50_000, day);
+    /// ```
     pub fn limit(mut self, count: u32, window: Duration) -> Self {
         self.limits.push(Limit { count, window });
         self
     }
 
     /// Gives each value of `part` its own bucket. With several parts, each combination has one.
+    ///
+    /// ```
+    /// # use {felix_fila::fila::{Selector, Throttle}, std::time::Duration};
+    /// let each_tenant = Throttle::named("crm").limit(5, Duration::from_secs(1)).by(Selector::Key);
+    /// ```
     pub fn by(mut self, part: Selector) -> Self {
         self.by.push(part);
         self
     }
 
     /// Lets messages that lack a part of the key go unthrottled. By default they share one bucket.
+    ///
+    /// ```
+    /// # use {felix_fila::fila::{Selector, Throttle}, std::time::Duration};
+    /// // Only the messages that name a host are limited.
+    /// let crawl = Throttle::named("crawl").limit(1, Duration::from_secs(1));
+    /// let crawl = crawl.by(Selector::header("host")).skip_missing();
+    /// ```
     pub fn skip_missing(mut self) -> Self {
         self.skip_missing = true;
         self
     }
 
     /// Counts each delivery as its message's [cost](super::Enqueue::cost).
+    ///
+    /// ```
+    /// # use {felix_fila::fila::Throttle, std::time::Duration};
+    /// let tokens = Throttle::named("tokens").limit(90_000, Duration::from_secs(60)).cost();
+    /// ```
     pub fn cost(mut self) -> Self {
         self.cost = true;
         self
@@ -126,11 +159,24 @@ pub enum Selector {
 
 impl Selector {
     /// The header called `name`.
+    ///
+    /// ```
+    /// # use felix_fila::fila::Selector;
+    /// assert_eq!(Selector::header("host"), "header:host".parse()?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn header(name: impl Into<String>) -> Self {
         Self::Header(name.into())
     }
 
     /// The attribute called `name`.
+    ///
+    /// ```
+    /// # use {felix_fila::fila::{Selector, Throttle}, std::time::Duration};
+    /// // The hook returns `{ attributes = { domain = … } }`.
+    /// let smtp = Throttle::named("smtp").limit(5, Duration::from_secs(1));
+    /// let each_domain = smtp.by(Selector::attribute("domain"));
+    /// ```
     pub fn attribute(name: impl Into<String>) -> Self {
         Self::Attribute(name.into())
     }

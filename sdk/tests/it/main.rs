@@ -2,6 +2,7 @@
 
 #![cfg(all(feature = "felix", feature = "fila"))]
 
+mod doc_examples;
 mod entry_point;
 mod fila_resends;
 mod peer;

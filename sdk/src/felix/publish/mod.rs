@@ -87,11 +87,24 @@ impl Publisher {
 
     /// As [`publish`](Self::publish), but the request travels as JSON, which is slower.
     /// Subscribers get the same bytes either way.
+    ///
+    /// ```no_run
+    /// # async fn example(publisher: felix_fila::felix::Publisher) -> Result<(), Box<dyn std::error::Error>> {
+    /// // The payload itself need not be JSON, and is not changed.
+    /// publisher.publish_json("prices.eur", "1.08").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn publish_json<'a>(&'a self, stream: &'a str, payload: impl Into<Bytes>) -> Publish<'a> {
         Publish::new(self, stream, Body::One(payload.into()), true)
     }
 
     /// As [`publish_batch`](Self::publish_batch), but the request travels as JSON.
+    ///
+    /// ```no_run
+    /// # async fn example(publisher: felix_fila::felix::Publisher) -> Result<(), Box<dyn std::error::Error>> {
+    /// publisher.publish_batch_json("prices.eur", ["1.08", "1.09"]).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn publish_batch_json<'a>(
         &'a self,
         stream: &'a str,

@@ -24,6 +24,14 @@ pub struct Publish<'a> {
 }
 
 /// What the broker said of a publish.
+///
+/// ```no_run
+/// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+/// if let Some(position) = client.publish("prices.eur", "1.08").await?.position() {
+///     println!("it is event {} of its stream", position.seq);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Receipt(Option<Position>);
 
@@ -46,6 +54,12 @@ impl<'a> Publish<'a> {
     }
 
     /// Adds a header to the event, or to each event of a batch.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// client.publish("prices.eur", "1.08").header("source", "ecb").header("unit", "usd").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.push((name.into(), value.into()));
         self
@@ -53,6 +67,13 @@ impl<'a> Publish<'a> {
 
     /// Asks for no confirmation: the `await` returns once the event is queued in the client.
     /// An overloaded broker may shed it, which [`flush`](Publisher::flush) reports.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// // The next position will replace this one anyway.
+    /// client.publish("cursors.ada", "310,42").no_ack().await?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     pub fn no_ack(mut self) -> Self {
         self.draft.mode = Mode::NoAck;
@@ -61,6 +82,13 @@ impl<'a> Publish<'a> {
 
     /// Sends it again if its connection is lost before the ack. Subscribers may then get it
     /// twice. Only a [`ClusterClient`](crate::felix::ClusterClient) has a connection to do it on.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// // Invalidating twice does no harm.
+    /// client.publish("invalidate", "user:7").at_least_once().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn at_least_once(mut self) -> Self {
         self.draft.mode = Mode::AtLeastOnce;
         self

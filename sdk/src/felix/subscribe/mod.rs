@@ -79,6 +79,12 @@ impl<'a> Subscribe<'a> {
     }
 
     /// Starts with the oldest event that the broker still has, instead of the next one published.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let chat = client.subscribe("rooms.lobby").from_earliest().await?; // history, then live
+    /// # Ok(()) }
+    /// ```
     pub fn from_earliest(mut self) -> Self {
         self.terms.from = Origin::Earliest;
         self
@@ -86,6 +92,14 @@ impl<'a> Subscribe<'a> {
 
     /// Starts with the event at `position` of one stream. What the broker no longer has comes as
     /// a gap, of unknown size if the position is from another epoch.
+    ///
+    /// ```no_run
+    /// # use felix_fila::felix::Position;
+    /// # async fn example(client: felix_fila::felix::Client, event: felix_fila::felix::Event) -> Result<(), Box<dyn std::error::Error>> {
+    /// let last = event.position();
+    /// let rest = client.subscribe("prices.eur").from(Position::new(last.epoch, last.seq + 1)).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn from(mut self, position: Position) -> Self {
         self.terms.from = Origin::Position(position);
         self
@@ -93,12 +107,27 @@ impl<'a> Subscribe<'a> {
 
     /// Starts a pattern at the [`cursor`](Subscription::cursor) of an earlier subscription to it.
     /// Those of its streams that are not durable start with a gap.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let cursor = std::fs::read_to_string("orders.cursor")?.parse()?;
+    /// let orders = client.subscribe("orders.*").resume(cursor).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn resume(mut self, cursor: Cursor) -> Self {
         (self.terms.from, self.terms.cursor) = (NOWHERE, Some(cursor));
         self
     }
 
     /// Says what happens when events go unread, in place of `client_sub_queue_policy`.
+    ///
+    /// ```no_run
+    /// # use felix_fila::felix::Policy;
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// // A display that falls behind wants the newest prices.
+    /// let prices = client.subscribe("prices.*").policy(Policy::DropOld).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn policy(mut self, policy: Policy) -> Self {
         self.terms.policy = Some(policy);
         self
@@ -107,6 +136,13 @@ impl<'a> Subscribe<'a> {
     /// Shares the events with the other subscribers that name `group` and the same pattern. Each goes
     /// to one member that has room, at most once. One member gets a gap for those that none could take,
     /// or that a member was lost with. To leave without that, [`drain`](Subscription::drain).
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// // Run this in several processes, and each upload reaches one of them.
+    /// let uploads = client.subscribe("uploads.*").group("scanners").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn group(mut self, group: impl Into<String>) -> Self {
         self.terms.group = Some(group.into());
         self

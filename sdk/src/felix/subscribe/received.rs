@@ -20,6 +20,15 @@ pub enum Received {
 }
 
 /// One event of a stream.
+///
+/// ```no_run
+/// # fn example(event: felix_fila::felix::Event) {
+/// println!("event {} of {}: {:?}", event.position().seq, event.stream(), event.payload());
+/// let source = event.headers().get("source");
+/// let is_request = event.reply_to().is_some();
+/// let latency = event.published_at().and_then(|time| time.elapsed().ok());
+/// # }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Event {
     pub(super) stream: Arc<str>,
@@ -60,6 +69,12 @@ impl Event {
     }
 
     /// Its payload.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client, event: felix_fila::felix::Event) -> Result<(), Box<dyn std::error::Error>> {
+    /// client.publish("mirror", event.into_payload()).await?;
+    /// # Ok(()) }
+    /// ```
     #[inline]
     pub fn into_payload(self) -> Bytes {
         self.payload
@@ -73,6 +88,17 @@ impl Event {
 }
 
 /// Events that this subscription will not get.
+///
+/// ```no_run
+/// # fn example(gap: felix_fila::felix::Gap) {
+/// match (gap.stream(), gap.missed(), gap.position()) {
+///     (Some(stream), Some(count), Some(first)) => {
+///         println!("fetch {count} events of {stream} from {} on", first.seq)
+///     }
+///     _ => println!("reload everything"),
+/// }
+/// # }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gap {
     pub(super) stream: Option<Arc<str>>,

@@ -31,6 +31,18 @@ pub struct Subscription {
 
 impl Subscription {
     /// The next event or gap. Cancel safe.
+    ///
+    /// ```no_run
+    /// # use felix_fila::felix::Received;
+    /// # async fn example(mut subscription: felix_fila::felix::Subscription) -> Result<(), Box<dyn std::error::Error>> {
+    /// while let Some(item) = subscription.next().await {
+    ///     match item? {
+    ///         Received::Event(event) => println!("{:?}", event.payload()),
+    ///         Received::Gap(gap) => println!("missed {:?} events", gap.missed()),
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
     #[inline]
     pub async fn next(&mut self) -> Option<Result<Received, SubscribeError>> {
         poll_fn(|cx| self.poll(cx)).await
@@ -38,6 +50,14 @@ impl Subscription {
 
     /// For one stream, the place of the first event that it got or will get, or was told it missed.
     /// [`from`](super::Subscribe::from) takes that, to go on before any has come.
+    ///
+    /// ```no_run
+    /// # async fn example(client: felix_fila::felix::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let start = client.subscribe("prices.eur").await?.started_at().ok_or("it is a pattern")?;
+    /// // Later, with all that was published meanwhile:
+    /// let prices = client.subscribe("prices.eur").from(start).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn started_at(&self) -> Option<Position> {
         self.pattern.stream().and(self.inbox.started_at())
     }
@@ -45,6 +65,14 @@ impl Subscription {
     /// For a pattern that touches durable streams, the place after all that it has given of them.
     /// [`resume`](super::Subscribe::resume) takes that, on any broker and for as long as the topics
     /// keep their records.
+    ///
+    /// ```no_run
+    /// # fn example(mut subscription: felix_fila::felix::Subscription) -> Result<(), Box<dyn std::error::Error>> {
+    /// if let Some(cursor) = subscription.cursor() {
+    ///     std::fs::write("orders.cursor", cursor.to_string())?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn cursor(&mut self) -> Option<Cursor> {
         if let Some((cursor, true)) = self.is_frame_read().then(|| self.inbox.cursor()).flatten() {
             self.cursor = Some(cursor);
@@ -54,6 +82,15 @@ impl Subscription {
 
     /// Takes no new events. [`next`](Self::next) gives those that are on their way, and then ends. This is
     /// how a member leaves its group without losing any.
+    ///
+    /// ```no_run
+    /// # async fn example(mut subscription: felix_fila::felix::Subscription) -> Result<(), Box<dyn std::error::Error>> {
+    /// subscription.drain();
+    /// while let Some(item) = subscription.next().await {
+    ///     println!("one of the last: {:?}", item?);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn drain(&self) {
         _ = self.inbox.is_draining.set(());
     }
@@ -66,6 +103,14 @@ impl Subscription {
 
     /// How many events this client has dropped because they went unread. Gaps count these, and
     /// those that the broker dropped.
+    ///
+    /// ```no_run
+    /// # fn example(subscription: felix_fila::felix::Subscription) {
+    /// if subscription.dropped() > 0 {
+    ///     eprintln!("this process reads too slowly");
+    /// }
+    /// # }
+    /// ```
     pub fn dropped(&self) -> u64 {
         self.inbox.dropped()
     }

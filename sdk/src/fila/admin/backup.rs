@@ -48,6 +48,16 @@ impl Admin {
 impl Backup {
     /// The next piece, or `None` once the backup is complete. After an error it is of no use. The
     /// broker gives up on a backup that is not read for 30 seconds.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let (mut backup, mut bytes) = (admin.backup().await?, Vec::new());
+    /// while let Some(chunk) = backup.chunk().await? {
+    ///     bytes.extend_from_slice(&chunk);
+    /// }
+    /// std::fs::write("fila.bak", bytes)?; // only once it is complete
+    /// # Ok(()) }
+    /// ```
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, AdminError> {
         while let Some(socket) = &mut self.socket {
             match timeout(limits::SILENCE, socket.receive())

@@ -43,6 +43,14 @@ pub struct BrokerLoad {
 
 impl Admin {
     /// The Felix brokers that report to this cluster. This works without a quorum.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for broker in admin.felix_brokers().await? {
+    ///     println!("{} has {:?} subscribers", broker.addr, broker.load.map(|it| it.subscribers));
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn felix_brokers(&self) -> Result<Vec<BrokerReport>, AdminError> {
         let brokers: Vec<wire::BrokerReport> = self.call(Call::ListBrokers {}).await?;
         Ok(brokers.into_iter().map(report).collect())

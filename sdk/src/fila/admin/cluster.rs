@@ -72,6 +72,11 @@ pub enum NodeState {
 
 impl NodeState {
     /// Its name in the protocol.
+    ///
+    /// ```
+    /// # use felix_fila::fila::NodeState;
+    /// assert_eq!(NodeState::CatchingUp.as_str(), "catching_up");
+    /// ```
     pub fn as_str(&self) -> &str {
         match self {
             Self::Up => "up",
@@ -89,6 +94,15 @@ impl NodeState {
 
 impl Admin {
     /// Every node, by id. This works without a quorum.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::NodeState;
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for node in admin.cluster_status().await?.iter().filter(|it| it.state != NodeState::Up) {
+    ///     println!("node {} is {}", node.id, node.state.as_str());
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn cluster_status(&self) -> Result<Vec<NodeReport>, AdminError> {
         let nodes: Vec<wire::NodeReport> = self.call(Call::ClusterStatus {}).await?;
         let report =
@@ -130,12 +144,26 @@ impl Admin {
 
     /// Adds a node that is running with an empty data directory, and returns once it has caught up.
     /// Other nodes reach it at `addr`.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.add_node(4, "fila-4:5557").await?; // its `cluster.node_id` and `cluster.listen_addr`
+    /// # Ok(()) }
+    /// ```
     pub async fn add_node(&self, id: u64, addr: &str) -> Result<(), AdminError> {
         self.call(Call::AddNode { id, addr: addr.into() }).await
     }
 
     /// Moves a node's queues to the others, and returns once it is out of the cluster. It may be
     /// down.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// // To replace a node, add the new one first.
+    /// admin.add_node(4, "fila-4:5557").await?;
+    /// admin.remove_node(1).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn remove_node(&self, id: u64) -> Result<(), AdminError> {
         self.call(Call::RemoveNode { id }).await
     }

@@ -39,16 +39,44 @@ impl JobHandle {
     }
 
     /// Looks at it.
+    ///
+    /// ```no_run
+    /// # async fn example(fila: felix_fila::fila::Client, id: felix_fila::fila::MessageId) -> Result<(), Box<dyn std::error::Error>> {
+    /// let job = fila.job("exports", id).get().await?;
+    /// println!("{} at {:.0}%", job.state(), job.progress().unwrap_or(0.0) * 100.0);
+    /// # Ok(()) }
+    /// ```
     pub async fn get(&self) -> Result<JobReport, AdminError> {
         self.call(|queue, id| Call::GetJob { queue, id }).await
     }
 
     /// Waits until it has ended, in any way. The client's timeout does not cut this short.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::JobState;
+    /// # async fn example(fila: felix_fila::fila::Client, id: felix_fila::fila::MessageId) -> Result<(), Box<dyn std::error::Error>> {
+    /// let job = fila.job("exports", id).wait().await?;
+    /// match job.state() {
+    ///     JobState::Succeeded => println!("{:?}", job.result()),
+    ///     state => println!("{state}: {:?}", job.error()),
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn wait(&self) -> Result<JobReport, AdminError> {
         self.wait_for(Duration::MAX).await
     }
 
     /// As [`wait`](Self::wait), for at most `time`, after which the job may not have ended.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # async fn example(fila: felix_fila::fila::Client, id: felix_fila::fila::MessageId) -> Result<(), Box<dyn std::error::Error>> {
+    /// let job = fila.job("exports", id).wait_for(Duration::from_secs(2)).await?;
+    /// if !job.state().has_ended() {
+    ///     println!("we will email you when it is ready");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn wait_for(&self, time: Duration) -> Result<JobReport, AdminError> {
         let start = Instant::now();
         loop {
@@ -62,22 +90,57 @@ impl JobHandle {
 
     /// Removes it if it waits, and tells its worker if it runs. If it has ended first, the error
     /// is [`AdminError::WrongState`].
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::AdminError;
+    /// # async fn example(fila: felix_fila::fila::Client, id: felix_fila::fila::MessageId) -> Result<(), Box<dyn std::error::Error>> {
+    /// match fila.job("exports", id).cancel().await {
+    ///     Err(AdminError::WrongState(_)) => println!("too late"),
+    ///     other => println!("{}", other?.state()),
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn cancel(&self) -> Result<JobReport, AdminError> {
         self.call(|queue, id| Call::CancelJob { queue, id }).await
     }
 
     /// Moves it from the dead letters back to its queue.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::JobState;
+    /// # async fn example(fila: felix_fila::fila::Client, id: felix_fila::fila::MessageId) -> Result<(), Box<dyn std::error::Error>> {
+    /// let job = fila.job("exports", id);
+    /// if job.get().await?.state() == JobState::Dead {
+    ///     job.redrive().await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn redrive(&self) -> Result<JobReport, AdminError> {
         self.call(|queue, id| Call::RedriveJob { queue, id }).await
     }
 
     /// Makes it due at `time`, unless it is running or has ended.
+    ///
+    /// ```no_run
+    /// # use std::time::{Duration, SystemTime};
+    /// # async fn example(fila: felix_fila::fila::Client, id: felix_fila::fila::MessageId) -> Result<(), Box<dyn std::error::Error>> {
+    /// let new_year = SystemTime::UNIX_EPOCH + Duration::from_secs(1_893_456_000);
+    /// fila.job("reminders", id).reschedule_at(new_year).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn reschedule_at(&self, time: SystemTime) -> Result<JobReport, AdminError> {
         let at = Some(to_unix(time));
         self.call(|queue, id| Call::RescheduleJob { queue, id, at, delay_ms: None }).await
     }
 
     /// Makes it due `delay` from now, unless it is running or has ended.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # async fn example(fila: felix_fila::fila::Client, id: felix_fila::fila::MessageId) -> Result<(), Box<dyn std::error::Error>> {
+    /// fila.job("emails", id).reschedule_in(Duration::ZERO).await?; // skip the rest of its backoff
+    /// # Ok(()) }
+    /// ```
     pub async fn reschedule_in(&self, delay: Duration) -> Result<JobReport, AdminError> {
         let delay_ms = Some(millis(delay));
         self.call(|queue, id| Call::RescheduleJob { queue, id, at: None, delay_ms }).await
@@ -93,6 +156,21 @@ impl JobHandle {
 
 /// Where a job stands. It serializes as the JSON API shows it. One from a listing has no holds,
 /// headers or result.
+///
+/// ```no_run
+/// # use felix_fila::fila::JobState;
+/// # async fn example(fila: felix_fila::fila::Client, id: felix_fila::fila::MessageId) -> Result<(), Box<dyn std::error::Error>> {
+/// let job = fila.job("exports", id).get().await?;
+/// println!("{} of {:?}, with {:?}", job.id(), job.fairness_key(), job.headers());
+/// match job.state() {
+///     JobState::Delayed => println!("due at {:?}", job.due_at()),
+///     JobState::Waiting => println!("since {:?}, for {:?}", job.enqueued_at(), job.held_by()),
+///     JobState::Running => println!("since {:?}, {:?} done", job.started_at(), job.progress()),
+///     JobState::Succeeded => println!("{:?}, kept until {:?}", job.result(), job.kept_until()),
+///     _ => println!("attempt {} ended at {:?}: {:?}", job.attempt(), job.ended_at(), job.error()),
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct JobReport(wire::JobReport);
 
@@ -199,6 +277,12 @@ pub struct JobListing {
 
 impl Admin {
     /// Lists the jobs that a queue has, and those whose outcomes it keeps.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let oldest = admin.list_jobs("exports").next_page().await?.unwrap_or_default();
+    /// # Ok(()) }
+    /// ```
     pub fn list_jobs(&self, queue: impl Into<String>) -> JobListing {
         let (admin, queue) = (self.clone(), queue.into());
         JobListing {
@@ -215,24 +299,53 @@ impl Admin {
 
 impl JobListing {
     /// Only the jobs in this state.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::JobState;
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let running = admin.list_jobs("exports").state(JobState::Running).next_page().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn state(mut self, state: JobState) -> Self {
         self.state = Some(state);
         self
     }
 
     /// Only the jobs of this fairness key.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let of_acme = admin.list_jobs("exports").key("acme").next_page().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
         self
     }
 
     /// Only the jobs with this header.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// // This reads each candidate from disk, so narrow it first.
+    /// let of_ada = admin.list_jobs("exports").key("acme").header("user", "ada").next_page().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.header = Some(format!("{name}={value}"));
         self
     }
 
     /// The next 1 to 1000 jobs, or `None` at the end. Cancel safe.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let (mut listing, mut jobs) = (admin.list_jobs("exports"), Vec::new());
+    /// while let Some(page) = listing.next_page().await? {
+    ///     jobs.extend(page);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn next_page(&mut self) -> Result<Option<Vec<JobReport>>, AdminError> {
         while !self.has_ended {
             let call = Call::ListJobs {

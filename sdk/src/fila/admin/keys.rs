@@ -22,6 +22,14 @@ pub struct NewKey {
 impl NewKey {
     /// What a client gives as its [`api_key`](crate::fila::ClientBuilder::api_key). The broker
     /// keeps only a hash, and cannot show it again.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Client;
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let key = admin.create_key("shop", ["produce:emails"]).await?;
+    /// let shop = Client::builder().api_key(key.secret()).connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn secret(&self) -> &str {
         &self.secret.0
     }
@@ -66,6 +74,13 @@ impl Admin {
 
     /// Makes a key for SQS clients, which take its id as their access key id and its secret as
     /// their secret access key. The broker needs `auth.sqs_master_key_file`.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let key = admin.create_sqs_key("celery", ["produce:tasks", "consume:tasks"]).await?;
+    /// println!("AWS_ACCESS_KEY_ID={} AWS_SECRET_ACCESS_KEY={}", key.id, key.secret());
+    /// # Ok(()) }
+    /// ```
     pub async fn create_sqs_key(
         &self,
         name: &str,
@@ -86,6 +101,12 @@ impl Admin {
     }
 
     /// Makes the key of the client certificates that bear `name`, and gives its id.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let id = admin.create_certificate_key("mailer.internal", ["consume:emails"]).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn create_certificate_key(
         &self,
         name: &str,
@@ -101,6 +122,14 @@ impl Admin {
     }
 
     /// Every key, by id.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for key in admin.list_keys().await? {
+    ///     println!("{} ({}) may {}", key.name, key.id, key.grants.join(", "));
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn list_keys(&self) -> Result<Vec<KeySummary>, AdminError> {
         let summary = |wire::KeySummary { id, name, certificate, sqs, grants, created_at }| {
             KeySummary { id, name, certificate, sqs, grants, created_at: from_unix(created_at) }
@@ -110,6 +139,13 @@ impl Admin {
     }
 
     /// Adds to a key's grants, also for the clients that are connected with it.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let key = admin.create_key("mailer", ["consume:emails"]).await?;
+    /// admin.grant(&key.id, ["throttle:smtp"]).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn grant(
         &self,
         id: &str,
@@ -125,6 +161,13 @@ impl Admin {
     }
 
     /// Takes grants, spelled as the key has them, from a key. Its consumers that needed one end.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let key = admin.create_key("mailer", ["consume:emails", "consume:sms"]).await?;
+    /// admin.remove_grants(&key.id, ["consume:sms"]).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn remove_grants(
         &self,
         id: &str,
@@ -140,6 +183,14 @@ impl Admin {
     }
 
     /// Deletes a key. Its connections close, and its consumers' messages return to their queues.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for key in admin.list_keys().await?.iter().filter(|key| key.name == "old-mailer") {
+    ///     admin.revoke_key(&key.id).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn revoke_key(&self, id: &str) -> Result<(), AdminError> {
         self.call(Call::RevokeKey { id: id.into() }).await
     }

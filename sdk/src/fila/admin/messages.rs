@@ -40,12 +40,24 @@ impl Peek {
     }
 
     /// The most messages to show: 10 by default.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let oldest = admin.peek("emails").count(1).await?.pop();
+    /// # Ok(()) }
+    /// ```
     pub fn count(mut self, count: usize) -> Self {
         self.count = count;
         self
     }
 
     /// Only the messages of this fairness key.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let failures_of_acme = admin.peek("emails.dlq").key("acme").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
         self
@@ -131,6 +143,12 @@ impl Purge {
     }
 
     /// Only the messages of this fairness key.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let deleted = admin.purge("emails").key("spammer").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
         self
@@ -170,12 +188,26 @@ impl Redrive {
     }
 
     /// At most this many messages, instead of all.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// // Try the fix on a few first.
+    /// let moved = admin.redrive("emails.dlq").count(10).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn count(mut self, count: u64) -> Self {
         self.count = Some(count);
         self
     }
 
     /// Only the messages of this fairness key.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// // Their endpoint works again.
+    /// let moved = admin.redrive("webhooks.dlq").key("acme").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
         self

@@ -67,6 +67,16 @@ impl Admin {
 
     /// Makes a queue and its dead-letter queue, `<queue>.dlq`. A name has up to 128 letters,
     /// digits and `_ - . :`.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::{AdminError, QueueSettings};
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// match admin.create_queue("emails", QueueSettings::new().max_attempts(3)).await {
+    ///     Ok(()) | Err(AdminError::AlreadyExists(_)) => {} // safe at every start
+    ///     Err(error) => return Err(error.into()),
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn create_queue(
         &self,
         queue: &str,
@@ -77,6 +87,13 @@ impl Admin {
     }
 
     /// Changes the settings that `changes` sets or [unsets](QueueSettings::unset), and no others.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::QueueSettings;
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.update_queue("emails", QueueSettings::new().max_attempts(10)).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn update_queue(
         &self,
         queue: &str,
@@ -88,86 +105,201 @@ impl Admin {
     }
 
     /// Deletes a queue, its dead-letter queue and all their messages.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.delete_queue("emails").await?; // its workers end with `QueueNotFound`
+    /// # Ok(()) }
+    /// ```
     pub async fn delete_queue(&self, queue: &str) -> Result<(), AdminError> {
         self.call(Call::DeleteQueue { queue: queue.into() }).await
     }
 
     /// The counts of every queue, by name.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for queue in admin.list_queues().await? {
+    ///     println!("{}: {} waiting, {} dead", queue.name, queue.depth, queue.dead_letters);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn list_queues(&self) -> Result<Vec<QueueSummary>, AdminError> {
         let queues = self.list(usize::MAX, |after, _| Call::ListQueues { after }).await?;
         Ok(queues.into_iter().map(QueueSummary::from_wire).collect())
     }
 
     /// One queue in detail, with what holds its messages back.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for hold in admin.inspect_queue("emails").await?.held_by {
+    ///     println!("{} messages wait because of {}", hold.messages, hold.reason);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn inspect_queue(&self, queue: &str) -> Result<QueueReport, AdminError> {
         self.call(Call::InspectQueue { queue: queue.into() }).await.map(QueueReport::from_wire)
     }
 
     /// Stops a queue's deliveries. It goes on taking messages.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.pause("emails").await?;
+    /// while admin.inspect_queue("emails").await?.summary.in_flight > 0 {
+    ///     tokio::time::sleep(Duration::from_secs(1)).await; // running jobs go on
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn pause(&self, queue: &str) -> Result<(), AdminError> {
         self.call(Call::Pause { queue: queue.into(), key: None, request: request() }).await
     }
 
     /// Undoes [`pause`](Self::pause). Keys that were paused by themselves stay paused.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// if admin.inspect_queue("emails").await?.summary.paused {
+    ///     admin.resume("emails").await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn resume(&self, queue: &str) -> Result<(), AdminError> {
         self.call(Call::Resume { queue: queue.into(), key: None, request: request() }).await
     }
 
     /// Stops the deliveries of one fairness key.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.pause_key("webhooks", "acme").await?; // other tenants go on
+    /// # Ok(()) }
+    /// ```
     pub async fn pause_key(&self, queue: &str, key: &str) -> Result<(), AdminError> {
         self.call(Call::Pause { queue: queue.into(), key: Some(key.into()), request: request() })
             .await
     }
 
     /// Undoes [`pause_key`](Self::pause_key).
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for key in admin.inspect_queue("webhooks").await?.paused_keys {
+    ///     admin.resume_key("webhooks", &key).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn resume_key(&self, queue: &str, key: &str) -> Result<(), AdminError> {
         self.call(Call::Resume { queue: queue.into(), key: Some(key.into()), request: request() })
             .await
     }
 
     /// Shows a queue's oldest messages without leasing them.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for message in admin.peek("emails.dlq").await? {
+    ///     println!("{:?} died of {:?}", message.payload, message.cause);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn peek(&self, queue: impl Into<String>) -> Peek {
         Peek::new(self.clone(), queue.into())
     }
 
     /// Deletes a queue's messages that are not leased.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// println!("deleted {} dead letters", admin.purge("emails.dlq").await?);
+    /// # Ok(()) }
+    /// ```
     pub fn purge(&self, queue: impl Into<String>) -> Purge {
         Purge::new(self.clone(), queue.into())
     }
 
     /// Moves the messages of a dead-letter queue, such as `emails.dlq`, back to its queue.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// println!("{} will be tried again", admin.redrive("emails.dlq").await?);
+    /// # Ok(()) }
+    /// ```
     pub fn redrive(&self, dead_letter_queue: impl Into<String>) -> Redrive {
         Redrive::new(self.clone(), dead_letter_queue.into())
     }
 
     /// One throttle, across all queues.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let smtp = admin.inspect_throttle("smtp").await?;
+    /// println!("{} messages of {:?} wait for it", smtp.waiting, smtp.queues);
+    /// # Ok(()) }
+    /// ```
     pub async fn inspect_throttle(&self, name: &str) -> Result<ThrottleReport, AdminError> {
         self.call(Call::InspectThrottle { name: name.into() }).await.map(ThrottleReport::from_wire)
     }
 
     /// Runs a Lua hook on a sample message, against the live runtime store. Nothing is enqueued.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Sample;
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let script = r#"function on_enqueue(msg) return { weight = 5 } end"#;
+    /// assert_eq!(admin.try_script(script, Sample::new()).await?.weight, Some(5));
+    /// # Ok(()) }
+    /// ```
     pub async fn try_script(&self, source: &str, sample: Sample) -> Result<Trial, AdminError> {
         let call = Call::TryScript { source: source.into(), sample: Box::new(sample.0) };
         self.call(call).await.map(Trial::from_wire)
     }
 
     /// Sets a key of the runtime store. The next enqueue's hook sees it through `fila.get`.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.set_config("plan.acme", "gold").await?; // a hook reads `fila.get("plan.acme")`
+    /// # Ok(()) }
+    /// ```
     pub async fn set_config(&self, key: &str, value: &str) -> Result<(), AdminError> {
         self.call(Call::SetConfig { key: key.into(), value: value.into(), request: request() })
             .await
     }
 
     /// The value of a key of the runtime store.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let plan = admin.get_config("plan.acme").await?.unwrap_or("free".into());
+    /// # Ok(()) }
+    /// ```
     pub async fn get_config(&self, key: &str) -> Result<Option<String>, AdminError> {
         self.call(Call::GetConfig { key: key.into() }).await
     }
 
     /// Removes a key of the runtime store, and says whether it was set.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// let had_a_plan = admin.delete_config("plan.acme").await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn delete_config(&self, key: &str) -> Result<bool, AdminError> {
         self.call(Call::DeleteConfig { key: key.into() }).await
     }
 
     /// Every key of the runtime store that starts with `prefix`, with its value.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for (key, plan) in admin.list_config("plan.").await? {
+    ///     println!("{key} = {plan}");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn list_config(&self, prefix: &str) -> Result<BTreeMap<String, String>, AdminError> {
         let page = |after, _| Call::ListConfig { prefix: prefix.into(), after };
         Ok(self.list(usize::MAX, page).await?.into_iter().collect())

@@ -18,29 +18,58 @@ pub struct TopicSettings(wire::TopicSettings);
 
 impl TopicSettings {
     /// No setting.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::TopicSettings;
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.create_topic("audit", TopicSettings::new()).await?; // a week, or 1 GiB
+    /// # Ok(()) }
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// The Felix streams that it makes durable, in place of those that it had.
+    ///
+    /// ```
+    /// # use felix_fila::fila::TopicSettings;
+    /// // A publish to these through Felix now returns once it is on disk.
+    /// let settings = TopicSettings::new().streams(["orders.*", "refunds.*"]);
+    /// ```
     pub fn streams(mut self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
         self.0.streams = Some(patterns.into_iter().map(Into::into).collect());
         self
     }
 
     /// For how long it keeps a record: a week by default.
+    ///
+    /// ```
+    /// # use {felix_fila::fila::TopicSettings, std::time::Duration};
+    /// let a_month = TopicSettings::new().retention(Duration::from_secs(30 * 86_400));
+    /// ```
     pub fn retention(mut self, retention: Duration) -> Self {
         self.0.retention_ms = Some(millis(retention));
         self
     }
 
     /// How much it keeps: 1 GiB by default.
+    ///
+    /// ```
+    /// # use felix_fila::fila::TopicSettings;
+    /// let settings = TopicSettings::new().max_bytes(50 << 30); // older records go, even if they are young
+    /// ```
     pub fn max_bytes(mut self, bytes: u64) -> Self {
         self.0.max_bytes = Some(bytes);
         self
     }
 
     /// What happens when that would trim records that a binding still needs.
+    ///
+    /// ```
+    /// # use felix_fila::fila::{OnFull, TopicSettings};
+    /// // A stuck queue loses clicks, and does not stop the site.
+    /// let clicks = TopicSettings::new().on_full(OnFull::Drop);
+    /// ```
     pub fn on_full(mut self, on_full: OnFull) -> Self {
         self.0.on_full = Some(on_full);
         self
@@ -99,6 +128,13 @@ pub struct BindingReport {
 
 impl Admin {
     /// Makes a topic. It returns once every Felix broker treats the topic's streams as durable.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::TopicSettings;
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.create_topic("orders", TopicSettings::new().streams(["orders.*"])).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn create_topic(
         &self,
         topic: impl Into<String>,
@@ -108,6 +144,13 @@ impl Admin {
     }
 
     /// Changes the settings that are set, and returns in the same way.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::TopicSettings;
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.update_topic("orders", TopicSettings::new().max_bytes(10 << 30)).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn update_topic(
         &self,
         topic: impl Into<String>,
@@ -118,28 +161,64 @@ impl Admin {
     }
 
     /// Deletes a topic, its records and its bindings. The queues keep their messages.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.delete_topic("orders").await?; // its Felix streams are no longer durable
+    /// # Ok(()) }
+    /// ```
     pub async fn delete_topic(&self, topic: impl Into<String>) -> Result<(), AdminError> {
         self.call(Call::DeleteTopic { topic: topic.into() }).await
     }
 
     /// One topic, with its bindings.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for binding in admin.inspect_topic("orders").await?.bindings {
+    ///     println!("{} is {} records behind", binding.queue, binding.lag);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn inspect_topic(&self, topic: impl Into<String>) -> Result<TopicReport, AdminError> {
         self.call(Call::InspectTopic { topic: topic.into() }).await.map(report)
     }
 
     /// Every topic, by name.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// for topic in admin.list_topics().await? {
+    ///     println!("{}: {} records in {} bytes", topic.name, topic.records, topic.bytes);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn list_topics(&self) -> Result<Vec<TopicReport>, AdminError> {
         let topics = self.list(usize::MAX, |after, _| Call::ListTopics { after }).await?;
         Ok(topics.into_iter().map(report).collect())
     }
 
     /// Has `topic` put each of its records into `queue`, exactly once and in order.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// // Each order is now a job in both queues.
+    /// admin.bind("orders", "billing").await?;
+    /// admin.bind("orders", "emails").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn bind(&self, topic: impl Into<String>, queue: impl Into<String>) -> Bind {
         let (topic, queue) = (topic.into(), queue.into());
         Bind { admin: self.clone(), topic, queue, stream: None, from: Origin::Latest }
     }
 
     /// Ends a binding. The queue keeps its messages.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.unbind("orders", "emails").await?; // billing goes on
+    /// # Ok(()) }
+    /// ```
     pub async fn unbind(
         &self,
         topic: impl Into<String>,
@@ -162,11 +241,25 @@ pub struct Bind {
 
 impl Bind {
     /// Takes only the streams that `pattern` matches.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// admin.bind("orders", "refunds").stream("orders.*.refunded").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn stream(self, pattern: impl Into<String>) -> Self {
         Self { stream: Some(pattern.into()), ..self }
     }
 
     /// Says where to start, if not with the next record published.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Origin;
+    /// # async fn example(admin: felix_fila::fila::Admin) -> Result<(), Box<dyn std::error::Error>> {
+    /// // A new service catches up.
+    /// admin.bind("orders", "search").from(Origin::Earliest).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn from(self, from: Origin) -> Self {
         Self { from, ..self }
     }

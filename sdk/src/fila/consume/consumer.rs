@@ -46,12 +46,33 @@ impl Consumer {
     }
 
     /// The next delivery, or `None` at the end. Cancel safe.
+    ///
+    /// ```no_run
+    /// # async fn send(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+    /// # async fn example(mut consumer: felix_fila::fila::Consumer) -> Result<(), Box<dyn std::error::Error>> {
+    /// while let Some(delivery) = consumer.next().await.transpose()? {
+    ///     match send(delivery.payload()).await {
+    ///         Ok(()) => delivery.ack().await?,
+    ///         Err(error) => delivery.nack().error(error).await?,
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn next(&mut self) -> Option<Result<Delivery, ConsumeError>> {
         poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await
     }
 
     /// Does what dropping does, and waits until the broker has the unread messages back. Call it
     /// before the process exits.
+    ///
+    /// ```no_run
+    /// # async fn example(mut consumer: felix_fila::fila::Consumer) -> Result<(), Box<dyn std::error::Error>> {
+    /// if let Some(first) = consumer.next().await {
+    ///     first?.ack().await?;
+    /// }
+    /// consumer.close().await?; // what was prefetched is free for others at once
+    /// # Ok(()) }
+    /// ```
     pub async fn close(mut self) -> Result<(), ConsumeError> {
         let mut cancelled = self.cancel();
         Ok(poll_fn(|cx| cancelled.poll(cx)).await?)

@@ -65,24 +65,56 @@ impl Consume {
 
     /// How many unsettled deliveries the consumer may have, read or not: 16 by default, and at
     /// most 65,536. Their leases run while they wait to be read.
+    ///
+    /// ```no_run
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// // Slow work: leave the other messages to other consumers.
+    /// let videos = fila.consume("videos").prefetch(1).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn prefetch(mut self, deliveries: u32) -> Self {
         self.terms.prefetch = deliveries;
         self
     }
 
     /// Ends the stream after this many deliveries, and never leases more.
+    ///
+    /// ```no_run
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut sample = fila.consume("emails").limit(3).await?;
+    /// while let Some(delivery) = sample.next().await {
+    ///     delivery?.ack().await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn limit(mut self, deliveries: u64) -> Self {
         self.terms.limit = Some(deliveries);
         self
     }
 
     /// The length of each lease, instead of the queue's visibility timeout.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// // A consumer renews no lease by itself, so ask for enough.
+    /// let videos = fila.consume("videos").lease(Duration::from_secs(600)).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn lease(mut self, length: Duration) -> Self {
         self.terms.lease_ms = Some(millis(length));
         self
     }
 
     /// Declares a rate limit. It covers the whole queue, and outlasts the consumer by its window.
+    ///
+    /// ```no_run
+    /// # use {felix_fila::fila::Throttle, std::time::Duration};
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let smtp = Throttle::named("smtp").limit(100, Duration::from_secs(1));
+    /// let emails = fila.consume("emails").throttle(smtp).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn throttle(mut self, throttle: Throttle) -> Self {
         self.terms.throttles.push(throttle.into_wire());
         self

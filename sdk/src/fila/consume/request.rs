@@ -41,18 +41,41 @@ impl LeaseRequest {
     }
 
     /// The most messages to take: 1 by default. The call does not wait to fill this number.
+    ///
+    /// ```no_run
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let batch = fila.lease("rows").max(500).await?; // from none to 500
+    /// # Ok(()) }
+    /// ```
     pub fn max(mut self, messages: u32) -> Self {
         self.consume = self.consume.prefetch(messages).limit(messages.into());
         self
     }
 
     /// The length of the leases, instead of the queue's visibility timeout.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// // A person will look at it today.
+    /// let reviews = fila.lease("reviews").duration(Duration::from_secs(8 * 3600)).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn duration(mut self, length: Duration) -> Self {
         self.consume = self.consume.lease(length);
         self
     }
 
     /// How long to wait for a first message before returning none. By default it does not wait.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// if fila.lease("reports").wait(Duration::from_secs(20)).await?.is_empty() {
+    ///     println!("nothing came in 20 s");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn wait(mut self, wait: Duration) -> Self {
         self.wait = wait;
         self

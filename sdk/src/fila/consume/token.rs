@@ -7,6 +7,14 @@ use crate::fila::MessageId;
 
 /// The proof of one lease: its queue, its message and its secret. It goes to another process as
 /// text, through `to_string` and `parse`.
+///
+/// ```no_run
+/// # use felix_fila::fila::LeaseToken;
+/// # fn example(delivery: felix_fila::fila::Delivery, token: &str) -> Result<(), Box<dyn std::error::Error>> {
+/// let token: LeaseToken = delivery.token().to_string().parse()?;
+/// println!("message {} of {}", token.id(), token.queue());
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct LeaseToken {
     pub(super) queue: String,

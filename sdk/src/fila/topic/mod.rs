@@ -55,16 +55,37 @@ impl Topic {
     }
 
     /// Its name.
+    ///
+    /// ```no_run
+    /// # fn example(fila: felix_fila::fila::Client) {
+    /// assert_eq!(fila.topic("orders").name(), "orders");
+    /// # }
+    /// ```
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// Adds a record. It is on disk when the call returns.
+    ///
+    /// ```no_run
+    /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+    /// let published = orders.publish("order 17 is paid").await?;
+    /// println!("it is at position {}", published.position);
+    /// # Ok(()) }
+    /// ```
     pub fn publish(&self, payload: impl Into<Bytes>) -> Publish<'_> {
         Publish::new(self, NewRecord::new(payload))
     }
 
     /// Sends `records` at once, in order, and gives the result of each. A batch is not atomic.
+    ///
+    /// ```no_run
+    /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+    /// for result in orders.publish_batch(["order 17 is paid", "order 17 is sent"]).await {
+    ///     println!("at position {}", result?.position);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn publish_batch<I: IntoIterator<Item: Into<NewRecord>>>(
         &self,
         records: I,
@@ -81,6 +102,15 @@ impl Topic {
     }
 
     /// Reads its records, from the oldest unless told otherwise, and then each new one.
+    ///
+    /// ```no_run
+    /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut reader = orders.read().await?;
+    /// while let Some(received) = reader.next_stored().await? {
+    ///     println!("{received:?}");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn read(&self) -> Read {
         Read::new(self.clone())
     }

@@ -21,18 +21,36 @@ macro_rules! options {
     () => {
         /// Its stream, in which it gets the next sequence number. By default that has the topic's
         /// name.
+        ///
+        /// ```no_run
+        /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+        /// let seq = orders.publish("paid").stream("orders.17").await?.seq; // counts within order 17
+        /// # Ok(()) }
+        /// ```
         pub fn stream(mut self, stream: impl Into<String>) -> Self {
             self.draft().fields.stream = Some(stream.into());
             self
         }
 
         /// Its key, of 1 to 256 bytes, which is its fairness key in a bound queue.
+        ///
+        /// ```no_run
+        /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+        /// orders.publish("order 17 is paid").key("acme").await?;
+        /// # Ok(()) }
+        /// ```
         pub fn key(mut self, key: impl Into<String>) -> Self {
             self.draft().fields.key = Some(key.into());
             self
         }
 
         /// Adds a header. A record has at most 128, and 64 KiB of them in all.
+        ///
+        /// ```no_run
+        /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+        /// orders.publish("order 17 is paid").header("schema", "2").await?;
+        /// # Ok(()) }
+        /// ```
         pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
             let headers = &mut self.draft().headers;
             [name.as_ref(), value.as_ref()].iter().for_each(|it| headers.put_sized(it.as_bytes()));
@@ -40,6 +58,12 @@ macro_rules! options {
         }
 
         /// Adds several headers.
+        ///
+        /// ```no_run
+        /// # async fn example(job: felix_fila::fila::Job, orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+        /// orders.publish(job.payload().clone()).headers(job.headers().iter()).await?;
+        /// # Ok(()) }
+        /// ```
         pub fn headers(
             self,
             headers: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
@@ -49,6 +73,14 @@ macro_rules! options {
 
         /// Makes a repeat of `key` in the same stream, within ten minutes, give the first record's
         /// place and add nothing.
+        ///
+        /// ```no_run
+        /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+        /// if orders.publish("order 17 is paid").idempotency_key("paid-17").await?.duplicate {
+        ///     println!("it was there already");
+        /// }
+        /// # Ok(()) }
+        /// ```
         pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
             self.draft().fields.idempotency_key = Some(key.into());
             self
@@ -68,6 +100,15 @@ pub struct NewRecord {
 
 impl NewRecord {
     /// A record with this payload, of at most 8 MiB.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::NewRecord;
+    /// # async fn example(orders: felix_fila::fila::Topic) {
+    /// // It has the options of a single publish.
+    /// let records = ["paid", "sent"].map(|step| NewRecord::new(step).stream("orders.17"));
+    /// let results = orders.publish_batch(records).await;
+    /// # }
+    /// ```
     pub fn new(payload: impl Into<Bytes>) -> Self {
         Self { fields: Append::default(), headers: Vec::new(), payload: payload.into() }
     }
@@ -118,6 +159,15 @@ impl<'a> Publish<'a> {
 
     /// Sends the record now, and returns its confirmation to await later. This is how one task keeps
     /// many in flight.
+    ///
+    /// ```no_run
+    /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+    /// let pending: Vec<_> = (0..1000).map(|n| orders.publish(n.to_string()).send()).collect();
+    /// for record in pending {
+    ///     record.await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn send(self) -> PendingPublish {
         PendingPublish(Pending::start(&self.topic.publisher, &self.topic.name, self.record.check()))
     }

@@ -60,18 +60,38 @@ impl Read {
     }
 
     /// Says where to start.
+    ///
+    /// ```no_run
+    /// # use {felix_fila::fila::Origin, std::time::{Duration, SystemTime}};
+    /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+    /// let an_hour_ago = SystemTime::now() - Duration::from_secs(3600);
+    /// let reader = orders.read().from(Origin::Time(an_hour_ago)).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn from(mut self, origin: Origin) -> Self {
         self.request.from = origin.seek();
         self
     }
 
     /// Reads only one stream, which takes no scan of the topic, or those that a pattern matches.
+    ///
+    /// ```no_run
+    /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+    /// let history = orders.read().stream("orders.17").await?;
+    /// # Ok(()) }
+    /// ```
     pub fn stream(mut self, pattern: impl Into<String>) -> Self {
         self.request.stream = Some(pattern.into());
         self
     }
 
     /// Starts with the last `count` records of the one [`stream`](Self::stream).
+    ///
+    /// ```no_run
+    /// # async fn example(orders: felix_fila::fila::Topic) -> Result<(), Box<dyn std::error::Error>> {
+    /// let latest = orders.read().stream("orders.17").last(1).await?.next_stored().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn last(mut self, count: u64) -> Self {
         self.request.from = Seek::Last(count);
         self
@@ -114,6 +134,18 @@ pub struct Reader {
 
 impl Reader {
     /// The next record or gap, once there is one. Cancel safe.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Received;
+    /// # async fn example(mut reader: felix_fila::fila::Reader) -> Result<(), Box<dyn std::error::Error>> {
+    /// loop {
+    ///     match reader.next().await? {
+    ///         Received::Record(record) => println!("{:?}", record.payload()),
+    ///         Received::Gap(gap) => break println!("{:?} records are gone", gap.missed()),
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn next(&mut self) -> Result<Received, ReadError> {
         loop {
             match self.take() {
@@ -124,6 +156,15 @@ impl Reader {
     }
 
     /// As [`next`](Self::next), or `None` at the end that the topic had when it was last asked.
+    ///
+    /// ```no_run
+    /// # async fn example(mut reader: felix_fila::fila::Reader) -> Result<(), Box<dyn std::error::Error>> {
+    /// while let Some(received) = reader.next_stored().await? {
+    ///     println!("{received:?}");
+    /// }
+    /// println!("caught up");
+    /// # Ok(()) }
+    /// ```
     pub async fn next_stored(&mut self) -> Result<Option<Received>, ReadError> {
         loop {
             match self.take() {
@@ -134,6 +175,15 @@ impl Reader {
     }
 
     /// The position to [start from](Origin::Position) in order to get what this has not yet given.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::Origin;
+    /// # async fn example(orders: felix_fila::fila::Topic, reader: felix_fila::fila::Reader) -> Result<(), Box<dyn std::error::Error>> {
+    /// let saved = reader.position();
+    /// // After a restart:
+    /// let reader = orders.read().from(Origin::Position(saved)).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn position(&self) -> u64 {
         let mut left = self.runs.as_slice().iter().filter(|run| run.records.count() > 0);
         left.next().map_or(self.next, |run| run.position)

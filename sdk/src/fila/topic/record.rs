@@ -21,6 +21,14 @@ pub enum Received {
 }
 
 /// One record of a topic.
+///
+/// ```no_run
+/// # fn example(record: felix_fila::fila::Record) {
+/// println!("{} is number {} of {}", record.position(), record.seq(), record.stream());
+/// println!("{:?} sent {:?} at {:?}", record.key(), record.payload(), record.time());
+/// let schema = record.headers().get("schema");
+/// # }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Record {
     position: u64,
@@ -78,12 +86,30 @@ impl Record {
     }
 
     /// Its payload.
+    ///
+    /// ```no_run
+    /// # async fn example(fila: felix_fila::fila::Client, record: felix_fila::fila::Record) -> Result<(), Box<dyn std::error::Error>> {
+    /// fila.enqueue("search", record.into_payload()).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn into_payload(self) -> Bytes {
         self.payload
     }
 }
 
 /// Records that a reader will not get.
+///
+/// ```no_run
+/// # use felix_fila::fila::Received;
+/// # async fn example(mut reader: felix_fila::fila::Reader) -> Result<(), Box<dyn std::error::Error>> {
+/// if let Received::Gap(gap) = reader.next().await? {
+///     match gap.missed() {
+///         Some(count) => println!("{count} records were trimmed before we read them"),
+///         None => println!("the topic was restored: rebuild from the source"),
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Gap(pub(super) Option<u64>);
 

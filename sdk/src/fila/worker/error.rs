@@ -16,7 +16,7 @@ use crate::fila::time::millis;
 /// | retry after a time of your choice | [`retry_after`](Self::retry_after) | Yes |
 /// | make the job's whole tenant wait | [`hold_key`](Self::hold_key) | No |
 /// | make all who share a rate limit wait | [`hold_throttle`](Self::hold_throttle) | No |
-/// | give up now | [`dead_letter`](Self::dead_letter) | |
+/// | give up now | [`dead_letter`](Self::dead_letter) | Yes |
 ///
 /// ```no_run
 /// # use std::time::Duration;
@@ -126,6 +126,11 @@ impl JobError {
     }
 
     /// What went wrong, cut to the 1024 bytes that the broker keeps.
+    ///
+    /// ```
+    /// # use felix_fila::fila::JobError;
+    /// assert_eq!(JobError::dead_letter("no such user").reason(), "no such user");
+    /// ```
     pub fn reason(&self) -> &str {
         &self.reason
     }

@@ -59,24 +59,58 @@ impl Worker {
     }
 
     /// How many jobs run at once: 1 by default. The worker leases no more messages than that.
+    ///
+    /// ```no_run
+    /// # async fn send(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let emails = fila.worker("emails").concurrency(32);
+    /// emails.run(|job| async move { send(job.payload()).await }).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn concurrency(mut self, jobs: u32) -> Self {
         self.consume = self.consume.prefetch(jobs);
         self
     }
 
     /// Stops after this many jobs.
+    ///
+    /// ```no_run
+    /// # async fn send(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let one = fila.worker("emails").limit(1);
+    /// let report = one.run(|job| async move { send(job.payload()).await }).await?;
+    /// assert_eq!(report.acked, 1);
+    /// # Ok(()) }
+    /// ```
     pub fn limit(mut self, jobs: u64) -> Self {
         self.consume = self.consume.limit(jobs);
         self
     }
 
     /// The length of each lease and of each renewal, instead of the queue's visibility timeout.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # fn example(fila: felix_fila::fila::Client) {
+    /// // Jobs may take longer. If this process hangs, they return in 10 s.
+    /// let worker = fila.worker("videos").lease(Duration::from_secs(10));
+    /// # }
+    /// ```
     pub fn lease(mut self, length: Duration) -> Self {
         self.consume = self.consume.lease(length);
         self
     }
 
     /// Declares a rate limit. It covers the whole queue, and outlasts the worker by its window.
+    ///
+    /// ```no_run
+    /// # use {felix_fila::fila::Throttle, std::time::Duration};
+    /// # fn example(fila: felix_fila::fila::Client) {
+    /// // The limit is for all workers together, however many run this.
+    /// let smtp = Throttle::named("smtp").limit(100, Duration::from_secs(1));
+    /// let worker = fila.worker("emails").concurrency(32).throttle(smtp);
+    /// # }
+    /// ```
     pub fn throttle(mut self, throttle: Throttle) -> Self {
         self.consume = self.consume.throttle(throttle);
         self
@@ -84,6 +118,13 @@ impl Worker {
 
     /// Renews no lease beyond this time from its delivery: 1 hour by default. The handler is then
     /// [told](Job::lease_lost) that it has lost its lease, and keeps its slot until it returns.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # fn example(fila: felix_fila::fila::Client) {
+    /// let worker = fila.worker("backups").max_run_time(Duration::from_secs(6 * 3600));
+    /// # }
+    /// ```
     pub fn max_run_time(mut self, time: Duration) -> Self {
         self.max_run_time = time;
         self
@@ -106,6 +147,18 @@ impl Worker {
 
     /// Runs `handler` on each message, through reconnects, until the [`limit`](Self::limit) or an
     /// error such as the queue's deletion. Dropping the future aborts the running jobs.
+    ///
+    /// ```no_run
+    /// # use felix_fila::fila::{Job, JobError};
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// async fn handle(job: Job) -> Result<(), JobError> {
+    ///     let text = str::from_utf8(job.payload()).map_err(JobError::dead_letter)?;
+    ///     tokio::fs::write(format!("{}.txt", job.id()), text).await?; // retried if it fails
+    ///     Ok(())
+    /// }
+    /// fila.worker("notes").run(handle).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn run<H, F, E>(self, handler: H) -> Result<WorkerReport, ConsumeError>
     where
         H: FnMut(Job) -> F,
@@ -118,6 +171,16 @@ impl Worker {
     /// Like [`run`](Self::run), and stops gracefully once `shutdown` is ready: it starts no more
     /// jobs, returns unstarted messages at no attempt's cost, and waits for the running jobs and
     /// their acks. A job that has lost its lease is not waited for.
+    ///
+    /// ```no_run
+    /// # async fn send(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+    /// # async fn example(fila: felix_fila::fila::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let stop = async { tokio::signal::ctrl_c().await.unwrap() };
+    /// let emails = fila.worker("emails");
+    /// let report = emails.run_until(stop, |job| async move { send(job.payload()).await }).await?;
+    /// println!("{} sent, {} failed", report.acked, report.nacked);
+    /// # Ok(()) }
+    /// ```
     pub async fn run_until<H, F, E>(
         self,
         shutdown: impl Future<Output = ()>,
