@@ -15,14 +15,18 @@ pub(crate) fn root() -> &'static Path {
 pub(crate) fn cargo(args: &str) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     command.args(args.split(' ')).current_dir(root());
-    // `cargo run` set these for xtask. Build scripts such as ring's watch them, so passing them on
-    // would rebuild half the workspace after every plain `cargo build`.
+    forget_package(&mut command);
+    command
+}
+
+/// Takes away the variables that `cargo run` set for xtask. Build scripts such as ring's watch
+/// them, so passing them on would rebuild half the workspace after every plain `cargo build`.
+pub(crate) fn forget_package(command: &mut Command) {
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
         if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
             command.env_remove(name);
         }
     }
-    command
 }
 
 /// Announces a command and runs it to success.
@@ -32,6 +36,14 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     note(format_args!("$ {shown}"));
     ensure!(command.status().context("cannot run cargo")?.success(), "`{shown}` failed");
     Ok(())
+}
+
+/// The directory that `INTEROP_BIN` names, or else that of a debug build.
+pub(crate) fn given_or_built_brokers() -> Result<PathBuf> {
+    match std::env::var_os("INTEROP_BIN") {
+        Some(built) => Ok(std::path::absolute(built)?),
+        None => build_brokers([]),
+    }
 }
 
 /// Builds both brokers, with these further arguments, and gives the directory they are in.

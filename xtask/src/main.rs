@@ -8,7 +8,9 @@ mod deploy;
 mod dev_cluster;
 mod imports;
 mod interop;
+mod python;
 mod sim;
+mod venv;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -26,7 +28,10 @@ enum Task {
         /// Instead, drive the brokers with boto3, Celery, an SSE client and Chromium
         #[arg(long)]
         interop: bool,
-        /// Passed on to `cargo test`, or with --interop to pytest
+        /// Instead, build, check and test the Python SDK
+        #[arg(long, conflicts_with = "interop")]
+        python: bool,
+        /// Passed on to `cargo test`, or with --interop or --python to pytest
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
@@ -67,8 +72,9 @@ enum Task {
 fn main() -> ExitCode {
     felix_fila_cli::exit(match Task::parse() {
         Task::DevCluster(options) => dev_cluster::run(&options),
-        Task::Test { interop: true, args } => interop::test(&args),
-        Task::Test { interop: false, args } => checks::test(&args),
+        Task::Test { interop: true, args, .. } => interop::test(&args),
+        Task::Test { python: true, args, .. } => python::test(&args),
+        Task::Test { args, .. } => checks::test(&args),
         Task::Ci { no_test: true } => checks::lint(),
         Task::Ci { no_test: false } => checks::lint().and_then(|()| checks::test(&[])),
         Task::Image(options) => deploy::image::run(&options),

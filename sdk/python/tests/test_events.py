@@ -89,7 +89,9 @@ async def test_a_group_answers_requests(brokers):
     async def answer():
         async for request in member:
             if request.json():
-                await client.reply(request, request.json() * 2, headers={"id": request.headers["id"]})
+                await client.reply(
+                    request, request.json() * 2, headers={"id": request.headers["id"]}
+                )
 
     answering = asyncio.create_task(answer())
     reply = await client.request("double", 21, headers={"id": "7"})

@@ -123,6 +123,12 @@ impl Flow {
         self.finish(0, 1);
     }
 
+    /// Finishes one batch, which another process has checked.
+    pub(crate) fn answered_batch(&self) {
+        add(&self.receivers[0].checked, self.workload.batch);
+        self.finish(0, self.workload.batch);
+    }
+
     pub(crate) fn sent(&self) -> u64 {
         self.sent.load(Relaxed)
     }

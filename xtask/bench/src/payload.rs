@@ -20,6 +20,10 @@ impl Payloads {
         Self { filler }
     }
 
+    pub(crate) fn filler(&self) -> &[u8] {
+        &self.filler
+    }
+
     pub(crate) fn put(&self, number: u64, out: &mut impl BufMut) {
         out.put_u64_le(number);
         out.put_slice(&self.filler);

@@ -80,7 +80,14 @@ const RECORDS: Metric = Metric::Rate("records/s");
 const REQUESTS: Metric = Metric::Rate("requests/s");
 
 pub(crate) fn all() -> Vec<Row> {
-    felix().into_iter().chain(nats()).chain(fila()).chain(topics()).chain([growth()]).collect()
+    felix()
+        .into_iter()
+        .chain(nats())
+        .chain(fila())
+        .chain(topics())
+        .chain(python())
+        .chain([growth()])
+        .collect()
 }
 
 fn felix() -> [Row; 7] {
@@ -245,6 +252,34 @@ fn topics() -> [Row; 3] {
                 durable("1 KiB to 10", acked(false).named("Felix, in memory")).target(0.5),
                 durable("The same, to the throughput profile", tuned),
             ],
+        ),
+    ]
+}
+
+fn python() -> [Row; 2] {
+    use System::{Celery, NatsPy, PythonFelix, PythonFila};
+    let jobs = |concurrency, threads| Workload {
+        batch: 16,
+        ..Workload::new(Job::Tasks { concurrency, threads }, 8).window(1024)
+    };
+    let celery = Run::new(Celery, jobs(64, false));
+    let worker =
+        |what, load| versus(what, Metric::Rate("jobs/s"), Run::new(PythonFila, load), celery);
+    let events = Workload::fanout(256, 1);
+    [
+        row(
+            "python-worker",
+            [
+                worker("Empty jobs in one Python process, 64 at a time", jobs(64, false))
+                    .target(10.0),
+                worker("The same, in threads", jobs(64, true)),
+                worker("The same, one at a time", jobs(1, false)),
+            ],
+        ),
+        row(
+            "python-subscriber",
+            [case("256 B to a Python subscriber", DELIVERIES, events, PythonFelix, &[NatsPy])
+                .target(2.0)],
         ),
     ]
 }

@@ -61,6 +61,11 @@ pub(crate) enum Job {
     Tenants(u64),
     /// The same with slow jobs, and a flow that is one window, sent at once.
     Burst(u64),
+    /// Empty jobs, of which a worker in Python may hold so many, as coroutines or in threads.
+    Tasks {
+        concurrency: u32,
+        threads: bool,
+    },
     /// Records for a topic, each finished by its confirmation.
     Publish,
     /// The flow is one window, which was published beforehand and is read from its start.

@@ -1,5 +1,6 @@
 //! What a user gets from the packages and from git, in a directory outside the checkout.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,7 +10,9 @@ use felix_fila_harness::Broker;
 
 use super::passed;
 use super::tools::{Run, items, plain, tool};
-use crate::cargo::{cargo, root, run};
+use crate::cargo::{cargo, forget_package, root, run};
+use crate::python;
+use crate::venv::{self, Venv};
 
 const SERVERS: [&str; 2] = ["felix-server", "fila-server"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -51,6 +54,13 @@ pub(super) fn check(options: &Options) -> Result<()> {
     run(scratch.install("from-git").args(["--locked", "--git", &url]).args(SERVERS))?;
     round_trips(&scratch.dir.join("from-git/bin"), &example)?;
     passed("the last commit installs from its git URL, and serves the same example");
+
+    let binaries = scratch.dir.join("from-git/bin");
+    scratch.run_python_example(scratch.build_wheel()?.as_os_str(), &binaries)?;
+    passed("the wheel installs in a new environment, and runs the README's Python example");
+    let source = format!("git+{url}#subdirectory=sdk/python");
+    scratch.run_python_example(source.as_ref(), &binaries)?;
+    passed("so does the last commit, which pip builds from its git URL");
     Ok(())
 }
 
@@ -92,16 +102,11 @@ impl Scratch {
 
     /// A project with only the dependencies and the program that the README shows.
     fn build_readme_example(&self, patches: &Path) -> Result<PathBuf> {
-        let readme = fs::read_to_string(root().join("README.md"))?;
-        let block = |language| {
-            let (_, rest) = readme.split_once(&format!("```{language}\n"))?;
-            rest.split("```").next()
-        };
         // The usual ports may be taken.
-        let program = (block("rust").context("the README has no program")?)
+        let program = readme_block("rust")?
             .replace(r#""localhost:5000""#, r#"std::env::var("FELIX_ADDR")?"#)
             .replace(r#""localhost:5555""#, r#"std::env::var("FILA_ADDR")?"#);
-        let dependencies = block("toml").context("the README has no dependencies")?;
+        let dependencies = readme_block("toml")?;
         let sdk = dependencies.lines().find(|line| line.starts_with("felix-fila ="));
         let sdk = sdk.context("the README does not depend on the SDK")?;
         let dependencies = dependencies.replace(sdk, &format!("felix-fila = {VERSION:?}"));
@@ -114,18 +119,60 @@ impl Scratch {
         run(self.cargo("build --offline --config").arg(patches).current_dir(project))?;
         Ok(self.target.join("debug/newcomer"))
     }
+
+    fn profile(&self) -> &'static str {
+        if self.debug { "dev" } else { "release" }
+    }
+
+    fn build_wheel(&self) -> Result<PathBuf> {
+        let mut maturin = python::maturin(&python::tools(&self.dir.join("tools"))?, self.profile());
+        python::build_wheel(maturin.env("CARGO_TARGET_DIR", &self.target), &self.dir.join("wheel"))
+    }
+
+    /// Installs `source` into a new environment, and runs the README's program there.
+    fn run_python_example(&self, source: &OsStr, binaries: &Path) -> Result<()> {
+        let venv = Venv::empty(&self.dir.join("newcomer-venv"))?;
+        let mut install = venv.tool("pip install --quiet");
+        forget_package(&mut install);
+        install.env("MATURIN_PEP517_ARGS", format!("--profile {}", self.profile()));
+        venv::run(
+            install.env("CARGO_TARGET_DIR", &self.target).arg(source).current_dir(&self.dir),
+        )?;
+        let program = self.dir.join("example.py");
+        fs::write(&program, readme_block("python")?)?;
+        let python = felix_fila_harness::Command::new(venv.bin().join("python")).args([program]);
+        let printed = with_brokers(binaries, python.dir(&self.dir));
+        ensure!(
+            printed.contains("2026-11.csv") && printed.contains("1.08"),
+            "it printed {printed:?}"
+        );
+        Ok(())
+    }
+}
+
+/// The README's first block of code in `language`.
+fn readme_block(language: &str) -> Result<String> {
+    let readme = fs::read_to_string(root().join("README.md"))?;
+    let rest = readme.split_once(&format!("```{language}\n")).map(|(_, rest)| rest);
+    let block = rest.and_then(|rest| rest.split("```").next());
+    Ok(block.with_context(|| format!("the README has no {language}"))?.into())
 }
 
 fn round_trips(binaries: &Path, example: &Path) -> Result<()> {
+    let printed = with_brokers(binaries, felix_fila_harness::Command::new(example));
+    ensure!(printed.contains("1.08") && printed.contains("Welcome!"), "it printed {printed:?}");
+    Ok(())
+}
+
+/// What `example` prints, with new brokers that have the queue of the README's commands.
+fn with_brokers(binaries: &Path, example: felix_fila_harness::Command) -> String {
     let felix = Broker::felix(binaries.join("felix")).start();
     let fila = Broker::fila(binaries.join("fila")).start();
     fila.client(["queue", "create", "emails"]).run().success();
-    let printed = felix_fila_harness::Command::new(example)
+    example
         .env("FELIX_ADDR", felix.addr().to_string())
         .env("FELIX_STATE_DIR", felix.setup().data_dir())
         .env("FILA_ADDR", fila.addr().to_string())
         .run()
-        .success();
-    ensure!(printed.contains("1.08") && printed.contains("Welcome!"), "it printed {printed:?}");
-    Ok(())
+        .success()
 }

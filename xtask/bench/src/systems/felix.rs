@@ -22,6 +22,10 @@ pub(super) fn start(site: &Site, workload: Workload) -> Result<Server> {
     with_broker(site.server()?, broker)
 }
 
+pub(super) fn start_at_defaults(site: &Site) -> Result<Server> {
+    with_broker(site.server()?, site.felix().start())
+}
+
 /// A broker at its defaults, whose control plane has a topic that claims some streams.
 pub(super) async fn start_with_topic(site: &Site) -> Result<Server> {
     let server = topic::start(site, &["durable.*"]).await?;
@@ -65,11 +69,14 @@ async fn connect(server: &Server, workload: Workload) -> Result<Client> {
     Ok(Client::builder().felix(server.addr.to_string()).felix_config(config).connect().await?)
 }
 
-pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
-    let Workload { job, receivers, batch, lanes, .. } = flow.workload;
+fn streams(Workload { job, lanes, .. }: Workload) -> Vec<String> {
     let prefix = if job == (Job::Acked { durable: true }) { "durable" } else { "bench" };
-    let streams: Vec<_> = (0..lanes).map(|lane| format!("{prefix}.{lane}")).collect();
-    for receiver in 0..receivers {
+    (0..lanes).map(|lane| format!("{prefix}.{lane}")).collect()
+}
+
+pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
+    let streams = streams(flow.workload);
+    for receiver in 0..flow.workload.receivers {
         let client = connect(server, flow.workload).await?;
         let subscribe = streams.iter().map(|stream| client.subscribe(stream).into_future());
         for mut subscription in try_join_all(subscribe).await? {
@@ -86,6 +93,11 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
             });
         }
     }
+    publish(server, flow, tasks).await
+}
+
+pub(super) async fn publish(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
+    let (Workload { job, batch, .. }, streams) = (flow.workload, streams(flow.workload));
     let client = connect(server, flow.workload).await?;
     // The first publish opens a connection, which a paced flow would count against its schedule.
     client.publish("warm-up", "").await?;

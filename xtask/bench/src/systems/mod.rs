@@ -6,6 +6,7 @@ mod ideal_share;
 mod jetstream;
 mod log;
 mod nats;
+mod python;
 mod rabbitmq;
 pub(crate) mod relay;
 mod site;
@@ -49,16 +50,23 @@ pub(crate) enum System {
     Log,
     /// Workers that take two tenants' jobs in turn, with no server: what fairness allows Fila.
     IdealShare,
+    /// Python's subscribers and workers, each with the server that it is made for.
+    PythonFelix,
+    PythonFila,
+    NatsPy,
+    Celery,
 }
 
 impl System {
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::Felix | Self::FelixNats => "Felix",
+            Self::Felix | Self::FelixNats | Self::PythonFelix => "Felix",
             Self::Nats | Self::PlainNats => "NATS",
             Self::Valkey => "Valkey",
             Self::Relay => "Bare quinn",
-            Self::Fila(_) => "Fila",
+            Self::Fila(_) | Self::PythonFila => "Fila",
+            Self::NatsPy => "nats-py",
+            Self::Celery => "Celery",
             Self::JetStream => "JetStream",
             Self::JetStreamPull => "JetStream pull",
             Self::RabbitMq(_) => "RabbitMQ",
@@ -84,6 +92,9 @@ impl System {
             }
             Self::Valkey | Self::ValkeyStreams(_) => valkey::PROGRAM.find().err(),
             Self::RabbitMq(_) => rabbitmq::PROGRAM.find().err(),
+            Self::PythonFelix | Self::PythonFila => python::find("felix-fila").err(),
+            Self::NatsPy => python::find("python").and(nats::PROGRAM.find()).err(),
+            Self::Celery => python::find("celery").and(valkey::PROGRAM.find()).err(),
         }
         .map(|error| format!("{} is left out: {error}", self.name()))
     }
@@ -101,7 +112,7 @@ impl System {
             Self::Felix => felix::start(site, workload),
             Self::FelixNats => felix::start_with_nats(site),
             Self::Nats => nats::start_with_tls(site),
-            Self::PlainNats => nats::start(site.server()?, &[]),
+            Self::PlainNats | Self::NatsPy => nats::start(site.server()?, &[]),
             Self::Valkey => valkey::start_with_tls(site),
             Self::Relay => relay::start(site, workload),
             Self::Fila(_) if matches!(workload.job, Job::Publish | Job::Replay) => {
@@ -111,6 +122,9 @@ impl System {
             Self::JetStream | Self::JetStreamPull => jetstream::start(site),
             Self::RabbitMq(nodes) => rabbitmq::start(site, nodes),
             Self::ValkeyStreams(durability) => valkey_streams::start(site, durability).await,
+            Self::PythonFelix => felix::start_at_defaults(site),
+            Self::PythonFila => fila::start(site, 1, workload).await,
+            Self::Celery => valkey::start(site),
             Self::Log | Self::IdealShare => site.server(),
         }
     }
@@ -156,6 +170,10 @@ impl System {
             (Self::ValkeyStreams(durability), _) => {
                 valkey_streams::queue(server, durability, flow, tasks).await
             }
+            (Self::PythonFelix, _) => python::felix_subscriber(server, flow, tasks).await,
+            (Self::NatsPy, _) => python::nats_subscriber(server, flow, tasks).await,
+            (Self::PythonFila, _) => python::fila_worker(server, flow, tasks).await,
+            (Self::Celery, _) => python::celery_worker(server, flow, tasks).await,
             (Self::Log, _) => log::queue(server, flow, tasks),
             (Self::IdealShare, _) => ideal_share::burst(flow, tasks).await,
         }

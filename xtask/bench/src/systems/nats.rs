@@ -44,6 +44,10 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
             }
         });
     }
+    publish(server, flow, tasks).await
+}
+
+pub(super) async fn publish(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
     let (requests, _) = connect(server.addr, server.ca.as_deref(), None).await?;
     let opening = format!("PUB b {}\r\n", flow.workload.size);
     send_framed(requests, opening.into(), flow, tasks);

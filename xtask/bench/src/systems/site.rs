@@ -23,6 +23,10 @@ impl Site {
         Ok(Self(std::env::current_exe()?.parent().context("no directory")?.into()))
     }
 
+    pub(super) fn dir(&self) -> &Path {
+        &self.0
+    }
+
     /// Settings in this process's environment reach our brokers, for trying them.
     pub(crate) fn felix(&self) -> BrokerBuilder {
         Broker::felix(self.0.join("felix")).scratch_in(&self.0).inherit_settings()

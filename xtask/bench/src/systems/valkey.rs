@@ -27,6 +27,13 @@ pub(super) fn spawn(server: &mut Server, addr: SocketAddr, settings: &str) -> Re
     Ok(())
 }
 
+pub(super) fn start(site: &Site) -> Result<Server> {
+    let mut server = site.server()?;
+    let addr = server.addr;
+    spawn(&mut server, addr, &format!("--port {}", addr.port()))?;
+    Ok(server)
+}
+
 pub(super) fn start_with_tls(site: &Site) -> Result<Server> {
     let mut server = site.server()?;
     server.issue_certificate();
