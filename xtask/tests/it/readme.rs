@@ -60,7 +60,13 @@ fn run_as_printed(page: &str, example: &str, lines: &[&str]) {
 #[test]
 #[cfg(target_os = "linux")]
 fn the_commands_and_the_program_run_as_printed() {
-    let lines = ["1.08", "Welcome!", r#"prices.eur: b"1.08""#, r#"sending b"Welcome!""#];
+    let lines = [
+        "Welcome!",
+        "1.08",
+        "order 17 is paid",
+        r#"prices.eur: b"1.08""#,
+        r#"sending b"Welcome!""#,
+    ];
     run_as_printed("README.md", "readme", &lines);
 }
 
