@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use felix_fila_config::{Env, File, Loader, Secret, choice, settings};
+use felix_fila_quic::Transport;
 use felix_fila_wire::felix::Policy;
 
 use super::ConfigError;
@@ -81,6 +82,7 @@ settings! {
     extra {
         pub(super) trust: Trust,
         pub(crate) credentials: Credentials,
+        pub(super) transport: Option<Transport>,
     }
 }
 
@@ -95,7 +97,7 @@ pub(super) enum Trust {
 
 impl Default for ClientConfig {
     fn default() -> Self {
-        Self::with_defaults(Trust::Default, Credentials::default())
+        Self::with_defaults(Trust::Default, Credentials::default(), None)
     }
 }
 
@@ -198,10 +200,20 @@ impl ClientConfig {
         self
     }
 
+    /// For a benchmark, the transport settings of this client, in place of the process's.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn transport(self, transport: Transport) -> Self {
+        Self { transport: Some(transport), ..self }
+    }
+
     fn load(env: &Env, trust: Trust, path: Option<&str>) -> Result<Self, ConfigError> {
         // A client shares its environment with programs that it knows nothing of.
         let loader = Loader::new("FELIX_", env).allow_unknown().file_overrides_env();
         let file = File::yaml().named(path).variable("FELIX_CLIENT_CONFIG");
-        Ok(loader.file(file).load(Self::with_defaults(trust, Credentials::from_env(env)?))?.config)
+        Ok(loader
+            .file(file)
+            .load(Self::with_defaults(trust, Credentials::from_env(env)?, None))?
+            .config)
     }
 }

@@ -38,7 +38,7 @@ struct Options {
     /// Print a line of JSON for each row instead of a table
     #[arg(long)]
     json: bool,
-    /// End each row within 40 s, with up to three runs of 1 s instead of five of 2 s
+    /// End each row within 40 s, with up to three runs of 2 s instead of three of 4 s
     #[arg(long)]
     quick: bool,
     /// Put each row into the tables and the chart of docs/performance.md and the README

@@ -20,9 +20,9 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub(crate) const FULL: Self = Self::new(5, 500, 1500, Duration::MAX);
+    pub(crate) const FULL: Self = Self::new(3, 2000, 2000, Duration::MAX);
     /// A row is to end within 40 s, and the rest is for a round that is slower than the one before.
-    pub(crate) const QUICK: Self = Self::new(3, 300, 700, Duration::from_secs(35));
+    pub(crate) const QUICK: Self = Self::new(3, 1000, 1000, Duration::from_secs(35));
 
     const fn new(rounds: u32, warm_up_ms: u64, span_ms: u64, limit: Duration) -> Self {
         let (warm_up, span) = (Duration::from_millis(warm_up_ms), Duration::from_millis(span_ms));

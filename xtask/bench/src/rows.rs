@@ -2,7 +2,7 @@
 
 use crate::measure::Sample;
 use crate::systems::{Durability, System};
-use crate::workload::{Job, Workload};
+use crate::workload::{Job, Network, Workload};
 
 /// Runs that take turns, and the comparisons that are drawn from them. The first is its headline.
 #[derive(Debug)]
@@ -90,32 +90,41 @@ pub(crate) fn all() -> Vec<Row> {
         .collect()
 }
 
-fn felix() -> [Row; 7] {
+fn felix() -> [Row; 9] {
     use System::{Felix, Nats, Relay, Valkey};
     let peers = |what, workload| case(what, DELIVERIES, workload, Felix, &[Nats, Valkey]);
     let bare =
         |workload| case("The same, to its bare limit", DELIVERIES, workload, Felix, &[Relay]);
     let [small, medium, large] = [64, 1024, 16 * 1024].map(|size| Workload::fanout(size, 10));
-    let (wide, narrow) = (Workload::fanout(1024, 100), Workload { mtu: Some(1452), ..medium });
+    let tuned = |workload| Case {
+        ours: Run::new(Felix, Workload { tuned: true, ..workload }).named("Felix, tuned"),
+        ..peers("The same, with the throughput profile", workload)
+    };
+    let [narrow, stock] = [Network::Ethernet, Network::Stock].map(|network| medium.over(network));
+    let far = Workload { batch: 64, ..medium.window(1024).over(Network::FarClients) };
     let singles = Run::new(Felix, Workload { job: Job::Singles, ..small });
     let batched = Run::new(Felix, small).named("Felix, batched");
     let ping = Workload::new(Job::Singles, 256).per_second(1000);
     let latency = |what, metric, peer| case(what, metric, ping, Felix, &[peer]);
     let [gets, puts] = [Job::Gets, Job::Puts].map(|job| Workload::new(job, 256).window(1024));
-    let cache = |what, workload| case(what, REQUESTS, workload, Felix, &[Valkey]).target(1.0);
-    let pooled = Run::new(Felix, Workload { pooled: true, ..gets }).named("Felix, default pool");
+    let cache = |what, workload| case(what, REQUESTS, workload, Felix, &[Valkey]).target(1.3);
     [
-        row("fanout-64", [peers("64 B to 10 subscribers", small).target(3.0), bare(small)]),
+        row(
+            "fanout-64",
+            [peers("64 B to 10 subscribers", small).target(4.0), tuned(small), bare(small)],
+        ),
         row(
             "fanout-1k",
             [
-                peers("1 KiB to 10", medium).target(1.5),
+                peers("1 KiB to 10", medium).target(2.0),
                 bare(medium),
-                peers("1 KiB to 100", wide).target(1.5),
+                peers("1 KiB to 100", Workload::fanout(1024, 100)).target(1.5),
             ],
         ),
-        row("fanout-1k-mtu", [peers("1 KiB to 10, MTU 1,452", narrow).target(0.8), bare(narrow)]),
-        row("fanout-16k", [peers("16 KiB to 10", large).target(1.2), bare(large)]),
+        row("fanout-1k-mtu", [peers("1 KiB to 10, MTU 1,452", narrow), bare(narrow)]),
+        row("fanout-1k-stock", [peers("1 KiB to 10, stock Linux", stock).target(1.1), bare(stock)]),
+        row("fanout-1k-20ms", [peers("1 KiB to 10, 20 ms away", far), bare(far)]),
+        row("fanout-16k", [peers("16 KiB to 10", large).target(2.0), bare(large)]),
         row(
             "publish-single",
             [versus("64 B to 10, a call for each", DELIVERIES, singles, batched).target(0.5)],
@@ -123,20 +132,13 @@ fn felix() -> [Row; 7] {
         row(
             "latency",
             [
-                latency("256 B, one in flight, p50", Metric::P50, Relay).target(0.8),
-                latency("The same, p99", Metric::P99, Relay).target(0.8),
+                latency("256 B, one in flight, p50", Metric::P50, Relay).target(0.9),
+                latency("The same, p99", Metric::P99, Relay).target(0.9),
                 latency("p50, to NATS", Metric::P50, Nats),
                 latency("p99, to NATS", Metric::P99, Nats),
             ],
         ),
-        row(
-            "cache",
-            [
-                cache("256 B gets", gets),
-                cache("256 B puts", puts),
-                versus("Gets over 8 connections, to 1", REQUESTS, pooled, Run::new(Valkey, gets)),
-            ],
-        ),
+        row("cache", [cache("256 B gets", gets), cache("256 B puts", puts)]),
     ]
 }
 
@@ -159,11 +161,14 @@ fn nats() -> [Row; 3] {
     ]
 }
 
-fn fila() -> [Row; 5] {
+fn fila() -> [Row; 7] {
     use Durability::{Always, EverySecond, Majority};
-    use System::{Fila, IdealShare, JetStream, Log, RabbitMq, ValkeyStreams};
+    use System::{BareLink, Fila, IdealShare, JetStream, Log, RabbitMq, ValkeyStreams};
     let queue = Workload::new(Job::Queue, 1024).window(256);
     let rate = |what, nodes, peers: &[System]| case(what, MESSAGES, queue, Fila(nodes), peers);
+    let far = |what, network, nodes, peers: &[System]| {
+        case(what, MESSAGES, queue.over(network), Fila(nodes), peers)
+    };
     let single = queue.window(1).per_second(250);
     let latency = |what, peer| case(what, Metric::P50, single, Fila(1), &[peer]);
     let features = Run::new(Fila(1), Workload { job: Job::Features, keys: 10_000, ..queue });
@@ -189,20 +194,25 @@ fn fila() -> [Row; 5] {
         row(
             "queue-single",
             [
-                latency("One message at a time, p50", ValkeyStreams(Always)).target(1.0),
+                latency("One message at a time, p50", ValkeyStreams(Always)).target(1.1),
                 latency("The same, to its bare limit", Log),
             ],
         ),
         row(
             "queue-features",
-            [versus("10,000 keys, a hook and a throttle", MESSAGES, features, plain).target(0.7)],
+            [versus("10,000 keys, a hook and a throttle", MESSAGES, features, plain).target(0.75)],
         ),
         row(
             "queue-cluster",
             [
-                rate("Three nodes", 3, &clusters).target(3.0),
-                rate("The same, to RabbitMQ", 3, &clusters[..1]).target(2.0),
+                rate("Three nodes", 3, &clusters),
+                rate("The same, to RabbitMQ", 3, &clusters[..1]).target(4.0),
             ],
+        ),
+        row("queue-20ms", [far("Clients 20 ms away", Network::FarClients, 1, &syncing)]),
+        row(
+            "queue-cluster-20ms",
+            [far("Three nodes 20 ms apart", Network::FarNodes, 3, &[BareLink]).target(0.8)],
         ),
         row(
             "quiet-tenant",
@@ -232,7 +242,6 @@ fn topics() -> [Row; 3] {
     let fanout = Workload::fanout(1024, 10);
     let acked = |durable| Run::new(Felix, Workload { job: Job::Acked { durable }, ..fanout });
     let durable = |what, peer| versus(what, DELIVERIES, acked(true).named("Felix, durable"), peer);
-    let tuned = Run::new(Felix, fanout).named("Felix, in memory, tuned");
     [
         row(
             "topic-publish",
@@ -248,10 +257,7 @@ fn topics() -> [Row; 3] {
         ),
         row(
             "topic-fanout",
-            [
-                durable("1 KiB to 10", acked(false).named("Felix, in memory")).target(0.5),
-                durable("The same, to the throughput profile", tuned),
-            ],
+            [durable("1 KiB to 10", acked(false).named("Felix, in memory")).target(0.5)],
         ),
     ]
 }
@@ -297,7 +303,7 @@ fn growth() -> Row {
     let cases = [
         tenfold("Server time, 100 subscribers", "Felix, 10", System::Felix, 10, subscribers),
         tenfold("Server time, 1,000 streams", "Felix, 100", System::Felix, 100, streams),
-        tenfold("Server time, 100 queues", "Fila, 10", System::Fila(1), 10, queues),
+        tenfold("Server time, 100 queues", "Fila, 10", System::Fila(1), 10, queues).target(0.84),
         tenfold("Server time, 10,000 keys", "Fila, 1,000", System::Fila(1), 1000, keys),
     ];
     row("growth", cases)

@@ -31,10 +31,23 @@ pub(crate) struct Workload {
     pub(crate) lanes: u64,
     /// The fairness keys that messages are spread over.
     pub(crate) keys: u64,
-    /// The largest QUIC packet, if it is held below what loopback carries.
-    pub(crate) mtu: Option<u16>,
-    /// Whether a cache client spreads its requests over the SDK's default pool of connections.
-    pub(crate) pooled: bool,
+    pub(crate) network: Network,
+    /// Whether Felix has a profile from `deploy`, and not its defaults.
+    pub(crate) tuned: bool,
+}
+
+/// What lies between the processes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Network {
+    Loopback,
+    /// QUIC's packets are held to an Ethernet frame.
+    Ethernet,
+    /// The same, and QUIC's sockets have the buffers that Linux grants unless it is tuned.
+    Stock,
+    /// Ethernet, with a round trip of 20 ms between each client and the server.
+    FarClients,
+    /// A round trip of 20 ms between any two nodes.
+    FarNodes,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,18 +88,17 @@ pub(crate) enum Job {
 impl Workload {
     /// One message at a time, as fast as they go.
     pub(crate) fn new(job: Job, size: usize) -> Self {
-        let (period, mtu, pooled) = (None, None, false);
         Self {
             job,
             size,
             receivers: 1,
             window: 1,
             batch: 1,
-            period,
+            period: None,
             lanes: 1,
             keys: 1,
-            mtu,
-            pooled,
+            network: Network::Loopback,
+            tuned: false,
         }
     }
 
@@ -108,6 +120,10 @@ impl Workload {
 
     pub(crate) fn window(self, window: u64) -> Self {
         Self { window, ..self }
+    }
+
+    pub(crate) fn over(self, network: Network) -> Self {
+        Self { network, ..self }
     }
 
     pub(crate) fn per_second(self, rate: u32) -> Self {

@@ -127,6 +127,7 @@ impl Dial<'_> {
     async fn handshake(&self, host: &str, to: SocketAddr) -> Result<Connection, ConnectError> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
         let (transport, runtimes) = of_process()?;
+        let transport = self.config.transport.as_ref().unwrap_or(transport);
         let (mut quinn, name) = trust::choose(self.config, self.seed, host, to.ip())?;
         let api_key = self.config.credentials.api_key()?;
         quinn.transport_config(Arc::new(transport.connection(self.windows())));

@@ -13,8 +13,17 @@ const CHART: &str = "docs/performance.svg";
 const PAGE: &str = "docs/performance.md";
 const README: &str = "README.md";
 /// The rows that the README shows.
-const HEADLINES: [&str; 6] =
-    ["fanout-64", "fanout-1k", "fanout-16k", "cache", "queue", "queue-cluster"];
+const HEADLINES: [&str; 9] = [
+    "fanout-64",
+    "fanout-1k",
+    "fanout-1k-stock",
+    "fanout-16k",
+    "cache",
+    "queue",
+    "queue-cluster",
+    "python-worker",
+    "python-subscriber",
+];
 
 /// Replaces one row in the docs of the repository at `root`.
 pub(crate) fn publish(root: &Path, outcome: &Outcome) -> Result<()> {

@@ -1,29 +1,30 @@
-//! Felix with its shipped profiles or at its defaults, through the SDK at its defaults but for the
-//! cache's pool.
+//! Felix at its defaults or with a shipped profile, through the SDK at its defaults.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use felix_fila::felix::ClientConfig;
 use felix_fila::{Client, Received};
+use felix_fila_config::Env;
 use felix_fila_harness::{Broker, Kind};
+use felix_fila_quic::Transport;
 use futures_util::future::try_join_all;
 
 use super::{Server, Site, Tasks, confirm, topic};
 use crate::flow::Flow;
-use crate::workload::{CACHE_KEYS, Job, Workload};
+use crate::workload::{CACHE_KEYS, Job, Network, Workload};
 
 const THROUGHPUT: &str = include_str!("../../../../deploy/felix-throughput.yml");
 const LATENCY: &str = include_str!("../../../../deploy/felix-latency.yml");
 
 pub(super) fn start(site: &Site, workload: Workload) -> Result<Server> {
-    let broker = site.felix().config(if workload.period.is_some() { LATENCY } else { THROUGHPUT });
-    let broker = mtu_settings(workload).fold(broker, |it, (name, mtu)| it.env(name, mtu)).start();
-    with_broker(site.server()?, broker)
-}
-
-pub(super) fn start_at_defaults(site: &Site) -> Result<Server> {
-    with_broker(site.server()?, site.felix().start())
+    let broker = match (workload.tuned, workload.period) {
+        (false, _) => site.felix(),
+        (true, None) => site.felix().config(THROUGHPUT),
+        (true, Some(_)) => site.felix().config(LATENCY),
+    };
+    let settings = network_settings(workload).into_iter();
+    with_broker(site.server()?, settings.fold(broker, |it, (k, v)| it.env(k, v)).start())
 }
 
 /// A broker at its defaults, whose control plane has a topic that claims some streams.
@@ -53,19 +54,26 @@ fn with_broker(mut server: Server, broker: Broker) -> Result<Server> {
     Ok(server)
 }
 
-/// The variables that hold the packets which a server sends, and those it is sent, to the MTU.
-pub(super) fn mtu_settings(workload: Workload) -> impl Iterator<Item = (&'static str, String)> {
-    let names = ["FELIX_MTU_UPPER_BOUND", "FELIX_MAX_UDP_PAYLOAD"];
-    workload.mtu.into_iter().flat_map(move |mtu| names.map(|name| (name, mtu.to_string())))
+/// The variables that fit QUIC to the workload's network, for a server and its clients alike.
+pub(super) fn network_settings(workload: Workload) -> Vec<(&'static str, &'static str)> {
+    let ethernet = [("FELIX_MTU_UPPER_BOUND", "1452"), ("FELIX_MAX_UDP_PAYLOAD", "1452")];
+    let buffers = [("FELIX_UDP_SEND_BUFFER", "212992"), ("FELIX_UDP_RECV_BUFFER", "212992")];
+    match workload.network {
+        Network::Loopback | Network::FarNodes => Vec::new(),
+        Network::Ethernet | Network::FarClients => ethernet.into(),
+        Network::Stock => [ethernet, buffers].concat(),
+    }
+}
+
+/// A client's transport settings: this process's, and then the network's.
+pub(super) fn transport(workload: Workload) -> Result<Transport> {
+    let network = network_settings(workload).into_iter().map(|(k, v)| (k.into(), v.into()));
+    Ok(Transport::load(&std::env::vars_os().chain(network).collect::<Env>())?.config)
 }
 
 async fn connect(server: &Server, workload: Workload) -> Result<Client> {
-    let mut config =
-        ClientConfig::from_env()?.ca_file(server.ca.as_ref().context("no certificate")?);
-    if !workload.pooled {
-        // One connection, as the peer has.
-        config.cache_conn_pool = 1;
-    }
+    let config = ClientConfig::from_env()?.ca_file(server.ca.as_ref().context("no certificate")?);
+    let config = config.transport(transport(workload)?);
     Ok(Client::builder().felix(server.addr.to_string()).felix_config(config).connect().await?)
 }
 

@@ -14,7 +14,9 @@ use tokio::time::{sleep, timeout};
 use super::site::free_addrs;
 use super::{Server, Site, Tasks, confirm};
 use crate::flow::Flow;
-use crate::workload::{BEFORE_BURST, HEAVY, JOB_TIME, Job, SLOW_JOB_TIME, WORKERS, Workload};
+use crate::workload::{
+    BEFORE_BURST, HEAVY, JOB_TIME, Job, Network, SLOW_JOB_TIME, WORKERS, Workload,
+};
 
 const HOOK: &str = r#"
 function on_enqueue(msg)
@@ -24,7 +26,11 @@ end"#;
 /// Starts the nodes and makes the queues. Clients go to the node that leads the first.
 pub(super) async fn start(site: &Site, nodes: usize, workload: Workload) -> Result<Server> {
     let mut server = site.server()?;
-    server.brokers = if nodes == 1 { vec![site.fila().start()] } else { cluster(site)? };
+    server.brokers = match (nodes, workload.network) {
+        (1, _) => vec![site.fila().start()],
+        (_, Network::FarNodes) => cluster_through(site, |addr| Ok(server.links()?.tcp(addr)?))?,
+        _ => cluster(site)?,
+    };
     let client = connect(server.brokers[0].addr()).await?;
     let mut settings = QueueSettings::new();
     if workload.job == Job::Features {
@@ -40,8 +46,17 @@ pub(super) async fn start(site: &Site, nodes: usize, workload: Workload) -> Resu
 
 /// Three ready nodes, in the order of their ids.
 pub(crate) fn cluster(site: &Site) -> Result<Vec<Broker>> {
+    cluster_through(site, Ok)
+}
+
+/// The same, where `route` gives the address by which the others reach a node.
+fn cluster_through(
+    site: &Site,
+    mut route: impl FnMut(SocketAddr) -> Result<SocketAddr>,
+) -> Result<Vec<Broker>> {
     let addrs = free_addrs::<3>()?;
-    let peers: Vec<_> = (1..).zip(addrs).map(|(id, addr)| format!("{id}={addr}")).collect();
+    let peers = (1..).zip(addrs).map(|(id, addr)| Ok(format!("{id}={}", route(addr)?)));
+    let peers = peers.collect::<Result<Vec<_>>>()?;
     let spawn = |(id, addr): (u64, SocketAddr)| {
         site.fila()
             .env("FILA_CLUSTER_NODE_ID", id.to_string())

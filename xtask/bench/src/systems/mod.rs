@@ -4,6 +4,7 @@ mod felix;
 pub(crate) mod fila;
 mod ideal_share;
 mod jetstream;
+mod link;
 mod log;
 mod nats;
 mod python;
@@ -23,7 +24,7 @@ pub(crate) use valkey_streams::Durability;
 
 use crate::clients::Writer;
 use crate::flow::Flow;
-use crate::workload::{Job, Workload};
+use crate::workload::{Job, Network, Workload};
 
 /// A run's clients. They run until they are aborted, so any end is a failure.
 pub(crate) type Tasks = tokio::task::JoinSet<Result<()>>;
@@ -50,6 +51,8 @@ pub(crate) enum System {
     Log,
     /// Workers that take two tenants' jobs in turn, with no server: what fairness allows Fila.
     IdealShare,
+    /// Round trips to an echo: what a long link allows a cluster.
+    BareLink,
     /// Python's subscribers and workers, each with the server that it is made for.
     PythonFelix,
     PythonFila,
@@ -75,6 +78,7 @@ impl System {
             Self::ValkeyStreams(Durability::Majority) => "Valkey WAITAOF",
             Self::Log => "Bare log",
             Self::IdealShare => "Ideal share",
+            Self::BareLink => "Bare link",
         }
     }
 
@@ -86,7 +90,8 @@ impl System {
             | Self::Fila(_)
             | Self::Relay
             | Self::Log
-            | Self::IdealShare => None,
+            | Self::IdealShare
+            | Self::BareLink => None,
             Self::Nats | Self::PlainNats | Self::JetStream | Self::JetStreamPull => {
                 nats::PROGRAM.find().err()
             }
@@ -105,11 +110,21 @@ impl System {
     }
 
     pub(crate) async fn start(self, site: &Site, workload: Workload) -> Result<Server> {
+        let mut server = self.launch(site, workload).await?;
+        if workload.network == Network::FarClients {
+            let (addr, links) = (server.addr, server.links()?);
+            let is_quic = matches!(self, Self::Felix | Self::Relay);
+            server.addr = if is_quic { links.udp(addr)? } else { links.tcp(addr)? };
+        }
+        Ok(server)
+    }
+
+    async fn launch(self, site: &Site, workload: Workload) -> Result<Server> {
         match self {
             Self::Felix if matches!(workload.job, Job::Acked { .. }) => {
                 felix::start_with_topic(site).await
             }
-            Self::Felix => felix::start(site, workload),
+            Self::Felix | Self::PythonFelix => felix::start(site, workload),
             Self::FelixNats => felix::start_with_nats(site),
             Self::Nats => nats::start_with_tls(site),
             Self::PlainNats | Self::NatsPy => nats::start(site.server()?, &[]),
@@ -122,7 +137,7 @@ impl System {
             Self::JetStream | Self::JetStreamPull => jetstream::start(site),
             Self::RabbitMq(nodes) => rabbitmq::start(site, nodes),
             Self::ValkeyStreams(durability) => valkey_streams::start(site, durability).await,
-            Self::PythonFelix => felix::start_at_defaults(site),
+            Self::BareLink => link::start_echo(site).await,
             Self::PythonFila => fila::start(site, 1, workload).await,
             Self::Celery => valkey::start(site),
             Self::Log | Self::IdealShare => site.server(),
@@ -174,6 +189,7 @@ impl System {
             (Self::NatsPy, _) => python::nats_subscriber(server, flow, tasks).await,
             (Self::PythonFila, _) => python::fila_worker(server, flow, tasks).await,
             (Self::Celery, _) => python::celery_worker(server, flow, tasks).await,
+            (Self::BareLink, _) => link::round_trips(server, flow, tasks).await,
             (Self::Log, _) => log::queue(server, flow, tasks),
             (Self::IdealShare, _) => ideal_share::burst(flow, tasks).await,
         }

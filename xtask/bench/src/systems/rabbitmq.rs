@@ -14,7 +14,7 @@ use crate::flow::Flow;
 pub(super) const PROGRAM: Program = Program {
     name: "rabbitmq-server",
     debian: Some("/usr/lib/rabbitmq/bin"),
-    install: "apt-get install rabbitmq-server",
+    install: "micromamba create -p DIR -c conda-forge rabbitmq-server; PATH=DIR/bin:$PATH",
 };
 
 /// Erlang's own listeners stay on loopback, and it starts no port mapper that would outlive the run.

@@ -14,7 +14,7 @@ use felix_fila_tls::{ClientTls, ServerTls};
 use quinn::{RecvStream, SendStream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::felix::mtu_settings;
+use super::felix::{network_settings, transport};
 use super::site::{CERTIFICATE, KEY};
 use super::{Server, Site, Tasks};
 use crate::clients::Reader;
@@ -30,7 +30,8 @@ pub(super) fn start(site: &Site, workload: Workload) -> Result<Server> {
     let mut server = site.server()?;
     server.issue_certificate();
     let command = Command::new(std::env::current_exe()?).args(["--relay", "."]);
-    let relay = server.spawn(mtu_settings(workload).fold(command, |it, (k, v)| it.env(k, v)))?;
+    let relay = server
+        .spawn(network_settings(workload).into_iter().fold(command, |it, (k, v)| it.env(k, v)))?;
     relay.wait_for_stdout("\n");
     server.addr = relay.stdout().trim().parse()?;
     Ok(server)
@@ -76,7 +77,8 @@ pub(crate) async fn serve(dir: &Path) -> Result<()> {
 pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
     let Workload { size, receivers, batch, .. } = flow.workload;
     for receiver in 0..receivers {
-        let ((open, recv), flow) = (connect(server, SUBSCRIBER).await?, flow.clone());
+        let ((open, recv), flow) =
+            (connect(server, flow.workload, SUBSCRIBER).await?, flow.clone());
         tasks.spawn(async move {
             let (_open, mut messages) = (open, Reader::new(recv));
             loop {
@@ -84,7 +86,7 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
             }
         });
     }
-    let (mut send, open) = connect(server, PUBLISHER).await?;
+    let (mut send, open) = connect(server, flow.workload, PUBLISHER).await?;
     tasks.spawn(async move {
         let _open = open;
         loop {
@@ -96,8 +98,12 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
     Ok(())
 }
 
-async fn connect(server: &Server, role: u8) -> Result<(SendStream, RecvStream)> {
-    let transport = Transport::load(&Env::process())?.config;
+async fn connect(
+    server: &Server,
+    workload: Workload,
+    role: u8,
+) -> Result<(SendStream, RecvStream)> {
+    let transport = transport(workload)?;
     let mut config =
         quic::client(ClientTls { ca: server.ca.clone(), identity: None }.config(None)?)?;
     config.transport_config(Arc::new(transport.connection(WINDOWS)));

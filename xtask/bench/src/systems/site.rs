@@ -8,6 +8,8 @@ use felix_fila_harness::{Broker, BrokerBuilder, Command, Process};
 use felix_fila_tls::testing::Authority;
 use tempfile::TempDir;
 
+use super::link::Links;
+
 /// The files that [`Server::issue_certificate`] makes in a server's directory.
 pub(super) const CERTIFICATE: &str = "server.crt";
 pub(super) const KEY: &str = "server.key";
@@ -39,7 +41,7 @@ impl Site {
     /// A server with a directory and a free port, and no process yet.
     pub(super) fn server(&self) -> Result<Server> {
         let ([addr], dir) = (free_addrs()?, TempDir::new_in(&self.0)?);
-        Ok(Server { addr, ca: None, brokers: Vec::new(), processes: Vec::new(), dir })
+        Ok(Server { addr, ca: None, brokers: Vec::new(), processes: Vec::new(), links: None, dir })
     }
 }
 
@@ -52,10 +54,16 @@ pub(crate) struct Server {
     pub(super) ca: Option<PathBuf>,
     pub(crate) brokers: Vec<Broker>,
     pub(super) processes: Vec<Process>,
+    links: Option<Links>,
     dir: TempDir,
 }
 
 impl Server {
+    pub(super) fn links(&mut self) -> Result<&Links> {
+        let links = self.links.take().map_or_else(Links::start, Ok)?;
+        Ok(self.links.insert(links))
+    }
+
     pub(crate) fn pids(&self) -> Vec<u32> {
         let brokers = self.brokers.iter().map(|broker| broker.pid());
         brokers.chain(self.processes.iter().map(Process::pid)).collect()
@@ -90,7 +98,7 @@ pub(super) fn free_addrs<const N: usize>() -> Result<[SocketAddr; N]> {
 /// A peer's server.
 pub(super) struct Program {
     pub(super) name: &'static str,
-    /// Where Debian puts it, which is tried before the `PATH`.
+    /// Where Debian puts it, which is tried after the `PATH`, and in place of `/usr/sbin`.
     pub(super) debian: Option<&'static str>,
     pub(super) install: &'static str,
 }
@@ -99,7 +107,10 @@ impl Program {
     pub(super) fn find(&self) -> Result<Command> {
         let Self { name, debian, install } = self;
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let dirs = debian.map(PathBuf::from).into_iter().chain(std::env::split_paths(&path));
+        let is_debians =
+            |dir: &PathBuf| debian.is_some() && ["/usr/sbin", "/sbin"].iter().any(|it| dir == *it);
+        let dirs = std::env::split_paths(&path).filter(|dir| !is_debians(dir));
+        let dirs = dirs.chain(debian.map(PathBuf::from));
         let found = dirs.map(|dir| dir.join(name)).find(|file| file.is_file());
         found
             .map(Command::new)
