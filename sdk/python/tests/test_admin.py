@@ -107,7 +107,7 @@ def test_a_backup_restores(client, tmp_path):
 
 def test_keys_come_from_options_or_the_usual_variables(monkeypatch, tmp_path):
     auth = {"FILA_AUTH_ENABLED": "true", "FILA_AUTH_BOOTSTRAP_APIKEY": SECRET}
-    with Brokers(**auth, FELIX_AUTH_ENABLED="true", FELIX_CONTROLPLANE_API_KEY=SECRET):
+    with Brokers(**auth, FELIX_AUTH_ENABLED="true"):
         with pytest.raises(felix_fila.Unauthenticated):
             felix_fila.Client().enqueue("jobs")
         root = felix_fila.Client(api_key=SECRET).admin

@@ -1,5 +1,7 @@
+import inspect
 import pickle
 from datetime import datetime, timedelta, timezone
+from unittest import mock
 
 import pytest
 from support import PATIENCE, whole
@@ -123,3 +125,32 @@ def test_bad_input_is_refused_by_name(client):
     with pytest.raises(Invalid, match="id: "):
         client.job("jobs", "x").get()
     assert client.admin.peek("jobs") == []
+
+
+def test_a_refused_settlement_can_be_followed_by_another(client):
+    first, second = client.enqueue_batch("jobs", ["a", "b"])
+    consumer = client.consume("jobs", prefetch=1)
+    delivery = consumer.next()
+    with pytest.raises(felix_fila.Invalid, match="result"):
+        delivery.ack(bytes(2 << 20))
+    delivery.dead_letter("too large")
+    assert (first.get().state, consumer.next(PATIENCE).id) == ("dead", second.id)
+
+
+def test_closing_a_client_ends_its_consumers(client):
+    consumer = client.consume("jobs")
+    client.close()
+    assert (client.enqueue("jobs").get().state, consumer.next()) == ("waiting", None)
+
+
+def test_a_timeout_holds_while_the_broker_is_down(brokers, client):
+    job = client.enqueue("jobs")
+    brokers.fila.process.kill()
+    with pytest.raises(felix_fila.TimedOut):
+        job.result(timedelta(milliseconds=10))
+
+
+def test_a_mock_of_a_client_has_its_mode():
+    blocking = mock.create_autospec(felix_fila.Client, instance=True)
+    assert not inspect.isawaitable(blocking.enqueue("jobs"))
+    assert inspect.iscoroutinefunction(felix_fila.AsyncClient.enqueue)

@@ -1,6 +1,7 @@
 """Tasks that run in the test's own process."""
 
 import asyncio
+import sys
 import threading
 import time
 
@@ -104,7 +105,7 @@ def test_what_no_retry_can_mend_is_a_dead_letter_at_once(client, handler, error)
         (raising(ValueError("\ud800")), r"ValueError: \ud800"),
         (raising(felix_fila.Retry(after=-1)), "after: -1 is not a time"),
         (lambda job: {1, 2}, "not JSON serializable"),
-        (lambda job: bytes(2 << 20), "result"),
+        (lambda job: bytes(2 << 20), "Invalid: the result has 2097152 bytes"),
     ],
 )
 def test_anything_else_fails_the_attempt(client, handler, error):
@@ -200,7 +201,7 @@ def test_a_missing_queue_is_made_only_if_asked(client):
     app = App()
     app.task("made", create={"max_attempts": 2})(print)
     app.task("missing")(print)
-    with pytest.raises(felix_fila.NotFound, match="fila queue create missing"), app.running():
+    with pytest.raises(felix_fila.NotFound, match=r"create missing.*create=True"), app.running():
         pytest.fail("the worker started")
     with app.running(["made"]):
         assert client.admin.inspect_queue("made").settings["max_attempts"] == 2
@@ -212,6 +213,10 @@ def test_mistakes_in_an_app_are_named():
         app.run()
     with pytest.raises(TypeError, match="name of its queue"):
         app.task(print)
+    with pytest.raises(TypeError, match="no option 'concurency'"):
+        app.task("jobs", concurency=2)(print)
+    with pytest.raises(felix_fila.Invalid, match="concurrency is 0"):
+        app.task("jobs", concurrency=0)(print)
     app.task("jobs", processes=True)(lambda job: None)
     with pytest.raises(felix_fila.Invalid, match="has a task already"):
         app.task("jobs")(print)
@@ -221,3 +226,38 @@ def test_mistakes_in_an_app_are_named():
         app.running(["other"])
     with pytest.raises(TypeError, match='no option "adr"'):
         App(adr="localhost")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="it has no task groups")
+def test_a_subtask_can_choose_the_outcome(client):
+    async def give_up():
+        raise felix_fila.DeadLetter("no such user")
+
+    async def handler(job):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(give_up())
+
+    assert outcome(client, handler).state == "dead"
+
+
+async def test_a_cancelled_coroutine_may_clean_up_while_its_worker_stops(client):
+    app, started, cancelled, cleaned = App(), asyncio.Event(), asyncio.Event(), []
+
+    @app.task("jobs")
+    async def endless(job):
+        try:
+            started.set()
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+            await asyncio.sleep(0.3)
+            cleaned.append(job.id)
+
+    job = client.enqueue("jobs")
+    async with (worker := app.running()):
+        await started.wait()
+        job.cancel()
+        await cancelled.wait()
+    assert cleaned == [job.id]
+    with pytest.raises(felix_fila.Invalid, match="has run already"), worker:
+        pass

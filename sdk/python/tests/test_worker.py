@@ -51,11 +51,7 @@ def test_sigterm_finishes_the_running_job_and_starts_no_other(client, worker, tm
     """)
     first, second = running(client), client.enqueue("jobs")
     os.killpg(process.pid, signal.SIGTERM)
-    until(
-        lambda: (
-            "no_consumer" in [hold.reason for hold in second.get().held_by] or second.get().held_by
-        )
-    )
+    assert any("stopping once" in line for line in process.stderr)
     (tmp_path / "go").touch()
     assert process.wait(PATIENCE) == 0
     assert (first.result() != process.pid) == processes
@@ -168,3 +164,41 @@ def test_what_keeps_a_worker_from_starting_is_named(brokers, run, tmp_path, targ
     process = run(Path(sys.executable).name, "-m", "felix_fila", "worker", target)
     assert process.wait(PATIENCE) != 0
     assert message in process.stderr.read().splitlines()[-1]
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
+def test_signals_work_when_the_application_has_a_handler_of_its_own(client, worker, number, status):
+    process = worker("""
+        import signal
+
+        @app.task("jobs")
+        async def listen(job):
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, print)
+    """)
+    client.enqueue("jobs").result(PATIENCE)
+    process.send_signal(number)
+    assert process.wait(PATIENCE) == status
+
+
+def test_a_process_survives_an_early_sigterm_and_keeps_its_output(client, worker, tmp_path):
+    process = worker("""
+        import atexit, logging, multiprocessing
+
+        if multiprocessing.current_process().name != "MainProcess":
+            atexit.register(print, "exit hook")
+            pathlib.Path("importing").touch()
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+
+        @app.task("jobs", processes=True)
+        def talk(job):
+            print("printed")
+            logging.info("logged")
+    """)
+    job = client.enqueue("jobs")
+    until((tmp_path / "importing").exists)
+    os.killpg(process.pid, signal.SIGTERM)
+    (tmp_path / "go").touch()
+    assert (process.wait(PATIENCE), job.get().state) == (0, "succeeded")
+    assert process.stdout.read() == "printed\nexit hook\n"
+    assert "INFO root: logged" in process.stderr.read()

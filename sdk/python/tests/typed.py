@@ -30,4 +30,6 @@ async def awaited() -> None:
             assert_type(item, Event | Gap)
         for delivery in await client.lease("exports"):
             await delivery.ack()
+        with client.subscribe("prices.*"):  # type: ignore[misc]
+            pass
         client.publish("prices.eur", "1.08")  # type: ignore[unused-coroutine]

@@ -42,14 +42,14 @@ impl Felix {
         Lazy::new(options).map(Self)
     }
 
-    /// Sends what was published without an ack, and tells the broker. The next call connects again.
-    fn close(&self) -> PyResult<Call> {
+    /// Tells the broker, after a `flush` if that is asked for. The next call connects again.
+    fn close(&self, flush: bool) -> PyResult<Call> {
         let client = self.0.take();
         Call::new(async move {
             let Some(client) = client else { return Ok(()) };
-            let flushed = client.flush().await;
+            let flushed = if flush { client.flush().await.map(drop) } else { Ok(()) };
             client.close().await;
-            Ok(flushed.map(drop)?)
+            Ok(flushed?)
         })
     }
 }

@@ -1,22 +1,19 @@
-//! How workers are told to stop. Signals are read here, because Python runs its own handlers only
+//! How workers are told to stop. Signals are caught here, because Python runs its own handlers only
 //! when its main thread has the interpreter.
 
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use tokio::io::AsyncReadExt;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::SetOnce;
 
-use crate::runtime;
+use crate::runtime::{self, Local};
 
-/// POSIX fixes these numbers.
-const SIGINT: u8 = 2;
-const SIGTERM: u8 = 15;
 /// How long after Ctrl-C the process ends, if Python has not ended it.
 const LAST_RESORT: Duration = Duration::from_secs(3);
+/// What a shell reports of a program that Ctrl-C has ended.
+const INTERRUPTED: i32 = 130;
 
 #[derive(Default)]
 pub(crate) struct Stages {
@@ -24,6 +21,7 @@ pub(crate) struct Stages {
     pub(crate) draining: SetOnce<()>,
     /// The running jobs go back to their queues.
     pub(crate) interrupted: SetOnce<()>,
+    ended: SetOnce<()>,
 }
 
 impl Stages {
@@ -37,63 +35,54 @@ impl Stages {
     }
 }
 
-#[pyclass(module = "felix_fila._native")]
-#[derive(Default)]
-pub(crate) struct Shutdown {
-    pub(crate) stages: Arc<Stages>,
-    signals: Option<UnixStream>,
-}
+#[pyclass(frozen, module = "felix_fila._native")]
+pub(crate) struct Shutdown(pub(crate) Arc<Stages>);
 
 #[pymethods]
 impl Shutdown {
     #[new]
     fn new() -> Self {
-        Self::default()
+        Self(Arc::default())
     }
 
     fn drain(&self) {
-        self.stages.drain();
+        self.0.drain();
     }
 
     fn interrupt(&self) {
-        self.stages.interrupt();
+        self.0.interrupt();
     }
 
     fn is_interrupted(&self) -> bool {
-        self.stages.interrupted.initialized()
+        self.0.interrupted.initialized()
     }
 
-    /// Gives a descriptor for `signal.set_wakeup_fd`, to which the interpreter writes each signal's
-    /// number without taking its lock.
-    fn watch_signals(&mut self) -> PyResult<RawFd> {
-        let (reader, writer) = UnixStream::pair()?;
-        reader.set_nonblocking(true)?;
-        writer.set_nonblocking(true)?;
-        let stages = self.stages.clone();
-        runtime::spawn(async move { drop(watch(reader, &stages).await) })?;
-        Ok(self.signals.insert(writer).as_raw_fd())
+    /// Catches both signals, and passes each on to the handler that Python has for it.
+    fn watch_signals(&self) -> PyResult<()> {
+        let kinds = [SignalKind::terminate(), SignalKind::interrupt()];
+        let [terminate, interrupt] = Local::new(())?.with(|()| kinds.map(signal))?;
+        let (stages, terminate, interrupt) = (self.0.clone(), terminate?, interrupt?);
+        Ok(runtime::spawn(async move {
+            tokio::select! {
+                _ = stages.ended.wait() => {}
+                () = watch(&stages, terminate, interrupt) => std::process::exit(INTERRUPTED),
+            }
+        })?)
     }
 
-    fn stop_watching(&mut self) -> PyResult<()> {
-        let signals = self.signals.take();
-        // A forked child may hold a copy, so closing this one would not end the reading.
-        Ok(signals.map_or(Ok(()), |signals| signals.shutdown(std::net::Shutdown::Write))?)
+    fn stop_watching(&self) {
+        let _ = self.0.ended.set(());
     }
 }
 
-async fn watch(signals: UnixStream, stages: &Stages) -> std::io::Result<()> {
-    let mut signals = tokio::net::UnixStream::from_std(signals)?;
-    loop {
-        match signals.read_u8().await? {
-            SIGINT => break,
-            SIGTERM => stages.drain(),
-            _ => {}
+/// Returns when it is time for the last resort.
+async fn watch(stages: &Stages, mut terminate: Signal, mut interrupt: Signal) {
+    while !stages.interrupted.initialized() {
+        tokio::select! {
+            _ = terminate.recv() => stages.drain(),
+            _ = interrupt.recv() => stages.interrupt(),
+            _ = stages.interrupted.wait() => {}
         }
     }
-    stages.interrupt();
-    let mut ignored = Vec::new();
-    if tokio::time::timeout(LAST_RESORT, signals.read_to_end(&mut ignored)).await.is_err() {
-        std::process::exit(128 + i32::from(SIGINT));
-    }
-    Ok(())
+    tokio::time::sleep(LAST_RESORT).await;
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use felix_fila::fila::{self, Job, JobError};
+use felix_fila::fila::{self, Job, JobError, MAX_RESULT_BYTES};
 use felix_fila::{Bytes, Throttle};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -55,7 +55,7 @@ struct Running {
 impl Fila {
     fn work(&self, queue: String, options: &Bound<PyAny>, shutdown: &Shutdown) -> PyResult<Call> {
         let options: WorkerOptions = named("options", options)?;
-        let (client, stages) = (self.target()?, shutdown.stages.clone());
+        let (client, stages) = (self.target()?, shutdown.0.clone());
         Call::new(async move {
             let worker = with!(
                 client.await?.worker(&queue),
@@ -122,7 +122,9 @@ async fn supervise(
         given = &mut outcome => given.ok(),
         () = async {
             tokio::select! {
-                () = job.lease_lost() => {}
+                () = job.lease_lost() => if !job.is_cancelled() {
+                    tracing::warn!("job {} has lost its lease or passed max_run_time", job.id());
+                },
                 _ = interrupted() => {}
             }
             stop();
@@ -194,6 +196,12 @@ impl Attempt {
 
     fn succeed(&self, result: &Bound<PyAny>) -> PyResult<()> {
         if let Some(result) = named::<Option<Bytes>>("result", result)? {
+            let len = result.len();
+            if len > MAX_RESULT_BYTES {
+                let why =
+                    format!("the result has {len} bytes, and the limit is {MAX_RESULT_BYTES}");
+                return Err(Failure::invalid(why).into());
+            }
             self.0.with(|running| running.job.set_result(result))?;
         }
         self.end(Some(Ok(())))

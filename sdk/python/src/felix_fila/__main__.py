@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import logging
 import os
 import sys
 
 from . import App, Error, __version__
+from .worker import logs
 
 
 def main() -> int:
@@ -34,8 +34,7 @@ def main() -> int:
     arguments = parser.parse_args()
     try:
         app = _load(arguments.app, worker)
-        line = "%(asctime)s %(levelname)s %(name)s: %(message)s"
-        logging.basicConfig(level=arguments.log_level.upper(), format=line)
+        logs.configure(arguments.log_level.upper())
         app.run(arguments.queue)
     except Error as error:
         print(f"error: {error}", file=sys.stderr)

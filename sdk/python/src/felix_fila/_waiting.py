@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import os
 import select
+from datetime import timedelta
 from time import monotonic
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -103,6 +104,10 @@ def block(call: Call[T], timeout: float | None = None) -> T:
     finally:
         idle.append(wakeups)
     return call.result()
+
+
+def seconds(span: float | timedelta | None) -> float | None:
+    return span.total_seconds() if isinstance(span, timedelta) else span
 
 
 def _left(deadline: float | None) -> float | None:

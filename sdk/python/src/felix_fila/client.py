@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import atexit
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakSet
 
@@ -55,6 +56,8 @@ class BaseClient(Handle[Mode]):
         self.cache = Cache(self._mode, self._felix)
         self.admin = Admin(self._mode, self._fila)
         self.felix_admin = FelixAdmin(self._mode, self._felix)
+        self._consumers: WeakSet[Consumer[Mode]] = WeakSet()
+        self._has_unacked = False
         self._all.add(self)
 
     @operation
@@ -94,7 +97,9 @@ class BaseClient(Handle[Mode]):
 
     def consume(self, queue: str, **options: Unpack[ConsumeOptions]) -> Consumer[Mode]:
         """A queue's messages, to settle by hand. `App` is the shorter way to run jobs."""
-        return Consumer(self._mode, lambda: self._fila.consume(queue, options))
+        consumer = Consumer(self._mode, self._fila, lambda: self._fila.consume(queue, options))
+        self._consumers.add(consumer)
+        return consumer
 
     @operation
     async def lease(
@@ -103,13 +108,13 @@ class BaseClient(Handle[Mode]):
         """Takes up to `max` messages once, and waits for the first at most `wait`."""
         deliveries = await self._wait(self._fila.lease(queue, max, duration, wait))
         for delivery in deliveries:
-            delivery._mode = self._mode
+            delivery._join(self._mode, self._fila)
         return deliveries
 
     @operation
     async def settle(self, token: str) -> Lease[Mode]:
         """The lease behind a token, which any client may have taken."""
-        return Lease(self._mode, await self._wait(self._fila.settle(token)))
+        return Lease(self._mode, self._fila, await self._wait(self._fila.settle(token)))
 
     def topic(self, name: str) -> Topic[Mode]:
         """A topic of Fila, to publish to and read."""
@@ -120,7 +125,7 @@ class BaseClient(Handle[Mode]):
         self, stream: str, payload: Payload, **options: Unpack[PublishOptions]
     ) -> Position | None:
         """Publishes an event. Only a broker with `ack_on_commit` tells its place."""
-        place = await self._wait(self._felix.publish(stream, encode(payload), options))
+        place = await self._wait(self._felix.publish(stream, encode(payload), self._noted(options)))
         return Position(*place) if place else None
 
     @operation
@@ -129,7 +134,7 @@ class BaseClient(Handle[Mode]):
     ) -> Position | None:
         """Publishes several events to one stream, in order. The broker takes all or none."""
         batch = [encode(payload) for payload in several(payloads)]
-        place = await self._wait(self._felix.publish_batch(stream, batch, options))
+        place = await self._wait(self._felix.publish_batch(stream, batch, self._noted(options)))
         return Position(*place) if place else None
 
     @operation
@@ -160,16 +165,29 @@ class BaseClient(Handle[Mode]):
         """Answers a request, within two minutes of when it was made."""
         if request._request is None:
             raise Invalid(f"the event of {request.stream} is not a request")
-        await self._wait(self._felix.reply(request._request, encode(payload), options))
+        await self._wait(self._felix.reply(request._request, encode(payload), self._noted(options)))
 
     @operation
     async def close(self) -> None:
-        """Sends what is still queued, ends its subscriptions, and closes its connections."""
+        """Sends what is still queued, ends its subscriptions and consumers, and disconnects."""
         await self._close()
 
+    def _noted(self, options: PublishOptions) -> PublishOptions:
+        self._has_unacked |= options.get("ack") is False
+        return options
+
+    def _closing(self) -> Iterator[_native.Call[None]]:
+        for consumer in list(self._consumers):
+            # One that a fork has left to the parent is refused.
+            with suppress(Invalid):
+                yield consumer._opened().close()
+        yield self._fila.close()
+        flush, self._has_unacked = self._has_unacked, False
+        yield self._felix.close(flush)
+
     async def _close(self) -> None:
-        await self._wait(self._fila.close())
-        await self._wait(self._felix.close())
+        for call in self._closing():
+            await self._wait(call)
 
 
 class Client(BaseClient[Blocking]):
@@ -205,8 +223,11 @@ def connect(**options: Unpack[ClientOptions]) -> AsyncClient:
 def close_all() -> None:
     """Closes every client. A broker that is not told would wait for its subscribers."""
     for client in list(BaseClient._all):
-        try:
-            block(client._fila.close())
-            block(client._felix.close(), EXIT_TIMEOUT)
-        except (Error, TimeoutError) as error:
-            logging.getLogger("felix_fila").warning("a client's last events may be lost: %r", error)
+        has_unacked, failure = client._has_unacked, None
+        for call in client._closing():
+            try:
+                block(call, EXIT_TIMEOUT)
+            except (Error, TimeoutError) as error:
+                failure = error
+        if has_unacked and failure:
+            logging.getLogger("felix_fila").warning("the last events may be lost: %r", failure)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._payloads import encode, parse_json
+from ._waiting import seconds
 from .errors import JobFailed, PayloadError, TimedOut
 from .modes import Handle, Mode, operation
 from .options import ScheduleTerms, Span
@@ -14,6 +15,9 @@ from .reports import JobReport, ScheduleReport
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+# Seconds past a timeout that the broker has to answer.
+ANSWER_TIME = 1
 
 
 class JobHandle(Handle[Mode]):
@@ -56,7 +60,11 @@ class JobHandle(Handle[Mode]):
         return await self._ended(timeout)
 
     async def _ended(self, timeout: Span | None) -> JobReport:
-        report = await self._wait(self._fila.wait_job(self.queue, self.id, timeout))
+        call, limit = self._fila.wait_job(self.queue, self.id, timeout), seconds(timeout)
+        try:
+            report = await self._wait(call, None if limit is None else limit + ANSWER_TIME)
+        except TimeoutError:
+            raise TimedOut(f"Fila has not said in {limit} s how job {self.id} stands") from None
         if not report.has_ended:
             raise TimedOut(f"job {self.id} is still {report.state}")
         return report

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Coroutine
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, final, overload
@@ -32,8 +33,16 @@ class Handle(Generic[Mode]):
 
     _mode: type[Mode]
 
-    async def _wait(self, call: Call[T]) -> T:
-        return block(call) if self._mode is Blocking else await wait(call)
+    def __init_subclass__(cls) -> None:
+        """A class of one mode gets ordinary methods, which is what mocks and `help` expect."""
+        super().__init_subclass__()
+        if mode := vars(cls).get("_mode"):
+            for name in dir(cls):
+                if isinstance(found := inspect.getattr_static(cls, name), operation):
+                    setattr(cls, name, found.blocking if mode is Blocking else found.body)
+
+    async def _wait(self, call: Call[T], timeout: float | None = None) -> T:
+        return block(call, timeout) if self._mode is Blocking else await wait(call, timeout)
 
     def _require(self, mode: type[Blocking | Async]) -> None:
         if self._mode is not mode:
@@ -61,7 +70,7 @@ class operation(Generic[P, T]):
             return finish(body(handle, *args, **kwargs))
 
         self.body = body
-        self._blocking = blocking
+        self.blocking = blocking
 
     @overload
     def __get__(self, handle: None, owner: type) -> Callable[..., Coroutine[Any, Any, T]]: ...
@@ -74,4 +83,4 @@ class operation(Generic[P, T]):
     def __get__(self, handle: Handle[Any] | None, owner: type) -> Callable[..., Any]:
         if handle is None:
             return self.body
-        return MethodType(self._blocking if handle._mode is Blocking else self.body, handle)
+        return MethodType(self.blocking if handle._mode is Blocking else self.body, handle)

@@ -8,17 +8,20 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _native
-from ._waiting import block, wait
+from ._waiting import block, seconds, wait
 from .errors import Invalid, TimedOut
 from .leases import Delivery
 from .messages import Event, Gap, Position, Record
 from .modes import Async, Blocking, Handle, Mode, finish, operation
+from .options import Span
 from .reports import JobReport
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 T = TypeVar("T")
+A = TypeVar("A", bound="Stream[Async, Any]")
+B = TypeVar("B", bound="Stream[Blocking, Any]")
 
 
 class Stream(Handle[Mode], Generic[Mode, T]):
@@ -38,12 +41,12 @@ class Stream(Handle[Mode], Generic[Mode, T]):
             self._source = block(start())
 
     @operation
-    async def next(self, timeout: float | None = None) -> T | None:
-        """The next item, or `None` at the end. Raises `TimedOut` after `timeout` seconds."""
+    async def next(self, timeout: Span | None = None) -> T | None:
+        """The next item, or `None` at the end. Raises `TimedOut` after `timeout`."""
         try:
-            return await self._read(timeout)
+            return await self._read(seconds(timeout))
         except TimeoutError:
-            raise TimedOut(f"nothing came in {timeout} s") from None
+            raise TimedOut(f"nothing came in {seconds(timeout)} s") from None
 
     @operation
     async def close(self) -> None:
@@ -55,11 +58,11 @@ class Stream(Handle[Mode], Generic[Mode, T]):
         if self._source:
             await self._wait(self._source.close())
 
-    async def _open(self) -> Self:
+    async def _open(self, timeout: float | None = None) -> Self:
         if not self._source:
             async with self._opening:
                 if not self._source and not self._closed:
-                    self._source = await wait(self._start(), reads=True)
+                    self._source = await wait(self._start(), timeout, reads=True)
                     if self._closed:
                         await self._close()
         return self
@@ -70,7 +73,7 @@ class Stream(Handle[Mode], Generic[Mode, T]):
         return self._source
 
     async def _read(self, timeout: float | None = None) -> T | None:
-        if not self._source and not (await self._open())._source:
+        if not self._source and not (await self._open(timeout))._source:
             return None
         call: _native.Call[T | None] = self._source.next()
         if self._mode is Blocking:
@@ -95,18 +98,18 @@ class Stream(Handle[Mode], Generic[Mode, T]):
             raise StopAsyncIteration
         return item
 
-    def __await__(self) -> Generator[Any, None, Self]:
+    def __await__(self: A) -> Generator[Any, None, A]:
         self._require(Async)
         return self._open().__await__()
 
-    def __enter__(self) -> Self:
+    def __enter__(self: B) -> B:
         self._require(Blocking)
         return self
 
     def __exit__(self, *exception: object) -> None:
         finish(self._close())
 
-    async def __aenter__(self) -> Self:
+    async def __aenter__(self: A) -> A:
         return await self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -145,9 +148,15 @@ class Subscription(Stream[Mode, Event | Gap]):
 class Consumer(Stream[Mode, Delivery[Mode]]):
     """The deliveries of a queue. Closing it returns those not read, at no attempt's cost."""
 
+    def __init__(
+        self, mode: type[Mode], fila: _native.Fila, start: Callable[[], _native.Call[Any]]
+    ) -> None:
+        super().__init__(mode, start)
+        self._fila = fila
+
     async def _read(self, timeout: float | None = None) -> Delivery[Mode] | None:
         if delivery := await super()._read(timeout):
-            delivery._mode = self._mode
+            delivery._join(self._mode, self._fila)
         return delivery
 
 

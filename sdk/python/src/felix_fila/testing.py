@@ -111,7 +111,8 @@ class Brokers:
     """The variables that lead a client to them."""
 
     def __init__(self, **settings: str) -> None:
-        self._settings = settings
+        key = settings.get("FILA_AUTH_BOOTSTRAP_APIKEY")
+        self._settings = ({"FELIX_CONTROLPLANE_API_KEY": key} if key else {}) | settings
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:

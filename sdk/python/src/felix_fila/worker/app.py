@@ -14,7 +14,8 @@ from .._waiting import wait
 from ..errors import Error, Invalid
 from ..options import ClientOptions, QueueSettings, WorkerOptions
 from . import signals
-from .outcomes import Handler, log
+from .logs import log
+from .outcomes import Handler
 from .task import Task
 
 if TYPE_CHECKING:
@@ -66,7 +67,6 @@ class App:
         queues and raises `KeyboardInterrupt`, or ends the process if a task will not let go of it.
         """
         worker = self.running(queues)
-        _native.log_to_stderr()
         with signals.watched(worker._shutdown):
             asyncio.run(worker._serve(lambda: None))
         if worker._shutdown.is_interrupted():
@@ -100,8 +100,13 @@ class Worker:
         self._tasks = tasks
         self._fila = _native.Fila(options)
         self._shutdown = _native.Shutdown()
+        self._has_run = False
 
     async def _serve(self, started: Callable[[], object]) -> None:
+        if self._has_run:
+            raise Invalid("this worker has run already: call app.running() for another")
+        self._has_run = True
+        _native.log_to_stderr()
         runs: list[asyncio.Task[None]] = []
         try:
             for task in self._tasks:

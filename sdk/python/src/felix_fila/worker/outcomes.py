@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -13,10 +14,11 @@ from .. import _trace
 from .._payloads import encode_result
 from ..errors import DeadLetter, HoldKey, HoldThrottle, Invalid, Retry
 from .job import Job
+from .logs import log
 
 Handler = Callable[[Job], Any]
 
-log = logging.getLogger("felix_fila")
+CHOICES = (Retry, HoldKey, HoldThrottle, DeadLetter)
 # What the broker keeps of an error.
 ERROR_BYTES = 1024
 
@@ -50,22 +52,33 @@ def _fail(job: Job, error: BaseException) -> None:
     attempt = job._attempt
     if isinstance(error, asyncio.CancelledError) and attempt.should_stop():
         return attempt.abandon()
-    reason = describe(error)
+    reason, choice = describe(error), _choice(error)
+    if not isinstance(choice, HoldKey | HoldThrottle):
+        level = logging.INFO if isinstance(choice, Retry) else logging.ERROR
+        log.log(
+            level, "job %s of %s failed attempt %d", job.id, job.queue, job.attempt, exc_info=error
+        )
     try:
-        match error:
+        match choice:
             case HoldKey():
-                return attempt.hold(reason, error.time, None)
+                attempt.hold(reason, choice.time, None)
             case HoldThrottle():
-                return attempt.hold(reason, error.time, error.name)
+                attempt.hold(reason, choice.time, choice.name)
             case DeadLetter():
                 attempt.dead_letter(reason)
             case _:
-                attempt.retry(reason, error.after if isinstance(error, Retry) else None)
+                attempt.retry(reason, choice.after if isinstance(choice, Retry) else None)
     except (Invalid, TypeError) as mistake:
         # The exception asked for something that cannot be, such as a negative time.
         attempt.retry(describe(mistake), None)
-    level = logging.INFO if isinstance(error, Retry) else logging.ERROR
-    log.log(level, "job %s of %s failed attempt %d", job.id, job.queue, job.attempt, exc_info=error)
+
+
+def _choice(error: BaseException) -> BaseException:
+    """What decides the outcome. Of a task group's exceptions, the first that chooses one does."""
+    if sys.version_info >= (3, 11) and isinstance(error, BaseExceptionGroup):  # noqa: F821
+        choices = map(_choice, error.exceptions)
+        return next((choice for choice in choices if isinstance(choice, CHOICES)), error)
+    return error
 
 
 def describe(error: BaseException) -> str:

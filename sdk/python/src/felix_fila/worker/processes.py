@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, cast
 
 from ..errors import Invalid
+from . import logs
 from .job import Attempt, Job
-from .outcomes import Handler, describe, log, run_plain
+from .logs import log
+from .outcomes import Handler, describe, run_plain
 
 # Seconds between two looks at whether a running job should stop.
 CHECK = 0.05
+# Seconds that an idle process has to run its exit hooks.
+EXIT_TIME = 5
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # The calls of an `Attempt` after which a job goes on.
 REPORTS = ("set_progress", "set_cost")
 
@@ -29,7 +37,7 @@ def slot(handler: Handler) -> Iterator[Callable[[Job], None]]:
     try:
         yield child.run
     finally:
-        child.kill()
+        child.close()
 
 
 class Child:
@@ -62,6 +70,13 @@ class Child:
             attempt.retry(describe(error), None)
         self.kill()
 
+    def close(self) -> None:
+        if self._running:
+            process, pipe = self._running
+            pipe.close()
+            process.join(EXIT_TIME)
+        self.kill()
+
     def kill(self) -> int | None:
         """Ends the process and what it started, and gives its exit code."""
         if not self._running:
@@ -81,8 +96,13 @@ class Child:
             # Not a fork, which would copy the other threads' locks.
             context = multiprocessing.get_context("spawn")
             ours, theirs = context.Pipe()
+            # It inherits this thread's mask, which holds signals back while it imports its task.
+            # Starting the tracker would undo that.
+            resource_tracker.ensure_running()
+            signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
             with theirs:
-                process = context.Process(target=_serve, args=(self._handler, theirs))
+                level = logging.getLogger().level
+                process = context.Process(target=_serve, args=(self._handler, theirs, level))
                 process.start()
             self._running = process, ours
         return self._running
@@ -106,17 +126,22 @@ class _Parent:
 
     def __getattr__(self, call: str) -> Callable[..., None]:
         def send(*arguments: Any) -> None:
+            # The process may be killed before it would flush them.
+            sys.stdout.flush()
+            sys.stderr.flush()
             with self._sending:
                 self._pipe.send((call, arguments))
 
         return send
 
 
-def _serve(handler: Handler, pipe: Connection) -> None:
+def _serve(handler: Handler, pipe: Connection, log_level: int) -> None:
+    logs.configure(log_level)
     # Signals are the parent's to act on, even those that a supervisor sends to every process.
     os.setpgid(0, 0)
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in SIGNALS:
         signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     threading.Thread(target=_follow_parent, daemon=True).start()
     parent = cast(Attempt, _Parent(pipe))

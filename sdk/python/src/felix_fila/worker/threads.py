@@ -20,19 +20,23 @@ class Threads:
         self._slot = slot
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
-        self._started = 0
+        self._threads: list[threading.Thread] = []
 
     def start(self, job: Job) -> None:
         self._jobs.put(job)
-        if self._started < self._limit and not self._idle.acquire(blocking=False):
-            name = f"{self._name}-{self._started}"
-            threading.Thread(target=self._run, name=name, daemon=True).start()
-            self._started += 1
+        if len(self._threads) < self._limit and not self._idle.acquire(blocking=False):
+            name = f"{self._name}-{len(self._threads)}"
+            self._threads.append(threading.Thread(target=self._run, name=name, daemon=True))
+            self._threads[-1].start()
 
     def close(self) -> None:
         """Each thread ends when it has no job."""
-        for _ in range(self._started):
+        for _ in self._threads:
             self._jobs.put(None)
+
+    def join(self) -> None:
+        for thread in self._threads:
+            thread.join()
 
     def _run(self) -> None:
         with self._slot() as run:
@@ -42,5 +46,5 @@ class Threads:
                         run(job)
                 finally:
                     job._attempt.abandon()
-                if self._started < self._limit:
+                if len(self._threads) < self._limit:
                     self._idle.release()
