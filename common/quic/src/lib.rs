@@ -6,6 +6,7 @@ mod congestion;
 mod ids;
 mod reader;
 mod runtimes;
+mod sends;
 mod shards;
 mod socket;
 mod tls;

@@ -38,6 +38,11 @@ impl Runtimes {
         (0..count).map(start).collect::<io::Result<_>>().map(Self)
     }
 
+    /// How many threads those of [`pick`](Self::pick) have together.
+    pub fn threads(&self) -> usize {
+        self.0.len().max(self.pick(0).metrics().num_workers())
+    }
+
     /// The runtime that `key` falls to, or the caller's if there are none.
     pub fn pick(&self, key: usize) -> Handle {
         match key.checked_rem(self.0.len()) {

@@ -13,6 +13,8 @@ use std::task::{Context, Poll};
 use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, Runtime, TokioRuntime, UdpPoller};
 
+use crate::sends;
+
 /// The most that the kernel hands over as one datagram, however many packets it has joined.
 const JOINED_BYTES: usize = 64 << 10;
 
@@ -51,7 +53,7 @@ impl AsyncUdpSocket for LeanSocket {
     }
 
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
-        self.socket.try_send(transmit)
+        sends::try_send(&self.socket, transmit)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {

@@ -13,6 +13,7 @@ use socket2::SockRef;
 
 use crate::congestion;
 use crate::ids::Ids;
+use crate::sends::Joining;
 use crate::shards::Shard;
 use crate::socket::LeanSocket;
 
@@ -156,7 +157,7 @@ impl Transport {
         config.max_udp_payload_size(self.max_udp_payload).map_err(io::Error::other)?;
         let slots = if server.is_some() { usize::MAX } else { CLIENT_READS };
         let socket = Arc::new(LeanSocket::new(socket, self.max_udp_payload.into(), slots)?);
-        Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(quinn::TokioRuntime))
+        Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(Joining))
     }
 
     /// Sizes the socket's buffers, and says what to do if the kernel gave less.
