@@ -135,7 +135,8 @@ pub async fn serve(
         listeners.quic,
         &threads.io,
     )?;
-    let handshake = quic::Handshake::new(config.clone(), quic_addr, sessions, meters.clone());
+    let handshake =
+        quic::Handshake::new(config.clone(), quic_addr, threads.io_count, sessions, meters.clone());
     let connections = quic::Connections {
         config: config.clone(),
         operations,

@@ -15,6 +15,8 @@ const FREE_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct Threads {
     /// Where connections and lanes run. With no I/O threads, this is the caller's runtime.
     pub(crate) io: Vec<Handle>,
+    /// How many threads those have together.
+    pub(crate) io_count: usize,
     /// Where publish workers run under `core_shards`.
     pub(crate) core_shards: Vec<Handle>,
     _running: [Runtimes; 2],
@@ -27,6 +29,7 @@ impl Threads {
         let shards = Runtimes::start("felix-shard", config.core_shards, pin)?;
         let threads = Self {
             io: (0..count.max(1)).map(|index| io.pick(index)).collect(),
+            io_count: io.threads(),
             core_shards: (0..config.core_shards).map(|index| shards.pick(index)).collect(),
             _running: [io, shards],
         };

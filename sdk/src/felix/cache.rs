@@ -8,8 +8,9 @@ use felix_fila_wire::codec::DecodeError;
 use felix_fila_wire::felix::cache::{self, Operation};
 use felix_fila_wire::felix::control::{Role, check_size};
 
+use super::connection::Connection;
 use super::error::CallError;
-use super::exchange::Exchange;
+use super::exchange::{Exchange, Reply};
 use super::pool::{CacheStream, ConnectionPool};
 use super::{BoxFuture, CacheError, ConnectError, place};
 
@@ -58,7 +59,7 @@ impl Cache {
     /// # Ok(()) }
     /// ```
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Bytes>, CacheError> {
-        Ok(self.0.read(|| self.call(key.as_ref(), Operation::Get)).await?)
+        Ok(self.call(key.as_ref(), Operation::Get).await?)
     }
 
     /// Removes a key, and tells whether it had a value.
@@ -76,45 +77,70 @@ impl Cache {
 
     async fn call(&self, key: &[u8], operation: Operation) -> Result<Option<Bytes>, CallError> {
         cache::check_key(key).map_err(CallError::invalid)?;
-        self.0.following(|| self.ask_owner(key, &operation)).await
+        if let Some(reply) = self.send_at_once(key, &operation) {
+            match reply.await {
+                Err(why) if self.0.reconnects() && why.is_redirect() => {}
+                Err(CallError::Lost(_)) if self.0.reconnects() && operation == Operation::Get => {}
+                reply => return cache::decode_value(reply?).map_err(CallError::garbled),
+            }
+        }
+        // Boxed, so that the usual call is a small future.
+        Box::pin(self.call_patiently(key, &operation)).await
     }
 
-    async fn ask_owner(
+    /// Sends the request if nothing has to be opened, waited for or refused.
+    fn send_at_once(&self, key: &[u8], operation: &Operation) -> Option<Reply> {
+        let map = self.0.map();
+        let node = map.owner(key);
+        let stream = node.cache_streams[place(key, *node.cache_width.get()?)].held()?;
+        let len = self.check_size(&stream, operation.frame_len(key)).ok()?;
+        stream.exchange.use_view(&map.view);
+        stream.exchange.try_call(len, |out, id| operation.put(out, id, key))
+    }
+
+    async fn call_patiently(
         &self,
         key: &[u8],
         operation: &Operation,
     ) -> Result<Option<Bytes>, CallError> {
-        let stream = match self.open_stream(key) {
-            Some(stream) => stream,
-            // Boxed, so that the usual call is a small future.
-            None => Box::pin(self.0.for_call(|| self.stream(key))).await?,
+        let ask_owner = || async {
+            let stream = self.0.for_call(|| self.stream(key)).await?;
+            let len = self.check_size(&stream, operation.frame_len(key))?;
+            let reply = stream.exchange.call(len, |out, id| operation.put(out, id, key)).await?;
+            cache::decode_value(reply).map_err(CallError::garbled)
         };
+        match operation {
+            Operation::Get => self.0.read(|| self.0.following(ask_owner)).await,
+            _ => self.0.following(ask_owner).await,
+        }
+    }
+
+    fn check_size(&self, stream: &CacheStream, len: usize) -> Result<usize, CallError> {
         let limits = [
             ("the client's max_frame_bytes", self.0.config.max_frame_bytes),
             ("the broker's max_frame_bytes", stream.connection.welcome.max_frame_bytes),
         ];
-        let len = operation.frame_len(key);
         check_size("the request", len, limits)?;
-        let reply = stream.exchange.call(len, |out, id| operation.put(out, id, key)).await?;
-        cache::decode_value(&reply).map_err(CallError::garbled)
+        Ok(len)
     }
 
-    /// The key's stream, if it is open and working.
-    fn open_stream(&self, key: &[u8]) -> Option<Arc<CacheStream>> {
-        let map = self.0.map();
-        let streams = &map.owner(key).cache_streams;
-        let stream = streams[place(key, streams.len())].working(&self.0).ok()??;
-        stream.exchange.use_view(&map.view);
-        Some(stream)
-    }
-
+    /// The stream that `key` always takes to its broker.
     async fn stream(&self, key: &[u8]) -> Result<Arc<CacheStream>, ConnectError> {
         let (connections, map) = (&*self.0, self.0.map());
         let node = map.owner(key);
-        let index = place(key, node.cache_streams.len());
+        let connect =
+            |at: usize| node.cache[at].get(connections, || node.dial(connections, Role::Cache));
+        let each = node.cache_streams.len() / node.cache.len();
+        let width = match node.cache_width.get() {
+            Some(width) => width,
+            None => {
+                let useful = useful_connections(&*connect(0).await?);
+                node.cache_width.get_or_init(|| each * useful.min(node.cache.len()))
+            }
+        };
+        let index = place(key, *width);
         let open = || async {
-            let slot = &node.cache[index % node.cache.len()];
-            let connection = slot.get(connections, || node.dial(connections, Role::Cache)).await?;
+            let connection = connect(index / each).await?;
             let limit = ("the client's max_frame_bytes", connections.config.max_frame_bytes);
             let exchange =
                 Exchange::start(&connection.runtime, connection.open().await?, limit, None);
@@ -124,6 +150,12 @@ impl Cache {
         stream.exchange.use_view(&map.view);
         Ok(stream)
     }
+}
+
+/// One thread on each side serves a connection. More of them than either side has threads would
+/// only keep requests from sharing packets.
+fn useful_connections(first: &Connection) -> usize {
+    first.welcome.io_threads.map_or(first.threads, |theirs| first.threads.min(theirs.get()))
 }
 
 /// A put that is made when it is awaited.

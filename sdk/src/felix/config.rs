@@ -44,7 +44,8 @@ settings! {
         publish_inflight_bytes: usize = 4194304, min = 64;
         /// How publishes are spread over the workers. Only `hash_stream` keeps a stream's order.
         publish_sharding: Sharding = "hash_stream", env = "FELIX_PUB_SHARDING";
-        /// Connections that carry cache requests.
+        /// The most connections that carry cache requests to a broker. No more are used than either
+        /// side has threads for them.
         cache_conn_pool: usize = 8, min = 1, max = 1024;
         /// Request streams on each of those, up to 16. A key always takes the same one.
         cache_streams_per_conn: usize = 4, min = 1;

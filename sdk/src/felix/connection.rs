@@ -21,6 +21,8 @@ pub(super) struct Connection {
     pub(super) welcome: Arc<Welcome>,
     /// Where its I/O runs.
     pub(super) runtime: Handle,
+    /// Over how many threads the I/O of such connections is spread.
+    pub(super) threads: usize,
 }
 
 impl Connection {

@@ -1,6 +1,8 @@
 //! Requests and their replies on one QUIC stream.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use bytes::{Bytes, BytesMut};
 use felix_fila_quic::{FrameReader, ReadError};
@@ -13,7 +15,7 @@ use parking_lot::Mutex;
 use quinn::{RecvStream, SendStream};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, oneshot};
 
 use super::error::{CallError, describe};
 
@@ -21,6 +23,8 @@ use super::error::{CallError, describe};
 const MAX_PENDING_BYTES: usize = 4 * 1024 * 1024;
 /// What a pending request counts for at the least.
 const MIN_REQUEST_BYTES: usize = 256;
+/// The most that an idle stream keeps for its next requests.
+const KEPT_BYTES: usize = 128 << 10;
 
 /// A setting's name and value.
 type Limit = (&'static str, usize);
@@ -67,6 +71,9 @@ impl Exchange {
                 reason = shared.read(FrameReader::new(recv), limit, told) => reason,
             };
             let mut state = shared.state.lock();
+            for (_, (sender, _)) in state.pending.drain() {
+                let _ = sender.send(Err(CallError::Lost(reason.clone())));
+            }
             *state = State { lost: Some(reason), ..State::default() };
             shared.room.close();
         });
@@ -85,16 +92,31 @@ impl Exchange {
         len: usize,
         put: impl FnOnce(&mut BytesMut, u32),
     ) -> Result<Bytes, CallError> {
-        let lost = || CallError::Lost(self.lost().unwrap_or_else(|| "its runtime stopped".into()));
-        let room = len.clamp(MIN_REQUEST_BYTES, MAX_PENDING_BYTES);
-        self.0.room.acquire_many(room as u32).await.map_err(|_| lost())?.forget();
+        match self.0.room.acquire_many(room_for(len)).await {
+            Ok(room) => self.send(room, put).await,
+            Err(_) => Err(CallError::Lost(self.lost().unwrap_or_default())),
+        }
+    }
+
+    /// As [`call`](Self::call), unless that would have to wait for room, or the stream is lost.
+    pub(super) fn try_call(
+        &self,
+        len: usize,
+        put: impl FnOnce(&mut BytesMut, u32),
+    ) -> Option<Reply> {
+        Some(self.send(self.0.room.try_acquire_many(room_for(len)).ok()?, put))
+    }
+
+    fn send(&self, room: SemaphorePermit, put: impl FnOnce(&mut BytesMut, u32)) -> Reply {
         let (sender, reply) = oneshot::channel();
+        let held = room.num_permits();
+        room.forget();
         self.with_state(|state| {
             state.last_id = next_id(state.last_id);
-            state.pending.insert(state.last_id, (sender, room));
+            state.pending.insert(state.last_id, (sender, held));
             put(&mut state.out, state.last_id);
         });
-        reply.await.map_err(|_| lost())?
+        Reply(reply)
     }
 
     /// Makes a control request.
@@ -134,12 +156,32 @@ impl Exchange {
     }
 }
 
+/// The reply to a request that has been sent.
+pub(super) struct Reply(oneshot::Receiver<Result<Bytes, CallError>>);
+
+impl Future for Reply {
+    type Output = Result<Bytes, CallError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        let lost = |_| Err(CallError::Lost("the stream ended as the request was sent".into()));
+        Pin::new(&mut self.0).poll(cx).map(|reply| reply.unwrap_or_else(lost))
+    }
+}
+
+fn room_for(len: usize) -> u32 {
+    len.clamp(MIN_REQUEST_BYTES, MAX_PENDING_BYTES) as u32
+}
+
 impl Shared {
     /// Never returns. If the stream breaks, the reader will learn why.
     async fn write(&self, mut send: SendStream) {
         loop {
             self.unsent.notified().await;
-            let out = std::mem::take(&mut self.state.lock().out);
+            let out = {
+                let out = &mut self.state.lock().out;
+                // The next write is mostly like this one, and is then never moved to grow.
+                std::mem::replace(out, BytesMut::with_capacity(out.len().min(KEPT_BYTES)))
+            };
             if send.write_chunk(out.freeze()).await.is_err() {
                 return std::future::pending().await;
             }

@@ -111,7 +111,7 @@ fn exchange(Frame { kind, body: mut rest }: Frame) -> Option<()> {
         kind::NEW_VIEW => _ = json::<View>(&rest),
         kind::ERROR => _ = json::<RequestError>(&rest),
         kind::ACK => _ = Ack::decode(&rest).ok()?.position(id.into()),
-        kind::VALUE => _ = cache::decode_value(&rest),
+        kind::VALUE => _ = cache::decode_value(rest.clone()),
         _ => {
             let (key, operation) = Operation::decode(kind, &rest).ok()?;
             operation.put(&mut out, id, &key);

@@ -28,6 +28,7 @@ pub(crate) struct Handshake {
     config: Arc<Config>,
     /// Where the QUIC listener is bound.
     bound: SocketAddr,
+    io_threads: usize,
     sessions: Sessions,
     meters: Arc<Meters>,
 }
@@ -55,10 +56,11 @@ impl Handshake {
     pub(crate) fn new(
         config: Arc<Config>,
         bound: SocketAddr,
+        io_threads: usize,
         sessions: Sessions,
         meters: Arc<Meters>,
     ) -> Self {
-        Self { config, bound, sessions, meters }
+        Self { config, bound, io_threads, sessions, meters }
     }
 
     /// Whether a connection is refused unheard, since the broker has `max_connections` already.
@@ -202,6 +204,7 @@ impl Handshake {
             subscriber_pacing: config.pacing(),
             view: self.sessions.cluster().view(side),
             topics: config.is_clustered(),
+            io_threads: self.io_threads.try_into().ok(),
         }
     }
 }

@@ -10,9 +10,21 @@ use futures_util::FutureExt;
 use crate::ingress::blocked;
 use crate::support::*;
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn the_cache_has_no_more_connections_than_either_side_has_threads() {
+    for (threads, connections) in [("2", 2.0), ("5", 3.0)] {
+        let broker = setup("").env("FELIX_IO_RUNTIME_THREADS", threads).start();
+        let client = connect_with(&broker, |config| config.cache_streams_per_conn = 1).await;
+        for key in 0..200 {
+            client.cache().get(key.to_string()).await.unwrap();
+        }
+        assert_eq!(broker.metric("felix_cache_streams"), Some(connections));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 5)]
 async fn pools_open_on_first_use_up_to_their_size() {
-    let broker = start("");
+    let broker = setup("").env("FELIX_IO_RUNTIME_THREADS", "5").start();
     let client = connect_with(&broker, |config| {
         (config.publish_conn_pool, config.publish_streams_per_conn) = (2, 3);
         (config.cache_conn_pool, config.cache_streams_per_conn) = (4, 2);

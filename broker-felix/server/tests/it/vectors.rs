@@ -148,7 +148,7 @@ fn decode(bytes: &[u8]) -> Result<(), DecodeError> {
         kind::REPLY => from_json::<PeerStatus>(&after(4)?).map(drop),
         kind::ERROR => from_json::<RequestError>(&after(4)?).map(drop),
         kind::ACK => Ack::decode(&after(4)?).map(|ack| _ = ack.position(1)),
-        kind::VALUE => cache::decode_value(&after(4)?).map(drop),
+        kind::VALUE => cache::decode_value(after(4)?).map(drop),
         _ => Operation::decode(kind, &after(4)?).map(drop),
     }
 }

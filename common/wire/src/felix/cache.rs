@@ -1,6 +1,6 @@
 //! Cache requests and their replies.
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::{HEAD, kind, put};
 use crate::codec::{DecodeError, Put, Reader, varint_len};
@@ -87,7 +87,7 @@ pub fn put_value(out: &mut BytesMut, id: u32, value: Option<&[u8]>) {
 }
 
 /// Decodes the body of a `VALUE` reply.
-pub fn decode_value(body: &Bytes) -> Result<Option<Bytes>, DecodeError> {
-    let mut reader = Reader::new(body);
-    Ok((reader.u8()? != 0).then(|| reader.rest()))
+pub fn decode_value(mut body: Bytes) -> Result<Option<Bytes>, DecodeError> {
+    let is_there = body.try_get_u8().map_err(|_| DecodeError::Truncated)? != 0;
+    Ok(is_there.then_some(body))
 }

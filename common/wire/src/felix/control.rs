@@ -1,6 +1,7 @@
 //! Control requests and their replies, which are JSON.
 
 use serde::{Deserialize, Serialize};
+use std::num::NonZeroUsize;
 
 use super::Position;
 use super::cluster::{Via, View};
@@ -164,6 +165,9 @@ pub struct Welcome {
     /// Whether it may have durable streams, and takes `NUMBER` frames.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub topics: bool,
+    /// How many threads serve connections.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub io_threads: Option<NonZeroUsize>,
 }
 
 /// How long a subscriber that is behind is waited for under `drop_new`. The default is never.

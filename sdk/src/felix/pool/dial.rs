@@ -169,6 +169,7 @@ impl Dial<'_> {
             quic: Arc::new(quic.clone()),
             control,
             welcome: Arc::new(welcome),
+            threads: runtimes.threads(),
             runtime,
         })
     }

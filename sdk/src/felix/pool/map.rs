@@ -1,7 +1,7 @@
 //! The brokers that a client knows, and its connections to each.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use felix_fila_wire::felix::close::DONE;
@@ -97,7 +97,10 @@ pub(in crate::felix) struct Node {
     routers: Vec<Slot<Router>>,
     pub(in crate::felix) publish: Vec<Slot<Connection>>,
     pub(in crate::felix) cache: Vec<Slot<Connection>>,
+    /// Those of the first connection, then those of the second, and so on.
     pub(in crate::felix) cache_streams: Vec<Slot<CacheStream>>,
+    /// How many of those are used, once the broker has answered.
+    pub(in crate::felix) cache_width: OnceLock<usize>,
     open: Mutex<Vec<Weak<quinn::Connection>>>,
     /// It is no longer in the view.
     pub(in crate::felix) departed: CancellationToken,
@@ -114,6 +117,7 @@ impl Node {
             publish: Slot::pool(config.publish_conn_pool),
             cache: Slot::pool(config.cache_conn_pool),
             cache_streams: Slot::pool(config.cache_conn_pool * streams),
+            cache_width: OnceLock::new(),
             open: Mutex::default(),
             departed: CancellationToken::new(),
         })

@@ -23,6 +23,11 @@ pub(in crate::felix) struct Slot<T> {
 }
 
 impl<T: Pooled> Slot<T> {
+    /// What it holds, which may be lost.
+    pub(in crate::felix) fn held(&self) -> Option<Arc<T>> {
+        self.held.lock().clone()
+    }
+
     pub(in crate::felix) fn pool(size: usize) -> Vec<Self> {
         (0..size).map(|_| Self { held: None.into(), opening: None.into() }).collect()
     }
@@ -61,7 +66,7 @@ impl<T: Pooled> Slot<T> {
         &self,
         connections: &ConnectionPool,
     ) -> Result<Option<Arc<T>>, ConnectError> {
-        let Some(held) = self.held.lock().clone() else { return Ok(None) };
+        let Some(held) = self.held() else { return Ok(None) };
         match held.lost() {
             None => Ok(Some(held)),
             Some(_) if connections.reconnects() => Ok(None),
