@@ -7,7 +7,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
 use felix_fila_quic::Runtimes;
 use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, Runtime, TokioRuntime};
@@ -17,9 +16,6 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep_until};
-
-use super::{Server, Site, Tasks};
-use crate::flow::Flow;
 
 /// Half of 20 ms, less what the runtime's timers add on average.
 const ONE_WAY: Duration = Duration::from_millis(9);
@@ -146,41 +142,4 @@ fn sender(socket: Socket, destination: SocketAddr) -> impl Fn(Packets) {
             })
         }
     })
-}
-
-/// An echo at the far end of a link.
-pub(super) async fn start_echo(site: &Site) -> Result<Server> {
-    let (mut server, listener) = (site.server()?, TcpListener::bind(ANY_PORT).await?);
-    server.addr = server.links()?.tcp(listener.local_addr()?)?;
-    tokio::spawn(async move {
-        let (mut socket, _) = listener.accept().await?;
-        socket.set_nodelay(true)?;
-        let (mut from, mut to) = socket.split();
-        tokio::io::copy(&mut from, &mut to).await
-    });
-    Ok(server)
-}
-
-/// What the window and the link allow a replicated queue: a byte for each message makes one round
-/// trip for its enqueue, and another for its ack.
-pub(super) async fn round_trips(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {
-    const ENQUEUE: u8 = 0;
-    const ACK: u8 = 1;
-    let mut socket = TcpStream::connect(server.addr).await?;
-    socket.set_nodelay(true)?;
-    tasks.spawn(async move {
-        let mut echoed = vec![0; READ_BYTES];
-        loop {
-            let (kind, count) = tokio::select! {
-                numbers = flow.take(flow.workload.window) => (ENQUEUE, numbers.count()),
-                len = socket.read(&mut echoed) => {
-                    let echoed = &echoed[..len?];
-                    echoed.iter().filter(|kind| **kind == ACK).for_each(|_| flow.answered());
-                    (ACK, echoed.iter().filter(|kind| **kind == ENQUEUE).count())
-                }
-            };
-            socket.write_all(&vec![kind; count]).await?;
-        }
-    });
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The brokers under test: how each is started, and how its clients carry a [`Flow`].
 
+mod echo;
 mod felix;
 pub(crate) mod fila;
 mod ideal_share;
@@ -137,7 +138,7 @@ impl System {
             Self::JetStream | Self::JetStreamPull => jetstream::start(site),
             Self::RabbitMq(nodes) => rabbitmq::start(site, nodes),
             Self::ValkeyStreams(durability) => valkey_streams::start(site, durability).await,
-            Self::BareLink => link::start_echo(site).await,
+            Self::BareLink => echo::start(site).await,
             Self::PythonFila => fila::start(site, 1, workload).await,
             Self::Celery => valkey::start(site),
             Self::Log | Self::IdealShare => site.server(),
@@ -189,7 +190,7 @@ impl System {
             (Self::NatsPy, _) => python::nats_subscriber(server, flow, tasks).await,
             (Self::PythonFila, _) => python::fila_worker(server, flow, tasks).await,
             (Self::Celery, _) => python::celery_worker(server, flow, tasks).await,
-            (Self::BareLink, _) => link::round_trips(server, flow, tasks).await,
+            (Self::BareLink, _) => echo::round_trips(server, flow, tasks).await,
             (Self::Log, _) => log::queue(server, flow, tasks),
             (Self::IdealShare, _) => ideal_share::burst(flow, tasks).await,
         }
