@@ -37,7 +37,7 @@ type Outcome = Result<(), JobError>;
 
 /// There are at most two for each running job, so their channel needs no bound of its own.
 enum Notice {
-    Start(Running),
+    Start(Box<Running>),
     /// The handler of the attempt with this number should stop.
     Stop(u64),
     Failed(Failure),
@@ -94,13 +94,13 @@ async fn run(
     };
     let handler = |job: Job| {
         let ((sender, outcome), number) = (oneshot::channel(), NUMBERS.fetch_add(1, Relaxed));
-        let _ = notify.send(Notice::Start(Running {
+        let _ = notify.send(Notice::Start(Box::new(Running {
             job: job.clone(),
             queue: queue.clone(),
             number,
             stages: stages.clone(),
             outcome: Mutex::new(Some(sender)),
-        }));
+        })));
         let notify = notify.clone();
         supervise(job, outcome, stages.clone(), move || drop(notify.send(Notice::Stop(number))))
     };
@@ -165,7 +165,7 @@ to_python! {
             let (job, queue) = (running.job.clone(), running.queue.clone());
             message!(py, &job, worker.job::Job {
                 queue: &*queue,
-                _attempt: Attempt(Local::new(running)?),
+                _attempt: Attempt(Local::new(*running)?),
             })
         }
     };
