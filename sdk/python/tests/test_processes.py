@@ -50,21 +50,26 @@ def test_a_client_works_in_every_child_of_a_fork_and_still_in_the_parent(
 
 
 def test_a_fork_while_other_threads_are_in_calls(client, script):
-    process = script("""
+    source = """
         def busy():
             while True:
                 client.cache.put("a", "b")
                 client.admin.list_queues()
         for _ in range(3):
             threading.Thread(target=busy, daemon=True).start()
-        for number in range(30):
+        children = []
+        for number in range(12):
             if not (child := os.fork()):
                 client.enqueue("jobs", number)
+                client.admin.list_queues()
                 os._exit(client.cache.get("none") is not None)
-            assert os.waitpid(child, 0)[1] == 0
-    """)
-    assert process.wait(PATIENCE) == 0
-    assert client.admin.inspect_queue("jobs").summary.depth == 30
+            children.append(child)
+        assert [os.waitpid(child, 0)[1] for child in children] == [0] * 12
+    """
+    # The locks that matter are held as a program starts and connects.
+    for _ in range(8):
+        assert script(source).wait(PATIENCE) == 0
+    assert client.admin.inspect_queue("jobs").summary.depth == 8 * 12
 
 
 @pytest.mark.parametrize(

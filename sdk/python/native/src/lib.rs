@@ -1,7 +1,7 @@
 //! `felix_fila._native`: the Rust SDK's calls, for the Python package to wait on.
 //!
 //! Two rules shape it. No Rust thread takes the interpreter's lock, so leases are renewed whatever
-//! Python does. And nothing here releases that lock or waits, so a fork, a signal or the
+//! Python does. And no call releases that lock, so a fork, a signal or the
 //! interpreter's exit never finds a Python thread inside the SDK.
 
 mod admin;
@@ -10,6 +10,7 @@ mod call;
 mod connection;
 mod errors;
 mod events;
+mod forks;
 mod jobs;
 mod options;
 mod queues;
@@ -23,6 +24,13 @@ mod worker;
 
 #[pyo3::pymodule(name = "_native", gil_used = true)]
 mod native {
+    use std::time::{Duration, SystemTime};
+
+    use pyo3::prelude::*;
+
+    use crate::arguments::{Argument, Pairs};
+    use crate::values::ToPython;
+
     #[pymodule_export]
     use crate::{
         admin::{Backup, Listing},
@@ -37,4 +45,14 @@ mod native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        let py = module.py();
+        // These fill PyO3's own cells, so that no fork finds one half filled.
+        Duration::read(&Duration::ZERO.to_python(py)?)?;
+        SystemTime::read(&SystemTime::now().to_python(py)?)?;
+        let _ = Pairs::read(module);
+        crate::runtime::pause_for_forks(py)
+    }
 }

@@ -37,18 +37,34 @@ macro_rules! to_python {
     };
 }
 
+/// An object that is made once. PyO3's own cell releases the interpreter's lock while it is filled,
+/// and a fork at that moment would leave it so for good.
+macro_rules! cached {
+    ($py:ident, $type:ty, $make:expr) => {{
+        static MADE: std::sync::OnceLock<Py<$type>> = std::sync::OnceLock::new();
+        match MADE.get() {
+            Some(made) => made.bind($py),
+            None => {
+                let made = $make.unbind();
+                MADE.get_or_init(|| made).bind($py)
+            }
+        }
+    }};
+}
+
 /// An instance of one of the package's dataclasses. Its `__init__` is not called: that is Python
 /// code, in which the interpreter could pass to another thread, or end this one.
 macro_rules! instance {
     ($py:ident, $($module:ident).+ :: $class:ident { $($field:ident: $value:expr),* $(,)? }) => {{
         use pyo3::prelude::*;
-        static CLASS: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
+        use pyo3::types::PyString;
+        use $crate::values::{ToPython, cached};
         let module = concat!("felix_fila" $(, ".", stringify!($module))+);
-        let class = CLASS.import($py, module, stringify!($class))?;
-        let instance = class.call_method1(pyo3::intern!($py, "__new__"), (class,))?;
+        let class = cached!($py, PyAny, $py.import(module)?.getattr(stringify!($class))?);
+        let instance = cached!($py, PyAny, class.getattr("__new__")?).call1((class,))?;
         $(instance.setattr(
-            pyo3::intern!($py, stringify!($field)),
-            $crate::values::ToPython::to_python($value, $py)?,
+            cached!($py, PyString, PyString::intern($py, stringify!($field))),
+            ToPython::to_python($value, $py)?,
         )?;)*
         PyResult::Ok(instance)
     }};
@@ -63,7 +79,7 @@ macro_rules! handles {
     };
 }
 
-pub(crate) use {handles, instance, to_python};
+pub(crate) use {cached, handles, instance, to_python};
 
 to_python! {
     bool, u8, u16, u32, u64, f64, &str, String, Duration, SystemTime, BTreeMap<String, String>,
