@@ -183,7 +183,12 @@ async fn a_publish_is_refused_while_fila_cannot_commit_it() {
     joined.node.kill();
     Web::of(&joined.brokers[0]).send("POST /v1/streams/orders.0", "x").fails(503, "");
     joined.node.restart();
-    publish(&client, 4..5).await;
+    // The broker goes by its last failure to connect for a moment more.
+    until(async || match client.publish("orders.0", format!("{:0200}", 4)).await {
+        Err(felix_fila::felix::PublishError::Refused(_)) => false,
+        published => published.map(|_| true).unwrap(),
+    })
+    .await;
     expect(&mut subscription, [0, 4].into_iter()).await;
 }
 

@@ -122,9 +122,9 @@ mod tests {
     #[test]
     fn the_ratio_is_of_medians_and_to_the_fastest_peer() {
         let ours = [900.0, 100.0, 300.0];
-        assert_eq!(outcome("fanout-64", &[ours]).to_json()["ratio"], Value::Null);
+        assert_eq!(outcome("fanout-16k", &[ours]).to_json()["ratio"], Value::Null);
 
-        let both = outcome("fanout-64", &[ours, [5000.0, 100.0, 100.0], [200.0, 200.0, 1.0]]);
+        let both = outcome("fanout-16k", &[ours, [5000.0, 100.0, 100.0], [200.0, 200.0, 1.0]]);
         let line = both.to_json();
         assert_eq!([&line["ours"], &line["peer"], &line["ratio"]], [300.0, 200.0, 1.5]);
         assert_eq!(line["peer_name"], "Valkey");
