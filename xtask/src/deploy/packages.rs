@@ -10,7 +10,7 @@ use felix_fila_harness::Broker;
 
 use super::passed;
 use super::tools::{Run, items, plain, tool};
-use crate::cargo::{cargo, forget_package, root, run};
+use crate::cargo::{cargo, forget_package, given_or_built_brokers, root, run};
 use crate::python;
 use crate::venv::{self, Venv};
 
@@ -22,6 +22,9 @@ pub(crate) struct Options {
     /// Install debug builds, which is quicker
     #[arg(long)]
     debug: bool,
+    /// Check only the Python SDK, against brokers that are built from the working tree
+    #[arg(long)]
+    python: bool,
     /// Build here, instead of from nothing in a scratch directory
     #[arg(long, value_name = "DIR")]
     target_dir: Option<PathBuf>,
@@ -38,7 +41,20 @@ pub(super) fn check(options: &Options) -> Result<()> {
     let target =
         std::path::absolute(options.target_dir.clone().unwrap_or(dir.path().join("target")))?;
     let scratch = Scratch { dir: dir.path().into(), target, debug: options.debug };
+    let url = format!("file://{}", root().canonicalize()?.display());
+    let binaries =
+        if options.python { given_or_built_brokers()? } else { check_crates(&scratch, &url)? };
 
+    scratch.run_python_example(scratch.build_wheel()?.as_os_str(), &binaries)?;
+    passed("the wheel installs in a new environment, and runs the README's Python example");
+    let source = format!("git+{url}#subdirectory=sdk/python");
+    scratch.run_python_example(source.as_ref(), &binaries)?;
+    passed("so does the last commit, which pip builds from its git URL");
+    Ok(())
+}
+
+/// Gives the directory of the brokers that it has installed.
+fn check_crates(scratch: &Scratch, url: &str) -> Result<PathBuf> {
     let patches = scratch.package()?;
     for server in SERVERS {
         let package = scratch.dir.join(format!("{server}-{VERSION}"));
@@ -50,18 +66,10 @@ pub(super) fn check(options: &Options) -> Result<()> {
     round_trips(&scratch.dir.join("from-packages/bin"), &example)?;
     passed("the packages install, and a new project runs the README's example against them");
 
-    let url = format!("file://{}", root().canonicalize()?.display());
-    run(scratch.install("from-git").args(["--locked", "--git", &url]).args(SERVERS))?;
+    run(scratch.install("from-git").args(["--locked", "--git", url]).args(SERVERS))?;
     round_trips(&scratch.dir.join("from-git/bin"), &example)?;
     passed("the last commit installs from its git URL, and serves the same example");
-
-    let binaries = scratch.dir.join("from-git/bin");
-    scratch.run_python_example(scratch.build_wheel()?.as_os_str(), &binaries)?;
-    passed("the wheel installs in a new environment, and runs the README's Python example");
-    let source = format!("git+{url}#subdirectory=sdk/python");
-    scratch.run_python_example(source.as_ref(), &binaries)?;
-    passed("so does the last commit, which pip builds from its git URL");
-    Ok(())
+    Ok(scratch.dir.join("from-git/bin"))
 }
 
 impl Scratch {
