@@ -4,6 +4,7 @@
 
 mod cluster;
 mod disk;
+mod http;
 mod jobs;
 mod memory;
 mod node;
@@ -30,6 +31,9 @@ pub(crate) const TRIALS: &[Trial] = &[
     Trial { name: "backlog-10m", run: |site, _| Box::pin(memory::backlog(site, 10_000_000)) },
     Trial { name: "backlog-options", run: |site, _| Box::pin(memory::options(site)) },
     Trial { name: "idle-queues", run: |site, _| Box::pin(memory::idle_queues(site)) },
+    Trial { name: "backlog-keys", run: |site, _| Box::pin(memory::keys(site)) },
+    Trial { name: "long-polls", run: |site, _| Box::pin(http::long_polls(site)) },
+    Trial { name: "sqs-cost", run: |site, _| Box::pin(http::sqs_cost(site)) },
     Trial { name: "churn", run: |site, _| Box::pin(disk::churn(site)) },
     Trial { name: "restart", run: |site, _| Box::pin(disk::restart(site)) },
     Trial { name: "compaction", run: |site, _| Box::pin(disk::compaction(site)) },
