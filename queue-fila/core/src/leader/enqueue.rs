@@ -7,7 +7,9 @@ use foldhash::HashMap;
 use super::{Leader, Sequel};
 use crate::{
     Admission, Body, Command, Extra, Fields, JobFields, JobState, Key, Ledger, Message, Millis,
-    Now, Receipt, Refusal, Seen, Seq, Side, Submission, table::trim, waiting::Arrival,
+    Now, Receipt, Refusal, Seen, Seq, Side, Submission,
+    table::trim,
+    waiting::{Arrival, Waiting},
 };
 
 /// The most idempotency keys that one queue remembers.
@@ -98,14 +100,16 @@ impl Pending {
     }
 
     /// Lets go of the messages that the ledger has, which may be more than the leader has been told.
-    pub(super) fn confirm_messages(&mut self, ledger: &Ledger) {
+    pub(super) fn confirm_messages(&mut self, ledger: &Ledger, waiting: &mut Waiting) {
         let last = ledger.image().last_seq;
-        for (message, fingerprint) in self.messages.drain(..(last - self.confirmed) as usize) {
+        let confirmed = self.messages.drain(..(last - self.confirmed) as usize);
+        for ((message, fingerprint), seq) in confirmed.zip(self.confirmed + 1..) {
             fingerprint.map(|fingerprint| self.seen.remove(&fingerprint));
             if let Entry::Occupied(mut entry) = self.keys.entry(message.key) {
                 entry.get_mut().0 -= 1;
                 if entry.get().0 == 0 {
                     entry.remove();
+                    ledger.message(seq).inspect(|stored| waiting.share_key(&stored.key));
                 }
             }
         }
@@ -181,7 +185,7 @@ impl<B: Fields> Leader<B> {
         {
             return Ok(first);
         }
-        self.pending.confirm_messages(ledger);
+        self.pending.confirm_messages(ledger, &mut self.waiting[Side::Main as usize]);
         let first = self.pending.next_seq();
         let admit = |candidate: Result<Candidate<B>, Refusal>| {
             candidate.and_then(|one| self.admit(ledger, one)).unwrap_or_else(Admission::Refused)

@@ -19,7 +19,7 @@ impl<B: Fields> Leader<B> {
         now: Now,
     ) -> usize {
         self.observe(now);
-        self.pending.confirm_messages(ledger);
+        self.pending.confirm_messages(ledger, &mut self.waiting[Side::Main as usize]);
         let policy = self.waiting[Side::Main as usize].policy();
         let (cap, key_cap) = (policy.max_backlog, policy.max_backlog_per_key);
         let (mut taken, mut dead, mut dead_by_key) = (0, 0, HashMap::<Key, u64>::default());

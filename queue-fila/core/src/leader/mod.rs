@@ -307,7 +307,7 @@ impl<B: Fields> Leader<B> {
     /// Tells it that the oldest sealed batch has been applied. The ledger may be further on.
     pub fn committed(&mut self, ledger: &Ledger, now: Now) {
         self.observe(now);
-        self.pending.confirm_messages(ledger);
+        self.pending.confirm_messages(ledger, &mut self.waiting[Side::Main as usize]);
         for sequel in self.sealed.pop_front().unwrap_or_default() {
             match sequel {
                 Sequel::Receipted(producer) => self.pending.confirm_receipt(producer),

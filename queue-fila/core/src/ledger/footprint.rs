@@ -3,7 +3,7 @@
 use super::Ledger;
 use crate::{Key, Message, Receipt, Schedule};
 
-/// A message, once it has been retried or has died. A plain one that waits takes a third of this.
+/// A message, once it has been retried or has died. A plain one that waits takes a fifth of this.
 const MESSAGE: u64 = 240;
 /// What a message in an ordering group takes on top of that, if it is the group's only one.
 const GROUP: u64 = 160;

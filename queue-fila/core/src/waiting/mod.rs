@@ -8,12 +8,14 @@
 mod fair_queue;
 mod gates;
 mod held;
+mod lanes;
 mod lookups;
 mod obstacle;
 mod ordering;
 mod ranked;
 mod rate;
 mod scheduler;
+mod seq_set;
 mod turns;
 
 use std::{
@@ -170,7 +172,7 @@ impl Waiting {
         self.unindexed.remove(seq);
         self.withheld.remove(seq);
         self.too_costly.values_mut().for_each(|some| _ = some.remove(seq));
-        self.scheduler.remove(Rank::of(seq, message));
+        self.scheduler.remove(Rank::of(seq, message), &message.key);
     }
 
     /// As [`discharge`](Self::discharge), for a message that does not wait.
@@ -197,7 +199,7 @@ impl Waiting {
     pub(crate) fn take(&mut self, seq: Seq, message: &Message, units: u64, now: Micros) -> Class {
         self.lookups.remove(seq, message);
         self.shared.buckets().iter().for_each(|bucket| self.scheduler.gates.pass(bucket));
-        self.scheduler.take(Rank::of(seq, message), units, self.policy.quantum, now)
+        self.scheduler.take((Rank::of(seq, message), &message.key), units, self.policy.quantum, now)
     }
 
     /// The oldest message of a group that waits for others of it.
@@ -235,7 +237,7 @@ impl Waiting {
     /// Keeps back the message that [`peek`](Self::peek) gave, for the clock or until `throttle`
     /// changes. It still holds up its ordering group.
     pub(crate) fn withhold(&mut self, seq: Seq, message: &Message, throttle: Option<Arc<str>>) {
-        self.scheduler.remove(Rank::of(seq, message));
+        self.scheduler.remove(Rank::of(seq, message), &message.key);
         match throttle {
             Some(throttle) => self.too_costly.entry(throttle).or_default().insert(seq, ()),
             None => self.withheld.insert(seq, ()),
@@ -268,7 +270,7 @@ impl Waiting {
         self.lookups.insert(seq, message);
         if self.enter_group(seq, message) {
             self.scheduler.insert(Rank::of(seq, message), &message.key, class, weight);
-            self.scheduler.refund(seq, units);
+            self.scheduler.refund(seq, &message.key, units);
         } else {
             self.scheduler.adjust(&message.key, weight(), -i128::from(units));
         }
@@ -276,6 +278,11 @@ impl Waiting {
 
     pub(crate) fn set_weight(&mut self, key: &Key, weight: u16) {
         self.scheduler.set_weight(key, weight);
+    }
+
+    /// Keeps the ledger's copy of a key's name, in place of the one that came with its message.
+    pub(crate) fn share_key(&mut self, key: &Key) {
+        self.scheduler.share_key(key);
     }
 
     pub(crate) fn lease_began(&mut self, seq: Seq, key: &Key) {

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
+use super::seq_set::SeqSet;
 use crate::{Message, Seq};
 
 /// A message's place in that order.
@@ -13,15 +14,16 @@ impl Rank {
         Self(Reverse(message.priority()), seq)
     }
 
-    fn usual(seq: &Seq) -> Self {
-        Self(Reverse(0), *seq)
+    /// That of a message without a priority.
+    pub(super) fn usual(seq: Seq) -> Self {
+        Self(Reverse(0), seq)
     }
 }
 
-/// Those without a priority are kept apart, in half the memory.
+/// Those without a priority are kept apart, in far less memory.
 #[derive(Debug, Default)]
 pub(super) struct Ranked {
-    usual: BTreeSet<Seq>,
+    usual: SeqSet,
     others: BTreeSet<Rank>,
 }
 
@@ -35,7 +37,7 @@ impl Ranked {
 
     pub(super) fn remove(&mut self, rank: Rank) {
         match rank {
-            Rank(Reverse(0), seq) => self.usual.remove(&seq),
+            Rank(Reverse(0), seq) => self.usual.remove(seq),
             _ => self.others.remove(&rank),
         };
     }
@@ -50,6 +52,6 @@ impl Ranked {
 
     /// Those without a priority, in order.
     pub(super) fn usual(&self) -> impl Iterator<Item = Seq> {
-        self.usual.iter().copied()
+        self.usual.iter()
     }
 }

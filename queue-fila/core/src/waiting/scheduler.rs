@@ -3,8 +3,6 @@
 //! Each fairness key has a *lane*. Within a lane, the messages that draw from the same throttle
 //! buckets form a *run*, so a full bucket parks a whole run in one step and holds up no other.
 
-use std::collections::BTreeSet;
-
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
@@ -12,6 +10,7 @@ use super::{
     fair_queue::{Tag, UNIT},
     gates::{Gates, Parking},
     held::HeldKeys,
+    lanes::{Form, Lane, Lanes, Lone},
     ranked::{Rank, Ranked},
     turns::{Standing, Turns},
 };
@@ -19,28 +18,21 @@ use crate::{Bucket, ByThrottle, Class, Key, Micros, Policy, Seq, Table, counters
 
 #[derive(Debug, Default)]
 pub(super) struct Scheduler {
-    lanes: Slab<Lane>,
-    lane_of: HashMap<Key, usize>,
+    lanes: Lanes,
     runs: Slab<Run>,
+    /// The runs that draw from keyed buckets. A lane knows its other one.
     run_of: HashMap<(usize, Class), usize>,
-    /// The run that each message is in.
-    pub(super) placed: Table<u32>,
+    /// The messages in those runs, and which run each is in.
+    keyed: Table<u32>,
+    /// Every message that is here.
+    pub(super) placed: Table<()>,
     pub(super) turns: Turns,
     pub(super) gates: Gates,
     /// The parked runs that may have messages which have not been counted as limited.
     uncounted: Vec<usize>,
 }
 
-#[derive(Debug)]
-struct Lane {
-    key: Key,
-    waiting: u64,
-    /// Its runs that are not parked, by their first message.
-    open: BTreeSet<(Rank, usize)>,
-    standing: Standing,
-}
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Run {
     lane: usize,
     class: Class,
@@ -84,29 +76,46 @@ impl Scheduler {
         class: Class,
         weight: impl FnOnce() -> u16,
     ) {
-        let lane_id = self.lane_of.get(key).copied().unwrap_or_else(|| {
-            let (open, standing) = (BTreeSet::new(), self.turns.begin_burst(key, weight()));
-            let id = self.lanes.insert(Lane { key: key.clone(), waiting: 0, open, standing });
-            self.lane_of.insert(key.clone(), id);
-            id
-        });
-        let run_id = *self.run_of.entry((lane_id, class)).or_insert_with_key(|(_, class)| {
-            let (class, messages) = (class.clone(), Ranked::default());
-            self.runs.insert(Run {
-                lane: lane_id,
-                class,
-                messages,
-                parking: None,
-                behind: 0,
-                drawn: 0,
-                units: 0,
-                was_denied: false,
-                is_let_through: false,
-                uncounted: 0,
-                fresh: (0, 0),
-            })
-        });
-        self.placed.insert(rank.1, run_id as u32);
+        self.placed.insert(rank.1, ());
+        if let Some(lane_id) = self.expanded(key) {
+            return self.add(lane_id, rank, class);
+        }
+        let (lane_id, mut standing) = (self.lanes.next_id(), self.turns.begin_burst(key, weight()));
+        self.turns.note_backlog(1);
+        self.turns.join(lane_id, &mut standing);
+        let is_plain = rank == Rank::usual(rank.1) && class.buckets().is_empty();
+        if let Some(standing) = standing.as_newcomer().filter(|_| is_plain) {
+            self.lanes.insert(key.clone(), Form::Lone(Lone { seq: rank.1, standing }));
+        } else {
+            self.lanes.insert(key.clone(), Form::empty(standing));
+            self.add(lane_id, rank, class);
+        }
+    }
+
+    /// The lane of `key`, if it has one, in its full form.
+    fn expanded(&mut self, key: &Key) -> Option<usize> {
+        self.lanes.find(key).inspect(|lane_id| self.expand(*lane_id))
+    }
+
+    fn expand(&mut self, lane_id: usize) {
+        let form = self.lanes.form_mut(lane_id);
+        if let Form::Lone(Lone { seq, standing }) = *form {
+            *form = Form::empty(standing.into());
+            self.add(lane_id, Rank::usual(seq), Class::default());
+        }
+    }
+
+    /// Puts a message in its run, in a full lane.
+    fn add(&mut self, lane_id: usize, rank: Rank, class: Class) {
+        let mut begin = |class| self.runs.insert(Run { lane: lane_id, class, ..Run::default() });
+        let run_id = if class.buckets().is_empty() {
+            *self.lanes[lane_id].plain_run.get_or_insert_with(|| begin(class))
+        } else {
+            let entry = self.run_of.entry((lane_id, class));
+            let run_id = *entry.or_insert_with_key(|(_, class)| begin(class.clone()));
+            self.keyed.insert(rank.1, run_id as u32);
+            run_id
+        };
         let (lane, run) = (&mut self.lanes[lane_id], &mut self.runs[run_id]);
         let head = run.messages.first();
         run.messages.insert(rank);
@@ -117,20 +126,31 @@ impl Scheduler {
         lane.waiting += 1;
         self.turns.note_backlog(lane.waiting);
         if run.parking.is_none() && head.is_none_or(|head| rank < head) {
-            head.map(|head| lane.open.remove(&(head, run_id)));
-            lane.open.insert((rank, run_id));
+            head.map(|head| lane.open.remove(head, run_id));
+            lane.open.insert(rank, run_id);
             self.turns.join(lane_id, &mut lane.standing);
         }
     }
 
+    /// The run of a message of `key`, if it is here.
+    fn run_with(&mut self, seq: Seq, key: &Key) -> Option<usize> {
+        self.placed.get(seq)?;
+        match self.keyed.get(seq) {
+            Some(run_id) => Some(*run_id as usize),
+            None => self.expanded(key).and_then(|lane_id| self.lanes[lane_id].plain_run),
+        }
+    }
+
     /// Takes a message out, if it is here.
-    pub(super) fn remove(&mut self, rank: Rank) {
-        if let Some(run_id) = self.placed.remove(rank.1) {
-            self.remove_from(run_id as usize, rank);
+    pub(super) fn remove(&mut self, rank: Rank, key: &Key) {
+        if let Some(run_id) = self.run_with(rank.1, key) {
+            self.remove_from(run_id, rank);
         }
     }
 
     fn remove_from(&mut self, run_id: usize, rank: Rank) {
+        self.placed.remove(rank.1);
+        self.keyed.remove(rank.1);
         let run = &mut self.runs[run_id];
         let lane_id = run.lane;
         let lane = &mut self.lanes[lane_id];
@@ -138,28 +158,29 @@ impl Scheduler {
         run.fresh.0 -= usize::from(rank.1 >= run.uncounted);
         lane.waiting -= 1;
         let head = run.messages.first();
-        if lane.open.remove(&(rank, run_id)) {
-            lane.open.extend(head.map(|head| (head, run_id)));
+        if lane.open.remove(rank, run_id) {
+            head.inspect(|head| lane.open.insert(*head, run_id));
         }
         if head.is_none() {
             let run = self.runs.remove(run_id);
             run.parking.inspect(|parking| self.gates.unpark(parking));
-            self.run_of.remove(&(lane_id, run.class));
-            trim(&mut self.run_of);
+            if lane.plain_run.take_if(|plain| *plain == run_id).is_none() {
+                self.run_of.remove(&(lane_id, run.class));
+                trim(&mut self.run_of);
+            }
         }
-        if lane.open.is_empty() {
+        if lane.open.first().is_none() {
             self.turns.leave(lane_id, &mut lane.standing);
         }
-        if lane.waiting == 0 {
-            let Lane { key, standing, .. } = self.lanes.remove(lane_id);
-            self.lane_of.remove(&key);
-            trim(&mut self.lane_of);
+        if lane.waiting == 0
+            && let (key, Form::Full(lane)) = self.lanes.remove(lane_id)
+        {
             match self.lanes.is_empty() {
                 true => self.turns.reset(),
-                false => self.turns.end_burst(key, &standing),
+                false => self.turns.end_burst(key, &lane.standing),
             }
             if self.lanes.is_empty() && self.runs.capacity() > 4096 {
-                (self.lanes, self.runs) = Default::default();
+                self.runs = Slab::new();
             }
         }
     }
@@ -174,14 +195,16 @@ impl Scheduler {
     ) -> Option<Seq> {
         loop {
             let lane_id = self.turns.front()?;
+            self.expand(lane_id);
+            let (key, _) = self.lanes.get(lane_id);
+            let is_stopped = policy.paused_keys.contains(key)
+                || is_capped(policy, in_flight, key)
+                || held.contains(key);
             let lane = &mut self.lanes[lane_id];
             if self.turns.end_head_start(lane_id, &mut lane.standing, lane.waiting) {
                 continue;
             }
-            let is_stopped = policy.paused_keys.contains(&lane.key)
-                || is_capped(policy, in_flight, &lane.key)
-                || held.contains(&lane.key);
-            let Some(&(rank, run_id)) = lane.open.first().filter(|_| !is_stopped) else {
+            let Some((rank, run_id)) = lane.open.first().filter(|_| !is_stopped) else {
                 self.turns.leave(lane_id, &mut lane.standing);
                 continue;
             };
@@ -201,24 +224,33 @@ impl Scheduler {
                 (run.drawn, run.units),
             ));
             self.uncounted.push(run_id);
-            lane.open.pop_first();
+            lane.open.remove(rank, run_id);
         }
     }
 
-    /// The messages of the run whose turn it is, in order.
+    /// The messages of the run whose turn it is, in order. A lone one needs no notice.
     pub(super) fn upcoming(&self) -> impl Iterator<Item = Seq> {
-        let first = self.turns.front().and_then(|lane| self.lanes[lane].open.first());
-        first.into_iter().flat_map(|&(_, run)| self.runs[run].messages.usual())
+        let first = self.turns.front().and_then(|lane_id| match self.lanes.get(lane_id) {
+            (_, Form::Full(lane)) => lane.open.first(),
+            (_, Form::Lone(_)) => None,
+        });
+        first.into_iter().flat_map(|(_, run)| self.runs[run].messages.usual())
     }
 
-    /// The keyed buckets of a message that is here.
+    /// The keyed buckets of a message that is here, if it has any.
     pub(super) fn class_of(&self, seq: Seq) -> Option<&Class> {
-        self.placed.get(seq).map(|run| &self.runs[*run as usize].class)
+        self.keyed.get(seq).map(|run| &self.runs[*run as usize].class)
     }
 
     /// Takes out the message that [`peek`](Self::peek) gave, and charges its key `units`.
-    pub(super) fn take(&mut self, rank: Rank, units: u64, quantum: u32, now: Micros) -> Class {
-        let Some(run_id) = self.placed.remove(rank.1).map(|id| id as usize) else {
+    pub(super) fn take(
+        &mut self,
+        (rank, key): (Rank, &Key),
+        units: u64,
+        quantum: u32,
+        now: Micros,
+    ) -> Class {
+        let Some(run_id) = self.run_with(rank.1, key) else {
             return Class::default();
         };
         let run = &mut self.runs[run_id];
@@ -233,8 +265,8 @@ impl Scheduler {
     }
 
     /// Takes back what [`take`](Self::take) charged for a message that has been put back.
-    pub(super) fn refund(&mut self, seq: Seq, units: u64) {
-        let Some(run_id) = self.placed.get(seq).map(|id| *id as usize) else { return };
+    pub(super) fn refund(&mut self, seq: Seq, key: &Key, units: u64) {
+        let Some(run_id) = self.run_with(seq, key) else { return };
         let run = &mut self.runs[run_id];
         let Lane { standing, open, .. } = &mut self.lanes[run.lane];
         (run.drawn, run.units) = (run.drawn.saturating_sub(1), run.units.saturating_sub(units));
@@ -249,15 +281,15 @@ impl Scheduler {
             self.gates.move_up(&mut parking, run_id, 0);
             run.parking = Some(parking);
             self.uncounted.push(run_id);
-            run.messages.first().map(|head| open.remove(&(head, run_id)));
+            run.messages.first().map(|head| open.remove(head, run_id));
         }
         self.turns.refund(run.lane, standing, units);
     }
 
     /// Charges a key outside its turn, or takes a charge back.
     pub(super) fn adjust(&mut self, key: &Key, weight: u16, units: i128) {
-        match self.lane_of.get(key) {
-            Some(&lane) => self.turns.adjust(lane, &mut self.lanes[lane].standing, units),
+        match self.expanded(key) {
+            Some(lane) => self.turns.adjust(lane, &mut self.lanes[lane].standing, units),
             // Nobody waits, so nobody is owed anything.
             None if self.lanes.is_empty() => {}
             None => self.turns.adjust_idle(key, weight, units),
@@ -265,16 +297,30 @@ impl Scheduler {
     }
 
     pub(super) fn set_weight(&mut self, key: &Key, weight: u16) {
-        if let Some(&lane) = self.lane_of.get(key) {
-            self.turns.set_weight(lane, &mut self.lanes[lane].standing, weight);
+        let Some(lane) = self.lanes.find(key) else { return };
+        // Each message may give its key's weight again, which must not expand a lone lane.
+        if let (_, Form::Lone(lone)) = self.lanes.get(lane)
+            && Standing::from(lone.standing).weight() == weight
+        {
+            return;
         }
+        self.expand(lane);
+        self.turns.set_weight(lane, &mut self.lanes[lane].standing, weight);
     }
 
     /// Gives a key that was paused or capped another try.
     pub(super) fn wake(&mut self, key: &Key) {
-        if let Some(&lane) = self.lane_of.get(key) {
-            self.turns.join(lane, &mut self.lanes[lane].standing);
+        // A lone lane has never lost its place.
+        if let Some(lane_id) = self.lanes.find(key)
+            && let Form::Full(lane) = self.lanes.form_mut(lane_id)
+        {
+            self.turns.join(lane_id, &mut lane.standing);
         }
+    }
+
+    /// Has a key's lane use this copy of its name.
+    pub(super) fn share_key(&mut self, key: &Key) {
+        self.lanes.share_key(key);
     }
 
     /// Opens one gate whose time has come, if there is one. `in_use` gates are kept although no run
@@ -304,7 +350,7 @@ impl Scheduler {
             run.parking.take().inspect(|parking| self.gates.unpark(parking));
             (run.behind, run.drawn, run.units) = (tag - clock, 0, 0);
             run.is_let_through = true;
-            lane.open.extend(run.messages.first().map(|head| (head, run_id)));
+            run.messages.first().inspect(|head| lane.open.insert(*head, run_id));
             self.turns.join(run.lane, &mut lane.standing);
             if run.was_denied {
                 self.turns.pass_equals(run.lane, &mut lane.standing);
@@ -330,7 +376,10 @@ impl Scheduler {
 
     /// How many messages of `key` are here.
     pub(super) fn waiting(&self, key: &Key) -> u64 {
-        self.lane_of.get(key).map_or(0, |lane| self.lanes[*lane].waiting)
+        self.lanes.find(key).map_or(0, |lane_id| match self.lanes.get(lane_id) {
+            (_, Form::Full(lane)) => lane.waiting,
+            (_, Form::Lone(_)) => 1,
+        })
     }
 
     /// How many messages are parked at each bucket.

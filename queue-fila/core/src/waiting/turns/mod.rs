@@ -6,6 +6,8 @@
 
 mod metered;
 
+use std::num::NonZeroU16;
+
 use foldhash::HashMap;
 
 use super::{
@@ -90,7 +92,45 @@ pub(super) struct Standing {
     late_by: u8,
 }
 
+/// All that there is to the standing of a key that waits for its first delivery, and owes nothing.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Newcomer {
+    ticket: Ticket,
+    weight: NonZeroU16,
+    late_by: u8,
+}
+
+impl From<Newcomer> for Standing {
+    fn from(Newcomer { ticket, weight, late_by }: Newcomer) -> Self {
+        Self { ticket: Some(ticket), ..Self::new(weight.get(), late_by) }
+    }
+}
+
 impl Standing {
+    fn new(weight: u16, late_by: u8) -> Self {
+        Self {
+            tier: Tier::First,
+            tag: 0,
+            ticket: None,
+            earned_at: 0,
+            weight,
+            stride: stride(weight),
+            served: 0,
+            head_started: 0,
+            late_by,
+        }
+    }
+
+    /// Its short form, if that loses nothing.
+    pub(super) fn as_newcomer(&self) -> Option<Newcomer> {
+        let Self { tier: Tier::First, tag: 0, earned_at: 0, served: 0, head_started: 0, .. } = self
+        else {
+            return None;
+        };
+        let (ticket, weight) = (self.ticket?, NonZeroU16::new(self.weight)?);
+        Some(Newcomer { ticket, weight, late_by: self.late_by })
+    }
+
     pub(super) fn is_backlogged(&self) -> bool {
         self.tier == Tier::Round
     }
@@ -112,13 +152,8 @@ impl Turns {
         Standing {
             tier: if self.is_metered { Tier::Round } else { Tier::First },
             tag: earned_at.filter(|_| self.is_metered).unwrap_or(0),
-            ticket: None,
             earned_at: earned_at.unwrap_or(0),
-            weight,
-            stride: stride(weight),
-            served: 0,
-            head_started: 0,
-            late_by: self.delivered.min(HEAD_START) as u8,
+            ..Standing::new(weight, self.delivered.min(HEAD_START) as u8)
         }
     }
 
