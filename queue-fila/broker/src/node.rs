@@ -77,7 +77,8 @@ impl Node {
         let mesh = Mesh::new(settings.node_id, status, environment.network);
         let storage = Storage::new(log, environment.executor);
         let identity = Identity::recover(storage.clone(), mesh.clone(), environment.was_set_aside);
-        let groups = Groups::new(storage.clone(), mesh.clone(), recovery);
+        let groups =
+            Groups::new(storage.clone(), mesh.clone(), recovery, settings.peers.is_empty());
         let group = groups.start(META_GROUP, Registry::default()).await;
         let group = group.map_err(|error| storage.shutdown.take_failure().unwrap_or(error))?;
         if settings.peers.is_empty() && group.status().members().count() > 1 {

@@ -8,6 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use crate::{
+    format::entry::META_GROUP,
     machine::Machine,
     raft::{Consensus, Group, Replica},
     storage::Storage,
@@ -26,14 +27,21 @@ pub struct Groups {
     /// What the log held at the start, of the groups that are not running yet.
     recovered: Mutex<BTreeMap<u64, RecoveredGroup>>,
     started: Notify,
+    /// The node takes no peers for as long as it runs.
+    is_standalone: bool,
 }
 
 impl Groups {
-    pub fn new(storage: Storage, mesh: Arc<Mesh>, recovery: Recovery) -> Arc<Self> {
+    pub fn new(
+        storage: Storage,
+        mesh: Arc<Mesh>,
+        recovery: Recovery,
+        is_standalone: bool,
+    ) -> Arc<Self> {
         let recovered = recovery.groups.into_iter().filter(|group| group.id != IDENTITY);
         let recovered = Mutex::new(recovered.map(|group| (group.id, group)).collect());
         let (running, started) = Default::default();
-        Arc::new(Self { storage, mesh, running, recovered, started })
+        Arc::new(Self { storage, mesh, running, recovered, started, is_standalone })
     }
 
     /// Whether the log had data of a group that has not been started since.
@@ -53,7 +61,9 @@ impl Groups {
             let load = move || replica.load(applied, &mut state).map(|()| replica);
             replica = self.storage.executor.spawn(load).await??;
         }
-        let group = Group::start(id, &self.storage, &self.mesh, replica).await?;
+        // The meta group has proposers that give up, and others must still see their entries.
+        let is_standalone = self.is_standalone && id != META_GROUP;
+        let group = Group::start(id, &self.storage, &self.mesh, replica, is_standalone).await?;
         if group.is_damaged() {
             self.mesh.status.lock().damage.groups.insert(id);
         }

@@ -36,7 +36,7 @@ pub(crate) struct OpenLog {
 }
 
 impl Disk {
-    pub(crate) fn open(&self, life: &Life) -> fila_log::Result<OpenLog> {
+    pub(crate) fn open(&self, life: &Life, has_peers: bool) -> fila_log::Result<OpenLog> {
         // Small enough that checkpoints, compaction and reads from disk happen in every run.
         let (segment_bytes, cache_bytes, now) = (16 << 10, 8 << 10, || Instant::now().into_std());
         let options = Options {
@@ -44,7 +44,7 @@ impl Disk {
             cache_bytes,
             now,
             on_sync: None,
-            has_peers: true,
+            has_peers,
             find_blobs: fila_broker::find_blobs,
         };
         let (log, recovery, stepper) = Stepper::open(&self.files, options)?;

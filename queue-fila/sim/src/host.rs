@@ -43,6 +43,8 @@ pub(crate) struct Shared {
     pub(crate) history: Arc<History>,
     /// The `cluster.peers` of a node that starts now, each with the level of its release.
     pub(crate) peers: Mutex<BTreeMap<NodeId, u32>>,
+    /// There is one node, which has no `cluster.peers` at all.
+    pub(crate) is_standalone: bool,
     pub(crate) bug: Option<Bug>,
     pub(crate) start: Instant,
 }
@@ -194,7 +196,8 @@ impl Host {
     async fn run(self: Arc<Self>, process: Process, disk: Disk) -> anyhow::Result<()> {
         let life = &process.life;
         anyhow::ensure!(!life.is_over(), "it was killed as it started");
-        let OpenLog { log, writer: _writer } = disk.open(life).map_err(failed_start)?;
+        let OpenLog { log, writer: _writer } =
+            disk.open(life, !self.shared.is_standalone).map_err(failed_start)?;
         log.1.trimmed.iter().for_each(|_| Path::TornWriteTrimmed.count());
         let (interface, incoming) = self.shared.network.attach(self.id, life.clone());
         let (host, was_set_aside) = (self.clone(), self.state().was_set_aside);
@@ -230,7 +233,7 @@ impl Host {
 
     fn settings(&self) -> Settings {
         let peers = self.shared.peers.lock();
-        let ids = peers.keys().copied().chain([self.id]);
+        let ids = peers.keys().copied().chain([self.id]).filter(|_| !self.shared.is_standalone);
         Settings {
             node_id: self.id,
             peers: ids.map(|id| (id, id.to_string())).collect(),

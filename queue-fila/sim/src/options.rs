@@ -75,6 +75,15 @@ pub(crate) enum Fault {
     Backup,
 }
 
+impl Fault {
+    /// Whether a node without peers must come through it.
+    pub(crate) fn fits_one_node(self) -> bool {
+        use Fault::*;
+        matches!(self, Crash | PowerCut | PowerCutInWrite | Restart | Upgrade | Backup)
+            || matches!(self, SlowDisk | HungDisk | FullDisk | ClockStep | ClockJump | ClockDrift)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Bug {
     /// Appends are confirmed without a sync

@@ -29,6 +29,8 @@ const FAULTS: Duration = Duration::from_secs(60);
 const BOUND: Duration = Duration::from_secs(120);
 /// One seed in so many goes on until a step of all clocks has been followed, and its correction too.
 const LONG_SEEDS: u64 = 20;
+/// One seed in this many has a single node, whose groups commit without openraft.
+const STANDALONE_SEEDS: u64 = 7;
 /// That step. It is shorter than a producer is remembered, so no resend may double.
 const LASTING_STEP_MS: i64 = 600_000;
 
@@ -81,19 +83,23 @@ pub(crate) fn seed(seed: u64, bug: Option<Bug>) -> Outcome {
     Outcome { trace: trace.lines, counts: trace.counts, violation: trace.violation }
 }
 
-async fn run(seed: u64, faults: Vec<Fault>, bug: Option<Bug>) {
+async fn run(seed: u64, mut faults: Vec<Fault>, bug: Option<Bug>) {
+    let is_standalone = seed % STANDALONE_SEEDS == STANDALONE_SEEDS - 1;
+    faults.retain(|fault| !is_standalone || fault.fits_one_node());
     let (is_long, has_topic) = (seed % LONG_SEEDS == LONG_SEEDS - 1, seed % 2 == 1);
     // A cluster of the level before cannot doubt its clock.
     let is_mixed =
         faults.contains(&Fault::Upgrade) && !faults.contains(&Fault::ClockJump) && !is_long;
     let level = || if is_mixed && fastrand::bool() { LEVEL - 1 } else { LEVEL };
-    let peers: BTreeMap<_, _> = (1..=fastrand::u64(3..=5)).map(|id| (id, level())).collect();
+    let nodes = if is_standalone { 1 } else { fastrand::u64(3..=5) };
+    let peers: BTreeMap<_, _> = (1..=nodes).map(|id| (id, level())).collect();
     trace::note(format_args!("nodes and their levels {peers:?}, faults {faults:?}"));
     let (network, history) = Default::default();
     let cluster = Cluster::start(Shared {
         network,
         history,
         peers: peers.into(),
+        is_standalone,
         bug,
         start: Instant::now(),
     });

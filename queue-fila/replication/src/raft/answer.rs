@@ -19,6 +19,7 @@ impl Consensus {
         call: RaftCall,
         mut data: Bytes,
     ) -> Result<RaftAnswer, WireError> {
+        let raft = self.raft().map_err(failed)?;
         Ok(match call {
             RaftCall::Append { vote, previous, commit, entries } => {
                 let split =
@@ -38,7 +39,7 @@ impl Consensus {
                     leader_commit: commit.map(LogId::from),
                 };
                 let _turn = self.turn_if_blank().await;
-                match self.raft.append_entries(request).await.map_err(failed)? {
+                match raft.append_entries(request).await.map_err(failed)? {
                     Ok(_) => RaftAnswer::Done,
                     Err(AppendError::Conflict { .. }) => RaftAnswer::Conflict,
                     Err(AppendError::HigherVote(vote)) => RaftAnswer::Higher(vote.into()),
@@ -52,7 +53,7 @@ impl Consensus {
                     last_log_id: last.map(LogId::from),
                     leadership_transfer_from: self.log.vote().map(types::load_vote),
                 };
-                let response = self.raft.vote(request).await;
+                let response = raft.vote(request).await;
                 let VoteResponse { vote, vote_granted, last_log_id } = response.map_err(failed)?;
                 RaftAnswer::Voted {
                     vote: vote.into(),
@@ -63,7 +64,7 @@ impl Consensus {
             RaftCall::HandOver { vote, last, successor } => {
                 let request =
                     TransferLeaderRequest::new(vote.into(), successor, last.map(LogId::from));
-                self.raft.handle_transfer_leader(request).await.map_err(failed)?.map_err(failed)?;
+                raft.handle_transfer_leader(request).await.map_err(failed)?.map_err(failed)?;
                 RaftAnswer::Done
             }
         })

@@ -11,7 +11,7 @@ use openraft::{EntryPayload, raft::AppendEntriesRequest};
 use tokio::sync::MutexGuard;
 
 use super::{
-    group::Consensus,
+    group::{Consensus, Engine, Raft},
     rpc::{Ballot, Id, RaftAnswer, RaftCall},
     types,
 };
@@ -21,23 +21,33 @@ impl Consensus {
     /// Stands for election if a quorum would vote for this node. A group that has no log yet is
     /// founded with `founders`, which every one of them must give alike.
     pub async fn stand(&self, founders: &BTreeSet<MemberId>) {
+        match &self.engine {
+            Engine::Raft(raft, _) => Box::pin(self.campaign(raft, founders)).await,
+            Engine::Solo(solo) => {
+                solo.stand(founders);
+                self.standing.send_modify(|_| ());
+            }
+        }
+    }
+
+    async fn campaign(&self, raft: &Raft, founders: &BTreeSet<MemberId>) {
         // These fail only when another member was quicker, or the group has stopped.
         if self.is_blank() && founders.contains(&self.mesh.me) {
             match self.log.vote().filter(|vote| vote.term > 0) {
-                Some(vote) => self.found_after(vote, founders).await,
-                None => _ = self.raft.initialize(founders.clone()).await,
+                Some(vote) => self.found_after(raft, vote, founders).await,
+                None => _ = raft.initialize(founders.clone()).await,
             }
         } else if !self.is_blank() && !self.is_damaged() && self.would_win().await {
-            _ = self.raft.trigger().elect(false).await;
+            _ = raft.trigger().elect(false).await;
         }
     }
 
     /// Appends the first entry as `initialize` would, which openraft refuses to a node that has
     /// voted. The founder that it voted for may be gone without having sent that entry to anyone.
-    async fn found_after(&self, vote: Vote, founders: &BTreeSet<MemberId>) {
+    async fn found_after(&self, raft: &Raft, vote: Vote, founders: &BTreeSet<MemberId>) {
         // It would replace any entries that a leader has just sent.
         let _turn = self.founding.lock().await;
-        let is_blank = self.raft.with_raft_state(|state| state.log_ids.last().is_none()).await;
+        let is_blank = raft.with_raft_state(|state| state.log_ids.last().is_none()).await;
         if !is_blank.unwrap_or_default() {
             return;
         }
@@ -50,7 +60,7 @@ impl Consensus {
             entries: vec![types::Entry { log_id, payload: EntryPayload::Membership(members) }],
             leader_commit: None,
         };
-        _ = self.raft.append_entries(request).await;
+        _ = raft.append_entries(request).await;
     }
 
     pub(super) async fn turn_if_blank(&self) -> Option<MutexGuard<'_, ()>> {

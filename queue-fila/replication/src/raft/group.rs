@@ -11,6 +11,7 @@ use std::{
 
 use bytes::Bytes;
 use felix_fila_wire::fila::{Code, WireError};
+use futures_util::future::{Either, OptionFuture};
 use openraft::{
     Config, Instant, ServerState, SnapshotPolicy,
     async_runtime::WatchReceiver,
@@ -25,6 +26,7 @@ use super::{
     log_store::LogStore,
     network::Network,
     replica::{self, Captured, LeaderGuard, Replica, Shared},
+    solo::Solo,
     state_machine::StateMachine,
     types::{Proposal, Types},
 };
@@ -46,7 +48,7 @@ pub struct Group<M> {
 pub struct Consensus {
     pub id: u64,
     pub(crate) replica: Shared<dyn Machine>,
-    pub(super) raft: openraft::Raft<Types, StateMachine>,
+    pub(super) engine: Engine,
     pub(crate) log: fila_log::Group,
     pub(super) storage: Storage,
     pub(crate) mesh: Arc<Mesh>,
@@ -61,7 +63,15 @@ pub struct Consensus {
     pub(super) last_cut: AtomicU64,
     /// On its leader, the log's `appended_bytes` at which a majority will lack room.
     pub(super) room_until: AtomicU64,
-    stopped: CancellationToken,
+}
+
+pub(super) type Raft = openraft::Raft<Types, StateMachine>;
+
+/// What orders and commits a group's entries. It stays the same until the node stops.
+pub(super) enum Engine {
+    /// With the token that tells its state machine that it has stopped.
+    Raft(Raft, CancellationToken),
+    Solo(Arc<Solo>),
 }
 
 /// Why a node that Raft calls the leader may still not act as one.
@@ -108,18 +118,12 @@ impl<M> Deref for Group<M> {
     }
 }
 
-impl<M: Machine> Group<M> {
-    /// Starts the group as a follower.
-    pub(crate) async fn start(
-        id: u64,
-        storage: &Storage,
+impl Engine {
+    async fn start_raft(
+        store: LogStore,
         mesh: &Arc<Mesh>,
-        replica: Replica<M>,
-    ) -> anyhow::Result<Self>
-    where
-        M: Default,
-    {
-        let replica = Arc::new(Mutex::new(replica));
+        replica: Shared<dyn Machine>,
+    ) -> anyhow::Result<Self> {
         let lease = LEASE.as_millis() as u64;
         let config = Config {
             enable_tick: false,
@@ -139,22 +143,44 @@ impl<M: Machine> Group<M> {
             log_stage_capacity: Some(1),
             ..Config::default()
         };
-        let log = storage.log.group(id);
-        let (store, machine) = (
-            LogStore::new(log.clone(), storage.clone()),
-            StateMachine::new(replica.clone(), storage.clone()),
-        );
-        let (damaged_from, stopped) = (store.damaged_from, machine.stopped.clone());
-        let network = Network::new(id, storage.clone(), mesh.clone());
-        let raft =
-            openraft::Raft::new(mesh.me, Arc::new(config.validate()?), network, store, machine)
-                .await?;
+        let machine = StateMachine::new(replica, store.storage.clone());
+        let network = Network::new(store.group.id(), store.storage.clone(), mesh.clone());
+        let (config, stopped) = (Arc::new(config.validate()?), machine.stopped.clone());
+        let raft = Raft::new(mesh.me, config, network, store, machine).await?;
         // Its metrics show the members only once it has run.
         raft.is_initialized().await?;
+        Ok(Self::Raft(raft, stopped))
+    }
+}
+
+impl<M: Machine> Group<M> {
+    /// Starts the group as a follower. If the node `is_standalone`, no member will ever join.
+    pub(crate) async fn start(
+        id: u64,
+        storage: &Storage,
+        mesh: &Arc<Mesh>,
+        replica: Replica<M>,
+        is_standalone: bool,
+    ) -> anyhow::Result<Self>
+    where
+        M: Default,
+    {
+        let replica = Arc::new(Mutex::new(replica));
+        let log = storage.log.group(id);
+        let store = LogStore::new(log.clone(), storage.clone());
+        let damaged_from = store.damaged_from;
+        let solo = match is_standalone && damaged_from.is_none() {
+            true => Solo::recover(mesh.me, store.clone(), replica.clone()).await?,
+            false => None,
+        };
+        let engine = match solo {
+            Some(solo) => Engine::Solo(Arc::new(solo)),
+            None => Box::pin(Engine::start_raft(store, mesh, replica.clone())).await?,
+        };
         let consensus = Consensus {
             id,
             replica: replica.clone(),
-            raft,
+            engine,
             log,
             storage: storage.clone(),
             mesh: mesh.clone(),
@@ -164,7 +190,6 @@ impl<M: Machine> Group<M> {
             standing: watch::Sender::default(),
             founding: Default::default(),
             last_cut: AtomicU64::new(0),
-            stopped,
         };
         Ok(Self { consensus: Arc::new(consensus), replica })
     }
@@ -183,12 +208,32 @@ impl<M: Machine> Group<M> {
     /// successor's entries wait for the guard, so drop it soon after losing the lead.
     pub async fn take_lead(&self, term: u64) -> Result<LeaderGuard, Deposed> {
         self.settle(term).await?;
-        let leader = LeaderId { term, node_id: *self.raft.node_id() };
+        let leader = LeaderId { term, node_id: self.mesh.me };
         replica::guard(&self.replica, leader).await.ok_or_else(|| deposed("another node leads"))
     }
 }
 
 impl Consensus {
+    /// Its openraft, for what involves other members.
+    pub(super) fn raft(&self) -> Result<&Raft, Deposed> {
+        match &self.engine {
+            Engine::Raft(raft, _) => Ok(raft),
+            Engine::Solo(_) => Err(deposed("the node was started without cluster.peers")),
+        }
+    }
+
+    /// The term of this node's vote, and whether Raft calls it the leader.
+    pub(super) fn term(&self) -> (u64, bool) {
+        match &self.engine {
+            Engine::Raft(raft, _) => {
+                let metrics = raft.server_metrics();
+                let metrics = metrics.borrow_watched();
+                (metrics.vote.leader_id.term, metrics.state == ServerState::Leader)
+            }
+            Engine::Solo(solo) => solo.led_term().map_or((0, false), |term| (term, true)),
+        }
+    }
+
     /// Its applied state as it is now. Pin the log first, if its blobs are to be read.
     pub fn capture(&self) -> Captured {
         self.replica.lock().capture()
@@ -214,19 +259,18 @@ impl Consensus {
 
     /// The term in which this node leads, if it does, as far as it knows.
     pub fn led_term(&self) -> Option<u64> {
-        let metrics = self.raft.server_metrics();
-        let (metrics, standing) = (metrics.borrow_watched(), *self.standing.borrow());
-        let term = metrics.vote.leader_id.term;
+        let ((term, is_leader), standing) = (self.term(), *self.standing.borrow());
         let is_willing = !standing.no_quorum && standing.yielded != Some(term);
-        (metrics.state == ServerState::Leader && is_willing).then_some(term)
+        (is_leader && is_willing).then_some(term)
     }
 
     /// Waits until [`led_term`](Self::led_term) is no longer `known`. Cancel-safe.
     pub async fn lead_changes(&self, known: Option<u64>) {
-        let (mut metrics, mut standing) = (self.raft.server_metrics(), self.standing.subscribe());
+        let mut metrics = self.raft().ok().map(Raft::server_metrics);
+        let mut standing = self.standing.subscribe();
         while self.led_term() == known {
             tokio::select! {
-                Ok(()) = metrics.changed() => {}
+                Some(Ok(())) = OptionFuture::from(metrics.as_mut().map(|it| it.changed())) => {}
                 _ = standing.changed() => {}
             }
         }
@@ -246,35 +290,16 @@ impl Consensus {
         term: u64,
         data: Bytes,
     ) -> impl Future<Output = Result<Option<u64>, Deposed>> + use<> {
-        let (responder, applied) = ProgressResponder::complete_only();
-        let sent = async {
-            // An idle group sends no heartbeats, so its lease has usually run out.
-            let heard = self
-                .raft
-                .metrics()
-                .borrow_watched()
-                .last_quorum_acked
-                .map(|at| at.into_inner().elapsed());
-            if heard.is_none_or(|age| age > LEASE / 2) {
-                let renew = LinearizerOption::new(Some(LEASE / 2), true);
-                _ = self.raft.get_read_linearizer(renew).await.map_err(deposed)?;
+        match &self.engine {
+            // Boxed, since an idle queue's task would keep the room for it.
+            Engine::Raft(raft, _) => Either::Left(Box::pin(write(raft, term, data)).await),
+            Engine::Solo(solo) => {
+                let (appended, solo) = (solo.append(term, data), solo.clone());
+                Either::Right(async move {
+                    let appended = appended.ok_or_else(|| deposed("this node does not lead"))?;
+                    solo.commit(appended).await.map_err(deposed)
+                })
             }
-            let leader = LeaderId { term, node_id: *self.raft.node_id() };
-            self.raft
-                .write(Proposal::new(data))
-                .responder(responder)
-                .with_leader(leader)
-                .await
-                .map_err(deposed)
-        }
-        .await;
-        async move {
-            sent?;
-            let written = applied
-                .await
-                .map_err(|_| deposed("the Raft group has stopped"))?
-                .map_err(deposed)?;
-            Ok(written.data.then_some(written.log_id.index))
         }
     }
 
@@ -282,16 +307,15 @@ impl Consensus {
     /// is committed. Gives the term, and the index of that.
     pub async fn confirm(&self) -> Result<(u64, u64), Deposed> {
         let term = self.led_term().ok_or_else(|| deposed("this node does not lead"))?;
+        // Nobody has heard of an entry that a solo group has not applied.
+        let Engine::Raft(raft, _) = &self.engine else { return Ok((term, self.applied())) };
         let confirm = async {
-            let read = self
-                .raft
-                .get_read_linearizer(openraft::ReadPolicy::ReadIndex)
-                .await
-                .map_err(deposed)?;
-            let read = read.await_ready(&self.raft).await.map_err(deposed)?.read_log_id();
+            let read = raft.get_read_linearizer(openraft::ReadPolicy::ReadIndex).await;
+            let read =
+                read.map_err(deposed)?.await_ready(raft).await.map_err(deposed)?.read_log_id();
             Ok((read.committed_leader_id().term, read.index()))
         };
-        self.while_leading(term, confirm).await
+        Box::pin(self.while_leading(term, confirm)).await
     }
 
     /// Runs `work` for as long as this node leads in `term`.
@@ -309,21 +333,31 @@ impl Consensus {
 
     /// The index of the last entry applied, or 0.
     pub fn applied(&self) -> u64 {
-        self.raft.metrics().borrow_watched().last_applied.map_or(0, |id| id.index)
+        match &self.engine {
+            Engine::Raft(raft, _) => {
+                raft.metrics().borrow_watched().last_applied.map_or(0, |id| id.index)
+            }
+            Engine::Solo(solo) => solo.applied(),
+        }
     }
 
     /// Waits until the entry at `index` has been applied. Cancel-safe.
     pub async fn wait_applied(&self, index: u64) -> Result<(), Deposed> {
-        let mut metrics = self.raft.metrics();
-        while self.applied() < index {
-            metrics.changed().await.map_err(|_| deposed("the Raft group has stopped"))?;
+        match &self.engine {
+            Engine::Raft(raft, _) => {
+                let mut metrics = raft.metrics();
+                while self.applied() < index {
+                    metrics.changed().await.map_err(|_| deposed("the Raft group has stopped"))?;
+                }
+            }
+            Engine::Solo(solo) => solo.wait_applied(index).await,
         }
         Ok(())
     }
 
-    /// Why the group has stopped by itself, if it has.
+    /// Why the group has stopped by itself, if it has. A solo one stops the node at once.
     pub(crate) fn failure(&self) -> Option<String> {
-        let state = self.raft.metrics().borrow_watched().running_state.clone();
+        let state = self.raft().ok()?.metrics().borrow_watched().running_state.clone();
         state
             .err()
             .filter(|fatal| !matches!(fatal, openraft::errors::Fatal::Stopped))
@@ -332,9 +366,45 @@ impl Consensus {
 
     /// Stops the group and waits for it.
     pub(crate) async fn stop(&self) {
-        if let Err(error) = self.raft.try_shutdown().await {
-            tracing::warn!(%error, "a Raft group did not stop cleanly");
+        match &self.engine {
+            Engine::Raft(raft, stopped) => {
+                if let Err(error) = raft.try_shutdown().await {
+                    tracing::warn!(%error, "a Raft group did not stop cleanly");
+                }
+                stopped.cancel();
+            }
+            Engine::Solo(solo) => {
+                solo.stop();
+                self.standing.send_modify(|_| ());
+            }
         }
-        self.stopped.cancel();
+    }
+}
+
+/// [`Consensus::propose`] through openraft.
+async fn write(
+    raft: &Raft,
+    term: u64,
+    data: Bytes,
+) -> impl Future<Output = Result<Option<u64>, Deposed>> + use<> {
+    let (responder, applied) = ProgressResponder::complete_only();
+    let sent = async {
+        // An idle group sends no heartbeats, so its lease has usually run out.
+        let heard =
+            raft.metrics().borrow_watched().last_quorum_acked.map(|at| at.into_inner().elapsed());
+        if heard.is_none_or(|age| age > LEASE / 2) {
+            let renew = LinearizerOption::new(Some(LEASE / 2), true);
+            _ = raft.get_read_linearizer(renew).await.map_err(deposed)?;
+        }
+        let leader = LeaderId { term, node_id: *raft.node_id() };
+        let write = raft.write(Proposal::new(data)).responder(responder).with_leader(leader);
+        write.await.map_err(deposed)
+    }
+    .await;
+    async move {
+        sent?;
+        let written =
+            applied.await.map_err(|_| deposed("the Raft group has stopped"))?.map_err(deposed)?;
+        Ok(written.data.then_some(written.log_id.index))
     }
 }

@@ -1,7 +1,5 @@
 //! Giving up the lead of a group by choice, without leaving a call unsure of its outcome.
 
-use openraft::async_runtime::WatchReceiver;
-
 use super::group::{Consensus, Deposed, deposed};
 use crate::transport::MemberId;
 
@@ -11,7 +9,7 @@ pub struct Hold<'a>(&'a Consensus);
 impl Consensus {
     /// For a call that its client cannot repeat. It is refused once a handover has begun.
     pub fn hold_lead(&self) -> Result<Hold<'_>, Deposed> {
-        let term = self.raft.server_metrics().borrow_watched().vote.leader_id.term;
+        let (term, _) = self.term();
         let mut is_held = false;
         self.standing.send_if_modified(|standing| {
             is_held = !standing.retiring && standing.yielded != Some(term);
@@ -32,6 +30,7 @@ impl Consensus {
     /// Gives up the lead for good in `term`, and asks `successor` to take it. While the lead is
     /// held, this does nothing.
     pub(crate) async fn hand_over(&self, term: u64, successor: MemberId) {
+        let Ok(raft) = self.raft() else { return };
         let yields = self.standing.send_if_modified(|standing| {
             if standing.holds == 0 {
                 standing.yielded = Some(term);
@@ -39,7 +38,7 @@ impl Consensus {
             standing.holds == 0
         });
         if yields {
-            _ = self.raft.trigger().transfer_leader(successor).await;
+            _ = raft.trigger().transfer_leader(successor).await;
         }
     }
 }

@@ -21,8 +21,8 @@ const READ_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(super) struct LogStore {
-    group: fila_log::Group,
-    storage: Storage,
+    pub(super) group: fila_log::Group,
+    pub(super) storage: Storage,
     /// The first damaged entry, at which the log seems to end. Such a group writes nothing.
     pub(super) damaged_from: Option<u64>,
 }
@@ -40,7 +40,7 @@ impl LogStore {
     }
 
     /// The indexes of `range` that the log has.
-    fn present(&self, range: &impl RangeBounds<u64>) -> Range<u64> {
+    pub(super) fn present(&self, range: &impl RangeBounds<u64>) -> Range<u64> {
         let start = match range.start_bound() {
             Bound::Included(start) => *start,
             Bound::Excluded(start) => start.saturating_add(1),
@@ -56,7 +56,7 @@ impl LogStore {
     }
 
     /// The first few entries of `range`.
-    async fn read(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
+    pub(super) async fn read(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
         if range.is_empty() {
             return Ok(Vec::new());
         }

@@ -9,7 +9,7 @@ use std::{
 use openraft::{ChangeMembers, EmptyNode, Precondition, async_runtime::WatchReceiver};
 
 use super::{
-    group::{Consensus, Deposed, deposed},
+    group::{Consensus, Deposed, Engine, deposed},
     types::StoredMembership,
 };
 use crate::transport::MemberId;
@@ -79,7 +79,14 @@ fn is_majority(voters: &BTreeSet<MemberId>, counts: impl Fn(MemberId) -> bool) -
 
 impl Consensus {
     pub fn status(&self) -> GroupStatus {
-        let metrics = self.raft.metrics();
+        let metrics = match &self.engine {
+            Engine::Raft(raft, _) => raft.metrics(),
+            Engine::Solo(solo) => {
+                let applied = solo.applied();
+                let matched = solo.led_term().map(|_| [(self.mesh.me, applied)].into());
+                return GroupStatus { membership: solo.membership(), applied, matched };
+            }
+        };
         let metrics = metrics.borrow_watched();
         let matched = metrics
             .replication
@@ -108,7 +115,9 @@ impl Consensus {
 
     /// Tells the followers how far the log is committed.
     pub(crate) async fn heartbeat(&self) {
-        _ = self.raft.trigger().heartbeat().await;
+        if let Ok(raft) = self.raft() {
+            _ = raft.trigger().heartbeat().await;
+        }
     }
 
     /// Takes the next step towards having exactly `wanted` as voters: newcomers first learn the log,
@@ -118,12 +127,13 @@ impl Consensus {
         wanted: &BTreeSet<MemberId>,
         caught_up: u64,
     ) -> Result<(), Deposed> {
+        let raft = self.raft()?;
         self.confirm().await?;
         let status = self.status();
         let (members, voters): (BTreeSet<_>, BTreeSet<_>) =
             (status.members().collect(), status.voters().collect());
         // A leader that has removed itself leads a moment longer, but must change nothing more.
-        if !members.contains(self.raft.node_id()) || status.consists_of(wanted) {
+        if !members.contains(raft.node_id()) || status.consists_of(wanted) {
             return Ok(());
         }
         let strays: BTreeSet<MemberId> = members
@@ -147,7 +157,7 @@ impl Consensus {
         let unchanged = Precondition::LastMembershipLogId {
             last_membership_log_id: *status.membership.log_id(),
         };
-        self.raft.change_membership_if(change, false, [unchanged]).await.map(drop).map_err(deposed)
+        raft.change_membership_if(change, false, [unchanged]).await.map(drop).map_err(deposed)
     }
 
     /// Lets the log drop what a checkpoint has made needless. The entries that a follower lacks stay
@@ -169,13 +179,17 @@ impl Consensus {
     /// Drops the entries up to `upto`, which are applied. A member that lacks them gets a snapshot.
     pub(crate) async fn purge(&self, upto: u64) {
         if upto > self.log.purged().map_or(0, |id| id.index) && !self.is_damaged() {
+            let raft = match &self.engine {
+                Engine::Raft(raft, _) => raft,
+                Engine::Solo(solo) => return solo.purge(upto),
+            };
             // These fail only when the group has stopped, and then there is nothing to cut.
-            _ = self.raft.trigger().snapshot().await;
-            let wait = self.raft.wait(Some(Duration::from_secs(1)));
+            _ = raft.trigger().snapshot().await;
+            let wait = raft.wait(Some(Duration::from_secs(1)));
             _ = wait
                 .metrics(|metrics| metrics.snapshot.is_some_and(|id| id.index >= upto), "snapshot")
                 .await;
-            _ = self.raft.trigger().purge_log(upto).await;
+            _ = raft.trigger().purge_log(upto).await;
         }
     }
 }

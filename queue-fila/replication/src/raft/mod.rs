@@ -1,8 +1,8 @@
-//! One Raft group on openraft, over the node's shared log and shared connections.
+//! One Raft group, over the node's shared log and shared connections.
 //!
-//! A single node is a cluster of one, and commits through the same path as a larger one. A group
-//! runs no timers: the node's supervisor tells it when to stand for election, and whether its quorum
-//! is up. openraft's types stay out of every format.
+//! openraft runs it, unless it is [`solo`]. A group runs no timers: the node's supervisor tells it
+//! when to stand for election, and whether its quorum is up. openraft's types stay out of every
+//! format.
 
 mod answer;
 mod election;
@@ -15,6 +15,7 @@ mod network;
 mod replica;
 mod rpc;
 mod snapshot;
+mod solo;
 mod state_machine;
 mod types;
 

@@ -24,7 +24,8 @@ impl Consensus {
         let data = self.import(head.applied.map(Into::into), &mut stream).await?;
         let snapshot = Snapshot { meta: data.captured.meta.clone(), snapshot: data };
         let _turn = self.turn_if_blank().await;
-        let installed = self.raft.install_full_snapshot(head.vote.into(), snapshot).await;
+        let raft = self.raft().map_err(io::Error::other)?;
+        let installed = raft.install_full_snapshot(head.vote.into(), snapshot).await;
         let vote = installed.map(|response| Ballot::from(response.vote)).map_err(failed);
         write_json(&mut stream, vote).await.map_err(io::Error::other)
     }
