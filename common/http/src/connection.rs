@@ -13,6 +13,7 @@ use axum::response::Response;
 use felix_fila_auth::{Slot, SlotLost, audit};
 use felix_fila_host::descriptors::{self, Purpose};
 use felix_fila_tls::{Accepted, accept};
+use futures_util::FutureExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -42,7 +43,9 @@ pub async fn serve(
     let may_stay = descriptors::may_keep(&socket, Purpose::Client);
     // Probes speak plaintext to the same port.
     let opening = accept(site.tls(), socket, |why| audit::refused(None, peer, "tls", &why));
-    let (stream, names) = match stopping.run_until_cancelled(slot.run(opening)).await {
+    // Boxed, so that a connection which stays holds no room for it.
+    let opening = Box::pin(stopping.run_until_cancelled(slot.run(opening)));
+    let (stream, names) = match opening.await {
         Some(Ok(Some(Accepted::Plain(socket)))) => (Either::Left(socket), None),
         Some(Ok(Some(Accepted::Tls(stream, names)))) => (Either::Right(stream), Some(names)),
         _ => return,
@@ -66,13 +69,13 @@ async fn converse(
     mut slot: Slot,
     stopping: &CancellationToken,
 ) {
-    let service = service_fn(|request| answer(site.clone(), client.clone(), request));
+    let service = service_fn(|request| answer(site, client.clone(), request));
     let builder = builder(site, client);
     let mut connection =
         pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
     let standing = tokio::select! {
         _ = &mut connection => return,
-        standing = slot.run(client.admitted()) => standing,
+        standing = Box::pin(slot.run(client.admitted())) => standing,
         () = stopping.cancelled() => Ok(()),
     };
     match standing {
@@ -82,7 +85,7 @@ async fn converse(
             connection.as_mut().graceful_shutdown();
             tokio::select! {
                 _ = &mut connection => return,
-                admitted = timeout(limits::DRAIN, client.admitted()) => if admitted.is_err() {
+                admitted = Box::pin(timeout(limits::DRAIN, client.admitted())) => if admitted.is_err() {
                     return;
                 },
             }
@@ -120,21 +123,26 @@ fn builder(site: &Site, client: &Client) -> auto::Builder<Streams> {
     builder
 }
 
-async fn answer(
-    site: Arc<Site>,
+fn answer(
+    site: &Arc<Site>,
     client: Arc<Client>,
     request: Request<Incoming>,
-) -> Result<Response, Infallible> {
+) -> impl Future<Output = Result<Response, Infallible>> + use<> {
     let mut request = request.map(Body::new);
     if request.version() != Version::HTTP_2 {
-        return Ok(site.answer(request, &Peer::new(client, None)).await);
+        return site.answer(request, Peer::new(client, None)).map(Ok).left_future();
     }
-    if let Some(host) = request.uri().authority().and_then(|host| host.as_str().parse().ok()) {
-        request.headers_mut().insert(HOST, host);
-    }
-    let peer = Peer::new(client, Some(RESET.get()));
-    let response = site.answer(request, &peer).await;
-    Ok(peer.stay_until_sent(response))
+    let site = site.clone();
+    // It must begin in its stream's task. It is boxed, since HTTP/1 keeps room for either kind.
+    let on_stream = Box::pin(async move {
+        if let Some(host) = request.uri().authority().and_then(|host| host.as_str().parse().ok()) {
+            request.headers_mut().insert(HOST, host);
+        }
+        let peer = Peer::new(client, Some(RESET.get()));
+        let response = site.answer(request, peer.clone()).await;
+        Ok(peer.stay_until_sent(response))
+    });
+    on_stream.right_future()
 }
 
 /// Runs each HTTP/2 stream so that it can be ended alone, even while it waits for its window.

@@ -6,17 +6,22 @@ use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::http::header::{FORWARDED, X_CONTENT_TYPE_OPTIONS};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use felix_fila_admission::SMALL;
 use felix_fila_auth::{LoopbackOnly, Remote};
 use felix_fila_tls::ServerTls;
+use futures_util::FutureExt;
+use futures_util::future::{Either, ready};
 use http_body_util::BodyExt;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::task::TaskTracker;
 
+use crate::browsers::Pass;
 use crate::{Browsers, Encoding, Memory, Peer, Refusal, Text};
 
 /// The paths that every peer may ask for.
@@ -37,6 +42,7 @@ pub struct Site {
     places: Arc<Semaphore>,
     loopback_only: Option<LoopbackOnly>,
     memory: Memory,
+    requests: Option<TaskTracker>,
     refuse: fn(&Request, Refusal) -> Response,
 }
 
@@ -65,6 +71,7 @@ impl From<Router> for Site {
             places: Arc::new(Semaphore::new(0)),
             loopback_only: None,
             memory: Memory::new(PROBE_BYTES),
+            requests: None,
             refuse: |_, refusal| refusal.into_response(),
         }
     }
@@ -109,6 +116,12 @@ impl Site {
         Self { refuse, ..self }
     }
 
+    /// Counts each request but a probe in `requests`, until its route has answered.
+    #[must_use]
+    pub fn track(self, requests: TaskTracker) -> Self {
+        Self { requests: Some(requests), ..self }
+    }
+
     pub(crate) fn memory(&self) -> &Memory {
         &self.memory
     }
@@ -125,41 +138,66 @@ impl Site {
         self.places.clone()
     }
 
-    pub(crate) async fn answer(&self, mut request: Request, peer: &Peer) -> Response {
+    /// The future has only what the route needs, since a long poll keeps it for as long as it waits.
+    pub(crate) fn answer(
+        &self,
+        mut request: Request,
+        peer: Peer,
+    ) -> impl Future<Output = Response> + use<> {
         request.extensions_mut().insert(peer.clone());
-        if HEALTH_CHECKS.contains(&request.uri().path()) {
-            return route(&self.probes, request).await;
-        }
-        if let Err(remote) = self.check_peer(request.headers(), peer) {
-            return (self.refuse)(&request, remote.into());
-        }
-        let Some((routes, browsers)) = &self.api else {
-            return call(&self.probes, request, peer).await;
+        let (routes, pass) = match self.admit(&request, &peer) {
+            Ok(admitted) => admitted,
+            Err(refusal) => return Either::Left(ready((self.refuse)(&request, refusal))),
         };
+        let is_probe = std::ptr::eq(routes, &self.probes);
+        let in_progress = self.requests.as_ref().filter(|_| !is_probe).map(TaskTracker::token);
+        let stamp = |pass: Option<Pass>, mut response: Response| {
+            if let Some(pass) = pass {
+                pass.stamp(response.headers_mut());
+                let nosniff = HeaderValue::from_static("nosniff");
+                response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, nosniff);
+            }
+            response
+        };
+        if let Some(response) = pass.as_ref().and_then(|pass| pass.preflight(&request)) {
+            return Either::Left(ready(stamp(pass, response)));
+        }
+        let (head, body) = request.into_parts();
+        let repeat = (head.method == Method::GET).then(|| Box::new((routes.clone(), head.clone())));
+        let routed = route(routes, Request::from_parts(head, body));
+        Either::Right(routed.then(move |response| {
+            let admitted = match long_len(&response) {
+                Some(len) => Either::Left(Box::pin(find_room(response, len, repeat, peer))),
+                None => Either::Right(ready(response)),
+            };
+            admitted.map(move |response| {
+                drop(in_progress);
+                stamp(pass, response)
+            })
+        }))
+    }
+
+    /// The routes that take a request, and its pass if the API's rules for browsers apply.
+    fn admit(&self, request: &Request, peer: &Peer) -> Result<(&Router, Option<Pass>), Refusal> {
+        if HEALTH_CHECKS.contains(&request.uri().path()) {
+            return Ok((&self.probes, None));
+        }
+        self.check_peer(request.headers(), peer)?;
+        let Some((routes, browsers)) = &self.api else { return Ok((&self.probes, None)) };
         let is_scrape = request.uri().path() == METRICS;
         if self.tls.is_some() && !peer.is_encrypted() && !is_scrape {
-            return (self.refuse)(&request, Refusal::tls_required());
+            return Err(Refusal::tls_required());
         }
         let checked = match is_scrape {
-            true => browsers.check_scrape(&request, peer.is_encrypted()),
-            false => browsers.check(&request, peer.is_encrypted()),
+            true => browsers.check_scrape(request, peer.is_encrypted()),
+            false => browsers.check(request, peer.is_encrypted()),
         };
-        let pass = match checked {
-            Ok(pass) => pass,
-            Err(refusal) => {
-                felix_fila_auth::audit::refused(None, peer.addr(), "http", &refusal.message);
-                return (self.refuse)(&request, refusal);
-            }
-        };
-        let diverted = self.diverted.as_ref().filter(|(selects, _)| selects(&request));
+        let pass = checked.inspect_err(|refusal| {
+            felix_fila_auth::audit::refused(None, peer.addr(), "http", &refusal.message);
+        })?;
+        let diverted = self.diverted.as_ref().filter(|(selects, _)| selects(request));
         let routes = diverted.map_or(routes, |(_, routes)| routes);
-        let mut response = match pass.preflight(&request) {
-            Some(response) => response,
-            None => call(if is_scrape { &self.probes } else { routes }, request, peer).await,
-        };
-        pass.stamp(response.headers_mut());
-        response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        response
+        Ok((if is_scrape { &self.probes } else { routes }, Some(pass)))
     }
 
     fn check_peer(&self, headers: &HeaderMap, peer: &Peer) -> Result<(), Remote> {
@@ -172,23 +210,27 @@ impl Site {
     }
 }
 
-/// Routes a request, and finds room for an answer that is long and has none.
-async fn call(routes: &Router, request: Request, peer: &Peer) -> Response {
-    let long = |response: &Response| {
-        response.body().size_hint().exact().map(|len| len as usize).filter(|len| *len > SMALL)
-    };
-    let (head, body) = request.into_parts();
-    let repeat = (head.method == Method::GET).then(|| head.clone());
-    let mut response = route(routes, Request::from_parts(head, body)).await;
-    let Some(len) = long(&response) else { return response };
+/// The length of an answer that is long, and has no room yet.
+fn long_len(response: &Response) -> Option<usize> {
+    response.body().size_hint().exact().map(|len| len as usize).filter(|len| *len > SMALL)
+}
+
+/// Finds room for an answer of `len` bytes. A request that has no effect comes with what it takes
+/// to `repeat` it.
+async fn find_room(
+    mut response: Response,
+    len: usize,
+    repeat: Option<Box<(Router, Parts)>>,
+    peer: Peer,
+) -> Response {
     let mut room = peer.answer_room();
-    // It must not be held while it waits, and asking again has no effect.
-    if let Some(head) = repeat.filter(|_| !room.try_reserve(len)) {
+    // It must not be held while it waits.
+    if let Some((routes, head)) = repeat.filter(|_| !room.try_reserve(len)).map(|it| *it) {
         drop(response);
         room.reserve(len).await;
-        response = route(routes, Request::from_parts(head, Body::empty())).await;
+        response = route(&routes, Request::from_parts(head, Body::empty())).await;
     }
-    if long(&response).is_none() {
+    if long_len(&response).is_none() {
         return response;
     }
     let ((head, body), mut text) = (response.into_parts(), Text::default());
@@ -197,7 +239,6 @@ async fn call(routes: &Router, request: Request, peer: &Peer) -> Response {
     Response::from_parts(head, peer.send(text, room).into_body())
 }
 
-async fn route(routes: &Router, request: Request) -> Response {
-    let Ok(response) = TowerToHyperService::new(routes.clone()).call(request).await;
-    response
+fn route(routes: &Router, request: Request) -> impl Future<Output = Response> + use<> {
+    TowerToHyperService::new(routes.clone()).call(request).map(|Ok(response)| response)
 }

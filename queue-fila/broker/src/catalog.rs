@@ -94,7 +94,7 @@ impl Catalog {
         relayed: bool,
     ) -> Result<Option<Arc<Peer>>, WireError> {
         if self.number(name).is_none() {
-            self.meta.sync().await?;
+            Box::pin(self.meta.sync()).await?;
         }
         let number = self.number(name).ok_or_else(|| missing(kind, name))?;
         self.locate_number(number, relayed)

@@ -14,9 +14,10 @@ use crate::limits;
 /// Takes what a connection is to send, and never waits, so a slow client holds up no queue.
 ///
 /// It is bounded all the same: each answer holds the room that its request had to get before it was
-/// taken, and deliveries are limited by their consumers' credit and carry no contents yet.
+/// taken, and deliveries are limited by their consumers' credit and carry no contents yet. Items are
+/// boxed, since even an empty channel keeps room for 32.
 #[derive(Debug, Clone)]
-pub(crate) struct Outbox(mpsc::UnboundedSender<Outgoing>);
+pub(crate) struct Outbox(mpsc::UnboundedSender<Box<Outgoing>>);
 
 pub(crate) enum Outgoing {
     Response {
@@ -39,7 +40,7 @@ impl PartialEq for Outbox {
 }
 
 impl Outbox {
-    pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<Outgoing>) {
+    pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<Box<Outgoing>>) {
         let (sender, outgoing) = mpsc::unbounded_channel();
         (Self(sender), outgoing)
     }
@@ -80,7 +81,7 @@ impl Outbox {
 
     /// If the connection has closed, its queues hear of that on their own.
     fn post(&self, outgoing: Outgoing) {
-        _ = self.0.send(outgoing);
+        _ = self.0.send(Box::new(outgoing));
     }
 }
 
@@ -106,7 +107,7 @@ impl Reply {
         };
         let room = room.acquire_many_owned(limits::ADMIN_UNITS).await.ok();
         let part = Outgoing::Response { id: self.id, response, _room: room, memory: None };
-        self.outbox.0.send(part).is_ok()
+        self.outbox.0.send(Box::new(part)).is_ok()
     }
 
     /// Has the answer replaced if `check` fails by then, for a request that may wait while its caller

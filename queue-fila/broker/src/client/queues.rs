@@ -38,7 +38,7 @@ impl Client {
         Operation::using(kind, name).check(&self.caller)?;
         match self.known_config(name) {
             Ok(config) => Ok(config),
-            Err(_) => self.config(name).await,
+            Err(_) => Box::pin(self.config(name)).await,
         }
     }
 

@@ -14,7 +14,6 @@ mod timer;
 
 use std::{
     collections::BTreeMap,
-    convert::Infallible,
     pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
@@ -24,7 +23,7 @@ use fila_core::{ConsumerId, Counters, Leader, Micros, Side};
 use fila_replication::{Deposed, Group, HEARTBEAT, LeaderGuard, Mesh, Storage, deposed, stopping};
 use futures_util::FutureExt;
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::{oneshot, watch},
     time::sleep,
 };
 
@@ -39,7 +38,7 @@ use crate::{
     metrics::{QueueMetrics, ThrottleMetrics},
     outbox::Outbox,
     pipeline::Pipeline,
-    queue::{Activity, History, Input, Queue, QueueMachine},
+    queue::{Activity, History, Inbox, Queue, QueueMachine},
     queue_config::QueueConfig,
     routing::Pool,
     schedules::Timetable,
@@ -82,7 +81,7 @@ impl Drivers {
 }
 
 /// Leads `queue` whenever this node may, until the queue is stopped.
-async fn run(shared: Arc<Drivers>, queue: Arc<Queue>, mut inputs: mpsc::Receiver<Input>) {
+async fn run(shared: Arc<Drivers>, queue: Arc<Queue>, mut inputs: Inbox) {
     let (stop, group) = (&queue.stop, &queue.group);
     while let Some(term) =
         stop.run_until_cancelled(follow(&shared.definitions.meta.mesh, &queue, &mut inputs)).await
@@ -108,7 +107,7 @@ async fn run(shared: Arc<Drivers>, queue: Arc<Queue>, mut inputs: mpsc::Receiver
 }
 
 /// Refuses inputs until this node leads, and gives the term.
-async fn follow(mesh: &Mesh, queue: &Queue, inputs: &mut mpsc::Receiver<Input>) -> u64 {
+async fn follow(mesh: &Mesh, queue: &Queue, inputs: &mut Inbox) -> u64 {
     loop {
         if let Some(term) = queue.group.led_term() {
             return term;
@@ -226,12 +225,15 @@ impl Driver {
     }
 
     /// Leads for as long as it may, and then answers for the batches that still commit.
-    async fn serve_term(&mut self, inputs: &mut mpsc::Receiver<Input>) -> Deposed {
+    async fn serve_term(&mut self, inputs: &mut Inbox) -> Deposed {
         let queue = self.queue.clone();
-        let Err(deposed) = queue
-            .group
-            .while_leading(self.term, async { Err::<Infallible, _>(self.lead(inputs).await) })
-            .await;
+        let term = self.term;
+        // Not `while_leading`, whose future would be twice as large for as long as the queue exists.
+        let deposed = tokio::select! {
+            biased;
+            deposed = self.lead(inputs) => deposed,
+            () = queue.group.lead_changes(Some(term)) => deposed("this node stopped leading"),
+        };
         while let Some(batch) = self.proposed.next_late(&self.shared.definitions.meta.mesh).await {
             self.on_commit(batch);
         }
@@ -239,7 +241,7 @@ impl Driver {
     }
 
     /// Runs until a batch fails to commit.
-    async fn lead(&mut self, inputs: &mut mpsc::Receiver<Input>) -> Deposed {
+    async fn lead(&mut self, inputs: &mut Inbox) -> Deposed {
         let shutdown = self.shared.storage.shutdown.clone();
         let mesh = self.shared.definitions.meta.mesh.clone();
         let mut stopping = pin!(shutdown.cancelled().fuse());
@@ -260,7 +262,7 @@ impl Driver {
                     Err(deposed) => return deposed,
                 },
                 done = self.background.next() => self.finish_job(done),
-                Some(input) = inputs.recv(), if self.has_room() => self.take(input),
+                Some(input) = inputs.recv(), if self.has_room() => self.take(*input),
                 () = timer.ring() => {}
                 Ok(()) = self.steps.changed() => {
                     if let Err(deposed) = self.follow_clock() {
@@ -274,7 +276,7 @@ impl Driver {
                 let Some(input) = self.has_room().then(|| inputs.try_recv().ok()).flatten() else {
                     break;
                 };
-                self.take(input);
+                self.take(*input);
             }
         }
     }

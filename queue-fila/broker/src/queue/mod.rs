@@ -46,7 +46,7 @@ pub(crate) struct Queue {
     pub(crate) name: String,
     pub(crate) number: u64,
     pub(crate) group: Group<QueueMachine>,
-    inbox: mpsc::Sender<Input>,
+    inbox: mpsc::Sender<Box<Input>>,
     config: watch::Sender<Arc<QueueConfig>>,
     /// Its gauges are all zero, and its leader has done nothing since they were set.
     pub(crate) at_rest: AtomicBool,
@@ -55,6 +55,9 @@ pub(crate) struct Queue {
     pub(crate) stop: CancellationToken,
     task: Mutex<Option<JoinHandle<()>>>,
 }
+
+/// Its inputs are boxed, since even an empty channel keeps room for 32.
+pub(crate) type Inbox = mpsc::Receiver<Box<Input>>;
 
 /// What a queue's leader is asked to do. Inputs from one sender are taken in order.
 pub(crate) enum Input {
@@ -133,7 +136,7 @@ impl Queue {
         group: Group<QueueMachine>,
         config: QueueConfig,
         capacity: usize,
-        drive: impl FnOnce(Arc<Self>, mpsc::Receiver<Input>) -> F,
+        drive: impl FnOnce(Arc<Self>, Inbox) -> F,
     ) -> Arc<Self> {
         let (inbox, inputs) = mpsc::channel(capacity);
         let queue = Arc::new(Self {
@@ -213,7 +216,7 @@ impl Queue {
     /// Hands an input to the leader, waiting while its inbox is full. If the queue has stopped, the
     /// input is dropped, which tells whoever waits for its answer.
     pub(crate) async fn send(&self, input: Input) {
-        _ = self.inbox.send(input).await;
+        _ = self.inbox.send(Box::new(input)).await;
     }
 
     pub(crate) async fn report(&self, side: Side) -> Result<Report, WireError> {
@@ -228,7 +231,7 @@ impl Queue {
     /// Has the leader set its gauges, unless they cannot have changed or its inbox is full.
     pub(crate) fn measure(&self, waiting: &Waiting) {
         if !self.at_rest.load(Ordering::Relaxed) {
-            _ = self.inbox.try_send(Input::Measure(waiting.clone()));
+            _ = self.inbox.try_send(Box::new(Input::Measure(waiting.clone())));
         }
     }
 

@@ -32,7 +32,8 @@ const LAST_RETURNS: Duration = Duration::from_secs(1);
 /// Every call may be cancelled, and then may or may not take effect.
 pub(crate) struct Pool {
     pub(crate) routing: Arc<Routing>,
-    idle: Mutex<Vec<Channel>>,
+    #[expect(clippy::vec_box, reason = "each is lent to futures, which would be as large")]
+    idle: Mutex<Vec<Box<Channel>>>,
     tasks: TaskTracker,
     /// Places for the tasks that may outlast their callers.
     places: Arc<Semaphore>,
@@ -62,7 +63,7 @@ impl Channel {
     }
 
     pub(super) async fn close(self) {
-        self.router.close().await;
+        Box::pin(self.router.close()).await;
     }
 }
 
@@ -201,19 +202,19 @@ impl Pool {
     }
 
     /// An idle channel, or a new one. Dropping one ends its connections to other nodes.
-    pub(super) fn borrow(&self) -> Result<Channel, WireError> {
+    pub(super) fn borrow(&self) -> Result<Box<Channel>, WireError> {
         if self.routing.storage.shutdown.is_cancelled() {
             return Err(stopping());
         }
         let idle = self.idle.lock().pop();
         Ok(idle.unwrap_or_else(|| {
             let (router, responses) = self.routing.open(Some(NODES));
-            Channel { router, responses, last_id: 0 }
+            Box::new(Channel { router, responses, last_id: 0 })
         }))
     }
 
     /// Keeps a channel whose requests have all been answered.
-    pub(super) fn put_back(&self, channel: Channel) {
+    pub(super) fn put_back(&self, channel: Box<Channel>) {
         let mut idle = self.idle.lock();
         if idle.len() < limits::IDLE_ROUTERS && !self.tasks.is_closed() {
             idle.push(channel);

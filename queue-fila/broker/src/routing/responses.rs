@@ -23,7 +23,7 @@ use crate::{
 /// Deliveries are read from the log only once there is room for them in memory. That room adds up
 /// until it is [taken](Self::take_room), to be dropped with them.
 pub struct Responses {
-    outgoing: UnboundedReceiver<Outgoing>,
+    outgoing: UnboundedReceiver<Box<Outgoing>>,
     /// What has been taken from there and not given out, and how many of its deliveries have.
     current: Option<(Outgoing, usize)>,
     catalog: Arc<Catalog>,
@@ -40,7 +40,7 @@ pub struct Responses {
 
 impl Responses {
     pub(super) fn new(
-        outgoing: UnboundedReceiver<Outgoing>,
+        outgoing: UnboundedReceiver<Box<Outgoing>>,
         catalog: Arc<Catalog>,
         storage: Storage,
         tracer: Tracer,
@@ -85,7 +85,7 @@ impl Responses {
         loop {
             let outgoing = match self.current.take() {
                 Some((outgoing, _)) => outgoing,
-                None => self.outgoing.recv().await?,
+                None => *self.outgoing.recv().await?,
             };
             if let Outgoing::Response { id, response, .. } = outgoing
                 && id == wanted
@@ -108,7 +108,7 @@ impl Responses {
     /// Waits until a response may be ready. `false` says that there will be no more.
     pub async fn wait(&mut self) -> bool {
         if self.current.is_none() {
-            self.current = self.outgoing.recv().await.map(|outgoing| (outgoing, 0));
+            self.current = self.outgoing.recv().await.map(|outgoing| (*outgoing, 0));
         }
         if let Some((_, bytes)) = self.next_portion() {
             self.room.reserve(self.given_bytes + bytes).await;
@@ -130,7 +130,7 @@ impl Responses {
     pub async fn next_ready(&mut self) -> Option<(u64, Response)> {
         loop {
             if self.current.is_none() {
-                self.current = Some((self.outgoing.try_recv().ok()?, 0));
+                self.current = Some((*self.outgoing.try_recv().ok()?, 0));
             }
             if let Some((Outgoing::Deliveries { queue, consumer, deliveries }, given)) =
                 &self.current
@@ -142,7 +142,8 @@ impl Responses {
                 }
                 let mut unsent = if *given > 0 { self.unsent_groups.clone() } else { Vec::new() };
                 let some = &deliveries[*given..][..count];
-                let response = self.deliver(&queue, *consumer, some, &mut unsent).await;
+                // Boxed, so that a poll which waits holds no room for it.
+                let response = Box::pin(self.deliver(&queue, *consumer, some, &mut unsent)).await;
                 self.unsent_groups = unsent;
                 self.current.iter_mut().for_each(|(_, given)| *given += count);
                 self.given_bytes += bytes;

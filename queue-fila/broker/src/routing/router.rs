@@ -230,7 +230,8 @@ impl Router {
     ) -> Result<(Arc<Queue>, Side), WireError> {
         consume.check().map_err(WireError::invalid)?;
         if !consume.throttles.is_empty() {
-            self.routing.definitions.declare(&consume.queue, consume.throttles.clone()).await?;
+            let definitions = &self.routing.definitions;
+            Box::pin(definitions.declare(&consume.queue, consume.throttles.clone())).await?;
         }
         self.consumed_queue(&consume.queue)
     }

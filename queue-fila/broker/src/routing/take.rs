@@ -7,7 +7,7 @@ use felix_fila_wire::fila::{
     Code, Consume, Delivery, LeaseKind, Request, Response, WireError, limits as wire,
 };
 use fila_replication::stopping;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::pool::{Channel, Pool};
 use crate::{clock::millis, limits};
@@ -43,7 +43,7 @@ pub struct Taken {
 /// attempt's cost, those in transit included.
 struct Taker<'a> {
     pool: &'a Arc<Pool>,
-    channel: Option<Channel>,
+    channel: Option<Box<Channel>>,
     queue: &'a str,
     consumer: u64,
     keep: Vec<u64>,
@@ -64,8 +64,9 @@ impl Pool {
             .map_err(WireError::invalid)?;
         // Asking again as the same consumer returns the leases that were lost with a leader.
         let (consumer, until) = (fastrand::u64(1..), Instant::now() + wait);
+        let shutdown = &self.routing.storage.shutdown;
         let attempt = || async move {
-            let consume = Consume {
+            let consume = || Consume {
                 queue: queue.into(),
                 consumer,
                 prefetch: count,
@@ -78,9 +79,15 @@ impl Pool {
             let mut taker = Taker { pool: self, channel: None, queue, consumer, keep: Vec::new() };
             let channel = taker.channel.insert(self.borrow()?);
             channel.responses.serve(self.routing.budgets.answers.room(client));
-            let taken = receive(channel, consume, until);
-            let taken = self.routing.storage.shutdown.run_until_cancelled(taken).await;
-            let taken = taken.ok_or_else(stopping)?.map_err(|fault| {
+            // Boxed, so that a poll which then waits holds no room for it.
+            let asked = Box::pin(channel.send(Request::Consume(consume()), Permit::default()));
+            let asked = shutdown.run_until_cancelled(asked).await.ok_or_else(stopping)?;
+            let taken = tokio::select! {
+                biased;
+                taken = receive(channel, consumer, asked, until) => taken,
+                () = shutdown.cancelled() => return Err(stopping()),
+            };
+            let taken = taken.map_err(|fault| {
                 // A late cancel would end the consumer that is about to ask again.
                 if let Some(channel) = taker.channel.take_if(|_| fault.code == Code::UNAVAILABLE) {
                     self.spawn(channel.close());
@@ -94,22 +101,23 @@ impl Pool {
     }
 }
 
+/// Gathers the first deliveries of consumer `me`, whose request has the id `asked`.
 async fn receive(
     channel: &mut Channel,
-    consume: Consume,
+    me: u64,
+    asked: u64,
     until: Instant,
 ) -> Result<Taken, WireError> {
-    let me = consume.consumer;
-    let asked = channel.send(Request::Consume(consume), Permit::default()).await;
     let (mut taken, mut bytes, mut is_live) = (Vec::new(), 0, false);
     // What can be delivered at once comes before the answer, so no wait is too short for that.
     while !is_live || taken.is_empty() {
         let may_stop = !taken.is_empty() && channel.responses.holds_room();
+        let gathered = may_stop.then(|| Instant::now() + GATHERING);
+        let deadline = gathered.into_iter().chain(is_live.then_some(until)).min();
         let response = tokio::select! {
             biased;
             response = channel.responses.next() => response.ok_or_else(stopping)?,
-            () = sleep_until(until), if is_live => break,
-            () = sleep(GATHERING), if may_stop => break,
+            () = sleep_until(deadline.unwrap_or(until)), if deadline.is_some() => break,
         };
         match response {
             (_, Response::Error(fault)) => return Err(fault),

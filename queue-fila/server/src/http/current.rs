@@ -2,11 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::{
-    extract::{Request, State},
-    middleware::Next,
-    response::Response,
-};
 use felix_fila_wire::fila::{Code, WireError};
 use fila_broker::Operations;
 use fila_replication::stopping;
@@ -44,7 +39,8 @@ impl Current {
         self.requests.wait()
     }
 
-    pub(super) async fn track(State(this): State<Self>, request: Request, next: Next) -> Response {
-        this.requests.track_future(next.run(request)).await
+    /// The requests that [`close`](Self::close) waits for.
+    pub(super) fn requests(&self) -> TaskTracker {
+        self.requests.clone()
     }
 }

@@ -9,7 +9,7 @@ mod metrics;
 mod sqs;
 
 pub use self::sqs::fuzz_sqs_form;
-use axum::{Router, middleware::from_fn_with_state};
+use axum::Router;
 use felix_fila_http::{Api, Browsers, HostName, Memory, Site};
 use felix_fila_telemetry::{Readiness, health_checks};
 use felix_fila_tls::ServerTls;
@@ -33,7 +33,8 @@ pub(crate) fn site(
         is_disk_encrypted: config.storage.encrypted,
     };
     let site = Site::new(probes, api(config, port, tls, memory, current))?
-        .divert(sqs::is_sqs, tracked(sqs::routes(protection), current));
+        .divert(sqs::is_sqs, sqs::routes(protection).with_state(current.clone()))
+        .track(current.requests());
     Ok(site.loopback_only(config.http_loopback_only()).refuse_with(sqs::refuse))
 }
 
@@ -58,15 +59,10 @@ fn api(
         is_signed: sqs::is_signed,
     };
     Api {
-        routes: tracked(routes, current),
+        routes: routes.with_state(current.clone()),
         tls,
         browsers,
         max_connections: config.http.max_connections,
         memory,
     }
-}
-
-/// Has a stopping node wait for the requests of `routes`.
-fn tracked(routes: Router<Current>, current: &Current) -> Router {
-    routes.layer(from_fn_with_state(current.clone(), Current::track)).with_state(current.clone())
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::limits::SQS_VALUES;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(transparent)]
 pub(super) struct Input(Map<String, Value>);
 

@@ -25,6 +25,7 @@ use axum::{
     http::{Method, header::AUTHORIZATION},
     response::{IntoResponse, Response},
 };
+use felix_fila_admission::Room;
 use felix_fila_http::{Peer, Refusal};
 use fila_broker::{Client, clock::system_time};
 use serde_json::Value;
@@ -40,6 +41,8 @@ pub(super) use self::{protection::Protection, protocol::is_sqs};
 use super::Current;
 use crate::limits;
 
+const RECEIVE: &str = "ReceiveMessage";
+
 /// What an operation knows of its caller.
 struct Sqs {
     client: Client,
@@ -51,12 +54,24 @@ struct Sqs {
     protection: Protection,
 }
 
+/// A request that has been read and authenticated.
+struct Call {
+    sqs: Sqs,
+    operation: String,
+    input: Input,
+    /// The memory that its body took.
+    room: Room,
+}
+
 /// Answers whatever [`is_sqs`], at any path.
 pub(super) fn routes(protection: Protection) -> Router<Current> {
-    Router::new().fallback(async move |State(current), peer, request: Request| {
+    Router::new().fallback(move |State(current), peer: Peer, request: Request| {
         let protocol = Protocol::of(request.headers());
-        let answer = answer(&current, &peer, &protocol, request, protection).await;
-        answer.unwrap_or_else(|error| protocol.failure(error))
+        // A receive may wait for long, and must hold no room meanwhile for the steps before.
+        let read = Box::pin(read(current, peer.clone(), request, protection));
+        async move {
+            answer(read, &peer, &protocol).await.unwrap_or_else(|error| protocol.failure(error))
+        }
     })
 }
 
@@ -76,16 +91,31 @@ pub(super) fn is_signed(request: &Request) -> bool {
 }
 
 async fn answer(
-    current: &Current,
+    call: impl Future<Output = Result<Box<Call>>>,
     peer: &Peer,
     protocol: &Protocol,
+) -> Result<Response> {
+    let mut call = call.await?;
+    let Call { sqs, operation, input, room } = &mut *call;
+    let input = std::mem::take(input);
+    if operation != RECEIVE {
+        return Ok(protocol.answer(operation, &Box::pin(sqs.run(operation, input)).await?));
+    }
+    drop(room.take());
+    let (messages, room) = sqs.receive(input, protocol.is_query).await?;
+    Ok(protocol.label(peer.send(protocol.received(&messages), room)))
+}
+
+async fn read(
+    current: Current,
+    peer: Peer,
     request: Request,
     protection: Protection,
-) -> Result<Response> {
+) -> Result<Box<Call>> {
     let (operations, (head, body)) = (current.operations()?, request.into_parts());
     operations.check_fresh()?;
     let signature = Signature::parse(&head);
-    let addresses = Addresses::new(&head, peer, signature.as_ref().ok().map(Signature::region));
+    let addresses = Addresses::new(&head, &peer, signature.as_ref().ok().map(Signature::region));
     // A stranger's body is not read until it has named a key.
     let (session, proof) = if operations.keyring().is_enabled() {
         let signature = signature?;
@@ -108,22 +138,17 @@ async fn answer(
         })?;
         peer.admit()?;
     }
-    let ((operation, mut input), length) = (protocol.read(&head, &body)?, body.len());
+    let ((operation, mut input), length) = (Protocol::read(&head, &body)?, body.len());
     drop(body);
     input.default_queue(address::split_path(head.uri.path()).1);
     let sender = proof.map(|_| session.key_id().to_owned());
     let trace = head.headers.get("x-amzn-trace-id").and_then(|it| Some(it.to_str().ok()?.into()));
     let sqs = Sqs { client: operations.client(session), addresses, sender, trace, protection };
-    if operation != "ReceiveMessage" {
-        return Ok(protocol.answer(&operation, &sqs.run(&operation, input).await?));
-    }
-    if length > limits::SQS_RECEIVE_BYTES {
+    if operation == RECEIVE && length > limits::SQS_RECEIVE_BYTES {
         let most = limits::SQS_RECEIVE_BYTES;
         return Err(error::invalid(format!("a ReceiveMessage may have {most} bytes")));
     }
-    drop(room);
-    let (messages, room) = sqs.receive(input, protocol.is_query).await?;
-    Ok(protocol.label(peer.send(protocol.received(&messages), room)))
+    Ok(Box::new(Call { sqs, operation, input, room }))
 }
 
 /// For the fuzz target: how many parameters a form has, or none if it is refused.

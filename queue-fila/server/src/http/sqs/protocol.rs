@@ -47,7 +47,7 @@ impl Protocol {
     }
 
     /// The operation that a request names, and its parameters.
-    pub(super) fn read(&self, head: &Parts, body: &[u8]) -> Result<(String, Input)> {
+    pub(super) fn read(head: &Parts, body: &[u8]) -> Result<(String, Input)> {
         let Some(target) = head.headers.get(TARGET) else {
             let mut input = Input::from(form::parse(head.uri.query().unwrap_or_default(), body)?);
             let lacking = || Kind::MissingAction.because("give an Action, or an X-Amz-Target");

@@ -99,7 +99,7 @@ impl Sqs {
         let nack = |&Delivery { id, token, .. }| Settlement { id, token, action: action.clone() };
         let nacks: Vec<Settlement> = unhidden.map(nack).collect();
         if !nacks.is_empty() {
-            self.client.settle(queue, nacks).await?;
+            Box::pin(self.client.settle(queue, nacks)).await?;
         }
         Ok(())
     }
