@@ -163,7 +163,13 @@ impl TermGrantor {
         grantor.inherit(name.into(), named.terms(), now.mono);
         for (key, until) in named.holds.iter().filter(|(_, until)| now.wall < **until) {
             let bucket = Bucket { throttle: name.into(), key: key.as_str().into() };
-            grantor.hold(&bucket, (until - now.wall).min(HOLD_MS), now.mono);
+            // A longer one than can be asked for was dated by a wrong clock, unless this one is wrong.
+            let span = match until - now.wall {
+                left if left <= HOLD_MS + FUTURE => left.min(HOLD_MS),
+                _ if is_confirmed => continue,
+                _ => millis(HOLD),
+            };
+            grantor.hold(&bucket, span, now.mono);
         }
         // One from further ahead than it can have been dated means the clock stepped back.
         let furthest = (2 * Terms::COMMIT_SLACK + named.terms().lease) as i64;
