@@ -211,3 +211,99 @@ impl Solo {
         self.state.lock().role = Role::Stopped;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fila_log::{Log, Options, sim::SimDisk};
+
+    use super::*;
+    use crate::{Executor, Replica, Storage, View};
+
+    const ME: MemberId = 7;
+
+    /// Keeps the entries that it applies. `void` takes no effect.
+    #[derive(Default)]
+    struct Entries(Vec<Bytes>);
+
+    impl Machine for Entries {
+        fn apply(&mut self, _: u64, data: &Bytes, _: u64) -> io::Result<bool> {
+            self.0.push(data.clone());
+            Ok(data != "void")
+        }
+
+        fn capture(&mut self) -> Box<dyn View> {
+            unreachable!("these tests write no checkpoint")
+        }
+
+        fn load(&mut self, _: &mut dyn io::Read) -> io::Result<()> {
+            unreachable!("these tests write no checkpoint")
+        }
+    }
+
+    /// A group in a new log that has no cache.
+    fn new_store() -> LogStore {
+        let options = Options { segment_bytes: 1 << 10, cache_bytes: 0, ..Options::default() };
+        let (log, _) = Log::open_on(SimDisk::new(1).mount(), options).unwrap();
+        LogStore::new(log.group(1), Storage::new(log, Executor::Threads))
+    }
+
+    async fn recover(store: &LogStore) -> (Option<Solo>, Shared<Entries>) {
+        let replica = Arc::new(Mutex::new(Replica::new(Entries::default())));
+        (Solo::recover(ME, store.clone(), replica.clone()).await.unwrap(), replica)
+    }
+
+    async fn lead(store: &LogStore) -> (Solo, Shared<Entries>) {
+        let (solo, replica) = recover(store).await;
+        (solo.inspect(|solo| solo.stand(&[ME].into())).unwrap(), replica)
+    }
+
+    #[tokio::test]
+    async fn entries_are_applied_once_and_in_order_whoever_waits_for_them() {
+        let store = new_store();
+        let (solo, replica) = lead(&store).await;
+        let texts = ["abandoned", "void", "last"];
+        let [_, void, last] = texts.map(|text| solo.append(1, text.into()).unwrap());
+        assert!(replica.lock().machine.0.is_empty());
+        assert_eq!(solo.commit(last).await.unwrap(), Some(3));
+        assert_eq!(solo.commit(void).await.unwrap(), None);
+        assert_eq!(replica.lock().machine.0, texts);
+
+        let (solo, replica) = lead(&store).await;
+        assert_eq!(replica.lock().machine.0, texts);
+        assert_eq!((solo.led_term(), solo.applied()), (Some(2), 3));
+        assert!(solo.append(1, "stale".into()).is_none());
+    }
+
+    #[tokio::test]
+    async fn nothing_is_taken_for_committed_once_the_log_names_another_member() {
+        let store = new_store();
+        let (solo, _) = lead(&store).await;
+        let log_id = types::log_id(EntryId { term: 1, node: ME, index: 2 });
+        let members = Membership::new_with_defaults(vec![[ME, 8].into()], []);
+        let change = Entry { log_id, payload: EntryPayload::Membership(members) };
+        for data in ["alone".into(), types::store_entry(change).1, "needs two".into()] {
+            solo.append(1, data).unwrap().synced.await.unwrap().unwrap();
+        }
+        let (solo, replica) = recover(&store).await;
+        assert!(solo.is_none());
+        assert_eq!(replica.lock().machine.0, ["alone"]);
+    }
+
+    #[tokio::test]
+    async fn it_founds_no_group_that_has_other_founders() {
+        let store = new_store();
+        let solo = recover(&store).await.0.unwrap();
+        solo.stand(&[ME, 8].into());
+        assert_eq!((solo.led_term(), store.group.last()), (None, None));
+    }
+
+    #[tokio::test]
+    async fn a_stopped_group_applies_nothing_and_leaves_the_node_running() {
+        let store = new_store();
+        let (solo, replica) = lead(&store).await;
+        let appended = solo.append(1, "late".into()).unwrap();
+        solo.stop();
+        assert!(solo.commit(appended).await.is_err());
+        assert!(replica.lock().machine.0.is_empty() && !store.storage.shutdown.is_cancelled());
+    }
+}
