@@ -196,8 +196,10 @@ impl Host {
     async fn run(self: Arc<Self>, process: Process, disk: Disk) -> anyhow::Result<()> {
         let life = &process.life;
         anyhow::ensure!(!life.is_over(), "it was killed as it started");
+        // As a server does, only a member starts over.
+        let is_member = !self.shared.is_standalone;
         let OpenLog { log, writer: _writer } =
-            disk.open(life, !self.shared.is_standalone).map_err(failed_start)?;
+            disk.open(life, is_member).map_err(|error| failed_start(error, is_member))?;
         log.1.trimmed.iter().for_each(|_| Path::TornWriteTrimmed.count());
         let (interface, incoming) = self.shared.network.attach(self.id, life.clone());
         let (host, was_set_aside) = (self.clone(), self.state().was_set_aside);
@@ -212,7 +214,9 @@ impl Host {
             keyring: Keyring::disabled(),
             sqs_master_key: None,
         };
-        let node = Node::start(self.settings(), environment).await.map_err(failed_start)?;
+        let node = Node::start(self.settings(), environment)
+            .await
+            .map_err(|error| failed_start(error, is_member))?;
         let serve = async {
             tokio::select! {
                 () = node.operations().shutdown().cancelled() => {}
@@ -289,9 +293,9 @@ impl Host {
 }
 
 /// As a server does, a node sets aside what is too damaged to start on.
-fn failed_start(error: impl Into<anyhow::Error>) -> anyhow::Error {
+fn failed_start(error: impl Into<anyhow::Error>, is_member: bool) -> anyhow::Error {
     let error = error.into();
-    if is_damage(&error) { error.context(Remedy::SetAside) } else { error }
+    if is_member && is_damage(&error) { error.context(Remedy::SetAside) } else { error }
 }
 
 async fn serve_peers(node: &Node, mut incoming: mpsc::UnboundedReceiver<Stream>) {

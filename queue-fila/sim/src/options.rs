@@ -76,12 +76,11 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
-    /// Whether a node without peers is given it. Steps of the clock are left out: after one, such a
-    /// node misses confirmed messages or repeats a tick in some seeds.
+    /// Whether a node without peers must come through it.
     pub(crate) fn fits_one_node(self) -> bool {
         use Fault::*;
         matches!(self, Crash | PowerCut | PowerCutInWrite | Restart | Upgrade | Backup)
-            || matches!(self, SlowDisk | HungDisk | FullDisk | ClockDrift)
+            || matches!(self, SlowDisk | HungDisk | FullDisk | ClockStep | ClockJump | ClockDrift)
     }
 }
 

@@ -10,16 +10,19 @@ use crate::{Millis, Seq, Table};
 pub(super) fn rewind(image: &mut Image, time: Millis, dedup_window: Millis) {
     let by = std::mem::replace(&mut image.time, time).saturating_sub(time);
     let earlier = |at: Millis| at.saturating_sub(by).max(1);
+    // What was dated by a clock that was less wrong than the last must not come out as old, or it
+    // would be deleted for its age. Nothing since the last trusted time is older than that.
+    let floor = image.trusted_time.map_or(1, |trusted| trusted.min(time));
+    let excess = |at: Millis| at.saturating_sub(earlier(at).max(floor));
     for messages in &mut image.messages {
         // A delay that was asked for before stays. A backoff may be from either time.
         let is_dated = |one: &crate::Message| one.enqueued_at > time || one.attempts > 0;
         edit(messages, is_dated, |message| {
-            let is_new = message.enqueued_at > time;
-            message.enqueued_at =
-                if is_new { earlier(message.enqueued_at) } else { message.enqueued_at };
+            let back = if message.enqueued_at > time { excess(message.enqueued_at) } else { 0 };
+            message.enqueued_at -= back;
             message.edit(|extra| {
                 extra.due = extra.due.map(|due| if due > time { earlier(due) } else { due });
-                extra.expires = extra.expires.map(|at| if is_new { earlier(at) } else { at });
+                extra.expires = extra.expires.map(|at| at.saturating_sub(back).max(1));
             });
         });
     }
@@ -28,8 +31,9 @@ pub(super) fn rewind(image: &mut Image, time: Millis, dedup_window: Millis) {
         &mut image.outcomes,
         |outcome| outcome.deleted_at > time,
         |outcome| {
+            let back = excess(outcome.deleted_at);
             (outcome.deleted_at, outcome.until) =
-                (earlier(outcome.deleted_at), earlier(outcome.until))
+                (outcome.deleted_at - back, outcome.until.saturating_sub(back));
         },
     );
     if !image.held_keys.is_empty() {

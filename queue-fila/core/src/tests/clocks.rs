@@ -47,3 +47,19 @@ fn a_corrected_clock_finds_old_messages_whole_and_new_delays_as_they_were_asked_
     world.wait(2);
     assert_eq!(seqs(&world.work(9)), [2]);
 }
+
+#[test]
+fn a_message_from_between_two_wrong_clocks_does_not_come_out_old() {
+    let mut world = in_doubt();
+    world.enqueue([message("a")]);
+    world.now.wall += DAY;
+    world.restart_in_doubt(Some(START));
+    world.enqueue([message("a")]);
+    world.now.wall -= 2 * DAY;
+    let (serial, commands) = (world.ledger.image().serial + 1, vec![Command::Rewind(300_000)]);
+    assert!(world.ledger.apply(Batch { serial, time: world.now.wall, commands }));
+    world.restart();
+    world.consume(2, wants(9), &[]);
+    world.wait(20_000);
+    assert!((1..=3).all(|seq| world.ledger.message(seq).is_some()));
+}

@@ -169,11 +169,12 @@ impl<M: Machine> Group<M> {
         let log = storage.log.group(id);
         let store = LogStore::new(log.clone(), storage.clone());
         let damaged_from = store.damaged_from;
-        let solo = match is_standalone && damaged_from.is_none() {
-            true => Solo::recover(mesh.me, store.clone(), replica.clone()).await?,
-            false => None,
+        // Also where openraft will run it: a node that is alone reads without confirming its lead.
+        let solo = match damaged_from {
+            None => Solo::recover(mesh.me, store.clone(), replica.clone()).await?,
+            Some(_) => None,
         };
-        let engine = match solo {
+        let engine = match solo.filter(|_| is_standalone) {
             Some(solo) => Engine::Solo(Arc::new(solo)),
             None => Box::pin(Engine::start_raft(store, mesh, replica.clone())).await?,
         };
