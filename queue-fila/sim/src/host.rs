@@ -196,7 +196,6 @@ impl Host {
     async fn run(self: Arc<Self>, process: Process, disk: Disk) -> anyhow::Result<()> {
         let life = &process.life;
         anyhow::ensure!(!life.is_over(), "it was killed as it started");
-        // As a server does, only a member starts over.
         let is_member = !self.shared.is_standalone;
         let OpenLog { log, writer: _writer } =
             disk.open(life, is_member).map_err(|error| failed_start(error, is_member))?;
@@ -292,7 +291,7 @@ impl Host {
     }
 }
 
-/// As a server does, a node sets aside what is too damaged to start on.
+/// As a server does, a member sets aside what is too damaged to start on.
 fn failed_start(error: impl Into<anyhow::Error>, is_member: bool) -> anyhow::Error {
     let error = error.into();
     if is_member && is_damage(&error) { error.context(Remedy::SetAside) } else { error }

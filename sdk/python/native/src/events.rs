@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use felix_fila::Bytes;
@@ -155,6 +155,18 @@ async fn next(shared: &Shared) -> Option<Result<Received, felix::SubscribeError>
 
 #[pymethods]
 impl Subscription {
+    /// The next item if it has arrived, without the cost of a [`Call`](crate::call::Call).
+    fn arrived<'py>(&self, py: Python<'py>) -> Object<'py> {
+        let take = |shared: &mut Shared| match pin!(next(shared))
+            .poll(&mut Context::from_waker(Waker::noop()))
+        {
+            Poll::Ready(item) => item,
+            Poll::Pending => None,
+        };
+        let item = self.source.with(|stream| stream.try_read(take))?;
+        item.transpose().map_err(Failure::from)?.to_python(py)
+    }
+
     fn drain(&self) -> PyResult<()> {
         self.with(|subscription| subscription.drain()).map(drop)
     }

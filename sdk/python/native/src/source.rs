@@ -25,12 +25,21 @@ impl<T> Source<T> {
         Ok(Self(Local::new(Arc::new(stream))?))
     }
 
+    pub(crate) fn with<R>(&self, use_stream: impl FnOnce(&Stream<T>) -> R) -> Result<R, Failure> {
+        self.0.with(|stream| use_stream(stream))
+    }
+
     pub(crate) fn stream(&self) -> PyResult<Target<T>> {
         Ok(ready(Ok(self.0.with(Arc::clone)?)))
     }
 }
 
 impl<T> Stream<T> {
+    /// What `take` gives, unless the stream is closed or another read has its turn.
+    pub(crate) fn try_read<I>(&self, take: impl FnOnce(&mut T) -> Option<I>) -> Option<I> {
+        self.inner.try_lock().ok()?.as_mut().and_then(take)
+    }
+
     /// What `next` gives, which must be cancel safe, or nothing once the stream is closed.
     pub(crate) async fn read<I>(&self, next: impl AsyncFnOnce(&mut T) -> I) -> Option<I> {
         tokio::select! {

@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Callable, Generator
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _native
-from ._waiting import block, seconds, wait
+from ._waiting import TURN, block, seconds, wait
 from .errors import Invalid, TimedOut
 from .leases import Delivery
 from .messages import Event, Gap, Position, Record
@@ -118,6 +119,19 @@ class Stream(Handle[Mode], Generic[Mode, T]):
 
 class Subscription(Stream[Mode, Event | Gap]):
     """The events of a stream or a pattern, and a gap wherever any were dropped."""
+
+    # Until then it takes what has arrived at once, without letting the loop's other tasks run.
+    _turn_ends = 0.0
+
+    def __next__(self: Subscription[Blocking]) -> Event | Gap:
+        return self._subscription.arrived() or super().__next__()
+
+    async def __anext__(self: Subscription[Async]) -> Event | Gap:
+        item: Event | Gap | None = self._source.arrived() if monotonic() < self._turn_ends else None
+        if item is None:
+            item = await super().__anext__()
+            self._turn_ends = monotonic() + TURN
+        return item
 
     @property
     def _subscription(self) -> _native.Subscription:

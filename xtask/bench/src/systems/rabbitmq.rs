@@ -18,7 +18,7 @@ pub(super) const PROGRAM: Program = Program {
 };
 
 /// Erlang's own listeners stay on loopback, and it starts no port mapper that would outlive the run.
-const ERLANG_FLAGS: &str = "-noinput -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}";
+const ERLANG_FLAGS: &str = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}";
 
 pub(super) fn start(site: &Site, nodes: usize) -> Result<Server> {
     let mut server = site.server()?;
@@ -37,6 +37,8 @@ pub(super) fn start(site: &Site, nodes: usize) -> Result<Server> {
         let command = (PROGRAM.find()?)
             .env("HOME", &dir)
             .env("ERL_FLAGS", ERLANG_FLAGS)
+            // Not among those, which a node's helper for finding its peers inherits.
+            .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "-noinput")
             .env("ERL_EPMD_ADDRESS", "127.0.0.1")
             .env("ERL_EPMD_PORT", &mapper)
             // With this the script becomes the server, so that its process is the one to end.
