@@ -91,7 +91,8 @@ async fn a_repair_keeps_the_other_blocks_and_starts_a_new_epoch() {
     check_new_epoch(&client, &old).await;
     let (kept, fed) = (stored(client.topic(TOPIC).read()).await, messages(&client, QUEUE).await);
     assert!(kept.starts_with("0-") && kept.ends_with("-499 (?) 600-602"), "{kept}");
-    assert_eq!(kept.matches('(').count(), 2, "{kept}");
+    // One gap is the epoch's. A merged copy of the block takes the batch that it came in with it.
+    assert!((2..=3).contains(&kept.matches('(').count()), "{kept}");
     assert!(
         !fed.contains(&255) && fed.len() >= 500 - BLOCK && fed.is_sorted(),
         "{kept}: {}",

@@ -46,6 +46,8 @@ async fn a_read_starts_where_it_is_told_and_takes_the_streams_that_it_names() {
     publish(&client, 0..900).await;
     tokio::time::sleep(Duration::from_millis(5)).await;
     let time = SystemTime::now();
+    // The node's clock counts whole milliseconds from its start.
+    tokio::time::sleep(Duration::from_millis(5)).await;
     publish(&client, 900..906).await;
     for _ in 0..2 {
         let read = || client.topic(TOPIC).read();

@@ -1,7 +1,7 @@
 //! Reading a topic, a page ahead of the caller.
 
 use std::pin::Pin;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fmt, vec};
 
 use felix_fila_wire::fila::{Request, Response, limits};
@@ -11,7 +11,6 @@ use super::{Gap, Received, Record, Topic};
 use crate::fila::ReadError;
 use crate::fila::calls::{Answer, Manner};
 use crate::fila::error::CallError;
-use crate::fila::time::to_unix;
 
 /// The most bytes of the first page, and of any. Each is twice the one before.
 const PAGE_BYTES: (u32, u32) = (128 << 10, 2 << 20);
@@ -40,7 +39,10 @@ impl Origin {
             Self::Earliest => Seek::Earliest,
             Self::Latest => Seek::Latest,
             Self::Position(position) => Seek::Position(position),
-            Self::Time(time) => Seek::Time(to_unix(time)),
+            // Rounded down as a record's time is, so that none of the same millisecond is missed.
+            Self::Time(time) => {
+                Seek::Time(time.duration_since(UNIX_EPOCH).map_or(0, |it| it.as_millis() as u64))
+            }
         }
     }
 }
