@@ -1,14 +1,18 @@
-//! Joins a connection's packets into sends of up to 64 KiB.
+//! Decides when a connection's packets leave, and joins them into sends of up to 64 KiB.
 //!
 //! quinn hands over ten packets at a time and gives way after twenty. At an Ethernet's MTU that is
 //! a fifth of what Linux takes in one call, and each call costs the receiver one too. So a task of
 //! quinn's that has more to send is polled again at once, and its packets leave together when it is
-//! done. No packet waits for a later turn.
+//! done.
+//!
+//! quinn also acknowledges a packet before any task has read it, which puts a system call in front
+//! of whatever that packet causes. So a packet that is as small as a bare acknowledgement waits until
+//! the thread's other tasks have run, or its connection's next turn. No other packet waits.
 
 use std::cell::RefCell;
 use std::io::{self, ErrorKind::WouldBlock};
 use std::net::{IpAddr, SocketAddr};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
@@ -20,6 +24,8 @@ use quinn::{AsyncTimer, AsyncUdpSocket, Runtime, TokioRuntime, UdpPoller};
 const SEND_BYTES: usize = 65_400;
 /// How many packets quinn hands over at a time, when it has more.
 const FULL: usize = 10;
+/// A short header, an acknowledgement of a range or two, and the tag.
+const ACK_BYTES: usize = 48;
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
@@ -68,7 +74,8 @@ impl Joined {
 
     fn try_send(&self) -> io::Result<()> {
         let (destination, src_ip, ecn) = self.route;
-        let (contents, segment_size) = (&self.bytes[..], Some(self.size));
+        let contents = &self.bytes[..];
+        let segment_size = Some(self.size).filter(|size| *size < contents.len());
         self.socket.try_send(&Transmit { destination, ecn, contents, segment_size, src_ip })
     }
 }
@@ -80,7 +87,7 @@ impl Drop for Joined {
     }
 }
 
-/// Sends `transmit`, now or at the end of the task's turn.
+/// Sends `transmit`: now, at the end of the task's turn or, if it is that small, soon after.
 pub(super) fn try_send(socket: &Arc<dyn AsyncUdpSocket>, transmit: &Transmit) -> io::Result<()> {
     TURN.with_borrow_mut(|turn| {
         let Some(turn) = turn else { return socket.try_send(transmit) };
@@ -91,13 +98,13 @@ pub(super) fn try_send(socket: &Arc<dyn AsyncUdpSocket>, transmit: &Transmit) ->
         }
         let len = transmit.contents.len();
         let is_full = transmit.segment_size.is_some_and(|size| len == FULL * size);
-        if turn.held.is_none() && !(is_full && 2 * len <= SEND_BYTES) {
+        if turn.held.is_none() && len > ACK_BYTES && !(is_full && 2 * len <= SEND_BYTES) {
             return socket.try_send(transmit);
         }
         let held = turn.held.get_or_insert_with(|| Joined {
             socket: socket.clone(),
             route: route(transmit),
-            size: len / FULL,
+            size: transmit.segment_size.unwrap_or(len),
             bytes: SPARE.take(),
         });
         held.bytes.extend_from_slice(transmit.contents);
@@ -112,7 +119,7 @@ pub(super) struct Joining;
 
 impl Runtime for Joining {
     fn spawn(&self, task: Task) {
-        tokio::spawn(Driver { task: Some(task), blocked: None });
+        tokio::spawn(Driver::new(task));
     }
 
     fn new_timer(&self, at: Instant) -> Pin<Box<dyn AsyncTimer>> {
@@ -130,11 +137,24 @@ impl Runtime for Joining {
 
 struct Driver {
     task: Option<Task>,
+    /// A small packet that waits for the thread's other tasks.
+    deferred: Option<Joined>,
     /// A send that found the socket's buffer full. The task waits for it, as for one of its own.
     blocked: Option<(Joined, Pin<Box<dyn UdpPoller>>)>,
 }
 
 impl Driver {
+    fn new(task: Task) -> Self {
+        Self { task: Some(task), deferred: None, blocked: None }
+    }
+
+    fn send(&mut self, joined: Joined) {
+        if joined.try_send().is_err_and(|error| error.kind() == WouldBlock) {
+            let writable = joined.socket.clone().create_io_poller();
+            self.blocked = Some((joined, writable));
+        }
+    }
+
     fn poll_unblocked(&mut self, cx: &mut Context) -> Poll<()> {
         while let Some((joined, writable)) = &mut self.blocked {
             let sent = ready!(writable.as_mut().poll_writable(cx)).and_then(|()| joined.try_send());
@@ -151,6 +171,9 @@ impl Future for Driver {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
+        if let Some(joined) = self.deferred.take() {
+            self.send(joined);
+        }
         ready!(self.poll_unblocked(cx));
         TURN.set(Some(Turn::default()));
         while let Some(task) = &mut self.task {
@@ -162,14 +185,24 @@ impl Future for Driver {
                 break;
             }
         }
-        if let Some(joined) = TURN.take().and_then(|turn| turn.held)
-            && joined.try_send().is_err_and(|error| error.kind() == WouldBlock)
-        {
-            let writable = joined.socket.clone().create_io_poller();
-            self.blocked = Some((joined, writable));
-            ready!(self.poll_unblocked(cx));
+        match TURN.take().and_then(|turn| turn.held) {
+            Some(joined) if joined.bytes.len() <= ACK_BYTES && self.task.is_some() => {
+                self.deferred = Some(joined);
+                // Unlike a plain wake, this lets the tasks that others wake go first too.
+                let _ = pin!(tokio::task::yield_now()).poll(cx);
+            }
+            Some(joined) => self.send(joined),
+            None => {}
         }
+        ready!(self.poll_unblocked(cx));
         if self.task.is_none() { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl Drop for Driver {
+    /// A runtime that stops must not swallow the packet that closes a connection.
+    fn drop(&mut self) {
+        let _ = self.deferred.as_ref().map(Joined::try_send);
     }
 }
 
@@ -260,7 +293,7 @@ mod tests {
             cx.waker().wake_by_ref();
             if next == batches.len() { Poll::Ready(()) } else { Poll::Pending }
         });
-        Driver { task: Some(Box::pin(task)), blocked: None }.await;
+        Driver::new(Box::pin(task)).await;
         let sent = recorder.sent.lock().unwrap();
         let left = sent.iter().flat_map(|(port, all)| all.iter().map(|it| (*port, it.clone())));
         assert!(left.eq(expected));
@@ -283,10 +316,50 @@ mod tests {
         assert_eq!(send(&[ETHERNET, (2, 1452, 14_520)], 0).await, [10, 10]);
     }
 
+    /// A task that sends `len` bytes to `port` and then never ends.
+    fn one_packet(recorder: &Arc<Recorder>, port: u16, len: usize) -> Driver {
+        let socket: Arc<dyn AsyncUdpSocket> = recorder.clone();
+        Driver::new(Box::pin(async move {
+            let (destination, contents) = (([127, 0, 0, 1], port).into(), &vec![0; len]);
+            let packet =
+                Transmit { destination, ecn: None, contents, segment_size: None, src_ip: None };
+            try_send(&socket, &packet).unwrap();
+            std::future::pending().await
+        }))
+    }
+
+    fn ports(recorder: &Recorder) -> Vec<u16> {
+        recorder.sent.lock().unwrap().iter().map(|(port, _)| *port).collect()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_acknowledgement_leaves_unprompted_after_what_other_tasks_send() {
+        for (len, expected) in [(ACK_BYTES, [2, 1]), (ACK_BYTES + 1, [1, 2])] {
+            let recorder = Arc::new(Recorder::default());
+            tokio::spawn(one_packet(&recorder, 1, len));
+            let event = one_packet(&recorder, 2, 300);
+            tokio::spawn(async { drop(tokio::spawn(event)) });
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+            assert_eq!(ports(&recorder), expected);
+        }
+    }
+
+    #[test]
+    fn a_small_packet_leaves_although_its_task_is_dropped() {
+        let recorder = Arc::new(Recorder::default());
+        let mut driver = one_packet(&recorder, 1, ACK_BYTES);
+        let polled = Pin::new(&mut driver).poll(&mut Context::from_waker(std::task::Waker::noop()));
+        assert!(polled.is_pending() && ports(&recorder).is_empty());
+        drop(driver);
+        assert_eq!(ports(&recorder), [1]);
+    }
+
     #[tokio::test]
     async fn a_full_socket_delays_packets_and_loses_none() {
         for refusals in 1..5 {
             assert_eq!(send(&[ETHERNET; 5], refusals).await, [40, 10]);
+            let small = [(1, 40, 40), (1, 41, 41), (2, 40, 40), (1, 300, 300), (1, 40, 40)];
+            assert_eq!(send(&small, refusals).await, [1; 5]);
             assert_eq!(send(&[ETHERNET, (2, 1452, 14_520)], refusals).await, [10, 10]);
         }
     }
