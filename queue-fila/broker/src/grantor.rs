@@ -61,6 +61,12 @@ impl TermGrantor {
         self.current.lock().as_ref().is_some_and(|(known, _)| *known == term)
     }
 
+    /// The term of a grantor that is its group's only member, and so has nobody to be deposed by.
+    fn unrivalled_term(&self) -> Option<u64> {
+        let term = self.group.led_term().filter(|term| self.is_grantor_of(*term))?;
+        (self.group.status().members().count() == 1).then_some(term)
+    }
+
     /// Takes on the terms of the throttles that have `changed`.
     pub(crate) fn follow(&self, registry: &Registry, changed: &BTreeSet<String>) {
         let Some((_, grantor)) = &mut *self.current.lock() else { return };
@@ -79,7 +85,11 @@ impl TermGrantor {
 
     pub(crate) async fn grant(&self, asker: u64, draw: &Draw) -> Result<Grant, WireError> {
         let arrived = self.clock.mono();
-        let (term, _committing) = (self.take_over().await?, self.committing.read().await);
+        let term = match self.unrivalled_term() {
+            Some(term) => term,
+            None => self.take_over().await?,
+        };
+        let _committing = self.committing.read().await;
         let now = self.clock.now();
         let grant = self
             .current

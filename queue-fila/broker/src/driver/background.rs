@@ -112,13 +112,26 @@ impl Background {
 }
 
 impl Driver {
-    pub(super) fn start_jobs(&mut self) {
+    /// Sends the leader's draws, and says whether any was answered at once, as on a node that is alone.
+    pub(super) fn start_draws(&mut self) -> bool {
+        let mut any_answered = false;
         for (side, draw) in std::mem::take(&mut self.leader.outputs().draws) {
             let meta = self.shared.definitions.meta.clone();
             let asker = self.queue.number * 2 + side as u64;
-            let draw = async move { Done::Granted(side, meta.draw(asker, &draw).await) };
-            self.background.out.push(draw.boxed());
+            let mut draw =
+                async move { Done::Granted(side, meta.draw(asker, &draw).await) }.boxed();
+            match draw.as_mut().now_or_never() {
+                Some(granted) => {
+                    self.finish_job(granted);
+                    any_answered = true;
+                }
+                None => self.background.out.push(draw),
+            }
         }
+        any_answered
+    }
+
+    pub(super) fn start_jobs(&mut self) {
         if let Some(lease) = self.leader.outputs().token_lease.take()
             && !std::mem::replace(&mut self.background.setting_token_lease, true)
         {

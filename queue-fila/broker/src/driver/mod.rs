@@ -304,12 +304,14 @@ impl Driver {
         let (next_tick, now) = (active.then(|| self.run_schedules()).flatten(), self.clock.now());
         let dispatched = Side::BOTH.map(|side| !self.leader.is_drawing(side));
         let recheck = self.shared.definitions.settings.idle_timeout.as_micros() as Micros;
-        let (batch, idle_for) = self.queue.read(|ledger| {
-            if active {
-                self.leader.step(ledger, now);
-            }
-            (self.leader.seal(ledger), self.leader.idle_for(ledger, recheck))
-        });
+        if active {
+            self.queue.read(|ledger| self.leader.step(ledger, now));
+        }
+        // Tokens that come at once put their leases into this batch, which saves those a commit.
+        let was_granted = self.start_draws();
+        let (batch, idle_for) = self
+            .queue
+            .read(|ledger| (self.leader.seal(ledger), self.leader.idle_for(ledger, recheck)));
         for side in Side::BOTH.into_iter().filter(|side| dispatched[*side as usize]) {
             for (id, answer) in self.consume_answers[side as usize].drain(..) {
                 match self.leader.is_serving(id) {
@@ -347,8 +349,8 @@ impl Driver {
             tokio::task::yield_now().await;
         }
 
-        let idle_for =
-            if self.background.has_prepared() { Some(0) } else { idle_for.filter(|_| active) };
+        let has_more = was_granted || self.background.has_prepared();
+        let idle_for = if has_more { Some(0) } else { idle_for.filter(|_| active) };
         let wake_at = idle_for.map(|wait| if wait == 0 { 0 } else { now.mono + wait });
         wake_at.into_iter().chain(self.declarations.next_end()).chain(next_tick).min()
     }

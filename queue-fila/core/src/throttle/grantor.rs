@@ -340,7 +340,7 @@ impl Account {
     /// Whether a bucket is reserved for a message of `queue` and `cost`, and how many tokens that
     /// must leave for a dearer one.
     fn reserved(&self, key: &str, queue: u64, cost: u32, now: Micros) -> (bool, u64) {
-        let window = self.windows.get(key).filter(|_| self.terms.by_cost);
+        let window = self.terms.by_cost.then(|| self.windows.get(key)).flatten();
         match window.and_then(|window| window.reservation).filter(|it| now < it.lapses) {
             Some(dearer) if cost < dearer.cost => (false, dearer.cost.into()),
             other => (other.is_some_and(|it| it.queue == queue), 0),

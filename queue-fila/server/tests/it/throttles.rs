@@ -42,6 +42,21 @@ async fn no_window_overflows_across_two_queues_passing_consumers_and_a_sigkill()
 }
 
 #[tokio::test]
+async fn a_throttle_with_room_costs_a_job_no_further_sync() {
+    let throttle = Throttle::named("t").limit(10_000, Duration::from_secs(1));
+    let (broker, client) = start(QueueSettings::new().throttles([throttle])).await;
+    let mut consumer = client.consume(QUEUE).await.unwrap();
+    let syncs = || broker.metric("fila_storage_fsync_latency_seconds_count").unwrap();
+    let before = syncs();
+    for _ in 0..100 {
+        client.enqueue(QUEUE, "job").await.unwrap();
+        next(&mut consumer).await.ack().await.unwrap();
+    }
+    // Two for each job, and a few for the bound on the tokens' lease.
+    assert!((200.0..220.0).contains(&(syncs() - before)), "{} syncs", syncs() - before);
+}
+
+#[tokio::test]
 async fn a_declaration_and_its_long_window_outlast_its_consumer_and_a_sigkill() {
     let (mut broker, client) = start(QueueSettings::new()).await;
     fill(&client, 10).await;
