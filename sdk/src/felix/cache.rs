@@ -77,15 +77,16 @@ impl Cache {
 
     async fn call(&self, key: &[u8], operation: Operation) -> Result<Option<Bytes>, CallError> {
         cache::check_key(key).map_err(CallError::invalid)?;
+        let (mut redirects, mut may_resend) = (0, operation == Operation::Get);
         if let Some(reply) = self.send_at_once(key, &operation) {
             match reply.await {
-                Err(why) if self.0.reconnects() && why.is_redirect() => {}
-                Err(CallError::Lost(_)) if self.0.reconnects() && operation == Operation::Get => {}
+                Err(why) if self.0.reconnects() && why.is_redirect() => redirects = 1,
+                Err(CallError::Lost(_)) if self.0.reconnects() && may_resend => may_resend = false,
                 reply => return cache::decode_value(reply?).map_err(CallError::garbled),
             }
         }
         // Boxed, so that the usual call is a small future.
-        Box::pin(self.call_patiently(key, &operation)).await
+        Box::pin(self.call_patiently(key, &operation, redirects, may_resend)).await
     }
 
     /// Sends the request if nothing has to be opened, waited for or refused.
@@ -102,6 +103,8 @@ impl Cache {
         &self,
         key: &[u8],
         operation: &Operation,
+        redirects: u32,
+        may_resend: bool,
     ) -> Result<Option<Bytes>, CallError> {
         let ask_owner = || async {
             let stream = self.0.for_call(|| self.stream(key)).await?;
@@ -109,10 +112,8 @@ impl Cache {
             let reply = stream.exchange.call(len, |out, id| operation.put(out, id, key)).await?;
             cache::decode_value(reply).map_err(CallError::garbled)
         };
-        match operation {
-            Operation::Get => self.0.read(|| self.0.following(ask_owner)).await,
-            _ => self.0.following(ask_owner).await,
-        }
+        let follow = || self.0.following_after(redirects, ask_owner);
+        if may_resend { self.0.read(follow).await } else { follow().await }
     }
 
     fn check_size(&self, stream: &CacheStream, len: usize) -> Result<usize, CallError> {

@@ -30,7 +30,19 @@ impl ConnectionPool {
     where
         F: Future<Output = Result<T, CallError>>,
     {
-        let (mut maps, mut redirects) = (self.maps(), 0);
+        self.following_after(0, request).await
+    }
+
+    /// As [`following`](Self::following), for a request that has had some `redirects`.
+    pub(in crate::felix) async fn following_after<T, F>(
+        &self,
+        mut redirects: u32,
+        request: impl Fn() -> F,
+    ) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<T, CallError>>,
+    {
+        let mut maps = self.maps();
         loop {
             match request().await {
                 Err(why) if why.is_redirect() && self.reconnects() && redirects < MAX_REDIRECTS => {
