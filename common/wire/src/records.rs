@@ -45,6 +45,14 @@ fn read<'a>(reader: &mut Reader<'a>) -> Result<(&'a [u8], &'a [u8]), DecodeError
     Ok((headers, reader.take(len)?))
 }
 
+/// As [`read`], for bytes that have been checked.
+#[inline]
+fn next_event<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let lead = headers::next_number(rest)?;
+    let headers = if lead & 1 == 1 { headers::next_sized(rest)? } else { &[] };
+    Some((headers, rest.split_off(..lead >> 1)?))
+}
+
 impl Records {
     /// Checks and counts the events in `bytes`, of which there must be one or more.
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
@@ -134,11 +142,7 @@ impl Records {
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut rest = &self.bytes[..];
-        std::iter::from_fn(move || {
-            let lead = headers::next_number(&mut rest)?;
-            let headers = if lead & 1 == 1 { headers::next_sized(&mut rest)? } else { &[] };
-            Some((headers, rest.split_off(..lead >> 1)?))
-        })
+        std::iter::from_fn(move || next_event(&mut rest))
     }
 
     #[inline]
@@ -189,13 +193,13 @@ impl Records {
     /// Takes the first event.
     #[inline]
     pub fn pop(&mut self) -> Option<(Headers, Bytes)> {
-        let mut reader = Reader::new(&self.bytes);
-        let (headers, payload) = read(&mut reader).ok()?;
+        let mut rest = &self.bytes[..];
+        let (headers, payload) = next_event(&mut rest)?;
         let headers = match headers {
             [] => Headers::default(),
             _ => Headers::from_wire(self.bytes.slice_ref(headers)).ok()?,
         };
-        let (start, len) = (reader.position() - payload.len(), payload.len());
+        let (start, len) = (self.bytes.len() - rest.len() - payload.len(), payload.len());
         self.count -= 1;
         self.bytes.advance(start);
         Some((headers, self.bytes.split_to(len)))

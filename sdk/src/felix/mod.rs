@@ -57,7 +57,7 @@ pub use publish::{PendingPublish, Publish, PublishFuture, Publisher, Receipt};
 pub use quinn;
 pub use reconnect::ReconnectPolicy;
 pub use request::Request;
-pub use subscribe::{Event, Gap, Received, Subscribe, Subscription};
+pub use subscribe::{Batch, Event, Events, Gap, Received, Subscribe, Subscription};
 
 /// Where a broker with no configuration is reached from its own machine.
 pub const DEFAULT_ADDR: &str = "localhost:5000";

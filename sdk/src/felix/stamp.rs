@@ -12,10 +12,11 @@ pub(super) fn append(payload: &[u8]) -> Bytes {
     [payload, MARK, &nanos.to_le_bytes()].concat().into()
 }
 
-/// Takes the time off `payload`, if it has one.
-pub(super) fn take(payload: &mut Bytes) -> Option<SystemTime> {
-    let (rest, nanos) = payload.split_last_chunk()?;
-    let (len, nanos) = (rest.strip_suffix(MARK)?.len(), u64::from_le_bytes(*nanos));
-    payload.truncate(len);
-    Some(UNIX_EPOCH + Duration::from_nanos(nanos))
+/// The payload as its publisher gave it, and the time if it has one.
+pub(super) fn split(payload: &[u8]) -> (&[u8], Option<SystemTime>) {
+    let stamped = payload.split_last_chunk().and_then(|(rest, nanos)| {
+        let time = UNIX_EPOCH + Duration::from_nanos(u64::from_le_bytes(*nanos));
+        Some((rest.strip_suffix(MARK)?, Some(time)))
+    });
+    stamped.unwrap_or((payload, None))
 }

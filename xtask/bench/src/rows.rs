@@ -100,6 +100,10 @@ fn felix() -> [Row; 9] {
         ours: Run::new(Felix, Workload { tuned: true, ..workload }).named("Felix, tuned"),
         ..peers("The same, with the throughput profile", workload)
     };
+    let in_batches = Case {
+        ours: Run::new(Felix, Workload { reads_batches: true, ..small }).named("Felix, batches"),
+        ..peers("The same, read with `next_batch`", small)
+    };
     let [narrow, stock] = [Network::Ethernet, Network::Stock].map(|network| medium.over(network));
     let far = Workload { batch: 64, ..medium.window(1024).over(Network::FarClients) };
     let singles = Run::new(Felix, Workload { job: Job::Singles, ..small });
@@ -111,7 +115,12 @@ fn felix() -> [Row; 9] {
     [
         row(
             "fanout-64",
-            [peers("64 B to 10 subscribers", small).target(4.0), tuned(small), bare(small)],
+            [
+                peers("64 B to 10 subscribers", small).target(4.0),
+                in_batches,
+                tuned(small),
+                bare(small),
+            ],
         ),
         row(
             "fanout-1k",

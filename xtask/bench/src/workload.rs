@@ -34,6 +34,8 @@ pub(crate) struct Workload {
     pub(crate) network: Network,
     /// Whether Felix has a profile from `deploy`, and not its defaults.
     pub(crate) tuned: bool,
+    /// Whether Felix's subscribers take a batch with each call, and not an event.
+    pub(crate) reads_batches: bool,
 }
 
 /// What lies between the processes.
@@ -99,6 +101,7 @@ impl Workload {
             keys: 1,
             network: Network::Loopback,
             tuned: false,
+            reads_batches: false,
         }
     }
 

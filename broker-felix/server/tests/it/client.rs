@@ -213,6 +213,28 @@ async fn an_embedded_time_is_taken_off_by_those_who_expect_it() {
     assert_eq!(next_event(&mut raw).await.payload().len(), 15);
     plain.publish("s", "long enough to hold a time").await.unwrap();
     assert_eq!(next_event(&mut stripped).await.published_at(), None);
+    timed.publish("s", "def").await.unwrap();
+    assert!(next_events(&mut stripped).await.payloads().eq([b"def"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn batches_and_single_events_take_turns_and_miss_nothing() {
+    let broker = start("");
+    let client = connect(&broker).await;
+    let mut subscription = client.subscribe("s").await.unwrap();
+    client.publish_batch("s", ["a", "", "c"]).header("from", "ada").await.unwrap();
+    let first = next_event(&mut subscription).await;
+    let rest = next_events(&mut subscription).await;
+    assert_eq!((rest.stream(), rest.position().seq), ("s", first.position().seq + 1));
+    assert!(rest.len() == 2 && rest.payloads().eq([&b""[..], b"c"]));
+    let last = rest.last().unwrap();
+    assert_eq!(last.position().seq, first.position().seq + 2);
+    assert_eq!((last.headers().get("from"), &last.payload()[..]), (Some("ada"), &b"c"[..]));
+
+    assert!(subscription.next_batch().now_or_never().is_none());
+    client.publish("s", "d").await.unwrap();
+    assert_eq!(next_event(&mut subscription).await.payload(), "d");
+    assert!(subscription.next_batch().now_or_never().is_none(), "a batch is never empty");
 }
 
 #[tokio::test(flavor = "multi_thread")]

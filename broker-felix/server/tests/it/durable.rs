@@ -103,6 +103,24 @@ async fn a_subscriber_that_was_away_resumes_from_its_position() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_cursor_is_after_the_whole_of_the_last_batch() {
+    let joined = Joined::start(1, "").await;
+    let client = joined.client(0).await;
+    let mut pattern = client.subscribe("orders.*").await.unwrap();
+    for batch in [["a", "b", "c"], ["d", "e", "f"]] {
+        client.publish_batch("orders.0", batch).await.unwrap();
+    }
+    let mut read = vec![next_event(&mut pattern).await];
+    read.extend(next_events(&mut pattern).await);
+    let mut resumed = client.subscribe("orders.*").resume(pattern.cursor().unwrap()).await.unwrap();
+    client.publish("orders.0", "g").await.unwrap();
+    while read.len() < 7 {
+        read.push(next_event(&mut resumed).await);
+    }
+    assert!(read.iter().map(|event| event.payload()).eq(["a", "b", "c", "d", "e", "f", "g"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_live_record_is_read_once_and_a_slow_subscriber_misses_nothing() {
     let joined = Joined::start(1, "").await;
     let (client, mut subscriptions) = (joined.client(0).await, Vec::new());

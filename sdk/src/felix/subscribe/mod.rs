@@ -1,5 +1,6 @@
 //! Subscribing: the call, the task that keeps it attached, and its reading end.
 
+mod batch;
 mod received;
 mod resubscribe;
 mod subscription;
@@ -7,6 +8,7 @@ mod subscription;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+pub use batch::{Batch, Events};
 use felix_fila_auth::ReplyKey;
 use felix_fila_wire::felix::control::{Origin, Request};
 use felix_fila_wire::felix::error::{Code, RequestError};

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use felix_fila_backlog::Item;
-use felix_fila_wire::felix::delivery::{self, Events};
+use felix_fila_wire::felix::delivery;
 use felix_fila_wire::felix::name::Pattern;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Event, Gap, Received};
+use super::{Batch, Events, Gap, Received};
 use crate::felix::delivery::Inbox;
-use crate::felix::{Cursor, Position, SubscribeError, stamp};
+use crate::felix::{Cursor, Position, SubscribeError};
 
 /// The events of a stream or a pattern, and a gap wherever any were dropped.
 ///
@@ -46,6 +46,31 @@ impl Subscription {
     #[inline]
     pub async fn next(&mut self) -> Option<Result<Received, SubscribeError>> {
         poll_fn(|cx| self.poll(cx)).await
+    }
+
+    /// The next events that arrived together, or the next gap. It waits for no more than the first,
+    /// and costs less for each than [`next`](Self::next), with which it can take turns. Cancel safe.
+    ///
+    /// ```no_run
+    /// # use felix_fila::felix::Batch;
+    /// # async fn example(mut subscription: felix_fila::felix::Subscription) -> Result<(), Box<dyn std::error::Error>> {
+    /// while let Some(batch) = subscription.next_batch().await {
+    ///     match batch? {
+    ///         Batch::Events(events) => events.payloads().for_each(|it| println!("{it:?}")),
+    ///         Batch::Gap(gap) => println!("missed {:?} events", gap.missed()),
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn next_batch(&mut self) -> Option<Result<Batch, SubscribeError>> {
+        let mut batch = match self.current.take_if(|events| events.len() > 0) {
+            Some(events) => Some(Ok(Batch::Events(events))),
+            None => poll_fn(|cx| self.poll_inbox(cx)).await,
+        };
+        if let Some(Ok(Batch::Events(Events { frame, .. }))) = &mut batch {
+            advance(&mut self.cursor, &mut frame.place, frame.records.count());
+        }
+        batch
     }
 
     /// For one stream, the place of the first event that it got or will get, or was told it missed.
@@ -116,41 +141,47 @@ impl Subscription {
     }
 
     fn is_frame_read(&self) -> bool {
-        self.current.as_ref().is_none_or(|events| events.records.count() == 0)
+        self.current.as_ref().is_none_or(|events| events.len() == 0)
     }
 
     #[inline]
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Received, SubscribeError>>> {
         loop {
             if let Some(events) = &mut self.current
-                && let Some((headers, mut payload)) = events.records.pop()
+                && let Some(event) = events.next()
             {
-                let (stream, position) = (events.stream.clone(), events.first);
-                events.first.seq += 1;
-                if let Some(place) = &mut events.place {
-                    place.seq += 1;
-                    self.cursor.get_or_insert_default().advance(*place);
-                }
-                let published_at = if self.stamped { stamp::take(&mut payload) } else { None };
-                let event = Event { stream, position, headers, payload, published_at };
+                advance(&mut self.cursor, &mut events.frame.place, 1);
                 return Poll::Ready(Some(Ok(Received::Event(event))));
             }
-            self.current = None;
-            let gap = match ready!(self.inbox.poll_pop(cx)?) {
+            match ready!(self.poll_inbox(cx)?) {
                 None => return Poll::Ready(None),
-                Some(Item::Events(events)) => {
-                    self.current = Some(events);
-                    continue;
-                }
-                Some(Item::Gap(delivery::Gap::Counted { stream, first, count })) => {
-                    Gap { stream: Some(stream), counted: Some((first, count)) }
-                }
-                Some(Item::Gap(delivery::Gap::Unknown)) => {
-                    Gap { stream: self.pattern.stream().cloned(), counted: None }
-                }
-            };
-            return Poll::Ready(Some(Ok(Received::Gap(gap))));
+                Some(Batch::Events(events)) => self.current = Some(events),
+                Some(Batch::Gap(gap)) => return Poll::Ready(Some(Ok(Received::Gap(gap)))),
+            }
         }
+    }
+
+    /// Lets go of the frame that has been read, and takes what follows it.
+    fn poll_inbox(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Batch, SubscribeError>>> {
+        self.current = None;
+        self.inbox.poll_pop(cx).map_ok(|item| match item {
+            Item::Events(frame) => Batch::Events(Events { frame, stamped: self.stamped }),
+            Item::Gap(delivery::Gap::Counted { stream, first, count }) => {
+                Batch::Gap(Gap { stream: Some(stream), counted: Some((first, count)) })
+            }
+            Item::Gap(delivery::Gap::Unknown) => {
+                Batch::Gap(Gap { stream: self.pattern.stream().cloned(), counted: None })
+            }
+        })
+    }
+}
+
+/// Moves `cursor` past `count` events from `place` on, if they are of the durable part.
+#[inline]
+fn advance(cursor: &mut Option<Cursor>, place: &mut Option<Position>, count: usize) {
+    if let Some(place) = place {
+        place.seq += count as u64;
+        cursor.get_or_insert_default().advance(*place);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use felix_fila::felix::ClientConfig;
+use felix_fila::felix::{Batch, ClientConfig, Subscription};
 use felix_fila::{Client, Received};
 use felix_fila_config::Env;
 use felix_fila_harness::{Broker, Kind};
@@ -87,21 +87,38 @@ pub(super) async fn fanout(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) 
     for receiver in 0..flow.workload.receivers {
         let client = connect(server, flow.workload).await?;
         let subscribe = streams.iter().map(|stream| client.subscribe(stream).into_future());
-        for mut subscription in try_join_all(subscribe).await? {
+        for subscription in try_join_all(subscribe).await? {
             let (client, flow) = (client.clone(), flow.clone());
             tasks.spawn(async move {
                 let _open = client;
-                while let Some(received) = subscription.next().await {
-                    match received? {
-                        Received::Event(event) => flow.deliver(receiver, event.payload())?,
-                        Received::Gap(gap) => bail!("a subscriber lost events: {gap:?}"),
-                    }
+                match flow.workload.reads_batches {
+                    true => read_batches(subscription, &flow, receiver).await,
+                    false => read_events(subscription, &flow, receiver).await,
                 }
-                Ok(())
             });
         }
     }
     publish(server, flow, tasks).await
+}
+
+async fn read_events(mut subscription: Subscription, flow: &Flow, receiver: usize) -> Result<()> {
+    while let Some(received) = subscription.next().await {
+        match received? {
+            Received::Event(event) => flow.deliver(receiver, event.payload())?,
+            Received::Gap(gap) => bail!("a subscriber lost events: {gap:?}"),
+        }
+    }
+    Ok(())
+}
+
+async fn read_batches(mut subscription: Subscription, flow: &Flow, receiver: usize) -> Result<()> {
+    while let Some(batch) = subscription.next_batch().await {
+        match batch? {
+            Batch::Events(all) => all.payloads().try_for_each(|it| flow.deliver(receiver, it))?,
+            Batch::Gap(gap) => bail!("a subscriber lost events: {gap:?}"),
+        }
+    }
+    Ok(())
 }
 
 pub(super) async fn publish(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -> Result<()> {

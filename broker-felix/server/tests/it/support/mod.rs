@@ -12,7 +12,9 @@ mod web;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use felix_fila::felix::{Client, ClientConfig, Event, Received, Stats, Subscription};
+use felix_fila::felix::{
+    Batch, Client, ClientConfig, Event, Events, Received, Stats, Subscription,
+};
 use felix_fila_harness::{Broker, BrokerBuilder, PATIENCE, Process};
 pub(crate) use fleet::Fleet;
 pub(crate) use joined::Joined;
@@ -112,6 +114,13 @@ pub(crate) async fn next_event(subscription: &mut Subscription) -> Event {
     match next(subscription).await {
         Received::Event(event) => event,
         Received::Gap(gap) => panic!("expected an event, got {gap:?}"),
+    }
+}
+
+pub(crate) async fn next_events(subscription: &mut Subscription) -> Events {
+    match patiently(subscription.next_batch()).await.unwrap().unwrap() {
+        Batch::Events(events) => events,
+        Batch::Gap(gap) => panic!("expected events, got {gap:?}"),
     }
 }
 
