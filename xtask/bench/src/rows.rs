@@ -211,13 +211,7 @@ fn fila() -> [Row; 7] {
             "queue-features",
             [versus("10,000 keys, a hook and a throttle", MESSAGES, features, plain).target(0.75)],
         ),
-        row(
-            "queue-cluster",
-            [
-                rate("Three nodes", 3, &clusters),
-                rate("The same, to RabbitMQ", 3, &clusters[..1]).target(4.0),
-            ],
-        ),
+        row("queue-cluster", [rate("Three nodes", 3, &clusters).target(4.0)]),
         row("queue-20ms", [far("Clients 20 ms away", Network::FarClients, 1, &syncing)]),
         row(
             "queue-cluster-20ms",
