@@ -14,6 +14,7 @@ publish_chunk_bytes: 16384 # 16 KiB
 event_conn_pool: 8
 event_router_max_pending: 16384
 client_sub_queue_capacity: 256
+client_sub_queue_bytes: 16777216 # 16 MiB
 # Left unset, this is drop_new, or block where the broker blocks. Setting it to drop_new would
 # make the broker's lossless profiles lossy.
 client_sub_queue_policy: null
