@@ -47,6 +47,11 @@ pub(crate) async fn message(from: &mut Reader, reply: impl FnOnce(&[u8])) -> Res
     Ok(&from.take(len + 2).await?[..len])
 }
 
+/// Whether another message has begun to arrive. If not, it is time to send what the last ones led to.
+pub(crate) fn has_message(from: &Reader) -> bool {
+    from.unread().starts_with(b"MSG ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -60,5 +65,14 @@ mod tests {
         }
         assert_eq!(replies, [b"b.c"]);
         assert!(message(from, |_| ()).await.unwrap_err().to_string().contains("Slow"));
+    }
+
+    #[tokio::test]
+    async fn a_ping_behind_the_last_message_holds_back_no_answer() {
+        let from = &mut Reader::new(&b"MSG a 1 1\r\nx\r\nMSG a 1 1\r\ny\r\nPING\r\n"[..]);
+        for more in [true, false] {
+            message(from, |_| ()).await.unwrap();
+            assert_eq!(has_message(from), more);
+        }
     }
 }

@@ -66,9 +66,9 @@ impl Reader {
         Self { input: Box::new(input), buffer: Vec::new(), start: 0 }
     }
 
-    /// Whether all that has arrived is taken, which is the time to send what it led to.
-    pub(crate) fn is_drained(&self) -> bool {
-        self.start == self.buffer.len()
+    /// What has arrived and is not yet taken.
+    pub(crate) fn unread(&self) -> &[u8] {
+        &self.buffer[self.start..]
     }
 
     pub(crate) async fn take(&mut self, len: usize) -> Result<&[u8]> {

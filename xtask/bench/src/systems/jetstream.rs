@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Server, Site, Tasks, nats, send_framed};
-use crate::clients::nats::{connect, message};
+use crate::clients::nats::{connect, has_message, message};
 use crate::clients::{Reader, Writer};
 use crate::flow::Flow;
 
@@ -40,7 +40,7 @@ pub(super) async fn queue(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -
                 [b"PUB ", subject, b" acked 0\r\n\r\n"].into_iter().for_each(|part| acks.put(part));
             };
             checker.check(0, message(&mut deliveries, ack).await?)?;
-            if deliveries.is_drained() {
+            if !has_message(&deliveries) {
                 acks.flush().await?;
             }
         }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::site::{CERTIFICATE, KEY, Program};
 use super::{Server, Site, Tasks, send_framed};
-use crate::clients::nats::{connect, message};
+use crate::clients::nats::{connect, has_message, message};
 use crate::flow::Flow;
 use crate::workload::{Job, Workload};
 
@@ -67,7 +67,7 @@ pub(super) async fn requests(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks
             write!(answers.queued, " {}\r\n", payload.len())?;
             answers.put(payload);
             answers.put(b"\r\n");
-            if questions.is_drained() {
+            if !has_message(&questions) {
                 answers.flush().await?;
             }
         }

@@ -76,7 +76,7 @@ pub(super) async fn queue(server: &Server, flow: Arc<Flow>, tasks: &mut Tasks) -
         let mut acked = 0;
         for count in 1.. {
             checker.check(0, consumer.delivery().await?)?;
-            if consumer.replies.is_drained() {
+            if consumer.replies.unread().is_empty() {
                 consumer.ack_up_to(count).await?;
                 checker.finish(0, count - std::mem::replace(&mut acked, count));
             }
