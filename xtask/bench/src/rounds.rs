@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use felix_fila_cli::note;
 use tokio::time::Instant;
 
@@ -30,6 +30,9 @@ impl Plan {
     }
 
     pub(crate) async fn run(self, row: &Row, site: &Site) -> Result<Outcome> {
+        if let Some(advice) = row.cases.iter().find_map(|case| case.ours.system.missing()) {
+            bail!("{}: {advice}", row.name);
+        }
         let installed = |run: &Run| {
             let advice = run.system.missing();
             advice.inspect(|advice| note(format_args!("{}: {advice}", row.name))).is_none()
