@@ -80,7 +80,9 @@ def test_a_fork_while_other_threads_are_in_calls(client, script):
     ],
 )
 def test_ctrl_c_interrupts_a_wait_and_the_broker_is_told(client, script, call):
-    process = script(call)
+    # A shell starts a background job with SIGINT ignored, and Python then leaves it so.
+    handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    process = script(f"{handler}; {call}")
     until(lambda: client.felix_admin.stats().subscriber_count)
     process.send_signal(signal.SIGINT)
     assert process.wait(PATIENCE) == -signal.SIGINT
