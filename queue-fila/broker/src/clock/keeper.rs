@@ -55,7 +55,10 @@ impl Keeper {
         // Without a step the node goes by its own clock in any case, so that needs no majority.
         self.shown
             .take_if(|(known, _)| known.abs_diff(step) > AGREEMENT || (step != 0 && !is_shown));
-        let has_lasted = now >= self.shown.get_or_insert((step, now)).1 + HOLD;
+        // A clock that drifts after its step has not stepped again, so only the last look counts.
+        let since = self.shown.map_or(now, |(_, since)| since);
+        self.shown = Some((step, since));
+        let has_lasted = now >= since + HOLD;
 
         let is_authority = |peer: &&Clocks| match (own.is_confirmed, peer.is_confirmed) {
             (false, true) => true,
@@ -80,6 +83,8 @@ impl Keeper {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     const RIGHT: Millis = 1_800_000_000_000;
@@ -130,5 +135,15 @@ mod tests {
         let later =
             [1, 2, 3].map(|halves| keeper.decide(corrected, &[], 1, start + HOLD / 2 * halves));
         assert_eq!(later, [(WRONG, false), (WRONG, false), (RIGHT, true)]);
+    }
+
+    #[test]
+    fn a_step_is_followed_although_the_clock_drifts_after_it() {
+        let (mut keeper, start) = (Keeper::default(), Instant::now());
+        let followed_at = (0..1000).find(|&second| {
+            let own = clocks(RIGHT + second * 1050, WRONG + second * 1000, false);
+            keeper.decide(own, &[], 1, start + Duration::from_secs(second)) == (own.wall, true)
+        });
+        assert_eq!(followed_at, Some(HOLD.as_secs()));
     }
 }
