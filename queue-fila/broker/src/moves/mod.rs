@@ -194,16 +194,46 @@ fn copy(delivery: &Delivery, origin: Option<Origin>) -> NewMessage {
     let kept = delivery.headers.iter().filter(|(name, _)| *name != ORIGIN);
     let headers =
         Headers::large_from_pairs(kept.chain(origin.as_deref().map(|json| (ORIGIN, json))));
-    // A message that is redriven keeps its id, and may die again.
-    let died_at = delivery.cause.as_ref().map_or(0, |cause| cause.at);
-    let Delivery { id, enqueued_at, .. } = delivery;
+    // A message that is redriven keeps its id, and may die again. Unlike its enqueue's time, that of
+    // its death stays when a wrong clock is corrected.
+    let at = delivery.cause.as_ref().map_or(delivery.enqueued_at, |cause| cause.at);
     NewMessage {
         fairness_key: delivery.fairness_key.clone(),
         // Producers' own keys are in the same namespace, so this has what none would choose.
-        idempotency_key: Some(format!("fila:moved {id} {enqueued_at} {died_at}")),
+        idempotency_key: Some(format!("fila:moved {} {at}", delivery.id)),
         // Headers that are at their limit go on without the origin.
         headers: headers.unwrap_or_else(|_| delivery.headers.clone()),
         payload: delivery.payload.clone(),
         ..NewMessage::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use felix_fila_wire::fila::Reason;
+
+    use super::*;
+
+    fn key_of_dead_letter(enqueued_at: u64, died_at: u64) -> Option<String> {
+        let delivery = Delivery {
+            id: MessageId { queue: 1, seq: 1 },
+            token: 1,
+            lease_ms: LEASE_MS,
+            attempt: 1,
+            enqueued_at,
+            delivered_at: died_at,
+            first_leased_at: died_at,
+            fairness_key: None,
+            cause: Some(Cause { reason: Reason::Nack, attempts: 1, at: died_at, error: None }),
+            headers: Headers::default(),
+            payload: "x".into(),
+        };
+        copy(&delivery, None).idempotency_key
+    }
+
+    #[test]
+    fn a_death_has_one_key_although_the_queues_time_is_moved_back() {
+        assert_eq!(key_of_dead_letter(9000, 9500), key_of_dead_letter(100, 9500));
+        assert_ne!(key_of_dead_letter(100, 200), key_of_dead_letter(100, 300));
     }
 }
